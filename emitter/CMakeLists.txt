@@ -1,0 +1,1 @@
+lora_room(emitter SOURCES *.cc LINKS lora_ir)

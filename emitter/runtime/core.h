@@ -1,0 +1,67 @@
+// What a plan and its host know of each other. Nothing here needs PyTorch, so a plan compiles in
+// seconds, and the text that the profiler measures is the text that ships.
+
+#ifndef EMITTER_RUNTIME_CORE_H_
+#define EMITTER_RUNTIME_CORE_H_
+
+#include <cuda_runtime.h>
+
+#include <cstdint>
+
+#include "ir/order.h"
+
+namespace lora::runtime {
+
+// A strided view of device memory. Strides count elements.
+struct Matrix {
+  float* data;
+  int64_t rows;
+  int64_t cols;
+  int64_t row_stride;
+  int64_t col_stride;
+};
+
+// Memory and library calls, on the call's stream. A failure is thrown.
+class Host {
+ public:
+  virtual ~Host() = default;
+  // The memory lasts until the plan's work is done, and is not initialised.
+  virtual float* Allocate(int64_t elements) = 0;
+  // Makes `a` and `b` contiguous first, as the reference does: the library's bits depend on it.
+  virtual void Product(const Matrix& out, const Matrix& a, const Matrix& b) = 0;
+  virtual void Add(const Matrix& out, const Matrix& a, const Matrix& b) = 0;
+};
+
+// Each array is in the order in which the root program declares its entries.
+struct Call {
+  const int64_t* sizes;
+  const ir::Order* orders;
+  float* const* buffers;  // Inputs, then outputs. Contiguous, and aligned to 16 bytes.
+  cudaStream_t stream;
+  Host* host;
+};
+
+struct Plan {
+  // The assumption that fails for these sizes and orders or on the current device; null if none.
+  // Must have returned null on a device before `run` is used there. Reads no buffer.
+  const char* (*unmet)(const Call& call);
+  cudaError_t (*run)(const Call& call);
+};
+
+// Lets `kernel` use `shared_bytes` on the current device. False if the device has too little, or if
+// the kernel was built for less than `least_arch`, where its body is empty.
+template <typename Kernel>
+bool Prepare(Kernel* kernel, int least_arch, int shared_bytes) {
+  cudaFuncAttributes attributes{};
+  if (cudaFuncGetAttributes(&attributes, kernel) == cudaSuccess &&
+      cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes) ==
+          cudaSuccess) {
+    return attributes.ptxVersion >= least_arch;
+  }
+  cudaGetLastError();  // Or the caller's next launch would report it.
+  return false;
+}
+
+}  // namespace lora::runtime
+
+#endif  // EMITTER_RUNTIME_CORE_H_

@@ -1,0 +1,65 @@
+// The instruction table. Everything that a lowered kernel does is a row of it, and neither the
+// interpreter nor the emitter knows any row by name.
+
+#ifndef IR_INSTRUCTION_H_
+#define IR_INSTRUCTION_H_
+
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "ir/layout.h"
+
+namespace lora::ir {
+
+enum class OperandKind {
+  kRegister,
+  kMemory,  // Global or shared. Must be aligned to its `count`.
+  kGlobal,
+  kShared,
+  kInteger,  // Known once loops are unrolled.
+  kGuard,    // A condition. Where it is false, memory is not read and counts as zeros.
+};
+
+enum class Access { kRead, kWrite, kUpdate };
+
+struct OperandSpec {
+  OperandKind kind = OperandKind::kRegister;
+  Access access = Access::kRead;
+  int count = 1;                   // Consecutive elements, for each thread.
+  std::optional<Layout> fragment;  // For a matrix operand: which lane and slot hold each element.
+};
+
+enum class Effect {
+  kElementwise,  // One register from others. A map may name it.
+  kMatmul,       // Operands are the accumulator, a and b. A matmul may name it.
+  kMove,
+  kAsyncMove,  // The write lands when a wait retires the group it was committed in.
+  kCommit,     // Closes the thread's group of asynchronous moves.
+  kWait,       // Retires the thread's groups, but for as many of the newest as its operand says.
+  kBarrier,    // For all threads of the block.
+};
+
+// The values of each operand, thread after thread. Integers and guards have none.
+using OperandValues = std::span<const std::span<float>>;
+
+struct Instruction {
+  std::string name;
+  Effect effect = Effect::kElementwise;
+  int threads = 1;  // 1, or a warp whose lanes all take part.
+  int least_arch = 0;
+  std::vector<OperandSpec> operands;
+  void (*meaning)(OperandValues) = nullptr;  // Null where the effect says it all.
+  std::string call;     // A CUDA statement. $0, $1... stand for each operand's first element.
+  std::string support;  // The definition of the device function that `call` uses, if any.
+};
+
+std::span<const Instruction> Instructions();
+
+// Null if there is no such row.
+const Instruction* FindInstruction(const std::string& name);
+
+}  // namespace lora::ir
+
+#endif  // IR_INSTRUCTION_H_

@@ -1,0 +1,53 @@
+// What is to be computed, on which inputs, and how closely. Nothing else knows the operator.
+
+#ifndef IR_PROBLEM_H_
+#define IR_PROBLEM_H_
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "ir/case.h"
+#include "ir/program.h"
+
+namespace lora::ir {
+
+enum class Distribution { kNormal, kUniform };  // Mean 0 and deviation 1; or in [0, 1).
+
+// How one input is drawn: from `distribution`, divided by the square root of `variance_divisor`.
+struct Draw {
+  Distribution distribution = Distribution::kNormal;
+  Expr variance_divisor = 1;
+};
+
+struct Family {
+  std::string name;
+  std::vector<Draw> draws;  // One for each input of the root.
+};
+
+struct Problem {
+  Program root;                  // Run by the library, it is the reference. It has one output.
+  std::string main_order;        // The product whose executor makes a plan "generated".
+  std::vector<Family> families;  // The first is the hardest to pass.
+  double rtol = 0;
+  double atol = 0;
+
+  // The problem's shapes are named by one number, d: these sizes are fixed, and the rest equal d.
+  Sizes fixed_sizes;
+  int64_t least_d = 0;
+  int64_t greatest_d = 0;
+  std::vector<int64_t> quoted_d;  // Where speed is quoted.
+
+  Sizes SizesAt(int64_t d) const;
+};
+
+// Y = W X + A (Bᵀ X), with the steps `down` (Bᵀ X), `main` (W X), `up` (A T) and `sum`. Each
+// product follows the order of its step's name.
+Problem LoraProblem();
+
+// Whether a kernel, rather than the library, computes the problem's main product in `program`.
+bool GeneratesMainProduct(const Problem& problem, const Program& program);
+
+}  // namespace lora::ir
+
+#endif  // IR_PROBLEM_H_

@@ -1,0 +1,204 @@
+// The nodes of the IR. They are plain values: a pass copies a program and returns the copy.
+
+#ifndef IR_PROGRAM_H_
+#define IR_PROGRAM_H_
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "ir/expr.h"
+#include "ir/layout.h"
+
+namespace lora::ir {
+
+enum class ElementType { kF32 };
+enum class Space { kGlobal, kShared, kRegister };
+
+constexpr int64_t BytesOf(ElementType /*type*/) { return 4; }
+
+// A matrix. One in registers belongs to the whole block, and its layout deals it out to threads;
+// its slots start out undefined, as does shared memory.
+struct Buffer {
+  std::string name;
+  Space space = Space::kGlobal;
+  Layout layout;
+  ElementType type = ElementType::kF32;
+  int stages = 1;                      // A ring in shared memory holds this many, back to back.
+  std::optional<int64_t> byte_offset;  // In the block's shared memory, once that is planned.
+
+  bool operator==(const Buffer&) const = default;
+};
+
+// Coordinates origin .. origin + extent - 1. Those from `limit` on read as zero and are not
+// written. Without a limit, all must lie inside the buffer.
+struct Range {
+  Expr origin;
+  Expr extent;
+  std::optional<Expr> limit;
+
+  bool operator==(const Range&) const = default;
+};
+
+// A tile of a buffer, or of its transpose: `ranges` count the transpose's rows and columns.
+struct View {
+  std::string buffer;
+  std::array<Range, 2> ranges;
+  bool transposed = false;
+  Expr stage;     // Which of a ring's matrices.
+  int width = 1;  // Elements that one access moves, along the buffer's contiguous dimension.
+
+  bool operator==(const View&) const = default;
+};
+
+struct Stmt;
+using Block = std::vector<Stmt>;
+
+// Block loops come first in a kernel, at most two. Lowering puts one thread loop inside them.
+enum class LoopKind { kSerial, kUnrolled, kBlocks, kThreads };
+
+// `variable` runs from 0 to extent - 1.
+struct For {
+  std::string variable;
+  Expr extent;
+  LoopKind kind = LoopKind::kSerial;
+  int unroll = 1;  // Iterations of a serial loop in each trip.
+  Block body;
+
+  bool operator==(const For&) const;
+};
+
+struct If {
+  Expr condition;
+  Block then;
+  Block otherwise;
+
+  bool operator==(const If&) const;
+};
+
+// Names a value for the rest of its block.
+struct Let {
+  std::string variable;
+  Expr value;
+
+  bool operator==(const Let&) const = default;
+};
+
+// Tile operation: out = function(in...), element by element. `function` names an element-wise row
+// of the instruction table, so fills ("zero") and copies ("copy") are maps too.
+struct Map {
+  std::string function;
+  View out;
+  std::vector<View> in;
+  bool async = false;  // A copy from global to shared memory that only a wait completes.
+
+  bool operator==(const Map&) const = default;
+};
+
+// Tile operation: out = a b, summed in the named order, chains and all. With `accumulate`, the
+// terms continue the chain that `out` holds instead, and the order gives only the arithmetic.
+struct Matmul {
+  View out;
+  View a;
+  View b;
+  std::string order;
+  bool accumulate = false;
+  std::string instruction;  // A row of the table, once one is chosen.
+
+  bool operator==(const Matmul&) const = default;
+};
+
+// The protocol of a ring. A producer acquires the next stage, writes it and commits it. A consumer
+// waits until at most `pending` commits are unfinished, reads, and releases.
+enum class SyncKind { kAcquire, kCommit, kWait, kRelease };
+
+struct Sync {
+  SyncKind kind = SyncKind::kAcquire;
+  std::vector<std::string> ring;  // The buffers that advance together.
+  int pending = 0;
+
+  bool operator==(const Sync&) const = default;
+};
+
+// Consecutive elements or slots of `buffer` from `index` on; with no buffer, the integer `index`.
+struct Operand {
+  std::string buffer;
+  Expr index;
+
+  bool operator==(const Operand&) const = default;
+};
+
+// One thread's part in an instruction. Lowering leaves only these, in loops, ifs and lets.
+struct Call {
+  std::string instruction;
+  std::vector<Operand> operands;
+
+  bool operator==(const Call&) const = default;
+};
+
+struct Stmt : std::variant<For, If, Let, Map, Matmul, Sync, Call> {
+  using variant::variant;
+
+  template <typename Node>
+  const Node* As() const {
+    return std::get_if<Node>(this);
+  }
+  template <typename Node>
+  Node* As() {
+    return std::get_if<Node>(this);
+  }
+  // For std::visit, which takes derived variants only from GCC 12 on.
+  const variant& node() const { return *this; }
+  variant& node() { return *this; }
+};
+
+inline bool For::operator==(const For&) const = default;
+inline bool If::operator==(const If&) const = default;
+
+// Who runs a step. An open step is one that no pass has decided; lowering gives it to the library.
+// The library takes whole global buffers, and makes a transposed operand contiguous first.
+enum class Executor { kOpen, kLibrary, kKernel };
+
+struct Step {
+  std::string name;
+  Executor executor = Executor::kOpen;
+  int warps = 0;                // In a block; 0 until chosen.
+  int resident_blocks = 1;      // The compiler must leave registers for this many on one SM.
+  std::vector<Buffer> buffers;  // In shared memory and registers.
+  Block body;
+
+  bool operator==(const Step&) const = default;
+};
+
+// Declares an order, known only at run time: the one the reference's library takes for a product
+// of these sizes. Expressions read it as `name.arithmetic`, `name.chains`, `name.seams`,
+// `name.alignment` and `name.bounds[i]`; see ir/order.h.
+struct OrderSite {
+  std::string name;
+  Expr rows;
+  Expr depth;
+  Expr cols;
+
+  bool operator==(const OrderSite&) const = default;
+};
+
+// Global buffers start on 16-byte boundaries, and sizes are at least 1.
+struct Program {
+  std::string name;
+  std::vector<std::string> sizes;
+  std::vector<OrderSite> orders;
+  std::vector<Expr> assumptions;  // Conditions on sizes and orders. Nothing is promised otherwise.
+  std::vector<Buffer> inputs;
+  std::vector<Buffer> outputs;
+  std::vector<Buffer> scratch;
+  std::vector<Step> steps;
+
+  bool operator==(const Program&) const = default;
+};
+
+}  // namespace lora::ir
+
+#endif  // IR_PROGRAM_H_

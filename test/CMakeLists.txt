@@ -1,0 +1,20 @@
+find_package(GTest REQUIRED)
+include(GoogleTest)
+
+# The executable <room>_test, from every test in the folder of that name.
+function(lora_room_test room)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/*.cc)
+  add_executable(${room}_test ${sources})
+  lora_expose_room(${room}_test PRIVATE test)
+  target_link_libraries(${room}_test PRIVATE GTest::gmock GTest::gtest_main ${ARGN})
+  target_compile_definitions(${room}_test PRIVATE LORA_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+  # Tests take longer to optimise than to run.
+  target_compile_options(${room}_test PRIVATE -O0)
+  gtest_discover_tests(${room}_test DISCOVERY_TIMEOUT 60)
+endfunction()
+
+add_subdirectory(ir)
+add_subdirectory(transforms)
+add_subdirectory(emitter)
+add_subdirectory(profiler)
+add_subdirectory(mcts)

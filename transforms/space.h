@@ -1,0 +1,48 @@
+// The schedules that the passes can reach, as a sequence of decisions.
+//
+// Decisions come in one fixed order, so moves that commute are reached once. Each is which move of
+// one pass to make at one place, or whether to make none.
+
+#ifndef TRANSFORMS_SPACE_H_
+#define TRANSFORMS_SPACE_H_
+
+#include <string>
+#include <vector>
+
+#include "ir/case.h"
+#include "ir/program.h"
+#include "ir/target.h"
+#include "transforms/move.h"
+
+namespace lora::transforms {
+
+struct Schedule {
+  ir::Program program;
+  Trace trace;  // Leads from the root to `program`.
+  int decisions_passed = 0;
+};
+
+struct Choice {
+  std::string label;  // The move's text, or "no pipeline(main)". Equal for equal choices anywhere.
+  double prior = 0;   // The priors of a decision sum to 1.
+  Schedule next;
+};
+
+struct Decision {
+  std::string name;  // Such as "pipeline(main)". Equal for the same question in any schedule.
+  std::vector<Choice> choices;
+};
+
+struct SpaceOptions {
+  ir::Target target;
+  std::vector<ir::Case> cases;  // A move is offered only if its assumptions hold for all of them.
+  std::string generated_order;  // If set, this order's product is never left to the library.
+};
+
+// The next decision with more than one choice, or with one that is a move. It has no choices when
+// the schedule is finished. A finished schedule that `Lower` refuses is a dead end.
+Decision NextDecision(const Schedule& schedule, const SpaceOptions& options);
+
+}  // namespace lora::transforms
+
+#endif  // TRANSFORMS_SPACE_H_
