@@ -1,0 +1,27 @@
+#include "profiler/profiler.h"
+
+namespace lora::profiler {
+
+std::string ToString(MathMode mode) { return mode == MathMode::kTf32 ? "tf32" : "fp32"; }
+
+std::string ToString(Verdict verdict) {
+  switch (verdict) {
+    case Verdict::kPassed:
+      return "passed";
+    case Verdict::kCompileError:
+      return "compile_error";
+    case Verdict::kRefused:
+      return "refused";
+    case Verdict::kWrong:
+      return "wrong";
+    case Verdict::kOutOfBounds:
+      return "out_of_bounds";
+    case Verdict::kFault:
+      return "fault";
+    case Verdict::kTimeout:
+      return "timeout";
+  }
+  return "";
+}
+
+}  // namespace lora::profiler
