@@ -23,7 +23,7 @@ float TensorCoreStep(float sum, std::span<const float> a, std::span<const float>
 float ContinueChain(float sum, std::span<const float> a, std::span<const float> b,
                     Arithmetic arithmetic);
 
-// a . b in `order`, whose last bound is their length.
+// a . b in `order`, whose last bound is their length. An unknown order counts as one FMA chain.
 float Dot(std::span<const float> a, std::span<const float> b, const Order& order);
 
 }  // namespace lora::ir

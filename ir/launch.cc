@@ -1,0 +1,46 @@
+#include "ir/launch.h"
+
+#include <algorithm>
+
+#include "ir/instruction.h"
+#include "ir/walk.h"
+
+namespace lora::ir {
+
+std::vector<Expr> Grid(const Step& kernel) {
+  std::vector<Expr> grid;
+  ForEach<For>(kernel.body, [&](const For& loop) {
+    if (loop.kind == LoopKind::kBlocks) grid.insert(grid.begin(), loop.extent);
+  });
+  return grid;
+}
+
+int64_t StageStride(const Buffer& buffer) {
+  // One sweep of the banks, so that every stage meets them alike.
+  constexpr int64_t kAlignment = 32;
+  return (buffer.layout.Span().constant().value_or(0) + kAlignment - 1) / kAlignment * kAlignment;
+}
+
+int64_t SharedBytes(const Buffer& buffer) {
+  return StageStride(buffer) * buffer.stages * BytesOf(buffer.type);
+}
+
+int64_t SharedBytes(const Step& kernel) {
+  int64_t end = 0;
+  for (const Buffer& buffer : kernel.buffers) {
+    if (buffer.byte_offset) end = std::max(end, *buffer.byte_offset + SharedBytes(buffer));
+  }
+  return end;
+}
+
+int LeastArch(const Step& kernel) {
+  int arch = 0;
+  ForEach<Call>(kernel.body, [&](const Call& call) {
+    if (const Instruction* row = FindInstruction(call.instruction)) {
+      arch = std::max(arch, row->least_arch);
+    }
+  });
+  return arch;
+}
+
+}  // namespace lora::ir

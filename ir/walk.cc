@@ -1,0 +1,103 @@
+#include "ir/walk.h"
+
+#include <iterator>
+#include <utility>
+
+namespace lora::ir {
+namespace {
+
+template <typename Named>
+const Named* FindByName(const std::vector<Named>& items, const std::string& name) {
+  for (const Named& item : items) {
+    if (item.name == name) return &item;
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+void ForEachOwnExpr(Stmt& stmt, const std::function<void(Expr&)>& visit) {
+  const auto visit_view = [&](View& view) {
+    for (Range& range : view.ranges) {
+      visit(range.origin);
+      visit(range.extent);
+      if (range.limit) visit(*range.limit);
+    }
+    visit(view.stage);
+  };
+  std::visit(Overloaded{
+                 [&](For& loop) { visit(loop.extent); },
+                 [&](If& branch) { visit(branch.condition); },
+                 [&](Let& let) { visit(let.value); },
+                 [&](Map& map) {
+                   visit_view(map.out);
+                   for (View& view : map.in) visit_view(view);
+                 },
+                 [&](Matmul& matmul) {
+                   for (View* view : {&matmul.out, &matmul.a, &matmul.b}) visit_view(*view);
+                 },
+                 [](Sync&) {},
+                 [&](Call& call) {
+                   for (Operand& operand : call.operands) visit(operand.index);
+                 },
+             },
+             stmt.node());
+}
+
+Block RewriteStmts(Block block, const std::function<Block(Stmt)>& rewrite) {
+  Block result;
+  for (Stmt& stmt : block) {
+    if (auto* loop = stmt.As<For>()) {
+      loop->body = RewriteStmts(std::move(loop->body), rewrite);
+    } else if (auto* branch = stmt.As<If>()) {
+      branch->then = RewriteStmts(std::move(branch->then), rewrite);
+      branch->otherwise = RewriteStmts(std::move(branch->otherwise), rewrite);
+    }
+    Block replacement = rewrite(std::move(stmt));
+    std::move(replacement.begin(), replacement.end(), std::back_inserter(result));
+  }
+  return result;
+}
+
+Block Substitute(Block block, const std::string& symbol, const Expr& value) {
+  ForEach<Stmt>(block, [&](Stmt& stmt) {
+    ForEachOwnExpr(stmt, [&](Expr& expr) { expr = Substitute(expr, symbol, value); });
+  });
+  return block;
+}
+
+const Step* FindStep(const Program& program, const std::string& name) {
+  return FindByName(program.steps, name);
+}
+
+const Buffer* FindGlobal(const Program& program, const std::string& name) {
+  for (const auto* buffers : {&program.inputs, &program.outputs, &program.scratch}) {
+    if (const Buffer* buffer = FindByName(*buffers, name)) return buffer;
+  }
+  return nullptr;
+}
+
+const Buffer* FindBuffer(const Program& program, const Step& step, const std::string& name) {
+  const Buffer* local = FindByName(step.buffers, name);
+  return local != nullptr ? local : FindGlobal(program, name);
+}
+
+std::vector<Buffer> Globals(const Program& program) {
+  std::vector<Buffer> globals = program.inputs;
+  globals.insert(globals.end(), program.outputs.begin(), program.outputs.end());
+  globals.insert(globals.end(), program.scratch.begin(), program.scratch.end());
+  return globals;
+}
+
+View WholeView(const Buffer& buffer, bool transposed) {
+  View view{.buffer = buffer.name, .transposed = transposed};
+  const Layout layout = LayoutOf(buffer, view);
+  for (int dim : {kRows, kCols}) view.ranges[dim].extent = layout.Extent(dim);
+  return view;
+}
+
+Layout LayoutOf(const Buffer& buffer, const View& view) {
+  return view.transposed ? buffer.layout.Transposed() : buffer.layout;
+}
+
+}  // namespace lora::ir
