@@ -1,0 +1,93 @@
+// A plan's memory and library calls, from PyTorch.
+
+#ifndef EMITTER_RUNTIME_TORCH_HOST_H_
+#define EMITTER_RUNTIME_TORCH_HOST_H_
+
+#include <ATen/Context.h>
+#include <ATen/core/Tensor.h>
+#include <ATen/ops/add.h>
+#include <ATen/ops/empty.h>
+#include <ATen/ops/from_blob.h>
+#include <ATen/ops/mm.h>
+
+#include <cstdint>
+#include <type_traits>
+#include <vector>
+
+#include "emitter/runtime/core.h"
+
+namespace lora::runtime {
+
+// Works on the device's current stream, which must be the call's. PyTorch's allocator hands memory
+// on in that stream's order, so a host may be destroyed as soon as the plan's work is queued.
+class TorchHost : public Host {
+ public:
+  explicit TorchHost(at::Device device) : options_(at::TensorOptions(at::kFloat).device(device)) {}
+
+  float* Allocate(int64_t elements) override {
+    return scratch_.emplace_back(at::empty({elements}, options_)).data_ptr<float>();
+  }
+
+  void Product(const Matrix& out, const Matrix& a, const Matrix& b) override {
+    at::Tensor result = Wrap(out);
+    if (result.is_contiguous()) {
+      at::mm_out(result, Wrap(a).contiguous(), Wrap(b).contiguous());
+    } else {
+      result.copy_(at::mm(Wrap(a).contiguous(), Wrap(b).contiguous()));
+    }
+  }
+
+  void Add(const Matrix& out, const Matrix& a, const Matrix& b) override {
+    at::Tensor result = Wrap(out);
+    at::add_out(result, Wrap(a), Wrap(b));
+  }
+
+ private:
+  // Naming the device saves asking the driver where the memory is.
+  at::Tensor Wrap(const Matrix& matrix) const {
+    return at::for_blob(matrix.data, {matrix.rows, matrix.cols})
+        .strides(at::IntArrayRef({matrix.row_stride, matrix.col_stride}))
+        .options(options_)
+        .target_device(options_.device())
+        .make_tensor();
+  }
+
+  at::TensorOptions options_;
+  std::vector<at::Tensor> scratch_;
+};
+
+// PyTorch's flag has had three forms. They are told apart by their declarations, since vendors'
+// builds lie between releases.
+namespace tf32_flag {
+
+// From 2.9, where the older getter may throw. It takes strings there, and enums from 2.10.
+template <typename Precision, typename Backend, typename Op>
+bool Read(Precision (at::Context::*getter)(Backend, Op) const) {
+  if constexpr (std::is_enum_v<Precision>) {
+    return (at::globalContext().*getter)(Backend::CUDA, Op::MATMUL) == Precision::TF32;
+  } else {
+    return (at::globalContext().*getter)("cuda", "matmul") == "tf32";
+  }
+}
+
+template <typename Context>
+auto Get(const Context& /*context*/, int /*preferred*/)
+    -> decltype(Read(&Context::float32Precision)) {
+  return Read(&Context::float32Precision);
+}
+
+template <typename Context>
+bool Get(const Context& context, ...) {
+  return context.allowTF32CuBLAS();
+}
+
+}  // namespace tf32_flag
+
+// Whether PyTorch lets the library use TF32 just now. Only a probe tells whether it does.
+inline bool Tf32Allowed() {
+  return !at::NoTF32Guard::should_disable_tf32() && tf32_flag::Get(at::globalContext(), 0);
+}
+
+}  // namespace lora::runtime
+
+#endif  // EMITTER_RUNTIME_TORCH_HOST_H_
