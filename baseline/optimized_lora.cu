@@ -1,0 +1,106 @@
+// BASELINE: the program `lora` as library calls, emitted by lora-mcts. Do not edit.
+//
+// No search has gone into this file, and nothing was measured. It stands in until a search ends.
+
+// nvcc parses a file once for each architecture. What follows is for the host alone.
+#ifndef __CUDA_ARCH__
+
+#include <ATen/ops/add.h>
+#include <ATen/ops/mm.h>
+#include <torch/csrc/utils/pybind.h>
+
+#include <ATen/core/Tensor.h>
+#include <c10/core/impl/LocalDispatchKeySet.h>
+
+#include <cstdint>
+#include <vector>
+
+// Checks the tensors that a call is given.
+
+namespace lora::runtime {
+
+using Tensors = c10::ArrayRef<at::Tensor>;
+using Sizes = std::vector<int64_t>;
+
+// Requires dense float32 matrices on one CUDA device.
+inline void CheckMatrices(Tensors inputs, c10::ArrayRef<const char*> names) {
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const at::Tensor& input = inputs[i];
+    TORCH_CHECK(input.defined() && input.layout() == at::kStrided && !input.is_nested(), names[i],
+                " must be a dense tensor");
+    TORCH_CHECK(input.is_cuda(), names[i], " must be on a CUDA device, but is on ", input.device());
+    TORCH_CHECK(input.device() == inputs[0].device(), names[i], " is on ", input.device(), ", but ",
+                names[0], " is on ", inputs[0].device());
+    TORCH_CHECK(input.scalar_type() == at::kFloat, names[i], " must be float32, but is ",
+                input.scalar_type());
+    TORCH_CHECK(input.dim() == 2, names[i], " must be a matrix, but has shape ", input.sizes());
+  }
+}
+
+// `origin` says where the expected extents come from, since the fault may lie there.
+inline void CheckShape(const at::Tensor& input, const char* name, int64_t rows, int64_t cols,
+                       const char* origin) {
+  TORCH_CHECK(input.size(0) == rows && input.size(1) == cols, name, " has shape ", input.sizes(),
+              ", but must have ", origin, " = [", rows, ", ", cols, "]");
+}
+
+// While one lives, an active autocast leaves PyTorch's calls in float32.
+struct NoAutocast {
+  c10::impl::ExcludeDispatchKeyGuard guard{c10::autocast_dispatch_keyset};
+};
+
+}  // namespace lora::runtime
+
+// The operator.
+
+namespace torch {
+using at::Tensor;
+}  // namespace torch
+
+namespace {
+
+namespace rt = lora::runtime;
+
+rt::Sizes SizesOf(rt::Tensors inputs) {
+  rt::CheckMatrices(inputs, {"W", "X", "A", "B"});
+  const at::Tensor &W = inputs[0], &X = inputs[1], &A = inputs[2], &B = inputs[3];
+  const int64_t m = W.size(0);
+  const int64_t n = X.size(1);
+  const int64_t k = W.size(1);
+  const int64_t r = A.size(1);
+  rt::CheckShape(X, "X", k, n, "[W.size(1), X.size(1)]");
+  rt::CheckShape(A, "A", m, r, "[W.size(0), A.size(1)]");
+  rt::CheckShape(B, "B", k, r, "[W.size(1), A.size(1)]");
+  return {m, n, k, r};
+}
+
+at::Tensor Reference(rt::Tensors inputs) {
+  const at::Tensor &W = inputs[0], &X = inputs[1], &A = inputs[2], &B = inputs[3];
+  const at::Tensor WX = at::mm(W, X);
+  const at::Tensor T = at::mm(B.t().contiguous(), X);
+  const at::Tensor AT = at::mm(A, T);
+  return at::add(WX, AT);
+}
+
+}  // namespace
+
+// Computes in float32, under autocast too, and follows PyTorch's math mode as the reference does.
+torch::Tensor forward(torch::Tensor W, torch::Tensor X, torch::Tensor A, torch::Tensor B) {
+  SizesOf({W, X, A, B});
+  const rt::NoAutocast no_autocast;
+  return Reference({W, X, A, B});
+}
+
+// "generated" or "library", for who computes the main product of such a call; then how, and why.
+std::string plan(torch::Tensor W, torch::Tensor X, torch::Tensor A, torch::Tensor B) {
+  SizesOf({W, X, A, B});
+  return "library (the reference's own calls): this file is the baseline";
+}
+
+PYBIND11_MODULE(TORCH_EXTENSION_NAME, module) {
+  using pybind11::arg;
+  module.def("forward", &forward, arg("W"), arg("X"), arg("A"), arg("B"));
+  module.def("plan", &plan, arg("W"), arg("X"), arg("A"), arg("B"));
+}
+
+#endif  // __CUDA_ARCH__

@@ -1,0 +1,19 @@
+#include "absl/strings/str_cat.h"
+#include "emitter/binding.h"
+#include "emitter/module.h"
+#include "ir/status.h"
+
+namespace lora::emitter {
+
+absl::StatusOr<std::string> EmitBaseline(const ir::Problem& problem) {
+  LORA_ASSIGN_OR_RETURN(const std::string binding, EmitReferenceBinding(problem));
+  return absl::StrCat(
+      "// BASELINE: the program `", problem.root.name,
+      "` as library calls, emitted by lora-mcts. Do not edit.\n"
+      "//\n"
+      "// No search has gone into this file, and nothing was measured. It stands in "
+      "until a search ends.\n\n",
+      binding);
+}
+
+}  // namespace lora::emitter

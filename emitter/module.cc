@@ -1,0 +1,132 @@
+#include "emitter/module.h"
+
+#include <algorithm>
+#include <set>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+#include "emitter/binding.h"
+#include "emitter/embedded.h"
+#include "emitter/plan.h"
+#include "ir/status.h"
+
+namespace lora::emitter {
+namespace {
+
+constexpr size_t kColumns = 100;
+
+// Splits at white space, but keeps a move such as `tile(main, rows=128)` in one piece.
+std::vector<std::string> Phrases(const std::string& text) {
+  std::vector<std::string> phrases;
+  bool inside_call = false;
+  for (const absl::string_view word :
+       absl::StrSplit(text, absl::ByAnyChar(" \t\r\n"), absl::SkipEmpty())) {
+    if (inside_call && phrases.back().size() + word.size() < kColumns - 20) {
+      absl::StrAppend(&phrases.back(), " ", word);
+    } else {
+      phrases.emplace_back(word);
+    }
+    const std::string& phrase = phrases.back();
+    inside_call = std::count(phrase.begin(), phrase.end(), '(') >
+                  std::count(phrase.begin(), phrase.end(), ')');
+  }
+  return phrases;
+}
+
+// `text` as comment lines. The first starts with `lead`, and the others are indented as far.
+std::string Comment(const std::string& lead, const std::string& text) {
+  std::string lines;
+  std::string line = "//" + lead;
+  const size_t margin = line.size();
+  const auto end_line = [&] {
+    // A backslash at its end would draw the next line into the comment.
+    absl::StrAppend(&lines, line, line.ends_with('\\') ? ".\n" : "\n");
+    line = "//" + std::string(lead.size(), ' ');
+  };
+  for (const std::string& phrase : Phrases(text)) {
+    if (line.size() > margin && line.size() + 1 + phrase.size() > kColumns) end_line();
+    absl::StrAppend(&line, " ", phrase);
+  }
+  end_line();
+  return lines;
+}
+
+std::string Head(const ir::Problem& problem, const Module& module) {
+  std::string head = Comment("", absl::StrCat("The program `", problem.root.name,
+                                              "`, optimized by lora-mcts. Do not edit."));
+  if (!module.notes.empty()) head += "//\n";
+  for (const std::string& note : module.notes) head += Comment("", note);
+  for (const ModulePlan& plan : module.plans) {
+    const bool generated = ir::GeneratesMainProduct(problem, plan.lowered);
+    absl::StrAppend(
+        &head, "//\n",
+        Comment("", absl::StrCat("Plan ", plan.name, " (", generated ? "generated" : "library",
+                                 "), found in ", plan.mode, " mode")),
+        Comment("   trace:", plan.trace.empty() ? "no moves" : plan.trace));
+    for (const std::string& note : plan.notes) head += Comment("   -", note);
+  }
+  const std::string policy =
+      module.prefer_generated
+          ? "The library computes the main product only where no generated plan passes."
+          : "The reference's own calls take part, and are the last resort.";
+  return absl::StrCat(
+      head, "//\n",
+      Comment("",
+              "The first call with a new shape, device and math mode probes the order in which "
+              "PyTorch sums, checks the plans against it, and keeps the fastest that passes. " +
+                  policy + " `plan` tells what was chosen, and why."),
+      "\n");
+}
+
+// A plan's name becomes that of a namespace, beside those of the binding.
+absl::Status CheckNames(const Module& module) {
+  std::set<std::string> taken = {"at", "c10", "forward", "lora", "plan", "rt", "std", "torch"};
+  for (const ModulePlan& plan : module.plans) {
+    const std::string& name = plan.name;
+    if (name.empty() || !absl::ascii_isalpha(name[0]) ||
+        !std::all_of(name.begin(), name.end(),
+                     [](char c) { return absl::ascii_isalnum(c) || c == '_'; })) {
+      return Invalid("the plan name \"", name, "\" is not an identifier");
+    }
+    if (!taken.insert(name).second) return Invalid("the plan name \"", name, "\" is taken");
+  }
+  return absl::OkStatus();
+}
+
+// The binding passes sizes, orders and buffers by their positions in the root.
+absl::Status CheckInterface(const ir::Program& root, const ModulePlan& plan) {
+  const ir::Program& program = plan.lowered;
+  if (program.sizes == root.sizes && program.orders == root.orders &&
+      program.inputs == root.inputs && program.outputs == root.outputs) {
+    return absl::OkStatus();
+  }
+  return Invalid("plan ", plan.name, " differs from ", root.name,
+                 " in its sizes, orders, inputs or outputs");
+}
+
+}  // namespace
+
+absl::StatusOr<std::string> EmitCandidate(const ir::Program& lowered) {
+  LORA_ASSIGN_OR_RETURN(const std::string plan, EmitPlan(lowered, "candidate"));
+  return absl::StrCat(kCoreText, EmitInstructionSupport({&lowered, 1}), plan,
+                      "\nextern \"C\" __attribute__((visibility(\"default\")))\n"
+                      "const lora::runtime::Plan* lora_plan() { return &candidate::kPlan; }\n");
+}
+
+absl::StatusOr<std::string> EmitModule(const ir::Problem& problem, const Module& module) {
+  LORA_RETURN_IF_ERROR(CheckNames(module));
+  std::vector<ir::Program> programs;
+  std::string plans;
+  for (const ModulePlan& plan : module.plans) {
+    LORA_RETURN_IF_ERROR(CheckInterface(problem.root, plan));
+    LORA_ASSIGN_OR_RETURN(const std::string text, EmitPlan(plan.lowered, plan.name));
+    absl::StrAppend(&plans, text, "\n");
+    programs.push_back(plan.lowered);
+  }
+  LORA_ASSIGN_OR_RETURN(const std::string binding, EmitDispatchingBinding(problem, module));
+  return absl::StrCat(Head(problem, module), kCoreText, EmitInstructionSupport(programs), plans,
+                      binding);
+}
+
+}  // namespace lora::emitter

@@ -1,0 +1,21 @@
+// Prints a root program as C++ on PyTorch's tensors, which bear the names of its inputs.
+
+#ifndef EMITTER_REFERENCE_H_
+#define EMITTER_REFERENCE_H_
+
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "ir/program.h"
+
+namespace lora::emitter {
+
+// Statements that read the sizes off the inputs, check every shape, and return the sizes.
+absl::StatusOr<std::string> EmitShapeChecks(const ir::Program& root);
+
+// Statements that make the root's library calls and return its output.
+absl::StatusOr<std::string> EmitReferenceCalls(const ir::Program& root);
+
+}  // namespace lora::emitter
+
+#endif  // EMITTER_REFERENCE_H_

@@ -1,0 +1,214 @@
+// Chooses the plan for one shape, device and math mode: by trying them, since the library whose
+// rounding they have to match may be one that they have never met.
+
+#ifndef EMITTER_RUNTIME_DISPATCH_H_
+#define EMITTER_RUNTIME_DISPATCH_H_
+
+#include <algorithm>
+#include <cstdint>
+#include <cstdio>
+#include <exception>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "emitter/runtime/core.h"
+#include "ir/order.h"
+
+namespace lora::runtime {
+
+struct Entry {
+  const char* name;
+  const Plan* plan;
+  bool generated;  // A kernel computes the main product.
+};
+
+struct Catalog {
+  std::vector<Entry> entries;
+  bool prefer_generated;  // The library computes the main product only as a last resort.
+};
+
+// A product of the reference. Its order is probed only if some plan reads it.
+struct Site {
+  const char* name;
+  int64_t rows;
+  int64_t depth;
+  int64_t cols;
+  bool read;
+};
+
+using Orders = std::vector<ir::Order>;
+
+enum class Agreement { kNoLaunch, kWrong, kClose, kBitIdentical };
+
+// Experiments at one shape, on one device, in one math mode. Any of them may throw.
+class Bench {
+ public:
+  virtual ~Bench() = default;
+  virtual ir::Order Probe(const Site& site) = 0;
+  virtual const char* Unmet(const Plan& plan, const Orders& orders) = 0;
+  virtual Agreement Check(const Plan& plan, const Orders& orders) = 0;
+  // The milliseconds of one call. A null plan stands for the reference's own calls.
+  virtual double Time(const Plan* plan, const Orders& orders) = 0;
+};
+
+struct Choice {
+  const Entry* entry = nullptr;  // Null for the reference's own calls.
+  Orders orders;
+  std::string why;
+
+  std::string ToString() const {
+    if (entry == nullptr) return "library (the reference's own calls): " + why;
+    return (entry->generated ? "generated (" : "library (") + (entry->name + ("): " + why));
+  }
+};
+
+namespace dispatch {
+
+inline constexpr int kLeastRounds = 3;
+inline constexpr int kMostRounds = 15;
+inline constexpr double kTimingBudgetMs = 40;
+
+struct Contender {
+  const Entry* entry;
+  Agreement agreement;
+  double ms = 0;
+
+  std::string Name() const { return entry != nullptr ? entry->name : "the reference"; }
+};
+
+inline std::string ToString(const ir::Order& order) {
+  if (order.arithmetic == ir::kUnknownArithmetic) return "unknown";
+  static const char* const kNames[] = {"", "fma", "tf32_even", "tf32_away", "tf32_truncate"};
+  std::string text = std::string(kNames[order.arithmetic]) + " from";
+  for (int i = 0; i < 2 * order.chains; i += 2) {
+    text += " " + std::to_string(order.bounds[i]);
+    if (order.bounds[i + 1] != order.bounds[i]) {
+      text += " (seam " + std::to_string(order.bounds[i + 1]) + ")";
+    }
+  }
+  return text;
+}
+
+// The plans, generated or not, that apply and agree with the reference. `log` tells of the others.
+inline void Qualify(const Catalog& catalog, bool generated, const Orders& orders, Bench& bench,
+                    std::vector<Contender>& contenders, std::string& log) {
+  for (const Entry& entry : catalog.entries) {
+    if (entry.generated != generated) continue;
+    const std::string subject = std::string("; ") + entry.name;
+    if (const char* unmet = bench.Unmet(*entry.plan, orders)) {
+      log += subject + " needs " + unmet;
+      continue;
+    }
+    const Agreement agreement = bench.Check(*entry.plan, orders);
+    if (agreement == Agreement::kNoLaunch) {
+      log += subject + " did not launch";
+    } else if (agreement == Agreement::kWrong) {
+      log += subject + " failed the self-check";
+    } else {
+      contenders.push_back({&entry, agreement});
+    }
+  }
+}
+
+// Takes each contender's median. They take turns, so that a drifting clock favours none.
+inline void Race(const Orders& orders, Bench& bench, std::vector<Contender>& contenders,
+                 std::string& log) {
+  std::vector<std::vector<double>> times(contenders.size());
+  double spent = 0;
+  for (int round = 0; round < kLeastRounds || (round < kMostRounds && spent < kTimingBudgetMs);
+       ++round) {
+    for (size_t i = 0; i < contenders.size(); ++i) {
+      const Entry* entry = contenders[i].entry;
+      spent += times[i].emplace_back(bench.Time(entry != nullptr ? entry->plan : nullptr, orders));
+    }
+  }
+  for (size_t i = 0; i < contenders.size(); ++i) {
+    std::sort(times[i].begin(), times[i].end());
+    contenders[i].ms = times[i][(times[i].size() - 1) / 2];
+    char ms[32];
+    std::snprintf(ms, sizeof(ms), " took %.3f ms", contenders[i].ms);
+    log += "; " + contenders[i].Name() + ms;
+  }
+}
+
+}  // namespace dispatch
+
+inline Choice Choose(const Catalog& catalog, const std::vector<Site>& sites, Bench& bench) {
+  Orders orders;
+  std::string log;
+  for (const Site& site : sites) {
+    orders.push_back(site.read ? bench.Probe(site) : ir::Order());
+    if (site.read) {
+      log += std::string("; order of ") + site.name + ": " + dispatch::ToString(orders.back());
+    }
+  }
+
+  std::vector<dispatch::Contender> contenders;
+  dispatch::Qualify(catalog, /*generated=*/true, orders, bench, contenders, log);
+  if (!catalog.prefer_generated || contenders.empty()) {
+    dispatch::Qualify(catalog, /*generated=*/false, orders, bench, contenders, log);
+    if (contenders.empty()) return {nullptr, orders, "no plan applies and passes" + log};
+    contenders.insert(contenders.begin(), {nullptr, Agreement::kBitIdentical});  // It wins a tie.
+  }
+
+  if (contenders.size() > 1) dispatch::Race(orders, bench, contenders, log);
+  const dispatch::Contender& best = *std::min_element(contenders.begin(), contenders.end(),
+                                                      [](auto& a, auto& b) { return a.ms < b.ms; });
+  std::string why = contenders.size() > 1 ? "the fastest" : "the only generated plan that passes";
+  if (best.entry != nullptr) {
+    why += best.agreement == Agreement::kBitIdentical ? "; self-check: bit-identical"
+                                                      : "; self-check: within tolerance";
+  }
+  return {best.entry, orders, why + log};
+}
+
+// All that a choice depends on. The values of the inputs are not among it.
+struct Key {
+  std::vector<int64_t> sizes;
+  int device;
+  bool tf32;
+
+  bool operator<(const Key& other) const {
+    if (device != other.device) return device < other.device;
+    return tf32 != other.tf32 ? other.tf32 : sizes < other.sizes;
+  }
+};
+
+inline std::shared_ptr<const Choice> ReferenceBecause(std::string why) {
+  return std::make_shared<const Choice>(Choice{nullptr, {}, std::move(why)});
+}
+
+// The choices made so far. Safe for any number of threads.
+class Choices {
+ public:
+  // The choice for `key`, which `choose` makes the first time. Where that throws, the answer is the
+  // reference's own calls, and the next call tries again.
+  template <typename Chooser>
+  std::shared_ptr<const Choice> Get(const Key& key, const Chooser& choose) {
+    {
+      const std::lock_guard<std::mutex> lock(mutex_);
+      if (const auto found = choices_.find(key); found != choices_.end()) return found->second;
+    }
+    try {
+      // Unlocked, so that no call waits for another's experiments. Of two, the first to end stands.
+      auto choice = std::make_shared<const Choice>(choose());
+      const std::lock_guard<std::mutex> lock(mutex_);
+      return choices_.try_emplace(key, std::move(choice)).first->second;
+    } catch (const std::exception& error) {
+      const std::string what = error.what();
+      return ReferenceBecause("no plan could be tried: " + what.substr(0, what.find('\n')));
+    }
+  }
+
+ private:
+  std::mutex mutex_;
+  std::map<Key, std::shared_ptr<const Choice>> choices_;
+};
+
+}  // namespace lora::runtime
+
+#endif  // EMITTER_RUNTIME_DISPATCH_H_

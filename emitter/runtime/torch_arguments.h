@@ -1,0 +1,46 @@
+// Checks the tensors that a call is given.
+
+#ifndef EMITTER_RUNTIME_TORCH_ARGUMENTS_H_
+#define EMITTER_RUNTIME_TORCH_ARGUMENTS_H_
+
+#include <ATen/core/Tensor.h>
+#include <c10/core/impl/LocalDispatchKeySet.h>
+
+#include <cstdint>
+#include <vector>
+
+namespace lora::runtime {
+
+using Tensors = c10::ArrayRef<at::Tensor>;
+using Sizes = std::vector<int64_t>;
+
+// Requires dense float32 matrices on one CUDA device.
+inline void CheckMatrices(Tensors inputs, c10::ArrayRef<const char*> names) {
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const at::Tensor& input = inputs[i];
+    TORCH_CHECK(input.defined() && input.layout() == at::kStrided && !input.is_nested(), names[i],
+                " must be a dense tensor");
+    TORCH_CHECK(input.is_cuda(), names[i], " must be on a CUDA device, but is on ", input.device());
+    TORCH_CHECK(input.device() == inputs[0].device(), names[i], " is on ", input.device(), ", but ",
+                names[0], " is on ", inputs[0].device());
+    TORCH_CHECK(input.scalar_type() == at::kFloat, names[i], " must be float32, but is ",
+                input.scalar_type());
+    TORCH_CHECK(input.dim() == 2, names[i], " must be a matrix, but has shape ", input.sizes());
+  }
+}
+
+// `origin` says where the expected extents come from, since the fault may lie there.
+inline void CheckShape(const at::Tensor& input, const char* name, int64_t rows, int64_t cols,
+                       const char* origin) {
+  TORCH_CHECK(input.size(0) == rows && input.size(1) == cols, name, " has shape ", input.sizes(),
+              ", but must have ", origin, " = [", rows, ", ", cols, "]");
+}
+
+// While one lives, an active autocast leaves PyTorch's calls in float32.
+struct NoAutocast {
+  c10::impl::ExcludeDispatchKeyGuard guard{c10::autocast_dispatch_keyset};
+};
+
+}  // namespace lora::runtime
+
+#endif  // EMITTER_RUNTIME_TORCH_ARGUMENTS_H_
