@@ -1,4 +1,3 @@
-find_package(GTest REQUIRED)
 include(GoogleTest)
 
 # The executable <room>_test, from every test in the folder of that name.

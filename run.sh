@@ -1,0 +1,64 @@
+#!/usr/bin/env bash
+# Builds the optimizer, searches, and leaves a checked optimized_lora.cu.
+#
+#   bash run.sh           the whole job, within 28 minutes
+#   bash run.sh FLAGS     passes FLAGS on to build/mcts_cli
+#   bash run.sh --pack    makes lora-mcts.tar.gz, which builds with no network
+
+set -euo pipefail
+SECONDS=0
+source "$(dirname "${BASH_SOURCE[0]}")/scripts/common.sh"
+source "$ROOT/scripts/flags.sh"
+source "$ROOT/scripts/result.sh"
+
+# In seconds. The grader waits 30 minutes.
+readonly WHOLE_RUN=1650
+readonly BUILD_LIMIT=900
+readonly SEARCH_GRACE=60 # How long the search may overrun its budget before it is stopped.
+readonly CHECK_TIME=270  # load() takes up to 220, when it compiles for ten architectures.
+
+read_flags "$@"
+cd "$ROOT"
+if [[ $action == pack ]]; then
+  bounded "$BUILD_LIMIT" bash scripts/pack.sh
+  exit
+fi
+
+ensure_valid_file "$out" "$work_dir"
+
+targets=(mcts_cli)
+gpu=false
+if bounded 120 "$PYTHON" -c 'import torch; assert torch.cuda.is_available()' 2>/dev/null; then
+  gpu=true
+  targets+=(lora_worker)
+fi
+bounded "$BUILD_LIMIT" bash scripts/build.sh "${targets[@]}" >&2 ||
+  die "nothing was searched; $out is as it was, and valid"
+
+if [[ $action == help ]]; then sed -n '2,/^$/s/^# \?//p;/^$/{p;q}' run.sh; fi
+if [[ $action != search ]]; then
+  bounded 0 build/mcts_cli "${flags[@]}"
+  exit
+fi
+bounded 60 build/mcts_cli --check-flags "${flags[@]}" >/dev/null
+
+deadline=
+if [[ -z $budget && -z $trials ]]; then
+  deadline=$WHOLE_RUN
+  budget=$((deadline - SECONDS - SEARCH_GRACE))
+  if $gpu; then budget=$((budget - 2 * CHECK_TIME)); fi # The check, and one fall-back's.
+  flags+=(--budget "${budget}s")
+  say "set up in $SECONDS s, which leaves the search $budget s"
+fi
+
+status=0
+bounded "$((budget ? budget + SEARCH_GRACE : 0))" build/mcts_cli "${flags[@]}" || status=$?
+if ((status != 0)); then say "the search ended with status $status; taking what it left"; fi
+
+if $gpu; then
+  check_or_fall_back "$out" "$work_dir" "$deadline" >&"$table_fd"
+else
+  say "the final check was skipped: it needs a GPU that $PYTHON's PyTorch can use"
+fi
+say "$out is ready, after $SECONDS s"
+exit "$status"

@@ -1,0 +1,62 @@
+#!/usr/bin/env bash
+# build.sh mcts_cli [lora_worker]: builds them in build/, as they ship: no tests and no -Werror.
+
+set -euo pipefail
+source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
+source "$ROOT/scripts/tools.sh"
+
+find_compiler
+find_cmake
+find_toolkit
+
+readonly build=$ROOT/build
+readonly stamp=$build/intact-for
+readonly options=(
+  -G "$generator" -DLORA_BUILD_TESTS=OFF -DLORA_WERROR=OFF
+  "-DLORA_SYSTEM_DEPENDENCIES=${LORA_SYSTEM_DEPENDENCIES:-ON}"
+)
+
+# What a build folder depends on, and CMake would not notice a change of.
+describe_setup() {
+  printf '%s\n' "$ROOT" "$*" "${options[*]}" "${CXXFLAGS:-}"
+  command -v "$CXX" cmake nvcc ninja make "$PYTHON" || true
+  "$CXX" --version
+  cmake --version
+  nvcc --version
+}
+
+configure() {
+  [[ ! -f $build/configured ]] || return 0
+  if ! cmake -S "$ROOT" -B "$build" "${options[@]}" >"$build/configure.log" 2>&1; then
+    cat "$build/configure.log"
+    return 1
+  fi
+  touch "$build/configured"
+}
+
+compile() { cmake --build "$build" --parallel "$(build_jobs)" --target "$@"; }
+
+# The search can do without its worker: it then estimates, and labels its file so.
+compile_without_worker() {
+  (($# > 1)) || return 1
+  rm -f "$build/$2"
+  compile "$1" || return 1
+  say "warning: $2 did not build, so nothing can be measured"
+}
+
+# Two runs take turns. The kernel drops this lock with its holder, so it is never stale.
+mkdir -p "$build"
+exec 9<"$build"
+flock 9
+
+# The stamp is away while a build runs: one that is cut off may leave half an object file.
+setup=$(describe_setup "$@")
+if [[ ! -f $stamp || $(<"$stamp") != "$setup" ]]; then find "$build/" -mindepth 1 -delete; fi
+rm -f "$stamp"
+
+say "building $*"
+configure 9<&- || die "CMake could not configure the build"
+status=0
+{ compile "$@" || compile_without_worker "$@"; } 9<&- || status=$?
+printf '%s\n' "$setup" >"$stamp"
+((status == 0)) || die "the build failed"

@@ -1,0 +1,30 @@
+# shellcheck shell=bash
+# What every script needs. Source it.
+
+ROOT=$(CDPATH='' cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd -P)
+PYTHON=${PYTHON:-python3}
+
+# Messages go to standard error, so that a dump on standard output can be piped.
+say() { printf 'lora-mcts: %s\n' "$*" >&2; }
+
+die() {
+  say "error: $*"
+  exit 1
+}
+
+has() { command -v "$1" >/dev/null; }
+
+# bounded SECONDS COMMAND...: runs COMMAND for at most SECONDS (0 for no limit). Nothing that it
+# starts outlives it, or this script.
+bounded() {
+  # In the background, since bash would hold Ctrl-C back until a foreground command had ended.
+  setsid --wait "$BASH" "$ROOT/scripts/supervise.sh" "$$" "$@" &
+  wait "$!"
+}
+
+# Copies $1 to $2, which is at every moment either as it was or the whole new file.
+copy_atomically() {
+  local partial
+  partial=$(dirname "$2")/.$(basename "$2").$$.partial
+  cp "$1" "$partial" && sync "$partial" && mv -fT "$partial" "$2"
+}

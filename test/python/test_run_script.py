@@ -1,0 +1,343 @@
+"""run.sh, in a copy of the project whose slow programs are stand-ins."""
+
+import contextlib
+import os
+import shutil
+import signal
+import subprocess
+import tarfile
+import time
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+BASELINE = "PYBIND11_MODULE baseline\n"
+
+# Every stand-in logs its call. At the stage named by HANG_AT it leaves what a real one might: a
+# lock, an orphan, and a child in another process group that ignores polite signals.
+PRELUDE = r"""#!/bin/bash
+echo "${0##*/} $*" >>"$SANDBOX/calls"
+stage() {
+  [[ $HANG_AT == "$1" ]] || return 0
+  touch "$TMPDIR/lock"
+  (sleep 60 &)
+  set -m
+  (trap '' TERM INT HUP; touch "$SANDBOX/hanging"; sleep 60) &
+  wait
+}
+"""
+
+STAND_INS = {
+    "g++": 'echo "${GCC_VERSION:-12}"',
+    "nvcc": "echo 13.0",
+    "ninja": "",
+    "cmake": r"""
+        case $1 in
+          --version) echo "cmake version ${CMAKE_VERSION:-3.25.1}" ;;
+          --build)
+            touch "$2/half-written.o"
+            stage build
+            [[ -z $BROKEN || $* != *$BROKEN* ]] || exit 1
+            rm "$2/half-written.o"
+            cp "$SANDBOX/bin/mcts_cli" "$2" ;;
+          *) stage configure; sleep "${CONFIGURE_SECONDS:-0}" ;;
+        esac""",
+    "mcts_cli": r"""
+        [[ $* != *--bogus* ]] || { echo "unknown flag --bogus" >&2; exit 2; }
+        [[ $* != *--check-flags* ]] || exit 0
+        [[ $* != *--dump-tree* ]] || echo tree
+        [[ $* == *--budget* || $* == *--trials* ]] || exit 0
+        mkdir -p .lora-mcts/fallbacks
+        for n in 1 2; do echo "PYBIND11_MODULE fallback$n" >.lora-mcts/fallbacks/$n.cu; done
+        echo "PYBIND11_MODULE best" >new.cu && mv new.cu optimized_lora.cu
+        stage search
+        exit "${SEARCH_STATUS:-0}" """,
+    "python3": r"""
+        [[ $1 != -c ]] || { stage probe; [[ $GPU == yes ]]; exit; }
+        read -r _ name <"$2"
+        [[ $1 != *benchmark.py ]] || { echo "table of $name"; exit; }
+        stage "check-$name"
+        [[ $FAILING != *$name* ]]""",
+}
+
+SYSTEM_TOOLS = """awk basename bash cat cp cut date dirname du find flock git grep gzip id mkdir
+    mktemp mv nproc realpath rm sed setsid sha256sum sleep sort sync tar timeout touch"""
+
+
+class Sandbox:
+    def __init__(self, folder):
+        self.folder = folder
+        self.root = folder / "my project"
+        self.out = self.root / "optimized_lora.cu"
+        shutil.copytree(ROOT / "scripts", self.root / "scripts")
+        for name in ("run.sh", ".gitignore"):
+            shutil.copy(ROOT / name, self.root)
+        for path in (self.root / "baseline", folder / "bin", folder / "tmp"):
+            path.mkdir()
+        (self.root / "baseline/optimized_lora.cu").write_text(BASELINE)
+        for name in SYSTEM_TOOLS.split():
+            (folder / "bin" / name).symlink_to(shutil.which(name))
+        for name, body in STAND_INS.items():
+            self.stand_in(name, body)
+
+    def stand_in(self, name, body):
+        path = self.folder / "bin" / name
+        path.write_text(PRELUDE + body + "\n")
+        path.chmod(0o755)
+
+    def start(self, *flags, script="run.sh", **variables):
+        environment = {
+            "PATH": str(self.folder / "bin"),
+            "TMPDIR": str(self.folder / "tmp"),
+            "CUDA_HOME": str(self.folder / "cuda"),
+            "SANDBOX": str(self.folder),
+            "GPU": "yes",
+        }
+        return subprocess.Popen(
+            ["bash", self.root / script, *flags],
+            cwd=self.folder,
+            env=environment | variables,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+            start_new_session=True,
+        )
+
+    def run(self, *flags, **variables):
+        process = self.start(*flags, **variables)
+        output = process.communicate(timeout=60)
+        return subprocess.CompletedProcess(flags, process.returncode, *output)
+
+    def start_and_hang(self, stage):
+        process = self.start(HANG_AT=stage, FAILING="best")
+        wait_until((self.folder / "hanging").exists)
+        return process
+
+    def calls(self, prefix):
+        lines = (self.folder / "calls").read_text().splitlines()
+        return [line for line in lines if line.startswith(prefix)]
+
+    def search_budget(self):
+        return int(self.calls("mcts_cli --budget")[-1].split()[-1].removesuffix("s"))
+
+    def processes(self):
+        """Those that descend from a run in this sandbox."""
+        found = []
+        for path in Path("/proc").glob("[0-9]*/environ"):
+            with contextlib.suppress(OSError):
+                if f"SANDBOX={self.folder}\0".encode() in path.read_bytes():
+                    found.append(path.parent.name)
+        return found
+
+
+def wait_until(condition, seconds=20):
+    give_up = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < give_up
+        time.sleep(0.02)
+
+
+@pytest.fixture
+def box(tmp_path):
+    return Sandbox(tmp_path)
+
+
+def test_whole_run_builds_searches_and_checks(box):
+    run = box.run()
+    assert (run.returncode, run.stdout) == (0, "table of best\n")
+    assert box.out.read_text() == "PYBIND11_MODULE best\n"
+    assert "-DLORA_BUILD_TESTS=OFF -DLORA_WERROR=OFF" in box.calls("cmake -S")[0]
+    assert box.calls("cmake --build")[0].endswith("--target mcts_cli lora_worker")
+    assert box.processes() == []
+
+
+def test_budget_leaves_room_for_the_build_and_two_loads(box):
+    box.run(CONFIGURE_SECONDS="3")
+    assert 600 < box.search_budget() <= 28 * 60 - 2 * 220
+    assert box.search_budget() <= 1050 - 3
+
+
+def test_users_budget_is_the_searchs(box):
+    assert box.run("--budget=1m30s", "--seed", "3").returncode == 0
+    assert box.calls("mcts_cli")[-1] == "mcts_cli --budget 1m30s --seed 3"
+
+
+def test_without_a_gpu_the_check_is_skipped_and_python_is_not_needed(box):
+    (box.folder / "bin/python3").unlink()
+    run = box.run()
+    assert run.returncode == 0
+    assert "check was skipped" in run.stderr
+    assert box.calls("cmake --build")[0].endswith("--target mcts_cli")
+
+
+@pytest.mark.parametrize("flags", ["--help", "--list-passes", "--dump-tree", "--apply x --dump-ir"])
+def test_flags_that_do_not_search_are_passed_on_alone(box, flags):
+    assert box.run(*flags.split()).returncode == 0
+    assert box.calls("mcts_cli") == [f"mcts_cli {flags}"]
+    assert len(box.calls("python3")) == 1
+
+
+def test_a_dump_has_standard_output_to_itself(box):
+    run = box.run("--dump-tree=json", "--trials", "5")
+    assert run.stdout == "tree\n"
+    assert "table of best" in run.stderr
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--bogus", "unknown flag --bogus"),
+        ("--out", "--out needs a value"),
+        ("--budget --seed 1", "--budget needs a value"),
+        ("--out bin", "bin is not a regular file"),
+        ("--pack --seed 1", "--pack takes no other flag"),
+    ],
+)
+def test_a_bad_flag_is_named(box, flags, message):
+    run = box.run(*flags.split())
+    assert run.returncode != 0
+    assert message in run.stderr.splitlines()[-1]
+
+
+def test_out_is_relative_to_the_caller(box):
+    box.run("--out=new/mine.cu", "--list-passes")
+    assert (box.folder / "new/mine.cu").read_text() == BASELINE
+    assert f"--out {box.folder}/new/mine.cu" in box.calls("mcts_cli")[0]
+    assert not box.out.exists()
+
+
+@pytest.mark.parametrize(
+    ("tool", "message"),
+    [("g++", "no C++ compiler"), ("cmake", "no CMake"), ("nvcc", "no CUDA"), ("ninja", "nor make")],
+)
+def test_a_missing_tool_is_named_and_the_baseline_is_left(box, tool, message):
+    (box.folder / "bin" / tool).unlink()
+    run = box.run()
+    assert run.returncode == 1
+    (line,) = (line for line in run.stderr.splitlines() if message in line)
+    assert "install" in line
+    assert box.out.read_text() == BASELINE
+
+
+@pytest.mark.parametrize(("name", "version"), [("GCC_VERSION", "9"), ("CMAKE_VERSION", "3.9.6")])
+def test_an_old_tool_is_named(box, name, version):
+    run = box.run(**{name: version})
+    assert run.returncode == 1
+    assert f"is version {version}" in run.stderr
+
+
+def test_a_failed_build_leaves_an_earlier_result(box):
+    box.out.write_text("PYBIND11_MODULE earlier")
+    assert box.run(BROKEN="mcts_cli").returncode == 1
+    assert box.out.read_text() == "PYBIND11_MODULE earlier"
+
+
+def test_a_file_that_is_no_extension_is_set_aside(box):
+    box.out.write_text("notes")
+    box.run("--list-passes")
+    assert box.out.read_text() == BASELINE
+    assert [path.read_text() for path in box.root.glob(".lora-mcts/rejected/*")] == ["notes"]
+
+
+def test_the_search_goes_on_without_its_worker(box):
+    run = box.run(BROKEN="lora_worker")
+    assert run.returncode == 0
+    assert "lora_worker did not build" in run.stderr
+
+
+def test_what_a_crashed_search_left_is_checked(box):
+    run = box.run(SEARCH_STATUS="3")
+    assert (run.returncode, run.stdout) == (3, "table of best\n")
+
+
+@pytest.mark.parametrize(
+    ("failing", "left", "status"),
+    [
+        ("best", "fallback1", 0),
+        ("best fallback1", "fallback2", 0),
+        ("best fallback1 fallback2", "baseline", 0),
+        ("best fallback1 fallback2 baseline", "baseline", 1),
+    ],
+)
+def test_fall_back_order(box, failing, left, status):
+    assert box.run(FAILING=failing).returncode == status
+    assert box.out.read_text() == f"PYBIND11_MODULE {left}\n"
+    (rejected,) = box.root.glob(".lora-mcts/rejected/*")
+    assert rejected.read_text() == "PYBIND11_MODULE best\n"
+
+
+@pytest.mark.parametrize("kill", [os.kill, os.killpg])
+@pytest.mark.parametrize(
+    ("stage", "left"),
+    [
+        ("probe", "baseline"),
+        ("configure", "baseline"),
+        ("build", "baseline"),
+        ("search", "best"),
+        ("check-best", "best"),
+        ("check-fallback1", "baseline"),
+    ],
+)
+def test_kill_9_leaves_a_whole_file_and_nothing_else(box, stage, left, kill):
+    with box.start_and_hang(stage) as process:
+        assert len(box.processes()) > 4
+        kill(process.pid, signal.SIGKILL)
+        wait_until(lambda: not box.processes(), seconds=5)
+    assert box.out.read_text() == f"PYBIND11_MODULE {left}\n"
+    assert list((box.folder / "tmp").iterdir()) == []
+
+
+def test_a_stage_is_stopped_at_its_limit(box):
+    (box.root / "hang.sh").write_text('source "${0%/*}/scripts/common.sh"; bounded 1 cmake')
+    run = box.run(script="hang.sh", HANG_AT="configure")
+    assert run.returncode == 124
+    assert "stopped after 1 s: cmake" in run.stderr
+    assert box.processes() == []
+
+
+def test_a_build_folder_is_kept_unless_it_was_cut_off_or_moved(box):
+    box.run()
+    box.run()
+    assert len(box.calls("cmake -S")) == 1
+
+    with box.start_and_hang("build") as process:
+        process.kill()
+    assert box.run().returncode == 0
+    assert len(box.calls("cmake -S")) == 2
+
+    box.root = box.root.rename(box.folder / "moved")
+    assert box.run().returncode == 0
+    assert len(box.calls("cmake -S")) == 3
+
+
+def test_pack_from_a_checkout_and_again_from_the_archive(box):
+    dependencies = [".deps/abseil-20220623.1.tar.gz", ".deps/json-3.11.2.tar.gz"]
+    litter = ["build/a.o", "optimized_lora.cu", "scripts/__pycache__/a.pyc", ".deps/other.tar.gz"]
+
+    def pack():
+        for name in dependencies + litter:
+            (box.root / name).parent.mkdir(exist_ok=True)
+            (box.root / name).touch()
+        assert box.run("--pack").returncode == 0
+        with tarfile.open(box.root / "lora-mcts.tar.gz") as archive:
+            return {name.removeprefix("lora-mcts/") for name in archive.getnames()}
+
+    subprocess.run(["git", "init", "--quiet", box.root], check=True)
+    names = pack()
+    assert names >= {"run.sh", "baseline/optimized_lora.cu", *dependencies}
+    assert not names & {*litter, ".git/HEAD"}
+
+    subprocess.run(["tar", "-xzf", box.root / "lora-mcts.tar.gz"], cwd=box.folder, check=True)
+    box.root = box.folder / "lora-mcts"
+    assert pack() == names
+
+
+def test_a_download_with_another_checksum_is_refused(box):
+    box.stand_in("curl", "echo something else >download.tar.gz")
+    box.stand_in("apt-get", "exit 100")
+    run = box.run("--pack")
+    assert run.returncode == 1
+    assert "the download is not abseil 20220623.1" in run.stderr
+    assert box.calls("apt-get")
+    assert list(box.root.glob(".deps/*")) == []
