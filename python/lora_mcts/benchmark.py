@@ -1,0 +1,128 @@
+"""Times a .cu file beside PyTorch by the grader's protocol, for sizes x families x modes.
+
+Exits with 0 if the file passes allclose everywhere, 1 if not, and 2 if it could not be tried.
+"""
+
+import argparse
+import dataclasses
+import statistics
+from collections.abc import Mapping, Sequence
+
+import torch
+
+from lora_mcts import command, problem
+from lora_mcts.grader import Forward, judge, median_ms
+
+_EAGER = "eager"  # Always timed: every speedup is over it.
+_CONTENDERS = ("ours", "addmm", "compile")
+_TITLES = {_EAGER: "eager", "ours": "ours", "addmm": "mm + addmm_", "compile": "torch.compile"}
+
+
+@dataclasses.dataclass(frozen=True)
+class Timing:
+    ms: float
+    correct: bool
+
+
+@dataclasses.dataclass(frozen=True)
+class Row:
+    size: int
+    timings: Mapping[str, Timing]  # By contender, eager first.
+    plan: str
+
+
+def main(argv: Sequence[str] | None = None, open_file: command.Opener = command.open_on_gpu) -> int:
+    def run() -> bool:
+        flags = _parser().parse_args(argv)
+        subject = open_file(flags.file)
+        passed = True
+        for mode in flags.modes:
+            with problem.math_mode(mode):
+                tables = _measure(subject, flags)
+            for family, rows in tables.items():
+                print(f"\n{mode} mode, {family} inputs\n{format_table(rows)}", flush=True)
+                if "ours" in flags.contenders:
+                    passed &= all(row.timings["ours"].correct for row in rows)
+        return passed
+
+    return command.exit_status(run)
+
+
+def _parser() -> command.Parser:
+    parser = command.Parser(__doc__)
+    parser.add_argument(
+        "--sizes",
+        type=command.parse_sizes,
+        default="quoted",
+        help="all, quoted (default), 17,64 or 3584-4608:4",
+    )
+    lists = {"families": problem.FAMILIES, "modes": problem.MODES, "contenders": _CONTENDERS}
+    for name, known in lists.items():
+        text = f"all (default) or some of {','.join(known)}"
+        parser.add_argument(f"--{name}", type=command.subset_of(known), default="all", help=text)
+    return parser
+
+
+def _addmm(W: torch.Tensor, X: torch.Tensor, A: torch.Tensor, B: torch.Tensor) -> torch.Tensor:
+    return torch.mm(W, X).addmm_(A, torch.mm(B.transpose(0, 1).contiguous(), X))
+
+
+def _contender(name: str, subject: command.Subject) -> Forward:
+    """For one size and mode."""
+    if name == "compile":
+        # After a few shapes, torch.compile would give up on the function and run it eagerly.
+        torch.compiler.reset()
+        return torch.compile(problem.reference, dynamic=False)
+    return {_EAGER: problem.reference, "ours": subject.forward, "addmm": _addmm}[name]
+
+
+def _measure(subject: command.Subject, flags: argparse.Namespace) -> dict[str, list[Row]]:
+    """The rows of each family, in the current math mode."""
+    tables: dict[str, list[Row]] = {family: [] for family in flags.families}
+    # Largest first, so that the allocator's cached blocks fit every later size.
+    for size in reversed(flags.sizes):
+        contenders = {name: _contender(name, subject) for name in (_EAGER, *flags.contenders)}
+        for family, rows in tables.items():
+            inputs = problem.draw_inputs(size, family, flags.seed, subject.device)
+            expected = problem.reference(*inputs)
+            timings = {}
+            for name, forward in contenders.items():
+                correct = judge(forward(*inputs), expected).correct
+                timings[name] = Timing(median_ms(forward, inputs), correct)
+            rows.insert(0, Row(size, timings, subject.plan_for(inputs)))
+    return tables
+
+
+def format_table(rows: Sequence[Row]) -> str:
+    """A line for each size, then the geometric means of the contenders that passed at all."""
+    names = list(rows[0].timings)
+    lines = [
+        _line("", [_TITLES[name] for name in names]),
+        _line("d", [_cell("ms", "TFLOP/s", "speedup")] * len(names), "plan"),
+    ]
+    for row in rows:
+        # Who computes the main product, and the plan's name; its reasons would not fit.
+        plan = " ".join(row.plan.split()[:2]).rstrip(":,;")
+        lines.append(_line(str(row.size), [_mean_cell([row], name) for name in names], plan))
+    means = [
+        _mean_cell(rows, name) if all(row.timings[name].correct for row in rows) else "not counted"
+        for name in names
+    ]
+    return "\n".join([*lines, _line("geomean", means)])
+
+
+def _mean_cell(rows: Sequence[Row], name: str) -> str:
+    mean = statistics.geometric_mean
+    ms = mean(row.timings[name].ms for row in rows)
+    tflops = mean(problem.flops(row.size) for row in rows) / ms / 1e9
+    speedup = mean(row.timings[_EAGER].ms for row in rows) / ms
+    correct = all(row.timings[name].correct for row in rows)
+    return _cell(f"{ms:.3f}", f"{tflops:.1f}", f"{speedup:.3f}x" if correct else "FAILS")
+
+
+def _cell(ms: str, tflops: str, speedup: str) -> str:
+    return f"{ms:>7} {tflops:>7} {speedup:>7}"
+
+
+def _line(label: str, cells: Sequence[str], plan: str = "") -> str:
+    return " | ".join([f"{label:>7}", *(f"{cell:>23}" for cell in cells), plan]).rstrip(" |")

@@ -1,0 +1,233 @@
+"""The check and the benchmark, on CPU tensors with a stand-in for the loaded file."""
+
+import csv
+import json
+from pathlib import Path
+
+import pytest
+import torch
+
+from lora_mcts import benchmark, check, command, grader, problem
+
+CPU = torch.device("cpu")
+
+
+def opener(forward=problem.reference, plan=None):
+    return lambda path: command.Subject(forward, plan, CPU)
+
+
+def without_low_rank_term(W, X, A, B):
+    return W @ X
+
+
+def wrong_at(size, mode):
+    def forward(*inputs):
+        wrong = len(inputs[0]) == size and problem.current_mode() == mode
+        return (without_low_rank_term if wrong else problem.reference)(*inputs)
+
+    return forward
+
+
+def faults(*inputs):
+    raise RuntimeError("an illegal memory access was encountered")
+
+
+def read_result():
+    return dict(line.split(": ") for line in Path("result.out").read_text().splitlines())
+
+
+@pytest.fixture(autouse=True)
+def in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def saved_inputs():
+    inputs = problem.draw_inputs(20, "unit", 0, CPU)
+    for name, matrix in inputs._asdict().items():
+        torch.save(matrix, f"{name}.pt")
+    return inputs
+
+
+@pytest.mark.parametrize(
+    ("family", "means", "deviations"),
+    [
+        ("unit", [0, 0, 0, 0], [1, 1, 1, 1]),
+        ("scaled", [0, 0, 0, 0], [1 / 20, 1, 1 / 4, 1 / 20]),
+        ("uniform", [0.5] * 4, [12**-0.5] * 4),
+    ],
+)
+def test_families_are_drawn_as_defined(family, means, deviations):
+    inputs = problem.draw_inputs(400, family, 0, CPU)
+    assert [matrix.shape[1] for matrix in inputs] == [400, 400, 16, 16]
+    assert [float(matrix.mean()) for matrix in inputs] == pytest.approx(means, abs=0.05)
+    assert [float(matrix.std()) for matrix in inputs] == pytest.approx(deviations, rel=0.05)
+
+
+def test_the_seed_decides_the_inputs():
+    first, again, other = (problem.draw_inputs(8, "unit", seed, CPU).W for seed in (1, 1, 2))
+    assert torch.equal(first, again)
+    assert not torch.equal(first, other)
+
+
+@pytest.mark.parametrize(
+    ("result", "correct", "bit_identical"),
+    [
+        (torch.tensor([[0.0, 100.0]]), True, True),
+        (torch.tensor([[-0.0, 100.0]]), True, False),
+        (torch.tensor([[0.9e-4, 100.009]]), True, False),
+        (torch.tensor([[1.1e-4, 100.0]]), False, False),
+        (torch.tensor([[0.0, 100.011]]), False, False),
+        (torch.tensor([[torch.nan, 100.0]]), False, False),
+        (torch.tensor([0.0, 100.0]), False, False),
+        (torch.tensor([[0.0, 100.0]]).double(), False, False),
+        (None, False, False),
+    ],
+)
+def test_judge(result, correct, bit_identical):
+    verdict = grader.judge(result, torch.tensor([[0.0, 100.0]]))
+    assert (verdict.correct, verdict.bit_identical) == (correct, bit_identical)
+    assert bool(verdict.fault) != correct
+
+
+def test_check_of_saved_inputs_writes_the_graders_result(saved_inputs):
+    calls = []
+
+    def forward(*inputs):
+        calls.append(inputs)
+        return problem.reference(*inputs)
+
+    assert check.main(["--inputs", "."], opener(forward)) == 0
+    assert len(calls) == 1 + 10 + 50
+    assert all(map(torch.equal, calls[0], saved_inputs))
+    result = read_result()
+    assert list(result)[:3] == ["correct", "max_abs_err", "rel_l2_err"]
+    assert list(result)[3:] == ["student_median_ms", "torch_median_ms", "speedup"]
+    assert result["correct"] == "True"
+    ratio = float(result["torch_median_ms"]) / float(result["student_median_ms"])
+    assert float(result["speedup"]) == pytest.approx(ratio)
+
+
+def test_a_wrong_result_scores_zero(saved_inputs):
+    assert check.main(["--inputs", "."], opener(without_low_rank_term)) == 1
+    result = read_result()
+    error = without_low_rank_term(*saved_inputs) - problem.reference(*saved_inputs)
+    assert (result["correct"], result["speedup"]) == ("False", "0.0")
+    assert float(result["max_abs_err"]) == pytest.approx(float(error.abs().max()))
+
+
+def test_a_fault_is_a_failed_check(capsys):
+    assert check.main(["--size", "8"], opener(faults)) == 1
+    assert read_result()["correct"] == "False"
+    assert "illegal memory access" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (Path.unlink, "is missing"),
+        (lambda path: path.write_text("some text"), "is not a tensor saved by torch.save"),
+        (lambda path: path.write_bytes(b""), "is not a tensor saved by torch.save"),
+        (lambda path: path.write_bytes(path.read_bytes()[:500]), "is not a tensor saved"),
+        (lambda path: torch.save({"B": 1}, path), "holds a dict"),
+        (lambda path: torch.save(torch.ones(20, 16).half(), path), "holds torch.float16"),
+        (lambda path: torch.save(torch.ones(16, 20), path), "has shape (16, 20)"),
+    ],
+)
+@pytest.mark.usefixtures("saved_inputs")
+def test_a_bad_input_file_is_named(spoil, message, capsys):
+    spoil(Path("B.pt"))
+    assert check.main(["--inputs", "."], opener()) == 2
+    assert f"B.pt {message}" in capsys.readouterr().err
+    assert not Path("result.out").exists()
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("absent.cu", "absent.cu is missing"),
+        ("--inputs absent", "absent is not a folder"),
+        ("--result absent/result.out", "cannot write absent/result.out"),
+        ("--sizes 9-3", "the range '9-3' is empty"),
+        ("--sizes 4,x", "'x' is not a positive whole number"),
+        ("--sizes 4-8:0", "'0' is not a positive whole number"),
+        ("--modes fp16", "'fp16' is not one of fp32, tf32"),
+        ("--size 8 --modes all", "--size does not go with --modes"),
+        ("--inputs . --family unit", "--inputs does not go with --family"),
+        ("--report cases.txt", "neither .json nor .csv"),
+        ("--fast", "--fast"),
+    ],
+)
+def test_a_bad_flag_gets_one_line(flags, message, capsys):
+    assert check.main(flags.split()) == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert message in line
+
+
+def test_size_lists():
+    assert len(command.parse_sizes("all")) == 1025
+    assert command.parse_sizes("quoted") == [3584, 3601, 3840, 4000, 4096, 4352, 4607, 4608]
+    assert command.parse_sizes("30,1-3,10-20:5,2") == [1, 2, 3, 10, 15, 20, 30]
+
+
+def test_sweep_counts_each_mode_apart(capsys):
+    def plan(W, X, A, B):
+        return "library: odd" if len(W) % 2 else "generated: even"
+
+    flags = ["--sizes", "8-11", "--report", "cases.json"]
+    assert check.main(flags, opener(wrong_at(9, "tf32"), plan)) == 1
+    _, fp32, tf32, failure = capsys.readouterr().out.splitlines()
+    assert fp32.split() == ["fp32", "unit", "4", "0", "4", "2", "(50.0%)"]
+    assert tf32.split() == ["tf32", "unit", "4", "1", "3", "2", "(50.0%)"]
+    assert failure.startswith("FAIL d=9 unit tf32")
+    assert problem.current_mode() == "fp32"
+    report = json.loads(Path("cases.json").read_text())
+    assert report["version"] == 1
+    assert [(c["size"], c["mode"]) for c in report["cases"] if not c["correct"]] == [(9, "tf32")]
+
+
+def test_sweep_of_a_file_without_plan_writes_csv():
+    flags = ["--sizes", "5,6", "--families", "all", "--modes", "fp32", "--report", "cases.csv"]
+    assert check.main(flags, opener()) == 0
+    rows = list(csv.DictReader(Path("cases.csv").read_text().splitlines()))
+    assert [(row["size"], row["family"], row["correct"]) for row in rows] == [
+        (size, family, "True") for size in "56" for family in problem.FAMILIES
+    ]
+
+
+def test_sweep_stops_at_a_fault(capsys):
+    assert check.main(["--sizes", "5-9"], opener(faults)) == 1
+    assert capsys.readouterr().out.count("illegal memory access") == 1
+
+
+def test_benchmark_counts_a_mean_only_where_all_pass(capsys):
+    flags = ["--sizes", "8,9", "--families", "scaled", "--contenders", "ours,addmm"]
+    assert benchmark.main(flags, opener(wrong_at(9, "tf32"))) == 1
+    fp32, tf32 = capsys.readouterr().out.split("tf32 mode, scaled inputs")
+    assert "mm + addmm_" in fp32
+    assert (fp32.count("FAILS"), fp32.count("not counted")) == (0, 0)
+    assert (tf32.count("FAILS"), tf32.count("not counted")) == (1, 1)
+
+
+def test_benchmark_compiles_for_each_size_and_passes_whatever_a_rival_does(monkeypatch, capsys):
+    compiled = []
+
+    def compile_wrongly(function, dynamic):
+        compiled.append(function)
+        return without_low_rank_term
+
+    monkeypatch.setattr(torch, "compile", compile_wrongly)
+    assert benchmark.main(["--sizes", "8,9", "--modes", "fp32"], opener()) == 0
+    assert compiled == [problem.reference] * 2
+    assert capsys.readouterr().out.count("not counted") == 3
+
+
+def test_table_arithmetic():
+    def row(size, eager_ms, ours_ms):
+        timings = {"eager": eager_ms, "ours": ours_ms}
+        return benchmark.Row(size, {k: benchmark.Timing(ms, True) for k, ms in timings.items()}, "")
+
+    *_, first, _, means = benchmark.format_table([row(4096, 2, 1), row(4096, 8, 1)]).splitlines()
+    assert first.split("|")[2].split() == ["1.000", "138.5", "2.000x"]
+    assert means.split("|")[1].split() == ["4.000", "34.6", "1.000x"]
+    assert means.split("|")[2].split() == ["1.000", "138.5", "4.000x"]
