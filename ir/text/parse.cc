@@ -1,0 +1,377 @@
+#include "ir/text/parse.h"
+
+#include <algorithm>
+#include <array>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/numbers.h"
+#include "ir/status.h"
+#include "ir/text/keywords.h"
+#include "ir/text/print.h"
+#include "ir/text/scanner.h"
+#include "ir/walk.h"
+
+namespace lora::ir {
+namespace {
+
+using Kind = Scanner::Kind;
+
+// C's.
+enum Precedence { kAnd, kXor, kEquality, kComparison, kSum, kProduct };
+
+struct Infix {
+  std::string_view text;
+  Op op;
+  int precedence;
+};
+
+constexpr std::array<Infix, 10> kInfixes = {{
+    {"&&", Op::kAnd, kAnd},
+    {"^", Op::kXor, kXor},
+    {"==", Op::kEqual, kEquality},
+    {"<", Op::kLess, kComparison},
+    {"<=", Op::kLessEqual, kComparison},
+    {"+", Op::kAdd, kSum},
+    {"-", Op::kSub, kSum},
+    {"*", Op::kMul, kProduct},
+    {"/", Op::kDiv, kProduct},
+    {"%", Op::kMod, kProduct},
+}};
+
+// Only an order's fields have a dot, which tells `main.bounds[i]` from an element of a buffer.
+bool IsField(std::string_view name) { return name.find('.') != std::string_view::npos; }
+
+void CheckNesting(Scanner& in, int depth) {
+  if (depth > kMaxNesting) in.Fail(absl::StrCat("nested more than ", kMaxNesting, " deep"));
+}
+
+struct Tree {
+  Expr expr;
+  int height = 0;
+};
+
+Tree ReadTree(Scanner& in, int least_precedence, int depth);
+
+Tree Join(Op op, const Tree& lhs, const Tree& rhs) {
+  return {Expr::Binary(op, lhs.expr, rhs.expr), std::max(lhs.height, rhs.height) + 1};
+}
+
+Tree ReadPrimary(Scanner& in, int depth) {
+  const auto inner = [&](const char* closer) {
+    Tree tree = ReadTree(in, kAnd, depth + 1);
+    in.Expect(closer);
+    return tree;
+  };
+  if (in.At(Kind::kNumber) || in.At("-")) return {in.ExpectInteger()};
+  if (in.Accept("(")) return inner(")");
+  std::string name = in.ExpectName("an expression");
+  if (name == "min" && in.Accept("(")) {
+    const Tree lhs = inner(",");
+    return Join(Op::kMin, lhs, inner(")"));
+  }
+  if (IsField(name) && in.Accept("[")) {
+    const Tree index = inner("]");
+    return {Expr::Load(std::move(name), index.expr), index.height + 1};
+  }
+  return {Expr::Symbol(std::move(name))};
+}
+
+Tree ReadTree(Scanner& in, int least_precedence, int depth) {
+  CheckNesting(in, depth);
+  Tree tree = ReadPrimary(in, depth);
+  while (true) {
+    CheckNesting(in, tree.height);
+    const auto* infix = std::find_if(kInfixes.begin(), kInfixes.end(),
+                                     [&](const Infix& each) { return in.At(each.text); });
+    if (infix == kInfixes.end() || infix->precedence < least_precedence) return tree;
+    in.Advance();
+    tree = Join(infix->op, tree, ReadTree(in, infix->precedence + 1, depth));
+  }
+}
+
+Expr ReadExpr(Scanner& in, int least_precedence = kAnd) {
+  return ReadTree(in, least_precedence, 0).expr;
+}
+
+class Parser {
+ public:
+  explicit Parser(Scanner& in) : in_(in) {}
+
+  Program ReadProgram() && {
+    in_.SkipBlankLines();
+    in_.Expect("program");
+    program_.name = in_.ExpectName("the program's name");
+    const std::string version = absl::StrCat("v", kTextVersion);
+    if (!in_.Accept(version)) in_.FailExpecting("the format version `" + version + "`");
+    in_.Expect("(");
+    ReadListUntil(")", [&] { program_.sizes.push_back(in_.ExpectName("a size")); });
+    in_.ExpectEndOfLine();
+    while (AcceptDeclaration()) in_.ExpectEndOfLine();
+    while (!in_.At(Kind::kEnd)) ReadStep();
+    return std::move(program_);
+  }
+
+ private:
+  template <typename Enum>
+  std::optional<Enum> AcceptKeyword() {
+    for (size_t i = 0; in_.At(Kind::kName) && i < kKeywords<Enum>.size(); ++i) {
+      if (in_.Accept(kKeywords<Enum>[i])) return static_cast<Enum>(i);
+    }
+    return std::nullopt;
+  }
+
+  template <typename Read>
+  void ReadList(const Read& read) {
+    do {
+      read();
+    } while (in_.Accept(","));
+  }
+
+  template <typename Read>
+  void ReadListUntil(const char* closer, const Read& read) {
+    if (!in_.At(closer)) ReadList(read);
+    in_.Expect(closer);
+  }
+
+  Expr ReadExprBefore(const char* closer) {
+    Expr expr = ReadExpr(in_);
+    in_.Expect(closer);
+    return expr;
+  }
+
+  int ReadCountBefore(const char* closer) {
+    const int count = in_.ExpectCount();
+    in_.Expect(closer);
+    return count;
+  }
+
+  bool AcceptDeclaration() {
+    if (in_.Accept("order")) {
+      std::string name = in_.ExpectName("the order's name");
+      in_.Expect("(");
+      program_.orders.push_back(
+          {std::move(name), ReadExprBefore(","), ReadExprBefore(","), ReadExprBefore(")")});
+    } else if (in_.Accept("assume")) {
+      program_.assumptions.push_back(ReadExpr(in_));
+    } else if (in_.Accept("input")) {
+      program_.inputs.push_back(ReadBuffer(Space::kGlobal));
+    } else if (in_.Accept("output")) {
+      program_.outputs.push_back(ReadBuffer(Space::kGlobal));
+    } else if (in_.Accept("scratch")) {
+      program_.scratch.push_back(ReadBuffer(Space::kGlobal));
+    } else {
+      return false;
+    }
+    return true;
+  }
+
+  Buffer ReadBuffer(Space space) {
+    Buffer buffer{.name = in_.ExpectName("the buffer's name"), .space = space};
+    buffer.layout = ReadLayout();
+    if (in_.Accept("stages")) buffer.stages = in_.ExpectCount();
+    if (in_.Accept("at")) buffer.byte_offset = in_.ExpectInteger();
+    return buffer;
+  }
+
+  Layout ReadLayout() {
+    Layout layout;
+    in_.Expect("[");
+    const std::optional<Expr> rows = in_.At("{") ? std::nullopt : std::optional(ReadExpr(in_));
+    if (rows && in_.Accept(",")) {
+      layout = Layout::RowMajor(*rows, ReadExpr(in_));
+    } else {
+      layout.dims[kRows] = rows ? std::vector{ReadMode(*rows)} : ReadDim();
+      in_.Expect(",");
+      layout.dims[kCols] = ReadDim();
+    }
+    in_.Expect("]");
+    if (in_.Accept("swizzle")) {
+      in_.Expect("(");
+      layout.swizzle = {ReadCountBefore(","), ReadCountBefore(","), ReadCountBefore(")")};
+    }
+    return layout;
+  }
+
+  std::vector<Mode> ReadDim() {
+    if (!in_.Accept("{")) return {ReadMode(ReadExpr(in_))};
+    std::vector<Mode> modes;
+    ReadListUntil("}", [&] { modes.push_back(ReadMode(ReadExpr(in_))); });
+    return modes;
+  }
+
+  // What follows the extent.
+  Mode ReadMode(const Expr& extent) {
+    in_.Expect(":");
+    return {extent, ReadExpr(in_), AcceptKeyword<Axis>().value_or(Axis::kOffset)};
+  }
+
+  void ReadStep() {
+    const std::optional<Executor> executor = AcceptKeyword<Executor>();
+    if (!executor) {
+      in_.FailExpecting(program_.steps.empty() ? "a declaration or a step"
+                                               : "`step`, `library` or `kernel`");
+      return;
+    }
+    Step& step = program_.steps.emplace_back();
+    step.executor = *executor;
+    step.name = in_.ExpectName("the step's name");
+    if (in_.Accept("warps")) step.warps = in_.ExpectCount();
+    if (in_.Accept("resident")) step.resident_blocks = in_.ExpectCount();
+    in_.Expect("{");
+    in_.ExpectEndOfLine();
+    while (const std::optional<Space> space = AcceptKeyword<Space>()) {
+      step.buffers.push_back(ReadBuffer(*space));
+      in_.ExpectEndOfLine();
+    }
+    step.body = ReadUntilBrace(0);
+    in_.ExpectEndOfLine();
+  }
+
+  Block ReadBlock(int depth) {
+    CheckNesting(in_, depth);
+    in_.Expect("{");
+    in_.ExpectEndOfLine();
+    return ReadUntilBrace(depth);
+  }
+
+  Block ReadUntilBrace(int depth) {
+    Block block;
+    while (in_.At(Kind::kName)) {
+      block.push_back(ReadStmt(depth));
+      in_.ExpectEndOfLine();
+    }
+    if (!in_.Accept("}")) in_.FailExpecting("a statement or `}`");
+    return block;
+  }
+
+  Stmt ReadStmt(int depth) {
+    if (in_.Accept("for")) return ReadFor(depth);
+    if (in_.Accept("if")) return ReadIf(depth);
+    // Before the other keywords, which may also be the names of instructions.
+    if (in_.NextIs("(")) return ReadCall();
+    if (in_.Accept("let")) return ReadLet();
+    if (in_.Accept("matmul")) return ReadMatmul();
+    if (const std::optional<SyncKind> kind = AcceptKeyword<SyncKind>()) return ReadSync(*kind);
+    return ReadMap();
+  }
+
+  For ReadFor(int depth) {
+    For loop{.variable = in_.ExpectName("the loop's variable")};
+    in_.Expect("<");
+    loop.extent = ReadExpr(in_);
+    loop.kind = AcceptKeyword<LoopKind>().value_or(LoopKind::kSerial);
+    if (in_.Accept("unroll")) loop.unroll = in_.ExpectCount();
+    loop.body = ReadBlock(depth + 1);
+    return loop;
+  }
+
+  If ReadIf(int depth) {
+    If branch{.condition = ReadExpr(in_), .then = ReadBlock(depth + 1)};
+    if (in_.Accept("else")) branch.otherwise = ReadBlock(depth + 1);
+    return branch;
+  }
+
+  Let ReadLet() {
+    std::string variable = in_.ExpectName("a variable");
+    in_.Expect("=");
+    return {std::move(variable), ReadExpr(in_)};
+  }
+
+  Call ReadCall() {
+    Call call{.instruction = in_.ExpectName("an instruction")};
+    in_.Expect("(");
+    ReadListUntil(")", [&] { call.operands.push_back(ReadOperand()); });
+    return call;
+  }
+
+  Operand ReadOperand() {
+    if (!in_.NextIs("[") || IsField(in_.token().text)) return {.index = ReadExpr(in_)};
+    std::string buffer = in_.ExpectName("a buffer");
+    in_.Expect("[");
+    return {std::move(buffer), ReadExprBefore("]")};
+  }
+
+  Matmul ReadMatmul() {
+    Matmul matmul{.out = ReadView()};
+    matmul.accumulate = in_.Accept("+=");
+    if (!matmul.accumulate && !in_.Accept("=")) in_.FailExpecting("`=` or `+=`");
+    matmul.a = ReadView();
+    in_.Expect(",");
+    matmul.b = ReadView();
+    in_.Expect("order");
+    matmul.order = in_.ExpectName("an order");
+    if (in_.Accept("using")) matmul.instruction = in_.ExpectName("an instruction");
+    return matmul;
+  }
+
+  Sync ReadSync(SyncKind kind) {
+    Sync sync{.kind = kind};
+    if (in_.At(Kind::kName)) ReadList([&] { sync.ring.push_back(in_.ExpectName("a buffer")); });
+    if (in_.Accept("pending")) sync.pending = in_.ExpectCount();
+    return sync;
+  }
+
+  Map ReadMap() {
+    Map map{.function = in_.ExpectName("a function"), .out = ReadView()};
+    if (in_.Accept("<-")) ReadList([&] { map.in.push_back(ReadView()); });
+    map.async = in_.Accept("async");
+    return map;
+  }
+
+  View ReadView() {
+    View view{.buffer = in_.ExpectName("a buffer")};
+    view.transposed = in_.Accept("'");
+    if (in_.Accept("@")) view.stage = in_.Accept("(") ? ReadExprBefore(")") : in_.ExpectInteger();
+    if (in_.Accept("[")) {
+      view.ranges = {ReadRangeBefore(","), ReadRangeBefore("]")};
+    } else if (const Buffer* buffer = FindBuffer(program_, program_.steps.back(), view.buffer)) {
+      view.ranges = WholeView(*buffer, view.transposed).ranges;
+    } else {
+      in_.Fail("no buffer is named " + view.buffer);
+    }
+    if (const std::string word(in_.token().text); word.starts_with('x')) {
+      if (!absl::SimpleAtoi(word.substr(1), &view.width)) in_.FailExpecting("a width such as `x4`");
+      in_.Advance();
+    }
+    return view;
+  }
+
+  Range ReadRangeBefore(const char* closer) {
+    Range range{.origin = ReadExprBefore("+:"), .extent = ReadExpr(in_, kSum)};
+    if (in_.Accept("<")) range.limit = ReadExpr(in_);
+    in_.Expect(closer);
+    return range;
+  }
+
+  Scanner& in_;
+  Program program_;
+};
+
+absl::Status CheckSize(std::string_view text) {
+  if (text.size() <= kMaxTextBytes) return absl::OkStatus();
+  return Invalid("the text has ", text.size(), " bytes; the limit is ", kMaxTextBytes);
+}
+
+}  // namespace
+
+absl::StatusOr<Program> Parse(std::string_view text) {
+  LORA_RETURN_IF_ERROR(CheckSize(text));
+  Scanner in(text);
+  Program program = Parser(in).ReadProgram();
+  LORA_RETURN_IF_ERROR(in.status());
+  return program;
+}
+
+absl::StatusOr<Expr> ParseExpr(std::string_view text) {
+  LORA_RETURN_IF_ERROR(CheckSize(text));
+  Scanner in(text);
+  Expr expr = ReadExpr(in);
+  if (!in.At(Kind::kEnd)) in.FailExpecting("the end of the expression");
+  LORA_RETURN_IF_ERROR(in.status());
+  return expr;
+}
+
+}  // namespace lora::ir

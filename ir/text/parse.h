@@ -1,0 +1,27 @@
+// Reads the text that ir/text/print.h writes. docs/ir.md has the grammar.
+
+#ifndef IR_TEXT_PARSE_H_
+#define IR_TEXT_PARSE_H_
+
+#include <cstddef>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "ir/program.h"
+
+namespace lora::ir {
+
+inline constexpr size_t kMaxTextBytes = size_t{4} << 20;
+// Of statements, of parentheses, and of an expression's tree: whatever walks these recurses.
+inline constexpr int kMaxNesting = 200;
+
+// An error gives the line, the column and what was expected. Only the syntax is checked: whether
+// the program makes sense is for ir/verify.h to say.
+absl::StatusOr<Program> Parse(std::string_view text);
+
+// One expression, exactly as written: nothing is folded.
+absl::StatusOr<Expr> ParseExpr(std::string_view text);
+
+}  // namespace lora::ir
+
+#endif  // IR_TEXT_PARSE_H_
