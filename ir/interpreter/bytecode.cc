@@ -1,0 +1,148 @@
+#include "ir/interpreter/bytecode.h"
+
+#include <algorithm>
+#include <map>
+#include <utility>
+
+#include "ir/status.h"
+
+namespace lora::ir::interpreter {
+namespace {
+
+class Compiler {
+ public:
+  explicit Compiler(const Case& values) : values_(values) {}
+
+  Bytecode Run(const For& loop, const Sizes& outer) && {
+    for (const auto& variable : outer) Declare(variable.first);
+    Declare(loop.variable);
+    Emit(loop.body);
+    return std::move(code_);
+  }
+
+ private:
+  // A verified program never reads a name out of its scope, so none need be forgotten.
+  int Declare(const std::string& name) { return slots_[name] = code_.slots++; }
+
+  Formula Translate(const Expr& expr) const {
+    Formula formula{.op = expr.op(), .source = expr};
+    if (expr.is_binary()) {
+      formula.operands.push_back(Translate(expr.lhs()));
+      formula.operands.push_back(Translate(expr.rhs()));
+    } else if (expr.op() == Op::kLoad) {
+      formula.order = &values_.orders.at(expr.name().substr(0, expr.name().find('.')));
+      formula.operands.push_back(Translate(expr.lhs()));
+    } else if (expr.op() == Op::kSymbol && slots_.contains(expr.name())) {
+      formula.value = slots_.at(expr.name());
+    } else {
+      formula.op = Op::kConstant;
+      formula.value = ir::Evaluate(expr, values_).value();
+    }
+    return formula;
+  }
+
+  int Here() const { return static_cast<int>(code_.actions.size()); }
+
+  int Append(Action::Kind kind, int target, const Expr& value) {
+    code_.actions.push_back({.kind = kind, .target = target, .value = Translate(value)});
+    return Here() - 1;
+  }
+
+  void Assign(int slot, const Expr& value) { Append(Action::Kind::kAssign, slot, value); }
+  int JumpUnless(const Expr& condition) { return Append(Action::Kind::kJumpUnless, 0, condition); }
+  int Jump(int target = 0) { return Append(Action::Kind::kJumpUnless, target, 0); }
+  void LandHere(int jump) { code_.actions[jump].target = Here(); }
+
+  void Emit(const Block& block) {
+    for (const Stmt& stmt : block) {
+      if (const auto* loop = stmt.As<For>()) {
+        Emit(*loop);
+      } else if (const auto* branch = stmt.As<If>()) {
+        Emit(*branch);
+      } else if (const auto* let = stmt.As<Let>()) {
+        Assign(Declare(let->variable), let->value);
+      } else {
+        Emit(*stmt.As<Call>());
+      }
+    }
+  }
+
+  void Emit(const For& loop) {
+    const Expr variable = Expr::Symbol(loop.variable);
+    const int slot = Declare(loop.variable);
+    Assign(slot, 0);
+    const int test = JumpUnless(Less(variable, loop.extent));
+    Emit(loop.body);
+    Assign(slot, variable + 1);
+    Jump(test);
+    LandHere(test);
+  }
+
+  void Emit(const If& branch) {
+    const int test = JumpUnless(branch.condition);
+    Emit(branch.then);
+    const int skip = Jump();
+    LandHere(test);
+    Emit(branch.otherwise);
+    LandHere(skip);
+  }
+
+  void Emit(const Call& call) {
+    Action action{.row = FindInstruction(call.instruction)};
+    for (size_t i = 0; i < call.operands.size(); ++i) {
+      const OperandSpec& spec = action.row->operands[i];
+      Formula index = Translate(call.operands[i].index);
+      if (spec.kind == OperandKind::kGuard) {
+        action.guard = std::move(index);
+      } else if (spec.kind == OperandKind::kInteger) {
+        action.value = std::move(index);
+      } else {
+        action.arguments.push_back({Number(call.operands[i].buffer), std::move(index), &spec});
+      }
+    }
+    code_.actions.push_back(std::move(action));
+  }
+
+  int Number(const std::string& buffer) {
+    std::vector<std::string>& known = code_.buffers;
+    const auto position = std::find(known.begin(), known.end(), buffer) - known.begin();
+    if (position == std::ssize(known)) known.push_back(buffer);
+    return static_cast<int>(position);
+  }
+
+  const Case& values_;
+  std::map<std::string, int> slots_;
+  Bytecode code_;
+};
+
+// Out of line, to keep the evaluator's frame small.
+[[gnu::noinline]] int64_t Undefined(const Formula& formula, int64_t lhs, int64_t rhs,
+                                    absl::Status& fault) {
+  const std::string text = ToString(formula.source);
+  fault.Update(formula.op == Op::kLoad
+                   ? Invalid("`", text, "` is out of bounds: there is no entry ", lhs)
+                   : Invalid("`", text, "` divides ", lhs, " by ", rhs));
+  return 0;
+}
+
+}  // namespace
+
+int64_t Formula::EvaluateNode(const int64_t* slots, absl::Status& fault) const {
+  const int64_t lhs = operands[0].Evaluate(slots, fault);
+  if (op == Op::kLoad) {
+    if (lhs < 0 || lhs > 2 * order->chains) return Undefined(*this, lhs, 0, fault);
+    return order->bounds[lhs];
+  }
+  if (op == Op::kAnd && lhs == 0) return 0;
+  const int64_t rhs = operands[1].Evaluate(slots, fault);
+  if ((op == Op::kDiv || op == Op::kMod) && (lhs < 0 || rhs <= 0)) {
+    return Undefined(*this, lhs, rhs, fault);
+  }
+  return Compute(op, lhs, rhs);
+}
+
+Bytecode Compile(const For& loop, const Case& values, const Sizes& outer) {
+  return Compiler(values).Run(loop, outer);
+}
+
+}  // namespace lora::ir::interpreter

@@ -1,0 +1,67 @@
+// A thread loop's body in flat form, so that a thread can stop anywhere: its whole state is a
+// position and an array of variables.
+
+#ifndef IR_INTERPRETER_BYTECODE_H_
+#define IR_INTERPRETER_BYTECODE_H_
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "ir/case.h"
+#include "ir/instruction.h"
+#include "ir/program.h"
+
+namespace lora::ir::interpreter {
+
+// An expression whose sizes are constants and whose variables are slots.
+struct Formula {
+  Op op = Op::kConstant;
+  int64_t value = 0;  // A constant, or a slot.
+  std::vector<Formula> operands;
+  const Order* order = nullptr;  // Whose table a load reads.
+  Expr source;
+
+  // An expression that has no value gives 0, and says why in `fault`.
+  int64_t Evaluate(const int64_t* slots, absl::Status& fault) const {
+    if (op == Op::kConstant) return value;
+    return op == Op::kSymbol ? slots[value] : EvaluateNode(slots, fault);
+  }
+
+ private:
+  int64_t EvaluateNode(const int64_t* slots, absl::Status& fault) const;
+};
+
+struct Argument {
+  int buffer = 0;  // A position in Bytecode::buffers.
+  Formula index;
+  const OperandSpec* spec = nullptr;
+};
+
+struct Action {
+  enum class Kind { kAssign, kJumpUnless, kCall };
+
+  Kind kind = Kind::kCall;
+  int target = 0;  // The slot to assign, or the position to jump to.
+  Formula value;   // What is assigned, the jump's condition, or the call's integer.
+  const Instruction* row = nullptr;
+  std::vector<Argument> arguments;  // The operands that are in buffers.
+  std::optional<Formula> guard;
+};
+
+struct Bytecode {
+  std::vector<Action> actions;
+  std::vector<std::string> buffers;
+  // The first slots hold the variables from outside the loop, in their order, then the thread.
+  int slots = 0;
+};
+
+// `loop` is the thread loop of a verified kernel. Only the names of `outer` matter. The result
+// points into `values`.
+Bytecode Compile(const For& loop, const Case& values, const Sizes& outer);
+
+}  // namespace lora::ir::interpreter
+
+#endif  // IR_INTERPRETER_BYTECODE_H_

@@ -1,0 +1,350 @@
+#include "ir/verify.h"
+
+#include <algorithm>
+#include <bit>
+#include <set>
+#include <string>
+#include <variant>
+
+#include "ir/instruction.h"
+#include "ir/launch.h"
+#include "ir/scope.h"
+#include "ir/status.h"
+#include "ir/target.h"
+#include "ir/text/keywords.h"
+#include "ir/text/print.h"
+#include "ir/walk.h"
+
+namespace lora::ir {
+namespace {
+
+constexpr int kMaxBlockLoops = 2;
+constexpr int kOffsetBits = 31;
+
+template <typename... Parts>
+absl::Status Require(bool holds, const Parts&... rule) {
+  return holds ? absl::OkStatus() : Invalid(rule...);
+}
+
+absl::Status Within(const char* what, const std::string& name, const absl::Status& status) {
+  return Require(status.ok(), what, " ", name, ": ", status.message());
+}
+
+absl::Status CheckMode(const Mode& mode, Space space, const Scope& scope) {
+  LORA_RETURN_IF_ERROR(scope.Check(mode.extent));
+  LORA_RETURN_IF_ERROR(scope.Check(mode.stride));
+  if (mode.extent.constant().value_or(1) < 1) return Invalid("an extent is below 1");
+  if (mode.stride.constant().value_or(0) < 0) return Invalid("a stride is negative");
+  if (mode.axis != Axis::kOffset && space != Space::kRegister) {
+    return Invalid("only registers are dealt out to lanes and warps");
+  }
+  return Require(space != Space::kShared || (mode.extent.constant() && mode.stride.constant()),
+                 "a shared buffer's layout must be constant");
+}
+
+absl::Status CheckBuffer(const Buffer& buffer, const Scope& scope) {
+  for (const auto& modes : buffer.layout.dims) {
+    for (const Mode& mode : modes) {
+      LORA_RETURN_IF_ERROR(CheckMode(mode, buffer.space, scope));
+    }
+  }
+  const std::optional<Swizzle>& swizzle = buffer.layout.swizzle;
+  if (buffer.space != Space::kShared && (buffer.stages != 1 || buffer.byte_offset || swizzle)) {
+    return Invalid("only a shared buffer has stages, a byte offset or a swizzle");
+  }
+  if (buffer.stages < 1) return Invalid("a ring has at least one stage");
+  if (swizzle && (std::min({swizzle->bits, swizzle->base, swizzle->source}) < 0 ||
+                  std::max(swizzle->base, swizzle->source) > kOffsetBits - swizzle->bits)) {
+    return Invalid("the swizzle's bits lie outside an offset");
+  }
+  if (buffer.layout.Count(Axis::kLane) > kWarpSize) {
+    return Invalid("the layout has ", buffer.layout.Count(Axis::kLane), " lanes");
+  }
+  const int64_t offset = buffer.byte_offset.value_or(0);
+  return Require(offset >= 0 && offset % BytesOf(buffer.type) == 0, "no element starts at byte ",
+                 offset);
+}
+
+absl::Status DeclareBuffer(const Buffer& buffer, Scope& scope) {
+  LORA_RETURN_IF_ERROR(scope.Declare(buffer.name, Scope::Kind::kBuffer));
+  return Within("buffer", buffer.name, CheckBuffer(buffer, scope));
+}
+
+absl::Status CheckSameExtent(const View& a, int a_dim, const View& b, int b_dim) {
+  if (a.ranges[a_dim].extent == b.ranges[b_dim].extent) return absl::OkStatus();
+  return Invalid("the shapes of `", ToString(a), "` and `", ToString(b), "` disagree");
+}
+
+bool Takes(OperandKind kind, Space space) {
+  if (space == Space::kRegister) return kind == OperandKind::kRegister;
+  return kind == OperandKind::kMemory ||
+         kind == (space == Space::kGlobal ? OperandKind::kGlobal : OperandKind::kShared);
+}
+
+// What surrounds a statement.
+struct Context {
+  Scope scope;
+  int block_loops = 0;
+  bool outermost = true;  // Only block loops surround it, and only lets come before it.
+  bool in_threads = false;
+};
+
+class StepVerifier {
+ public:
+  StepVerifier(const Program& program, const Step& step) : program_(program), step_(step) {}
+
+  absl::Status Run(Scope scope) const {
+    if (step_.warps < 0 || step_.warps > kMaxThreadsPerBlock / kWarpSize) {
+      return Invalid("a block cannot have ", step_.warps, " warps");
+    }
+    if (step_.resident_blocks < 1) return Invalid("at least one block must be resident");
+    for (const Buffer& buffer : step_.buffers) {
+      if (buffer.space == Space::kGlobal) return Invalid("a step cannot declare a global buffer");
+      LORA_RETURN_IF_ERROR(DeclareBuffer(buffer, scope));
+      if (step_.warps > 0 && buffer.layout.Count(Axis::kWarp) > step_.warps) {
+        return Invalid(buffer.name, " is dealt out to more than the block's ", step_.warps,
+                       " warps");
+      }
+    }
+    LORA_RETURN_IF_ERROR(CheckBlock(step_.body, {.scope = std::move(scope)}));
+    return step_.executor == Executor::kLibrary ? CheckLibrary() : absl::OkStatus();
+  }
+
+ private:
+  absl::Status CheckLibrary() const {
+    bool fits = step_.buffers.empty();
+    for (const Stmt& stmt : step_.body) {
+      const Matmul* matmul = stmt.As<Matmul>();
+      const Map* map = stmt.As<Map>();
+      fits &= (matmul != nullptr && !matmul->accumulate && matmul->instruction.empty()) ||
+              (map != nullptr && map->function == "add");
+    }
+    ForEachView(step_.body, [&](const View& view) {
+      fits &= view == WholeView(*FindBuffer(program_, step_, view.buffer), view.transposed);
+    });
+    return Require(fits, "the library only multiplies and adds whole global buffers");
+  }
+
+  absl::Status CheckBlock(const Block& block, Context context) const {
+    for (const Stmt& stmt : block) {
+      const For* loop = stmt.As<For>();
+      if (loop != nullptr && IsParallel(*loop) && !(context.outermost && &stmt == &block.back())) {
+        return Invalid("the loop over `", loop->variable, "` must be outermost: only block loops ",
+                       "may surround it, only lets come before it, and nothing follows it");
+      }
+      if (context.in_threads && (stmt.As<Map>() || stmt.As<Matmul>() || stmt.As<Sync>())) {
+        return Invalid("a thread loop holds only loops, ifs, lets and calls");
+      }
+      LORA_RETURN_IF_ERROR(
+          std::visit([&](const auto& node) { return Check(node, context); }, stmt.node()));
+      context.outermost &= stmt.As<Let>() != nullptr;
+    }
+    return absl::OkStatus();
+  }
+
+  static bool IsParallel(const For& loop) {
+    return loop.kind == LoopKind::kBlocks || loop.kind == LoopKind::kThreads;
+  }
+
+  absl::Status Check(const For& loop, Context context) const {
+    LORA_RETURN_IF_ERROR(context.scope.Check(loop.extent));
+    const bool unrolled = loop.kind == LoopKind::kUnrolled;
+    if (unrolled && !context.scope.IsConstantOnceUnrolled(loop.extent)) {
+      return Invalid("the unrolled loop over `", loop.variable, "` needs a constant extent");
+    }
+    if (loop.unroll < 1 || (loop.unroll > 1 && loop.kind != LoopKind::kSerial)) {
+      return Invalid("the loop over `", loop.variable, "` cannot be unrolled by ", loop.unroll);
+    }
+    if (IsParallel(loop) && step_.executor != Executor::kKernel) {
+      return Invalid("only a kernel has blocks and threads");
+    }
+    if (loop.kind == LoopKind::kBlocks && ++context.block_loops > kMaxBlockLoops) {
+      return Invalid("a kernel has at most ", kMaxBlockLoops, " block loops");
+    }
+    if (loop.kind == LoopKind::kThreads) {
+      LORA_RETURN_IF_ERROR(CheckThreadLoop(loop));
+      context.in_threads = true;
+    }
+    context.outermost = loop.kind == LoopKind::kBlocks;
+    LORA_RETURN_IF_ERROR(context.scope.Declare(
+        loop.variable, unrolled ? Scope::Kind::kUnrolled : Scope::Kind::kVariable));
+    return CheckBlock(loop.body, std::move(context));
+  }
+
+  absl::Status CheckThreadLoop(const For& loop) const {
+    for (const Buffer& buffer : step_.buffers) {
+      if (buffer.space == Space::kShared && !buffer.byte_offset) {
+        return Invalid(buffer.name, " has no place in shared memory");
+      }
+      if (!buffer.layout.Span().constant()) {
+        return Invalid(buffer.name, " needs a constant number of slots");
+      }
+    }
+    return Require(step_.warps > 0 && loop.extent == Threads(step_), "the thread loop has ",
+                   ToString(loop.extent), " threads, and the block ", step_.warps, " warps");
+  }
+
+  absl::Status Check(const If& branch, Context context) const {
+    LORA_RETURN_IF_ERROR(context.scope.Check(branch.condition));
+    context.outermost = false;
+    LORA_RETURN_IF_ERROR(CheckBlock(branch.then, context));
+    return CheckBlock(branch.otherwise, std::move(context));
+  }
+
+  static absl::Status Check(const Let& let, Context& context) {
+    Scope& scope = context.scope;
+    LORA_RETURN_IF_ERROR(scope.Check(let.value));
+    return scope.Declare(let.variable, scope.IsConstantOnceUnrolled(let.value)
+                                           ? Scope::Kind::kUnrolled
+                                           : Scope::Kind::kVariable);
+  }
+
+  absl::Status Check(const Map& map, const Context& context) const {
+    const Instruction* row = FindInstruction(map.function);
+    if (row == nullptr || row->effect != Effect::kElementwise) {
+      return Invalid("`", map.function, "` is not an element-wise instruction");
+    }
+    if (row->operands.size() != map.in.size() + 1) {
+      return Invalid(row->name, " takes ", row->operands.size() - 1, " inputs, not ",
+                     map.in.size());
+    }
+    LORA_RETURN_IF_ERROR(CheckView(map.out, Access::kWrite, context.scope));
+    for (const View& in : map.in) {
+      LORA_RETURN_IF_ERROR(CheckView(in, Access::kRead, context.scope));
+      LORA_RETURN_IF_ERROR(CheckSameExtent(map.out, kRows, in, kRows));
+      LORA_RETURN_IF_ERROR(CheckSameExtent(map.out, kCols, in, kCols));
+    }
+    return Require(!map.async || (map.function == "copy" && In(Space::kShared, map.out.buffer) &&
+                                  In(Space::kGlobal, map.in[0].buffer)),
+                   "only a copy from global to shared memory can be async");
+  }
+
+  absl::Status Check(const Matmul& matmul, const Context& context) const {
+    if (!context.scope.HasOrder(matmul.order)) return Invalid("no order is named ", matmul.order);
+    const Instruction* row = FindInstruction(matmul.instruction);
+    if (!matmul.instruction.empty() && (row == nullptr || row->effect != Effect::kMatmul)) {
+      return Invalid("`", matmul.instruction, "` is not a matmul instruction");
+    }
+    LORA_RETURN_IF_ERROR(CheckView(matmul.out, Access::kWrite, context.scope));
+    LORA_RETURN_IF_ERROR(CheckView(matmul.a, Access::kRead, context.scope));
+    LORA_RETURN_IF_ERROR(CheckView(matmul.b, Access::kRead, context.scope));
+    LORA_RETURN_IF_ERROR(CheckSameExtent(matmul.out, kRows, matmul.a, kRows));
+    LORA_RETURN_IF_ERROR(CheckSameExtent(matmul.out, kCols, matmul.b, kCols));
+    return CheckSameExtent(matmul.a, kCols, matmul.b, kRows);
+  }
+
+  absl::Status Check(const Sync& sync, const Context& /*context*/) const {
+    if (sync.ring.empty()) return Invalid(Keyword(sync.kind), " names no buffer");
+    for (const std::string& name : sync.ring) {
+      if (!In(Space::kShared, name)) return Invalid("the ring's ", name, " is not a shared buffer");
+    }
+    return Require(sync.pending == 0 || (sync.pending > 0 && sync.kind == SyncKind::kWait),
+                   Keyword(sync.kind), " cannot leave ", sync.pending, " commits pending");
+  }
+
+  absl::Status Check(const Call& call, const Context& context) const {
+    const Instruction* row = FindInstruction(call.instruction);
+    if (row == nullptr) return Invalid("no instruction is named ", call.instruction);
+    // Lowering may place the calls that only synchronise before it deals work out to threads.
+    if (row->meaning != nullptr && !context.in_threads) {
+      return Invalid(row->name, " is called outside the thread loop");
+    }
+    if (call.operands.size() != row->operands.size()) {
+      return Invalid(row->name, " takes ", row->operands.size(), " operands, not ",
+                     call.operands.size());
+    }
+    for (size_t i = 0; i < call.operands.size(); ++i) {
+      const absl::Status status = CheckOperand(call.operands[i], row->operands[i], context.scope);
+      if (!status.ok()) return Invalid("operand ", i, " of ", row->name, ": ", status.message());
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status CheckOperand(const Operand& operand, const OperandSpec& spec,
+                            const Scope& scope) const {
+    LORA_RETURN_IF_ERROR(scope.Check(operand.index));
+    if (spec.kind == OperandKind::kInteger || spec.kind == OperandKind::kGuard) {
+      if (!operand.buffer.empty()) return Invalid("expected an integer, not ", operand.buffer);
+      return Require(
+          spec.kind == OperandKind::kGuard || scope.IsConstantOnceUnrolled(operand.index),
+          "it must be constant once loops are unrolled");
+    }
+    if (operand.buffer.empty()) return Invalid("expected a buffer, not an integer");
+    LORA_ASSIGN_OR_RETURN(const Buffer* buffer, Use(operand.buffer, spec.access));
+    return Require(Takes(spec.kind, buffer->space), "it cannot be the ", Keyword(buffer->space),
+                   " buffer ", buffer->name);
+  }
+
+  absl::Status CheckView(const View& view, Access access, const Scope& scope) const {
+    LORA_ASSIGN_OR_RETURN(const Buffer* buffer, Use(view.buffer, access));
+    for (const Range& range : view.ranges) {
+      for (const Expr& expr : {range.origin, range.extent, range.limit.value_or(0)}) {
+        LORA_RETURN_IF_ERROR(scope.Check(expr));
+      }
+    }
+    LORA_RETURN_IF_ERROR(scope.Check(view.stage));
+    if (const int64_t stage = view.stage.constant().value_or(0);
+        stage < 0 || stage >= buffer->stages) {
+      return Invalid(view.buffer, " has no stage ", stage);
+    }
+    return Require(view.width > 0 && std::has_single_bit(static_cast<unsigned>(view.width)),
+                   "the width of ", view.buffer, ", ", view.width, ", is not a power of two");
+  }
+
+  absl::StatusOr<const Buffer*> Use(const std::string& name, Access access) const {
+    const Buffer* buffer = FindBuffer(program_, step_, name);
+    if (buffer == nullptr) return Invalid("no buffer is named ", name);
+    for (const Buffer& input : program_.inputs) {
+      if (&input == buffer && access != Access::kRead) {
+        return Invalid("the input ", name, " is written");
+      }
+    }
+    return buffer;
+  }
+
+  bool In(Space space, const std::string& name) const {
+    const Buffer* buffer = FindBuffer(program_, step_, name);
+    return buffer != nullptr && buffer->space == space;
+  }
+
+  const Program& program_;
+  const Step& step_;
+};
+
+absl::StatusOr<Scope> CheckDeclarations(const Program& program) {
+  Scope scope;
+  LORA_RETURN_IF_ERROR(CheckName(program.name));
+  for (const std::string& size : program.sizes) {
+    LORA_RETURN_IF_ERROR(scope.Declare(size, Scope::Kind::kVariable));
+  }
+  const Scope sizes = scope;
+  for (const OrderSite& site : program.orders) {
+    for (const Expr& extent : {site.rows, site.depth, site.cols}) {
+      LORA_RETURN_IF_ERROR(Within("order", site.name, sizes.Check(extent)));
+    }
+    LORA_RETURN_IF_ERROR(scope.DeclareOrder(site.name));
+  }
+  for (const Expr& assumption : program.assumptions) {
+    LORA_RETURN_IF_ERROR(Within("assumption", ToString(assumption), scope.Check(assumption)));
+  }
+  for (const Buffer& buffer : Globals(program)) {
+    if (buffer.space != Space::kGlobal) return Invalid(buffer.name, " must be in global memory");
+    LORA_RETURN_IF_ERROR(DeclareBuffer(buffer, scope));
+  }
+  return scope;
+}
+
+}  // namespace
+
+absl::Status Verify(const Program& program) {
+  LORA_ASSIGN_OR_RETURN(const Scope scope, CheckDeclarations(program));
+  std::set<std::string> steps;
+  for (const Step& step : program.steps) {
+    LORA_RETURN_IF_ERROR(CheckName(step.name));
+    if (!steps.insert(step.name).second) return Invalid("two steps are named ", step.name);
+    LORA_RETURN_IF_ERROR(Within("step", step.name, StepVerifier(program, step).Run(scope)));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace lora::ir
