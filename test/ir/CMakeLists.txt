@@ -1,0 +1,1 @@
+lora_room_test(ir lora_ir)
