@@ -11,14 +11,19 @@ find_toolkit
 
 readonly build=$ROOT/build
 readonly stamp=$build/intact-for
-readonly options=(
+options=(
   -G "$generator" -DLORA_BUILD_TESTS=OFF -DLORA_WERROR=OFF
   "-DLORA_SYSTEM_DEPENDENCIES=${LORA_SYSTEM_DEPENDENCIES:-ON}"
 )
+if (($# > 1)); then
+  options+=(-DLORA_WITH_TORCH=ON "-DLORA_PYTHON=$(command -v "$PYTHON")")
+else
+  options+=(-DLORA_WITH_TORCH=OFF)
+fi
 
 # What a build folder depends on, and CMake would not notice a change of.
 describe_setup() {
-  printf '%s\n' "$ROOT" "$*" "${options[*]}" "${CXXFLAGS:-}"
+  printf '%s\n' "$ROOT" "${CXXFLAGS:-}"
   command -v "$CXX" cmake nvcc ninja make "$PYTHON" || true
   "$CXX" --version
   cmake --version
@@ -26,12 +31,13 @@ describe_setup() {
 }
 
 configure() {
-  [[ ! -f $build/configured ]] || return 0
+  if grep -qsxF -- "${options[*]}" "$build/configured-with"; then return; fi
+  rm -f "$build/configured-with"
   if ! cmake -S "$ROOT" -B "$build" "${options[@]}" >"$build/configure.log" 2>&1; then
     cat "$build/configure.log"
     return 1
   fi
-  touch "$build/configured"
+  printf '%s\n' "${options[*]}" >"$build/configured-with"
 }
 
 compile() { cmake --build "$build" --parallel "$(build_jobs)" --target "$@"; }
@@ -50,7 +56,7 @@ exec 9<"$build"
 flock 9
 
 # The stamp is away while a build runs: one that is cut off may leave half an object file.
-setup=$(describe_setup "$@")
+setup=$(describe_setup)
 if [[ ! -f $stamp || $(<"$stamp") != "$setup" ]]; then find "$build/" -mindepth 1 -delete; fi
 rm -f "$stamp"
 
