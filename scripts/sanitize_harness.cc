@@ -1,0 +1,233 @@
+// Runs each plan of an emitted file directly, for compute-sanitizer to watch. At small sizes the
+// library's order may be one that no plan follows, and dispatch would then run none of them.
+//
+// Inputs are small integers, so every order and every rounding gives the exact result.
+
+#include <algorithm>
+#include <cstdio>
+#include <map>
+#include <memory>
+#include <random>
+#include <set>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "emitter/runtime/core.h"
+
+// sanitize.sh defines this, after the file's plans.
+std::map<std::string, const lora::runtime::Plan*> EmittedPlans();
+
+namespace lora::runtime {
+namespace {
+
+struct Shape {
+  int m, n, k;
+};
+
+constexpr int kRank = 16;
+
+// Ragged and aligned, odd, several tiles, whole tiles, oblong, and shorter than any pipeline.
+constexpr Shape kShapes[] = {{132, 132, 132}, {259, 259, 259}, {260, 260, 260}, {256, 256, 256},
+                             {130, 262, 198}, {20, 20, 20},    {17, 17, 17}};
+
+// A way to cut a sum into chains.
+struct Cut {
+  const char* name;
+  int chains;
+  int start_multiple;
+  bool partial_tile_first;
+};
+
+constexpr Cut kCuts[] = {{"one chain", 1, 1, false},
+                         {"one chain with a seam", 1, 1, true},
+                         {"chains on tile edges", 4, 32, false},
+                         {"chains inside tiles", 3, 4, false},
+                         {"chains anywhere", 3, 1, false},
+                         {"chains with seams", 3, 4, true}};
+
+constexpr ir::Arithmetic kArithmetics[] = {ir::kFma, ir::kTf32Even, ir::kTf32Away,
+                                           ir::kTf32Truncate};
+
+ir::Order MakeOrder(ir::Arithmetic arithmetic, const Cut& cut, int length) {
+  constexpr int kTile = 32;
+  // Past an even share, so that the last chain is the short one.
+  const int stride = (length / cut.chains / cut.start_multiple + 1) * cut.start_multiple;
+  ir::Order order;
+  order.arithmetic = arithmetic;
+  for (int start = 0; start < length; start += stride) {
+    const int end = std::min(start + stride, length);
+    const bool has_seam = cut.partial_tile_first && arithmetic != ir::kFma && end - start > kTile;
+    order.AddChain(start + (has_seam ? (end - start) % kTile : 0), end);
+  }
+  return order;
+}
+
+void Check(cudaError_t error) {
+  if (error != cudaSuccess) throw std::runtime_error(cudaGetErrorString(error));
+}
+
+Matrix RowMajor(float* data, int64_t rows, int64_t cols) { return {data, rows, cols, cols, 1}; }
+
+// A copy on the CPU of what a view spans on the device.
+class Mirror {
+ public:
+  explicit Mirror(const Matrix& view)
+      : view_(view),
+        values_((view.rows - 1) * view.row_stride + (view.cols - 1) * view.col_stride + 1) {
+    Check(cudaMemcpy(values_.data(), view_.data, Bytes(), cudaMemcpyDeviceToHost));
+  }
+
+  float& operator()(int64_t row, int64_t col) {
+    return values_[row * view_.row_stride + col * view_.col_stride];
+  }
+
+  template <typename Function>
+  void Store(Function value) {
+    for (int64_t row = 0; row < view_.rows; ++row) {
+      for (int64_t col = 0; col < view_.cols; ++col) (*this)(row, col) = value(row, col);
+    }
+    Check(cudaMemcpy(view_.data, values_.data(), Bytes(), cudaMemcpyHostToDevice));
+  }
+
+  const std::vector<float>& values() const { return values_; }
+
+ private:
+  size_t Bytes() const { return values_.size() * sizeof(float); }
+
+  Matrix view_;
+  std::vector<float> values_;
+};
+
+// Allocations are of the exact size and full of NaN. The CPU stands in for the library, so every
+// kernel that the sanitizer sees is the file's.
+class ExactHost : public Host {
+ public:
+  float* Allocate(int64_t elements) override {
+    void* memory = nullptr;
+    Check(cudaMalloc(&memory, elements * sizeof(float)));
+    allocations_.emplace_back(memory, cudaFree);
+    Check(cudaMemset(memory, 0xff, elements * sizeof(float)));
+    return static_cast<float*>(memory);
+  }
+
+  void Product(const Matrix& out, const Matrix& a, const Matrix& b) override {
+    Mirror left(a);
+    Mirror right(b);
+    Mirror(out).Store([&](int64_t row, int64_t col) {
+      float sum = 0;
+      for (int64_t k = 0; k < a.cols; ++k) sum += left(row, k) * right(k, col);
+      return sum;
+    });
+  }
+
+  void Add(const Matrix& out, const Matrix& a, const Matrix& b) override {
+    Mirror left(a);
+    Mirror right(b);
+    Mirror(out).Store([&](int64_t row, int64_t col) { return left(row, col) + right(row, col); });
+  }
+
+  Matrix Empty(int64_t rows, int64_t cols) { return RowMajor(Allocate(rows * cols), rows, cols); }
+
+  Matrix Random(int64_t rows, int64_t cols) {
+    const Matrix matrix = Empty(rows, cols);
+    std::uniform_int_distribution<int> small(-2, 2);
+    Mirror(matrix).Store([&](int64_t, int64_t) { return static_cast<float>(small(random_)); });
+    return matrix;
+  }
+
+ private:
+  std::vector<std::unique_ptr<void, cudaError_t (*)(void*)>> allocations_;
+  std::mt19937 random_;
+};
+
+// Runs `plan` on fresh buffers. Throws unless its result is exact.
+void Run(const Plan& plan, Call call, const Shape& shape) {
+  const auto [m, n, k] = shape;
+  ExactHost host;
+  const Matrix w = host.Random(m, k);
+  const Matrix x = host.Random(k, n);
+  const Matrix a = host.Random(m, kRank);
+  const Matrix b = host.Random(k, kRank);
+
+  const Matrix t = host.Empty(kRank, n);
+  const Matrix low_rank = host.Empty(m, n);
+  const Matrix expected = host.Empty(m, n);
+  host.Product(t, {b.data, kRank, k, 1, kRank}, x);
+  host.Product(low_rank, a, t);
+  host.Product(expected, w, x);
+  host.Add(expected, expected, low_rank);
+
+  const Matrix y = host.Empty(m, n);
+  float* const buffers[] = {w.data, x.data, a.data, b.data, y.data};
+  call.buffers = buffers;
+  call.host = &host;
+  Check(plan.run(call));
+  Check(cudaDeviceSynchronize());
+  if (Mirror(y).values() != Mirror(expected).values()) throw std::runtime_error("wrong result");
+}
+
+// Of the cases that `plan` accepts, runs those that bring a new shape, cut or arithmetic, and if
+// `thorough`, a new pair of shape and cut. Returns how many.
+int Exercise(const Plan& plan, bool thorough) {
+  std::set<std::string> covered;
+  std::string refusal;
+  int runs = 0;
+  const auto consider = [&](const Shape& shape, const Cut& cut, ir::Arithmetic main,
+                            ir::Arithmetic up) {
+    const int64_t sizes[] = {shape.m, shape.n, shape.k, kRank};
+    const ir::Order deep = MakeOrder(main, cut, shape.k);
+    const ir::Order orders[] = {deep, deep, ir::Order::OneChain(up, kRank)};  // down, main, up
+    const Call call{sizes, orders, nullptr, nullptr, nullptr};
+    if (const char* unmet = plan.unmet(call)) {
+      refusal = unmet;
+      return;
+    }
+    // A cut that came out without its seams is the same as another.
+    if (cut.partial_tile_first && deep.seams == 0) return;
+
+    const std::string size =
+        std::to_string(shape.m) + "x" + std::to_string(shape.n) + "x" + std::to_string(shape.k);
+    const std::string main_name = "main arithmetic " + std::to_string(main);
+    const std::string up_name = "up arithmetic " + std::to_string(up);
+    const size_t before = covered.size();
+    covered.insert({size, cut.name, main_name, up_name});
+    if (thorough) covered.insert(size + cut.name);
+    if (covered.size() == before) return;
+    try {
+      Run(plan, call, shape);
+    } catch (const std::runtime_error& error) {
+      throw std::runtime_error(std::string(error.what()) + " at " + size + ", " + cut.name + ", " +
+                               main_name + ", " + up_name);
+    }
+    ++runs;
+  };
+  for (const Shape& shape : kShapes) {
+    for (const Cut& cut : kCuts) {
+      for (const ir::Arithmetic main : kArithmetics) {
+        for (const ir::Arithmetic up : kArithmetics) consider(shape, cut, main, up);
+      }
+    }
+  }
+  if (runs == 0) throw std::runtime_error("never ran; the last unmet assumption: " + refusal);
+  return runs;
+}
+
+}  // namespace
+}  // namespace lora::runtime
+
+int main(int argc, char** argv) {
+  const bool thorough = argc > 1 && std::string(argv[1]) == "--thorough";
+  int status = 0;
+  for (const auto& [name, plan] : EmittedPlans()) {
+    try {
+      std::printf("%s: %d runs, all exact\n", name.c_str(),
+                  lora::runtime::Exercise(*plan, thorough));
+    } catch (const std::runtime_error& error) {
+      std::printf("%s: FAILED: %s\n", name.c_str(), error.what());
+      status = 1;
+    }
+    std::fflush(stdout);
+  }
+  return status;
+}
