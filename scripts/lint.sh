@@ -1,0 +1,34 @@
+#!/usr/bin/env bash
+# Checks the format and runs the linters, on every file. Warnings are errors.
+
+set -euo pipefail
+source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
+source "$ROOT/scripts/tools.sh"
+source "$ROOT/scripts/test_setup.sh"
+cd "$ROOT"
+
+files() { git ls-files --cached --others --exclude-standard -- "$@"; }
+
+set_up_tests
+provide_python_packages ruff==0.17.8 mypy==2.5.0
+
+say "shellcheck, ruff, mypy and clang-format"
+files '*.sh' .ci/run | xargs shellcheck
+"$PYTHON" -m ruff check
+"$PYTHON" -m ruff format --check
+"$PYTHON" -m mypy
+files '*.cc' '*.h' | xargs clang-format --dry-run --Werror
+
+say "clang-tidy"
+tidy=(clang-tidy --quiet "--config-file=$ROOT/.clang-tidy" --extra-arg=-fno-caret-diagnostics)
+# No target compiles these two as they stand: one is embedded in emitted files, and nvcc builds the
+# other.
+files 'emitter/runtime/*.h' | sed 's/.*/#include "&"/' >build-test/runtime_headers.cc
+mapfile -t includes < <("$PYTHON" -c '
+import sysconfig
+from torch.utils import cpp_extension
+for path in *cpp_extension.include_paths(), sysconfig.get_path("include"):
+    print("-isystem" + path)')
+"${tidy[@]}" build-test/runtime_headers.cc scripts/sanitize_harness.cc -- -std=c++17 "-I$ROOT" \
+  "${includes[@]}" "-isystem$(dirname "$(realpath "$(command -v nvcc)")")/../include"
+files '*.cc' ':!scripts' | xargs --max-args=1 --max-procs="$(build_jobs)" "${tidy[@]}" -p build-test

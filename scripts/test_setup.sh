@@ -1,0 +1,38 @@
+# shellcheck shell=bash
+# What the tests and the linters need. Source it after common.sh and tools.sh.
+
+# provide_python_packages REQUIREMENT...: points PYTHON, and PATH, at a Python that has them all.
+# Any version that is installed will do. What is not goes into .venv/, at the version asked for.
+provide_python_packages() {
+  local missing
+  has "$PYTHON" || die "no $PYTHON: 'apt-get install python3-dev python3-venv'"
+  missing=$(missing_python_packages "$@")
+  if [[ -z $missing ]]; then return; fi
+  if [[ ! -x $ROOT/.venv/bin/pip ]]; then
+    "$PYTHON" -m venv --system-site-packages "$ROOT/.venv" ||
+      die "cannot make a virtual environment: 'apt-get install python3-venv'"
+  fi
+  export PYTHON=$ROOT/.venv/bin/python3 PATH=$ROOT/.venv/bin:$PATH
+  missing_python_packages "$@" | xargs --no-run-if-empty "$PYTHON" -m pip install
+}
+
+missing_python_packages() {
+  "$PYTHON" -c '
+import importlib.util, sys
+for requirement in sys.argv[1:]:
+    if not importlib.util.find_spec(requirement.partition("==")[0]):
+        print(requirement)
+' "$@"
+}
+
+# Configures build-test/, whose compile commands clang-tidy reads too.
+set_up_tests() {
+  find_compiler
+  # load() needs setuptools and ninja, and PyTorch warns without NumPy.
+  provide_python_packages torch==2.11.0 pytest==9.2.0 numpy setuptools ninja
+  find_cmake
+  find_toolkit
+  # shellcheck disable=SC2154
+  cmake -S "$ROOT" -B "$ROOT/build-test" -G "$generator" -DLORA_BUILD_TESTS=ON -DLORA_WERROR=ON \
+    "-DLORA_PYTHON=$(command -v "$PYTHON")"
+}
