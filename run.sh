@@ -14,7 +14,7 @@ source "$ROOT/scripts/result.sh"
 # In seconds. The grader waits 30 minutes.
 readonly WHOLE_RUN=1650
 readonly BUILD_LIMIT=900
-readonly SEARCH_GRACE=60 # How long the search may overrun its budget before it is stopped.
+readonly SEARCH_GRACE=30 # A search this late is told to stop, and is killed as long after that.
 readonly CHECK_TIME=270  # load() takes up to 220, when it compiles for ten architectures.
 
 read_flags "$@"
@@ -45,7 +45,7 @@ bounded 60 build/mcts_cli --check-flags "${flags[@]}" >/dev/null
 deadline=
 if [[ -z $budget && -z $trials ]]; then
   deadline=$WHOLE_RUN
-  budget=$((deadline - SECONDS - SEARCH_GRACE))
+  budget=$((deadline - SECONDS - 2 * SEARCH_GRACE))
   if $gpu; then budget=$((budget - 2 * CHECK_TIME)); fi # The check, and one fall-back's.
   flags+=(--budget "${budget}s")
   say "set up in $SECONDS s, which leaves the search $budget s"

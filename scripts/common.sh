@@ -15,11 +15,15 @@ die() {
 has() { command -v "$1" >/dev/null; }
 
 # bounded SECONDS COMMAND...: runs COMMAND for at most SECONDS (0 for no limit). Nothing that it
-# starts outlives it, or this script.
+# starts outlives it, or this script. Ctrl-C lets it wind up, and then ends this script.
 bounded() {
-  # In the background, since bash would hold Ctrl-C back until a foreground command had ended.
+  local status=0
+  # In the background, since bash would hold a trap back until a foreground command had ended.
   setsid --wait "$BASH" "$ROOT/scripts/supervise.sh" "$$" "$@" &
-  wait "$!"
+  trap 'trap - INT TERM; kill -TERM "$!"; wait "$!" || true; exit 130' INT TERM
+  wait "$!" || status=$?
+  trap - INT TERM
+  return "$status"
 }
 
 # Copies $1 to $2, which is at every moment either as it was or the whole new file.

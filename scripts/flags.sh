@@ -1,10 +1,10 @@
 # shellcheck shell=bash disable=SC2034
 # What run.sh has to know of the flags. Judging them is left to mcts_cli.
 
-# A duration such as 90, 90s, 1.5m or 1h30m, in seconds rounded up.
+# A duration such as 90s, 1.5m or 1h30m, in seconds rounded up.
 to_seconds() {
   awk -v text="$1" 'BEGIN {
-    scale["ms"] = 0.001; scale[""] = scale["s"] = 1; scale["m"] = 60; scale["h"] = 3600
+    scale["ms"] = 0.001; scale["s"] = 1; scale["m"] = 60; scale["h"] = 3600
     while (match(text, /^[0-9.]+[a-z]*/)) {
       unit = amount = substr(text, 1, RLENGTH)
       text = substr(text, RLENGTH + 1)
@@ -24,33 +24,38 @@ to_seconds() {
 read_flags() {
   action=search flags=() budget='' trials='' table_fd=1
   out=$ROOT/optimized_lora.cu work_dir=$ROOT/.lora-mcts
-  local count=$# name value dumps_tree=false
+  local count=$# name value dumps=false
   while (($#)); do
-    name=${1%%=*} value=
+    name=${1%%=*}
+    unset value
     case $name in
-      --out | --work-dir | --budget | --trials)
+      --out | --work-dir | --budget | --trials | --apply)
         if [[ $1 == *=* ]]; then
           value=${1#*=}
-        elif [[ ${2:---} != --* ]]; then
+        elif [[ ${2---} != --* ]]; then
           value=$2
           shift
         fi
-        [[ -n $value ]] || die "$name needs a value"
+        [[ -n ${value:-} || ($name == --apply && -v value) ]] || die "$name needs a value"
         ;;&
       --out) value=$(realpath -ms -- "$value") out=$value ;;
       --work-dir) value=$(realpath -ms -- "$value") work_dir=$value ;;
       --budget) budget=$(to_seconds "$value") ;;
       --trials) trials=$value ;;
-      --dump-tree) dumps_tree=true table_fd=2 ;;
-      --list-passes | --apply | --dump-ir | --check-flags) action=query ;;
+      --apply)
+        action=query
+        if [[ $value == @?* ]]; then value=@$(realpath -ms -- "${value#@}"); fi
+        ;;
+      --dump-tree | --dump-ir) dumps=true table_fd=2 ;;
+      --list-passes | --check-flags) action=query ;;
       --help | -h) action=help ;;
       --pack)
         ((count == 1)) || die "--pack takes no other flag"
         action=pack
         ;;
     esac
-    if [[ -n $value ]]; then flags+=("$name" "$value"); else flags+=("$1"); fi
+    if [[ -v value ]]; then flags+=("$name" "$value"); else flags+=("$1"); fi
     shift
   done
-  if $dumps_tree && [[ $action == search && -z $budget && -z $trials ]]; then action=query; fi
+  if $dumps && [[ $action == search && -z $budget && -z $trials ]]; then action=query; fi
 }

@@ -43,9 +43,10 @@ trap '' PIPE # Whoever read the owner's output may be gone with it.
 
 (
   trap - PIPE
-  exec timeout --foreground --kill-after=5 "$seconds" "$@"
+  exec timeout --foreground --kill-after=30 "$seconds" "$@"
 ) &
 command=$!
+trap 'kill -TERM "$command"; wait "$command"; exit' TERM
 (
   while inspect "$owner"; do sleep 0.1; done
   kill -KILL "$command"

@@ -102,7 +102,7 @@ def format_table(rows: Sequence[Row]) -> str:
     ]
     for row in rows:
         # Who computes the main product, and the plan's name; its reasons would not fit.
-        plan = " ".join(row.plan.split()[:2]).rstrip(":,;")
+        plan = row.plan.partition(":")[0]
         lines.append(_line(str(row.size), [_mean_cell([row], name) for name in names], plan))
     means = [
         _mean_cell(rows, name) if all(row.timings[name].correct for row in rows) else "not counted"

@@ -102,6 +102,8 @@ class Sandbox:
             stderr=subprocess.PIPE,
             text=True,
             start_new_session=True,
+            # A script cannot trap a signal that it was started ignoring, as in a background job.
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )
 
     def run(self, *flags, **variables):
@@ -200,10 +202,11 @@ def test_a_bad_flag_is_named(box, flags, message):
     assert message in run.stderr.splitlines()[-1]
 
 
-def test_out_is_relative_to_the_caller(box):
-    box.run("--out=new/mine.cu", "--list-passes")
+def test_paths_are_relative_to_the_caller(box):
+    box.run("--out=new/mine.cu", "--apply", "@traces", "--apply", "")
     assert (box.folder / "new/mine.cu").read_text() == BASELINE
-    assert f"--out {box.folder}/new/mine.cu" in box.calls("mcts_cli")[0]
+    flags = f"--out {box.folder}/new/mine.cu --apply @{box.folder}/traces --apply "
+    assert box.calls("mcts_cli") == [f"mcts_cli {flags}"]
     assert not box.out.exists()
 
 
@@ -286,6 +289,19 @@ def test_kill_9_leaves_a_whole_file_and_nothing_else(box, stage, left, kill):
         wait_until(lambda: not box.processes(), seconds=5)
     assert box.out.read_text() == f"PYBIND11_MODULE {left}\n"
     assert list((box.folder / "tmp").iterdir()) == []
+
+
+def test_ctrl_c_lets_the_search_wind_up(box):
+    box.stand_in(
+        "mcts_cli",
+        """[[ $* != *--check-flags* ]] || exit 0
+        trap 'sleep 0.5; echo wound up; exit' TERM; stage search""",
+    )
+    process = box.start_and_hang("search")
+    os.killpg(process.pid, signal.SIGINT)
+    assert process.communicate(timeout=20)[0] == "wound up\n"
+    assert process.returncode == 130
+    assert box.processes() == []
 
 
 def test_a_stage_is_stopped_at_its_limit(box):
