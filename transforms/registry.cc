@@ -1,0 +1,136 @@
+#include "transforms/registry.h"
+
+#include <algorithm>
+#include <array>
+#include <vector>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_join.h"
+#include "ir/status.h"
+#include "transforms/fuse.h"
+#include "transforms/library.h"
+#include "transforms/lowering/resources.h"
+#include "transforms/merge.h"
+#include "transforms/occupy.h"
+#include "transforms/pad.h"
+#include "transforms/peel_edges.h"
+#include "transforms/pipeline.h"
+#include "transforms/prefetch.h"
+#include "transforms/slice_epilogue.h"
+#include "transforms/split_chains.h"
+#include "transforms/stage_registers.h"
+#include "transforms/stage_shared.h"
+#include "transforms/swizzle.h"
+#include "transforms/tensor_cores.h"
+#include "transforms/tile_blocks.h"
+#include "transforms/tile_reduction.h"
+#include "transforms/tile_threads.h"
+#include "transforms/tile_warps.h"
+#include "transforms/unroll.h"
+#include "transforms/vectorize.h"
+#include "transforms/walk_blocks.h"
+
+namespace lora::transforms {
+namespace {
+
+constexpr int kGreatestNumber = 1024;
+
+absl::StatusOr<int> ParseValue(const Parameter& parameter, const std::string& text) {
+  const std::vector<std::string>& words = parameter.words;
+  if (!words.empty()) {
+    const auto word = std::find(words.begin(), words.end(), text);
+    if (word != words.end()) return static_cast<int>(word - words.begin());
+    return Invalid(parameter.name, " is one of ", absl::StrJoin(words, ", "));
+  }
+  int number = 0;
+  if (absl::SimpleAtoi(text, &number) && number >= 0 && number <= kGreatestNumber) return number;
+  return Invalid(parameter.name, " is a number up to ", kGreatestNumber);
+}
+
+absl::StatusOr<ir::Program> ApplyPass(const Pass& pass, const ir::Program& program,
+                                      const Move& move, const ir::Target& target) {
+  std::map<std::string, std::string> given;
+  for (const auto& [key, value] : move.arguments) {
+    if (!given.emplace(key, value).second) return Invalid("`", key, "` is given twice");
+  }
+  const auto take = [&](const std::string& key, const std::string& fallback) {
+    const auto entry = given.extract(key);
+    return entry.empty() ? fallback : entry.mapped();
+  };
+  const Place place{move.step, pass.per_product ? take("product", "") : ""};
+  Arguments arguments;
+  for (const Parameter& parameter : pass.parameters) {
+    LORA_ASSIGN_OR_RETURN(arguments[parameter.name],
+                          ParseValue(parameter, take(parameter.name, parameter.fallback)));
+  }
+  if (!given.empty()) return Invalid(pass.name, " has no argument `", given.begin()->first, "`");
+
+  LORA_ASSIGN_OR_RETURN(ir::Program result, pass.apply(program, place, arguments, target));
+  for (const ir::Step& step : result.steps) {
+    LORA_RETURN_IF_ERROR(CheckResources(step, target));
+  }
+  return result;
+}
+
+std::string Signature(const Pass& pass) {
+  std::string text = pass.name + (pass.per_product ? "(STEP, product=FIRST" : "(STEP");
+  for (const Parameter& parameter : pass.parameters) {
+    absl::StrAppend(&text, ", ", parameter.name, "=", parameter.fallback);
+    for (const std::string& word : parameter.words) {
+      if (word != parameter.fallback) absl::StrAppend(&text, "|", word);
+    }
+  }
+  return text + ")";
+}
+
+}  // namespace
+
+std::span<const Pass> Passes() {
+  static const std::vector<Pass> passes = {
+      MergePass(),          LibraryPass(),     FusePass(),          TileBlocksPass(),
+      WalkBlocksPass(),     TileWarpsPass(),   TileThreadsPass(),   TensorCoresPass(),
+      SliceEpiloguePass(),  SplitChainsPass(), TileReductionPass(), StageSharedPass(),
+      StageRegistersPass(), VectorizePass(),   SwizzlePass(),       PadPass(),
+      PipelinePass(),       PrefetchPass(),    PeelEdgesPass(),     UnrollPass(),
+      OccupyPass(),
+  };
+  return passes;
+}
+
+absl::StatusOr<ir::Program> Apply(const ir::Program& program, const Move& move,
+                                  const ir::Target& target) {
+  for (const Pass& pass : Passes()) {
+    if (pass.name != move.pass) continue;
+    absl::StatusOr<ir::Program> result = ApplyPass(pass, program, move, target);
+    if (result.ok()) return result;
+    return absl::Status(result.status().code(),
+                        absl::StrCat(ToString(move), ": ", result.status().message()));
+  }
+  return Invalid(ToString(move), ": there is no pass `", move.pass, "`");
+}
+
+absl::StatusOr<ir::Program> Apply(const ir::Program& program, const Trace& trace,
+                                  const ir::Target& target) {
+  ir::Program result = program;
+  for (const Move& move : trace) {
+    LORA_ASSIGN_OR_RETURN(result, Apply(result, move, target));
+  }
+  return result;
+}
+
+std::string DescribePasses() {
+  constexpr std::array kPhases = {"algebra", "blocks", "compute", "memory", "copies", "overlap"};
+  std::string text = "The first value of an argument is its default.\n";
+  const Pass* previous = nullptr;
+  for (const Pass& pass : Passes()) {
+    if (previous == nullptr || previous->phase != pass.phase) {
+      absl::StrAppend(&text, "\n", kPhases[static_cast<int>(pass.phase)], "\n");
+    }
+    absl::StrAppend(&text, "  ", Signature(pass), "\n      ", pass.summary,
+                    pass.preserves_bits ? "" : " (approximating)", "\n");
+    previous = &pass;
+  }
+  return text;
+}
+
+}  // namespace lora::transforms

@@ -1,0 +1,69 @@
+#include "transforms/slice_epilogue.h"
+
+#include <utility>
+
+#include "ir/status.h"
+#include "ir/walk.h"
+#include "transforms/support/distribution.h"
+#include "transforms/support/edit.h"
+#include "transforms/support/estimates.h"
+
+namespace lora::transforms {
+namespace {
+
+Offer OfferParts(const ir::Program& program, const Place& place, const Context&) {
+  // Two whole accumulators are no burden while they are small.
+  const bool small = AccumulatorRegisters(*ir::FindStep(program, place.step)) <= 32;
+  return {small ? 3 : 0.05, {{1, {{"parts", 2}}}, {1, {{"parts", 4}}}}};
+}
+
+}  // namespace
+
+absl::StatusOr<ir::Program> SliceEpilogue(ir::Program program, const std::string& step, int parts) {
+  LORA_ASSIGN_OR_RETURN(const Site site, FindSite(program, {step}));
+  ir::Step& kernel = *site.kernel;
+  const ir::Matmul first = site.matmul();
+  if (Products(kernel).size() < 2) return Refusal("no product follows the first");
+  if (first.instruction.empty()) return Refusal("needs tile_threads or tensor_cores first");
+  ir::Block& body = BlockBody(kernel);
+  ir::Block epilogue(body.begin() + site.path.back().index + 1, body.end());
+  bool plain = site.path.back().block == &body;
+  for (const ir::Stmt& stmt : epilogue) plain &= stmt.As<ir::Map>() || stmt.As<ir::Matmul>();
+  if (!plain) return Refusal("must come before the products are split, tiled or sliced");
+
+  const int64_t rows = TileExtent(first.out, ir::kRows);
+  if (parts < 2 || rows % parts != 0) return Refusal("cannot cut ", rows, " rows in ", parts);
+  for (ir::Buffer& buffer : kernel.buffers) {
+    if (buffer.name == first.out.buffer) continue;
+    LORA_ASSIGN_OR_RETURN(buffer.layout, Truncate(buffer.layout, ir::kRows, rows / parts));
+  }
+
+  const auto slice = [&](ir::View& view) {
+    const bool shrunk =
+        view.buffer != first.out.buffer && FindLocal(kernel, view.buffer) != nullptr;
+    Narrow(view.ranges[ir::kRows], shrunk ? 0 : ir::Expr::Symbol("slice"), rows / parts);
+  };
+  ir::ForEach<ir::Matmul>(epilogue, [&](ir::Matmul& matmul) {
+    slice(matmul.out);
+    slice(matmul.a);
+  });
+  ir::ForEach<ir::Map>(epilogue, [&](ir::Map& map) {
+    slice(map.out);
+    for (ir::View& view : map.in) slice(view);
+  });
+  body.resize(body.size() - epilogue.size());
+  body.push_back(ir::For{"slice", parts, ir::LoopKind::kUnrolled, 1, std::move(epilogue)});
+  return program;
+}
+
+Pass SliceEpiloguePass() {
+  return {.name = "slice_epilogue",
+          .phase = Phase::kCompute,
+          .summary = "run what follows the first product in slices of rows, to save registers",
+          .parameters = {{"parts", "2"}},
+          .offer = OfferParts,
+          .apply = [](const ir::Program& program, const Place& place, const Arguments& with,
+                      auto&&) { return SliceEpilogue(program, place.step, with.at("parts")); }};
+}
+
+}  // namespace lora::transforms

@@ -1,0 +1,117 @@
+#include "transforms/split_chains.h"
+
+#include <optional>
+#include <utility>
+
+#include "ir/launch.h"
+#include "ir/status.h"
+#include "ir/walk.h"
+#include "transforms/support/distribution.h"
+#include "transforms/support/edit.h"
+#include "transforms/support/estimates.h"
+
+namespace lora::transforms {
+namespace {
+
+using ir::Expr;
+
+// Each thread keeps its own elements, four slots at a time beside its neighbours'. So the accesses
+// need no barrier and meet no bank twice.
+ir::Layout InSharedMemory(ir::Layout registers, int threads) {
+  constexpr int kVector = 4;
+  for (auto& modes : registers.dims) {
+    for (ir::Mode& mode : modes) {
+      const int64_t stride = *mode.stride.constant();
+      if (mode.axis == ir::Axis::kLane) mode.stride = stride * kVector;
+      if (mode.axis == ir::Axis::kWarp) mode.stride = stride * kVector * ir::kWarpSize;
+      if (mode.axis == ir::Axis::kOffset && stride >= kVector) mode.stride = stride * threads;
+      mode.axis = ir::Axis::kOffset;
+    }
+  }
+  return registers;
+}
+
+ir::View MakeTotal(const ir::Program& program, ir::Step& kernel, const ir::Matmul& product,
+                   ir::Space space) {
+  if (space == ir::Space::kGlobal) {
+    // A kernel's last map writes its output, and only after all its products.
+    ir::View output;
+    ir::ForEach<ir::Map>(kernel.body, [&](const ir::Map& map) { output = map.out; });
+    output.ranges = {product.a.ranges[ir::kRows], product.b.ranges[ir::kCols]};
+    return output;
+  }
+  ir::Layout layout = FindLocal(kernel, product.out.buffer)->layout;
+  if (space == ir::Space::kShared) layout = InSharedMemory(layout, ir::Threads(kernel));
+  return Declare(program, kernel, {product.order + "_total", space, layout});
+}
+
+// Continues the accumulator from the order's `from`th bound to its `to`th.
+ir::Block Run(ir::Matmul product, const Expr& from, const Expr& to) {
+  const std::string bounds = OrderField(product.order, "bounds").name();
+  const Expr start = Expr::Symbol(product.order + "_start");
+  const Expr end = Expr::Symbol(product.order + "_end");
+  product.a.ranges[ir::kCols] = product.b.ranges[ir::kRows] = {start, end - start};
+  product.accumulate = true;
+  return {ir::Let{start.name(), Expr::Load(bounds, from)},
+          ir::Let{end.name(), Expr::Load(bounds, to)}, product};
+}
+
+Offer OfferSpaces(const ir::Program& program, const Place& place, const Context& context) {
+  const std::string& order = FindProduct(program, place)->order;
+  const int seams = HoldsAlways(ir::Equal(OrderField(order, "seams"), 0), context) ? 0 : 1;
+  const bool one_chain = HoldsAlways(ir::Equal(OrderField(order, "chains"), 1), context);
+  if (one_chain && seams == 0) return {};
+  const auto option = [&](double weight, ir::Space space) {
+    return Offer::Option{weight, {{"total", static_cast<int>(space)}, {"seams", seams}}};
+  };
+  if (one_chain) return {0, {option(1, ir::Space::kGlobal)}};  // The total is never touched.
+  const bool roomy = AccumulatorRegisters(*ir::FindStep(program, place.step)) <= 64;
+  return {0,
+          {option(1, ir::Space::kGlobal), option(0.7, ir::Space::kShared),
+           option(roomy ? 0.4 : 0.02, ir::Space::kRegister)}};
+}
+
+}  // namespace
+
+absl::StatusOr<ir::Program> SplitChains(ir::Program program, const Place& place, ir::Space total,
+                                        bool seams) {
+  LORA_ASSIGN_OR_RETURN(const Site site, FindSite(program, place));
+  const ir::Matmul product = site.matmul();
+  if (product.instruction.empty()) return Refusal("needs tile_threads or tensor_cores first");
+  if (product.accumulate) return Refusal("the product is already split or tiled");
+
+  const Expr chain = Expr::Symbol("chain");
+  const Expr chains = OrderField(product.order, "chains");
+  ir::Block body = {ir::Map{"zero", product.out}};
+  if (seams) {
+    const Expr bound = chain * 2 + Expr::Symbol("part");
+    body.push_back(ir::For{"part", 2, ir::LoopKind::kSerial, 1, Run(product, bound, bound + 1)});
+  } else {
+    Assume(program, ir::Equal(OrderField(product.order, "seams"), 0));
+    Append(body, Run(product, chain * 2, chain * 2 + 2));
+  }
+  const ir::View finished = MakeTotal(program, *site.kernel, product, total);
+  body.push_back(
+      ir::If{ir::Less(0, chain), {ir::Map{"add", product.out, {finished, product.out}}}});
+  body.push_back(ir::If{ir::Less(chain + 1, chains), {Copy(finished, product.out)}});
+  site.path.back().Replace(
+      {ir::For{chain.name(), chains, ir::LoopKind::kSerial, 1, std::move(body)}});
+  return program;
+}
+
+Pass SplitChainsPass() {
+  return {
+      .name = "split_chains",
+      .phase = Phase::kCompute,
+      .summary = "follow the reference's chains, keeping the finished ones in total",
+      .per_product = true,
+      .parameters = {{"total", "global", {"global", "shared", "registers"}},
+                     {"seams", "no", {"no", "yes"}}},
+      .offer = OfferSpaces,
+      .apply = [](const ir::Program& program, const Place& place, const Arguments& with, auto&&) {
+        return SplitChains(program, place, static_cast<ir::Space>(with.at("total")),
+                           with.at("seams") == 1);
+      }};
+}
+
+}  // namespace lora::transforms

@@ -1,0 +1,68 @@
+#include "transforms/stage_shared.h"
+
+#include "ir/status.h"
+#include "ir/walk.h"
+#include "transforms/support/edit.h"
+#include "transforms/support/estimates.h"
+
+namespace lora::transforms {
+namespace {
+
+ir::Layout TileLayout(const ir::View& operand, int along) {
+  const int64_t rows = TileExtent(operand, ir::kRows);
+  const int64_t cols = TileExtent(operand, ir::kCols);
+  return along == ir::kCols ? ir::Layout::RowMajor(rows, cols)
+                            : ir::Layout::RowMajor(cols, rows).Transposed();
+}
+
+Offer OfferLayouts(const ir::Program& program, const Place& place, const Context& context) {
+  // A thread's FMAs want its rows of a as one vector. A tensor core's lanes take single elements.
+  const double a_by_rows = FindProduct(program, place)->instruction == "fma" ? 2.5 : 0.03;
+  const double unstaged = IsDeep(program, place, context) ? 0.01 : 0.2;
+  return {unstaged,
+          {{1, {{"a", ir::kCols}, {"b", ir::kCols}}},
+           {a_by_rows, {{"a", ir::kRows}, {"b", ir::kCols}}}}};
+}
+
+}  // namespace
+
+absl::StatusOr<ir::Program> StageShared(ir::Program program, const Place& place, int a_along,
+                                        int b_along) {
+  LORA_ASSIGN_OR_RETURN(const Site site, FindSite(program, place));
+  ir::Step& kernel = *site.kernel;
+  ir::Matmul product = site.matmul();
+  if (product.instruction.empty()) return Refusal("needs tile_threads or tensor_cores first");
+  if (!product.accumulate || TileExtent(product.a, ir::kCols) == 0)
+    return Refusal("needs tile_reduction first");
+  if (!IsIn(ir::Space::kGlobal, program, kernel, product.a))
+    return Refusal("the operands are already staged");
+
+  const auto stage = [&](ir::View& operand, const char* suffix, int along) {
+    const ir::View source = operand;
+    operand = Declare(program, kernel,
+                      {product.order + suffix, ir::Space::kShared, TileLayout(source, along)});
+    return Copy(operand, source);
+  };
+  const ir::Map copy_a = stage(product.a, "_a_tile", a_along);
+  const ir::Map copy_b = stage(product.b, "_b_tile", b_along);
+  const auto sync = [&](ir::SyncKind kind) {
+    return ir::Sync{kind, {product.a.buffer, product.b.buffer}};
+  };
+  site.path.back().Replace({sync(ir::SyncKind::kAcquire), copy_a, copy_b,
+                            sync(ir::SyncKind::kCommit), sync(ir::SyncKind::kWait), product,
+                            sync(ir::SyncKind::kRelease)});
+  return program;
+}
+
+Pass StageSharedPass() {
+  return {.name = "stage_shared",
+          .phase = Phase::kMemory,
+          .summary = "copy the operand tiles to shared memory, each contiguous along m, n or k",
+          .per_product = true,
+          .parameters = {{"a", "k", {"m", "k"}}, {"b", "n", {"k", "n"}}},
+          .offer = OfferLayouts,
+          .apply = [](const ir::Program& program, const Place& place, const Arguments& with,
+                      auto&&) { return StageShared(program, place, with.at("a"), with.at("b")); }};
+}
+
+}  // namespace lora::transforms

@@ -1,0 +1,146 @@
+#include "transforms/support/edit.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "ir/status.h"
+#include "ir/walk.h"
+#include "transforms/support/simplify.h"
+
+namespace lora::transforms {
+namespace {
+
+bool FindPath(ir::Block& block, const std::string& order, std::vector<Position>& path) {
+  for (size_t index = 0; index < block.size(); ++index) {
+    path.push_back({&block, index});
+    const auto* matmul = block[index].As<ir::Matmul>();
+    if (matmul != nullptr && (order.empty() || matmul->order == order)) return true;
+    auto* loop = block[index].As<ir::For>();
+    if (loop != nullptr && FindPath(loop->body, order, path)) return true;
+    path.pop_back();
+  }
+  return false;
+}
+
+absl::StatusOr<ir::Step*> FindStep(ir::Program& program, const std::string& name) {
+  std::string names;
+  for (ir::Step& step : program.steps) {
+    if (step.name == name) return &step;
+    absl::StrAppend(&names, names.empty() ? "" : ", ", step.name);
+  }
+  return Refusal("there is no step `", name, "`; the steps are ", names);
+}
+
+}  // namespace
+
+void Position::Replace(ir::Block replacement) const {
+  const auto next = block->erase(block->begin() + index);
+  block->insert(next, std::make_move_iterator(replacement.begin()),
+                std::make_move_iterator(replacement.end()));
+}
+
+const Position* Site::RingLoop() const {
+  for (auto position = path.rbegin(); position != path.rend(); ++position) {
+    const auto* loop = position->stmt().As<ir::For>();
+    if (loop != nullptr && loop->kind == ir::LoopKind::kSerial && loop->body[0].As<ir::Sync>()) {
+      return &*position;
+    }
+  }
+  return nullptr;
+}
+
+absl::StatusOr<ir::Step*> FindOpenStep(ir::Program& program, const std::string& name) {
+  LORA_ASSIGN_OR_RETURN(ir::Step * step, FindStep(program, name));
+  if (step->executor == ir::Executor::kKernel) return Refusal("`", name, "` is already a kernel");
+  if (step->executor == ir::Executor::kLibrary) return Refusal("`", name, "` is the library's");
+  return step;
+}
+
+absl::StatusOr<ir::Step*> FindKernel(ir::Program& program, const std::string& name) {
+  LORA_ASSIGN_OR_RETURN(ir::Step * step, FindStep(program, name));
+  if (step->executor != ir::Executor::kKernel) return Refusal("needs tile_blocks first");
+  return step;
+}
+
+absl::StatusOr<Site> FindSite(ir::Program& program, const Place& place) {
+  Site site{};
+  LORA_ASSIGN_OR_RETURN(site.kernel, FindKernel(program, place.step));
+  if (FindPath(site.kernel->body, place.product, site.path)) return site;
+  if (place.product.empty()) return Refusal("`", place.step, "` has no product");
+  return Refusal("`", place.step, "` has no product `", place.product, "`");
+}
+
+const ir::Matmul* FindProduct(const ir::Program& program, const Place& place) {
+  const ir::Step* step = ir::FindStep(program, place.step);
+  if (step == nullptr) return nullptr;
+  const ir::Matmul* first = nullptr;
+  ir::ForEach<ir::Matmul>(step->body, [&](const ir::Matmul& matmul) {
+    if (first == nullptr && (place.product.empty() || matmul.order == place.product))
+      first = &matmul;
+  });
+  return first;
+}
+
+std::vector<std::string> Products(const ir::Step& step) {
+  std::vector<std::string> orders;
+  ir::ForEach<ir::Matmul>(step.body, [&](const ir::Matmul& matmul) {
+    if (std::count(orders.begin(), orders.end(), matmul.order) == 0) orders.push_back(matmul.order);
+  });
+  return orders;
+}
+
+ir::Block& BlockBody(ir::Step& kernel) {
+  ir::Block* body = &kernel.body;
+  ir::ForEach<ir::For>(kernel.body, [&](ir::For& loop) {
+    if (loop.kind == ir::LoopKind::kBlocks) body = &loop.body;
+  });
+  return *body;
+}
+
+ir::Buffer* FindLocal(ir::Step& step, const std::string& name) {
+  for (ir::Buffer& buffer : step.buffers) {
+    if (buffer.name == name) return &buffer;
+  }
+  return nullptr;
+}
+
+ir::View Declare(const ir::Program& program, ir::Step& step, ir::Buffer buffer) {
+  const std::string wanted = buffer.name;
+  for (int suffix = 2; ir::FindBuffer(program, step, buffer.name) != nullptr; ++suffix) {
+    buffer.name = absl::StrCat(wanted, suffix);
+  }
+  return ir::WholeView(step.buffers.emplace_back(std::move(buffer)));
+}
+
+bool IsIn(ir::Space space, const ir::Program& program, const ir::Step& step, const ir::View& view) {
+  return ir::FindBuffer(program, step, view.buffer)->space == space;
+}
+
+void Narrow(ir::Range& range, const ir::Expr& index, int64_t extent) {
+  const bool divides = range.extent.constant() && *range.extent.constant() % extent == 0;
+  if (!divides && !range.limit) range.limit = Simplify(range.origin + range.extent);
+  range.origin = range.origin + index * extent;
+  range.extent = extent;
+}
+
+void Assume(ir::Program& program, const ir::Expr& condition) {
+  std::vector<ir::Expr>& known = program.assumptions;
+  if (condition != 1 && std::count(known.begin(), known.end(), condition) == 0) {
+    known.push_back(condition);
+  }
+}
+
+void AssumeArithmetic(ir::Program& program, const std::string& order, ir::Arithmetic arithmetic) {
+  Assume(program, ir::Equal(OrderField(order, "arithmetic"), arithmetic));
+}
+
+ir::Arithmetic AssumedArithmetic(const ir::Program& program, const std::string& order) {
+  for (const ir::Expr& assumption : program.assumptions) {
+    if (assumption.op() == ir::Op::kEqual && assumption.lhs() == OrderField(order, "arithmetic")) {
+      return static_cast<ir::Arithmetic>(assumption.rhs().constant().value_or(0));
+    }
+  }
+  return ir::kUnknownArithmetic;
+}
+
+}  // namespace lora::transforms

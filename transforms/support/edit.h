@@ -1,0 +1,84 @@
+// Finding a place in a program, and the small edits that many passes make there.
+
+#ifndef TRANSFORMS_SUPPORT_EDIT_H_
+#define TRANSFORMS_SUPPORT_EDIT_H_
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "ir/order.h"
+#include "ir/program.h"
+#include "transforms/pass.h"
+
+namespace lora::transforms {
+
+// A statement, by the block that holds it.
+struct Position {
+  ir::Block* block;
+  size_t index;
+
+  ir::Stmt& stmt() const { return (*block)[index]; }
+  // Invalidates every pointer into `block`.
+  void Replace(ir::Block replacement) const;
+};
+
+// A product in a kernel.
+struct Site {
+  ir::Step* kernel;
+  std::vector<Position> path;  // From the outermost loop down to the matmul.
+
+  ir::Matmul& matmul() const { return *path.back().stmt().As<ir::Matmul>(); }
+  // The loop whose body holds the operations of the product's ring, if it has one.
+  const Position* RingLoop() const;
+};
+
+absl::StatusOr<ir::Step*> FindOpenStep(ir::Program& program, const std::string& name);
+absl::StatusOr<ir::Step*> FindKernel(ir::Program& program, const std::string& name);
+absl::StatusOr<Site> FindSite(ir::Program& program, const Place& place);
+
+// The first matmul of the place's product, in a step of any kind; null if there is none.
+const ir::Matmul* FindProduct(const ir::Program& program, const Place& place);
+
+// The orders of the step's products, each once, in program order.
+std::vector<std::string> Products(const ir::Step& step);
+
+// The statements that one block runs.
+ir::Block& BlockBody(ir::Step& kernel);
+
+// Null for a global buffer.
+ir::Buffer* FindLocal(ir::Step& step, const std::string& name);
+
+// Declares `buffer`, under another name if its own is taken, and returns all of it.
+ir::View Declare(const ir::Program& program, ir::Step& step, ir::Buffer buffer);
+
+bool IsIn(ir::Space space, const ir::Program& program, const ir::Step& step, const ir::View& view);
+
+// The extent of a tile, or 0 while it is symbolic.
+inline int64_t TileExtent(const ir::View& view, int dim) {
+  return view.ranges[dim].extent.constant().value_or(0);
+}
+
+// Narrows `range` to its `index`th piece of `extent`.
+void Narrow(ir::Range& range, const ir::Expr& index, int64_t extent);
+
+inline ir::Map Copy(ir::View to, ir::View from) {
+  return {"copy", std::move(to), {std::move(from)}};
+}
+
+inline void Append(ir::Block& block, const ir::Block& more) {
+  block.insert(block.end(), more.begin(), more.end());
+}
+
+inline ir::Expr OrderField(const std::string& order, const char* field) {
+  return ir::Expr::Symbol(order + "." + field);
+}
+
+void Assume(ir::Program& program, const ir::Expr& condition);
+void AssumeArithmetic(ir::Program& program, const std::string& order, ir::Arithmetic arithmetic);
+ir::Arithmetic AssumedArithmetic(const ir::Program& program, const std::string& order);
+
+}  // namespace lora::transforms
+
+#endif  // TRANSFORMS_SUPPORT_EDIT_H_

@@ -1,0 +1,88 @@
+#include "transforms/support/tiles.h"
+
+#include "ir/status.h"
+#include "ir/walk.h"
+#include "transforms/support/distribution.h"
+#include "transforms/support/edit.h"
+#include "transforms/support/estimates.h"
+
+namespace lora::transforms {
+
+absl::Status LayOutAccumulators(
+    ir::Step& kernel, const std::function<absl::StatusOr<ir::Layout>(const ir::Layout&)>& deal) {
+  // Until threads are chosen, a kernel has no other buffers in registers.
+  for (ir::Buffer& buffer : kernel.buffers) {
+    if (buffer.space != ir::Space::kRegister) continue;
+    LORA_ASSIGN_OR_RETURN(buffer.layout, deal(buffer.layout));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::array<WarpTiling, 2>> FindWarpTiling(const ir::Layout& accumulator) {
+  if (accumulator.Count(ir::Axis::kLane) > 1) return Refusal("the lanes are already chosen");
+  std::array<WarpTiling, 2> tiling;
+  for (int dim : {ir::kRows, ir::kCols}) {
+    const std::vector<ir::Mode>& modes = accumulator.dims[dim];
+    if (modes.back().axis != ir::Axis::kWarp) return Refusal("needs tile_warps first");
+    tiling[dim] = {ExtentOf(modes.front()), modes.back()};
+  }
+  return tiling;
+}
+
+std::array<std::string, 2> SharedTiles(const ir::Program& program, const Place& place) {
+  const ir::Matmul* product = FindProduct(program, place);
+  if (product == nullptr) return {};
+  const ir::Step& kernel = *ir::FindStep(program, place.step);
+  const auto source_of = [&](ir::View view) {
+    for (bool moved = true; moved && IsIn(ir::Space::kRegister, program, kernel, view);) {
+      moved = false;
+      ir::ForEach<ir::Map>(kernel.body, [&](const ir::Map& map) {
+        if (moved || map.function != "copy" || map.out.buffer != view.buffer) return;
+        view = map.in[0];
+        moved = true;
+      });
+    }
+    return IsIn(ir::Space::kShared, program, kernel, view) ? view.buffer : "";
+  };
+  return {source_of(product->a), source_of(product->b)};
+}
+
+absl::StatusOr<ir::Program> ChangeSharedTiles(
+    ir::Program program, const Place& place, std::array<int, 2> amounts,
+    const std::function<absl::Status(ir::Layout& tile, int along, int amount)>& change) {
+  LORA_ASSIGN_OR_RETURN(const Site site, FindSite(program, place));
+  const std::array<std::string, 2> tiles = SharedTiles(program, place);
+  for (int operand : {0, 1}) {
+    if (tiles[operand].empty()) return Refusal("needs stage_shared first");
+    if (amounts[operand] == 0) continue;
+    // Otherwise the vectors that the tile is read in would lose their alignment.
+    if (amounts[operand] % 4 != 0) return Refusal(amounts[operand], " is not a multiple of 4");
+    ir::Layout& tile = FindLocal(*site.kernel, tiles[operand])->layout;
+    if (tile.swizzle || tile.Span() != tile.Extent(ir::kRows) * tile.Extent(ir::kCols)) {
+      return Refusal("`", tiles[operand], "` is already padded or swizzled");
+    }
+    LORA_RETURN_IF_ERROR(change(tile, tile.ContiguousDim().value_or(ir::kCols), amounts[operand]));
+  }
+  return program;
+}
+
+Offer OfferAgainstConflicts(const ir::Program& program, const Place& place, double weight,
+                            absl::StatusOr<ir::Program> (*pass)(const ir::Program&, const Place&,
+                                                                int a, int b)) {
+  Offer offer{.skip_weight = BankWeight(program, place)};
+  std::array<std::array<double, 3>, 3> weights{{{offer.skip_weight}}};
+  for (int a = 0; a < 3; ++a) {
+    for (int b = a == 0 ? 1 : 0; b < 3; ++b) {
+      const absl::StatusOr<ir::Program> changed = pass(program, place, 4 * a, 4 * b);
+      if (!changed.ok()) continue;
+      weights[a][b] = BankWeight(*changed, place);
+      // A change that a smaller one equals would only spend trials.
+      const bool gains = (a == 0 || weights[a][b] > std::max(weights[0][b], weights[a - 1][b])) &&
+                         (b == 0 || weights[a][b] > std::max(weights[a][0], weights[a][b - 1]));
+      if (gains) offer.options.push_back({weight * weights[a][b], {{"a", 4 * a}, {"b", 4 * b}}});
+    }
+  }
+  return offer;
+}
+
+}  // namespace lora::transforms

@@ -1,0 +1,45 @@
+// The buffers around a product: its accumulator, and the shared tiles that feed it.
+
+#ifndef TRANSFORMS_SUPPORT_TILES_H_
+#define TRANSFORMS_SUPPORT_TILES_H_
+
+#include <array>
+#include <functional>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "ir/program.h"
+#include "transforms/pass.h"
+
+namespace lora::transforms {
+
+// Gives every accumulator of the kernel the layout that `deal` makes of its present one.
+absl::Status LayOutAccumulators(
+    ir::Step& kernel, const std::function<absl::StatusOr<ir::Layout>(const ir::Layout&)>& deal);
+
+// An accumulator's layout after tile_warps, along one dimension.
+struct WarpTiling {
+  int64_t extent;  // Of one warp's tile.
+  ir::Mode warps;
+};
+
+// Refused before tile_warps, and once lanes are chosen.
+absl::StatusOr<std::array<WarpTiling, 2>> FindWarpTiling(const ir::Layout& accumulator);
+
+// The shared buffers that the product's a and b come from. Empty names before stage_shared.
+std::array<std::string, 2> SharedTiles(const ir::Program& program, const Place& place);
+
+// Passes each of the product's shared tiles, with its amount, to `change`, unless that is zero. The
+// tile comes with its contiguous dimension, and is neither padded nor swizzled.
+absl::StatusOr<ir::Program> ChangeSharedTiles(
+    ir::Program program, const Place& place, std::array<int, 2> amounts,
+    const std::function<absl::Status(ir::Layout& tile, int along, int amount)>& change);
+
+// Offers 0, 4 and 8 for each of `a` and `b`, weighted by the bank conflicts that they leave.
+Offer OfferAgainstConflicts(const ir::Program& program, const Place& place, double weight,
+                            absl::StatusOr<ir::Program> (*pass)(const ir::Program&, const Place&,
+                                                                int a, int b));
+
+}  // namespace lora::transforms
+
+#endif  // TRANSFORMS_SUPPORT_TILES_H_

@@ -1,0 +1,102 @@
+#include "transforms/tile_blocks.h"
+
+#include <cmath>
+#include <utility>
+
+#include "ir/status.h"
+#include "ir/walk.h"
+#include "transforms/support/edit.h"
+#include "transforms/support/estimates.h"
+
+namespace lora::transforms {
+namespace {
+
+using ir::Expr;
+
+// A product accumulates in registers, wherever its result goes.
+void AccumulateInRegisters(const ir::Program& program, ir::Step& step) {
+  step.body = ir::RewriteStmts(step.body, [&](ir::Stmt stmt) -> ir::Block {
+    auto* matmul = stmt.As<ir::Matmul>();
+    if (matmul == nullptr || !IsIn(ir::Space::kGlobal, program, step, matmul->out)) return {stmt};
+    const ir::View result = matmul->out;
+    const ir::Layout layout = ir::FindGlobal(program, result.buffer)->layout;
+    matmul->out = Declare(program, step, {matmul->order + "_acc", ir::Space::kRegister, layout});
+    return {stmt, Copy(result, matmul->out)};
+  });
+}
+
+// Every operation of a step has an output of this shape.
+std::array<ir::Range, 2> OutputShape(const ir::Step& step) {
+  const ir::Stmt& last = step.body.back();
+  return (last.As<ir::Map>() ? last.As<ir::Map>()->out : last.As<ir::Matmul>()->out).ranges;
+}
+
+Offer OfferTiles(const ir::Program& program, const Place& place, const Context& context) {
+  const ir::Step& step = *ir::FindStep(program, place.step);
+  if (step.executor != ir::Executor::kOpen) return {};
+  const auto [rows, cols] = OutputShape(step);
+  Offer offer;
+  for (const int m : {32, 64, 128, 256}) {
+    for (const int n : {32, 64, 128, 256}) {
+      if (m * n > ir::kRegistersPerSm / 2) continue;
+      const Expr blocks = ir::CeilDiv(rows.extent, m) * ir::CeilDiv(cols.extent, n);
+      const double computing =
+          ReuseWeight(m, n, 24) * std::pow(WaveEfficiency(blocks, context), 12);
+      // Moving memory wants long rows, and many blocks on an SM.
+      const double moving =
+          (n >= m ? 1.0 : 0.3) * std::pow(0.4, std::abs(std::log2(m * n / 4096.0)));
+      offer.options.push_back(
+          {IsDeep(program, place, context) ? computing : moving, {{"m", m}, {"n", n}}});
+    }
+  }
+  return offer;
+}
+
+}  // namespace
+
+absl::StatusOr<ir::Program> TileBlocks(ir::Program program, const std::string& step, int m, int n) {
+  LORA_ASSIGN_OR_RETURN(ir::Step * kernel, FindOpenStep(program, step));
+  if (m < 1 || n < 1) return Refusal("a tile cannot be empty");
+  const auto [rows, cols] = OutputShape(*kernel);
+  AccumulateInRegisters(program, *kernel);
+
+  for (ir::Buffer& buffer : kernel->buffers) buffer.layout = ir::Layout::RowMajor(m, n);
+  const auto narrow = [&](ir::View& view, int dim) {
+    const int extent = dim == ir::kRows ? m : n;
+    if (IsIn(ir::Space::kGlobal, program, *kernel, view)) {
+      Narrow(view.ranges[dim], Expr::Symbol(dim == ir::kRows ? "bm" : "bn"), extent);
+    } else {
+      view.ranges[dim].extent = extent;
+    }
+  };
+  for (int dim : {ir::kRows, ir::kCols}) {
+    ir::ForEach<ir::Matmul>(kernel->body, [&](ir::Matmul& matmul) {
+      narrow(matmul.out, dim);
+      narrow(dim == ir::kRows ? matmul.a : matmul.b, dim);
+    });
+    ir::ForEach<ir::Map>(kernel->body, [&](ir::Map& map) {
+      narrow(map.out, dim);
+      for (ir::View& view : map.in) narrow(view, dim);
+    });
+  }
+
+  ir::For across{"bn", ir::CeilDiv(cols.extent, n), ir::LoopKind::kBlocks, 1,
+                 std::move(kernel->body)};
+  kernel->body = {ir::For{"bm", ir::CeilDiv(rows.extent, m), ir::LoopKind::kBlocks, 1, {across}}};
+  kernel->executor = ir::Executor::kKernel;
+  return program;
+}
+
+Pass TileBlocksPass() {
+  return {
+      .name = "tile_blocks",
+      .phase = Phase::kBlocks,
+      .summary = "make the step a kernel, with an m x n tile of the output for each block",
+      .parameters = {{"m", "128"}, {"n", "128"}},
+      .offer = OfferTiles,
+      .apply = [](const ir::Program& program, const Place& place, const Arguments& with, auto&&) {
+        return TileBlocks(program, place.step, with.at("m"), with.at("n"));
+      }};
+}
+
+}  // namespace lora::transforms

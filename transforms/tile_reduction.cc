@@ -1,0 +1,58 @@
+#include "transforms/tile_reduction.h"
+
+#include "ir/arithmetic.h"
+#include "ir/status.h"
+#include "ir/walk.h"
+#include "transforms/support/edit.h"
+#include "transforms/support/estimates.h"
+
+namespace lora::transforms {
+namespace {
+
+Offer OfferDepths(const ir::Program& program, const Place& place, const Context& context) {
+  const int64_t depth = Depth(program, place, context);
+  if (depth <= 16) return {0, {{1, {{"k", depth <= 8 ? 8 : 16}}}}};
+  // Tensor cores finish a tile so soon that its barrier needs a deep one to hide behind.
+  if (FindProduct(program, place)->instruction == "fma") {
+    return {0, {{0.7, {{"k", 8}}}, {1, {{"k", 16}}}, {0.3, {{"k", 32}}}}};
+  }
+  return {0, {{0.6, {{"k", 16}}}, {1, {{"k", 32}}}, {0.2, {{"k", 64}}}}};
+}
+
+}  // namespace
+
+absl::StatusOr<ir::Program> TileReduction(ir::Program program, const Place& place, int k) {
+  LORA_ASSIGN_OR_RETURN(const Site site, FindSite(program, place));
+  ir::Matmul product = site.matmul();
+  if (product.accumulate && TileExtent(product.a, ir::kCols) != 0)
+    return Refusal("the reduction is already tiled");
+  // Any other would move the boundaries of tensor-core steps.
+  if (k < 1 || k % ir::kTensorCoreDepth != 0) return Refusal("k must be a multiple of 8");
+
+  ir::Block tiled;
+  if (!product.accumulate) {
+    Assume(program, ir::Equal(OrderField(product.order, "chains"), 1));
+    Assume(program, ir::Equal(OrderField(product.order, "seams"), 0));
+    tiled.push_back(ir::Map{"zero", product.out});
+    product.accumulate = true;
+  }
+  const ir::Expr tiles = ir::CeilDiv(product.a.ranges[ir::kCols].extent, k);
+  Narrow(product.a.ranges[ir::kCols], ir::Expr::Symbol("kt"), k);
+  Narrow(product.b.ranges[ir::kRows], ir::Expr::Symbol("kt"), k);
+  tiled.push_back(ir::For{"kt", tiles, ir::LoopKind::kSerial, 1, {product}});
+  site.path.back().Replace(tiled);
+  return program;
+}
+
+Pass TileReductionPass() {
+  return {.name = "tile_reduction",
+          .phase = Phase::kMemory,
+          .summary = "walk the reduction in tiles of k",
+          .per_product = true,
+          .parameters = {{"k", "16"}},
+          .offer = OfferDepths,
+          .apply = [](const ir::Program& program, const Place& place, const Arguments& with,
+                      auto&&) { return TileReduction(program, place, with.at("k")); }};
+}
+
+}  // namespace lora::transforms

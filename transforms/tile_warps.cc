@@ -1,0 +1,69 @@
+#include "transforms/tile_warps.h"
+
+#include <cmath>
+
+#include "ir/status.h"
+#include "ir/walk.h"
+#include "transforms/support/edit.h"
+#include "transforms/support/estimates.h"
+#include "transforms/support/tiles.h"
+
+namespace lora::transforms {
+namespace {
+
+// The tile of the first operation's output.
+std::array<int64_t, 2> BlockTile(const ir::Step& kernel) {
+  std::array<int64_t, 2> tile{};
+  ir::ForEachView(kernel.body, [&](const ir::View& view) {
+    if (tile[0] == 0) tile = {TileExtent(view, ir::kRows), TileExtent(view, ir::kCols)};
+  });
+  return tile;
+}
+
+Offer OfferTiles(const ir::Program& program, const Place& place, const Context& context) {
+  const auto [rows, cols] = BlockTile(*ir::FindStep(program, place.step));
+  Offer offer;
+  for (const int m : {16, 32, 64, 128}) {
+    for (const int n : {16, 32, 64, 128}) {
+      if (m * n < 512 || m * n > 4096) continue;
+      // Each of an SM's four schedulers wants a warp.
+      const double filled = rows * cols >= 4 * m * n ? 1 : 0.25;
+      const double weight =
+          IsDeep(program, place, context) ? ReuseWeight(m, n, 10) : (m * n <= 1024 ? 1 : 0.2);
+      offer.options.push_back({weight * filled, {{"m", m}, {"n", n}}});
+    }
+  }
+  return offer;
+}
+
+}  // namespace
+
+absl::StatusOr<ir::Program> TileWarps(ir::Program program, const std::string& step, int m, int n) {
+  LORA_ASSIGN_OR_RETURN(ir::Step * kernel, FindKernel(program, step));
+  if (kernel->warps != 0) return Refusal("the warps are already chosen");
+  const auto [rows, cols] = BlockTile(*kernel);
+  if (m < 1 || n < 1 || rows % m != 0 || cols % n != 0) {
+    return Refusal(m, " x ", n, " does not divide the block's tile of ", rows, " x ", cols);
+  }
+  kernel->warps = static_cast<int>(rows / m * (cols / n));
+
+  ir::Layout dealt = ir::Layout::RowMajor(m, n);
+  dealt.dims[ir::kRows].push_back({rows / m, cols / n, ir::Axis::kWarp});
+  dealt.dims[ir::kCols].push_back({cols / n, 1, ir::Axis::kWarp});
+  LORA_RETURN_IF_ERROR(LayOutAccumulators(*kernel, [&](const ir::Layout&) { return dealt; }));
+  return program;
+}
+
+Pass TileWarpsPass() {
+  return {
+      .name = "tile_warps",
+      .phase = Phase::kCompute,
+      .summary = "give each warp m x n elements of the block's tile",
+      .parameters = {{"m", "32"}, {"n", "64"}},
+      .offer = OfferTiles,
+      .apply = [](const ir::Program& program, const Place& place, const Arguments& with, auto&&) {
+        return TileWarps(program, place.step, with.at("m"), with.at("n"));
+      }};
+}
+
+}  // namespace lora::transforms
