@@ -1,0 +1,219 @@
+#include "transforms/lowering/expand.h"
+
+#include <algorithm>
+#include <functional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "ir/instruction.h"
+#include "ir/launch.h"
+#include "ir/status.h"
+#include "ir/walk.h"
+#include "transforms/support/distribution.h"
+#include "transforms/support/edit.h"
+
+namespace lora::transforms {
+namespace {
+
+using ir::Block;
+using ir::Call;
+using ir::Coordinates;
+using ir::Expr;
+using ir::kCols;
+using ir::kRows;
+using ir::Operand;
+using ir::View;
+
+Block Unrolled(const Expr& variable, int64_t extent, Block body) {
+  return {ir::For{variable.name(), extent, ir::LoopKind::kUnrolled, 1, std::move(body)}};
+}
+
+// `coordinates` count from the thread's first element, which is all that a slot depends on.
+Operand Slot(const ir::Step& kernel, const View& view, Coordinates coordinates) {
+  const auto buffer =
+      std::find_if(kernel.buffers.begin(), kernel.buffers.end(),
+                   [&](const ir::Buffer& each) { return each.name == view.buffer; });
+  for (int dim : {kRows, kCols}) coordinates[dim] = view.ranges[dim].origin + coordinates[dim];
+  return {view.buffer, ir::LayoutOf(*buffer, view).Locate(coordinates)};
+}
+
+// A thread goes through its part of a map in chunks as wide as the widest access.
+class MapExpander {
+ public:
+  MapExpander(const ir::Program& program, ir::Step& kernel, const ir::Map& map, ir::Layout threads)
+      : program_(program), kernel_(kernel), map_(map), threads_(std::move(threads)) {
+    for (const View& view : ViewsOf(map)) {
+      if (view.width <= chunk_) continue;
+      chunk_ = view.width;
+      along_ = *ir::LayoutOf(BufferOf(view), view).ContiguousDim();
+    }
+  }
+
+  Block Expand() {
+    Block nest = Unrolled(index_[along_], SlotCount(threads_, along_) / chunk_, Chunk());
+    nest = Unrolled(index_[1 - along_], SlotCount(threads_, 1 - along_), nest);
+    const int64_t warps = threads_.Count(ir::Axis::kWarp);
+    if (warps == kernel_.warps || InRegisters(map_.out)) return nest;
+    return {
+        ir::If{ir::Less(Expr::Symbol(kWarpVariable), warps), nest}};  // The others would repeat it.
+  }
+
+ private:
+  // The register that holds an operand's `element`th value of the chunk.
+  using Registers = std::function<Operand(const Expr& element)>;
+
+  struct Address {
+    Operand operand;
+    Expr inside;
+  };
+
+  Block Chunk() {
+    if (map_.async) {
+      const Address from = AddressOf(map_.in[0], 0);
+      return {Call{absl::StrCat("cp.async.", chunk_),
+                   {AddressOf(map_.out, 0).operand, from.operand, {"", from.inside}}}};
+    }
+    const bool copy = map_.function == "copy";
+    if (copy && InRegisters(map_.out) && !InRegisters(map_.in[0])) {
+      return Load(map_.in[0], RegistersOf(map_.out, ""));
+    }
+
+    Block block;
+    Call compute{map_.function};
+    Registers result;
+    for (const View& view : map_.in) {
+      result = RegistersOf(view, absl::StrCat("loaded", compute.operands.size()));
+      if (!InRegisters(view)) Append(block, Load(view, result));
+      compute.operands.push_back(result(element_));
+    }
+    if (!copy || InRegisters(map_.out)) {
+      result = RegistersOf(map_.out, "result");
+      compute.operands.insert(compute.operands.begin(), result(element_));
+      Append(block, Unrolled(element_, chunk_, {compute}));
+    }
+    if (!InRegisters(map_.out)) Append(block, Store(map_.out, result));
+    return block;
+  }
+
+  Block Load(const View& view, const Registers& to) const {
+    return EachAccess(view, [&](const Expr& first) {
+      const Address from = AddressOf(view, first);
+      const Expr zeroed = view.width == 1 ? first : element_;
+      const Block zero = {Call{"zero", {to(zeroed)}}};
+      return ir::If{from.inside,
+                    {Call{absl::StrCat("load.", view.width), {to(first), from.operand}}},
+                    view.width == 1 ? zero : Unrolled(element_, chunk_, zero)};
+    });
+  }
+
+  Block Store(const View& view, const Registers& from) const {
+    return EachAccess(view, [&](const Expr& first) {
+      const Address to = AddressOf(view, first);
+      return ir::If{to.inside,
+                    {Call{absl::StrCat("store.", view.width), {to.operand, from(first)}}}};
+    });
+  }
+
+  // A view takes a chunk whole, or element by element.
+  Block EachAccess(const View& view, const std::function<ir::Stmt(const Expr&)>& access) const {
+    return view.width == chunk_ ? Block{access(0)} : Unrolled(element_, chunk_, {access(element_)});
+  }
+
+  // An operand in memory passes through the registers `temporary`.
+  Registers RegistersOf(const View& view, const std::string& temporary) {
+    if (InRegisters(view)) {
+      return [this, view](const Expr& element) { return Slot(kernel_, view, InThread(element)); };
+    }
+    if (FindLocal(kernel_, temporary) == nullptr) {
+      kernel_.buffers.push_back({temporary, ir::Space::kRegister, ir::Layout::RowMajor(1, 1)});
+    }
+    ir::Layout& layout = FindLocal(kernel_, temporary)->layout;
+    layout = ir::Layout::RowMajor(1, std::max(chunk_, *layout.Span().constant()));
+    return [temporary](const Expr& element) { return Operand{temporary, element}; };
+  }
+
+  Coordinates InThread(const Expr& element) const {
+    Coordinates slots = index_;
+    slots[along_] = slots[along_] * chunk_ + element;
+    return {SlotCoordinate(threads_, kRows, slots[kRows]),
+            SlotCoordinate(threads_, kCols, slots[kCols])};
+  }
+
+  Address AddressOf(const View& view, const Expr& element) const {
+    Coordinates at = InThread(element);
+    Expr inside = 1;
+    for (int dim : {kRows, kCols}) {
+      const ir::Range& range = view.ranges[dim];
+      at[dim] = range.origin +
+                ThreadCoordinate(threads_, dim, Expr::Symbol(kWarpVariable),
+                                 Expr::Symbol(kLaneVariable)) +
+                at[dim];
+      if (range.limit) inside = ir::And(inside, ir::Less(at[dim], *range.limit));
+    }
+    const ir::Buffer& buffer = BufferOf(view);
+    const Expr offset =
+        view.stage * ir::StageStride(buffer) + ir::LayoutOf(buffer, view).Locate(at);
+    return {{view.buffer, offset}, inside};
+  }
+
+  const ir::Buffer& BufferOf(const View& view) const {
+    return *ir::FindBuffer(program_, kernel_, view.buffer);
+  }
+  bool InRegisters(const View& view) const { return BufferOf(view).space == ir::Space::kRegister; }
+
+  const ir::Program& program_;
+  ir::Step& kernel_;
+  const ir::Map& map_;
+  const ir::Layout threads_;
+  const Coordinates index_ = {Expr::Symbol("i"), Expr::Symbol("j")};
+  const Expr element_ = Expr::Symbol("e");
+  int64_t chunk_ = 1;
+  int along_ = kCols;
+};
+
+Block ExpandMatmul(ir::Step& kernel, const ir::Matmul& matmul) {
+  const ir::Instruction& instruction = *ir::FindInstruction(matmul.instruction);
+  const ir::Layout atom = instruction.operands[0].fragment.value_or(ir::Layout{});
+  const int64_t step =
+      *instruction.operands[1].fragment.value_or(ir::Layout{}).Extent(kCols).constant();
+  const ir::Layout& accumulator = FindLocal(kernel, matmul.out.buffer)->layout;
+
+  const Expr i = Expr::Symbol("i");
+  const Expr j = Expr::Symbol("j");
+  const Expr term = Expr::Symbol("term");
+  const Expr row = SlotCoordinate(accumulator, kRows, i * SlotCount(atom, kRows));
+  const Expr col = SlotCoordinate(accumulator, kCols, j * SlotCount(atom, kCols));
+  Block nest = {
+      Call{matmul.instruction,
+           {Slot(kernel, matmul.out, {row, col}), Slot(kernel, matmul.a, {row, term * step}),
+            Slot(kernel, matmul.b, {term * step, col})}}};
+  nest = Unrolled(j, SlotCount(accumulator, kCols) / SlotCount(atom, kCols), nest);
+  nest = Unrolled(i, SlotCount(accumulator, kRows) / SlotCount(atom, kRows), nest);
+  return Unrolled(term, TileExtent(matmul.a, kCols) / step, nest);
+}
+
+}  // namespace
+
+absl::StatusOr<ir::Step> Expand(const ir::Program& program, ir::Step kernel) {
+  absl::Status status;
+  const Block expanded = ir::RewriteStmts(BlockBody(kernel), [&](const ir::Stmt& stmt) -> Block {
+    if (const auto* matmul = stmt.As<ir::Matmul>()) return ExpandMatmul(kernel, *matmul);
+    const auto* map = stmt.As<ir::Map>();
+    if (map == nullptr) return {stmt};
+    absl::StatusOr<ir::Layout> threads = Distribute(program, kernel, *map);
+    status.Update(threads.status());
+    return threads.ok() ? MapExpander(program, kernel, *map, *threads).Expand() : Block{};
+  });
+  LORA_RETURN_IF_ERROR(status);
+
+  const Expr thread = Expr::Symbol("thread");
+  Block body = {ir::Let{kWarpVariable, thread / ir::kWarpSize},
+                ir::Let{kLaneVariable, thread % ir::kWarpSize}};
+  Append(body, expanded);
+  BlockBody(kernel) = {
+      ir::For{thread.name(), ir::Threads(kernel), ir::LoopKind::kThreads, 1, std::move(body)}};
+  return kernel;
+}
+
+}  // namespace lora::transforms

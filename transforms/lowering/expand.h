@@ -1,0 +1,22 @@
+// Turns a block's tile operations into what each thread does of them, as their layouts say. An
+// access that a view's limit may cut off gets a guard.
+//
+//   copy r <- A[bm * 64 +: 64 < m, ...]
+//     =>  for i, j unrolled { if row < m { load r[i, j], A[row, col] } else { zero r[i, j] } }
+
+#ifndef TRANSFORMS_LOWERING_EXPAND_H_
+#define TRANSFORMS_LOWERING_EXPAND_H_
+
+#include "absl/status/statusor.h"
+#include "ir/program.h"
+
+namespace lora::transforms {
+
+inline constexpr char kWarpVariable[] = "warp";
+inline constexpr char kLaneVariable[] = "lane";
+
+absl::StatusOr<ir::Step> Expand(const ir::Program& program, ir::Step kernel);
+
+}  // namespace lora::transforms
+
+#endif  // TRANSFORMS_LOWERING_EXPAND_H_

@@ -1,0 +1,77 @@
+#include "transforms/lowering/synchronise.h"
+
+#include <algorithm>
+#include <set>
+#include <string>
+#include <utility>
+
+#include "ir/walk.h"
+
+namespace lora::transforms {
+namespace {
+
+class Synchroniser {
+ public:
+  explicit Synchroniser(const ir::Block& body) {
+    ir::ForEach<ir::Map>(body, [&](const ir::Map& map) {
+      if (map.async) filled_async_.insert(map.out.buffer);
+    });
+  }
+
+  // `released` says whether a slower thread may still be reading what this one has released.
+  ir::Block Lower(const ir::Block& block, bool& released) const {
+    ir::Block lowered;
+    for (ir::Stmt stmt : block) {
+      if (const auto* sync = stmt.As<ir::Sync>()) {
+        LowerSync(*sync, released, lowered);
+        continue;
+      }
+      if (auto* loop = stmt.As<ir::For>()) LowerLoop(*loop, released);
+      lowered.push_back(std::move(stmt));
+    }
+    return lowered;
+  }
+
+ private:
+  void LowerLoop(ir::For& loop, bool& released) const {
+    // An iteration may follow another, or the loop may not run at all.
+    bool after_one = false;
+    if (loop.kind != ir::LoopKind::kBlocks) Lower(loop.body, after_one);
+    released |= after_one;
+    bool inside = released;
+    loop.body = Lower(loop.body, inside);
+  }
+
+  void LowerSync(const ir::Sync& sync, bool& released, ir::Block& lowered) const {
+    const bool async =
+        std::any_of(sync.ring.begin(), sync.ring.end(),
+                    [&](const std::string& name) { return filled_async_.contains(name); });
+    switch (sync.kind) {
+      case ir::SyncKind::kCommit:
+        if (async) lowered.push_back(ir::Call{"cp.async.commit"});
+        return;
+      case ir::SyncKind::kRelease:
+        released = true;
+        return;
+      case ir::SyncKind::kWait:
+        if (async) lowered.push_back(ir::Call{"cp.async.wait", {{"", sync.pending}}});
+        break;
+      case ir::SyncKind::kAcquire:
+        if (!released) return;
+    }
+    lowered.push_back(ir::Call{"barrier"});
+    released = false;
+  }
+
+  std::set<std::string> filled_async_;
+};
+
+}  // namespace
+
+ir::Step Synchronise(ir::Step kernel) {
+  bool released = false;
+  kernel.body = Synchroniser(kernel.body).Lower(kernel.body, released);
+  return kernel;
+}
+
+}  // namespace lora::transforms

@@ -1,0 +1,19 @@
+// Turns the operations of rings into barriers and groups of asynchronous copies.
+//
+//   commit    =>  cp.async.commit, if the ring has asynchronous copies
+//   wait      =>  cp.async.wait likewise, then a barrier, so that every thread sees every copy
+//   acquire   =>  a barrier, if a stage may have been released since the last one
+//   release   =>  nothing
+
+#ifndef TRANSFORMS_LOWERING_SYNCHRONISE_H_
+#define TRANSFORMS_LOWERING_SYNCHRONISE_H_
+
+#include "ir/program.h"
+
+namespace lora::transforms {
+
+ir::Step Synchronise(ir::Step kernel);
+
+}  // namespace lora::transforms
+
+#endif  // TRANSFORMS_LOWERING_SYNCHRONISE_H_

@@ -1,0 +1,143 @@
+#include "transforms/lowering/tidy.h"
+
+#include <algorithm>
+#include <set>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "ir/walk.h"
+#include "transforms/lowering/expand.h"
+#include "transforms/support/edit.h"
+#include "transforms/support/simplify.h"
+
+namespace lora::transforms {
+namespace {
+
+using ir::Block;
+using ir::Expr;
+using ir::Op;
+
+Block Simplified(Block block, Extents extents) {
+  Block result;
+  for (ir::Stmt& stmt : block) {
+    ir::ForEachOwnExpr(stmt, [&](Expr& expr) { expr = Simplify(expr, extents); });
+    if (auto* loop = stmt.As<ir::For>()) {
+      Extents inner = extents;
+      if (loop->extent.constant()) inner[loop->variable] = *loop->extent.constant();
+      loop->body = Simplified(std::move(loop->body), std::move(inner));
+      if (loop->extent == 1 && loop->kind != ir::LoopKind::kBlocks) {
+        Append(result, loop->body);
+        continue;
+      }
+    } else if (auto* branch = stmt.As<ir::If>()) {
+      branch->then = Simplified(std::move(branch->then), extents);
+      branch->otherwise = Simplified(std::move(branch->otherwise), extents);
+      if (branch->condition.constant()) {
+        Append(result, branch->condition == 0 ? branch->otherwise : branch->then);
+        continue;
+      }
+    }
+    result.push_back(std::move(stmt));
+  }
+  return result;
+}
+
+// A name is defined just before the first of the thread's statements that uses it, so that the
+// epilogue's take no registers during the main loop.
+class Hoister {
+ public:
+  Block Hoist(const Block& thread_body) {
+    for (const ir::Stmt& stmt : thread_body) {
+      if (stmt.As<ir::Let>()) {
+        result_.push_back(stmt);
+        continue;
+      }
+      const Block nest = {stmt};
+      varying_.clear();
+      ir::ForEach<ir::For>(nest, [&](const ir::For& loop) { varying_.insert(loop.variable); });
+      ir::ForEach<ir::Let>(nest, [&](const ir::Let& let) { varying_.insert(let.variable); });
+      Append(result_, ir::RewriteStmts(
+                          nest, [this](ir::Stmt inner) { return HoistFrom(std::move(inner)); }));
+    }
+    return result_;
+  }
+
+ private:
+  // Accesses come before the guards around them, so names are taken from their buffers.
+  Block HoistFrom(ir::Stmt stmt) {
+    if (auto* branch = stmt.As<ir::If>()) {
+      branch->condition = Split(branch->condition, "edge", "");
+    } else if (auto* call = stmt.As<ir::Call>()) {
+      for (ir::Operand& operand : call->operands) {
+        operand.index =
+            Split(operand.index, operand.buffer.empty() ? "edge" : operand.buffer, "_offset");
+      }
+    }
+    return {std::move(stmt)};
+  }
+
+  Expr Split(const Expr& expr, const std::string& owner, const char* role) {
+    const Sum sum = ToSum(expr);
+    Sum fixed;
+    Sum rest{.constant = sum.constant};
+    for (auto [atom, coefficient] : sum.terms) {
+      const bool condition = atom.op() >= Op::kLess;
+      if (!condition && !Mentions(atom, varying_)) {
+        fixed.terms.push_back({atom, coefficient});
+        continue;
+      }
+      if (atom.is_binary()) {
+        const bool row = atom.op() == Op::kMul;
+        if (row) role = "_col";
+        const char* inner = row ? "_row" : condition ? "" : "_part";
+        const Expr lhs = Split(atom.lhs(), owner, inner);
+        atom = Expr::Binary(atom.op(), lhs, Split(atom.rhs(), owner, inner));
+      }
+      rest.terms.push_back({atom, coefficient});
+    }
+    if (!fixed.ToExpr().is_binary() || !Mentions(fixed.ToExpr(), {kWarpVariable, kLaneVariable})) {
+      fixed.Add(rest);
+      return fixed.ToExpr();
+    }
+    rest.terms.insert(rest.terms.begin(), {Name(fixed.ToExpr(), owner + role), 1});
+    return rest.ToExpr();
+  }
+
+  Expr Name(const Expr& value, const std::string& wanted) {
+    std::set<std::string> taken;
+    for (const ir::Let& let : named_) {
+      if (let.value == value) return Expr::Symbol(let.variable);
+      taken.insert(let.variable);
+    }
+    std::string name = wanted;
+    for (int suffix = 2; taken.contains(name); ++suffix) name = absl::StrCat(wanted, suffix);
+    result_.push_back(named_.emplace_back(ir::Let{name, value}));
+    return Expr::Symbol(name);
+  }
+
+  static bool Mentions(const Expr& expr, const std::set<std::string>& names) {
+    const std::set<std::string> used = ir::Names(expr);
+    return std::any_of(used.begin(), used.end(),
+                       [&](const auto& name) { return names.contains(name); });
+  }
+
+  Block result_;
+  std::vector<ir::Let> named_;
+  std::set<std::string> varying_;
+};
+
+}  // namespace
+
+ir::Step TidyIndices(ir::Step kernel) {
+  kernel.body =
+      Simplified(kernel.body, {{kWarpVariable, kernel.warps}, {kLaneVariable, ir::kWarpSize}});
+  Block& body = BlockBody(kernel)[0].As<ir::For>()->body;
+  body = Hoister().Hoist(body);
+  // With one warp, every use of its number has been simplified away.
+  if (kernel.warps == 1) body.erase(body.begin());
+  return kernel;
+}
+
+}  // namespace lora::transforms
