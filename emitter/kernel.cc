@@ -1,0 +1,214 @@
+#include "emitter/kernel.h"
+
+#include <algorithm>
+#include <string_view>
+#include <utility>
+
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
+#include "ir/instruction.h"
+#include "ir/launch.h"
+#include "ir/status.h"
+#include "ir/walk.h"
+
+namespace lora::emitter {
+namespace {
+
+// Calls `visit(buffer, access)` for every operand in `block` that is not an integer.
+template <typename Visit>
+void ForEachAccess(const ir::Block& block, const Visit& visit) {
+  ir::ForEach<ir::Call>(block, [&](const ir::Call& call) {
+    const ir::Instruction& row = *ir::FindInstruction(call.instruction);
+    for (const bool reads : {true, false}) {
+      for (size_t i = 0; i < call.operands.size(); ++i) {
+        const ir::Access access = row.operands[i].access;
+        if (call.operands[i].buffer.empty() || (access == ir::Access::kRead) != reads) continue;
+        visit(call.operands[i].buffer, access);
+      }
+    }
+  });
+}
+
+// Where a loop's data comes from and goes to, "Y <- acc, low"; empty unless it goes to one place.
+std::string Heading(const ir::For& loop) {
+  std::vector<std::string> sources;
+  std::set<std::string> written;
+  std::set<std::string> sinks;
+  ForEachAccess(loop.body, [&](const std::string& buffer, ir::Access access) {
+    if (access != ir::Access::kRead) {
+      written.insert(buffer);
+      sinks.insert(buffer);
+      return;
+    }
+    sinks.erase(buffer);
+    const bool known =
+        written.contains(buffer) || std::count(sources.begin(), sources.end(), buffer) > 0;
+    if (!known) sources.push_back(buffer);
+  });
+  if (sinks.size() != 1 || sources.empty()) return "";
+  return absl::StrCat(*sinks.begin(), " <- ", absl::StrJoin(sources, ", "));
+}
+
+class BodyPrinter {
+ public:
+  std::string Print(const ir::Step& kernel) {
+    grid_axes_ = std::string_view("xy").substr(0, ir::Grid(kernel).size());
+    if (ir::SharedBytes(kernel) > 0) Line("extern __shared__ __align__(128) char shared[];");
+    for (const ir::Buffer& buffer : kernel.buffers) {
+      if (!buffer.byte_offset) continue;
+      Line("float* const ", buffer.name, " = reinterpret_cast<float*>(shared + ",
+           *buffer.byte_offset, ");");
+    }
+    for (const ir::Buffer& buffer : kernel.buffers) {
+      if (buffer.byte_offset) continue;
+      Line("float ", buffer.name, "[", ir::ToString(buffer.layout.Span()), "];");
+    }
+    if (!kernel.buffers.empty()) text_ += "\n";
+    Print(kernel.body);
+    return text_;
+  }
+
+ private:
+  template <typename... Parts>
+  void Line(const Parts&... parts) {
+    absl::StrAppend(&text_, std::string(2 * depth_, ' '), parts..., "\n");
+  }
+
+  void Print(const ir::Block& block) {
+    for (const ir::Stmt& stmt : block) {
+      if (const auto* loop = stmt.As<ir::For>()) Print(*loop);
+      if (const auto* branch = stmt.As<ir::If>()) Print(*branch);
+      if (const auto* call = stmt.As<ir::Call>()) Line(Text(*call));
+      if (const auto* let = stmt.As<ir::Let>()) Define(let->variable, ir::ToString(let->value));
+    }
+  }
+
+  void Print(const ir::For& loop) {
+    if (loop.kind == ir::LoopKind::kBlocks) {
+      Define(loop.variable, std::string("blockIdx.") + grid_axes_.back());
+      grid_axes_.pop_back();
+      return Print(loop.body);
+    }
+    if (loop.kind == ir::LoopKind::kThreads) {
+      Define(loop.variable, "threadIdx.x");
+      return Print(loop.body);
+    }
+
+    const std::string outer_heading = std::exchange(heading_, Heading(loop));
+    if (!heading_.empty() && heading_ != outer_heading) Line("// ", heading_);
+    // Even a factor of 1 is spelt out, or nvcc would choose its own.
+    Line("#pragma unroll",
+         loop.kind == ir::LoopKind::kUnrolled ? "" : absl::StrCat(" ", loop.unroll));
+    const std::string& i = loop.variable;
+    Nest(
+        absl::StrCat("for (int ", i, " = 0; ", i, " < ", ir::ToString(loop.extent), "; ++", i, ")"),
+        loop.body);
+    heading_ = outer_heading;
+  }
+
+  void Print(const ir::If& branch) {
+    const std::string head = absl::StrCat("if (", ir::ToString(branch.condition), ")");
+    if (branch.otherwise.empty()) return Nest(head, branch.then);
+    Line(head, " {");
+    Indented(branch.then);
+    Line("} else {");
+    Indented(branch.otherwise);
+    Line("}");
+  }
+
+  void Nest(const std::string& head, const ir::Block& body) {
+    constexpr size_t kColumns = 100;
+    if (const auto* only = body.size() == 1 ? body[0].As<ir::Call>() : nullptr) {
+      const std::string line = absl::StrCat(head, " ", Text(*only));
+      if (2 * depth_ + line.size() <= kColumns) return Line(line);
+    }
+    Line(head, " {");
+    Indented(body);
+    Line("}");
+  }
+
+  void Indented(const ir::Block& block) {
+    ++depth_;
+    Print(block);
+    --depth_;
+  }
+
+  void Define(const std::string& name, const std::string& value) {
+    Line("const int ", name, " = ", value, ";");
+  }
+
+  static std::string Text(const ir::Call& call) {
+    const ir::Instruction& row = *ir::FindInstruction(call.instruction);
+    std::vector<std::pair<std::string, std::string>> operands;
+    for (const auto& [buffer, index] : call.operands) {
+      std::string text = ir::ToString(index);
+      if (!buffer.empty()) text = absl::StrCat(buffer, "[", text, "]");
+      if (row.operands[operands.size()].kind == ir::OperandKind::kGuard && index == 1)
+        text = "true";
+      operands.emplace_back(absl::StrCat("$", operands.size()), text);
+    }
+    return absl::StrReplaceAll(row.call, operands);
+  }
+
+  std::string text_;
+  size_t depth_ = 1;
+  std::string grid_axes_;
+  std::string heading_;
+};
+
+absl::Status CheckLowered(const ir::Step& kernel) {
+  bool lowered = true;
+  ir::ForEach<ir::Stmt>(kernel.body, [&](const ir::Stmt& stmt) {
+    lowered &= !stmt.As<ir::Map>() && !stmt.As<ir::Matmul>() && !stmt.As<ir::Sync>();
+  });
+  return lowered ? absl::OkStatus() : Invalid("the kernel `", kernel.name, "` is not lowered");
+}
+
+}  // namespace
+
+std::set<std::string> Variables(const ir::Expr& expr) {
+  std::set<std::string> variables;
+  for (const std::string& name : ir::Names(expr)) variables.insert(name.substr(0, name.find('.')));
+  return variables;
+}
+
+absl::StatusOr<KernelText> EmitKernel(const ir::Program& program, const ir::Step& kernel) {
+  LORA_RETURN_IF_ERROR(CheckLowered(kernel));
+  std::set<std::string> used;
+  std::set<std::string> written;
+  ForEachAccess(kernel.body, [&](const std::string& buffer, ir::Access access) {
+    used.insert(buffer);
+    if (access != ir::Access::kRead) written.insert(buffer);
+  });
+  ir::Block body = kernel.body;
+  ir::ForEach<ir::Stmt>(body, [&](ir::Stmt& stmt) {
+    if (stmt.As<ir::For>() && stmt.As<ir::For>()->kind == ir::LoopKind::kBlocks) return;
+    ir::ForEachOwnExpr(stmt, [&](const ir::Expr& expr) { used.merge(Variables(expr)); });
+  });
+
+  KernelText text{.name = kernel.name + "_kernel"};
+  std::vector<std::string> parameters;
+  const auto pass = [&](const std::string& name, const char* type) {
+    if (!used.contains(name)) return;
+    text.arguments.push_back(name);
+    parameters.push_back(absl::StrCat(type, " ", name));
+  };
+  for (const ir::Buffer& buffer : ir::Globals(program)) {
+    pass(buffer.name,
+         written.contains(buffer.name) ? "float* __restrict__" : "const float* __restrict__");
+  }
+  for (const std::string& size : program.sizes) pass(size, "const int");
+  for (const ir::OrderSite& order : program.orders) pass(order.name, "const lora::ir::Order");
+
+  const std::string guard =
+      ir::LeastArch(kernel) == 0
+          ? ""
+          : absl::StrCat("#if __CUDA_ARCH__ >= ", 10 * ir::LeastArch(kernel), "\n");
+  text.definition = absl::StrCat(
+      "__global__ void __launch_bounds__(", ir::Threads(kernel), ", ", kernel.resident_blocks, ") ",
+      text.name, "(\n    ", absl::StrJoin(parameters, ",\n    "), ") {\n", guard,
+      BodyPrinter().Print(kernel), guard.empty() ? "" : "#endif\n", "}\n");
+  return text;
+}
+
+}  // namespace lora::emitter

@@ -1,0 +1,155 @@
+#include "emitter/plan.h"
+
+#include <algorithm>
+#include <set>
+#include <vector>
+
+#include "absl/strings/str_join.h"
+#include "emitter/kernel.h"
+#include "ir/instruction.h"
+#include "ir/launch.h"
+#include "ir/status.h"
+#include "ir/walk.h"
+
+namespace lora::emitter {
+namespace {
+
+// The body of a host function, which declares the sizes and orders that it turns out to use.
+class HostFunction {
+ public:
+  explicit HostFunction(const ir::Program& program) : program_(program) {}
+
+  std::string Use(const ir::Expr& expr) {
+    used_.merge(Variables(expr));
+    return ir::ToString(expr);
+  }
+
+  template <typename... Parts>
+  void Line(const Parts&... parts) {
+    absl::StrAppend(&body_, "  ", parts..., "\n");
+  }
+
+  std::string Define(const char* result, const char* name) const {
+    std::string declarations;
+    for (size_t i = 0; i < program_.sizes.size(); ++i) {
+      if (!used_.contains(program_.sizes[i])) continue;
+      absl::StrAppend(&declarations, "  const int64_t ", program_.sizes[i], " = call.sizes[", i,
+                      "];\n");
+    }
+    for (size_t i = 0; i < program_.orders.size(); ++i) {
+      if (!used_.contains(program_.orders[i].name)) continue;
+      absl::StrAppend(&declarations, "  const lora::ir::Order& ", program_.orders[i].name,
+                      " = call.orders[", i, "];\n");
+    }
+    return absl::StrCat(result, " ", name, "(const lora::runtime::Call& call) {\n", declarations,
+                        body_, "}\n");
+  }
+
+ private:
+  const ir::Program& program_;
+  std::set<std::string> used_;
+  std::string body_;
+};
+
+void BindBuffers(const ir::Program& program, HostFunction& run) {
+  int position = 0;
+  for (const auto* given : {&program.inputs, &program.outputs}) {
+    for (const ir::Buffer& buffer : *given)
+      run.Line("float* const ", buffer.name, " = call.buffers[", position++, "];");
+  }
+  for (const ir::Buffer& buffer : program.scratch) {
+    run.Line("float* const ", buffer.name, " = call.host->Allocate(", run.Use(buffer.layout.Span()),
+             ");");
+  }
+}
+
+absl::Status CallLibrary(const ir::Program& program, const ir::Step& step, HostFunction& run) {
+  for (const ir::Stmt& stmt : step.body) {
+    const auto* map = stmt.As<ir::Map>();
+    if (!stmt.As<ir::Matmul>() && (map == nullptr || map->function != "add")) {
+      return Invalid("the library has no call for the step `", step.name, "`");
+    }
+    std::vector<std::string> matrices;
+    const ir::Block operation = {stmt};
+    ir::ForEachView(operation, [&](const ir::View& view) {
+      const ir::Layout layout = ir::LayoutOf(*ir::FindGlobal(program, view.buffer), view);
+      const ir::Mode& rows = layout.dims[ir::kRows][0];
+      const ir::Mode& cols = layout.dims[ir::kCols][0];
+      matrices.push_back(absl::StrCat("{", view.buffer, ", ", run.Use(rows.extent), ", ",
+                                      run.Use(cols.extent), ", ", run.Use(rows.stride), ", ",
+                                      run.Use(cols.stride), "}"));
+    });
+    run.Line("call.host->", map != nullptr ? "Add(" : "Product(", absl::StrJoin(matrices, ", "),
+             ");");
+  }
+  return absl::OkStatus();
+}
+
+void Launch(const ir::Step& kernel, const KernelText& text, HostFunction& run) {
+  std::vector<std::string> grid;
+  for (const ir::Expr& extent : ir::Grid(kernel)) grid.push_back(run.Use(extent));
+  for (const std::string& argument : text.arguments) run.Use(ir::Expr::Symbol(argument));
+  run.Line(text.name, "<<<dim3(", absl::StrJoin(grid, ", "), "), ", ir::Threads(kernel), ", ",
+           ir::SharedBytes(kernel), ", call.stream>>>(");
+  run.Line("    ", absl::StrJoin(text.arguments, ", "), ");");
+  run.Line("if (const cudaError_t error = cudaGetLastError()) return error;");
+}
+
+void RequireDevice(const ir::Step& kernel, const KernelText& text, HostFunction& unmet) {
+  const int arch = ir::LeastArch(kernel);
+  unmet.Line("if (!lora::runtime::Prepare(", text.name, ", ", arch, ", ", ir::SharedBytes(kernel),
+             ")) {");
+  unmet.Line("  return \"",
+             arch == 0 ? "" : absl::StrCat("a build for sm_", arch, " or later, and "),
+             ir::SharedBytes(kernel), " bytes of shared memory\";");
+  unmet.Line("}");
+}
+
+}  // namespace
+
+absl::StatusOr<std::string> EmitPlan(const ir::Program& lowered, const std::string& name) {
+  HostFunction unmet(lowered);
+  for (const ir::Expr& assumption : lowered.assumptions) {
+    const std::string condition = unmet.Use(assumption);
+    unmet.Line("if (!(", condition, ")) return \"", condition, "\";");
+  }
+
+  HostFunction run(lowered);
+  BindBuffers(lowered, run);
+  std::string kernels;
+  for (const ir::Step& step : lowered.steps) {
+    if (step.executor != ir::Executor::kKernel) {
+      LORA_RETURN_IF_ERROR(CallLibrary(lowered, step, run));
+      continue;
+    }
+    LORA_ASSIGN_OR_RETURN(const KernelText text, EmitKernel(lowered, step));
+    absl::StrAppend(&kernels, text.definition, "\n");
+    RequireDevice(step, text, unmet);
+    Launch(step, text, run);
+  }
+  unmet.Line("return nullptr;");
+  run.Line("return cudaSuccess;");
+
+  return absl::StrCat("namespace ", name, " {\n\n", kernels, unmet.Define("const char*", "Unmet"),
+                      "\n", run.Define("cudaError_t", "Run"),
+                      "\nconst lora::runtime::Plan kPlan = {Unmet, Run};\n\n}  // namespace ", name,
+                      "\n");
+}
+
+std::string EmitInstructionSupport(std::span<const ir::Program> lowered) {
+  std::set<std::string> called;
+  for (const ir::Program& program : lowered) {
+    for (const ir::Step& step : program.steps) {
+      ir::ForEach<ir::Call>(step.body,
+                            [&](const ir::Call& call) { called.insert(call.instruction); });
+    }
+  }
+  std::string text;
+  for (const ir::Instruction& row : ir::Instructions()) {
+    if (called.contains(row.name) && !row.support.empty())
+      absl::StrAppend(&text, row.support, "\n\n");
+  }
+  return text;
+}
+
+}  // namespace lora::emitter
