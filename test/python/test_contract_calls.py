@@ -108,7 +108,7 @@ def test_a_view_that_starts_one_float_into_its_buffer(ext, index):
 @each_mode
 def test_on_a_side_stream(ext):
     with torch.cuda.stream(torch.cuda.Stream()):
-        inputs = draw(2304)
+        inputs = draw(ALIGNED)
         assert_right(ext, inputs)
         # Work on any other stream would overtake the delay, and see the old values.
         torch.cuda._sleep(50_000_000)
