@@ -13,6 +13,7 @@
 #include "ir/case.h"
 #include "ir/program.h"
 #include "ir/target.h"
+#include "profiler/result.h"
 
 namespace lora::profiler {
 
@@ -25,34 +26,6 @@ struct Platform {
   std::string timer;      // "cupti", "events" or "model".
   std::string notice;     // Something the user should be told once, such as why CUPTI is missing.
   ir::Target target;
-};
-
-enum class Verdict { kPassed, kCompileError, kRefused, kWrong, kOutOfBounds, kFault, kTimeout };
-
-struct KernelRecord {
-  std::string name;
-  double ms = 0;
-  int64_t blocks = 0;
-  int threads = 0;
-  int registers = 0;
-  int64_t shared_bytes = 0;
-  int64_t local_bytes = 0;  // For each thread: spills.
-};
-
-// One call at one size on one family, from its first kernel's start to its last one's end.
-struct Timing {
-  int64_t d = 0;
-  std::string family;
-  double ms = 0;
-  double reference_ms = 0;
-  std::vector<KernelRecord> kernels;
-};
-
-struct Result {
-  Verdict verdict = Verdict::kPassed;
-  std::string detail;          // The cause of a failure, in one line.
-  bool bit_identical = false;  // To the reference, in every check.
-  std::vector<Timing> timings;
 };
 
 struct Workload {

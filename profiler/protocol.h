@@ -1,0 +1,110 @@
+// What the profiler and its worker say to each other. A problem travels as plain numbers, so the
+// worker knows neither the operator nor the IR. wire.h turns these into JSON lines.
+
+#ifndef PROFILER_PROTOCOL_H_
+#define PROFILER_PROTOCOL_H_
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "ir/order.h"
+#include "profiler/result.h"
+
+namespace lora::profiler::protocol {
+
+inline constexpr int kVersion = 1;
+
+// A descriptor of its own, so that nothing a library prints gets in the way.
+inline constexpr int kChannel = 3;
+
+// The worker's first words.
+struct Hello {
+  int version = kVersion;
+  std::string gpu;
+  std::string library;  // "torch 2.11.0".
+  std::string timer;
+  std::string notice;
+  int arch = 0;
+  int sms = 0;
+  int max_threads_per_sm = 0;
+  int64_t shared_bytes_per_block = 0;
+  int64_t shared_bytes_per_sm = 0;
+};
+
+struct Matrix {
+  std::string name;
+  int64_t rows = 0;
+  int64_t cols = 0;
+};
+
+struct Site {
+  int64_t rows = 0;
+  int64_t depth = 0;
+  int64_t cols = 0;
+};
+
+struct Draw {
+  bool uniform = false;  // Or else normal.
+  double scale = 1;
+};
+
+struct Family {
+  std::string name;
+  std::vector<Draw> draws;
+};
+
+// The problem at one size. Lists are in the root program's order.
+struct Instance {
+  int64_t d = 0;
+  std::vector<int64_t> sizes;
+  std::vector<Site> sites;
+  std::vector<Matrix> inputs;
+  Matrix output;
+  std::vector<Family> families;
+};
+
+struct Operand {
+  std::string buffer;
+  bool transposed = false;
+};
+
+// out = a b, or a + b.
+struct LibraryCall {
+  bool product = false;
+  std::string out;
+  Operand a;
+  Operand b;
+};
+
+// Asks for the library's orders at each instance, and a trial of each plan on all of them.
+struct Request {
+  bool tf32 = false;
+  std::vector<LibraryCall> reference;
+  double rtol = 0;
+  double atol = 0;
+  std::vector<Instance> instances;
+  std::vector<std::string> plans;  // Shared objects.
+  bool at_length = false;          // Time the plans and the reference in many alternating rounds.
+  uint64_t seed = 0;
+};
+
+struct Reply {
+  std::vector<std::vector<ir::Order>> orders;  // For each instance and site.
+  std::vector<Result> results;                 // For each plan.
+};
+
+// The keys of the worker's messages, each of which is an object with one of them.
+inline constexpr char kHelloKey[] = "hello";
+inline constexpr char kRunningKey[] = "running";  // The index of a plan, or kLibrary.
+inline constexpr char kReplyKey[] = "reply";
+inline constexpr char kFatalKey[] = "fatal";  // Why the worker cannot go on.
+
+inline constexpr int kLibrary = -1;
+
+// Speed is measured on the first so many families.
+inline constexpr size_t kTimedFamilies = 2;
+
+}  // namespace lora::profiler::protocol
+
+#endif  // PROFILER_PROTOCOL_H_

@@ -1,0 +1,46 @@
+// The JSON form of the worker's protocol.
+
+#ifndef PROFILER_WIRE_H_
+#define PROFILER_WIRE_H_
+
+#include <nlohmann/json.hpp>
+
+#include "profiler/protocol.h"
+
+namespace lora::ir {
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Order, arithmetic, chains, seams, alignment, bounds)
+
+}  // namespace lora::ir
+
+namespace lora::profiler {
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(KernelRecord, name, ms, blocks, threads, registers, shared_bytes,
+                                   local_bytes)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Timing, d, family, ms, reference_ms, kernels)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Result, verdict, detail, bit_identical, timings)
+
+namespace protocol {
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Hello, version, gpu, library, timer, notice, arch, sms,
+                                   max_threads_per_sm, shared_bytes_per_block, shared_bytes_per_sm)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Matrix, name, rows, cols)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Site, rows, depth, cols)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Draw, uniform, scale)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Family, name, draws)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Instance, d, sizes, sites, inputs, output, families)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Operand, buffer, transposed)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LibraryCall, product, out, a, b)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Request, tf32, reference, rtol, atol, instances, plans,
+                                   at_length, seed)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Reply, orders, results)
+
+// One line, whatever bytes the message's strings hold.
+inline std::string ToLine(const nlohmann::json& message) {
+  return message.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+}
+
+}  // namespace protocol
+}  // namespace lora::profiler
+
+#endif  // PROFILER_WIRE_H_

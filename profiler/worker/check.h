@@ -1,0 +1,178 @@
+// What a plan's call is checked with: guarded memory, random inputs, the reference, and the rule of
+// acceptance. This is a header so that the worker parses LibTorch's only once.
+
+#ifndef PROFILER_WORKER_CHECK_H_
+#define PROFILER_WORKER_CHECK_H_
+
+#include <ATen/core/Tensor.h>
+#include <ATen/ops/empty.h>
+#include <ATen/ops/stack.h>
+
+#include <cstring>
+#include <map>
+#include <optional>
+#include <sstream>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "emitter/runtime/torch_host.h"
+#include "profiler/protocol.h"
+#include "profiler/worker/timer.h"
+
+namespace lora::profiler::worker {
+
+// All bits set: a NaN, and not the one that arithmetic makes.
+inline constexpr int kPoison = -1;
+
+inline at::Tensor Bits(const at::Tensor& values) { return values.view(at::kInt); }
+
+template <typename... Parts>
+Result Failure(Verdict verdict, const Parts&... parts) {
+  std::ostringstream detail;
+  detail.precision(3);
+  (detail << ... << parts);
+  return {verdict, detail.str()};
+}
+
+// Poisoned memory between two poisoned zones that nothing may write to.
+class Guarded {
+ public:
+  Guarded(const protocol::Matrix& shape, at::Device device)
+      : name_(shape.name),
+        whole_(at::empty({shape.rows * shape.cols + 2 * kZone},
+                         at::TensorOptions(at::kFloat).device(device))),
+        values_(whole_.slice(0, kZone, -kZone).view({shape.rows, shape.cols})) {
+    // Not a kernel, so that it stays out of the list of a plan's.
+    if (device.is_cuda()) {
+      Require(cudaMemsetAsync(whole_.data_ptr(), kPoison, whole_.nbytes()), "poisoning memory");
+    } else {
+      std::memset(whole_.data_ptr(), kPoison, whole_.nbytes());
+    }
+  }
+
+  const std::string& name() const { return name_; }
+  const at::Tensor& values() const { return values_; }
+  at::Tensor before() const { return whole_.slice(0, 0, kZone); }
+  at::Tensor after() const { return whole_.slice(0, -kZone); }
+
+ private:
+  // Over a dozen rows. A power of two, since the library picks its kernels by alignment.
+  static constexpr int64_t kZone = int64_t{1} << 16;
+
+  std::string name_;
+  at::Tensor whole_;
+  at::Tensor values_;
+};
+
+// Gives a plan guarded scratch memory.
+class GuardingHost : public runtime::TorchHost {
+ public:
+  explicit GuardingHost(at::Device device) : TorchHost(device), device_(device) {}
+
+  float* Allocate(int64_t elements) override {
+    const std::string name = "scratch buffer " + std::to_string(scratch_.size());
+    return scratch_.emplace_back(protocol::Matrix{name, 1, elements}, device_)
+        .values()
+        .data_ptr<float>();
+  }
+
+  const std::vector<Guarded>& scratch() const { return scratch_; }
+
+ private:
+  at::Device device_;
+  std::vector<Guarded> scratch_;
+};
+
+inline std::optional<Result> CheckZones(const std::vector<Guarded>& buffers) {
+  std::vector<at::Tensor> zones;
+  for (const Guarded& buffer : buffers)
+    zones.insert(zones.end(), {buffer.before(), buffer.after()});
+  const at::Tensor touched = Bits(at::stack(zones)).ne(kPoison).any(1).cpu();
+  for (size_t i = 0; i < zones.size(); ++i) {
+    if (!touched.data_ptr<bool>()[i]) continue;
+    return Failure(Verdict::kOutOfBounds, "wrote ", i % 2 == 0 ? "before" : "past the end of", ' ',
+                   buffers[i / 2].name());
+  }
+  return std::nullopt;
+}
+
+// The grader's allclose, and a bound on the error's norm. The latter does not depend on the scale
+// of the inputs, whereas atol passes anything that is small enough.
+inline Result CheckValues(const at::Tensor& actual, const at::Tensor& expected, double rtol,
+                          double atol) {
+  if (Bits(actual).equal(Bits(expected))) return {.bit_identical = true};
+  const at::Tensor error = actual.sub(expected).abs_();
+  const int64_t all = actual.numel();
+  // A NaN compares false, so it is not counted as close.
+  const at::Tensor close = error.le(expected.abs().mul_(rtol).add_(atol));
+  if (!close.all().item<bool>()) {
+    if (const auto unwritten = Bits(actual).eq(kPoison).sum().item<int64_t>()) {
+      return Failure(Verdict::kWrong, unwritten, " of ", all, " elements were never written");
+    }
+    return Failure(Verdict::kWrong, all - close.sum().item<int64_t>(), " of ", all,
+                   " elements fail allclose, by up to ", error.max().item<double>());
+  }
+  const auto error_norm = error.norm().item<double>();
+  const auto norm = expected.norm().item<double>();
+  if (error_norm > rtol * norm) {
+    return Failure(Verdict::kWrong, "the relative error is ", error_norm / norm, ", above ", rtol);
+  }
+  return {};
+}
+
+// One fresh draw of an instance's inputs.
+class Inputs {
+ public:
+  Inputs(const protocol::Instance& instance, const protocol::Family& family, at::Device device) {
+    for (size_t i = 0; i < instance.inputs.size(); ++i) {
+      const at::Tensor& values = buffers_.emplace_back(instance.inputs[i], device).values();
+      const protocol::Draw& draw = family.draws.at(i);
+      originals_.push_back(
+          (draw.uniform ? values.uniform_(0, draw.scale) : values.normal_(0, draw.scale)).clone());
+    }
+  }
+
+  const std::vector<Guarded>& buffers() const { return buffers_; }
+
+  // The buffer named `output` after `calls`, as the grader's Python makes them.
+  at::Tensor Reference(const std::vector<protocol::LibraryCall>& calls,
+                       const std::string& output) const {
+    std::map<std::string, at::Tensor> tensors;
+    for (size_t i = 0; i < buffers_.size(); ++i) tensors[buffers_[i].name()] = originals_[i];
+    const auto read = [&](const protocol::Operand& operand) {
+      const at::Tensor& tensor = tensors.at(operand.buffer);
+      return operand.transposed ? tensor.t().contiguous() : tensor;
+    };
+    for (const protocol::LibraryCall& call : calls) {
+      tensors[call.out] =
+          call.product ? read(call.a).mm(read(call.b)) : read(call.a).add(read(call.b));
+    }
+    return tensors.at(output);
+  }
+
+  std::optional<Result> CheckUnchanged() const {
+    for (size_t i = 0; i < buffers_.size(); ++i) {
+      if (Bits(buffers_[i].values()).equal(Bits(originals_[i]))) continue;
+      return Failure(Verdict::kOutOfBounds, "changed the input ", buffers_[i].name());
+    }
+    return std::nullopt;
+  }
+
+  // Undoes whatever a failed plan did, for the sake of the next.
+  void Restore() const {
+    for (size_t i = 0; i < buffers_.size(); ++i) {
+      buffers_[i].values().copy_(originals_[i]);
+      Bits(buffers_[i].before()).fill_(kPoison);
+      Bits(buffers_[i].after()).fill_(kPoison);
+    }
+  }
+
+ private:
+  std::vector<Guarded> buffers_;
+  std::vector<at::Tensor> originals_;
+};
+
+}  // namespace lora::profiler::worker
+
+#endif  // PROFILER_WORKER_CHECK_H_

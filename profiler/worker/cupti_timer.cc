@@ -1,0 +1,174 @@
+// The timer that reads CUPTI's activity records.
+
+#include <stdexcept>
+
+#include "profiler/worker/timer.h"
+
+#if __has_include(<cupti.h>)
+
+#include <cupti.h>
+#include <cxxabi.h>
+#include <dlfcn.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <mutex>
+#include <utility>
+
+namespace lora::profiler::worker {
+namespace {
+
+// Later versions of these records only add fields at the end.
+using KernelActivity = CUpti_ActivityKernel9;
+using CopyActivity = CUpti_ActivityMemcpy5;
+using FillActivity = CUpti_ActivityMemset4;
+
+constexpr size_t kBufferBytes = size_t{256} << 10;
+constexpr double kMsPerNs = 1e-6;
+
+// The libcupti that LibTorch has loaded, since a process can use only one; or else the toolkit's.
+void* OpenLibrary() {
+  if (dlsym(RTLD_DEFAULT, "cuptiActivityEnable") != nullptr) return RTLD_DEFAULT;
+  const std::string name = "libcupti.so." + std::to_string(CUDART_VERSION / 1000);
+  void* library = dlopen(name.c_str(), RTLD_NOW);
+  if (library == nullptr) throw std::runtime_error(dlerror());
+  return library;
+}
+
+template <typename Function>
+Function* Find(const char* name) {
+  static void* const library = OpenLibrary();
+  void* function = dlsym(library, name);
+  if (function == nullptr) throw std::runtime_error(std::string("libcupti lacks ") + name);
+  return reinterpret_cast<Function*>(function);
+}
+
+#define LORA_CUPTI(function) Find<decltype(function)>(#function)
+
+void RequireCupti(CUptiResult result, const char* action) {
+  if (result == CUPTI_SUCCESS) return;
+  const char* description = "an unknown error";
+  LORA_CUPTI(cuptiGetResultString)(result, &description);
+  throw std::runtime_error(std::string(action) + ": " + description);
+}
+
+struct Activity {
+  uint64_t start = 0;
+  uint64_t end = 0;
+  KernelRecord kernel;  // Nameless for a copy or a fill.
+};
+
+// CUPTI's callbacks take no argument of ours, and may come on a thread of its own.
+std::mutex delivered_mutex;
+std::vector<Activity> delivered;
+
+// "ns::kernel<4>(float*)" gives "ns::kernel": a library's templates run to kilobytes.
+std::string ShortName(const char* mangled) {
+  char* demangled = abi::__cxa_demangle(mangled, nullptr, nullptr, nullptr);
+  std::string name = demangled != nullptr ? demangled : mangled;
+  std::free(demangled);
+  for (const std::string noise : {"void ", "(anonymous namespace)::"}) {
+    if (const size_t at = name.find(noise); at != std::string::npos) name.erase(at, noise.size());
+  }
+  return name.substr(0, name.find_first_of("<(", 1));
+}
+
+Activity Read(const KernelActivity& kernel) {
+  return {kernel.start,
+          kernel.end,
+          {.name = kernel.name != nullptr ? kernel.name : "kernel",
+           .ms = static_cast<double>(kernel.end - kernel.start) * kMsPerNs,
+           .blocks = int64_t{kernel.gridX} * kernel.gridY * kernel.gridZ,
+           .threads = kernel.blockX * kernel.blockY * kernel.blockZ,
+           .registers = kernel.registersPerThread,
+           .shared_bytes = kernel.staticSharedMemory + kernel.dynamicSharedMemory,
+           .local_bytes = kernel.localMemoryPerThread}};
+}
+
+void CUPTIAPI LendBuffer(uint8_t** buffer, size_t* bytes, size_t* max_records) {
+  *buffer = static_cast<uint8_t*>(std::malloc(kBufferBytes));
+  *bytes = kBufferBytes;
+  *max_records = 0;
+}
+
+void CUPTIAPI TakeBuffer(CUcontext, uint32_t, uint8_t* buffer, size_t, size_t valid_bytes) {
+  static const auto next_record = LORA_CUPTI(cuptiActivityGetNextRecord);
+  const std::lock_guard lock(delivered_mutex);
+  CUpti_Activity* record = nullptr;
+  while (next_record(buffer, valid_bytes, &record) == CUPTI_SUCCESS) {
+    if (record->kind == CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL) {
+      delivered.push_back(Read(*reinterpret_cast<const KernelActivity*>(record)));
+    } else if (record->kind == CUPTI_ACTIVITY_KIND_MEMCPY) {
+      const auto* copy = reinterpret_cast<const CopyActivity*>(record);
+      delivered.push_back({copy->start, copy->end});
+    } else if (record->kind == CUPTI_ACTIVITY_KIND_MEMSET) {
+      const auto* fill = reinterpret_cast<const FillActivity*>(record);
+      delivered.push_back({fill->start, fill->end});
+    }
+  }
+  std::free(buffer);
+}
+
+class CuptiTimer : public Timer {
+ public:
+  CuptiTimer() {
+    // Subscribing is how one learns that another tool holds CUPTI.
+    const auto ignore = [](void*, CUpti_CallbackDomain, CUpti_CallbackId, const void*) {};
+    CUpti_SubscriberHandle subscriber = nullptr;
+    RequireCupti(LORA_CUPTI(cuptiSubscribe)(&subscriber, ignore, nullptr), "subscribing");
+    RequireCupti(LORA_CUPTI(cuptiActivityRegisterCallbacks)(LendBuffer, TakeBuffer),
+                 "registering buffers");
+    for (const CUpti_ActivityKind kind : {CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL,
+                                          CUPTI_ACTIVITY_KIND_MEMCPY, CUPTI_ACTIVITY_KIND_MEMSET}) {
+      RequireCupti(LORA_CUPTI(cuptiActivityEnable)(kind), "enabling activity records");
+    }
+  }
+
+  std::string Name() const override { return "cupti"; }
+
+  Sample Time(const std::function<void()>& work) override {
+    Drain("before the call");
+    work();
+    Sample sample;
+    uint64_t last_end = 0;
+    std::vector<Activity> activities = Drain("on the GPU");
+    for (Activity& activity : activities) {
+      // A record without its times would make the call look endless, or free.
+      if (activity.start == 0 || activity.end < activity.start) return {};
+      last_end = std::max(last_end, activity.end);
+      sample.ms = static_cast<double>(last_end - activities.front().start) * kMsPerNs;
+      sample.busy_ms += static_cast<double>(activity.end - activity.start) * kMsPerNs;
+      if (activity.kernel.name.empty()) continue;
+      activity.kernel.name = ShortName(activity.kernel.name.c_str());
+      sample.kernels.push_back(std::move(activity.kernel));
+    }
+    return sample;
+  }
+
+ private:
+  // Everything since the last time, earliest first.
+  std::vector<Activity> Drain(const char* when) {
+    Require(cudaDeviceSynchronize(), when);
+    RequireCupti(flush_(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED), "flushing CUPTI's records");
+    const std::lock_guard lock(delivered_mutex);
+    std::sort(delivered.begin(), delivered.end(),
+              [](const Activity& a, const Activity& b) { return a.start < b.start; });
+    return std::exchange(delivered, {});
+  }
+
+  decltype(cuptiActivityFlushAll)* const flush_ = LORA_CUPTI(cuptiActivityFlushAll);
+};
+
+}  // namespace
+
+std::unique_ptr<Timer> MakeCuptiTimer() { return std::make_unique<CuptiTimer>(); }
+
+}  // namespace lora::profiler::worker
+
+#else
+
+std::unique_ptr<lora::profiler::worker::Timer> lora::profiler::worker::MakeCuptiTimer() {
+  throw std::runtime_error("the worker was built without cupti.h");
+}
+
+#endif

@@ -1,0 +1,83 @@
+// Sets the GPU up for the bench. Like check.h, it is a header to keep the build short.
+
+#ifndef PROFILER_WORKER_DEVICE_H_
+#define PROFILER_WORKER_DEVICE_H_
+
+#include <ATen/Context.h>
+#include <ATen/core/Tensor.h>
+#include <ATen/ops/empty.h>
+#include <c10/cuda/CUDACachingAllocator.h>
+#include <cuda_runtime.h>
+#include <torch/version.h>
+
+#include <algorithm>
+#include <memory>
+#include <stdexcept>
+#include <string>
+
+#include "profiler/protocol.h"
+#include "profiler/worker/timer.h"
+
+namespace lora::profiler::worker {
+
+struct Device {
+  at::Device id;
+  protocol::Hello hello;
+  std::unique_ptr<Timer> timer;
+  double memory_bytes = 0;
+};
+
+inline Device OpenCpu() {
+  return {at::kCPU, {.gpu = "CPU", .library = "torch " TORCH_VERSION}, MakeClockTimer()};
+}
+
+// The first GPU that CUDA shows. All work goes to its default stream.
+inline Device OpenGpu() {
+  cudaDeviceProp gpu{};
+  Require(cudaGetDeviceProperties(&gpu, 0), "there is no usable GPU");
+  Device device{at::Device(at::kCUDA, 0),
+                {.gpu = gpu.name,
+                 .library = "torch " TORCH_VERSION,
+                 .arch = 10 * gpu.major + gpu.minor,
+                 .sms = gpu.multiProcessorCount,
+                 .max_threads_per_sm = gpu.maxThreadsPerMultiProcessor,
+                 .shared_bytes_per_block = static_cast<int64_t>(gpu.sharedMemPerBlockOptin),
+                 .shared_bytes_per_sm = static_cast<int64_t>(gpu.sharedMemPerMultiprocessor)}};
+  device.memory_bytes = static_cast<double>(gpu.totalGlobalMem);
+
+  // The first tensor starts the allocator, and the first product loads cuBLAS.
+  const at::Tensor ones = at::empty({64, 64}, at::TensorOptions(at::kFloat).device(device.id));
+  const auto multiply = [&] { ones.fill_(1).mm(ones); };
+  multiply();
+
+  try {
+    device.timer = MakeCuptiTimer();
+    if (device.timer->Time(multiply).kernels.empty()) {
+      throw std::runtime_error("it records no kernels");
+    }
+  } catch (const std::runtime_error& error) {
+    device.hello.notice = std::string("CUPTI is not to be had (") + error.what() +
+                          "), so times come from CUDA events";
+    device.timer = MakeEventTimer();
+  }
+  return device;
+}
+
+// On reaching its limit, PyTorch's allocator gives back the blocks that it cached for other sizes.
+// With the context and the driver's local memory, the least limit keeps the worker under 4 GB; it
+// grows only for outputs of over 4800 by 4800.
+inline void LimitMemory(const Device& device, const protocol::Request& request) {
+  constexpr double kLeastBytes = 2.25e9;
+  constexpr double kBytesPerOutput = 24 * sizeof(float);
+  if (!device.id.is_cuda()) return;
+  double bytes = kLeastBytes;
+  for (const protocol::Instance& instance : request.instances) {
+    bytes = std::max(bytes, kBytesPerOutput * instance.output.rows * instance.output.cols);
+  }
+  c10::cuda::CUDACachingAllocator::setMemoryFraction(std::min(1.0, bytes / device.memory_bytes),
+                                                     device.id.index());
+}
+
+}  // namespace lora::profiler::worker
+
+#endif  // PROFILER_WORKER_DEVICE_H_
