@@ -1,0 +1,66 @@
+#!/usr/bin/env python3
+"""Stands in for lora_worker. A plan's name says how it misbehaves; any other passes."""
+
+import json
+import os
+import signal
+import socket
+import time
+
+channel = socket.socket(fileno=3).makefile("rw")
+
+
+def say(line):
+    print(line, file=channel, flush=True)
+
+
+def send(**message):
+    say(json.dumps(message))
+
+
+def one_chain(depth):
+    bounds = [0, 0, depth] + [0] * 30
+    return {"arithmetic": 1, "chains": 1, "seams": 0, "alignment": depth, "bounds": bounds}
+
+
+def run(index, plan, request):
+    send(running=index)
+    if plan == "faults":
+        send(fatal="an illegal memory access")
+    elif plan == "hangs" or request["instances"][0]["d"] == 13:
+        time.sleep(600)
+    elif plan == "dies":
+        print("last words", flush=True)
+        os.kill(os.getpid(), signal.SIGKILL)
+    elif plan == "babbles":
+        say("not json")
+    elif plan == "misreports":
+        send(reply={"orders": [], "results": []})
+    send(running=-1)
+    timings = [
+        {"d": instance["d"], "family": "unit", "ms": 1.5, "reference_ms": 3, "kernels": []}
+        for instance in request["instances"]
+    ]
+    return {"verdict": 0, "detail": plan, "bit_identical": True, "timings": timings}
+
+
+print("a library's noise on standard output", flush=True)
+send(
+    hello={
+        "version": 1,
+        "gpu": "Fake GPU",
+        "library": "no torch",
+        "timer": "events",
+        "notice": os.environ.get("NVIDIA_TF32_OVERRIDE", ""),
+        "arch": 89,
+        "sms": 10,
+        "max_threads_per_sm": 1536,
+        "shared_bytes_per_block": 101376,
+        "shared_bytes_per_sm": 102400,
+    }
+)
+for line in channel:
+    request = json.loads(line)
+    results = [run(index, plan, request) for index, plan in enumerate(request["plans"])]
+    orders = [[one_chain(site["depth"]) for site in each["sites"]] for each in request["instances"]]
+    send(reply={"orders": orders, "results": results})
