@@ -1,0 +1,109 @@
+// Grows several trees on one evaluator: shares the trials out, keeps many in flight, passes winners
+// between related trees, and knows when to stop.
+
+#ifndef MCTS_SEARCH_FOREST_H_
+#define MCTS_SEARCH_FOREST_H_
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "mcts/search/clock.h"
+#include "mcts/search/tree.h"
+
+namespace lora::mcts {
+
+struct Evaluation {
+  int64_t ticket = 0;
+  double value = 0;  // Greater is better, and 0 is a failure.
+};
+
+class Evaluator {
+ public:
+  virtual ~Evaluator() = default;
+
+  // How many trials in flight keep it busy.
+  virtual int Capacity() const = 0;
+  // Starts on a trial of the tree with that index, and returns at once.
+  virtual void Submit(int64_t ticket, int tree, const Proposal& trial) = 0;
+  // Hears of a dead end or a merged program, which need no evaluation.
+  virtual absl::Status Skip(int tree, const Proposal& proposal) = 0;
+  // The next trial to finish; nothing after `timeout`. An error ends the search.
+  virtual absl::StatusOr<std::optional<Evaluation>> Await(absl::Duration timeout) = 0;
+};
+
+// A tree's place in the forest.
+struct Role {
+  int group = 0;      // Groups get equal numbers of trials.
+  double weight = 1;  // Its share within its group.
+  // Trees of one group and kind seed each other. The heaviest starts first, and the rest wait for
+  // its early winner.
+  int kind = 0;
+  int patience = 0;        // It stops after this many trials without a gain.
+  bool essential = false;  // It goes first until one of its trials has passed.
+};
+
+struct Limits {
+  absl::Duration deadline = absl::InfiniteDuration();  // On the clock.
+  std::optional<int> trials;
+};
+
+enum class Stop { kDeadline, kTrials, kNoGain };
+
+class Forest {
+ public:
+  Forest(Evaluator& evaluator, const Clock& clock, const Limits& limits);
+
+  // Trees are numbered from 0, in the order in which they are added.
+  void Add(Tree tree, const Role& role);
+
+  // Makes one proposal, or waits a moment for a result. Says why once the search is over; trials
+  // may then still be in flight.
+  absl::StatusOr<std::optional<Stop>> Step();
+
+  const Tree& tree(int index) const { return members_[index].tree; }
+
+ private:
+  struct Member {
+    Tree tree;
+    Role role;
+    int started = 0;
+    int finished = 0;
+    int skipped_in_a_row = 0;
+    double value_at_gain = 0;
+    int finished_at_gain = 0;
+    int next_seeding = 0;             // The trial before which it next looks at its relatives.
+    std::map<int, double> seeded_at;  // For each relative, the value of the line last taken.
+
+    bool IsDone() const;
+    bool IsRelatedTo(const Member& other) const;
+  };
+
+  struct Flight {
+    int tree = 0;
+    NodeId leaf = 0;
+  };
+
+  std::optional<int> NextTree() const;
+  bool AwaitsLeader(const Member& member) const;
+  double Progress() const;
+  void Seed(Member& member);
+  absl::Status Start(int index);
+  void Finish(const Evaluation& evaluation);
+
+  Evaluator& evaluator_;
+  const Clock& clock_;
+  Limits limits_;
+  absl::Duration began_;
+  std::vector<Member> members_;
+  std::map<int64_t, Flight> flights_;  // By ticket.
+  int started_ = 0;
+};
+
+}  // namespace lora::mcts
+
+#endif  // MCTS_SEARCH_FOREST_H_

@@ -1,0 +1,58 @@
+// What a tree has learnt about each choice, wherever in the tree it was made.
+//
+// Trials are too few for every node to learn alone. So the logarithm of a trial's value is fitted
+// as a sum of one effect for each of its choices, by ridge regression. Good trials weigh most:
+// choices interact, and what counts is their effect near the best.
+
+#ifndef MCTS_SEARCH_STATISTICS_H_
+#define MCTS_SEARCH_STATISTICS_H_
+
+#include <map>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "mcts/search/state.h"
+
+namespace lora::mcts {
+
+using ChoiceId = int;
+
+class ChoiceStatistics {
+ public:
+  ChoiceId Intern(const Answer& answer);
+  const Answer& answer(ChoiceId choice) const { return choices_[choice].answer; }
+
+  // Counts a line as it is proposed, so that trials in flight spread out.
+  void CountTry(const std::vector<ChoiceId>& line, double weight);
+  // A value of 0 is a failure.
+  void Observe(const std::vector<ChoiceId>& line, double value);
+
+  double Tries(ChoiceId choice) const { return choices_[choice].tries; }
+  // The expected change in the logarithm of the value if `choice` replaces `usual`.
+  double Gain(ChoiceId choice, ChoiceId usual) const;
+  // Comparable among the choices of one decision; 0 if nothing is known.
+  double Effect(ChoiceId choice) const { return choices_[choice].effect; }
+
+ private:
+  struct Entry {
+    Answer answer;
+    double tries = 0;
+    double effect = 0;
+    std::vector<int> observations;
+  };
+
+  void Fit();
+
+  std::map<std::pair<std::string, std::string>, ChoiceId> ids_;
+  std::vector<Entry> choices_;
+  std::vector<double> values_;
+};
+
+// How far `value` falls short of `best`, as a logarithm. It is capped, since a failure or a very
+// slow program says little about most of its choices.
+double Shortfall(double value, double best);
+
+}  // namespace lora::mcts
+
+#endif  // MCTS_SEARCH_STATISTICS_H_
