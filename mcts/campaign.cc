@@ -1,0 +1,235 @@
+#include "mcts/campaign.h"
+
+#include <algorithm>
+#include <map>
+#include <memory>
+#include <utility>
+
+#include "absl/algorithm/container.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "ir/status.h"
+#include "mcts/lineup.h"
+#include "mcts/publisher.h"
+#include "mcts/schedule_state.h"
+#include "mcts/search/forest.h"
+#include "mcts/summary.h"
+#include "mcts/trial_runner.h"
+
+namespace lora::mcts {
+namespace {
+
+constexpr int kSampledSizes = 100;
+constexpr size_t kSurveyBatch = 10;
+
+// Parts of the budget.
+constexpr double kSurveyPart = 0.12;  // Sampling ends here, however far it got.
+constexpr double kFinalsPart = 0.12;
+constexpr absl::Duration kLongestFinals = absl::Seconds(90);
+constexpr absl::Duration kClosingTime = absl::Seconds(1);  // For writing the files.
+
+constexpr absl::Duration kProgressInterval = absl::Seconds(5);
+constexpr absl::Duration kPublishingInterval = absl::Seconds(10);
+
+// A library plan's kernels do a small part of the work, so there is less to gain by tuning them.
+constexpr double kLibraryTreeWeight = 0.2;
+
+Role RoleOf(const Standings& tree) {
+  const bool generated = tree.main == MainProduct::kGenerated;
+  const double weight = tree.size_class.weight * (generated ? 1 : kLibraryTreeWeight);
+  return {.group = static_cast<int>(tree.size_class.mode),
+          .weight = weight,
+          .kind = static_cast<int>(tree.main),
+          .patience = std::min(20 + static_cast<int>(40 * weight), 150),
+          .essential = tree.IsEssential()};
+}
+
+std::string Explain(Stop stop) {
+  if (stop == Stop::kDeadline) return "the budget was spent";
+  return stop == Stop::kTrials ? "the trials were spent" : "it stopped gaining";
+}
+
+class Campaign {
+ public:
+  Campaign(const ir::Problem& problem, const CampaignOptions& options, profiler::Profiler& profiler,
+           const Clock& clock, std::ostream& log, std::string baseline)
+      : problem_(problem),
+        options_(options),
+        profiler_(profiler),
+        clock_(clock),
+        log_(log),
+        baseline_(std::move(baseline)),
+        publisher_(options.out, options.work_dir, baseline_, log),
+        runner_(profiler, report_.trees, clock, options.work_dir, options.seed) {
+    report_.measured = !profiler.platform().gpu.empty();
+  }
+
+  absl::StatusOr<CampaignReport> Run() {
+    LORA_RETURN_IF_ERROR(publisher_.SetFallbacks({}));
+    // Leaves a valid output from the start, and finds a bad path before the budget is spent.
+    LORA_RETURN_IF_ERROR(Publish(/*is_final=*/false));
+    LORA_RETURN_IF_ERROR(SurveySizes());
+    absl::Status status = Search();
+    profiler_.Abandon();
+    if (status.ok()) status = HoldFinals();
+    LORA_RETURN_IF_ERROR(Publish(/*is_final=*/true));
+    if (!status.ok() && !options_.interrupted()) {
+      log_ << publisher_.outcome() << "\n";
+      return status;
+    }
+    report_.publication = publisher_.outcome();
+    return std::move(report_);
+  }
+
+ private:
+  absl::Status SurveySizes() {
+    const std::vector<int64_t>& quoted =
+        options_.sizes.empty() ? problem_.quoted_d : options_.sizes;
+    std::vector<std::vector<int64_t>> batches = {quoted};
+    if (options_.sizes.empty()) {
+      for (const int64_t d : SampleSizes(problem_, kSampledSizes, options_.seed)) {
+        if (batches.size() == 1 || batches.back().size() == kSurveyBatch) batches.emplace_back();
+        batches.back().push_back(d);
+      }
+    }
+    const absl::Duration deadline = clock_.Elapsed() + options_.budget * kSurveyPart;
+    std::map<profiler::MathMode, Survey> surveys;
+    for (const std::vector<int64_t>& batch : batches) {
+      for (const profiler::MathMode mode : options_.modes) {
+        LORA_ASSIGN_OR_RETURN(const std::vector<ir::Case> cases, profiler_.Survey({mode, batch}));
+        for (size_t i = 0; i < batch.size(); ++i) surveys[mode][batch[i]] = cases[i];
+      }
+      if (clock_.Elapsed() > deadline || options_.interrupted()) break;
+    }
+    for (const auto& [mode, survey] : surveys) {
+      for (const SizeClass& size_class : Classify(problem_, mode, survey, quoted)) {
+        log_ << absl::StrFormat("Class %s: %d of %d sizes, timed at %s\n", size_class.name,
+                                size_class.members.size(), survey.size(),
+                                absl::StrJoin(size_class.workload, " and "));
+        if (!size_class.library_only)
+          report_.trees.push_back({size_class, MainProduct::kGenerated});
+        if (size_class.library_only || !options_.no_library) {
+          report_.trees.push_back({size_class, MainProduct::kLibrary});
+        }
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status Search() {
+    const absl::Duration finals = std::min(options_.budget * kFinalsPart, kLongestFinals);
+    Forest forest(runner_, clock_, {options_.budget - finals, options_.trials});
+    uint64_t seed = options_.seed << 16;
+    for (const Standings& tree : report_.trees) {
+      auto root = std::make_unique<ScheduleState>(problem_, profiler_.platform().target,
+                                                  tree.size_class.cases, tree.main);
+      forest.Add(Tree(std::move(root), seed++, options_.use_priors), RoleOf(tree));
+    }
+
+    const absl::Duration began = clock_.Elapsed();
+    absl::Duration next_progress = began + kProgressInterval;
+    absl::Duration next_publishing = began + kProgressInterval;
+    report_.ending = "it was interrupted";
+    while (!options_.interrupted()) {
+      LORA_ASSIGN_OR_RETURN(const std::optional<Stop> stop, forest.Step());
+      const absl::Duration now = clock_.Elapsed();
+      report_.search_time = now - began;
+      if (stop) {
+        report_.ending = Explain(*stop);
+        break;
+      }
+      if (now >= next_progress) {
+        log_ << ProgressLine(report_, now) << "\n";
+        next_progress = now + kProgressInterval;
+      }
+      if (now >= next_publishing) {
+        LORA_RETURN_IF_ERROR(Publish(/*is_final=*/false));
+        next_publishing = clock_.Elapsed() + kPublishingInterval;
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  // Heavy classes go first. One that runs out of time keeps the order that the search gave it.
+  absl::Status HoldFinals() {
+    LORA_RETURN_IF_ERROR(Publish(/*is_final=*/false));
+    std::vector<const Standings*> trees;
+    for (const Standings& tree : report_.trees) trees.push_back(&tree);
+    absl::c_stable_sort(trees, [](const Standings* a, const Standings* b) {
+      return a->size_class.weight > b->size_class.weight;
+    });
+    for (const Standings* tree : trees) {
+      const absl::Duration left = options_.budget - kClosingTime - clock_.Elapsed();
+      if (left <= absl::ZeroDuration() || options_.interrupted()) break;
+      if (tree->retimed || tree->shortlist.empty()) continue;
+      log_ << "Retiming the finalists of " << tree->size_class.name << "\n";
+      const absl::Status status =
+          runner_.RetimeFinalists(tree->size_class, std::min(left, kLongestFinals));
+      if (absl::IsDeadlineExceeded(status)) break;
+      LORA_RETURN_IF_ERROR(status);
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status Publish(bool is_final) {
+    const Lineup lineup = ChooseLineup(report_.trees, report_.measured);
+    const profiler::Platform& platform = profiler_.platform();
+    const Merit merit{.gpu = platform.gpu,
+                      .arch = platform.target.Name(),
+                      .toolchain = platform.toolchain,
+                      .no_library = options_.no_library,
+                      .speedups = ExpectedSpeedups(lineup, report_.trees)};
+    LORA_ASSIGN_OR_RETURN(const std::string text, Emit(lineup));
+    LORA_RETURN_IF_ERROR(publisher_.Offer(text, merit, is_final));
+    if (!is_final) return absl::OkStatus();
+
+    report_.plans = PlansOf(lineup, report_.measured);
+    std::vector<std::string> fallbacks;
+    for (const Lineup& fallback : ChooseFallbacks(lineup)) {
+      LORA_ASSIGN_OR_RETURN(fallbacks.emplace_back(), Emit(fallback));
+    }
+    return publisher_.SetFallbacks(fallbacks);
+  }
+
+  absl::StatusOr<std::string> Emit(const Lineup& lineup) const {
+    if (lineup.empty()) return baseline_;
+    const std::string origin = absl::StrCat(
+        "Found by mcts_cli in ", CountTrials(report_.trees), " trials, with --seed ", options_.seed,
+        options_.no_library ? " --no-library" : "", options_.use_priors ? "" : " --no-priors", ".");
+    return emitter::EmitModule(problem_, {.notes = {DescribePlatform(profiler_.platform()), origin},
+                                          .plans = PlansOf(lineup, report_.measured),
+                                          .prefer_generated = options_.no_library});
+  }
+
+  const ir::Problem& problem_;
+  const CampaignOptions& options_;
+  profiler::Profiler& profiler_;
+  const Clock& clock_;
+  std::ostream& log_;
+  const std::string baseline_;
+  CampaignReport report_;
+  Publisher publisher_;
+  TrialRunner runner_;
+};
+
+}  // namespace
+
+absl::StatusOr<CampaignReport> RunCampaign(const ir::Problem& problem,
+                                           const CampaignOptions& options,
+                                           profiler::Profiler& profiler, const Clock& clock,
+                                           std::ostream& log) {
+  LORA_ASSIGN_OR_RETURN(std::string baseline, emitter::EmitBaseline(problem));
+  return Campaign(problem, options, profiler, clock, log, std::move(baseline)).Run();
+}
+
+std::string DescribePlatform(const profiler::Platform& platform) {
+  if (platform.gpu.empty()) {
+    return absl::StrCat("NOT MEASURED: no GPU was used. Times are a model's estimates for ",
+                        platform.target.Name(), " (", platform.toolchain, ").");
+  }
+  return absl::StrCat("Measured on ", platform.gpu, " (", platform.target.Name(), "; ",
+                      platform.toolchain, "), timed by ", platform.timer, ".");
+}
+
+}  // namespace lora::mcts

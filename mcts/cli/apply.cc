@@ -1,0 +1,215 @@
+#include "mcts/cli/apply.h"
+
+#include <map>
+#include <utility>
+#include <vector>
+
+#include "absl/algorithm/container.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "emitter/module.h"
+#include "ir/status.h"
+#include "ir/text/print.h"
+#include "mcts/campaign.h"
+#include "mcts/lineup.h"
+#include "mcts/publisher.h"
+#include "mcts/reward.h"
+#include "transforms/lowering/lower.h"
+#include "transforms/registry.h"
+
+namespace lora::mcts {
+namespace {
+
+using profiler::MathMode;
+
+// One trace in one mode.
+struct Measurement {
+  size_t trace = 0;
+  profiler::Workload workload;
+  profiler::Result result;
+};
+
+absl::StatusOr<ir::Program> Build(const ir::Problem& problem, const transforms::Trace& trace,
+                                  const ir::Target& target) {
+  LORA_ASSIGN_OR_RETURN(const ir::Program program, transforms::Apply(problem.root, trace, target));
+  return transforms::Lower(program, target);
+}
+
+// A plan is for tf32 mode if it assumes any arithmetic but fused multiply-adds.
+absl::StatusOr<MathMode> ModeOf(const ir::Problem& problem, ir::Program program) {
+  std::erase_if(program.assumptions, [](const ir::Expr& assumption) {
+    return !absl::StrContains(ToString(assumption), ".arithmetic");
+  });
+  LORA_ASSIGN_OR_RETURN(const ir::Case fp32,
+                        ir::OneChainCase(program, problem.SizesAt(problem.least_d), ir::kFma));
+  return ir::CheckAssumptions(program, fp32).ok() ? MathMode::kFp32 : MathMode::kTf32;
+}
+
+emitter::ModulePlan PlanOf(const Flags& flags, size_t trace, MathMode mode, ir::Program lowered) {
+  return {.name = absl::StrCat(ToString(mode), "_trace_", trace + 1),
+          .mode = ToString(mode),
+          .lowered = std::move(lowered),
+          .trace = ToString(flags.traces[trace])};
+}
+
+absl::StatusOr<std::string> Emit(const ir::Problem& problem, const Flags& flags,
+                                 const std::string& platform,
+                                 std::vector<emitter::ModulePlan> plans) {
+  return emitter::EmitModule(problem,
+                             {.notes = {platform, "Made by mcts_cli --apply, with no search."},
+                              .plans = std::move(plans),
+                              .prefer_generated = flags.no_library});
+}
+
+absl::Status WriteOut(const ir::Problem& problem, const Flags& flags, const std::string& text,
+                      std::ostream& log) {
+  LORA_ASSIGN_OR_RETURN(std::string baseline, emitter::EmitBaseline(problem));
+  Publisher publisher(flags.out, flags.work_dir, std::move(baseline), log);
+  LORA_RETURN_IF_ERROR(publisher.Overwrite(text));
+  log << publisher.outcome() << "\n";
+  return absl::OkStatus();
+}
+
+// A row for each timing. The columns of a kernel are those of the call's longest.
+std::string Table(const Measurement& measurement) {
+  const profiler::Result& result = measurement.result;
+  std::string text =
+      absl::StrCat("  ", ToString(measurement.workload.mode), ": ", ToString(result.verdict));
+  if (!result.detail.empty()) absl::StrAppend(&text, ": ", result.detail);
+  if (Reward(result) > 0) {
+    absl::StrAppendFormat(&text, ", %.3fx%s", Reward(result),
+                          result.bit_identical ? ", bit-identical" : "");
+  }
+  if (result.timings.empty()) return text + "\n";
+  absl::StrAppendFormat(&text, "\n  %6s %-8s %8s %9s %7s %9s %6s %7s %9s %7s %6s  %s\n", "d",
+                        "family", "ms", "reference", "speedup", "kernel ms", "blocks", "threads",
+                        "registers", "shared", "spills", "longest kernel");
+  for (const profiler::Timing& timing : result.timings) {
+    absl::StrAppendFormat(&text, "  %6d %-8s %8.3f %9.3f %7.3f", timing.d, timing.family, timing.ms,
+                          timing.reference_ms, timing.reference_ms / timing.ms);
+    const auto kernel = absl::c_max_element(
+        timing.kernels, [](const auto& a, const auto& b) { return a.ms < b.ms; });
+    if (kernel != timing.kernels.end()) {
+      absl::StrAppendFormat(&text, " %9.3f %6d %7d %9d %7d %6d  %.24s", kernel->ms, kernel->blocks,
+                            kernel->threads, kernel->registers, kernel->shared_bytes,
+                            kernel->local_bytes, kernel->name);
+    }
+    text += "\n";
+  }
+  return text;
+}
+
+// Each program that was built, in each mode, at the sizes that its assumptions allow.
+absl::StatusOr<std::vector<Measurement>> ListMeasurements(
+    const std::vector<absl::StatusOr<ir::Program>>& programs, const std::vector<int64_t>& sizes,
+    const std::vector<MathMode>& modes, profiler::Profiler& profiler) {
+  std::map<MathMode, std::vector<ir::Case>> cases;
+  for (const MathMode mode : modes) {
+    LORA_ASSIGN_OR_RETURN(cases[mode], profiler.Survey({mode, sizes}));
+  }
+  std::vector<Measurement> measurements;
+  for (size_t trace = 0; trace < programs.size(); ++trace) {
+    if (!programs[trace].ok()) continue;
+    for (const MathMode mode : modes) {
+      std::vector<int64_t> served;
+      for (size_t i = 0; i < sizes.size(); ++i) {
+        if (ir::CheckAssumptions(*programs[trace], cases[mode][i]).ok()) served.push_back(sizes[i]);
+      }
+      if (!served.empty()) measurements.push_back({trace, {mode, served}});
+    }
+  }
+  return measurements;
+}
+
+absl::Status Measure(const std::vector<absl::StatusOr<ir::Program>>& programs,
+                     std::vector<Measurement>& measurements, profiler::Profiler& profiler,
+                     std::ostream& log) {
+  int64_t started = 0;
+  for (int64_t done = 0; done < std::ssize(measurements);) {
+    for (; started < std::ssize(measurements) && started - done < profiler.Capacity(); ++started) {
+      const Measurement& next = measurements[started];
+      profiler.Submit(started, *programs[next.trace], next.workload);
+    }
+    LORA_ASSIGN_OR_RETURN(auto finished, profiler.Await(absl::Seconds(10)));
+    if (!finished) continue;
+    Measurement& measurement = measurements[finished->ticket];
+    measurement.result = std::move(finished->result);
+    log << absl::StrFormat("[%d/%d] trace %d, %s: %s, %.3fx\n", ++done, measurements.size(),
+                           measurement.trace + 1, ToString(measurement.workload.mode),
+                           ToString(measurement.result.verdict), Reward(measurement.result));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<std::string> DumpIr(const ir::Problem& problem, const transforms::Trace& trace,
+                                   const ir::Target& target, IrStage stage) {
+  LORA_ASSIGN_OR_RETURN(const ir::Program program,
+                        stage == IrStage::kLowered
+                            ? Build(problem, trace, target)
+                            : transforms::Apply(problem.root, trace, target));
+  return ir::ToString(program);
+}
+
+absl::Status ApplyTraces(const ir::Problem& problem, const Flags& flags, const ir::Target& target,
+                         std::ostream& out, std::ostream& log) {
+  std::vector<emitter::ModulePlan> plans;
+  for (size_t trace = 0; trace < flags.traces.size(); ++trace) {
+    LORA_ASSIGN_OR_RETURN(ir::Program lowered, Build(problem, flags.traces[trace], target));
+    LORA_ASSIGN_OR_RETURN(const MathMode mode, ModeOf(problem, lowered));
+    plans.push_back(PlanOf(flags, trace, flags.mode.value_or(mode), std::move(lowered)));
+  }
+  const std::string platform = absl::StrCat("NOT MEASURED. Scheduled for ", target.Name(), ".");
+  LORA_ASSIGN_OR_RETURN(const std::string text, Emit(problem, flags, platform, std::move(plans)));
+  if (flags.out) return WriteOut(problem, flags, text, log);
+  out << text;
+  return absl::OkStatus();
+}
+
+absl::Status MeasureTraces(const ir::Problem& problem, const Flags& flags,
+                           profiler::Profiler& profiler, std::ostream& out, std::ostream& log) {
+  const profiler::Platform& platform = profiler.platform();
+  std::vector<absl::StatusOr<ir::Program>> programs;
+  programs.reserve(flags.traces.size());
+  for (const transforms::Trace& trace : flags.traces) {
+    programs.push_back(Build(problem, trace, platform.target));
+  }
+  const std::vector<int64_t>& sizes = flags.sizes.empty() ? problem.quoted_d : flags.sizes;
+  LORA_ASSIGN_OR_RETURN(std::vector<Measurement> measurements,
+                        ListMeasurements(programs, sizes, flags.Modes(), profiler));
+  LORA_RETURN_IF_ERROR(Measure(programs, measurements, profiler, log));
+
+  std::vector<emitter::ModulePlan> plans;
+  int failures = 0;
+  for (size_t trace = 0; trace < programs.size(); ++trace) {
+    std::string tables;
+    bool failed = false;
+    for (const Measurement& measurement : measurements) {
+      if (measurement.trace != trace) continue;
+      tables += Table(measurement);
+      if (Reward(measurement.result) == 0) {
+        failed = true;
+        continue;
+      }
+      plans.push_back(PlanOf(flags, trace, measurement.workload.mode, *programs[trace]));
+      plans.back().notes = DescribeTimings(measurement.result, !platform.gpu.empty());
+    }
+    failures += failed || tables.empty() ? 1 : 0;
+    if (tables.empty()) tables = "  not run: its assumptions exclude every size\n";
+    if (!programs[trace].ok()) {
+      tables = absl::StrCat("  refused: ", programs[trace].status().message(), "\n");
+    }
+    out << "Trace " << trace + 1 << ": " << ToString(flags.traces[trace]) << "\n" << tables;
+  }
+  if (flags.out && !plans.empty()) {
+    LORA_ASSIGN_OR_RETURN(const std::string text,
+                          Emit(problem, flags, DescribePlatform(platform), std::move(plans)));
+    LORA_RETURN_IF_ERROR(WriteOut(problem, flags, text, log));
+  }
+  if (failures > 0) return Refusal(failures, " of ", programs.size(), " traces did not pass");
+  return absl::OkStatus();
+}
+
+}  // namespace lora::mcts

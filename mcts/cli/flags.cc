@@ -1,0 +1,259 @@
+#include "mcts/cli/flags.h"
+
+#include <getopt.h>
+
+#include <limits>
+#include <set>
+#include <utility>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+#include "ir/status.h"
+#include "mcts/files.h"
+
+namespace lora::mcts {
+namespace {
+
+constexpr char kHelp[] = R"(Usage: mcts_cli [FLAG]...
+
+Searches for fast CUDA kernels for Y = W X + A (B^T X), and writes them as one file that PyTorch
+loads. With no GPU it ranks candidates by a model, and the file says that nothing was measured.
+
+Searching
+  --budget TIME     End within TIME, finals included: 90s, 4m, 1h. With neither this nor --trials,
+                    20m. A search ends sooner when it stops gaining, and Ctrl-C keeps its results.
+  --trials N        End after N candidates.
+  --seed N          Seeds the search, the sample of sizes and the inputs. Default 0.
+  --sizes D,D,...   Tune for these sizes alone. Default: the quoted sizes, and a sample of the range.
+  --mode MODE       Only fp32 or only tf32. Default: both, with equal shares.
+  --arch sm_NN      Keep to this architecture's limits. Default: the GPU's, or else sm_86.
+  --no-library      Leave W X to the library only where no generated plan is right.
+  --no-priors       Start with all moves equally likely.
+  --jobs N          Compilers at once. Default: by the number of cores.
+
+Files
+  --out FILE        Default optimized_lora.cu. A search replaces it only with a better file.
+  --work-dir DIR    Holds the journal, and this run's own file, candidate.cu. Default .lora-mcts.
+
+Without searching
+  --apply TRACE     Make one plan from TRACE, and write the file to --out, or else print it. May be
+                    repeated; @FILE reads one trace a line.
+  --measure         With --apply: check and time each trace at --sizes, and print a table.
+  --list-passes     The passes that a trace may name, with their arguments.
+  --check-flags     Check the other flags, and do nothing else.
+  -h, --help
+
+Looking inside (with --trials or --budget, these search first)
+  --dump-tree[=text|dot|json]
+                    The last search's trees. If there was none, it searches briefly.
+  --dump-ir[=lowered]
+                    The IR of the root program, of each --apply, or of the search's winners.
+
+Examples
+  mcts_cli --budget 4m --no-library
+  mcts_cli --dump-tree=dot | dot -Tsvg > tree.svg
+  mcts_cli --apply @traces.txt --measure --sizes 4096,4607 --mode fp32
+)";
+
+constexpr int64_t kGreatestSize = 32768;  // Its square still fits a kernel's 32-bit index.
+constexpr int kMostJobs = 1024;
+
+using Text = const std::string&;
+
+template <typename Integer>
+absl::Status ParseInteger(Text text, Integer least, Integer greatest, Integer& value) {
+  if (absl::SimpleAtoi(text, &value) && least <= value && value <= greatest) return {};
+  return Invalid("`", text, "` is not a whole number from ", least, " to ", greatest);
+}
+
+absl::Status SetBudget(Text text, Flags& flags) {
+  absl::Duration& budget = flags.budget.emplace();
+  if (absl::ParseDuration(text, &budget) && budget > absl::ZeroDuration()) return {};
+  return Invalid("`", text, "` is not a positive time with a unit, such as 90s or 4m");
+}
+
+absl::Status SetTrials(Text text, Flags& flags) {
+  return ParseInteger(text, 1, std::numeric_limits<int>::max(), flags.trials.emplace());
+}
+
+absl::Status SetSeed(Text text, Flags& flags) {
+  return ParseInteger<uint64_t>(text, 0, std::numeric_limits<uint64_t>::max(), flags.seed);
+}
+
+absl::Status SetJobs(Text text, Flags& flags) {
+  return ParseInteger(text, 1, kMostJobs, flags.jobs);
+}
+
+absl::Status SetSizes(Text text, Flags& flags) {
+  std::set<int64_t> sizes;
+  for (const absl::string_view part : absl::StrSplit(text, ',')) {
+    int64_t d = 0;
+    LORA_RETURN_IF_ERROR(ParseInteger<int64_t>(std::string(part), 1, kGreatestSize, d));
+    sizes.insert(d);
+  }
+  flags.sizes.assign(sizes.begin(), sizes.end());
+  return {};
+}
+
+absl::Status SetMode(Text text, Flags& flags) {
+  if (text != "fp32" && text != "tf32") return Invalid("`", text, "` is not fp32 or tf32");
+  flags.mode = text == "fp32" ? profiler::MathMode::kFp32 : profiler::MathMode::kTf32;
+  return {};
+}
+
+absl::Status SetArch(Text text, Flags& flags) {
+  LORA_ASSIGN_OR_RETURN(flags.target, ir::FindTarget(text));
+  return {};
+}
+
+// The output is replaced by renaming, which would put a plain file in place of a device.
+absl::Status SetOut(Text text, Flags& flags) {
+  std::error_code ignored;
+  const std::filesystem::file_status status = std::filesystem::status(text, ignored);
+  flags.out = text;
+  if (flags.out->has_filename() && (!exists(status) || is_regular_file(status))) return {};
+  return Invalid("`", text, "` is not the name of a plain file");
+}
+
+absl::Status SetWorkDir(Text text, Flags& flags) {
+  std::error_code ignored;
+  const std::filesystem::file_status status = std::filesystem::status(text, ignored);
+  flags.work_dir = text;
+  if (!text.empty() && (!exists(status) || is_directory(status))) return {};
+  return Invalid("`", text, "` is not the name of a folder");
+}
+
+absl::Status AddTraces(Text text, Flags& flags) {
+  if (!absl::StartsWith(text, "@")) {
+    LORA_ASSIGN_OR_RETURN(flags.traces.emplace_back(), transforms::ParseTrace(text));
+    return {};
+  }
+  const std::string path = text.substr(1);
+  LORA_ASSIGN_OR_RETURN(const std::string contents, ReadFile(path));
+  const size_t before = flags.traces.size();
+  int number = 0;
+  for (absl::string_view line : absl::StrSplit(contents, '\n')) {
+    ++number;
+    line = absl::StripAsciiWhitespace(line);
+    if (line.empty() || line[0] == '#') continue;
+    absl::StatusOr<transforms::Trace> trace = transforms::ParseTrace(std::string(line));
+    if (!trace.ok()) return Invalid(path, ":", number, ": ", trace.status().message());
+    flags.traces.push_back(*std::move(trace));
+  }
+  return flags.traces.size() > before ? absl::OkStatus() : Invalid(path, " holds no trace");
+}
+
+absl::Status SetDumpTree(Text text, Flags& flags) {
+  if (text.empty() || text == "text") {
+    flags.dump_tree = TreeFormat::kText;
+  } else if (text == "dot" || text == "json") {
+    flags.dump_tree = text == "dot" ? TreeFormat::kDot : TreeFormat::kJson;
+  } else {
+    return Invalid("`", text, "` is not text, dot or json");
+  }
+  return {};
+}
+
+absl::Status SetDumpIr(Text text, Flags& flags) {
+  if (!text.empty() && text != "lowered") return Invalid("`", text, "` is not `lowered`");
+  flags.dump_ir = text.empty() ? IrStage::kScheduled : IrStage::kLowered;
+  return {};
+}
+
+template <bool Flags::*kSwitch>
+absl::Status TurnOn(Text /*text*/, Flags& flags) {
+  flags.*kSwitch = true;
+  return {};
+}
+
+struct Flag {
+  const char* name;
+  int argument;
+  absl::Status (*set)(Text, Flags&);
+};
+
+constexpr Flag kFlags[] = {
+    {"apply", required_argument, AddTraces},
+    {"arch", required_argument, SetArch},
+    {"budget", required_argument, SetBudget},
+    {"check-flags", no_argument, TurnOn<&Flags::check_flags>},
+    {"dump-ir", optional_argument, SetDumpIr},
+    {"dump-tree", optional_argument, SetDumpTree},
+    {"help", no_argument, TurnOn<&Flags::help>},
+    {"jobs", required_argument, SetJobs},
+    {"list-passes", no_argument, TurnOn<&Flags::list_passes>},
+    {"measure", no_argument, TurnOn<&Flags::measure>},
+    {"mode", required_argument, SetMode},
+    {"no-library", no_argument, TurnOn<&Flags::no_library>},
+    {"no-priors", no_argument, TurnOn<&Flags::no_priors>},
+    {"out", required_argument, SetOut},
+    {"seed", required_argument, SetSeed},
+    {"sizes", required_argument, SetSizes},
+    {"trials", required_argument, SetTrials},
+    {"work-dir", required_argument, SetWorkDir},
+};
+
+constexpr int kFirstCode = 256;  // getopt_long's code for kFlags[0]: above every character.
+
+absl::Status CheckTogether(const Flags& flags) {
+  if (flags.measure && flags.traces.empty()) return Invalid("--measure needs --apply");
+  if (flags.dump_tree && flags.dump_ir) return Invalid("--dump-tree cannot go with --dump-ir");
+  if (flags.traces.empty()) return {};
+  const char* of_search = flags.budget      ? "--budget"
+                          : flags.trials    ? "--trials"
+                          : flags.dump_tree ? "--dump-tree"
+                                            : nullptr;
+  if (of_search == nullptr) return {};
+  return Invalid(of_search, " cannot go with --apply, which does not search");
+}
+
+}  // namespace
+
+std::vector<profiler::MathMode> Flags::Modes() const {
+  if (mode) return {*mode};
+  return {profiler::MathMode::kFp32, profiler::MathMode::kTf32};
+}
+
+absl::StatusOr<Flags> ParseFlags(std::vector<std::string> arguments) {
+  std::vector<option> options;
+  for (const Flag& flag : kFlags) {
+    options.push_back({flag.name, flag.argument, nullptr, kFirstCode + int(options.size())});
+  }
+  options.push_back({});
+  arguments.insert(arguments.begin(), "mcts_cli");
+  std::vector<char*> argv;
+  argv.reserve(arguments.size());
+  for (std::string& argument : arguments) argv.push_back(argument.data());
+
+  Flags flags;
+  optind = 0;  // Starts afresh.
+  for (size_t next = 1; next < argv.size(); next = optind) {
+    const std::string& word = arguments[next];
+    const int code = getopt_long(argv.size(), argv.data(), "+:h", options.data(), nullptr);
+    if (code == -1) return Invalid("unexpected argument `", word, "`; see --help");
+    if (code == ':') return Invalid(word, " needs a value");
+    if (code == '?' && optopt >= kFirstCode)
+      return Invalid("`", word, "`: the flag takes no value");
+    if (code == '?') return Invalid("unknown flag `", word, "`; see --help");
+    if (code == 'h') {
+      flags.help = true;
+      continue;
+    }
+    const Flag& flag = kFlags[code - kFirstCode];
+    // run.sh reads some flags too, and could not follow getopt_long's abbreviations.
+    if (word.substr(2, word.find('=') - 2) != flag.name) {
+      return Invalid("unknown flag `", word, "`; did you mean --", flag.name, "?");
+    }
+    const absl::Status status = flag.set(optarg == nullptr ? "" : optarg, flags);
+    if (!status.ok()) return Invalid("--", flag.name, ": ", status.message());
+  }
+  LORA_RETURN_IF_ERROR(CheckTogether(flags));
+  return flags;
+}
+
+const char* Help() { return kHelp; }
+
+}  // namespace lora::mcts

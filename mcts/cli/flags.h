@@ -1,0 +1,55 @@
+// mcts_cli's command line.
+
+#ifndef MCTS_CLI_FLAGS_H_
+#define MCTS_CLI_FLAGS_H_
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "ir/target.h"
+#include "mcts/tree_dump.h"
+#include "profiler/profiler.h"
+#include "transforms/move.h"
+
+namespace lora::mcts {
+
+enum class IrStage { kScheduled, kLowered };
+
+struct Flags {
+  std::optional<absl::Duration> budget;
+  std::optional<int> trials;
+  uint64_t seed = 0;
+  std::vector<int64_t> sizes;
+  std::optional<profiler::MathMode> mode;
+  std::optional<ir::Target> target;
+  bool no_library = false;
+  bool no_priors = false;
+  int jobs = 0;
+  std::optional<std::filesystem::path> out;
+  std::filesystem::path work_dir = ".lora-mcts";
+
+  std::vector<transforms::Trace> traces;
+  bool measure = false;
+  std::optional<TreeFormat> dump_tree;
+  std::optional<IrStage> dump_ir;
+  bool list_passes = false;
+  bool check_flags = false;
+  bool help = false;
+
+  // The one that was asked for, or else both.
+  std::vector<profiler::MathMode> Modes() const;
+};
+
+// `arguments` come without the program's name. An error is one line that names what is wrong.
+absl::StatusOr<Flags> ParseFlags(std::vector<std::string> arguments);
+
+const char* Help();
+
+}  // namespace lora::mcts
+
+#endif  // MCTS_CLI_FLAGS_H_

@@ -1,0 +1,171 @@
+// mcts_cli. Results go to standard output; progress and errors go to standard error.
+
+#include <atomic>
+#include <csignal>
+#include <filesystem>
+#include <iostream>
+#include <memory>
+#include <string>
+#include <system_error>
+#include <vector>
+
+#include "absl/strings/str_replace.h"
+#include "ir/problem.h"
+#include "ir/status.h"
+#include "mcts/campaign.h"
+#include "mcts/cli/apply.h"
+#include "mcts/cli/flags.h"
+#include "mcts/journal.h"
+#include "mcts/summary.h"
+#include "mcts/tree_dump.h"
+#include "profiler/open.h"
+#include "transforms/registry.h"
+
+namespace lora::mcts {
+namespace {
+
+constexpr char kDefaultOut[] = "optimized_lora.cu";
+constexpr char kDefaultArch[] = "sm_86";
+constexpr absl::Duration kDefaultBudget = absl::Minutes(20);
+
+// The search that --dump-tree makes when there is none to show.
+constexpr absl::Duration kBriefBudget = absl::Seconds(60);
+constexpr int kBriefTrials = 12;
+
+constexpr int kFailed = 1;
+constexpr int kBadFlags = 2;
+
+std::atomic<bool> interrupted = false;
+
+bool AsksForSearch(const Flags& flags) { return flags.budget || flags.trials; }
+
+absl::StatusOr<ir::Target> TargetOf(const Flags& flags) {
+  return flags.target ? *flags.target : ir::FindTarget(kDefaultArch);
+}
+
+absl::StatusOr<std::unique_ptr<profiler::Profiler>> OpenProfiler(const ir::Problem& problem,
+                                                                 const Flags& flags) {
+  std::error_code ignored;  // The profiler says so if it finds no worker.
+  const std::filesystem::path self = std::filesystem::read_symlink("/proc/self/exe", ignored);
+  LORA_ASSIGN_OR_RETURN(auto opened,
+                        profiler::Open(problem, {.work_dir = flags.work_dir,
+                                                 .worker = self.parent_path() / "lora_worker",
+                                                 .target = flags.target,
+                                                 .jobs = flags.jobs,
+                                                 .seed = flags.seed}));
+  const profiler::Platform& platform = opened->platform();
+  if (!platform.notice.empty()) std::cerr << platform.notice << "\n";
+  std::cerr << DescribePlatform(platform) << "\n";
+  return opened;
+}
+
+CampaignOptions OptionsOf(const Flags& flags) {
+  CampaignOptions options{.out = flags.out.value_or(kDefaultOut),
+                          .work_dir = flags.work_dir,
+                          .budget = flags.budget.value_or(absl::InfiniteDuration()),
+                          .trials = flags.trials,
+                          .seed = flags.seed,
+                          .sizes = flags.sizes,
+                          .modes = flags.Modes(),
+                          .no_library = flags.no_library,
+                          .use_priors = !flags.no_priors,
+                          .interrupted = [] { return interrupted.load(); }};
+  if (AsksForSearch(flags)) return options;
+  options.budget = kDefaultBudget;
+  if (flags.dump_tree) {
+    options.budget = kBriefBudget;
+    options.trials = kBriefTrials;
+    options.out = flags.out;
+  }
+  return options;
+}
+
+absl::Status PrintIr(const ir::Problem& problem, const std::vector<transforms::Trace>& traces,
+                     const ir::Target& target, IrStage stage) {
+  for (const transforms::Trace& trace : traces) {
+    LORA_ASSIGN_OR_RETURN(const std::string text, DumpIr(problem, trace, target, stage));
+    std::cout << (&trace == &traces[0] ? "" : "\n") << text;
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Search(const ir::Problem& problem, const Flags& flags, const Clock& clock) {
+  for (const int signal : {SIGINT, SIGTERM}) std::signal(signal, [](int) { interrupted = true; });
+  LORA_ASSIGN_OR_RETURN(const auto opened, OpenProfiler(problem, flags));
+  LORA_ASSIGN_OR_RETURN(const CampaignReport report,
+                        RunCampaign(problem, OptionsOf(flags), *opened, clock, std::cerr));
+  (flags.dump_tree || flags.dump_ir ? std::cerr : std::cout) << Summary(report);
+  if (flags.dump_tree && CountTrials(report.trees) == 0) {
+    return Refusal("no trial finished, so there is no tree to show");
+  }
+  if (!flags.dump_ir) return absl::OkStatus();
+  std::vector<transforms::Trace> winners;
+  for (const emitter::ModulePlan& plan : report.plans) {
+    LORA_ASSIGN_OR_RETURN(winners.emplace_back(), transforms::ParseTrace(plan.trace));
+  }
+  return PrintIr(problem, winners, opened->platform().target, *flags.dump_ir);
+}
+
+absl::Status PrintTrees(const ir::Problem& problem, const Flags& flags, const Clock& clock) {
+  std::vector<JournalEntry> entries;
+  if (!AsksForSearch(flags)) {
+    LORA_ASSIGN_OR_RETURN(entries, ReadLastRun(flags.work_dir));
+  }
+  if (entries.empty()) {
+    LORA_RETURN_IF_ERROR(Search(problem, flags, clock));
+    LORA_ASSIGN_OR_RETURN(entries, ReadLastRun(flags.work_dir));
+  }
+  if (entries.empty()) return Refusal("the journal in ", flags.work_dir.string(), " is empty");
+  std::cout << DumpTrees(entries, *flags.dump_tree);
+  return absl::OkStatus();
+}
+
+absl::Status Apply(const ir::Problem& problem, const Flags& flags) {
+  std::unique_ptr<profiler::Profiler> opened;
+  LORA_ASSIGN_OR_RETURN(ir::Target target, TargetOf(flags));
+  if (flags.measure) {
+    LORA_ASSIGN_OR_RETURN(opened, OpenProfiler(problem, flags));
+    target = opened->platform().target;
+  }
+  if (flags.dump_ir) {
+    LORA_RETURN_IF_ERROR(PrintIr(problem, flags.traces, target, *flags.dump_ir));
+  }
+  if (flags.measure) return MeasureTraces(problem, flags, *opened, std::cout, std::cerr);
+  if (flags.dump_ir && !flags.out) return absl::OkStatus();
+  return ApplyTraces(problem, flags, target, std::cout, std::cerr);
+}
+
+absl::Status Run(const Flags& flags, const Clock& clock) {
+  if (flags.check_flags) return absl::OkStatus();
+  if (flags.help || flags.list_passes) {
+    std::cout << (flags.help ? Help() : transforms::DescribePasses());
+    return absl::OkStatus();
+  }
+  const ir::Problem problem = ir::LoraProblem();
+  if (!flags.traces.empty()) return Apply(problem, flags);
+  if (flags.dump_tree) return PrintTrees(problem, flags, clock);
+  if (flags.dump_ir && !AsksForSearch(flags)) {
+    LORA_ASSIGN_OR_RETURN(const ir::Target target, TargetOf(flags));
+    return PrintIr(problem, {transforms::Trace()}, target, *flags.dump_ir);
+  }
+  return Search(problem, flags, clock);
+}
+
+int Fail(const absl::Status& status, int code) {
+  std::cerr << "mcts_cli: " << absl::StrReplaceAll(status.message(), {{"\n", " "}}) << "\n";
+  return code;
+}
+
+int Main(const std::vector<std::string>& arguments) {
+  const SteadyClock clock;
+  const absl::StatusOr<Flags> flags = ParseFlags(arguments);
+  if (!flags.ok()) return Fail(flags.status(), kBadFlags);
+  absl::Status status = Run(*flags, clock);
+  if (!std::cout.flush()) status.Update(absl::UnavailableError("cannot write to standard output"));
+  return status.ok() ? 0 : Fail(status, kFailed);
+}
+
+}  // namespace
+}  // namespace lora::mcts
+
+int main(int argc, char** argv) { return lora::mcts::Main({argv + 1, argv + argc}); }

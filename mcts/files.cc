@@ -1,0 +1,86 @@
+#include "mcts/files.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdint>
+#include <cstring>
+#include <string_view>
+#include <system_error>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+
+namespace lora::mcts {
+namespace {
+
+absl::Status SystemError(const char* verb, const std::filesystem::path& path) {
+  const int error = errno;
+  return {error == ENOENT ? absl::StatusCode::kNotFound : absl::StatusCode::kUnavailable,
+          absl::StrCat("cannot ", verb, " ", path.string(), ": ", std::strerror(error))};
+}
+
+int Create(const std::filesystem::path& path, int flags) {
+  std::error_code ignored;  // Opening the file reports it.
+  std::filesystem::create_directories(path.parent_path(), ignored);
+  return open(path.c_str(), flags | O_CREAT | O_CLOEXEC, 0666);
+}
+
+bool WriteAll(int file, std::string_view text) {
+  while (!text.empty()) {
+    const ssize_t written = write(file, text.data(), text.size());
+    if (written < 0) return false;
+    text.remove_prefix(written);
+  }
+  return true;
+}
+
+}  // namespace
+
+absl::StatusOr<std::string> ReadFile(const std::filesystem::path& path) {
+  const int file = open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  if (file < 0) return SystemError("read", path);
+  const absl::Cleanup closer = [file] { close(file); };
+  std::string text;
+  char block[1 << 16];
+  while (const ssize_t count = read(file, block, sizeof block)) {
+    if (count < 0) return SystemError("read", path);
+    text.append(block, count);
+  }
+  return text;
+}
+
+absl::Status ReplaceFile(const std::filesystem::path& path, const std::string& text) {
+  const std::string draft = absl::StrCat(path.string(), ".", getpid(), ".tmp");
+  const int file = Create(draft, O_WRONLY | O_TRUNC);
+  if (file < 0) return SystemError("write", path);
+  const absl::Cleanup closer = [&] {
+    close(file);
+    unlink(draft.c_str());
+  };
+  const bool done =
+      WriteAll(file, text) && fsync(file) == 0 && rename(draft.c_str(), path.c_str()) == 0;
+  return done ? absl::OkStatus() : SystemError("write", path);
+}
+
+absl::Status AppendLine(const std::filesystem::path& path, const std::string& line) {
+  const int file = Create(path, O_RDWR | O_APPEND);
+  if (file < 0) return SystemError("write", path);
+  const absl::Cleanup closer = [file] { close(file); };
+  const off_t size = lseek(file, 0, SEEK_END);
+  char last = '\n';
+  if (size > 0 && pread(file, &last, 1, size - 1) < 0) return SystemError("read", path);
+  // One write, so that the lines of two runs do not mix.
+  const bool done = WriteAll(file, absl::StrCat(last == '\n' ? "" : "\n", line, "\n"));
+  return done ? absl::OkStatus() : SystemError("write", path);
+}
+
+std::string HashOf(const std::string& text) {
+  uint64_t hash = 0xcbf29ce484222325;
+  for (const unsigned char byte : text) hash = (hash ^ byte) * 0x100000001b3;
+  return absl::StrFormat("%016x", hash);
+}
+
+}  // namespace lora::mcts

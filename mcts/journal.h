@@ -1,0 +1,51 @@
+// The record of every trial: a file of JSON lines that only grows. docs/cli.md has the format.
+
+#ifndef MCTS_JOURNAL_H_
+#define MCTS_JOURNAL_H_
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "mcts/search/state.h"
+#include "profiler/profiler.h"
+
+namespace lora::mcts {
+
+// The verdicts of lines that needed no trial, beside the profiler's.
+inline constexpr char kDeadEndVerdict[] = "dead_end";
+inline constexpr char kMergedVerdict[] = "merged";
+
+struct JournalEntry {
+  std::string run;
+  uint64_t seed = 0;
+  double elapsed_s = 0;
+  bool is_final = false;  // A finalist's retiming, which has no line and is not part of a tree.
+  std::string tree;
+  std::string size_class;
+  std::string mode;
+  std::string gpu;  // Empty where times are a model's estimates.
+  std::string arch;
+  std::string toolchain;
+  std::string timer;
+  Line line;
+  std::string trace;
+  std::string hash;  // Of the emitted text.
+  std::string verdict;
+  std::string detail;
+  bool bit_identical = false;
+  double reward = 0;
+  std::vector<profiler::Timing> timings;
+};
+
+absl::Status AppendToJournal(const std::filesystem::path& work_dir, const JournalEntry& entry);
+
+// The entries of the run that wrote last; none if there is no journal. Skips damaged lines, such as
+// one that a kill cut short. Fails if that run wrote another version of the format.
+absl::StatusOr<std::vector<JournalEntry>> ReadLastRun(const std::filesystem::path& work_dir);
+
+}  // namespace lora::mcts
+
+#endif  // MCTS_JOURNAL_H_

@@ -1,0 +1,169 @@
+#include "mcts/lineup.h"
+
+#include <algorithm>
+#include <optional>
+
+#include "absl/algorithm/container.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "mcts/reward.h"
+
+namespace lora::mcts {
+namespace {
+
+constexpr int kMostKernels = 14;
+constexpr double kMayWin = 0.9;     // This close to its rival, a plan may win at other sizes.
+constexpr double kClearWin = 1.02;  // What a second plan must gain at some size.
+constexpr double kSecondPlanWeight = 0.1;  // Of its class's weight.
+constexpr double kUntimedDiscount = 0.9;   // On a speedup that is carried over from other sizes.
+
+struct Applicant {
+  Pick pick;
+  bool required = false;  // It ships even if the file is full.
+  double weight = 0;
+};
+
+int KernelsOf(const Contender& plan) {
+  return absl::c_count_if(plan.lowered->steps, [](const ir::Step& step) {
+    return step.executor == ir::Executor::kKernel;
+  });
+}
+
+// The greatest ratio of `a`'s speed to `b`'s at any one size.
+double GreatestLead(const Contender& a, const Contender& b) {
+  double lead = 0;
+  for (const profiler::Timing& timing : a.result.timings) {
+    const std::optional<double> ours = SpeedupAt(a.result, timing.d);
+    const std::optional<double> theirs = SpeedupAt(b.result, timing.d);
+    if (ours && theirs) lead = std::max(lead, *ours / *theirs);
+  }
+  return lead;
+}
+
+bool MayWin(const Contender& plan, const Standings& tree, const std::vector<Standings>& trees) {
+  return absl::c_none_of(trees, [&](const Standings& rival) {
+    return rival.size_class.name == tree.size_class.name && !rival.shortlist.empty() &&
+           GreatestLead(plan, rival.shortlist[0]) < kMayWin;
+  });
+}
+
+const Contender* SecondPlan(const Standings& tree) {
+  const Contender* second = nullptr;
+  double greatest = kClearWin;
+  for (const Contender& contender : tree.shortlist) {
+    const double lead = GreatestLead(contender, tree.shortlist[0]);
+    if (lead > greatest) {
+      greatest = lead;
+      second = &contender;
+    }
+  }
+  return second;
+}
+
+bool Holds(const Lineup& lineup, const Pick& pick) {
+  return absl::c_any_of(lineup, [&](const Pick& other) {
+    return other.plan->hash == pick.plan->hash &&
+           other.tree->size_class.mode == pick.tree->size_class.mode;
+  });
+}
+
+}  // namespace
+
+Lineup ChooseLineup(const std::vector<Standings>& trees, bool measured) {
+  std::vector<Applicant> applicants;
+  for (const Standings& tree : trees) {
+    if (tree.shortlist.empty()) continue;
+    const SizeClass& size_class = tree.size_class;
+    if (tree.IsEssential() || !measured || MayWin(tree.shortlist[0], tree, trees)) {
+      const bool required = tree.IsEssential() || !size_class.quoted.empty();
+      applicants.push_back({{&tree, &tree.shortlist[0]}, required, size_class.weight});
+    }
+    const Contender* second = tree.retimed ? SecondPlan(tree) : nullptr;
+    if (second != nullptr && MayWin(*second, tree, trees)) {
+      applicants.push_back({{&tree, second}, false, kSecondPlanWeight * size_class.weight});
+    }
+  }
+  absl::c_stable_sort(applicants, [](const Applicant& a, const Applicant& b) {
+    return std::pair(a.required, a.weight) > std::pair(b.required, b.weight);
+  });
+
+  Lineup lineup;
+  int kernels = 0;
+  for (const Applicant& applicant : applicants) {
+    const int more = KernelsOf(*applicant.pick.plan);
+    if (Holds(lineup, applicant.pick)) continue;
+    if (!applicant.required && kernels + more > kMostKernels) continue;
+    kernels += more;
+    lineup.push_back(applicant.pick);
+  }
+  return lineup;
+}
+
+std::vector<Lineup> ChooseFallbacks(const Lineup& chosen) {
+  Lineup runners_up;
+  Lineup general;
+  for (const Pick& pick : chosen) {
+    const std::vector<Contender>& shortlist = pick.tree->shortlist;
+    const auto spare = absl::c_find_if(shortlist, [&](const Contender& plan) {
+      return !Holds(chosen, {pick.tree, &plan});
+    });
+    if (spare == shortlist.end() || Holds(runners_up, {pick.tree, &*spare})) continue;
+    runners_up.push_back({pick.tree, &*spare});
+    if (pick.tree->IsEssential()) general.push_back(runners_up.back());
+  }
+  std::vector<Lineup> fallbacks;
+  if (!runners_up.empty()) fallbacks.push_back(runners_up);
+  if (!general.empty() && general.size() < runners_up.size()) fallbacks.push_back(general);
+  return fallbacks;
+}
+
+std::map<std::string, double> ExpectedSpeedups(const Lineup& lineup,
+                                               const std::vector<Standings>& trees) {
+  std::map<std::string, double> speedups;
+  for (const Standings& tree : trees) {
+    const SizeClass& size_class = tree.size_class;
+    for (const int64_t d : size_class.quoted) {
+      std::optional<double> timed;
+      std::optional<double> guessed;
+      for (const Pick& pick : lineup) {
+        if (pick.tree->size_class.mode != size_class.mode ||
+            !ir::CheckAssumptions(*pick.plan->lowered, size_class.members.at(d)).ok()) {
+          continue;
+        }
+        timed = std::max(timed, SpeedupAt(pick.plan->result, d));
+        guessed = std::max(guessed.value_or(0), kUntimedDiscount * Reward(pick.plan->result));
+      }
+      if (!guessed) continue;
+      speedups[absl::StrCat(ToString(size_class.mode), "/", d)] = timed.value_or(*guessed);
+    }
+  }
+  return speedups;
+}
+
+std::vector<emitter::ModulePlan> PlansOf(const Lineup& lineup, bool measured) {
+  std::vector<emitter::ModulePlan> plans;
+  std::map<const Standings*, int> taken;
+  for (const Pick& pick : lineup) {
+    const int nth = ++taken[pick.tree];
+    plans.push_back({.name = pick.tree->Name() + (nth > 1 ? absl::StrCat("_", nth) : ""),
+                     .mode = ToString(pick.tree->size_class.mode),
+                     .lowered = *pick.plan->lowered,
+                     .trace = pick.plan->trace,
+                     .notes = DescribeTimings(pick.plan->result, measured)});
+  }
+  return plans;
+}
+
+std::vector<std::string> DescribeTimings(const profiler::Result& result, bool measured) {
+  std::vector<std::string> lines;
+  for (const profiler::Timing& timing : result.timings) {
+    lines.push_back(absl::StrFormat("d = %d, %s: %.3f ms, reference %.3f ms (%.2fx)%s", timing.d,
+                                    timing.family, timing.ms, timing.reference_ms,
+                                    timing.reference_ms / timing.ms,
+                                    measured ? "" : ", estimated by a model"));
+  }
+  if (measured && result.bit_identical) lines.emplace_back("Bit-identical to the reference.");
+  return lines;
+}
+
+}  // namespace lora::mcts

@@ -1,0 +1,45 @@
+// Chooses which of the plans that were found go into a file. The file times its plans at each new
+// shape, so a spare plan costs only compile time.
+
+#ifndef MCTS_LINEUP_H_
+#define MCTS_LINEUP_H_
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "emitter/module.h"
+#include "mcts/standings.h"
+
+namespace lora::mcts {
+
+// Points into the standings, and lasts until they change.
+struct Pick {
+  const Standings* tree = nullptr;
+  const Contender* plan = nullptr;
+};
+
+using Lineup = std::vector<Pick>;
+
+// Each tree's winner, unless its class's other tree is clearly faster, and a second plan where that
+// clearly wins at some size; heavy classes first, up to about a dozen kernels. Times that are not
+// `measured` rule no winner out.
+Lineup ChooseLineup(const std::vector<Standings>& trees, bool measured);
+
+// At most two lineups to try if `chosen` fails its last check: plans that it lacks, and then only
+// the most general of those.
+std::vector<Lineup> ChooseFallbacks(const Lineup& chosen);
+
+// The speedup to expect at each quoted size that the lineup serves, by a key such as "fp32/4096".
+std::map<std::string, double> ExpectedSpeedups(const Lineup& lineup,
+                                               const std::vector<Standings>& trees);
+
+std::vector<emitter::ModulePlan> PlansOf(const Lineup& lineup, bool measured);
+
+// A line for each timing, for a file's head.
+std::vector<std::string> DescribeTimings(const profiler::Result& result, bool measured);
+
+}  // namespace lora::mcts
+
+#endif  // MCTS_LINEUP_H_

@@ -1,0 +1,21 @@
+// From a candidate's timings to the one number that the search maximises.
+
+#ifndef MCTS_REWARD_H_
+#define MCTS_REWARD_H_
+
+#include <cstdint>
+#include <optional>
+
+#include "profiler/profiler.h"
+
+namespace lora::mcts {
+
+// The speedup over the reference: a geometric mean over sizes and families. 0 for any failure.
+double Reward(const profiler::Result& result);
+
+// The same at one size. Nothing if it was not timed there.
+std::optional<double> SpeedupAt(const profiler::Result& result, int64_t d);
+
+}  // namespace lora::mcts
+
+#endif  // MCTS_REWARD_H_

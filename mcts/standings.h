@@ -1,0 +1,48 @@
+// What one tree has found so far.
+
+#ifndef MCTS_STANDINGS_H_
+#define MCTS_STANDINGS_H_
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "ir/program.h"
+#include "mcts/schedule_state.h"
+#include "mcts/size_class.h"
+#include "profiler/profiler.h"
+
+namespace lora::mcts {
+
+struct Contender {
+  std::string trace;
+  std::string hash;  // Of its emitted text.
+  std::shared_ptr<const ir::Program> lowered;
+  profiler::Result result;
+};
+
+struct Standings {
+  SizeClass size_class;
+  MainProduct main = MainProduct::kGenerated;
+  std::vector<double> rewards;  // Of every trial, in the order in which they finished.
+  // The best few that passed, best first, and the best at each size of the workload.
+  std::vector<Contender> shortlist;
+  bool retimed = false;  // The shortlist's results are those of the finals.
+
+  // The class's name, with "_library" if the library computes the main product.
+  std::string Name() const;
+  // Whether every fp32 size counts on this tree for a generated plan.
+  bool IsEssential() const { return size_class.general && main == MainProduct::kGenerated; }
+
+  void AddTrial(Contender contender);
+  // Sorts the shortlist by its results, and drops those that failed.
+  void Rank();
+
+  // The best trial's speed over the median of the first 20 that passed; nothing if fewer did.
+  std::optional<double> GainOverFirstTrials() const;
+};
+
+}  // namespace lora::mcts
+
+#endif  // MCTS_STANDINGS_H_

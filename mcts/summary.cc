@@ -1,0 +1,89 @@
+#include "mcts/summary.h"
+
+#include <algorithm>
+#include <optional>
+#include <set>
+#include <utility>
+
+#include "absl/algorithm/container.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "mcts/reward.h"
+
+namespace lora::mcts {
+namespace {
+
+int CountFailures(const Standings& tree) { return absl::c_count(tree.rewards, 0.0); }
+
+std::optional<double> BestSpeedup(const Standings& tree) {
+  if (tree.shortlist.empty()) return std::nullopt;
+  return Reward(tree.shortlist[0].result);
+}
+
+std::string Times(std::optional<double> ratio) {
+  return ratio ? absl::StrFormat("%.3fx", *ratio) : "-";
+}
+
+double TrialsPerSecond(const CampaignReport& report) {
+  const double seconds = absl::ToDoubleSeconds(report.search_time);
+  return seconds > 0 ? CountTrials(report.trees) / seconds : 0;
+}
+
+bool Ships(const CampaignReport& report, const Standings& tree) {
+  return !tree.shortlist.empty() &&
+         absl::c_any_of(report.plans, [&](const emitter::ModulePlan& plan) {
+           return plan.mode == ToString(tree.size_class.mode) &&
+                  (plan.name == tree.Name() || plan.trace == tree.shortlist[0].trace);
+         });
+}
+
+}  // namespace
+
+int CountTrials(const std::vector<Standings>& trees) {
+  int trials = 0;
+  for (const Standings& tree : trees) trials += tree.rewards.size();
+  return trials;
+}
+
+std::string ProgressLine(const CampaignReport& report, absl::Duration elapsed) {
+  int failures = 0;
+  std::string bests;
+  std::set<std::pair<profiler::MathMode, MainProduct>> shown;
+  for (const Standings& tree : report.trees) {
+    failures += CountFailures(tree);
+    if (tree.shortlist.empty() || !shown.emplace(tree.size_class.mode, tree.main).second) continue;
+    absl::StrAppend(&bests, "; ", ToString(tree.size_class.mode),
+                    tree.main == MainProduct::kLibrary ? " library " : " generated ",
+                    Times(BestSpeedup(tree)));
+  }
+  return absl::StrFormat("[%4d s] %d trials, %d failed, %.1f/s%s%s", absl::ToInt64Seconds(elapsed),
+                         CountTrials(report.trees), failures, TrialsPerSecond(report), bests,
+                         report.measured || bests.empty() ? "" : " (estimates)");
+}
+
+std::string Summary(const CampaignReport& report) {
+  int width = 0;
+  for (const Standings& tree : report.trees) width = std::max<int>(width, tree.Name().size());
+  std::string text = absl::StrFormat("%-*s %6s %6s %9s %12s %8s %8s\n", width, "tree", "trials",
+                                     "failed", report.measured ? "speedup" : "estimate",
+                                     "vs first 20", "retimed", "shipped");
+  std::string warnings;
+  for (const Standings& tree : report.trees) {
+    absl::StrAppendFormat(&text, "%-*s %6d %6d %9s %12s %8s %8s\n", width, tree.Name(),
+                          tree.rewards.size(), CountFailures(tree), Times(BestSpeedup(tree)),
+                          Times(tree.GainOverFirstTrials()), tree.retimed ? "yes" : "no",
+                          Ships(report, tree) ? "yes" : "no");
+    if (tree.IsEssential() && tree.shortlist.empty()) {
+      absl::StrAppend(&warnings, "No plan passed in ", tree.Name(),
+                      ", so some fp32 sizes are left to the library.\n");
+    }
+  }
+  absl::StrAppendFormat(
+      &text, "%s %d candidates in %.0f s, %.2f a second; the search ended as %s.\n",
+      report.measured ? "Measured" : "Estimated", CountTrials(report.trees),
+      absl::ToDoubleSeconds(report.search_time), TrialsPerSecond(report), report.ending);
+  if (report.plans.empty()) warnings = "No plan passed, so this run's file is the baseline.\n";
+  return absl::StrCat(text, warnings, report.publication, "\n");
+}
+
+}  // namespace lora::mcts

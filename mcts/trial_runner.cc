@@ -1,0 +1,111 @@
+#include "mcts/trial_runner.h"
+
+#include <unistd.h>
+
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
+#include "ir/status.h"
+#include "mcts/reward.h"
+#include "mcts/schedule_state.h"
+
+namespace lora::mcts {
+namespace {
+
+Contender ContenderOf(const Proposal& proposal) {
+  const auto& state = dynamic_cast<const ScheduleState&>(*proposal.state);
+  return {.trace = ToString(state.trace()), .hash = proposal.key, .lowered = state.lowered()};
+}
+
+}  // namespace
+
+TrialRunner::TrialRunner(profiler::Profiler& profiler, std::vector<Standings>& trees,
+                         const Clock& clock, std::filesystem::path work_dir, uint64_t seed)
+    : profiler_(profiler),
+      trees_(trees),
+      clock_(clock),
+      work_dir_(std::move(work_dir)),
+      seed_(seed),
+      run_(absl::StrCat(absl::FormatTime("%Y%m%dT%H%M%E3SZ-", absl::Now(), absl::UTCTimeZone()),
+                        getpid())) {}
+
+void TrialRunner::Submit(int64_t ticket, int tree, const Proposal& trial) {
+  const Flight& flight = flights_[ticket] = {tree, trial.line, ContenderOf(trial)};
+  const SizeClass& size_class = trees_[tree].size_class;
+  profiler_.Submit(ticket, *flight.contender.lowered, {size_class.mode, size_class.workload});
+}
+
+absl::Status TrialRunner::Skip(int tree, const Proposal& proposal) {
+  JournalEntry entry = EntryFor(trees_[tree], ContenderOf(proposal));
+  entry.line = proposal.line;
+  entry.verdict = proposal.kind == Proposal::Kind::kMerged ? kMergedVerdict : kDeadEndVerdict;
+  entry.detail = proposal.cause;
+  return AppendToJournal(work_dir_, entry);
+}
+
+absl::StatusOr<std::optional<Evaluation>> TrialRunner::Await(absl::Duration timeout) {
+  LORA_ASSIGN_OR_RETURN(std::optional<profiler::Finished> finished, profiler_.Await(timeout));
+  if (!finished) return std::nullopt;
+  Flight flight = std::move(flights_.at(finished->ticket));
+  flights_.erase(finished->ticket);
+  flight.contender.result = std::move(finished->result);
+
+  JournalEntry entry = EntryFor(trees_[flight.tree], flight.contender);
+  entry.line = std::move(flight.line);
+  trees_[flight.tree].AddTrial(std::move(flight.contender));
+  LORA_RETURN_IF_ERROR(AppendToJournal(work_dir_, entry));
+  return Evaluation{finished->ticket, entry.reward};
+}
+
+absl::Status TrialRunner::RetimeFinalists(const SizeClass& size_class, absl::Duration timeout) {
+  std::vector<Standings*> rivals;
+  std::vector<ir::Program> finalists;
+  for (Standings& tree : trees_) {
+    if (tree.size_class.name != size_class.name) continue;
+    rivals.push_back(&tree);
+    for (const Contender& contender : tree.shortlist) finalists.push_back(*contender.lowered);
+  }
+  // The workload holds every quoted size of a class that has few.
+  const bool many_quoted = size_class.quoted.size() > size_class.workload.size();
+  const profiler::Workload workload{size_class.mode,
+                                    many_quoted ? size_class.quoted : size_class.workload};
+  LORA_ASSIGN_OR_RETURN(const std::vector<profiler::Result> results,
+                        profiler_.Compare(finalists, workload, timeout));
+
+  auto result = results.begin();
+  for (Standings* tree : rivals) {
+    for (Contender& contender : tree->shortlist) {
+      contender.result = *result++;
+      JournalEntry entry = EntryFor(*tree, contender);
+      entry.is_final = true;
+      LORA_RETURN_IF_ERROR(AppendToJournal(work_dir_, entry));
+    }
+    tree->Rank();
+    tree->retimed = true;
+  }
+  return absl::OkStatus();
+}
+
+JournalEntry TrialRunner::EntryFor(const Standings& tree, const Contender& contender) const {
+  const profiler::Platform& platform = profiler_.platform();
+  return {.run = run_,
+          .seed = seed_,
+          .elapsed_s = absl::ToDoubleSeconds(clock_.Elapsed()),
+          .tree = tree.Name(),
+          .size_class = tree.size_class.name,
+          .mode = ToString(tree.size_class.mode),
+          .gpu = platform.gpu,
+          .arch = platform.target.Name(),
+          .toolchain = platform.toolchain,
+          .timer = platform.timer,
+          .trace = contender.trace,
+          .hash = contender.hash,
+          .verdict = ToString(contender.result.verdict),
+          .detail = contender.result.detail,
+          .bit_identical = contender.result.bit_identical,
+          .reward = Reward(contender.result),
+          .timings = contender.result.timings};
+}
+
+}  // namespace lora::mcts

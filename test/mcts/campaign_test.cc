@@ -1,0 +1,294 @@
+// Classes, lineups and whole campaigns over the real passes, on a simulated GPU.
+
+#include "mcts/campaign.h"
+
+#include <deque>
+#include <set>
+#include <sstream>
+
+#include "absl/algorithm/container.h"
+#include "emitter/module.h"
+#include "mcts/files.h"
+#include "mcts/journal.h"
+#include "mcts/lineup.h"
+#include "mcts/reward.h"
+#include "mcts/summary.h"
+#include "test/mcts/support.h"
+#include "test/support/status.h"
+
+namespace lora::mcts {
+namespace {
+
+using profiler::MathMode;
+using profiler::Result;
+using profiler::Verdict;
+using test::Must;
+using testing::ElementsAre;
+using testing::HasSubstr;
+
+const ir::Problem& Lora() {
+  static const ir::Problem problem = ir::LoraProblem();
+  return problem;
+}
+
+// Orders of the kinds that an H100's library takes.
+ir::Case CaseAt(MathMode mode, int d) {
+  const ir::Arithmetic arithmetic = mode == MathMode::kFp32 ? ir::kFma : ir::kTf32Even;
+  ir::Case values = Must(ir::OneChainCase(Lora().root, Lora().SizesAt(d), arithmetic));
+  values.orders["down"] = {};
+  ir::Order& main = values.orders["main"];
+  if (mode == MathMode::kFp32 && d < 4050 && d != 3584) {
+    main = {.arithmetic = arithmetic};
+    main.AddChain(0, 1204);
+    main.AddChain(1204, d);
+  } else if (mode == MathMode::kTf32 && d % 4 != 0) {
+    main = {.arithmetic = arithmetic};
+    main.AddChain(d % 32, d);
+    if (d < 4200) main = {};
+  }
+  return values;
+}
+
+std::vector<SizeClass> ClassesOf(MathMode mode, const std::vector<int64_t>& sizes) {
+  Survey survey;
+  for (const int64_t d : sizes) survey[d] = CaseAt(mode, d);
+  return Classify(Lora(), mode, survey, Lora().quoted_d);
+}
+
+std::vector<std::string> NamesOf(const auto& things) {
+  std::vector<std::string> names;
+  names.reserve(things.size());
+  for (const auto& thing : things) names.push_back(thing.name);
+  return names;
+}
+
+TEST(SizeClassTest, GroupsByAlignmentAndChainsAndMakesTheWeakestServeAll) {
+  const auto classes = ClassesOf(MathMode::kFp32, {3584, 3602, 3603, 3604, 3840, 4096, 4607, 4608});
+  ASSERT_THAT(NamesOf(classes), ElementsAre("fp32_aligned_one_chain", "fp32_aligned_chains",
+                                            "fp32_unaligned_one_chain", "fp32_unaligned_chains"));
+  EXPECT_THAT(classes[0].workload, ElementsAre(3584, 4608));
+  EXPECT_THAT(classes[1].workload, ElementsAre(3604, 3840));
+  EXPECT_THAT(classes[3].workload, ElementsAre(3602, 3603));
+  EXPECT_EQ(classes[0].cases.size(), 3);
+  EXPECT_FALSE(classes[0].general);
+  EXPECT_EQ(classes[3].cases.size(), 8);
+  EXPECT_TRUE(classes[3].general);
+}
+
+TEST(SizeClassTest, AnUnknownOrderIsForTheLibrary) {
+  const auto classes = ClassesOf(MathMode::kTf32, {3584, 3601, 4096, 4607, 4605});
+  ASSERT_THAT(NamesOf(classes), ElementsAre("tf32_aligned_one_chain", "tf32_unaligned_seams",
+                                            "tf32_unaligned_unknown"));
+  EXPECT_FALSE(classes[1].library_only);
+  EXPECT_TRUE(classes[2].library_only);
+}
+
+Result ResultOf(const std::map<int64_t, double>& speedups) {
+  Result result;
+  for (const auto& [d, speedup] : speedups) result.timings.push_back({d, "unit", 1 / speedup, 1});
+  return result;
+}
+
+TEST(RewardTest, IsAGeometricMeanAndZeroForAnyFailure) {
+  Result result = ResultOf({{1, 0.5}, {2, 8}});
+  EXPECT_DOUBLE_EQ(Reward(result), 2);
+  result.timings[0].ms = 0;
+  EXPECT_EQ(Reward(result), 0);
+  result = ResultOf({{1, 100}});
+  result.verdict = Verdict::kWrong;
+  EXPECT_EQ(Reward(result), 0);
+}
+
+TEST(LineupTest, ShipsWhatMayWinSomewhere) {
+  const SizeClass size_class = ClassesOf(MathMode::kTf32, {3584, 4608})[0];
+  std::vector<Standings> trees = {{size_class, MainProduct::kGenerated},
+                                  {size_class, MainProduct::kLibrary}};
+  const auto add = [&](int tree, const std::string& name, double small, double large) {
+    trees[tree].AddTrial({name, name, std::make_shared<ir::Program>(Lora().root),
+                          ResultOf({{3584, small}, {4608, large}})});
+  };
+  const auto traces = [](const Lineup& lineup) {
+    std::vector<std::string> names;
+    for (const Pick& pick : lineup) names.push_back(pick.plan->trace);
+    return names;
+  };
+  add(0, "specialist", 0.5, 1.4);
+  for (const char* name : {"a", "b", "c", "d"}) add(0, name, 1.1, 1.1);
+  add(0, "winner", 1.2, 1.2);
+  add(1, "slow library", 1, 1);
+  EXPECT_THAT(traces(ChooseLineup(trees, true)), ElementsAre("winner"));
+  EXPECT_THAT(traces(ChooseLineup(trees, false)), ElementsAre("winner", "slow library"));
+  add(1, "close library", 1.15, 1);
+  trees[0].retimed = true;
+  const Lineup lineup = ChooseLineup(trees, true);
+  EXPECT_THAT(traces(lineup), ElementsAre("winner", "close library", "specialist"));
+  EXPECT_DOUBLE_EQ(ExpectedSpeedups(lineup, trees).at("tf32/4608"), 1.4);
+  EXPECT_THAT(traces(ChooseFallbacks(lineup).at(0)), ElementsAre("a", "slow library"));
+}
+
+// Each trial takes a second. A program's speed is arbitrary, but always the same.
+struct FakeProfiler final : profiler::Profiler {
+  const profiler::Platform& platform() const override { return where; }
+  int Capacity() const override { return 3; }
+
+  absl::StatusOr<std::vector<ir::Case>> Survey(const profiler::Workload& workload) override {
+    std::vector<ir::Case> cases;
+    for (const int64_t d : workload.d) cases.push_back(CaseAt(workload.mode, d));
+    return cases;
+  }
+
+  void Submit(int64_t ticket, const ir::Program& lowered,
+              const profiler::Workload& workload) override {
+    queue.push_back({ticket, Measure(lowered, workload)});
+    ++submitted[workload.mode];
+  }
+
+  absl::StatusOr<std::optional<profiler::Finished>> Await(absl::Duration timeout) override {
+    if (timeout == absl::ZeroDuration()) return std::nullopt;
+    if (results_left-- == 0) return absl::UnavailableError("the GPU fell off the bus");
+    clock.now += absl::Seconds(1);
+    const profiler::Finished finished = queue.front();
+    queue.pop_front();
+    return finished;
+  }
+
+  void Abandon() override { queue.clear(); }
+
+  absl::StatusOr<std::vector<Result>> Compare(const std::vector<ir::Program>& finalists,
+                                              const profiler::Workload& workload,
+                                              absl::Duration timeout) override {
+    EXPECT_TRUE(queue.empty());
+    clock.now += std::min(timeout, compare_time);
+    if (timeout < compare_time) return absl::DeadlineExceededError("too slow");
+    std::vector<Result> results;
+    for (const ir::Program& finalist : finalists) results.push_back(Measure(finalist, workload));
+    if (reject_favourites) {
+      results[0].verdict = Verdict::kWrong;
+      rejected.push_back(finalists[0]);
+    }
+    return results;
+  }
+
+  Result Measure(const ir::Program& lowered, const profiler::Workload& workload) const {
+    const std::string hash = HashOf(Must(emitter::EmitCandidate(lowered)));
+    std::map<int64_t, double> speedups;
+    for (const int64_t d : workload.d) {
+      EXPECT_THAT(ir::CheckAssumptions(lowered, CaseAt(workload.mode, d)), test::IsOk());
+      speedups[d] = speed + std::stoi(hash.substr(8, 3), nullptr, 16) / 50'000.0;
+    }
+    return ResultOf(speedups);
+  }
+
+  profiler::Platform where{"Fake GPU", "fake nvcc", "cupti", "", Must(ir::FindTarget("sm_90"))};
+  test::FakeClock clock;
+  double speed = 1.2;
+  int results_left = -1;
+  absl::Duration compare_time = absl::Milliseconds(100);
+  bool reject_favourites = false;
+  std::deque<profiler::Finished> queue;
+  std::map<MathMode, int> submitted;
+  std::vector<ir::Program> rejected;
+};
+
+class CampaignTest : public testing::Test {
+ protected:
+  absl::StatusOr<CampaignReport> Run() {
+    return RunCampaign(Lora(), options_, profiler_, profiler_.clock, log_);
+  }
+  std::string Output() const { return Must(ReadFile(*options_.out)); }
+
+  test::TemporaryFolder folder_;
+  CampaignOptions options_{.out = folder_ / "out.cu", .work_dir = folder_ / "work"};
+  FakeProfiler profiler_;
+  std::ostringstream log_;
+};
+
+TEST_F(CampaignTest, OneTrialServesEveryFp32Size) {
+  options_.trials = 1;
+  const CampaignReport report = Must(Run());
+  ASSERT_EQ(report.plans.size(), 1);
+  EXPECT_TRUE(ir::GeneratesMainProduct(Lora(), report.plans[0].lowered));
+  for (int d = Lora().least_d; d <= Lora().greatest_d; ++d) {
+    ASSERT_THAT(ir::CheckAssumptions(report.plans[0].lowered, CaseAt(MathMode::kFp32, d)),
+                test::IsOk());
+  }
+}
+
+TEST_F(CampaignTest, SharesTheBudgetBetweenModesAndEndsWithinIt) {
+  options_.budget = absl::Seconds(40);
+  profiler_.compare_time = absl::Seconds(2);
+  const CampaignReport report = Must(Run());
+  EXPECT_LE(profiler_.clock.now, options_.budget);
+  EXPECT_NEAR(profiler_.submitted[MathMode::kFp32], profiler_.submitted[MathMode::kTf32], 1);
+  EXPECT_THAT(Summary(report), HasSubstr("the budget was spent"));
+  EXPECT_THAT(log_.str(), HasSubstr("trials, 0 failed"));
+  EXPECT_THAT(Output(), HasSubstr("Measured on Fake GPU"));
+  EXPECT_EQ(Output(), Must(ReadFile(options_.work_dir / "candidate.cu")));
+  EXPECT_NE(Output(), Must(ReadFile(options_.work_dir / "fallbacks/1.cu")));
+
+  const std::vector<JournalEntry> journal = Must(ReadLastRun(options_.work_dir));
+  const auto is_trial = [](const JournalEntry& e) { return !e.is_final && e.verdict == "passed"; };
+  EXPECT_EQ(absl::c_count_if(journal, is_trial), CountTrials(report.trees));
+  for (const Standings& tree : report.trees) {
+    for (const Contender& plan : tree.shortlist) {
+      EXPECT_EQ(ir::GeneratesMainProduct(Lora(), *plan.lowered),
+                tree.main == MainProduct::kGenerated);
+    }
+  }
+}
+
+TEST_F(CampaignTest, NoLibraryLeavesTheLibraryOnlyUnknownOrders) {
+  options_.no_library = true;
+  options_.trials = 12;
+  options_.modes = {MathMode::kTf32};
+  options_.sizes = {3601, 4096};
+  EXPECT_THAT(
+      NamesOf(Must(Run()).plans),
+      testing::UnorderedElementsAre("tf32_aligned_one_chain", "tf32_unaligned_unknown_library"));
+}
+
+TEST_F(CampaignTest, AFavouriteThatFailsTheFinalsDoesNotShip) {
+  options_.trials = 6;
+  options_.sizes = {4096};
+  options_.no_library = true;
+  profiler_.reject_favourites = true;
+  const CampaignReport report = Must(Run());
+  ASSERT_EQ(report.plans.size(), 2);
+  ASSERT_EQ(profiler_.rejected.size(), 2);
+  for (const emitter::ModulePlan& plan : report.plans) {
+    EXPECT_FALSE(absl::c_linear_search(profiler_.rejected, plan.lowered));
+  }
+}
+
+TEST_F(CampaignTest, PublishesOnTheWayAndWhenInterrupted) {
+  std::string before_the_end;
+  options_.interrupted = [&] {
+    if (profiler_.clock.now < absl::Seconds(8)) return false;
+    if (before_the_end.empty()) before_the_end = Output();
+    return true;
+  };
+  const CampaignReport report = Must(Run());
+  EXPECT_THAT(before_the_end, HasSubstr("Measured on"));
+  EXPECT_THAT(Output(), HasSubstr("in 8 trials"));
+  EXPECT_EQ(report.ending, "it was interrupted");
+}
+
+TEST_F(CampaignTest, PublishesWhatItHasWhenTheProfilerFails) {
+  profiler_.results_left = 2;
+  EXPECT_THAT(Run(), test::FailsWith("fell off the bus"));
+  EXPECT_THAT(Output(), HasSubstr("in 2 trials"));
+}
+
+TEST_F(CampaignTest, AWorseRunLeavesTheOutputAlone) {
+  options_.trials = 4;
+  Must(Run());
+  const std::string good = Output();
+  profiler_.speed = 1.05;
+  EXPECT_THAT(Must(Run()).publication, HasSubstr("Kept"));
+  options_.budget = absl::Milliseconds(1);
+  EXPECT_THAT(Summary(Must(Run())), HasSubstr("this run found no plan"));
+  EXPECT_EQ(Output(), good);
+}
+
+}  // namespace
+}  // namespace lora::mcts

@@ -1,0 +1,129 @@
+// The flags, and the program itself with no GPU in sight.
+
+#include <sys/wait.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <nlohmann/json.hpp>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "mcts/cli/flags.h"
+#include "mcts/files.h"
+#include "test/mcts/support.h"
+#include "test/support/status.h"
+
+namespace lora::mcts {
+namespace {
+
+using test::FailsWith;
+using test::IsOk;
+using test::Must;
+using testing::HasSubstr;
+
+TEST(FlagsTest, TakesValuesEitherWayAndAnOptionalOneOnlyAfterEquals) {
+  const Flags flags = Must(ParseFlags({"--dump-tree", "--seed", "3", "--budget=1m30s", "--sizes",
+                                       "4096,17,4096", "--arch", "sm_90", "--no-library"}));
+  EXPECT_EQ(flags.dump_tree, TreeFormat::kText);
+  EXPECT_EQ(flags.seed, 3);
+  EXPECT_EQ(flags.budget, absl::Seconds(90));
+  EXPECT_THAT(flags.sizes, testing::ElementsAre(17, 4096));
+  EXPECT_EQ(flags.target.value_or(ir::Target()).arch, 90);
+  EXPECT_TRUE(flags.no_library);
+  EXPECT_EQ(Must(ParseFlags({"--dump-tree=dot"})).dump_tree, TreeFormat::kDot);
+}
+
+TEST(FlagsTest, NamesWhatIsWrong) {
+  const std::pair<std::vector<std::string>, std::string> mistakes[] = {
+      {{"--bogus"}, "unknown flag `--bogus`"},
+      {{"-x"}, "unknown flag `-x`"},
+      {{"--bud", "1s"}, "did you mean --budget?"},
+      {{"--seed"}, "--seed needs a value"},
+      {{"--seed", "-1"}, "--seed: `-1`"},
+      {{"--no-library=1"}, "takes no value"},
+      {{"--dump-tree", "dot"}, "unexpected argument `dot`"},
+      {{"--", "more"}, "unexpected argument"},
+      {{"--dump-tree=svg"}, "--dump-tree: `svg`"},
+      {{"--budget", "90"}, "--budget: `90`"},
+      {{"--budget", "-4m"}, "--budget: `-4m`"},
+      {{"--trials", "0"}, "--trials: `0`"},
+      {{"--sizes", "4096,,3"}, "--sizes: ``"},
+      {{"--mode", "fp16"}, "--mode: `fp16`"},
+      {{"--arch", "sm_1"}, "--arch: "},
+      {{"--out", "."}, "--out: `.`"},
+      {{"--work-dir="}, "--work-dir: ``"},
+      {{"--apply", "tile(main"}, "--apply: "},
+      {{"--apply", "@no-such-file"}, "cannot read no-such-file"},
+      {{"--measure"}, "--measure needs --apply"},
+      {{"--apply=", "--trials=3"}, "--trials cannot go with --apply"},
+  };
+  for (const auto& [arguments, words] : mistakes) {
+    EXPECT_THAT(ParseFlags(arguments), FailsWith(words)) << absl::StrJoin(arguments, " ");
+  }
+}
+
+class CliTest : public testing::Test {
+ protected:
+  // Runs in the test's folder, and returns the exit status.
+  int Run(const std::string& flags) {
+    const int status = std::system(absl::StrCat("cd '", folder_.path().string(),
+                                                "' && CUDA_VISIBLE_DEVICES= '" LORA_MCTS_CLI "' ",
+                                                flags, " >stdout 2>stderr")
+                                       .c_str());
+    return WIFEXITED(status) ? WEXITSTATUS(status) : -1;
+  }
+  std::string Read(const std::string& name) const { return Must(ReadFile(folder_ / name)); }
+
+  test::TemporaryFolder folder_;
+};
+
+TEST_F(CliTest, ABadFlagOrTraceGetsOneLine) {
+  for (const char* flags : {"--check-flags --frobnicate", "--apply 'frobnicate(main)'"}) {
+    EXPECT_NE(Run(flags), 0);
+    const std::string error = Read("stderr");
+    EXPECT_THAT(error, HasSubstr("frobnicate"));
+    EXPECT_EQ(std::count(error.begin(), error.end(), '\n'), 1);
+    EXPECT_EQ(Read("stdout"), "");
+  }
+}
+
+TEST_F(CliTest, AnswersQuestionsWithoutWritingAnything) {
+  const std::pair<const char*, const char*> questions[] = {{"--help", "--dump-tree"},
+                                                           {"--list-passes", "pipeline"},
+                                                           {"--dump-ir", "matmul"},
+                                                           {"--apply ''", "PYBIND11_MODULE"},
+                                                           {"--check-flags --budget 4m", ""}};
+  for (const auto& [flags, words] : questions) {
+    EXPECT_EQ(Run(flags), 0) << flags;
+    EXPECT_THAT(Read("stdout"), HasSubstr(words));
+  }
+  EXPECT_FALSE(exists(folder_ / "optimized_lora.cu"));
+  EXPECT_FALSE(exists(folder_ / ".lora-mcts"));
+}
+
+TEST_F(CliTest, SearchesWithNoGpuAndItsBestTraceReplays) {
+  ASSERT_EQ(Run("--trials 2 --sizes 4096 --no-library --dump-tree=json"), 0) << Read("stderr");
+  const std::string dump = Read("stdout");
+  const std::string tuned = Read("optimized_lora.cu");
+  EXPECT_THAT(tuned, HasSubstr("NOT MEASURED"));
+  EXPECT_THAT(tuned, HasSubstr("__global__"));
+
+  const std::string journal = Read(".lora-mcts/journal.jsonl");
+  ASSERT_EQ(Run("--dump-tree=json"), 0);
+  EXPECT_EQ(Read("stdout"), dump);
+  EXPECT_EQ(Read(".lora-mcts/journal.jsonl"), journal);
+
+  const nlohmann::json trees = nlohmann::json::parse(dump).at("trees");
+  ASSERT_EQ(trees.size(), 2);
+  const nlohmann::json* node = &trees[0];
+  while (!node->at("children").empty()) node = &node->at("children")[0];
+  const std::string trace = node->at("trace");
+  ASSERT_THAT(ReplaceFile(folder_ / "traces", "# Two.\nfrobnicate(main)\n\n" + trace), IsOk());
+  EXPECT_EQ(Run("--apply @traces --measure --sizes 4096 --out applied.cu"), 1);
+  EXPECT_THAT(Read("stdout"), testing::ContainsRegex("refused.*Trace 2.*passed.*registers"));
+  EXPECT_THAT(Read("applied.cu"), HasSubstr("_trace_2"));
+  EXPECT_EQ(Read("optimized_lora.cu"), tuned);
+}
+
+}  // namespace
+}  // namespace lora::mcts
