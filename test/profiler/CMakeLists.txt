@@ -1,5 +1,4 @@
 lora_room_test(profiler lora_profiler lora_transforms)
-target_compile_definitions(profiler_test PRIVATE LORA_WORKER="${PROJECT_BINARY_DIR}/lora_worker")
 if(TARGET lora_worker)
   add_dependencies(profiler_test lora_worker)
 endif()

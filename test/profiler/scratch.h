@@ -1,7 +1,10 @@
-// Temporary folders and small scripts for the profiler's tests.
+// Workers, temporary folders and small scripts for the profiler's tests.
 
 #ifndef TEST_PROFILER_SCRATCH_H_
 #define TEST_PROFILER_SCRATCH_H_
+
+#include <fcntl.h>
+#include <sys/file.h>
 
 #include <cstdlib>
 #include <filesystem>
@@ -12,10 +15,23 @@
 #include <string>
 
 #include "absl/time/clock.h"
+#include "profiler/process.h"
 
 namespace lora::test {
 
 inline constexpr char kFakeWorker[] = LORA_SOURCE_DIR "/test/profiler/fake_worker.py";
+
+// Beside the test's own executable.
+inline std::filesystem::path RealWorker() {
+  return std::filesystem::read_symlink("/proc/self/exe").replace_filename("lora_worker");
+}
+
+// Keeps tests that run in parallel off the GPU, where they would spoil each other's times.
+inline profiler::Descriptor LockGpu() {
+  profiler::Descriptor lock(open(RealWorker().c_str(), O_RDONLY | O_CLOEXEC));
+  flock(lock.number(), LOCK_EX);
+  return lock;
+}
 
 // Its name has a space, which nothing may mind.
 class Scratch {

@@ -23,9 +23,11 @@ enum Device { kCpu, kGpu };
 class WorkerTest : public testing::TestWithParam<Device> {
  protected:
   void SetUp() override {
-    if (!std::filesystem::exists(LORA_WORKER)) GTEST_SKIP() << "no worker: it needs PyTorch";
-    WorkerOptions options{{LORA_WORKER}, Must(folder_->Subfolder("worker")), absl::Seconds(3)};
+    if (!std::filesystem::exists(test::RealWorker())) GTEST_SKIP() << "no worker: it needs PyTorch";
+    WorkerOptions options{
+        {test::RealWorker()}, Must(folder_->Subfolder("worker")), absl::Seconds(3)};
     if (GetParam() == kCpu) options.arguments.emplace_back("--cpu");
+    if (GetParam() == kGpu) gpu_lock_ = test::LockGpu();
     auto worker = WorkerClient::Start(options);
     if (testing::Value(worker, test::FailsWith("there is no usable GPU"))) {
       GTEST_SKIP() << worker.status().message();
@@ -57,6 +59,7 @@ class WorkerTest : public testing::TestWithParam<Device> {
     return ToString(result.verdict) + " " + result.detail;
   }
 
+  Descriptor gpu_lock_;
   ir::Problem problem_ = ir::LoraProblem();
   const test::Scratch scratch_;
   const std::unique_ptr<WorkFolder> folder_ = Must(WorkFolder::Create(scratch_.path()));

@@ -1,0 +1,30 @@
+// Schedules of the LoRA problem for the profiler's tests.
+
+#ifndef TEST_PROFILER_PROGRAMS_H_
+#define TEST_PROFILER_PROGRAMS_H_
+
+#include <string>
+
+#include "ir/problem.h"
+#include "test/support/status.h"
+#include "transforms/lowering/lower.h"
+#include "transforms/registry.h"
+
+namespace lora::test {
+
+// The main product as a small kernel, for sizes whose order is one chain.
+inline constexpr char kSmallKernel[] =
+    "tile_blocks(main, m=64, n=64); tile_warps(main, m=32, n=32); tile_threads(main, m=4, n=8);"
+    "tile_reduction(main, k=16); stage_shared(main); stage_registers(main);";
+
+inline ir::Target Sm86() { return Must(ir::FindTarget("sm_86")); }
+
+inline ir::Program Lowered(const std::string& trace) {
+  const ir::Program scheduled =
+      Must(transforms::Apply(ir::LoraProblem().root, Must(transforms::ParseTrace(trace)), Sm86()));
+  return Must(transforms::Lower(scheduled, Sm86()));
+}
+
+}  // namespace lora::test
+
+#endif  // TEST_PROFILER_PROGRAMS_H_
