@@ -130,10 +130,11 @@ absl::StatusOr<std::string> EmitPlan(const ir::Program& lowered, const std::stri
   unmet.Line("return nullptr;");
   run.Line("return cudaSuccess;");
 
-  return absl::StrCat("namespace ", name, " {\n\n", kernels, unmet.Define("const char*", "Unmet"),
-                      "\n", run.Define("cudaError_t", "Run"),
-                      "\nconst lora::runtime::Plan kPlan = {Unmet, Run};\n\n}  // namespace ", name,
-                      "\n");
+  return absl::StrCat(
+      "namespace ", name, " {\n\n", kernels, unmet.Define("const char*", "Unmet"), "\n",
+      run.Define("cudaError_t", "Run"),
+      "\n[[maybe_unused]] const lora::runtime::Plan kPlan = {Unmet, Run};\n\n}  // namespace ",
+      name, "\n");
 }
 
 std::string EmitInstructionSupport(std::span<const ir::Program> lowered) {

@@ -66,7 +66,7 @@ float Dot(std::span<const float> a, std::span<const float> b, const Order& order
       const int length = order.bounds[run + 1] - start;
       sum = ContinueChain(sum, a.subspan(start, length), b.subspan(start, length), arithmetic);
     }
-    total = chain == 0 ? sum : total + sum;
+    total = order.chains == 1 ? sum : total + sum;
   }
   return total;
 }

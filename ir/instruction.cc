@@ -53,6 +53,9 @@ std::vector<Instruction> ScalarArithmetic() {
           "add", 2, [](OperandValues v) { v[0][0] = v[1][0] + v[2][0]; },
           "$0 = __fadd_rn($1, $2);"),
       Elementwise(
+          "add.zero", 1, [](OperandValues v) { v[0][0] = v[1][0] + 0.0f; },
+          "$0 = __fadd_rn($1, 0.0f);"),
+      Elementwise(
           "round.even", 1, [](OperandValues v) { v[0][0] = RoundToTf32(v[1][0], kTf32Even); },
           "$0 = round_even($1);", kRoundEven, kAmpere),
       Elementwise(

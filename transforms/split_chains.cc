@@ -1,6 +1,6 @@
 #include "transforms/split_chains.h"
 
-#include <optional>
+#include <array>
 #include <utility>
 
 #include "ir/launch.h"
@@ -16,8 +16,8 @@ namespace {
 using ir::Expr;
 
 // Each thread keeps its own elements, four slots at a time beside its neighbours'. So the accesses
-// need no barrier and meet no bank twice.
-ir::Layout InSharedMemory(ir::Layout registers, int threads) {
+// need no barrier and no guard, and are aligned and side by side whatever the sizes.
+ir::Layout InMemory(ir::Layout registers, int threads) {
   constexpr int kVector = 4;
   for (auto& modes : registers.dims) {
     for (ir::Mode& mode : modes) {
@@ -31,18 +31,31 @@ ir::Layout InSharedMemory(ir::Layout registers, int threads) {
   return registers;
 }
 
-ir::View MakeTotal(const ir::Program& program, ir::Step& kernel, const ir::Matmul& product,
-                   ir::Space space) {
-  if (space == ir::Space::kGlobal) {
-    // A kernel's last map writes its output, and only after all its products.
-    ir::View output;
-    ir::ForEach<ir::Map>(kernel.body, [&](const ir::Map& map) { output = map.out; });
-    output.ranges = {product.a.ranges[ir::kRows], product.b.ranges[ir::kCols]};
-    return output;
+// A place in global scratch for every tile of the product.
+ir::View ScratchTile(ir::Program& program, const ir::Step& kernel, const ir::Matmul& product,
+                     ir::Buffer total) {
+  const ir::View& block_tile = FindProduct(program, {kernel.name})->out;
+  std::array<ir::Range, 2> ranges = {product.a.ranges[ir::kRows], product.b.ranges[ir::kCols]};
+  Expr stride = total.layout.Span();
+  for (int dim : {ir::kCols, ir::kRows}) {
+    const int64_t extent = TileExtent(block_tile, dim);
+    const ir::View& operand = dim == ir::kRows ? product.a : product.b;
+    const Expr size = ir::LayoutOf(*ir::FindGlobal(program, operand.buffer), operand).Extent(dim);
+    const Expr tiles = ir::CeilDiv(size, extent) * (extent / TileExtent(product.out, dim));
+    total.layout.dims[dim].push_back({tiles, stride});
+    stride = tiles * stride;
+    ranges[dim].limit.reset();
   }
-  ir::Layout layout = FindLocal(kernel, product.out.buffer)->layout;
-  if (space == ir::Space::kShared) layout = InSharedMemory(layout, ir::Threads(kernel));
-  return Declare(program, kernel, {product.order + "_total", space, layout});
+  total.name = FreeName(program, kernel, total.name);
+  return {program.scratch.emplace_back(std::move(total)).name, ranges};
+}
+
+ir::View MakeTotal(ir::Program& program, ir::Step& kernel, const ir::Matmul& product,
+                   ir::Space space) {
+  ir::Buffer total{product.order + "_total", space, FindLocal(kernel, product.out.buffer)->layout};
+  if (space != ir::Space::kRegister) total.layout = InMemory(total.layout, ir::Threads(kernel));
+  return space == ir::Space::kGlobal ? ScratchTile(program, kernel, product, total)
+                                     : Declare(program, kernel, total);
 }
 
 // Continues the accumulator from the order's `from`th bound to its `to`th.
@@ -93,7 +106,10 @@ absl::StatusOr<ir::Program> SplitChains(ir::Program program, const Place& place,
   const ir::View finished = MakeTotal(program, *site.kernel, product, total);
   body.push_back(
       ir::If{ir::Less(0, chain), {ir::Map{"add", product.out, {finished, product.out}}}});
-  body.push_back(ir::If{ir::Less(chain + 1, chains), {Copy(finished, product.out)}});
+  // A plain copy would pin the accumulator to the aligned registers that vector stores need, where
+  // it shares banks with its operands all through the main loop.
+  body.push_back(
+      ir::If{ir::Less(chain + 1, chains), {ir::Map{"add.zero", finished, {product.out}}}});
   site.path.back().Replace(
       {ir::For{chain.name(), chains, ir::LoopKind::kSerial, 1, std::move(body)}});
   return program;

@@ -62,9 +62,7 @@ class Vectorizer {
 
   bool TryWidth(ir::View& view, int along, int width) {
     const ir::Layout layout = LayoutOf(view);
-    const bool global = IsIn(ir::Space::kGlobal, program_, kernel_, view);
-    if (layout.ContiguousDim() != along || (global && global_ == GlobalVectors::kNone))
-      return false;
+    if (layout.ContiguousDim() != along) return false;
 
     const ir::Range& range = view.ranges[along];
     std::vector<Expr> multiples = {range.origin, range.extent, range.limit.value_or(0),
@@ -78,6 +76,7 @@ class Vectorizer {
     for (const Expr& multiple : multiples) {
       if (!RequireMultiple(multiple, width, conditions)) return false;
     }
+    if (global_ == GlobalVectors::kNone && !conditions.empty()) return false;
     for (const Expr& condition : conditions) Assume(program_, condition);
     view.width = width;
     return true;

@@ -19,7 +19,7 @@
 namespace lora::transforms {
 
 enum class GlobalVectors {
-  kNone,
+  kNone,      // But in scratch that is aligned by construction.
   kStraight,  // Not in a copy that transposes, which can then still be asynchronous.
   kAll,
 };

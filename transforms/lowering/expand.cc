@@ -1,6 +1,7 @@
 #include "transforms/lowering/expand.h"
 
 #include <algorithm>
+#include <bit>
 #include <functional>
 #include <string>
 #include <utility>
@@ -183,12 +184,16 @@ Block ExpandMatmul(ir::Step& kernel, const ir::Matmul& matmul) {
   const Expr j = Expr::Symbol("j");
   const Expr term = Expr::Symbol("term");
   const Expr row = SlotCoordinate(accumulator, kRows, i * SlotCount(atom, kRows));
-  const Expr col = SlotCoordinate(accumulator, kCols, j * SlotCount(atom, kCols));
+  // Odd rows run backwards, so that each instruction shares an operand with the one before it. The
+  // register banks can feed only two new operands a cycle.
+  const int64_t across = SlotCount(accumulator, kCols) / SlotCount(atom, kCols);
+  const Expr snake = std::has_single_bit<uint64_t>(across) ? ir::Xor(j, i % 2 * (across - 1)) : j;
+  const Expr col = SlotCoordinate(accumulator, kCols, snake * SlotCount(atom, kCols));
   Block nest = {
       Call{matmul.instruction,
            {Slot(kernel, matmul.out, {row, col}), Slot(kernel, matmul.a, {row, term * step}),
             Slot(kernel, matmul.b, {term * step, col})}}};
-  nest = Unrolled(j, SlotCount(accumulator, kCols) / SlotCount(atom, kCols), nest);
+  nest = Unrolled(j, across, nest);
   nest = Unrolled(i, SlotCount(accumulator, kRows) / SlotCount(atom, kRows), nest);
   return Unrolled(term, TileExtent(matmul.a, kCols) / step, nest);
 }

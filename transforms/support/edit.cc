@@ -104,11 +104,16 @@ ir::Buffer* FindLocal(ir::Step& step, const std::string& name) {
   return nullptr;
 }
 
-ir::View Declare(const ir::Program& program, ir::Step& step, ir::Buffer buffer) {
-  const std::string wanted = buffer.name;
-  for (int suffix = 2; ir::FindBuffer(program, step, buffer.name) != nullptr; ++suffix) {
-    buffer.name = absl::StrCat(wanted, suffix);
+std::string FreeName(const ir::Program& program, const ir::Step& step, const std::string& wanted) {
+  std::string name = wanted;
+  for (int suffix = 2; ir::FindBuffer(program, step, name) != nullptr; ++suffix) {
+    name = absl::StrCat(wanted, suffix);
   }
+  return name;
+}
+
+ir::View Declare(const ir::Program& program, ir::Step& step, ir::Buffer buffer) {
+  buffer.name = FreeName(program, step, buffer.name);
   return ir::WholeView(step.buffers.emplace_back(std::move(buffer)));
 }
 

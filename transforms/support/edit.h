@@ -50,7 +50,10 @@ ir::Block& BlockBody(ir::Step& kernel);
 // Null for a global buffer.
 ir::Buffer* FindLocal(ir::Step& step, const std::string& name);
 
-// Declares `buffer`, under another name if its own is taken, and returns all of it.
+// `wanted`, with a number after it if a buffer has that name.
+std::string FreeName(const ir::Program& program, const ir::Step& step, const std::string& wanted);
+
+// Declares `buffer` under a free name, and returns all of it.
 ir::View Declare(const ir::Program& program, ir::Step& step, ir::Buffer buffer);
 
 bool IsIn(ir::Space space, const ir::Program& program, const ir::Step& step, const ir::View& view);
