@@ -26,8 +26,9 @@ absl::StatusOr<ir::Program> SliceEpilogue(ir::Program program, const std::string
   if (Products(kernel).size() < 2) return Refusal("no product follows the first");
   if (first.instruction.empty()) return Refusal("needs tile_threads or tensor_cores first");
   ir::Block& body = BlockBody(kernel);
-  ir::Block epilogue(body.begin() + site.path.back().index + 1, body.end());
-  bool plain = site.path.back().block == &body;
+  const auto [block, index] = site.path.back();
+  ir::Block epilogue(block->begin() + index + 1, block->end());
+  bool plain = block == &body;
   for (const ir::Stmt& stmt : epilogue) plain &= stmt.As<ir::Map>() || stmt.As<ir::Matmul>();
   if (!plain) return Refusal("must come before the products are split, tiled or sliced");
 
