@@ -11,9 +11,7 @@ namespace {
 Offer OfferLibrary(const ir::Program& program, const Place& place, const Context& context) {
   const ir::Matmul* product = FindProduct(program, place);
   const bool can_follow =
-      product == nullptr ||
-      HoldsAlways(ir::Less(ir::kUnknownArithmetic, OrderField(product->order, "arithmetic")),
-                  context);
+      product == nullptr || CommonArithmetic(product->order, context) != ir::kUnknownArithmetic;
   // A shallow step left to the library costs a trip through memory that fusing would save.
   return {can_follow ? 1.0 : 0.0, {{IsDeep(program, place, context) ? 0.25 : 0.02, {}}}};
 }

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <set>
 
+#include "ir/instruction.h"
 #include "ir/walk.h"
 #include "transforms/support/distribution.h"
 #include "transforms/support/edit.h"
@@ -52,6 +53,15 @@ bool HoldsAlways(const ir::Expr& condition, const Context& context) {
   return std::all_of(context.cases.begin(), context.cases.end(), [&](const ir::Case& values) {
     return ir::Evaluate(condition, values).value_or(0) != 0;
   });
+}
+
+ir::Arithmetic CommonArithmetic(const std::string& order, const Context& context) {
+  const bool has_tf32 = context.target.arch >= ir::FindInstruction("mma.m16n8k8.tf32")->least_arch;
+  for (const ir::Arithmetic each : {ir::kFma, ir::kTf32Even, ir::kTf32Away, ir::kTf32Truncate}) {
+    if (each != ir::kFma && !has_tf32) break;
+    if (HoldsAlways(ir::Equal(OrderField(order, "arithmetic"), each), context)) return each;
+  }
+  return ir::kUnknownArithmetic;
 }
 
 double WaveEfficiency(const ir::Expr& blocks, const Context& context) {

@@ -22,6 +22,9 @@ inline bool IsDeep(const ir::Program& program, const Place& place, const Context
 // Whether `condition` is true in every case.
 bool HoldsAlways(const ir::Expr& condition, const Context& context);
 
+// The arithmetic that `order` has in every case. Unknown if they differ, or the target lacks it.
+ir::Arithmetic CommonArithmetic(const std::string& order, const Context& context);
+
 // The share of the SMs' time that `blocks` equal blocks fill, averaged over the cases.
 double WaveEfficiency(const ir::Expr& blocks, const Context& context);
 
