@@ -1,0 +1,168 @@
+#include "test/transforms/fixture.h"
+
+#include <algorithm>
+#include <stdexcept>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "ir/problem.h"
+#include "transforms/lowering/lower.h"
+#include "transforms/registry.h"
+
+namespace lora::transforms {
+namespace {
+
+// One case serves all four roots.
+ir::Case OneChainEach(ir::Arithmetic arithmetic, ir::Sizes sizes, const ir::Sizes& but) {
+  for (const auto& [name, size] : but) sizes.at(name) = size;
+  ir::Case values = Must(ir::OneChainCase(Lora(), sizes, arithmetic));
+  values.orders.merge(Must(ir::OneChainCase(ChainOfThree(), sizes, arithmetic)).orders);
+  return values;
+}
+
+std::vector<std::string> LinesOf(const ir::Program& program) {
+  return absl::StrSplit(ir::ToString(program), '\n', absl::SkipEmpty());
+}
+
+// The lines of both, each after ' ', '-' or '+', along a longest common subsequence.
+std::vector<std::string> MarkLines(const std::vector<std::string>& a,
+                                   const std::vector<std::string>& b) {
+  std::vector common(a.size() + 1, std::vector<int>(b.size() + 1));
+  for (size_t i = a.size(); i-- > 0;) {
+    for (size_t j = b.size(); j-- > 0;) {
+      common[i][j] =
+          a[i] == b[j] ? common[i + 1][j + 1] + 1 : std::max(common[i + 1][j], common[i][j + 1]);
+    }
+  }
+  std::vector<std::string> marked;
+  for (size_t i = 0, j = 0; i < a.size() || j < b.size();) {
+    if (i < a.size() && j < b.size() && a[i] == b[j]) {
+      marked.push_back(" " + a[i++]);
+      ++j;
+    } else if (j == b.size() || (i < a.size() && common[i + 1][j] >= common[i][j + 1])) {
+      marked.push_back("-" + a[i++]);
+    } else {
+      marked.push_back("+" + b[j++]);
+    }
+  }
+  return marked;
+}
+
+}  // namespace
+
+ir::Program Lora() { return ir::LoraProblem().root; }
+ir::Program Product() { return Must(ir::Parse(test::kPlainProduct)); }
+ir::Program ChainOfThree() { return Must(ir::Parse(test::kChainOfThree)); }
+ir::Program Biased() { return Must(ir::Parse(test::kTransposedWithBias)); }
+
+ir::Program ProductUpTo(const std::string& pass) {
+  ir::Program program = Product();
+  for (const std::string move :
+       {"tile_blocks(main, m=32, n=32)", "tile_warps(main, m=16, n=32)",
+        "tile_threads(main, m=4, n=4)", "tile_reduction(main, k=8)", "stage_shared(main)",
+        "stage_registers(main)", "pipeline(main, stages=3)"}) {
+    program = After(program, move);
+    if (move.starts_with(pass + "(")) return program;
+  }
+  throw std::invalid_argument("the product does not go through " + pass);
+}
+
+ir::Program FusedLora() {
+  return After(Lora(), R"(library(down) fuse(main) fuse(up)
+                          tile_blocks(main, m=32, n=32) tile_warps(main, m=32, n=32))");
+}
+
+ir::Target Sm(int arch) { return Must(ir::FindTarget(absl::StrCat("sm_", arch))); }
+
+absl::StatusOr<ir::Program> Try(const ir::Program& program, const std::string& trace, int arch) {
+  return Apply(program, Must(ParseTrace(trace)), Sm(arch));
+}
+
+ir::Program After(const ir::Program& program, const std::string& trace, int arch) {
+  return Must(Try(program, trace, arch));
+}
+
+ir::Program Lowered(const ir::Program& program, int arch) { return Must(Lower(program, Sm(arch))); }
+
+ir::Case Ragged(ir::Arithmetic arithmetic, const ir::Sizes& but) {
+  return OneChainEach(arithmetic, {{"m", 37}, {"n", 45}, {"k", 43}, {"r", 5}, {"p", 11}, {"q", 19}},
+                      but);
+}
+
+ir::Case Aligned(ir::Arithmetic arithmetic, const ir::Sizes& but) {
+  return OneChainEach(arithmetic,
+                      {{"m", 36}, {"n", 44}, {"k", 52}, {"r", 16}, {"p", 12}, {"q", 20}}, but);
+}
+
+ir::Case Large(ir::Arithmetic arithmetic, const ir::Sizes& but) {
+  return OneChainEach(
+      arithmetic, {{"m", 4096}, {"n", 4096}, {"k", 4096}, {"r", 16}, {"p", 512}, {"q", 512}}, but);
+}
+
+ir::Case WithChains(ir::Case values, const std::string& order, const std::vector<int>& starts,
+                    const std::vector<int>& seams) {
+  ir::Order& changed = values.orders.at(order);
+  changed = test::MakeOrder(static_cast<ir::Arithmetic>(changed.arithmetic),
+                            changed.bounds[2 * changed.chains], starts, seams);
+  return values;
+}
+
+ir::Case WithArithmetic(ir::Case values, const std::string& order, ir::Arithmetic arithmetic) {
+  values.orders.at(order).arithmetic = arithmetic;
+  return values;
+}
+
+std::string Diff(const ir::Program& before, const ir::Program& after) {
+  const std::vector<std::string> lines = MarkLines(LinesOf(before), LinesOf(after));
+  const auto changed = [&](size_t i) { return i < lines.size() && lines[i][0] != ' '; };
+  std::string text = "\n";
+  for (size_t i = 0; i < lines.size(); ++i) {
+    if (changed(i - 1) || changed(i) || changed(i + 1)) absl::StrAppend(&text, lines[i], "\n");
+  }
+  return text;
+}
+
+std::vector<std::string> Assumptions(const ir::Program& program) {
+  std::vector<std::string> texts(program.assumptions.size());
+  std::transform(program.assumptions.begin(), program.assumptions.end(), texts.begin(),
+                 [](const ir::Expr& assumption) { return ir::ToString(assumption); });
+  return texts;
+}
+
+testing::AssertionResult SameBits(const ir::Program& before, const ir::Program& after,
+                                  const ir::Case& values) {
+  const std::string text = ir::ToString(after);
+  const absl::StatusOr<ir::Program> parsed = ir::Parse(text);
+  if (!parsed.ok() || *parsed != after) {
+    return testing::AssertionFailure() << "no round trip (" << parsed.status() << ") for\n" << text;
+  }
+  const std::string difference = test::FirstDifference(
+      test::RunOnRandomInputs(after, values), Must(test::RunOnRandomInputs(before, values)));
+  if (difference.empty()) return testing::AssertionSuccess();
+  return testing::AssertionFailure() << difference << " in\n" << text;
+}
+
+std::vector<std::string> Offered(const ir::Program& program, const std::string& pass,
+                                 const Place& place, const ir::Case& values, int arch) {
+  const Pass& found = *std::find_if(Passes().begin(), Passes().end(),
+                                    [&](const Pass& each) { return each.name == pass; });
+  const Offer offer = found.offer(program, place, {Sm(arch), {values}});
+  std::vector<std::string> offered;
+  for (const Offer::Option& option : offer.options) {
+    Move move{pass, place.step};
+    for (const auto& [name, fallback, words] : found.parameters) {
+      if (!option.arguments.contains(name)) continue;
+      const int value = option.arguments.at(name);
+      move.arguments.emplace_back(name, words.empty() ? absl::StrCat(value) : words.at(value));
+    }
+    const std::string label = absl::StrJoin(move.arguments, ", ", absl::PairFormatter("="));
+    if (!place.product.empty()) move.arguments.emplace_back("product", place.product);
+    const absl::StatusOr<ir::Program> moved = Apply(program, move, Sm(arch));
+    if (moved.ok() && ir::CheckAssumptions(*moved, values).ok()) offered.push_back(label);
+  }
+  if (!offered.empty() && offer.skip_weight > 0) offered.emplace_back("skip");
+  return offered;
+}
+
+}  // namespace lora::transforms

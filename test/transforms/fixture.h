@@ -1,0 +1,78 @@
+// What the tests of passes share: small programs, ragged cases, and three questions about a move.
+// How does it change the text, does it keep the bits, and when is it offered?
+
+#ifndef TEST_TRANSFORMS_FIXTURE_H_
+#define TEST_TRANSFORMS_FIXTURE_H_
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <string>
+#include <vector>
+
+#include "test/support/programs.h"
+#include "transforms/pass.h"
+
+namespace lora::transforms {
+
+using test::FailsWith;
+using test::IsOk;
+using test::Must;
+using testing::Contains;
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::IsEmpty;
+using testing::IsSupersetOf;
+using testing::Not;
+using testing::UnorderedElementsAre;
+
+ir::Program Lora();
+ir::Program Product();
+ir::Program ChainOfThree();
+ir::Program Biased();
+
+// Product() in blocks of 32 x 32, with two warps, FMA and k-tiles of 8. It has been through
+// tile_blocks, tile_warps, tile_threads, tile_reduction, stage_shared, stage_registers and
+// pipeline, as far as `pass`.
+ir::Program ProductUpTo(const std::string& pass);
+
+// Lora() with `main`, `up` and `sum` in one kernel, in blocks of 32 x 32 with one warp.
+ir::Program FusedLora();
+
+ir::Target Sm(int arch);
+
+absl::StatusOr<ir::Program> Try(const ir::Program& program, const std::string& trace,
+                                int arch = 86);
+// A refusal ends the test.
+ir::Program After(const ir::Program& program, const std::string& trace, int arch = 86);
+ir::Program Lowered(const ir::Program& program, int arch = 86);
+
+// Cases in which every product is one chain. No tile divides the ragged or the aligned sizes, but 4
+// divides the aligned ones. The large ones are for offers, not for the interpreter.
+ir::Case Ragged(ir::Arithmetic arithmetic = ir::kFma, const ir::Sizes& but = {});
+ir::Case Aligned(ir::Arithmetic arithmetic = ir::kFma, const ir::Sizes& but = {});
+ir::Case Large(ir::Arithmetic arithmetic = ir::kFma, const ir::Sizes& but = {});
+
+// See test::MakeOrder.
+ir::Case WithChains(ir::Case values, const std::string& order, const std::vector<int>& starts,
+                    const std::vector<int>& seams = {});
+ir::Case WithArithmetic(ir::Case values, const std::string& order, ir::Arithmetic arithmetic);
+
+// The lines that differ, marked `-` and `+`, with one of context. Starts with a line break.
+std::string Diff(const ir::Program& before, const ir::Program& after);
+
+std::vector<std::string> Assumptions(const ir::Program& program);
+
+// Whether `after` is valid, survives printing and parsing, and computes the bits of `before`.
+testing::AssertionResult SameBits(const ir::Program& before, const ir::Program& after,
+                                  const ir::Case& values = Ragged());
+
+// The arguments of the offered moves that are legal for `values`, such as "m=32, n=64" or "", and
+// "skip" if there are any and making none is offered too.
+std::vector<std::string> Offered(const ir::Program& program, const std::string& pass,
+                                 const Place& place, const ir::Case& values = Large(),
+                                 int arch = 86);
+
+}  // namespace lora::transforms
+
+#endif  // TEST_TRANSFORMS_FIXTURE_H_

@@ -1,0 +1,163 @@
+// Seeded random sequences of moves, interpreted as they go and fully lowered.
+
+#include <algorithm>
+#include <cstdlib>
+#include <random>
+
+#include "absl/strings/str_cat.h"
+#include "ir/verify.h"
+#include "ir/walk.h"
+#include "test/transforms/fixture.h"
+#include "transforms/lowering/lower.h"
+#include "transforms/registry.h"
+#include "transforms/space.h"
+
+namespace lora::transforms {
+namespace {
+
+struct Setting {
+  std::string name;
+  ir::Program root;
+  ir::Case values;
+  int arch;
+};
+
+void PrintTo(const Setting& setting, std::ostream* out) { *out << setting.name; }
+
+std::vector<Setting> Settings() {
+  const ir::Sizes deep = {{"k", 76}};
+  return {
+      {"FmaRagged", Lora(), Ragged(), 86},
+      {"FmaAlignedChains", Lora(), WithChains(Aligned(ir::kFma, deep), "main", {0, 20, 44}), 86},
+      {"FmaRaggedChainsOnSm75", Lora(),
+       WithChains(WithChains(Ragged(), "main", {0, 13, 30}), "down", {0, 21}), 75},
+      {"FmaHighRankChainsOnSm90", Lora(),
+       WithChains(Aligned(ir::kFma, {{"r", 36}}), "up", {0, 12, 28}), 90},
+      {"FmaLeastSizes", Lora(), Ragged(ir::kFma, {{"m", 1}, {"n", 1}, {"k", 1}, {"r", 1}}), 86},
+      {"EvenAligned", Lora(), Aligned(ir::kTf32Even, deep), 86},
+      {"AwaySeamsOnSm90", Lora(),
+       WithChains(Ragged(ir::kTf32Away, {{"r", 19}}), "main", {0, 22}, {3, 27}), 90},
+      {"TruncateChainsBesideFma", Lora(),
+       WithArithmetic(WithChains(Aligned(ir::kTf32Truncate), "main", {0, 12}), "up", ir::kFma), 86},
+      {"ProductFma", Product(), WithChains(Ragged(), "main", {0, 1, 42}), 75},
+      {"ProductEvenSeam", Product(), WithChains(Aligned(ir::kTf32Even), "main", {0}, {20}), 86},
+      {"ChainOfThreeFma", ChainOfThree(), WithChains(Ragged(), "third", {0, 7}), 86},
+      {"ChainOfThreeAway", ChainOfThree(), Aligned(ir::kTf32Away), 90},
+      {"BiasedFma", Biased(), WithChains(Aligned(), "main", {0, 28}), 75},
+      {"BiasedEven", Biased(), Ragged(ir::kTf32Even), 86},
+  };
+}
+
+// LORA_TEST_SEEDS asks for a longer hunt.
+int SeedCount(int usual) {
+  const char* asked = std::getenv("LORA_TEST_SEEDS");
+  return asked == nullptr ? usual : std::stoi(asked);
+}
+
+template <typename Items>
+const auto& PickFrom(const Items& items, std::mt19937& random) {
+  return items[random() % std::size(items)];
+}
+
+// Mostly values that the pass can use, so that a trace gets somewhere.
+Move ArbitraryMove(const Pass& pass, const ir::Program& program, std::mt19937& random) {
+  static constexpr int kUsual[] = {2, 4, 4, 8, 8, 16, 16, 32, 32, 64};
+  static constexpr int kTiles[] = {32, 32, 32, 64, 64, 96};
+  static constexpr int kOdd[] = {0, 1, 3, 5, 6, 12, 20, 24, 40, 48, 96, 1024};
+  Move move{pass.name, PickFrom(program.steps, random).name};
+  if (pass.per_product && random() % 2 == 0) {
+    move.arguments.emplace_back("product", PickFrom(program.orders, random).name);
+  }
+  // A block's or a warp's tile cannot be taken back, and few odd ones can be dealt out to lanes.
+  const bool decisive = pass.name == "tile_blocks" || pass.name == "tile_warps";
+  for (const Parameter& parameter : pass.parameters) {
+    int number = decisive ? PickFrom(kTiles, random) : PickFrom(kUsual, random);
+    if (random() % (decisive ? 12 : 3) == 0) number = PickFrom(kOdd, random);
+    move.arguments.emplace_back(parameter.name, parameter.words.empty()
+                                                    ? absl::StrCat(number)
+                                                    : PickFrom(parameter.words, random));
+  }
+  return move;
+}
+
+// Whether the tiles are small enough to interpret quickly.
+bool IsModest(const ir::Program& program) {
+  bool modest = true;
+  for (const ir::Step& step : program.steps) {
+    ir::ForEachView(step.body, [&](const ir::View& view) {
+      for (const ir::Range& range : view.ranges) {
+        modest &= range.extent.constant().value_or(0) <= 128;
+      }
+    });
+  }
+  return modest;
+}
+
+class Sequences : public testing::TestWithParam<Setting> {};
+
+// Choices are drawn evenly, so the priors do not decide what is tested.
+TEST_P(Sequences, OfOfferedMovesKeepTheBitsAtEveryStage) {
+  const auto& [name, root, values, arch] = GetParam();
+  const SpaceOptions options{Sm(arch), {values}, root.orders[root.orders.size() / 2].name};
+  for (int seed = 0; seed < SeedCount(5); ++seed) {
+    std::mt19937 random(seed * 100 + name.size());
+    Schedule schedule{root};
+    while (true) {
+      std::vector<Choice> choices = NextDecision(schedule, options).choices;
+      std::erase_if(choices, [](const Choice& each) { return each.label.starts_with("merge"); });
+      if (choices.empty()) break;
+      const Schedule& next = PickFrom(choices, random).next;
+      if (next.trace != schedule.trace) {
+        ASSERT_TRUE(SameBits(root, next.program, values)) << ToString(next.trace);
+      }
+      schedule = next;
+    }
+    SCOPED_TRACE(ToString(schedule.trace));
+    EXPECT_EQ(After(root, ToString(schedule.trace), arch), schedule.program);
+    ASSERT_TRUE(SameBits(root, Lowered(schedule.program, arch), values));
+  }
+}
+
+// As `--apply` may be given them: any pass at any time, with any values.
+TEST_P(Sequences, OfArbitraryMovesAreRefusedOrRight) {
+  const auto& [name, root, values, arch] = GetParam();
+  int kernels_run = 0;
+  for (int seed = 0; seed < SeedCount(8); ++seed) {
+    std::mt19937 random(seed * 100 + name.size());
+    ir::Program program = root;
+    Trace trace;
+    for (int attempt = 0; attempt < 4000; ++attempt) {
+      const Pass& pass = PickFrom(Passes(), random);
+      const Move move = ArbitraryMove(pass, program, random);
+      const bool again = std::count_if(trace.begin(), trace.end(), [&](const Move& made) {
+                           return made.pass == move.pass && made.step == move.step;
+                         }) > 1;
+      if (!pass.preserves_bits || again) continue;
+      const absl::StatusOr<ir::Program> moved = Apply(program, move, Sm(arch));
+      if (!moved.ok()) {
+        ASSERT_TRUE(absl::IsFailedPrecondition(moved.status())) << moved.status();
+        continue;
+      }
+      ASSERT_THAT(ir::Verify(*moved), IsOk()) << ToString(trace) << "; " << ToString(move);
+      if (!ir::CheckAssumptions(*moved, values).ok() || !IsModest(*moved)) continue;
+      program = *moved;
+      trace.push_back(move);
+    }
+    SCOPED_TRACE(ToString(trace));
+    ASSERT_TRUE(SameBits(root, program, values));
+    const absl::StatusOr<ir::Program> lowered = Lower(program, Sm(arch));
+    if (!lowered.ok()) {
+      ASSERT_TRUE(absl::IsFailedPrecondition(lowered.status())) << lowered.status();
+      continue;
+    }
+    ASSERT_TRUE(SameBits(root, *lowered, values));
+    for (const ir::Step& step : lowered->steps) kernels_run += step.warps > 0;
+  }
+  EXPECT_GT(kernels_run, 0);
+}
+
+INSTANTIATE_TEST_SUITE_P(Seeded, Sequences, testing::ValuesIn(Settings()),
+                         testing::PrintToStringParamName());
+
+}  // namespace
+}  // namespace lora::transforms

@@ -1,0 +1,142 @@
+#include "transforms/space.h"
+
+#include <algorithm>
+#include <functional>
+#include <random>
+#include <set>
+
+#include "ir/problem.h"
+#include "test/transforms/fixture.h"
+#include "transforms/lowering/lower.h"
+
+namespace lora::transforms {
+namespace {
+
+constexpr int kWalks = 12;
+
+// Follows evenly drawn choices to a finished schedule, showing `visit` every decision.
+Schedule Walk(
+    const SpaceOptions& options, int seed,
+    const std::function<void(const Decision&)>& visit = [](const Decision&) {}) {
+  std::mt19937 random(seed);
+  Schedule schedule{Lora()};
+  while (true) {
+    const Decision decision = NextDecision(schedule, options);
+    if (decision.choices.empty()) return schedule;
+    visit(decision);
+    schedule = decision.choices[random() % decision.choices.size()].next;
+  }
+}
+
+// The labels of all the choices that some walks meet.
+std::string LabelsMet(const std::vector<ir::Case>& cases) {
+  std::string labels;
+  for (int seed = 0; seed < kWalks; ++seed) {
+    Walk({Sm(86), cases, "main"}, seed, [&](const Decision& decision) {
+      for (const Choice& choice : decision.choices) labels += choice.label + "\n";
+    });
+  }
+  return labels;
+}
+
+TEST(Space, StartsWithWhetherToMerge) {
+  const Decision decision = NextDecision({Lora()}, {Sm(86), {Large()}});
+  EXPECT_EQ(decision.name, "merge(sum)");
+  ASSERT_EQ(decision.choices.size(), 2);
+  EXPECT_EQ(decision.choices[0].label, "merge(sum)");
+  EXPECT_EQ(decision.choices[0].next.program, After(Lora(), "merge(sum)"));
+  EXPECT_EQ(decision.choices[1].label, "no merge(sum)");
+  EXPECT_EQ(decision.choices[1].next.program, Lora());
+  EXPECT_THAT(decision.choices[1].next.trace, IsEmpty());
+}
+
+TEST(Space, GivesDistinctChoicesWhosePriorsSumToOne) {
+  for (int seed = 0; seed < kWalks; ++seed) {
+    Walk({Sm(86), {Large(seed % 2 == 0 ? ir::kFma : ir::kTf32Even)}}, seed,
+         [](const Decision& decision) {
+           double total = 0;
+           std::set<std::string> labels;
+           for (const Choice& choice : decision.choices) {
+             EXPECT_GT(choice.prior, 0) << choice.label;
+             EXPECT_TRUE(labels.insert(choice.label).second) << choice.label;
+             total += choice.prior;
+           }
+           EXPECT_NEAR(total, 1, 1e-12) << decision.name;
+         });
+  }
+}
+
+TEST(Space, StillAsksAboutTheStepAfterOneThatIsFusedAway) {
+  const SpaceOptions options{Sm(86), {Large()}};
+  Decision decision = NextDecision({Lora()}, options);
+  while (decision.name != "fuse(main)") {
+    decision = NextDecision(decision.choices.at(decision.choices.size() - 1).next, options);
+  }
+  EXPECT_EQ(NextDecision(decision.choices[0].next, options).name, "fuse(up)");
+}
+
+TEST(Space, FollowsTheArithmeticOfTheCases) {
+  const std::string fma = LabelsMet({Large()});
+  EXPECT_THAT(fma, HasSubstr("tile_threads("));
+  EXPECT_THAT(fma, Not(HasSubstr("tensor_cores(")));
+  const std::string tf32 = LabelsMet({Large(ir::kTf32Away)});
+  EXPECT_THAT(tf32, HasSubstr("tensor_cores(main, rounding=away)"));
+  EXPECT_THAT(tf32, Not(HasSubstr("rounding=even")));
+  EXPECT_THAT(tf32, Not(HasSubstr("tile_threads(")));
+}
+
+TEST(Space, SplitsChainsIfAnyCaseHasSeveral) {
+  EXPECT_THAT(LabelsMet({Large()}), Not(HasSubstr("split_chains(")));
+  const std::string labels = LabelsMet({Large(), WithChains(Large(), "main", {0, 2048})});
+  EXPECT_THAT(labels, HasSubstr("split_chains(main, total="));
+  EXPECT_THAT(labels, Not(HasSubstr("no split_chains(")));
+}
+
+TEST(Space, WidensGlobalAccessesOnlyIfEveryCaseIsAligned) {
+  EXPECT_THAT(LabelsMet({Large()}), HasSubstr("global=straight"));
+  const std::string labels = LabelsMet({Large(), Large(ir::kFma, {{"n", 3601}, {"k", 3601}})});
+  EXPECT_THAT(labels, HasSubstr("global=none"));
+  EXPECT_THAT(labels, Not(HasSubstr("global=straight")));
+}
+
+TEST(Space, NeverLeavesTheGeneratedOrderToTheLibrary) {
+  int left = 0;
+  for (int seed = 0; seed < kWalks; ++seed) {
+    const auto generates = [&](const std::string& order) {
+      return ir::GeneratesMainProduct(ir::LoraProblem(),
+                                      Walk({Sm(86), {Large()}, order}, seed).program);
+    };
+    EXPECT_TRUE(generates("main"));
+    left += generates("") ? 0 : 1;
+  }
+  EXPECT_GT(left, 0);
+}
+
+TEST(Space, HasNoDeadEnds) {
+  const ir::Case odd = Large(ir::kTf32Even, {{"m", 3601}, {"n", 3601}, {"k", 3601}});
+  const std::vector<SpaceOptions> spaces = {
+      {Sm(75), {WithChains(Large(), "main", {0, 1366, 2732})}, "main"},
+      {Sm(86), {Large(), WithChains(Large(), "main", {0, 2048})}, "main"},
+      {Sm(86), {WithArithmetic(WithChains(odd, "main", {0}, {17}), "up", ir::kFma)}, "main"},
+      {Sm(86), {WithArithmetic(Large(), "up", ir::kTf32Even)}, "main"},
+      {Sm(90), {WithArithmetic(odd, "down", ir::kUnknownArithmetic)}, "main"},
+      {Sm(90), {Large(), WithArithmetic(Large(), "up", ir::kUnknownArithmetic)}, "main"},
+      {Sm(90), {odd, WithArithmetic(odd, "up", ir::kFma)}, "main"},
+      {Sm(75), {odd}},
+  };
+  for (const SpaceOptions& options : spaces) {
+    for (int seed = 0; seed < 2 * kWalks; ++seed) {
+      const Schedule schedule = Walk(options, seed);
+      const absl::StatusOr<ir::Program> lowered = Lower(schedule.program, options.target);
+      SCOPED_TRACE(testing::Message()
+                   << "space " << &options - spaces.data() << ": " << ToString(schedule.trace));
+      ASSERT_THAT(lowered.status(), IsOk());
+      for (const ir::Case& values : options.cases) {
+        EXPECT_THAT(ir::CheckAssumptions(*lowered, values), IsOk());
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace lora::transforms
