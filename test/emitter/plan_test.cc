@@ -1,0 +1,197 @@
+// The CUDA text of one lowered program, and what nvcc makes of it.
+
+#include "emitter/plan.h"
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <cstdio>
+#include <filesystem>
+#include <fstream>
+#include <string>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "emitter/module.h"
+#include "test/support/programs.h"
+#include "transforms/lowering/lower.h"
+#include "transforms/registry.h"
+
+namespace lora::emitter {
+namespace {
+
+using test::FailsWith;
+using test::Must;
+using testing::HasSubstr;
+using testing::Not;
+
+constexpr char kSmallPlan[] = R"(program small v1 (m, k)
+order main(m, k, 32)
+assume main.chains == 1
+input A[k, m]
+input B[k, 32]
+output Y[m, 32]
+scratch AB[m, 32]
+library main {
+  matmul AB = A', B order main
+}
+kernel reverse warps 1 resident 2 {
+  shared row[1, 32] at 0
+  register value[1:1, 32:1 lane]
+  for i < (m + 1) / 2 blocks {
+    for t < 32 threads {
+      for half < 2 {
+        let line = i * 2 + half
+        cp.async.1(row[t], AB[line * 32 + t], line < m)
+        cp.async.commit()
+        cp.async.wait(0)
+        barrier()
+        if line < m {
+          load.1(value[0], row[31 - t])
+          store.1(Y[line * 32 + t], value[0])
+        }
+        barrier()
+      }
+    }
+  }
+}
+)";
+
+ir::Program Scheduled(const char* root, const std::string& trace) {
+  return Must(transforms::Apply(Must(ir::Parse(root)), Must(transforms::ParseTrace(trace)),
+                                Must(ir::FindTarget("sm_86"))));
+}
+
+TEST(Plan, PrintsKernelsTheirConditionsAndTheirLaunches) {
+  EXPECT_EQ("\n" + Must(EmitPlan(Must(ir::Parse(kSmallPlan)), "small")), R"(
+namespace small {
+
+__global__ void __launch_bounds__(32, 2) reverse_kernel(
+    float* __restrict__ Y,
+    const float* __restrict__ AB,
+    const int m) {
+#if __CUDA_ARCH__ >= 800
+  extern __shared__ __align__(128) char shared[];
+  float* const row = reinterpret_cast<float*>(shared + 0);
+  float value[1];
+
+  const int i = blockIdx.x;
+  const int t = threadIdx.x;
+  // Y <- AB
+  #pragma unroll 1
+  for (int half = 0; half < 2; ++half) {
+    const int line = i * 2 + half;
+    copy_async1(&row[t], &AB[line * 32 + t], line < m);
+    asm volatile("cp.async.commit_group;");
+    asm volatile("cp.async.wait_group 0;" ::: "memory");
+    __syncthreads();
+    if (line < m) {
+      value[0] = row[31 - t];
+      Y[line * 32 + t] = value[0];
+    }
+    __syncthreads();
+  }
+#endif
+}
+
+const char* Unmet(const lora::runtime::Call& call) {
+  const lora::ir::Order& main = call.orders[0];
+  if (!(main.chains == 1)) return "main.chains == 1";
+  if (!lora::runtime::Prepare(reverse_kernel, 80, 128)) {
+    return "a build for sm_80 or later, and 128 bytes of shared memory";
+  }
+  return nullptr;
+}
+
+cudaError_t Run(const lora::runtime::Call& call) {
+  const int64_t m = call.sizes[0];
+  const int64_t k = call.sizes[1];
+  float* const A = call.buffers[0];
+  float* const B = call.buffers[1];
+  float* const Y = call.buffers[2];
+  float* const AB = call.host->Allocate(m * 32);
+  call.host->Product({AB, m, 32, 32, 1}, {A, m, k, 1, m}, {B, k, 32, 32, 1});
+  reverse_kernel<<<dim3((m + 1) / 2), 32, 128, call.stream>>>(
+      Y, AB, m);
+  if (const cudaError_t error = cudaGetLastError()) return error;
+  return cudaSuccess;
+}
+
+[[maybe_unused]] const lora::runtime::Plan kPlan = {Unmet, Run};
+
+}  // namespace small
+)");
+}
+
+TEST(Plan, SupportsEachCalledInstructionOnce) {
+  const ir::Program program = Must(ir::Parse(kSmallPlan));
+  const std::string support = EmitInstructionSupport(std::vector{program});
+  EXPECT_THAT(support, HasSubstr("cp.async.ca.shared.global"));
+  EXPECT_THAT(support, Not(HasSubstr("mma.sync")));
+  EXPECT_EQ(EmitInstructionSupport(std::vector{program, program}), support);
+}
+
+TEST(Plan, RefusesWhatIsNotLowered) {
+  EXPECT_THAT(EmitPlan(Scheduled(test::kPlainProduct, "tile_blocks(main)"), "plan"),
+              FailsWith("the kernel `main` is not lowered"));
+}
+
+struct Candidate {
+  std::string name;
+  const char* root;
+  std::string trace;
+};
+
+void PrintTo(const Candidate& candidate, std::ostream* out) { *out << candidate.name; }
+
+// Everything that nvcc prints, and its exit status unless that is 0.
+std::string Complaints(const std::string& name, const std::string& text) {
+  const std::filesystem::path source = absl::StrCat(LORA_BINARY_DIR "/", name, ".cu");
+  std::ofstream(source) << text;
+  // CUDA 13 dropped sm_52, and sm_75 is its oldest without asynchronous copies and TF32.
+  const int oldest = LORA_CUDA_MAJOR < 13 ? 52 : 75;
+  std::string command = absl::StrCat("'" LORA_NVCC "' -std=c++17 -Wno-deprecated-gpu-targets ",
+                                     "-Xcompiler=-Wall,-Wextra -c '", source.string(), "' -o '",
+                                     source.string(), ".o'");
+  for (const int arch : {oldest, 86, 90}) {
+    absl::StrAppend(&command, " -gencode=arch=compute_", arch, ",code=sm_", arch);
+  }
+  FILE* pipe = popen((command + " 2>&1").c_str(), "r");
+  if (pipe == nullptr) return "cannot run " + command;
+  std::string output;
+  for (int c = std::fgetc(pipe); c != EOF; c = std::fgetc(pipe)) output += static_cast<char>(c);
+  if (const int status = pclose(pipe)) absl::StrAppend(&output, "exit status ", status);
+  return output;
+}
+
+class PlanOfAnotherRoot : public testing::TestWithParam<Candidate> {};
+
+TEST_P(PlanOfAnotherRoot, CompilesWithoutWarnings) {
+  const auto& [name, root, trace] = GetParam();
+  const ir::Program lowered =
+      Must(transforms::Lower(Scheduled(root, trace), Must(ir::FindTarget("sm_86"))));
+  EXPECT_EQ(Complaints(name, Must(EmitCandidate(lowered))), "");
+}
+
+INSTANTIATE_TEST_SUITE_P(Nvcc, PlanOfAnotherRoot,
+                         testing::Values(Candidate{"ProductOnTensorCores", test::kPlainProduct, R"(
+            tile_blocks(main, m=64, n=64) walk_blocks(main) tile_warps(main, m=32, n=32)
+            tensor_cores(main) split_chains(main, total=shared, seams=yes) tile_reduction(main)
+            stage_shared(main) stage_registers(main) vectorize(main) swizzle(main, a=4, b=8)
+            pipeline(main, stages=3) prefetch(main) peel_edges(main) unroll(main))"},
+                                         Candidate{"ChainOfThree", test::kChainOfThree, R"(
+            tile_blocks(first, m=32, n=32) tile_warps(first, m=32, n=32)
+            tile_threads(first, m=8, n=4) tile_reduction(first) stage_registers(first)
+            tile_blocks(third, m=32, n=32) tile_warps(third, m=16, n=16)
+            tensor_cores(third, rounding=away) split_chains(third, total=registers)
+            tile_reduction(third) stage_shared(third) stage_registers(third))"},
+                                         Candidate{"TransposedWithBias", test::kTransposedWithBias,
+                                                   R"(
+            fuse(main) tile_blocks(main, m=64, n=64) tile_warps(main, m=32, n=32)
+            tile_threads(main, m=4, n=8) split_chains(main) tile_reduction(main, k=8)
+            stage_shared(main, a=m) stage_registers(main) vectorize(main)
+            pipeline(main, copies=registers) unroll(main, factor=4) occupy(main))"}),
+                         testing::PrintToStringParamName());
+
+}  // namespace
+}  // namespace lora::emitter
