@@ -1,5 +1,6 @@
 #include "mcts/publisher.h"
 
+#include <algorithm>
 #include <cmath>
 #include <nlohmann/json.hpp>
 #include <set>
@@ -19,9 +20,18 @@ namespace {
 
 constexpr int kRecordVersion = 1;
 
-// A size without a plan runs at the library's speed, but with --no-library it is a size missed.
-constexpr double kUnservedSpeedup = 1;
-constexpr double kMissedSpeedup = 0.01;
+// What a call gets. The file falls back on the reference wherever it has no plan, or a slower one
+// that it was not told to prefer.
+double CallSpeedup(const Merit& merit, const std::string& key) {
+  if (!merit.speedups.contains(key)) return 1;
+  return merit.no_library ? merit.speedups.at(key) : std::max(merit.speedups.at(key), 1.0);
+}
+
+// What the plans alone achieve. A size without one is all but lost.
+double PlanSpeedup(const Merit& merit, const std::string& key) {
+  constexpr double kUnserved = 0.01;
+  return merit.speedups.contains(key) ? merit.speedups.at(key) : kUnserved;
+}
 
 // The speed of `ours` over that of `theirs`, at every size that either was made for.
 double RelativeSpeed(const Merit& ours, const Merit& theirs) {
@@ -29,15 +39,15 @@ double RelativeSpeed(const Merit& ours, const Merit& theirs) {
   for (const Merit* merit : {&ours, &theirs}) {
     for (const auto& [key, speedup] : merit->speedups) keys.insert(key);
   }
-  const auto speedup_of = [&](const Merit& merit, const std::string& key) {
-    if (merit.speedups.contains(key)) return merit.speedups.at(key);
-    return ours.no_library ? kMissedSpeedup : kUnservedSpeedup;
+  const auto ratio_by = [&](const auto& speedup) {
+    double logarithms = 0;
+    for (const std::string& key : keys) {
+      logarithms += std::log(speedup(ours, key) / speedup(theirs, key)) / keys.size();
+    }
+    return std::exp(logarithms);
   };
-  double logarithms = 0;
-  for (const std::string& key : keys) {
-    logarithms += std::log(speedup_of(ours, key) / speedup_of(theirs, key)) / keys.size();
-  }
-  return std::exp(logarithms);
+  const double by_calls = ratio_by(CallSpeedup);
+  return ours.no_library || by_calls == 1 ? ratio_by(PlanSpeedup) : by_calls;
 }
 
 // Nothing if there is no such file.

@@ -62,7 +62,7 @@ absl::Status TrialRunner::RetimeFinalists(const SizeClass& size_class, absl::Dur
   std::vector<Standings*> rivals;
   std::vector<ir::Program> finalists;
   for (Standings& tree : trees_) {
-    if (tree.size_class.name != size_class.name) continue;
+    if (tree.size_class.name != size_class.name || tree.shortlist.empty()) continue;
     rivals.push_back(&tree);
     for (const Contender& contender : tree.shortlist) finalists.push_back(*contender.lowered);
   }

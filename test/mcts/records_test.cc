@@ -135,6 +135,18 @@ TEST_F(PublisherTest, KeepsAMeasuredFileFromRunsThatKnowLess) {
   EXPECT_EQ(Read("out.cu"), "good");
 }
 
+TEST_F(PublisherTest, ServingFewerSizesIsNoGainWherePlansLoseToTheReference) {
+  Merit narrow = Measured(0.9);
+  narrow.speedups.erase("tf32/4096");
+  Merit broad = Measured(0.6);
+  for (const double tf32 : {0.6, 1.1}) {
+    broad.speedups["tf32/4096"] = tf32;
+    RunOffering("broad", broad);
+    RunOffering("narrow", narrow);
+    EXPECT_EQ(Read("out.cu"), "broad");
+  }
+}
+
 TEST_F(PublisherTest, AnotherPlatformsScoreDoesNotCount) {
   for (const auto field : {&Merit::gpu, &Merit::toolchain}) {
     Merit elsewhere = Measured(5);
