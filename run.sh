@@ -13,18 +13,20 @@ source "$ROOT/scripts/result.sh"
 
 # In seconds. The grader waits 30 minutes.
 readonly WHOLE_RUN=1650
-readonly BUILD_LIMIT=900
 readonly SEARCH_GRACE=30 # A search this late is told to stop, and is killed as long after that.
 readonly CHECK_TIME=270  # load() takes up to 220, when it compiles for ten architectures.
 
 read_flags "$@"
 cd "$ROOT"
 if [[ $action == pack ]]; then
-  bounded "$BUILD_LIMIT" bash scripts/pack.sh
+  bounded 900 bash scripts/pack.sh
   exit
 fi
 
 ensure_valid_file "$out" "$work_dir"
+
+deadline='' build_limit=3600
+if [[ $action == search && -z $budget && -z $trials ]]; then deadline=$WHOLE_RUN build_limit=900; fi
 
 targets=(mcts_cli)
 gpu=false
@@ -32,7 +34,7 @@ if bounded 120 "$PYTHON" -c 'import torch; assert torch.cuda.is_available()' 2>/
   gpu=true
   targets+=(lora_worker)
 fi
-bounded "$BUILD_LIMIT" bash scripts/build.sh "${targets[@]}" >&2 ||
+bounded "$build_limit" bash scripts/build.sh "${targets[@]}" >&2 ||
   die "nothing was searched; $out is as it was, and valid"
 
 if [[ $action == help ]]; then sed -n '2,/^$/s/^# \?//p;/^$/{p;q}' run.sh; fi
@@ -42,9 +44,7 @@ if [[ $action != search ]]; then
 fi
 bounded 60 build/mcts_cli --check-flags "${flags[@]}" >/dev/null
 
-deadline=
-if [[ -z $budget && -z $trials ]]; then
-  deadline=$WHOLE_RUN
+if [[ -n $deadline ]]; then
   budget=$((deadline - SECONDS - 2 * SEARCH_GRACE))
   if $gpu; then budget=$((budget - 2 * CHECK_TIME)); fi # The check, and one fall-back's.
   flags+=(--budget "${budget}s")

@@ -40,6 +40,8 @@ configure() {
   printf '%s\n' "${options[*]}" >"$build/configured-with"
 }
 
+mark_intact() { printf '%s\n' "$setup" >"$stamp"; }
+
 compile() { cmake --build "$build" --parallel "$(build_jobs)" --target "$@"; }
 
 # The search can do without its worker: it then estimates, and labels its file so.
@@ -55,14 +57,16 @@ mkdir -p "$build"
 exec 9<"$build"
 flock 9
 
-# The stamp is away while a build runs: one that is cut off may leave half an object file.
+# The stamp is away during any step that would leave the folder broken if it were cut off.
 setup=$(describe_setup)
 if [[ ! -f $stamp || $(<"$stamp") != "$setup" ]]; then find "$build/" -mindepth 1 -delete; fi
 rm -f "$stamp"
 
 say "building $*"
 configure 9<&- || die "CMake could not configure the build"
+# ninja's log tells it which files it finished, while make takes half an object file for a whole one.
+if [[ $generator == Ninja ]]; then mark_intact; fi
 status=0
 { compile "$@" || compile_without_worker "$@"; } 9<&- || status=$?
-printf '%s\n' "$setup" >"$stamp"
+mark_intact
 ((status == 0)) || die "the build failed"

@@ -36,10 +36,8 @@ STAND_INS = {
         case $1 in
           --version) echo "cmake version ${CMAKE_VERSION:-3.25.1}" ;;
           --build)
-            touch "$2/half-written.o"
             stage build
             [[ -z $BROKEN || $* != *$BROKEN* ]] || exit 1
-            rm "$2/half-written.o"
             cp "$SANDBOX/bin/mcts_cli" "$2" ;;
           *) stage configure; sleep "${CONFIGURE_SECONDS:-0}" ;;
         esac""",
@@ -156,8 +154,7 @@ def test_whole_run_builds_searches_and_checks(box):
 
 def test_budget_leaves_room_for_the_build_and_two_loads(box):
     box.run(CONFIGURE_SECONDS="3")
-    assert 600 < box.search_budget() <= 28 * 60 - 2 * 220
-    assert box.search_budget() <= 1050 - 3
+    assert 600 < box.search_budget() <= 1650 - 60 - 2 * 270 - 3
 
 
 def test_users_budget_is_the_searchs(box):
@@ -312,18 +309,27 @@ def test_a_stage_is_stopped_at_its_limit(box):
     assert box.processes() == []
 
 
-def test_a_build_folder_is_kept_unless_it_was_cut_off_or_moved(box):
+@pytest.mark.parametrize(
+    ("builder", "stage", "kept"),
+    [("ninja", "build", True), ("make", "build", False), ("ninja", "configure", False)],
+)
+def test_a_build_that_was_cut_off_goes_on_only_where_that_is_safe(box, builder, stage, kept):
+    (box.folder / "bin/ninja").rename(box.folder / "bin" / builder)
+    with box.start_and_hang(stage) as process:
+        process.kill()
+    (box.root / "build/earlier.o").touch()
+    assert box.run().returncode == 0
+    assert (box.root / "build/earlier.o").exists() == kept
+
+
+def test_a_build_folder_is_kept_until_its_path_or_tools_change(box):
     box.run()
     box.run()
     assert len(box.calls("cmake -S")) == 1
-
-    with box.start_and_hang("build") as process:
-        process.kill()
-    assert box.run().returncode == 0
-    assert len(box.calls("cmake -S")) == 2
-
     box.root = box.root.rename(box.folder / "moved")
-    assert box.run().returncode == 0
+    box.run()
+    assert len(box.calls("cmake -S")) == 2
+    box.run(GCC_VERSION="13")
     assert len(box.calls("cmake -S")) == 3
 
 
