@@ -59,6 +59,7 @@ as_grader python3 -c 'import torch; print("PyTorch", torch.__version__)'
 start=$SECONDS
 as_grader bash scripts/build.sh mcts_cli lora_worker
 [[ -x build/lora_worker ]] || die "lora_worker did not build"
+if as_grader ldd build/lora_worker | grep 'not found'; then die "lora_worker cannot start"; fi
 say "built mcts_cli and lora_worker in $((SECONDS - start)) s"
 
 if [[ -z $file ]]; then

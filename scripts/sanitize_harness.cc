@@ -171,7 +171,7 @@ void Run(const Plan& plan, Call call, const Shape& shape) {
 // `thorough`, a new pair of shape and cut. Returns how many.
 int Exercise(const Plan& plan, bool thorough) {
   std::set<std::string> covered;
-  std::string refusal;
+  std::string refusals;
   int runs = 0;
   const auto consider = [&](const Shape& shape, const Cut& cut, ir::Arithmetic main,
                             ir::Arithmetic up) {
@@ -180,7 +180,8 @@ int Exercise(const Plan& plan, bool thorough) {
     const ir::Order orders[] = {deep, deep, ir::Order::OneChain(up, kRank)};  // down, main, up
     const Call call{sizes, orders, nullptr, nullptr, nullptr};
     if (const char* unmet = plan.unmet(call)) {
-      refusal = unmet;
+      const std::string line = std::string("\n  ") + unmet;
+      if (refusals.find(line) == std::string::npos) refusals += line;
       return;
     }
     // A cut that came out without its seams is the same as another.
@@ -209,7 +210,7 @@ int Exercise(const Plan& plan, bool thorough) {
       }
     }
   }
-  if (runs == 0) throw std::runtime_error("never ran; the last unmet assumption: " + refusal);
+  if (runs == 0) throw std::runtime_error("never ran; its unmet assumptions:" + refusals);
   return runs;
 }
 

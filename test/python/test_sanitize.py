@@ -104,7 +104,7 @@ def test_a_plan_that_never_ran_or_left_an_element_out_fails(sanitize):
     run = sanitize(skipped=1, largest=0)
     assert run.returncode == 1
     assert "seamed: FAILED: wrong result at 259x259x259, chains with seams" in run.stdout
-    assert "small: FAILED: never ran; the last unmet assumption: small" in run.stdout
+    assert "small: FAILED: never ran; its unmet assumptions:\n  small" in run.stdout
 
 
 def test_a_hazard_fails_whatever_the_exit_status(sanitize):
