@@ -41,7 +41,7 @@ struct Problem {
   Sizes SizesAt(int64_t d) const;
 };
 
-// Y = W X + A (Bᵀ X), with the steps `down` (Bᵀ X), `main` (W X), `up` (A T) and `sum`. Each
+// Y = W X + A (Bᵀ X), with the steps `main` (W X), `down` (Bᵀ X), `up` (A T) and `sum`. Each
 // product follows the order of its step's name.
 Problem LoraProblem();
 

@@ -18,7 +18,7 @@ Offer OfferBlocks(const ir::Program& program, const Place& place, const Context&
   for (const int blocks : {2, 3, 4}) {
     const int registers = ir::kRegistersPerSm / (blocks * ir::Threads(kernel));
     if (registers > ir::kMaxRegistersPerThread) continue;  // No constraint at all.
-    offer.options.push_back({registers >= comfortable ? 2.0 : 0.1, {{"blocks", blocks}}});
+    offer.options.push_back({registers >= comfortable ? 4.0 : 0.1, {{"blocks", blocks}}});
   }
   return offer;
 }

@@ -64,7 +64,7 @@ Pass PrefetchPass() {
           .per_product = true,
           .offer =
               [](auto&&...) {
-                return Offer{0.5, {{1, {}}}};
+                return Offer{0.25, {{1, {}}}};
               },
           .apply = [](const ir::Program& program, const Place& place,
                       auto&&...) { return Prefetch(program, place); }};

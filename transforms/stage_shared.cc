@@ -17,7 +17,7 @@ ir::Layout TileLayout(const ir::View& operand, int along) {
 
 Offer OfferLayouts(const ir::Program& program, const Place& place, const Context& context) {
   // A thread's FMAs want its rows of a as one vector. A tensor core's lanes take single elements.
-  const double a_by_rows = FindProduct(program, place)->instruction == "fma" ? 2.5 : 0.03;
+  const double a_by_rows = FindProduct(program, place)->instruction == "fma" ? 6 : 0.03;
   const double unstaged = IsDeep(program, place, context) ? 0.01 : 0.2;
   return {unstaged,
           {{1, {{"a", ir::kCols}, {"b", ir::kCols}}},

@@ -40,8 +40,11 @@ Offer OfferTiles(const ir::Program& program, const Place& place, const Context& 
     for (const int n : {32, 64, 128, 256}) {
       if (m * n > ir::kRegistersPerSm / 2) continue;
       const Expr blocks = ir::CeilDiv(rows.extent, m) * ir::CeilDiv(cols.extent, n);
+      // A block that fills an SM leaves it idle during its barriers and its epilogue.
+      const double alone = m * n > ir::kRegistersPerSm / 4 ? 0.3 : 1;
+      const double load_cost = UsesTensorCores(program, place, context) ? 40 : 16;
       const double computing =
-          ReuseWeight(m, n, 24) * std::pow(WaveEfficiency(blocks, context), 12);
+          ReuseWeight(m, n, load_cost) * alone * std::pow(WaveEfficiency(blocks, context), 12);
       // Moving memory wants long rows, and many blocks on an SM.
       const double moving =
           (n >= m ? 1.0 : 0.3) * std::pow(0.4, std::abs(std::log2(m * n / 4096.0)));

@@ -14,7 +14,7 @@ Offer OfferDepths(const ir::Program& program, const Place& place, const Context&
   if (depth <= 16) return {0, {{1, {{"k", depth <= 8 ? 8 : 16}}}}};
   // Tensor cores finish a tile so soon that its barrier needs a deep one to hide behind.
   if (FindProduct(program, place)->instruction == "fma") {
-    return {0, {{0.7, {{"k", 8}}}, {1, {{"k", 16}}}, {0.3, {{"k", 32}}}}};
+    return {0, {{0.3, {{"k", 8}}}, {1, {{"k", 16}}}, {0.25, {{"k", 32}}}}};
   }
   return {0, {{0.6, {{"k", 16}}}, {1, {{"k", 32}}}, {0.2, {{"k", 64}}}}};
 }

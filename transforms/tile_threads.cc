@@ -39,7 +39,7 @@ Offer OfferTiles(const ir::Program&, const Place&, const Context&) {
   Offer offer;
   for (const int m : {4, 8, 16}) {
     for (const int n : {4, 8, 16})
-      offer.options.push_back({ReuseWeight(m, n, 4), {{"m", m}, {"n", n}}});
+      offer.options.push_back({ReuseWeight(m, n, 12), {{"m", m}, {"n", n}}});
   }
   return offer;
 }

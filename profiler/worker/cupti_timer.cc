@@ -11,8 +11,11 @@
 #include <dlfcn.h>
 
 #include <algorithm>
+#include <atomic>
+#include <chrono>
 #include <cstdlib>
 #include <mutex>
+#include <thread>
 #include <utility>
 
 namespace lora::profiler::worker {
@@ -109,6 +112,27 @@ void CUPTIAPI TakeBuffer(CUcontext, uint32_t, uint8_t* buffer, size_t, size_t va
   std::free(buffer);
 }
 
+// Holds the stream back while it lives, so that a call is queued whole before it starts. Otherwise
+// its gaps would be the host's, which CUPTI and the compilers slow by a tenth of a millisecond.
+class Gate {
+ public:
+  Gate() {
+    closed_ = true;
+    Require(cudaLaunchHostFunc(nullptr, Wait, nullptr), "holding the stream");
+  }
+  Gate(const Gate&) = delete;
+  ~Gate() { closed_ = false; }
+
+ private:
+  // Gives up soon, since the call may itself wait for the stream.
+  static void CUDART_CB Wait(void*) {
+    const auto deadline = std::chrono::steady_clock::now() + std::chrono::milliseconds(1);
+    while (closed_ && std::chrono::steady_clock::now() < deadline) std::this_thread::yield();
+  }
+
+  static inline std::atomic<bool> closed_ = false;
+};
+
 class CuptiTimer : public Timer {
  public:
   CuptiTimer() {
@@ -128,7 +152,10 @@ class CuptiTimer : public Timer {
 
   Sample Time(const std::function<void()>& work) override {
     Drain("before the call");
-    work();
+    {
+      const Gate gate;
+      work();
+    }
     Sample sample;
     uint64_t last_end = 0;
     std::vector<Activity> activities = Drain("on the GPU");

@@ -64,6 +64,11 @@ ir::Arithmetic CommonArithmetic(const std::string& order, const Context& context
   return ir::kUnknownArithmetic;
 }
 
+bool UsesTensorCores(const ir::Program& program, const Place& place, const Context& context) {
+  const ir::Matmul* product = FindProduct(program, place);
+  return product != nullptr && CommonArithmetic(product->order, context) > ir::kFma;
+}
+
 double WaveEfficiency(const ir::Expr& blocks, const Context& context) {
   double total = 0;
   for (const ir::Case& values : context.cases) {

@@ -19,6 +19,9 @@ inline bool IsDeep(const ir::Program& program, const Place& place, const Context
   return Depth(program, place, context) >= 128;
 }
 
+// Whether the reference computes the place's product on tensor cores.
+bool UsesTensorCores(const ir::Program& program, const Place& place, const Context& context);
+
 // Whether `condition` is true in every case.
 bool HoldsAlways(const ir::Expr& condition, const Context& context);
 
