@@ -68,7 +68,7 @@ struct For {
   int unroll = 1;  // Iterations of a serial loop in each trip.
   Block body;
 
-  bool operator==(const For&) const;
+  bool operator==(const For& other) const;
 };
 
 struct If {
@@ -76,7 +76,7 @@ struct If {
   Block then;
   Block otherwise;
 
-  bool operator==(const If&) const;
+  bool operator==(const If& other) const;
 };
 
 // Names a value for the rest of its block.
@@ -141,6 +141,14 @@ struct Call {
 
 struct Stmt : std::variant<For, If, Let, Map, Matmul, Sync, Call> {
   using variant::variant;
+  // Defined once, since every pass would otherwise compile them anew.
+  Stmt();
+  Stmt(const Stmt& other);
+  Stmt(Stmt&& other) noexcept;
+  Stmt& operator=(const Stmt& other);
+  Stmt& operator=(Stmt&& other) noexcept;
+  ~Stmt();
+  bool operator==(const Stmt& other) const;
 
   template <typename Node>
   const Node* As() const {
@@ -154,9 +162,6 @@ struct Stmt : std::variant<For, If, Let, Map, Matmul, Sync, Call> {
   const variant& node() const { return *this; }
   variant& node() { return *this; }
 };
-
-inline bool For::operator==(const For&) const = default;
-inline bool If::operator==(const If&) const = default;
 
 // Who runs a step. An open step is one that no pass has decided; lowering gives it to the library.
 // The library takes whole global buffers, and makes a transposed operand contiguous first.

@@ -66,6 +66,7 @@ absl::StatusOr<ir::Program> ApplyPass(const Pass& pass, const ir::Program& progr
   if (!given.empty()) return Invalid(pass.name, " has no argument `", given.begin()->first, "`");
 
   LORA_ASSIGN_OR_RETURN(ir::Program result, pass.apply(program, place, arguments, target));
+  if (result == program) return Refusal("changes nothing");
   for (const ir::Step& step : result.steps) {
     LORA_RETURN_IF_ERROR(CheckResources(step, target));
   }

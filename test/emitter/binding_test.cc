@@ -89,7 +89,7 @@ TEST(BindingTest, ProbesOnlyTheOrdersThatPlansRead) {
   Module module{.plans = {{.name = "assumes", .lowered = problem.root},
                           {.name = "loops", .lowered = problem.root}}};
   module.plans[0].lowered.assumptions = {Equal(Expr::Symbol("up.chains"), 1)};
-  module.plans[1].lowered.steps[1] = {
+  module.plans[1].lowered.steps[0] = {
       .executor = ir::Executor::kKernel,
       .body = {ir::For{.extent = 2, .body = {ir::Let{"end", Expr::Load("main.bounds", 2)}}}}};
   const std::string text = Must(EmitDispatchingBinding(problem, module));

@@ -20,14 +20,14 @@ ir::Case CaseAt(int64_t d) {
 
 WarpDemand Demand(const std::string& more_moves) {
   const ir::Program lowered = test::Lowered(kSmallKernel + more_moves);
-  return TraceWarp(lowered, lowered.steps[1], CaseAt(kD));
+  return TraceWarp(lowered, lowered.steps[0], CaseAt(kD));
 }
 
 double MainMs(const std::string& more_moves, int registers = 96, int64_t spilled = 0) {
   const KernelRecord compiled{
       .name = "_Z11main_kernel", .registers = registers, .local_bytes = spilled};
   return Must(Estimate(test::Lowered(kSmallKernel + more_moves), {&compiled, 1}, CaseAt(kD),
-                       MathMode::kFp32, test::Sm86()))[1]
+                       MathMode::kFp32, test::Sm86()))[0]
       .ms;
 }
 

@@ -151,7 +151,7 @@ TEST_F(EstimatingTest, PassesARightKernelWithItsResources) {
   const Result result = Try(*OpenWith(""), Lowered(kSmallKernel), {.d = {4096, 3601}});
   ASSERT_EQ(result.timings.size(), 4) << result.detail;
   EXPECT_TRUE(result.bit_identical);
-  const KernelRecord& main = result.timings[0].kernels.at(1);
+  const KernelRecord& main = result.timings[0].kernels.at(0);
   EXPECT_EQ(main.blocks, 64 * 64);
   EXPECT_EQ(main.threads, 128);
   EXPECT_GT(main.registers, 32);
@@ -166,7 +166,7 @@ TEST_F(EstimatingTest, RejectsWhatAGpuWould) {
   EXPECT_EQ(Try(*profiler, Lowered(kSmallKernel), {.d = {4607}}).verdict, Verdict::kRefused);
 
   ir::Program racing = Lowered(kSmallKernel);
-  racing.steps[1].body = ir::RewriteStmts(racing.steps[1].body, [](const ir::Stmt& stmt) {
+  racing.steps[0].body = ir::RewriteStmts(racing.steps[0].body, [](const ir::Stmt& stmt) {
     const auto* call = stmt.As<ir::Call>();
     return call != nullptr && call->instruction == "barrier" ? ir::Block{} : ir::Block{stmt};
   });

@@ -9,11 +9,10 @@ TEST(Fuse, KeepsAProductInRegistersForItsSum) {
  scratch T[r, n]
 -scratch WX[m, n]
  scratch AT[m, n]
- }
 -step main {
 -  matmul WX = W, X order main
 -}
- step up {
+ step down {
  }
 -step sum {
 -  add Y <- WX, AT

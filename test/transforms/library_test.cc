@@ -6,7 +6,7 @@ namespace {
 TEST(Library, TakesTheStepWhateverItsOrder) {
   const ir::Program after = After(Lora(), "library(down)");
   EXPECT_EQ(Diff(Lora(), after), R"(
- scratch AT[m, n]
+ }
 -step down {
 +library down {
    matmul T = B', X order down

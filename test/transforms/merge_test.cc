@@ -9,11 +9,11 @@ TEST(Merge, AddsTheLowRankTermToTheMatrix) {
 -scratch T[r, n]
 -scratch WX[m, n]
 -scratch AT[m, n]
--step down {
--  matmul T = B', X order down
--}
 -step main {
 -  matmul WX = W, X order main
+-}
+-step down {
+-  matmul T = B', X order down
 -}
 +scratch WX[m, k]
 +scratch AT[m, k]

@@ -32,7 +32,7 @@ TEST(Registry, CallsWrongArgumentsInvalid) {
 TEST(Registry, NamesAPlaceThatDoesNotExist) {
   for (const Pass& pass : Passes()) {
     EXPECT_THAT(Try(Lora(), pass.name + "(side)"),
-                FailsWith("there is no step `side`; the steps are down, main, up, sum"));
+                FailsWith("there is no step `side`; the steps are main, down, up, sum"));
     if (!pass.per_product) continue;
     EXPECT_THAT(Try(FusedLora(), pass.name + "(main, product=down)"),
                 FailsWith("`main` has no product `down`"));
