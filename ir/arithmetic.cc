@@ -37,6 +37,11 @@ float TensorCoreStep(float sum, std::span<const float> a, std::span<const float>
   return rounded_up ? std::nextafter(nearest, 0.0f) : nearest;
 }
 
+float MaxMagnitude(float a, float b) {
+  const auto bits = [](float value) { return std::bit_cast<uint32_t>(std::abs(value)); };
+  return std::bit_cast<float>(std::max(bits(a), bits(b)));
+}
+
 float ContinueChain(float sum, std::span<const float> a, std::span<const float> b,
                     Arithmetic arithmetic) {
   if (arithmetic == kFma || arithmetic == kUnknownArithmetic) {

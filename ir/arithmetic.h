@@ -19,6 +19,9 @@ float RoundToTf32(float value, Arithmetic arithmetic);
 // bit may differ from any real one's.
 float TensorCoreStep(float sum, std::span<const float> a, std::span<const float> b);
 
+// The greater magnitude. NaN is the greatest.
+float MaxMagnitude(float a, float b);
+
 // Continues one chain over a . b.
 float ContinueChain(float sum, std::span<const float> a, std::span<const float> b,
                     Arithmetic arithmetic);

@@ -16,7 +16,7 @@ namespace lora::ir {
 enum class Op {
   kConstant,
   kSymbol,  // A size, a loop or let variable, or a field of an order such as `main.chains`.
-  kLoad,    // An entry of an order's table: `main.bounds[lhs]`.
+  kLoad,    // `main.bounds[lhs]`, or whether the element `lhs` of a global buffer is not zero.
   kAdd,
   kSub,
   kMul,

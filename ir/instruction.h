@@ -19,6 +19,7 @@ enum class OperandKind {
   kGlobal,
   kShared,
   kInteger,  // Known once loops are unrolled.
+  kScalar,   // Any integer. The meaning gets it as a float.
   kGuard,    // A condition. Where it is false, memory is not read and counts as zeros.
 };
 
@@ -33,8 +34,9 @@ struct OperandSpec {
 
 enum class Effect {
   kElementwise,  // One register from others. A map may name it.
-  kMatmul,       // Operands are the accumulator, a and b. A matmul may name it.
+  kMatmul,       // Operands are the accumulator, a, b and perhaps a peak. A matmul may name it.
   kMove,
+  kAtomic,     // Updates global memory. Threads and blocks may do so to one element at once.
   kAsyncMove,  // The write lands when a wait retires the group it was committed in.
   kCommit,     // Closes the thread's group of asynchronous moves.
   kWait,       // Retires the thread's groups, but for as many of the newest as its operand says.
@@ -53,6 +55,10 @@ struct Instruction {
   void (*meaning)(OperandValues) = nullptr;  // Null where the effect says it all.
   std::string call;     // A CUDA statement. $0, $1... stand for each operand's first element.
   std::string support;  // The definition of the device function that `call` uses, if any.
+  // For a product of packed operands: what it does to one sum and its peak, given a row of its a
+  // and a column of its b.
+  void (*step)(std::span<const float> a, std::span<const float> b, float& sum,
+               float& peak) = nullptr;
 };
 
 std::span<const Instruction> Instructions();

@@ -74,6 +74,10 @@ std::optional<int> Layout::ContiguousDim() const {
   return std::nullopt;
 }
 
+bool Layout::IsBroadcast(int dim) const {
+  return dims[dim].size() == 1 && dims[dim][0].stride == 0;
+}
+
 Layout Layout::Transposed() const { return {{dims[kCols], dims[kRows]}, swizzle}; }
 
 }  // namespace lora::ir

@@ -59,6 +59,8 @@ struct Layout {
   int64_t Count(Axis axis) const;
   // The dimension whose neighbouring elements have neighbouring offsets, if there is one.
   std::optional<int> ContiguousDim() const;
+  // Whether all coordinates along `dim`, however great, have one address.
+  bool IsBroadcast(int dim) const;
   Layout Transposed() const;
 
   bool operator==(const Layout&) const = default;

@@ -33,12 +33,13 @@ struct Buffer {
   bool operator==(const Buffer&) const = default;
 };
 
-// Coordinates origin .. origin + extent - 1. Those from `limit` on read as zero and are not
-// written. Without a limit, all must lie inside the buffer.
+// `extent` coordinates from `origin` on, `step` apart. Those from `limit` on read as zero and are
+// not written. Without a limit all must lie inside the buffer, unless it is broadcast along them.
 struct Range {
   Expr origin;
   Expr extent;
   std::optional<Expr> limit;
+  int step = 1;
 
   bool operator==(const Range&) const = default;
 };
@@ -94,6 +95,11 @@ struct Map {
   View out;
   std::vector<View> in;
   bool async = false;  // A copy from global to shared memory that only a wait completes.
+  // A reduction: each result's magnitude only raises `out`, a global buffer in which many
+  // coordinates share an address. NaN is the greatest.
+  bool reduce = false;
+  std::vector<Expr> scalars;  // The function's last operands, the same for every element.
+  std::string instruction;    // For a copy that a warp makes together: the row that does it.
 
   bool operator==(const Map&) const = default;
 };
@@ -107,8 +113,19 @@ struct Matmul {
   std::string order;
   bool accumulate = false;
   std::string instruction;  // A row of the table, once one is chosen.
+  // For a product of packed operands, which always accumulates, and whose instruction gives the
+  // arithmetic: the greatest magnitude that each sum has had after a step.
+  std::optional<View> peak;
 
   bool operator==(const Matmul&) const = default;
+};
+
+// The first statement of a step, or of a block: the rest runs only for the outputs where `view`, of
+// a global buffer, is not zero. It must be the same all over a block's tile.
+struct Mask {
+  View view;
+
+  bool operator==(const Mask&) const = default;
 };
 
 // The protocol of a ring. A producer acquires the next stage, writes it and commits it. A consumer
@@ -139,7 +156,7 @@ struct Call {
   bool operator==(const Call&) const = default;
 };
 
-struct Stmt : std::variant<For, If, Let, Map, Matmul, Sync, Call> {
+struct Stmt : std::variant<For, If, Let, Map, Matmul, Mask, Sync, Call> {
   using variant::variant;
   // Defined once, since every pass would otherwise compile them anew.
   Stmt();
@@ -164,7 +181,8 @@ struct Stmt : std::variant<For, If, Let, Map, Matmul, Sync, Call> {
 };
 
 // Who runs a step. An open step is one that no pass has decided; lowering gives it to the library.
-// The library takes whole global buffers, and makes a transposed operand contiguous first.
+// The library multiplies, adds and zeroes whole global buffers, and makes a transposed operand
+// contiguous first.
 enum class Executor { kOpen, kLibrary, kKernel };
 
 struct Step {

@@ -32,10 +32,13 @@ void ForEachOwnExpr(Stmt& stmt, const std::function<void(Expr&)>& visit) {
                  [&](Map& map) {
                    visit_view(map.out);
                    for (View& view : map.in) visit_view(view);
+                   for (Expr& scalar : map.scalars) visit(scalar);
                  },
                  [&](Matmul& matmul) {
                    for (View* view : {&matmul.out, &matmul.a, &matmul.b}) visit_view(*view);
+                   if (matmul.peak) visit_view(*matmul.peak);
                  },
+                 [&](Mask& mask) { visit_view(mask.view); },
                  [](Sync&) {},
                  [&](Call& call) {
                    for (Operand& operand : call.operands) visit(operand.index);

@@ -49,6 +49,9 @@ void ForEachView(BlockType& block, const Visit& visit) {
       visit(matmul->out);
       visit(matmul->a);
       visit(matmul->b);
+      if (matmul->peak) visit(*matmul->peak);
+    } else if (auto* mask = stmt.template As<Mask>()) {
+      visit(mask->view);
     }
   });
 }

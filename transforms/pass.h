@@ -32,10 +32,17 @@ struct Parameter {
 // A value for every parameter: a number, or the position of a word in its list.
 using Arguments = std::map<std::string, int>;
 
+// How far a result may lie from the reference's. With none, no approximating move is offered.
+struct Tolerance {
+  double rtol = 0;
+  double atol = 0;
+};
+
 // What a search knows of the calls to come. Only offers see it, so a trace replays without it.
 struct Context {
   const ir::Target& target;
   const std::vector<ir::Case>& cases;
+  Tolerance tolerance;
 };
 
 // The moves worth trying at a place. Weights are relative guesses at how often each is the best.

@@ -13,6 +13,7 @@
 #include "ir/program.h"
 #include "ir/target.h"
 #include "transforms/move.h"
+#include "transforms/pass.h"
 
 namespace lora::transforms {
 
@@ -37,6 +38,7 @@ struct SpaceOptions {
   ir::Target target;
   std::vector<ir::Case> cases;  // A move is offered only if its assumptions hold for all of them.
   std::string generated_order;  // If set, this order's product is never left to the library.
+  Tolerance tolerance;
 };
 
 // The next decision with more than one choice, or with one that is a move. It has no choices when
