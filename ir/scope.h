@@ -18,6 +18,7 @@ class Scope {
     kVariable,
     kUnrolled,  // A variable that is a constant once loops are unrolled.
     kBuffer,
+    kGlobalBuffer,
     kTable,
   };
 
@@ -27,7 +28,7 @@ class Scope {
 
   bool HasOrder(const std::string& name) const;
   // Names the first symbol or table of `expr` that is not in scope.
-  absl::Status Check(const Expr& expr) const;
+  absl::Status Check(const Expr& expr, bool may_load_globals = false) const;
   bool IsConstantOnceUnrolled(const Expr& expr) const;
 
  private:

@@ -66,13 +66,49 @@ absl::Status CheckBuffer(const Buffer& buffer, const Scope& scope) {
 }
 
 absl::Status DeclareBuffer(const Buffer& buffer, Scope& scope) {
-  LORA_RETURN_IF_ERROR(scope.Declare(buffer.name, Scope::Kind::kBuffer));
+  const bool global = buffer.space == Space::kGlobal;
+  LORA_RETURN_IF_ERROR(
+      scope.Declare(buffer.name, global ? Scope::Kind::kGlobalBuffer : Scope::Kind::kBuffer));
   return Within("buffer", buffer.name, CheckBuffer(buffer, scope));
 }
 
 absl::Status CheckSameExtent(const View& a, int a_dim, const View& b, int b_dim) {
   if (a.ranges[a_dim].extent == b.ranges[b_dim].extent) return absl::OkStatus();
   return Invalid("the shapes of `", ToString(a), "` and `", ToString(b), "` disagree");
+}
+
+absl::Status CheckSameShape(const View& a, const View& b) {
+  LORA_RETURN_IF_ERROR(CheckSameExtent(a, kRows, b, kRows));
+  return CheckSameExtent(a, kCols, b, kCols);
+}
+
+absl::Status CheckFunction(const Map& map) {
+  const Instruction* row = FindInstruction(map.function);
+  if (row == nullptr || row->effect != Effect::kElementwise) {
+    return Invalid("`", map.function, "` is not an element-wise instruction");
+  }
+  const auto is_scalar = [](const OperandSpec& spec) { return spec.kind == OperandKind::kScalar; };
+  const size_t scalars = std::count_if(row->operands.begin(), row->operands.end(), is_scalar);
+  const size_t inputs = row->operands.size() - scalars - 1;
+  if (map.in.size() != inputs) {
+    return Invalid(row->name, " takes ", inputs, " inputs, not ", map.in.size());
+  }
+  return Require(map.scalars.size() == scalars, row->name, " takes ", scalars, " scalars, not ",
+                 map.scalars.size());
+}
+
+absl::Status CheckInstruction(const Matmul& matmul) {
+  if (matmul.instruction.empty()) return Require(!matmul.peak, "a peak needs an instruction");
+  const Instruction* row = FindInstruction(matmul.instruction);
+  if (row == nullptr || row->effect != Effect::kMatmul) {
+    return Invalid("`", matmul.instruction, "` is not a matmul instruction");
+  }
+  if (row->step != nullptr && !matmul.accumulate) {
+    return Invalid("a product of packed operands always accumulates");
+  }
+  const bool keeps_peak = row->operands.size() > 3;
+  return Require(matmul.peak.has_value() == keeps_peak, row->name,
+                 keeps_peak ? " needs a peak" : " keeps no peak");
 }
 
 bool Takes(OperandKind kind, Space space) {
@@ -116,13 +152,14 @@ class StepVerifier {
     for (const Stmt& stmt : step_.body) {
       const Matmul* matmul = stmt.As<Matmul>();
       const Map* map = stmt.As<Map>();
-      fits &= (matmul != nullptr && !matmul->accumulate && matmul->instruction.empty()) ||
-              (map != nullptr && map->function == "add");
+      fits &=
+          (matmul != nullptr && !matmul->accumulate && matmul->instruction.empty()) ||
+          (map != nullptr && !map->reduce && (map->function == "add" || map->function == "zero"));
     }
     ForEachView(step_.body, [&](const View& view) {
       fits &= view == WholeView(*FindBuffer(program_, step_, view.buffer), view.transposed);
     });
-    return Require(fits, "the library only multiplies and adds whole global buffers");
+    return Require(fits, "the library only multiplies, adds and zeroes whole global buffers");
   }
 
   absl::Status CheckBlock(const Block& block, Context context) const {
@@ -132,7 +169,8 @@ class StepVerifier {
         return Invalid("the loop over `", loop->variable, "` must be outermost: only block loops ",
                        "may surround it, only lets come before it, and nothing follows it");
       }
-      if (context.in_threads && (stmt.As<Map>() || stmt.As<Matmul>() || stmt.As<Sync>())) {
+      if (context.in_threads &&
+          (stmt.As<Map>() || stmt.As<Matmul>() || stmt.As<Mask>() || stmt.As<Sync>())) {
         return Invalid("a thread loop holds only loops, ifs, lets and calls");
       }
       LORA_RETURN_IF_ERROR(
@@ -185,7 +223,7 @@ class StepVerifier {
   }
 
   absl::Status Check(const If& branch, Context context) const {
-    LORA_RETURN_IF_ERROR(context.scope.Check(branch.condition));
+    LORA_RETURN_IF_ERROR(context.scope.Check(branch.condition, context.in_threads));
     context.outermost = false;
     LORA_RETURN_IF_ERROR(CheckBlock(branch.then, context));
     return CheckBlock(branch.otherwise, std::move(context));
@@ -193,44 +231,63 @@ class StepVerifier {
 
   static absl::Status Check(const Let& let, Context& context) {
     Scope& scope = context.scope;
-    LORA_RETURN_IF_ERROR(scope.Check(let.value));
+    LORA_RETURN_IF_ERROR(scope.Check(let.value, context.in_threads));
     return scope.Declare(let.variable, scope.IsConstantOnceUnrolled(let.value)
                                            ? Scope::Kind::kUnrolled
                                            : Scope::Kind::kVariable);
   }
 
   absl::Status Check(const Map& map, const Context& context) const {
-    const Instruction* row = FindInstruction(map.function);
-    if (row == nullptr || row->effect != Effect::kElementwise) {
-      return Invalid("`", map.function, "` is not an element-wise instruction");
-    }
-    if (row->operands.size() != map.in.size() + 1) {
-      return Invalid(row->name, " takes ", row->operands.size() - 1, " inputs, not ",
-                     map.in.size());
-    }
+    LORA_RETURN_IF_ERROR(CheckFunction(map));
     LORA_RETURN_IF_ERROR(CheckView(map.out, Access::kWrite, context.scope));
     for (const View& in : map.in) {
       LORA_RETURN_IF_ERROR(CheckView(in, Access::kRead, context.scope));
-      LORA_RETURN_IF_ERROR(CheckSameExtent(map.out, kRows, in, kRows));
-      LORA_RETURN_IF_ERROR(CheckSameExtent(map.out, kCols, in, kCols));
+      LORA_RETURN_IF_ERROR(CheckSameShape(map.out, in));
     }
+    for (const Expr& scalar : map.scalars) LORA_RETURN_IF_ERROR(context.scope.Check(scalar));
+    if (map.reduce && !In(Space::kGlobal, map.out.buffer)) {
+      return Invalid("a reduction's output must be a global buffer, not ", map.out.buffer);
+    }
+    if (!map.instruction.empty()) LORA_RETURN_IF_ERROR(CheckWarpCopy(map));
     return Require(!map.async || (map.function == "copy" && In(Space::kShared, map.out.buffer) &&
                                   In(Space::kGlobal, map.in[0].buffer)),
                    "only a copy from global to shared memory can be async");
   }
 
+  absl::Status CheckWarpCopy(const Map& map) const {
+    const Instruction* row = FindInstruction(map.instruction);
+    if (row == nullptr || row->effect != Effect::kMove || row->threads != kWarpSize) {
+      return Invalid("`", map.instruction, "` is not a move that a warp makes together");
+    }
+    if (map.function != "copy" || map.reduce) return Invalid(row->name, " can only copy");
+    const auto fits = [&](const OperandSpec& spec, const View& view) {
+      return Takes(spec.kind, FindBuffer(program_, step_, view.buffer)->space);
+    };
+    return Require(fits(row->operands[0], map.out) && fits(row->operands[1], map.in[0]), row->name,
+                   " cannot copy from ", map.in[0].buffer, " to ", map.out.buffer);
+  }
+
   absl::Status Check(const Matmul& matmul, const Context& context) const {
     if (!context.scope.HasOrder(matmul.order)) return Invalid("no order is named ", matmul.order);
-    const Instruction* row = FindInstruction(matmul.instruction);
-    if (!matmul.instruction.empty() && (row == nullptr || row->effect != Effect::kMatmul)) {
-      return Invalid("`", matmul.instruction, "` is not a matmul instruction");
-    }
+    LORA_RETURN_IF_ERROR(CheckInstruction(matmul));
     LORA_RETURN_IF_ERROR(CheckView(matmul.out, Access::kWrite, context.scope));
     LORA_RETURN_IF_ERROR(CheckView(matmul.a, Access::kRead, context.scope));
     LORA_RETURN_IF_ERROR(CheckView(matmul.b, Access::kRead, context.scope));
     LORA_RETURN_IF_ERROR(CheckSameExtent(matmul.out, kRows, matmul.a, kRows));
     LORA_RETURN_IF_ERROR(CheckSameExtent(matmul.out, kCols, matmul.b, kCols));
-    return CheckSameExtent(matmul.a, kCols, matmul.b, kRows);
+    LORA_RETURN_IF_ERROR(CheckSameExtent(matmul.a, kCols, matmul.b, kRows));
+    if (!matmul.peak) return absl::OkStatus();
+    LORA_RETURN_IF_ERROR(CheckView(*matmul.peak, Access::kWrite, context.scope));
+    return CheckSameShape(matmul.out, *matmul.peak);
+  }
+
+  absl::Status Check(const Mask& mask, const Context& context) const {
+    if (!context.outermost) {
+      return Invalid("a mask must come first in its step or block, after nothing but lets");
+    }
+    LORA_RETURN_IF_ERROR(CheckView(mask.view, Access::kRead, context.scope));
+    return Require(In(Space::kGlobal, mask.view.buffer), "a mask must be a global buffer, not ",
+                   mask.view.buffer);
   }
 
   absl::Status Check(const Sync& sync, const Context& /*context*/) const {
@@ -263,10 +320,11 @@ class StepVerifier {
   absl::Status CheckOperand(const Operand& operand, const OperandSpec& spec,
                             const Scope& scope) const {
     LORA_RETURN_IF_ERROR(scope.Check(operand.index));
-    if (spec.kind == OperandKind::kInteger || spec.kind == OperandKind::kGuard) {
+    if (spec.kind == OperandKind::kInteger || spec.kind == OperandKind::kScalar ||
+        spec.kind == OperandKind::kGuard) {
       if (!operand.buffer.empty()) return Invalid("expected an integer, not ", operand.buffer);
       return Require(
-          spec.kind == OperandKind::kGuard || scope.IsConstantOnceUnrolled(operand.index),
+          spec.kind != OperandKind::kInteger || scope.IsConstantOnceUnrolled(operand.index),
           "it must be constant once loops are unrolled");
     }
     if (operand.buffer.empty()) return Invalid("expected a buffer, not an integer");
@@ -281,6 +339,7 @@ class StepVerifier {
       for (const Expr& expr : {range.origin, range.extent, range.limit.value_or(0)}) {
         LORA_RETURN_IF_ERROR(scope.Check(expr));
       }
+      if (range.step < 1) return Invalid("a range of ", view.buffer, " has a step of ", range.step);
     }
     LORA_RETURN_IF_ERROR(scope.Check(view.stage));
     if (const int64_t stage = view.stage.constant().value_or(0);

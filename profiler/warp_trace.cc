@@ -184,6 +184,7 @@ class Tracer {
       case ir::Effect::kMatmul:
         return Multiply(row);
       case ir::Effect::kMove:
+      case ir::Effect::kAtomic:
       case ir::Effect::kAsyncMove:
         return Move(call, row, mask);
       case ir::Effect::kCommit:

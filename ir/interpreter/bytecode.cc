@@ -24,13 +24,17 @@ class Compiler {
   // A verified program never reads a name out of its scope, so none need be forgotten.
   int Declare(const std::string& name) { return slots_[name] = code_.slots++; }
 
-  Formula Translate(const Expr& expr) const {
+  Formula Translate(const Expr& expr) {
     Formula formula{.op = expr.op(), .source = expr};
     if (expr.is_binary()) {
       formula.operands.push_back(Translate(expr.lhs()));
       formula.operands.push_back(Translate(expr.rhs()));
     } else if (expr.op() == Op::kLoad) {
-      formula.order = &values_.orders.at(expr.name().substr(0, expr.name().find('.')));
+      if (const size_t dot = expr.name().find('.'); dot != std::string::npos) {
+        formula.order = &values_.orders.at(expr.name().substr(0, dot));
+      } else {
+        formula.value = Number(expr.name());
+      }
       formula.operands.push_back(Translate(expr.lhs()));
     } else if (expr.op() == Op::kSymbol && slots_.contains(expr.name())) {
       formula.value = slots_.at(expr.name());
@@ -96,6 +100,8 @@ class Compiler {
         action.guard = std::move(index);
       } else if (spec.kind == OperandKind::kInteger) {
         action.value = std::move(index);
+      } else if (spec.kind == OperandKind::kScalar) {
+        action.arguments.push_back({.index = std::move(index), .spec = &spec});
       } else {
         action.arguments.push_back({Number(call.operands[i].buffer), std::move(index), &spec});
       }
@@ -127,16 +133,17 @@ class Compiler {
 
 }  // namespace
 
-int64_t Formula::EvaluateNode(const int64_t* slots, absl::Status& fault) const {
-  const int64_t lhs = operands[0].Evaluate(slots, fault);
+int64_t Formula::EvaluateNode(const Frame& frame) const {
+  const int64_t lhs = operands[0].Evaluate(frame);
   if (op == Op::kLoad) {
-    if (lhs < 0 || lhs > 2 * order->chains) return Undefined(*this, lhs, 0, fault);
+    if (order == nullptr) return frame.is_nonzero(static_cast<int>(value), lhs) ? 1 : 0;
+    if (lhs < 0 || lhs > 2 * order->chains) return Undefined(*this, lhs, 0, frame.fault);
     return order->bounds[lhs];
   }
   if (op == Op::kAnd && lhs == 0) return 0;
-  const int64_t rhs = operands[1].Evaluate(slots, fault);
+  const int64_t rhs = operands[1].Evaluate(frame);
   if ((op == Op::kDiv || op == Op::kMod) && (lhs < 0 || rhs <= 0)) {
-    return Undefined(*this, lhs, rhs, fault);
+    return Undefined(*this, lhs, rhs, frame.fault);
   }
   return Compute(op, lhs, rhs);
 }

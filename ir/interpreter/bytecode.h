@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "ir/case.h"
 #include "ir/instruction.h"
@@ -16,27 +17,33 @@
 
 namespace lora::ir::interpreter {
 
+// What one thread evaluates expressions in.
+struct Frame {
+  const int64_t* slots;
+  absl::Status& fault;  // Says why an expression has no value. It then gives 0.
+  absl::FunctionRef<bool(int buffer, int64_t index)> is_nonzero;
+};
+
 // An expression whose sizes are constants and whose variables are slots.
 struct Formula {
   Op op = Op::kConstant;
-  int64_t value = 0;  // A constant, or a slot.
+  int64_t value = 0;  // A constant, a slot, or the buffer that a load reads.
   std::vector<Formula> operands;
-  const Order* order = nullptr;  // Whose table a load reads.
+  const Order* order = nullptr;  // Whose table a load reads, if not a buffer.
   Expr source;
 
-  // An expression that has no value gives 0, and says why in `fault`.
-  int64_t Evaluate(const int64_t* slots, absl::Status& fault) const {
+  int64_t Evaluate(const Frame& frame) const {
     if (op == Op::kConstant) return value;
-    return op == Op::kSymbol ? slots[value] : EvaluateNode(slots, fault);
+    return op == Op::kSymbol ? frame.slots[value] : EvaluateNode(frame);
   }
 
  private:
-  int64_t EvaluateNode(const int64_t* slots, absl::Status& fault) const;
+  int64_t EvaluateNode(const Frame& frame) const;
 };
 
 struct Argument {
-  int buffer = 0;  // A position in Bytecode::buffers.
-  Formula index;
+  int buffer = 0;  // A position in Bytecode::buffers. A scalar has none.
+  Formula index;   // Or the scalar.
   const OperandSpec* spec = nullptr;
 };
 
@@ -47,7 +54,7 @@ struct Action {
   int target = 0;  // The slot to assign, or the position to jump to.
   Formula value;   // What is assigned, the jump's condition, or the call's integer.
   const Instruction* row = nullptr;
-  std::vector<Argument> arguments;  // The operands that are in buffers.
+  std::vector<Argument> arguments;  // The operands that the meaning sees.
   std::optional<Formula> guard;
 };
 

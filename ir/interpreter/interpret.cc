@@ -48,6 +48,7 @@ class StepRunner {
   absl::Status RunBlock(const Block& block) {
     for (const Stmt& stmt : block) {
       LORA_RETURN_IF_ERROR(std::visit([this](const auto& node) { return Run(node); }, stmt.node()));
+      if (std::exchange(masked_out_, false)) break;
     }
     return absl::OkStatus();
   }
@@ -83,6 +84,12 @@ class StepRunner {
   absl::Status Run(const Map& map) { return tiles_.Run(map, variables_); }
   absl::Status Run(const Matmul& matmul) { return tiles_.Run(matmul, variables_); }
 
+  absl::Status Run(const Mask& mask) {
+    LORA_ASSIGN_OR_RETURN(const bool entered, tiles_.Enter(mask, variables_));
+    masked_out_ = !entered;
+    return absl::OkStatus();
+  }
+
   absl::Status Run(const Sync& sync) {
     if (sync.kind == SyncKind::kCommit) tiles_.Commit();
     if (sync.kind == SyncKind::kWait) tiles_.Wait(sync.pending);
@@ -106,6 +113,7 @@ class StepRunner {
   Tensors& globals_;
   Sizes variables_;
   std::vector<const For*> loops_;
+  bool masked_out_ = false;  // The last statement asks to skip the rest of its block.
   TileMachine tiles_;
   std::optional<ThreadMachine> threads_;
 };
@@ -167,20 +175,26 @@ absl::Status CheckWritten(const Buffer& output, const Case& values,
 }  // namespace
 }  // namespace interpreter
 
-absl::StatusOr<Tensors> Interpret(const Program& program, const Case& values,
-                                  const Tensors& inputs) {
+absl::StatusOr<Tensors> InterpretKeepingScratch(const Program& program, const Case& values,
+                                                const Tensors& inputs) {
   LORA_RETURN_IF_ERROR(Verify(program));
   LORA_RETURN_IF_ERROR(interpreter::CheckCase(program, values));
   LORA_ASSIGN_OR_RETURN(Tensors globals, interpreter::AllocateGlobals(program, values, inputs));
   for (const Step& step : program.steps) {
     LORA_RETURN_IF_ERROR(interpreter::StepRunner(program, step, values, globals).Run());
   }
-  Tensors outputs;
   for (const Buffer& output : program.outputs) {
     LORA_RETURN_IF_ERROR(interpreter::CheckWritten(output, values, globals[output.name]));
-    outputs[output.name] = std::move(globals[output.name]);
   }
-  return outputs;
+  for (const Buffer& input : program.inputs) globals.erase(input.name);
+  return globals;
+}
+
+absl::StatusOr<Tensors> Interpret(const Program& program, const Case& values,
+                                  const Tensors& inputs) {
+  LORA_ASSIGN_OR_RETURN(Tensors tensors, InterpretKeepingScratch(program, values, inputs));
+  for (const Buffer& scratch : program.scratch) tensors.erase(scratch.name);
+  return tensors;
 }
 
 }  // namespace lora::ir

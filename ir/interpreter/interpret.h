@@ -22,6 +22,10 @@ using Tensors = std::map<std::string, std::vector<float>>;
 absl::StatusOr<Tensors> Interpret(const Program& program, const Case& values,
                                   const Tensors& inputs);
 
+// The same, with the scratch buffers as the last step leaves them.
+absl::StatusOr<Tensors> InterpretKeepingScratch(const Program& program, const Case& values,
+                                                const Tensors& inputs);
+
 }  // namespace lora::ir
 
 #endif  // IR_INTERPRETER_INTERPRET_H_

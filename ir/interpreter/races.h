@@ -21,10 +21,31 @@ struct Touch {
 };
 
 struct Hazard {
-  enum class Kind { kRead, kWrite, kMoveInFlight };
+  enum class Kind { kRead, kWrite, kAtomic, kMoveInFlight };
 
   Kind kind;
   Touch earlier;
+};
+
+// Touches that do not race with each other. If any of them races with a later one, then so does
+// one of the two that are kept.
+class Crowd {
+ public:
+  void Add(const Touch& now) {
+    const bool rival_is_for_good = rival_.thread >= 0 && rival_.block != now.block;
+    if (last_.RacesWith(now) && !rival_is_for_good) rival_ = last_;
+    last_ = now;
+  }
+
+  // Null if none races with `now`.
+  const Touch* Racing(const Touch& now) const {
+    if (last_.RacesWith(now)) return &last_;
+    return rival_.RacesWith(now) ? &rival_ : nullptr;
+  }
+
+ private:
+  Touch last_;
+  Touch rival_;  // One that nothing orders with the last.
 };
 
 // Of one element, through one kernel. Blocks must run one after another.
@@ -33,16 +54,22 @@ class History {
   // These record the access, or give the earlier one that it races with.
   std::optional<Hazard> Read(const Touch& now) {
     if (auto hazard = RacingWrite(now)) return hazard;
-    const bool rival_is_for_good = rival_read_.thread >= 0 && rival_read_.block != now.block;
-    if (read_.RacesWith(now) && !rival_is_for_good) rival_read_ = read_;
-    read_ = now;
+    if (const Touch* other = atomics_.Racing(now)) return Hazard{Hazard::Kind::kAtomic, *other};
+    reads_.Add(now);
+    return std::nullopt;
+  }
+
+  std::optional<Hazard> UpdateAtomically(const Touch& now) {
+    if (auto hazard = RacingWrite(now)) return hazard;
+    if (const Touch* other = reads_.Racing(now)) return Hazard{Hazard::Kind::kRead, *other};
+    atomics_.Add(now);
     return std::nullopt;
   }
 
   std::optional<Hazard> Write(const Touch& now, bool async) {
     if (auto hazard = RacingWrite(now)) return hazard;
-    if (read_.RacesWith(now)) return Hazard{Hazard::Kind::kRead, read_};
-    if (rival_read_.RacesWith(now)) return Hazard{Hazard::Kind::kRead, rival_read_};
+    if (const Touch* other = reads_.Racing(now)) return Hazard{Hazard::Kind::kRead, *other};
+    if (const Touch* other = atomics_.Racing(now)) return Hazard{Hazard::Kind::kAtomic, *other};
     write_ = now;
     in_flight_ = async;
     return std::nullopt;
@@ -62,10 +89,8 @@ class History {
   }
 
   Touch write_;
-  Touch read_;
-  // A read that nothing orders with the last. If any read races with a write, one of these two
-  // does.
-  Touch rival_read_;
+  Crowd reads_;
+  Crowd atomics_;
   bool in_flight_ = false;
 };
 

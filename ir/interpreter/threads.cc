@@ -15,6 +15,11 @@ bool IsWarpWide(const Action* action) {
   return action != nullptr && action->row != nullptr && action->row->threads > 1;
 }
 
+const char* Deed(Hazard::Kind kind) {
+  if (kind == Hazard::Kind::kAtomic) return " updated atomically";
+  return kind == Hazard::Kind::kRead ? " read" : " wrote";
+}
+
 }  // namespace
 
 ThreadMachine::ThreadMachine(const Program& program, const Step& kernel, Bytecode code,
@@ -141,10 +146,14 @@ void ThreadMachine::Gather(const Action& call, Thread& thread, int lane) {
   const bool masked = call.guard && Value(*call.guard, thread) == 0;
   for (const Argument& argument : call.arguments) {
     const OperandSpec& spec = *argument.spec;
-    const Storage& storage = storage_[argument.buffer];
-    const bool in_memory = storage.space != Space::kRegister;
     const std::span<float> values =
         operands_[&spec - call.row->operands.data()].subspan(lane * spec.count, spec.count);
+    if (spec.kind == OperandKind::kScalar) {
+      values[0] = static_cast<float>(Value(argument.index, thread));
+      continue;
+    }
+    const Storage& storage = storage_[argument.buffer];
+    const bool in_memory = storage.space != Space::kRegister;
     if (masked && in_memory && spec.access == Access::kRead) {
       std::fill(values.begin(), values.end(), 0.0f);
       continue;
@@ -156,9 +165,10 @@ void ThreadMachine::Gather(const Action& call, Thread& thread, int lane) {
     }
     if (spec.access != Access::kRead) results_.push_back({&thread, &storage, index, values});
     if (spec.access == Access::kWrite) continue;
+    const bool atomic = call.row->effect == Effect::kAtomic && spec.access == Access::kUpdate;
     for (int i = 0; i < spec.count; ++i) {
       values[i] = storage.data[thread.id * storage.thread_stride + index + i];
-      if (storage.history == nullptr) continue;
+      if (storage.history == nullptr || atomic) continue;
       if (const auto hazard = storage.history[index + i].Read(Now(thread))) {
         return ReportRace(thread, "reads", storage, index + i, *hazard);
       }
@@ -170,11 +180,15 @@ void ThreadMachine::Scatter(const Action& call, const Result& result) {
   Thread& thread = *result.thread;
   const Storage& storage = *result.storage;
   const bool async = call.row->effect == Effect::kAsyncMove;
+  const bool atomic = call.row->effect == Effect::kAtomic;
   int64_t index = result.index;
   for (const float value : result.values) {
     if (storage.history != nullptr) {
-      if (const auto hazard = storage.history[index].Write(Now(thread), async)) {
-        return ReportRace(thread, "writes", storage, index, *hazard);
+      History& history = storage.history[index];
+      if (const auto hazard =
+              atomic ? history.UpdateAtomically(Now(thread)) : history.Write(Now(thread), async)) {
+        return ReportRace(thread, atomic ? "atomically updates" : "writes", storage, index,
+                          *hazard);
       }
     }
     if (async) {
@@ -194,8 +208,28 @@ void ThreadMachine::Retire(Thread& thread, int64_t pending) {
   });
 }
 
+bool ThreadMachine::IsNonzero(const Thread& thread, const Storage& storage, int64_t index) {
+  const auto access = [&] {
+    return absl::StrCat("thread ", thread.id, " tests ", storage.name, "[", index, "]");
+  };
+  if (index < 0 || index >= storage.size) {
+    fault_.Update(Invalid("out of bounds: ", access(), ", and it has ", storage.size, " elements"));
+    return false;
+  }
+  if (storage.history != nullptr) {
+    if (const auto hazard = storage.history[index].Read(Now(thread))) {
+      ReportRace(thread, "reads", storage, index, *hazard);
+    }
+  }
+  if (IsPoison(storage.data[index])) fault_.Update(Invalid(access(), ", which is poisoned"));
+  return storage.data[index] != 0;
+}
+
 inline int64_t ThreadMachine::Value(const Formula& formula, const Thread& thread) {
-  return formula.Evaluate(thread.slots.data(), fault_);
+  const auto is_nonzero = [&](int buffer, int64_t index) {
+    return IsNonzero(thread, storage_[buffer], index);
+  };
+  return formula.Evaluate({thread.slots.data(), fault_, is_nonzero});
 }
 
 inline const Action* ThreadMachine::Next(const Thread& thread) const {
@@ -225,7 +259,7 @@ void ThreadMachine::ReportDeadlock(const Thread& one, const Thread& other) {
 void ThreadMachine::ReportRace(const Thread& thread, const char* verb, const Storage& storage,
                                int64_t index, const Hazard& hazard) {
   const Touch& earlier = hazard.earlier;
-  const char* deed = hazard.kind == Hazard::Kind::kRead ? " read" : " wrote";
+  const char* deed = Deed(hazard.kind);
   std::string cause = absl::StrCat(deed, " with no barrier between");
   if (earlier.block != block_) cause = absl::StrCat(" of block ", earlier.block, deed);
   if (hazard.kind == Hazard::Kind::kMoveInFlight) cause = " has a move in flight to";

@@ -10,19 +10,35 @@
 #include "ir/walk.h"
 
 namespace lora::ir::interpreter {
+namespace {
+
+// One address for each element, except along a dimension that `layout` broadcasts.
+Layout PlainMatrix(const Layout& layout) {
+  Layout plain = Layout::RowMajor(layout.Extent(kRows), layout.Extent(kCols));
+  for (const int dim : {kRows, kCols}) {
+    if (layout.IsBroadcast(dim)) plain.dims[dim][0].stride = 0;
+  }
+  return plain;
+}
+
+}  // namespace
 
 // A view whose expressions have their values.
 struct TileMachine::Tile {
   float* data = nullptr;
   std::array<int64_t, 2> extents = {};
-  std::array<std::span<const int64_t>, 2> offsets;  // Of the coordinates below the limit.
+  Offsets offsets;              // Of the coordinates below the limit.
+  std::span<const float> mask;  // Row-major, or empty.
 
-  // Calls `visit` on each element inside the limits, with its index in a row-major copy.
+  // Calls `visit` on each element inside the limits and the mask, with its index in a row-major
+  // copy.
   template <typename Visit>
   void ForEachElement(const Visit& visit) const {
     for (size_t i = 0; i < offsets[kRows].size(); ++i) {
       for (size_t j = 0; j < offsets[kCols].size(); ++j) {
-        visit(data[offsets[kRows][i] + offsets[kCols][j]], i * extents[kCols] + j);
+        const size_t index = i * extents[kCols] + j;
+        if (!mask.empty() && mask[index] == 0) continue;
+        visit(data[offsets[kRows][i] + offsets[kCols][j]], index);
       }
     }
   }
@@ -71,10 +87,8 @@ absl::StatusOr<TileMachine::Tile> TileMachine::Resolve(const View& view, const S
   const Buffer& buffer = *FindBuffer(program_, step_, view.buffer);
   const bool global = buffer.space == Space::kGlobal;
   if (!offsets_.contains(buffer.name)) {
-    const Layout logical =
-        Layout::RowMajor(buffer.layout.Extent(kRows), buffer.layout.Extent(kCols));
     LORA_ASSIGN_OR_RETURN(offsets_[buffer.name],
-                          OffsetsOf(global ? buffer.layout : logical, values_));
+                          OffsetsOf(global ? buffer.layout : PlainMatrix(buffer.layout), values_));
   }
   const Offsets& offsets = offsets_[buffer.name];
   const size_t elements = offsets[kRows].size() * offsets[kCols].size();
@@ -91,37 +105,84 @@ absl::StatusOr<TileMachine::Tile> TileMachine::Resolve(const View& view, const S
     LORA_ASSIGN_OR_RETURN(const int64_t origin, value(range.origin));
     LORA_ASSIGN_OR_RETURN(tile.extents[dim], value(range.extent));
     if (tile.extents[dim] < 0) return Invalid("`", ToString(view), "` has a negative extent");
-    int64_t end = origin + tile.extents[dim];
+    int64_t end = origin + tile.extents[dim] * range.step;
     if (range.limit) {
       LORA_ASSIGN_OR_RETURN(const int64_t limit, value(*range.limit));
       end = std::min(end, limit);
     }
     if (end <= origin) continue;
-    const std::span<const int64_t> all = offsets[view.transposed ? 1 - dim : dim];
-    if (origin < 0 || end > std::ssize(all)) {
+    const int64_t last = end - 1 - (end - 1 - origin) % range.step;
+    const int buffer_dim = view.transposed ? 1 - dim : dim;
+    const bool broadcast = buffer.layout.IsBroadcast(buffer_dim);
+    const std::vector<int64_t>& all = offsets[buffer_dim];
+    if (origin < 0 || (last >= std::ssize(all) && !broadcast)) {
       return Invalid("`", ToString(view), "` is out of bounds: it takes ",
-                     dim == kRows ? "rows " : "columns ", origin, " to ", end - 1, " of ",
-                     all.size());
+                     dim == kRows ? "rows " : "columns ", origin, " to ", last, " of ", all.size());
     }
-    tile.offsets[dim] = all.subspan(origin, end - origin);
+    for (int64_t i = origin; i <= last; i += range.step) {
+      tile.offsets[dim].push_back(broadcast ? 0 : all[i]);
+    }
   }
   return tile;
 }
 
+absl::StatusOr<TileMachine::Tile> TileMachine::ResolveOutput(const View& view,
+                                                             const Sizes& variables) {
+  LORA_ASSIGN_OR_RETURN(Tile tile, Resolve(view, variables));
+  if (!selection_ || FindGlobal(program_, view.buffer) == nullptr) return tile;
+  if (tile.extents != selection_->extents) {
+    return Invalid("`", ToString(view), "` does not have the shape of the step's mask");
+  }
+  tile.mask = selection_->mask;
+  return tile;
+}
+
+absl::StatusOr<bool> TileMachine::Enter(const Mask& mask, const Sizes& variables) {
+  LORA_ASSIGN_OR_RETURN(const Tile tile, Resolve(mask.view, variables));
+  bool poisoned = false;
+  bool some_set = false;
+  bool some_clear = false;
+  tile.ForEachElement([&](float element, size_t /*index*/) {
+    poisoned |= IsPoison(element);
+    (element != 0 ? some_set : some_clear) = true;
+  });
+  if (poisoned) return Invalid("the mask `", ToString(mask.view), "` is poisoned");
+  if (some_set && some_clear) {
+    if (step_.executor == Executor::kKernel) {
+      return Invalid("the mask `", ToString(mask.view), "` varies over the block's tile");
+    }
+    selection_ = {tile.extents, tile.Read()};
+  }
+  return some_set;
+}
+
 absl::Status TileMachine::Run(const Map& map, const Sizes& variables) {
+  if (step_.executor == Executor::kLibrary && map.in.empty()) {
+    // The library zeroes storage, gaps and all.
+    std::vector<float>& storage = globals_.at(map.out.buffer);
+    std::fill(storage.begin(), storage.end(), 0.0f);
+    return absl::OkStatus();
+  }
   // Inputs are read first, since the output may overlap them.
   std::vector<std::vector<float>> inputs;
   for (const View& view : map.in) {
     LORA_ASSIGN_OR_RETURN(const Tile in, Resolve(view, variables));
     inputs.push_back(in.Read());
   }
-  LORA_ASSIGN_OR_RETURN(const Tile out, Resolve(map.out, variables));
+  LORA_ASSIGN_OR_RETURN(const Tile out, ResolveOutput(map.out, variables));
   const Instruction& row = *FindInstruction(map.function);
-  std::vector<std::span<float>> operands(row.operands.size());
+  std::vector<float> scalars;
+  for (const Expr& scalar : map.scalars) {
+    LORA_ASSIGN_OR_RETURN(const int64_t value, Evaluate(scalar, values_, variables));
+    scalars.push_back(static_cast<float>(value));
+  }
+  float result = 0;
+  std::vector<std::span<float>> operands(1 + inputs.size(), {&result, 1});
+  for (float& scalar : scalars) operands.emplace_back(&scalar, 1);
   out.ForEachElement([&](float& element, size_t index) {
-    operands[0] = {&element, 1};
     for (size_t i = 0; i < inputs.size(); ++i) operands[i + 1] = {&inputs[i][index], 1};
     row.meaning(operands);
+    element = map.reduce ? MaxMagnitude(element, result) : result;
     // Until the wait, neither the old value nor the new can be relied on.
     if (map.async) in_flight_.Issue({&element, std::exchange(element, kPoison)});
   });
@@ -129,7 +190,11 @@ absl::Status TileMachine::Run(const Map& map, const Sizes& variables) {
 }
 
 absl::Status TileMachine::Run(const Matmul& matmul, const Sizes& variables) {
-  LORA_ASSIGN_OR_RETURN(const Tile out, Resolve(matmul.out, variables));
+  if (const Instruction* row = FindInstruction(matmul.instruction);
+      row != nullptr && row->step != nullptr) {
+    return RunPacked(matmul, *row, variables);
+  }
+  LORA_ASSIGN_OR_RETURN(const Tile out, ResolveOutput(matmul.out, variables));
   LORA_ASSIGN_OR_RETURN(const Tile a, Resolve(matmul.a, variables));
   LORA_ASSIGN_OR_RETURN(const Tile b, Resolve(matmul.b, variables));
   const Order& order = values_.orders.at(matmul.order);
@@ -147,6 +212,33 @@ absl::Status TileMachine::Run(const Matmul& matmul, const Sizes& variables) {
     const auto col = std::span(cols).subspan(index % out.extents[kCols] * depth, depth);
     sum = matmul.accumulate ? ContinueChain(sum, row, col, arithmetic) : Dot(row, col, order);
   });
+  return absl::OkStatus();
+}
+
+absl::Status TileMachine::RunPacked(const Matmul& matmul, const Instruction& row,
+                                    const Sizes& variables) {
+  LORA_ASSIGN_OR_RETURN(const Tile out, ResolveOutput(matmul.out, variables));
+  LORA_ASSIGN_OR_RETURN(Tile a, Resolve(matmul.a, variables));
+  LORA_ASSIGN_OR_RETURN(Tile b, Resolve(matmul.b, variables));
+  Tile peak{.extents = out.extents};
+  if (matmul.peak) {
+    LORA_ASSIGN_OR_RETURN(peak, ResolveOutput(*matmul.peak, variables));
+  }
+  // The last step is filled up with zeros.
+  const int64_t words = row.operands[1].fragment->Extent(kCols).constant().value_or(1);
+  const int64_t depth = (a.extents[kCols] + words - 1) / words * words;
+  a.extents[kCols] = b.extents[kRows] = depth;
+  const std::vector<float> rows = a.Read();
+  const std::vector<float> cols = b.Transposed().Read();
+  std::vector<float> peaks = peak.Read();
+  out.ForEachElement([&](float& sum, size_t index) {
+    for (int64_t k = 0; k < depth; k += words) {
+      row.step(std::span(rows).subspan(index / out.extents[kCols] * depth + k, words),
+               std::span(cols).subspan(index % out.extents[kCols] * depth + k, words), sum,
+               peaks[index]);
+    }
+  });
+  peak.ForEachElement([&](float& element, size_t index) { element = peaks[index]; });
   return absl::OkStatus();
 }
 

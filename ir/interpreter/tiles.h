@@ -6,12 +6,14 @@
 #include <array>
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "ir/case.h"
+#include "ir/instruction.h"
 #include "ir/interpreter/interpret.h"
 #include "ir/interpreter/memory.h"
 #include "ir/program.h"
@@ -36,13 +38,24 @@ class TileMachine {
   absl::Status Run(const Map& map, const Sizes& variables);
   absl::Status Run(const Matmul& matmul, const Sizes& variables);
 
+  // Whether the statements after `mask` are to run.
+  absl::StatusOr<bool> Enter(const Mask& mask, const Sizes& variables);
+
   void Commit() { in_flight_.Commit(); }
   void Wait(int64_t pending);
 
  private:
   struct Tile;
 
+  // Which elements of its global outputs an open step writes.
+  struct Selection {
+    std::array<int64_t, 2> extents;
+    std::vector<float> mask;  // Row-major.
+  };
+
   absl::StatusOr<Tile> Resolve(const View& view, const Sizes& variables);
+  absl::StatusOr<Tile> ResolveOutput(const View& view, const Sizes& variables);
+  absl::Status RunPacked(const Matmul& matmul, const Instruction& row, const Sizes& variables);
 
   const Program& program_;
   const Step& step_;
@@ -52,6 +65,7 @@ class TileMachine {
   Tensors locals_;
   std::map<std::string, Offsets> offsets_;
   InFlight<std::pair<float*, float>> in_flight_;
+  std::optional<Selection> selection_;  // Without one, it writes them all.
 };
 
 }  // namespace lora::ir::interpreter

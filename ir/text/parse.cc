@@ -72,7 +72,7 @@ Tree ReadPrimary(Scanner& in, int depth) {
     const Tree lhs = inner(",");
     return Join(Op::kMin, lhs, inner(")"));
   }
-  if (IsField(name) && in.Accept("[")) {
+  if (in.Accept("[")) {
     const Tree index = inner("]");
     return {Expr::Load(std::move(name), index.expr), index.height + 1};
   }
@@ -254,6 +254,7 @@ class Parser {
     if (in_.NextIs("(")) return ReadCall();
     if (in_.Accept("let")) return ReadLet();
     if (in_.Accept("matmul")) return ReadMatmul();
+    if (in_.Accept("only")) return ReadMask();
     if (const std::optional<SyncKind> kind = AcceptKeyword<SyncKind>()) return ReadSync(*kind);
     return ReadMap();
   }
@@ -304,7 +305,13 @@ class Parser {
     in_.Expect("order");
     matmul.order = in_.ExpectName("an order");
     if (in_.Accept("using")) matmul.instruction = in_.ExpectName("an instruction");
+    if (in_.Accept("peak")) matmul.peak = ReadView();
     return matmul;
+  }
+
+  Mask ReadMask() {
+    in_.Expect("where");
+    return {ReadView()};
   }
 
   Sync ReadSync(SyncKind kind) {
@@ -315,8 +322,11 @@ class Parser {
   }
 
   Map ReadMap() {
-    Map map{.function = in_.ExpectName("a function"), .out = ReadView()};
+    const bool reduce = in_.Accept("reduce");
+    Map map{.function = in_.ExpectName("a function"), .out = ReadView(), .reduce = reduce};
     if (in_.Accept("<-")) ReadList([&] { map.in.push_back(ReadView()); });
+    if (in_.Accept("with")) ReadList([&] { map.scalars.push_back(ReadExpr(in_)); });
+    if (in_.Accept("using")) map.instruction = in_.ExpectName("an instruction");
     map.async = in_.Accept("async");
     return map;
   }
@@ -341,6 +351,7 @@ class Parser {
 
   Range ReadRangeBefore(const char* closer) {
     Range range{.origin = ReadExprBefore("+:"), .extent = ReadExpr(in_, kSum)};
+    if (in_.Accept("by")) range.step = in_.ExpectCount();
     if (in_.Accept("<")) range.limit = ReadExpr(in_);
     in_.Expect(closer);
     return range;

@@ -26,6 +26,11 @@ std::string Attribute(const char* word, int value, int by_default) {
   return value == by_default ? "" : StrCat(" ", word, " ", value);
 }
 
+// " <word> <text>", or nothing where there is no text.
+std::string Clause(const char* word, const std::string& text) {
+  return text.empty() ? "" : StrCat(" ", word, " ", text);
+}
+
 std::string ModeText(const Mode& mode) {
   std::string text = StrCat(ToString(mode.extent), ":", ToString(mode.stride));
   if (mode.axis != Axis::kOffset) StrAppend(&text, " ", Keyword(mode.axis));
@@ -46,8 +51,9 @@ std::string RangeText(const Range& range) {
   // An extent ends at the `<` of a limit, so one that binds no tighter than that needs parentheses.
   const Op op = range.extent.op();
   const bool loose = op >= Op::kXor && op != Op::kMin;
-  std::string text = StrCat(ToString(range.origin), " +: ", loose ? "(" : "",
-                            ToString(range.extent), loose ? ")" : "");
+  std::string text =
+      StrCat(ToString(range.origin), " +: ", loose ? "(" : "", ToString(range.extent),
+             loose ? ")" : "", Attribute("by", range.step, 1));
   if (range.limit) StrAppend(&text, " < ", ToString(*range.limit));
   return text;
 }
@@ -131,15 +137,19 @@ class StepPrinter {
   void Print(const Let& let) { Line("let ", let.variable, " = ", ToString(let.value)); }
 
   void Print(const Map& map) {
-    Line(map.function, " ", Tile(map.out), map.in.empty() ? "" : " <- ",
-         List(map.in, [this](const View& view) { return Tile(view); }), map.async ? " async" : "");
+    Line(map.reduce ? "reduce " : "", map.function, " ", Tile(map.out),
+         Clause("<-", List(map.in, [this](const View& view) { return Tile(view); })),
+         Clause("with", List(map.scalars, [](const Expr& scalar) { return ToString(scalar); })),
+         Clause("using", map.instruction), map.async ? " async" : "");
   }
 
   void Print(const Matmul& matmul) {
     Line("matmul ", Tile(matmul.out), matmul.accumulate ? " += " : " = ", Tile(matmul.a), ", ",
-         Tile(matmul.b), " order ", matmul.order, matmul.instruction.empty() ? "" : " using ",
-         matmul.instruction);
+         Tile(matmul.b), " order ", matmul.order, Clause("using", matmul.instruction),
+         Clause("peak", matmul.peak ? Tile(*matmul.peak) : ""));
   }
+
+  void Print(const Mask& mask) { Line("only where ", Tile(mask.view)); }
 
   void Print(const Sync& sync) {
     Line(Keyword(sync.kind), sync.ring.empty() ? "" : " ", absl::StrJoin(sync.ring, ", "),

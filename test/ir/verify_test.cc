@@ -154,7 +154,7 @@ TEST(Verify, LibrarySteps) {
   for (const char* text :
        {"copy Y <- X", "matmul Y += S, X order o", "matmul Y = S, X order o using fma",
         "add Y <- X, X[1 +: m, 0 +: n]", "register r[m, n]\nadd r <- X, X", "for i < 1 {\n}"}) {
-    EXPECT_THAT(VerifyText(InLibrary(text)), FailsWith("only multiplies and adds whole")) << text;
+    EXPECT_THAT(VerifyText(InLibrary(text)), FailsWith("adds and zeroes whole")) << text;
   }
 }
 
