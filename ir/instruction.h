@@ -59,6 +59,9 @@ struct Instruction {
   // and a column of its b.
   void (*step)(std::span<const float> a, std::span<const float> b, float& sum,
                float& peak) = nullptr;
+  // For the cost of a product on tensor cores: the `mma.sync`s it issues, each 8 words deep.
+  int mmas = 1;
+  bool integer_mmas = false;
 };
 
 std::span<const Instruction> Instructions();
