@@ -1,8 +1,9 @@
 #!/usr/bin/env bash
-# final_check.sh FILE: the check that ends a run, and its table. FILE is compiled once, for both.
+# final_check.sh FILE [ACCURACY FLAGS]: the check that ends a run, and its table. FILE is compiled
+# once, for both.
 
 set -euo pipefail
 source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
 
-"$PYTHON" "$ROOT/python/check.py" "$1" --sizes quoted --families all --modes all
-"$PYTHON" "$ROOT/python/benchmark.py" "$1" --families unit --contenders ours
+"$PYTHON" "$ROOT/python/check.py" "$@" --sizes quoted --families all --modes all
+"$PYTHON" "$ROOT/python/benchmark.py" "$@" --families unit --contenders ours

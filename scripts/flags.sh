@@ -20,16 +20,17 @@ to_seconds() {
 #   flags           the arguments, with paths that still hold once run.sh has changed directory
 #   out, work_dir   as mcts_cli will take them
 #   budget, trials  the user's, if given; the budget in seconds
+#   accuracy        the flags that say how close a result must be, for the final check
 #   table_fd        where the final table goes: not among a dump
 read_flags() {
-  action=search flags=() budget='' trials='' table_fd=1
+  action=search flags=() accuracy=() budget='' trials='' table_fd=1
   out=$ROOT/optimized_lora.cu work_dir=$ROOT/.lora-mcts
   local count=$# name value dumps=false
   while (($#)); do
     name=${1%%=*}
     unset value
     case $name in
-      --out | --work-dir | --budget | --trials | --apply)
+      --out | --work-dir | --budget | --trials | --apply | --accuracy | --rtol | --atol)
         if [[ $1 == *=* ]]; then
           value=${1#*=}
         elif [[ ${2---} != --* ]]; then
@@ -42,6 +43,7 @@ read_flags() {
       --work-dir) value=$(realpath -ms -- "$value") work_dir=$value ;;
       --budget) budget=$(to_seconds "$value") ;;
       --trials) trials=$value ;;
+      --accuracy | --rtol | --atol) accuracy+=("$name=$value") ;;
       --apply)
         action=query
         if [[ $value == @?* ]]; then value=@$(realpath -ms -- "${value#@}"); fi

@@ -1,5 +1,5 @@
-# shellcheck shell=bash
-# Keeps the file that the grader takes whole and valid. Source it after common.sh.
+# shellcheck shell=bash disable=SC2154
+# Keeps the file that the grader takes whole and valid. Source it after common.sh and flags.sh.
 
 readonly BASELINE=$ROOT/baseline/optimized_lora.cu
 readonly CHECK_LIMIT=1200
@@ -37,7 +37,7 @@ passes_check() {
     return 1
   fi
   say "checking $file through load(), which compiles for a few minutes"
-  bounded "$limit" bash "$ROOT/scripts/final_check.sh" "$file"
+  bounded "$limit" bash "$ROOT/scripts/final_check.sh" "$file" "${accuracy[@]}"
 }
 
 # Leaves at $1 the first of these that passes: itself, the search's fall-backs, the baseline.

@@ -1,9 +1,11 @@
 // Runs each plan of an emitted file directly, for compute-sanitizer to watch. At small sizes the
 // library's order may be one that no plan follows, and dispatch would then run none of them.
 //
-// Inputs are small integers, so every order and every rounding gives the exact result.
+// Inputs are small integers times a power of two, so every order and every rounding gives the exact
+// result. Large ones take a split plan's exact path, and small ones its fast path.
 
 #include <algorithm>
+#include <cstdint>
 #include <cstdio>
 #include <map>
 #include <memory>
@@ -26,6 +28,8 @@ struct Shape {
 };
 
 constexpr int kRank = 16;
+constexpr float kLarge = 0x1p10f;
+constexpr float kSmall = 0x1p-10f;
 
 // Ragged and aligned, odd, several tiles, whole tiles, oblong, and shorter than any pipeline.
 constexpr Shape kShapes[] = {{132, 132, 132}, {259, 259, 259}, {260, 260, 260}, {256, 256, 256},
@@ -107,6 +111,7 @@ class ExactHost : public Host {
     void* memory = nullptr;
     Check(cudaMalloc(&memory, elements * sizeof(float)));
     allocations_.emplace_back(memory, cudaFree);
+    extents_.push_back(elements);
     Check(cudaMemset(memory, 0xff, elements * sizeof(float)));
     return static_cast<float*>(memory);
   }
@@ -129,25 +134,40 @@ class ExactHost : public Host {
 
   Matrix Empty(int64_t rows, int64_t cols) { return RowMajor(Allocate(rows * cols), rows, cols); }
 
-  Matrix Random(int64_t rows, int64_t cols) {
+  Matrix Random(int64_t rows, int64_t cols, float scale = 1) {
     const Matrix matrix = Empty(rows, cols);
     std::uniform_int_distribution<int> small(-2, 2);
-    Mirror(matrix).Store([&](int64_t, int64_t) { return static_cast<float>(small(random_)); });
+    Mirror(matrix).Store(
+        [&](int64_t, int64_t) { return scale * static_cast<float>(small(random_)); });
     return matrix;
+  }
+
+  // How many elements of all allocations are as they were handed out.
+  int64_t CountUnwritten() const {
+    int64_t count = 0;
+    for (size_t i = 0; i < allocations_.size(); ++i) {
+      std::vector<uint32_t> words(extents_[i]);
+      Check(cudaMemcpy(words.data(), allocations_[i].get(), words.size() * sizeof(uint32_t),
+                       cudaMemcpyDeviceToHost));
+      count += std::count(words.begin(), words.end(), UINT32_MAX);
+    }
+    return count;
   }
 
  private:
   std::vector<std::unique_ptr<void, cudaError_t (*)(void*)>> allocations_;
+  std::vector<int64_t> extents_;
   std::mt19937 random_;
 };
 
-// Runs `plan` on fresh buffers. Throws unless its result is exact.
-void Run(const Plan& plan, Call call, const Shape& shape) {
+// Runs `plan` on fresh buffers, and returns how much scratch memory it left unwritten. Throws
+// unless its result is exact.
+int64_t Run(const Plan& plan, Call call, const Shape& shape, float scale) {
   const auto [m, n, k] = shape;
   ExactHost host;
-  const Matrix w = host.Random(m, k);
+  const Matrix w = host.Random(m, k, scale);
   const Matrix x = host.Random(k, n);
-  const Matrix a = host.Random(m, kRank);
+  const Matrix a = host.Random(m, kRank, scale);
   const Matrix b = host.Random(k, kRank);
 
   const Matrix t = host.Empty(kRank, n);
@@ -164,15 +184,19 @@ void Run(const Plan& plan, Call call, const Shape& shape) {
   call.host = &host;
   Check(plan.run(call));
   Check(cudaDeviceSynchronize());
-  if (Mirror(y).values() != Mirror(expected).values()) throw std::runtime_error("wrong result");
+  if (Mirror(y).values() != Mirror(expected).values()) {
+    throw std::runtime_error(scale == kSmall ? "wrong result on small inputs" : "wrong result");
+  }
+  return host.CountUnwritten();
 }
 
 // Of the cases that `plan` accepts, runs those that bring a new shape, cut or arithmetic, and if
-// `thorough`, a new pair of shape and cut. Returns how many.
-int Exercise(const Plan& plan, bool thorough) {
+// `thorough`, a new pair of shape and cut. Says how many.
+std::string Exercise(const Plan& plan, bool thorough) {
   std::set<std::string> covered;
   std::string refusals;
   int runs = 0;
+  int on_two_paths = 0;
   const auto consider = [&](const Shape& shape, const Cut& cut, ir::Arithmetic main,
                             ir::Arithmetic up) {
     const int64_t sizes[] = {shape.m, shape.n, shape.k, kRank};
@@ -196,7 +220,9 @@ int Exercise(const Plan& plan, bool thorough) {
     if (thorough) covered.insert(size + cut.name);
     if (covered.size() == before) return;
     try {
-      Run(plan, call, shape);
+      // A path that was not taken shows in the scratch memory that it would have filled.
+      const int64_t unwritten = Run(plan, call, shape, kLarge);
+      if (unwritten > 0 && Run(plan, call, shape, kSmall) < unwritten) ++on_two_paths;
     } catch (const std::runtime_error& error) {
       throw std::runtime_error(std::string(error.what()) + " at " + size + ", " + cut.name + ", " +
                                main_name + ", " + up_name);
@@ -211,7 +237,8 @@ int Exercise(const Plan& plan, bool thorough) {
     }
   }
   if (runs == 0) throw std::runtime_error("never ran; its unmet assumptions:" + refusals);
-  return runs;
+  return std::to_string(runs) + " runs, all exact; " + std::to_string(on_two_paths) +
+         " took a second path on small inputs";
 }
 
 }  // namespace
@@ -222,8 +249,7 @@ int main(int argc, char** argv) {
   int status = 0;
   for (const auto& [name, plan] : EmittedPlans()) {
     try {
-      std::printf("%s: %d runs, all exact\n", name.c_str(),
-                  lora::runtime::Exercise(*plan, thorough));
+      std::printf("%s: %s\n", name.c_str(), lora::runtime::Exercise(*plan, thorough).c_str());
     } catch (const std::runtime_error& error) {
       std::printf("%s: FAILED: %s\n", name.c_str(), error.what());
       status = 1;

@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 import torch
 
 from lora_mcts import command, problem
-from lora_mcts.grader import Forward, judge, median_ms
+from lora_mcts.grader import Forward, Tolerance, judge, median_ms
 
 _EAGER = "eager"  # Always timed: every speedup is over it.
 _CONTENDERS = ("ours", "addmm", "compile")
@@ -34,15 +34,18 @@ class Row:
 def main(argv: Sequence[str] | None = None, open_file: command.Opener = command.open_on_gpu) -> int:
     def run() -> bool:
         flags = _parser().parse_args(argv)
+        tolerance = command.tolerance_of(flags)
         subject = open_file(flags.file)
         passed = True
         for mode in flags.modes:
             with problem.math_mode(mode):
-                tables = _measure(subject, flags)
+                tables = _measure(subject, flags, tolerance)
             for family, rows in tables.items():
                 print(f"\n{mode} mode, {family} inputs\n{format_table(rows)}", flush=True)
                 if "ours" in flags.contenders:
                     passed &= all(row.timings["ours"].correct for row in rows)
+            if "ours" in flags.contenders and len(tables) > 1:
+                print(f"\n{mode} mode: {_slowest(tables)}", flush=True)
         return passed
 
     return command.exit_status(run)
@@ -56,7 +59,13 @@ def _parser() -> command.Parser:
         default="quoted",
         help="all, quoted (default), 17,64 or 3584-4608:4",
     )
-    lists = {"families": problem.FAMILIES, "modes": problem.MODES, "contenders": _CONTENDERS}
+    parser.add_argument(
+        "--families",
+        type=command.parse_families,
+        default="all",
+        help=f"{command.FAMILIES_HELP}; default: all",
+    )
+    lists = {"modes": problem.MODES, "contenders": _CONTENDERS}
     for name, known in lists.items():
         text = f"all (default) or some of {','.join(known)}"
         parser.add_argument(f"--{name}", type=command.subset_of(known), default="all", help=text)
@@ -76,7 +85,9 @@ def _contender(name: str, subject: command.Subject) -> Forward:
     return {_EAGER: problem.reference, "ours": subject.forward, "addmm": _addmm}[name]
 
 
-def _measure(subject: command.Subject, flags: argparse.Namespace) -> dict[str, list[Row]]:
+def _measure(
+    subject: command.Subject, flags: argparse.Namespace, tolerance: Tolerance
+) -> dict[str, list[Row]]:
     """The rows of each family, in the current math mode."""
     tables: dict[str, list[Row]] = {family: [] for family in flags.families}
     # Largest first, so that the allocator's cached blocks fit every later size.
@@ -87,10 +98,19 @@ def _measure(subject: command.Subject, flags: argparse.Namespace) -> dict[str, l
             expected = problem.reference(*inputs)
             timings = {}
             for name, forward in contenders.items():
-                correct = judge(forward(*inputs), expected).correct
+                correct = judge(forward(*inputs), expected, tolerance).correct
                 timings[name] = Timing(median_ms(forward, inputs), correct)
             rows.insert(0, Row(size, timings, subject.plan_for(inputs)))
     return tables
+
+
+def _slowest(tables: Mapping[str, Sequence[Row]]) -> str:
+    speedup, family, size = min(
+        (row.timings[_EAGER].ms / row.timings["ours"].ms, family, row.size)
+        for family, rows in tables.items()
+        for row in rows
+    )
+    return f"our least speedup is {speedup:.3f}x, on {family} at d={size}"
 
 
 def format_table(rows: Sequence[Row]) -> str:

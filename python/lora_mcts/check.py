@@ -3,6 +3,7 @@
   python3 python/check.py FILE --inputs DIR    W.pt, X.pt, A.pt and B.pt; writes result.out
   python3 python/check.py FILE --size 3601     generated inputs; writes result.out
   python3 python/check.py FILE --sizes all     a sweep, untimed
+  python3 python/check.py FILE --sizes 3601,4096 --families structured
 
 Exits with 0 if every check passes, 1 if one fails, and 2 if none could be made.
 """
@@ -16,7 +17,7 @@ from lora_mcts import UserError, command, problem, sweep
 from lora_mcts.grader import Verdict, judge, median_ms
 
 _ONE_CHECK_FLAGS = ("inputs", "size", "family", "mode", "result")
-_SWEEP_FLAGS = ("sizes", "families", "modes", "report")
+_SWEEP_FLAGS = ("sizes", "families", "modes", "draws", "report")
 
 
 def main(argv: Sequence[str] | None = None, open_file: command.Opener = command.open_on_gpu) -> int:
@@ -34,13 +35,14 @@ def _parser() -> command.Parser:
     add = parser.add_argument_group("one check, timed").add_argument
     add("--inputs", type=Path, metavar="DIR", help="a folder of .pt files")
     add("--size", type=command.parse_size, metavar="D", help="default: 4096")
-    add("--family", choices=problem.FAMILIES, help="default: unit")
+    add("--family", type=command.parse_family, help="NAME or NAME@FACTOR; default: unit")
     add("--mode", choices=problem.MODES, help="default: the one that PyTorch starts in")
     add("--result", type=Path, metavar="FILE", help="default: result.out")
     add = parser.add_argument_group("a sweep").add_argument
     add("--sizes", type=command.parse_sizes, help="all, quoted (default), 17,64 or 3584-4608:4")
-    add("--families", type=command.subset_of(problem.FAMILIES), help="all or a list; default: unit")
+    add("--families", type=command.parse_families, help=f"{command.FAMILIES_HELP}; default: unit")
     add("--modes", type=command.subset_of(problem.MODES), help="all (default) or a list")
+    add("--draws", type=command.parse_size, metavar="N", help="seeds from --seed on; default: 1")
     add("--report", type=Path, metavar="FILE", help="a row for each case, as .json or .csv")
     return parser
 
@@ -55,6 +57,7 @@ def _refuse_together(flags: argparse.Namespace, these: Sequence[str], those: Seq
 
 
 def _check_one(flags: argparse.Namespace, open_file: command.Opener) -> bool:
+    tolerance = command.tolerance_of(flags)
     result_path = flags.result or Path("result.out")
     command.require_writable(result_path)
     saved = problem.read_inputs(flags.inputs) if flags.inputs else None
@@ -70,7 +73,7 @@ def _check_one(flags: argparse.Namespace, open_file: command.Opener) -> bool:
     with problem.math_mode(mode):
         try:
             expected = problem.reference(*inputs)
-            verdict = judge(subject.forward(*inputs), expected)
+            verdict = judge(subject.forward(*inputs), expected, tolerance)
             plan = subject.plan_for(inputs)
             ours_ms = median_ms(subject.forward, inputs)
             torch_ms = median_ms(problem.reference, inputs)
@@ -98,13 +101,14 @@ def _check_many(flags: argparse.Namespace, open_file: command.Opener) -> bool:
         if flags.report.suffix not in (".json", ".csv"):
             raise UserError(f"--report: {flags.report} ends in neither .json nor .csv")
         command.require_writable(flags.report)
-    cases = sweep.sweep(
-        open_file(flags.file),
-        flags.sizes or problem.QUOTED_SIZES,
-        flags.families or ["unit"],
-        flags.modes or problem.MODES,
-        flags.seed,
+    grid = sweep.Grid(
+        sizes=flags.sizes or problem.QUOTED_SIZES,
+        families=flags.families or ["unit"],
+        seeds=range(flags.seed, flags.seed + (flags.draws or 1)),
+        modes=flags.modes or problem.MODES,
     )
+    tolerance = command.tolerance_of(flags)
+    cases = sweep.sweep(open_file(flags.file), grid, tolerance)
     print(sweep.summarize(cases))
     if flags.report:
         sweep.write_report(cases, flags.report)

@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+import math
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -9,9 +10,17 @@ from typing import NoReturn
 
 import torch
 
-from lora_mcts import UserError, problem
+from lora_mcts import UserError, problem, structure
 from lora_mcts.extension import load_extension
-from lora_mcts.grader import Forward
+from lora_mcts.grader import EXACT, GRADERS_TOLERANCE, Forward, Tolerance
+
+FAMILIES_HELP = (
+    f"a list of {', '.join(problem.FAMILIES)}, all (those three), boundary, structured, and "
+    f"NAME or NAME@FACTOR for any of {', '.join(structure.PATTERNS)}"
+)
+
+# From 1 to 8, across the scale at which a plan leaves its approximate path for its exact one.
+_BOUNDARY = [f"scaled@{2 ** (step / 4):.3g}" for step in range(13)]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,9 +61,35 @@ class Parser(argparse.ArgumentParser):
             "file", nargs="?", type=Path, default="optimized_lora.cu", help="default: %(default)s"
         )
         self.add_argument("--seed", type=int, default=0, help="of generated inputs; default: 0")
+        self.add_argument("--accuracy", choices=("allclose", "exact"), help="default: allclose")
+        for name in ("--rtol", "--atol"):
+            self.add_argument(name, type=_parse_tolerance, help="of allclose; default: 1e-4")
 
     def error(self, message: str) -> NoReturn:
         raise UserError(message)
+
+
+def _parse_number(text: str) -> float:
+    """NaN, which fails every comparison, if it is none."""
+    try:
+        return float(text)
+    except ValueError:
+        return math.nan
+
+
+def _parse_tolerance(text: str) -> float:
+    if not 0 <= _parse_number(text) <= 1:
+        raise argparse.ArgumentTypeError(f"'{text}' is not a number from 0 to 1")
+    return float(text)
+
+
+def tolerance_of(flags: argparse.Namespace) -> Tolerance:
+    given = {name: value for name in ("rtol", "atol") if (value := vars(flags)[name]) is not None}
+    if flags.accuracy != "exact":
+        return dataclasses.replace(GRADERS_TOLERANCE, **given)
+    if given:
+        raise UserError(f"--{next(iter(given))} does not go with --accuracy exact")
+    return EXACT
 
 
 def exit_status(command: Callable[[], bool]) -> int:
@@ -87,6 +122,27 @@ def parse_sizes(text: str) -> list[int]:
             raise argparse.ArgumentTypeError(f"the range '{item}' is empty")
         sizes.update(range(low, high + 1, parse_size(step) if stepped else 1))
     return sorted(sizes)
+
+
+def parse_family(text: str) -> str:
+    """NAME or NAME@FACTOR."""
+    name, has_factor, factor = text.partition("@")
+    if name not in problem.FAMILIES and name not in structure.PATTERNS:
+        raise argparse.ArgumentTypeError(f"'{name}' is not a family; --help lists them")
+    if has_factor and not 0 < _parse_number(factor) < math.inf:
+        raise argparse.ArgumentTypeError(f"'{factor}' is not a positive factor")
+    return text
+
+
+def parse_families(text: str) -> list[str]:
+    """A list of families and of groups of them. A pattern's bare name is a group: each factor."""
+    groups = {
+        name: [f"{name}@{factor:g}" for factor in structure.FACTORS] for name in structure.PATTERNS
+    }
+    groups["structured"] = [family for group in groups.values() for family in group] + _BOUNDARY
+    groups |= {"boundary": _BOUNDARY, "all": list(problem.FAMILIES)}
+    lists = [groups.get(item) or [parse_family(item)] for item in text.split(",")]
+    return list(dict.fromkeys(family for families in lists for family in families))
 
 
 def subset_of(known: Sequence[str]) -> Callable[[str], list[str]]:

@@ -10,12 +10,22 @@ import torch
 
 from lora_mcts.problem import Inputs
 
-RTOL = 1e-4
-ATOL = 1e-4
 WARM_UP_CALLS = 10
 TIMED_CALLS = 50
 
 Forward = Callable[[torch.Tensor, torch.Tensor, torch.Tensor, torch.Tensor], torch.Tensor]
+
+
+@dataclasses.dataclass(frozen=True)
+class Tolerance:
+    """With both zero, only the reference's own bits pass."""
+
+    rtol: float
+    atol: float
+
+
+GRADERS_TOLERANCE = Tolerance(rtol=1e-4, atol=1e-4)
+EXACT = Tolerance(rtol=0, atol=0)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,25 +34,39 @@ class Verdict:
     bit_identical: bool = False
     max_abs_err: float = math.nan
     rel_l2_err: float = math.nan
+    tolerance_share: float = math.nan  # The worst element's error over what it is allowed.
     fault: str = ""  # Why it is not correct.
 
 
-def judge(result: object, expected: torch.Tensor) -> Verdict:
+def judge(
+    result: object, expected: torch.Tensor, tolerance: Tolerance = GRADERS_TOLERANCE
+) -> Verdict:
+    """A right result is non-finite just where `expected` is, and passes allclose elsewhere."""
     if not isinstance(result, torch.Tensor):
         return Verdict(False, fault=f"returned a {type(result).__name__}, not a tensor")
     if _describe(result) != _describe(expected):
         return Verdict(False, fault=f"returned {_describe(result)}, not {_describe(expected)}")
-    if torch.equal(result, expected):
-        # Equal values can still differ in the sign of a zero.
-        same_bits = torch.equal(result.view(torch.int32), expected.view(torch.int32))
-        return Verdict(True, same_bits, 0.0, 0.0)
-    failing = int(torch.isclose(result, expected, rtol=RTOL, atol=ATOL).logical_not().sum())
-    error = result - expected
+    same = result.view(torch.int32) == expected.view(torch.int32)
+    if same.all():
+        return Verdict(True, True, 0.0, 0.0, 0.0)
+
+    # An element that is rightly non-finite counts as a right zero, and wrongly finite as infinite.
+    finite = expected.isfinite()
+    if not finite.all():
+        same |= result.isnan() & expected.isnan()
+        result = result.where(finite, torch.where(result.isfinite(), math.inf, 0.0))
+        expected = expected.where(finite, 0.0)
+    error = (result - expected).abs_().nan_to_num_(nan=math.inf, posinf=math.inf)
+    allowed = expected.abs().mul_(tolerance.rtol).add_(tolerance.atol)
+    failing = int((~same if tolerance == EXACT else error > allowed).sum())
+    complaint = "differ from the reference" if tolerance == EXACT else "fail allclose"
     return Verdict(
         correct=failing == 0,
-        max_abs_err=float(error.abs().max()),
+        bit_identical=bool(same.all()),
+        max_abs_err=float(error.max()),
         rel_l2_err=float(error.norm() / expected.norm()),
-        fault=f"{failing} of {expected.numel()} elements fail allclose" if failing else "",
+        tolerance_share=float((error / allowed).nan_to_num_(nan=0.0, posinf=math.inf).max()),
+        fault=f"{failing} of {expected.numel()} elements {complaint}" if failing else "",
     )
 
 

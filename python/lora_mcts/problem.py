@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import torch
 
-from lora_mcts import UserError
+from lora_mcts import UserError, structure
 
 RANK = 16
 ALL_SIZES = range(3584, 4608 + 1)
@@ -35,15 +35,24 @@ def flops(size: int) -> int:
 
 
 def draw_inputs(size: int, family: str, seed: int, device: torch.device) -> Inputs:
-    """The same arguments give the same inputs, so one case of a sweep can be repeated alone."""
+    """The same arguments give the same inputs, so one case of a sweep can be repeated alone.
+
+    `family` is one of FAMILIES or a pattern. With `@FACTOR` after it, W and A are multiplied by it.
+    """
+    name, _, factor = family.partition("@")
     generator = torch.Generator(device).manual_seed(zlib.crc32(f"{size} {family} {seed}".encode()))
-    sample = torch.rand if family == "uniform" else torch.randn
+    sample = torch.rand if name == "uniform" else torch.randn
     widths = (size, size, RANK, RANK)
     inputs = Inputs(*(sample(size, width, generator=generator, device=device) for width in widths))
-    if family == "scaled":
+    if name not in ("unit", "uniform"):
         inputs.W.div_(math.sqrt(size))
         inputs.A.div_(math.sqrt(RANK))
         inputs.B.div_(math.sqrt(size))
+    if name not in FAMILIES:
+        structure.PATTERNS[name](structure.Draw(*inputs, generator))
+    if factor:
+        inputs.W.mul_(float(factor))
+        inputs.A.mul_(float(factor))
     return inputs
 
 

@@ -41,11 +41,17 @@ def mode(request, _fp32_unless_changed):
 
 each_mode = pytest.mark.usefixtures("mode")
 each_input = pytest.mark.parametrize("index", range(4), ids=NAMES)
+# A plan with masks takes its exact path on the first, and its approximate path on the second.
+each_family = pytest.mark.parametrize("family", ["unit", "scaled"])
 
 
-def draw(m, k=None, n=None, rank=16, device="cuda"):
+def draw(m, k=None, n=None, rank=16, device="cuda", family="unit"):
     k, n = (m, m) if k is None else (k, n)
-    return [torch.randn(shape, device=device) for shape in [(m, k), (k, n), (m, rank), (k, rank)]]
+    inputs = [torch.randn(shape, device=device) for shape in [(m, k), (k, n), (m, rank), (k, rank)]]
+    if family == "scaled":
+        for tensor, variance_divisor in zip(inputs, (k, 1, 16, k), strict=True):
+            tensor /= variance_divisor**0.5
+    return inputs
 
 
 def reference(W, X, A, B):
@@ -64,21 +70,24 @@ def assert_right(ext, inputs, result=None):
 
 
 @each_mode
+@each_family
 @pytest.mark.parametrize("d", [1, 17, 3424, 3585, 4607, 8192])
-def test_any_size(ext, d):
-    assert_right(ext, draw(d))
+def test_any_size(ext, d, family):
+    assert_right(ext, draw(d, family=family))
 
 
 @each_mode
+@each_family
 @pytest.mark.parametrize("rank", [1, 8, 33, 64])
-def test_another_rank(ext, rank):
-    assert_right(ext, draw(ALIGNED, rank=rank))
+def test_another_rank(ext, rank, family):
+    assert_right(ext, draw(ALIGNED, rank=rank, family=family))
 
 
 @each_mode
+@each_family
 @pytest.mark.parametrize("shape", [(1000, 2052, 516), (2049, 515, 1023), (4096, 4096, 1)], ids=str)
-def test_rectangular_shapes(ext, shape):
-    assert_right(ext, draw(*shape))
+def test_rectangular_shapes(ext, shape, family):
+    assert_right(ext, draw(*shape, family=family))
 
 
 @pytest.mark.parametrize("shape", [(0, 8, 8, 4), (8, 0, 8, 4), (8, 8, 0, 4), (8, 8, 8, 0)], ids=str)
@@ -106,9 +115,10 @@ def test_a_view_that_starts_one_float_into_its_buffer(ext, index):
 
 
 @each_mode
-def test_on_a_side_stream(ext):
+@each_family
+def test_on_a_side_stream(ext, family):
     with torch.cuda.stream(torch.cuda.Stream()):
-        inputs = draw(ALIGNED)
+        inputs = draw(ALIGNED, family=family)
         assert_right(ext, inputs)
         # Work on any other stream would overtake the delay, and see the old values.
         torch.cuda._sleep(50_000_000)
@@ -130,9 +140,10 @@ def test_a_captured_graph_replays_on_new_values(ext, d, known):
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph, stream=stream):
         result = ext.forward(*inputs)
-    for _ in range(2):
-        for tensor in inputs:
-            tensor.normal_()
+    # The path is chosen at each replay, and no replay's masks reach the next.
+    for family in ("scaled", "unit", "scaled"):
+        for tensor, values in zip(inputs, draw(d, family=family), strict=True):
+            tensor.copy_(values)
         graph.replay()
         assert_right(ext, inputs, result)
     assert "captured" not in ext.plan(*inputs)
@@ -144,6 +155,7 @@ def test_from_two_threads(ext):
         with torch.cuda.stream(torch.cuda.Stream()):
             for d in (2560, RAGGED, 2560, RAGGED):
                 assert_right(ext, draw(d))
+                assert_right(ext, draw(d, family="scaled"))
 
     with ThreadPoolExecutor(2) as pool:
         list(pool.map(work, range(2)))
@@ -190,8 +202,9 @@ for allowed in (True, False):
 
 @each_mode
 @pytest.mark.parametrize("d", [ALIGNED, RAGGED])
-def test_twenty_calls_give_the_same_bits_and_leave_the_inputs(ext, d):
-    inputs = draw(d)
+@each_family
+def test_twenty_calls_give_the_same_bits_and_leave_the_inputs(ext, d, family):
+    inputs = draw(d, family=family)
     copies = [tensor.clone() for tensor in inputs]
     first = ext.forward(*inputs)
     for _ in range(19):
@@ -202,8 +215,9 @@ def test_twenty_calls_give_the_same_bits_and_leave_the_inputs(ext, d):
 
 
 @each_input
-def test_sees_an_input_that_was_changed_in_place(ext, index):
-    inputs = draw(ALIGNED)
+@each_family
+def test_sees_an_input_that_was_changed_in_place(ext, index, family):
+    inputs = draw(ALIGNED, family=family)
     ext.forward(*inputs)
     inputs[index].data.normal_()
     assert_right(ext, inputs)
@@ -213,8 +227,9 @@ def test_sees_an_input_that_was_changed_in_place(ext, index):
 @each_input
 @pytest.mark.parametrize("d", [ALIGNED, RAGGED])
 @pytest.mark.parametrize("value", [float("inf"), float("nan")])
-def test_non_finite_just_where_the_reference_is(ext, index, d, value):
-    inputs = draw(d)
+@each_family
+def test_non_finite_just_where_the_reference_is(ext, index, d, value, family):
+    inputs = draw(d, family=family)
     # At the edges, where a kernel's padding could spread them.
     inputs[index][5, 0] = inputs[index][-1, -1] = value
     result, expected = ext.forward(*inputs), reference(*inputs)

@@ -162,6 +162,13 @@ def test_users_budget_is_the_searchs(box):
     assert box.calls("mcts_cli")[-1] == "mcts_cli --budget 1m30s --seed 3"
 
 
+def test_the_final_check_follows_the_accuracy_asked_for(box):
+    assert box.run("--rtol", "1e-3", "--atol=0", "--accuracy", "allclose").returncode == 0
+    calls = (box.folder / "calls").read_text()
+    for script in ("check.py", "benchmark.py"):
+        assert f"{script} {box.out} --rtol=1e-3 --atol=0 --accuracy=allclose" in calls
+
+
 def test_without_a_gpu_the_check_is_skipped_and_python_is_not_needed(box):
     (box.folder / "bin/python3").unlink()
     run = box.run()

@@ -11,6 +11,7 @@ ROOT = Path(__file__).resolve().parents[2]
 
 # Shaped like an emitted file: a core, then a binding that would not compile without PyTorch.
 FILE = r"""
+#include <cmath>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
@@ -34,6 +35,9 @@ cudaError_t Compute(const Call& c) {
   float *w = c.buffers[0], *x = c.buffers[1];
   const Matrix t{c.host->Allocate(r * n), r, n, n, 1};
   c.host->Product(t, {c.buffers[3], r, k, 1, r}, {x, k, n, n, 1});
+  // The wide plan has a path for small inputs, with scratch memory of its own.
+  float* const packed = c.host->Allocate(m == 259);
+  if (m == 259 && std::abs(w[0]) + std::abs(w[1]) + std::abs(w[2]) < 1) *packed = 0;
   for (int64_t i = 0; i < m * n - SKIPPED; ++i) {
     float sum = 0;
     for (int64_t j = 0; j < k; ++j) sum += w[i / n * k + j] * x[j * n + i % n];
@@ -96,8 +100,8 @@ def sanitize(tmp_path):
 def test_every_plan_runs_under_both_tools(sanitize):
     run = sanitize()
     assert run.returncode == 0, run.stdout + run.stderr
-    assert run.stdout.count("seamed: 1 runs, all exact") == 2
-    assert run.stdout.count("all exact") == 4
+    assert run.stdout.count("seamed: 1 runs, all exact; 1 took a second path") == 2
+    assert run.stdout.count("all exact; 0 took a second path") == 2
 
 
 def test_a_plan_that_never_ran_or_left_an_element_out_fails(sanitize):

@@ -2,12 +2,13 @@
 
 import csv
 import json
+import time
 from pathlib import Path
 
 import pytest
 import torch
 
-from lora_mcts import benchmark, check, command, grader, problem
+from lora_mcts import benchmark, check, command, grader, problem, structure
 
 CPU = torch.device("cpu")
 
@@ -90,6 +91,94 @@ def test_judge(result, correct, bit_identical):
     assert bool(verdict.fault) != correct
 
 
+@pytest.mark.parametrize(
+    ("result", "share"),
+    [
+        ([torch.inf, torch.nan, 1.0], 0),
+        ([torch.nan, -torch.inf, 1.0001], 0.5),
+        ([torch.inf, torch.nan, 1.0004], 2),
+        ([3e38, torch.nan, 1.0], torch.inf),
+        ([torch.inf, 0.0, 1.0], torch.inf),
+        ([torch.inf, torch.nan, torch.nan], torch.inf),
+    ],
+)
+def test_a_right_result_is_non_finite_just_where_the_reference_is(result, share):
+    verdict = grader.judge(torch.tensor(result), torch.tensor([torch.inf, torch.nan, 1.0]))
+    assert verdict.correct == (share <= 1)
+    assert verdict.tolerance_share == pytest.approx(share, rel=0.01)
+
+
+@pytest.mark.parametrize("main", [check.main, benchmark.main])
+@pytest.mark.parametrize(
+    ("flags", "status"), [("", 0), ("--accuracy exact", 1), ("--rtol 1e-6 --atol 0", 1)]
+)
+def test_the_accuracy_flags_decide_what_passes(main, flags, status):
+    flags = f"--sizes 8 --families unit {flags}".split()
+    flags += ["--contenders", "ours"] if main is benchmark.main else []
+    assert main(flags, opener(lambda *inputs: problem.reference(*inputs) * 1.00001)) == status
+    assert main(flags, opener()) == 0
+
+
+def test_family_lists():
+    assert command.parse_families("all,nan@2,unit") == ["unit", "scaled", "uniform", "nan@2"]
+    assert len(command.parse_families("sparse")) == len(structure.FACTORS)
+    boundary = command.parse_families("boundary")
+    assert (boundary[0], boundary[-1]) == ("scaled@1", "scaled@8")
+    assert {*boundary, "zero_b@0.25"} < set(command.parse_families("structured"))
+    assert float(problem.draw_inputs(400, "scaled@8", 0, CPU).W.std()) == pytest.approx(0.4, 0.05)
+
+
+@pytest.mark.parametrize("name", structure.PATTERNS)
+def test_a_pattern_fits_any_size_and_is_finite_unless_it_says_so(name):
+    for size in (1, 2, 7, 65):
+        result = problem.reference(*problem.draw_inputs(size, f"{name}@64", 0, CPU))
+    finite = float(result.isfinite().float().mean())
+    assert 0.9 < finite < 1 if name in ("overflow", "inf", "nan", "inf_a") else finite == 1
+
+
+@pytest.mark.parametrize(
+    ("family", "turn"), [("cancel_random_third", 36), ("cancel_constant_odd", 41)]
+)
+def test_running_sums_grow_to_the_turn_and_cancel(family, turn):
+    W, X, _, _ = problem.draw_inputs(100, family, 0, CPU)
+    sums = (W.unsqueeze(2) * X).mean((0, 2)).cumsum(0)
+    assert int(sums.argmax()) == turn - 1
+    assert abs(sums[-1]) < 0.1 < 2 < sums.max()
+
+
+def test_structure_catches_a_sum_in_another_order_that_random_inputs_pass(capsys):
+    def in_float64(*inputs):
+        return problem.reference(*(matrix.double() for matrix in inputs)).float()
+
+    flags = ["--sizes", "200", "--modes", "fp32", "--families"]
+    assert check.main([*flags, "scaled,boundary"], opener(in_float64)) == 0
+    assert check.main([*flags, "structured"], opener(in_float64)) == 1
+    assert "FAIL d=200 cancel_constant_half@64" in capsys.readouterr().out
+
+
+def test_each_draw_can_be_repeated_by_its_seed():
+    seen = []
+
+    def forward(*inputs):
+        seen.append(inputs[0])
+        return problem.reference(*inputs)
+
+    flags = ["--sizes", "8", "--modes", "fp32", "--seed", "5", "--draws", "3"]
+    assert check.main(flags, opener(forward)) == 0
+    for seed, W in zip((5, 6, 7), seen, strict=True):
+        assert torch.equal(W, problem.draw_inputs(8, "unit", seed, CPU).W)
+
+
+def test_benchmark_names_its_slowest_family(capsys):
+    def forward(W, X, A, B):
+        time.sleep(0 if B.any() else 0.002)
+        return problem.reference(W, X, A, B)
+
+    flags = "--sizes 8 --modes fp32 --contenders ours --families nan@1,zero_b@1,unit"
+    assert benchmark.main(flags.split(), opener(forward)) == 0
+    assert capsys.readouterr().out.endswith("on zero_b@1 at d=8\n")
+
+
 def test_check_of_saved_inputs_writes_the_graders_result(saved_inputs):
     calls = []
 
@@ -155,6 +244,12 @@ def test_a_bad_input_file_is_named(spoil, message, capsys):
         ("--size 8 --modes all", "--size does not go with --modes"),
         ("--inputs . --family unit", "--inputs does not go with --family"),
         ("--report cases.txt", "neither .json nor .csv"),
+        ("--families unit,spiky", "'spiky' is not a family"),
+        ("--family sparse@inf", "'inf' is not a positive factor"),
+        ("--draws 0", "'0' is not a positive whole number"),
+        ("--rtol nan", "'nan' is not a number from 0 to 1"),
+        ("--atol 2", "'2' is not a number from 0 to 1"),
+        ("--accuracy exact --atol 0.1", "--atol does not go with --accuracy exact"),
         ("--fast", "--fast"),
     ],
 )
@@ -176,9 +271,10 @@ def test_sweep_counts_each_mode_apart(capsys):
 
     flags = ["--sizes", "8-11", "--report", "cases.json"]
     assert check.main(flags, opener(wrong_at(9, "tf32"), plan)) == 1
-    _, fp32, tf32, failure = capsys.readouterr().out.splitlines()
-    assert fp32.split() == ["fp32", "unit", "4", "0", "4", "2", "(50.0%)"]
-    assert tf32.split() == ["tf32", "unit", "4", "1", "3", "2", "(50.0%)"]
+    _, fp32, tf32, worst, failure = capsys.readouterr().out.splitlines()
+    assert fp32.split() == ["fp32", "unit", "4", "0", "4", "2", "(50.0%)", "0"]
+    assert tf32.split()[:-1] == ["tf32", "unit", "4", "1", "3", "2", "(50.0%)"]
+    assert worst.endswith("of the tolerance, at d=9 unit tf32 seed=0")
     assert failure.startswith("FAIL d=9 unit tf32")
     assert problem.current_mode() == "fp32"
     report = json.loads(Path("cases.json").read_text())
