@@ -1,8 +1,11 @@
 #include "emitter/binding.h"
 
+#include <algorithm>
 #include <set>
+#include <span>
 #include <vector>
 
+#include "absl/algorithm/container.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
@@ -15,6 +18,8 @@
 
 namespace lora::emitter {
 namespace {
+
+constexpr size_t kCheckedFamilies = 2;
 
 // $0: the runtime; $1: what the exports need; $2: their parameters; $3, $4: their bodies; $5: the
 // names of their arguments.
@@ -118,16 +123,28 @@ std::string OutputShapeFunction(const ir::Program& root) {
   return SizeFunction(root, "rt::Shape OutputShape", exprs, shape);
 }
 
-bool ReadsOrder(ir::Program program, const std::string& order) {
-  bool reads = false;
-  const auto look = [&](const ir::Expr& expr) {
-    for (const std::string& name : ir::Names(expr)) reads |= absl::StartsWith(name, order + ".");
-  };
+// The symbols and tables in the program's expressions.
+std::set<std::string> NamesIn(ir::Program program) {
+  std::set<std::string> names;
+  const auto look = [&](const ir::Expr& expr) { names.merge(ir::Names(expr)); };
   for (const ir::Expr& assumption : program.assumptions) look(assumption);
   for (ir::Step& step : program.steps) {
     ir::ForEach<ir::Stmt>(step.body, [&](ir::Stmt& stmt) { ir::ForEachOwnExpr(stmt, look); });
   }
-  return reads;
+  return names;
+}
+
+bool ReadsOrder(const ir::Program& program, const std::string& order) {
+  return absl::c_any_of(NamesIn(program), [&](const std::string& name) {
+    return absl::StartsWith(name, order + ".");
+  });
+}
+
+// A lowered mask is a condition that loads from scratch memory.
+bool HasMasks(const ir::Program& lowered) {
+  const std::set<std::string> names = NamesIn(lowered);
+  return absl::c_any_of(lowered.scratch,
+                        [&](const ir::Buffer& buffer) { return names.contains(buffer.name); });
 }
 
 std::string SitesFunction(const ir::Program& root, const Module& module) {
@@ -144,46 +161,60 @@ std::string SitesFunction(const ir::Program& root, const Module& module) {
   return SizeFunction(root, "std::vector<rt::Site> Sites", exprs, "{\n" + rows + "  }");
 }
 
+std::span<const ir::Family> CheckedFamilies(const ir::Problem& problem) {
+  return {problem.families.data(), std::min(problem.families.size(), kCheckedFamilies)};
+}
+
 absl::StatusOr<std::string> DrawsFunction(const ir::Problem& problem) {
   const ir::Program& root = problem.root;
-  if (problem.families.empty() || problem.families[0].draws.size() != root.inputs.size()) {
-    return Invalid("the self-check needs a first family with a draw for each input of ", root.name);
-  }
-  const ir::Family& family = problem.families[0];
+  if (problem.families.empty()) return Invalid("the self-check needs a first family of inputs");
   std::vector<ir::Expr> exprs;
   std::string rows;
-  for (size_t i = 0; i < root.inputs.size(); ++i) {
-    const ir::Draw& draw = family.draws[i];
-    exprs.push_back(draw.variance_divisor);
-    absl::SubstituteAndAppend(
-        &rows, "      {$0, rt::Distribution::$1, $2},  // $3\n", ShapeOf(root.inputs[i], exprs),
-        draw.distribution == ir::Distribution::kNormal ? "kNormal" : "kUniform",
-        ir::ToString(draw.variance_divisor), root.inputs[i].name);
+  for (const ir::Family& family : CheckedFamilies(problem)) {
+    if (family.draws.size() != root.inputs.size()) {
+      return Invalid("the family ", family.name, " needs a draw for each input of ", root.name);
+    }
+    absl::StrAppend(&rows, "      {  // ", family.name, "\n");
+    for (size_t i = 0; i < root.inputs.size(); ++i) {
+      const ir::Draw& draw = family.draws[i];
+      exprs.push_back(draw.variance_divisor);
+      absl::SubstituteAndAppend(
+          &rows, "          rt::Draw{$0, rt::Distribution::$1, $2},  // $3\n",
+          ShapeOf(root.inputs[i], exprs),
+          draw.distribution == ir::Distribution::kNormal ? "kNormal" : "kUniform",
+          ir::ToString(draw.variance_divisor), root.inputs[i].name);
+    }
+    rows += "      },\n";
   }
-  return absl::StrCat(
-      "// The family `", family.name, "`, which is the hardest to pass.\n",
-      SizeFunction(root, "std::vector<rt::Draw> Draws", exprs, "{\n" + rows + "  }"));
+  return SizeFunction(root, "std::vector<std::vector<rt::Draw>> Draws", exprs,
+                      "{\n" + rows + "  }");
 }
 
 std::string DispatcherObject(const ir::Problem& problem, const Module& module) {
   std::string entries;
   for (const ModulePlan& plan : module.plans) {
-    absl::SubstituteAndAppend(&entries, "        {\"$0\", &$0::kPlan, /*generated=*/$1},\n",
-                              plan.name, ir::GeneratesMainProduct(problem, plan.lowered));
+    absl::SubstituteAndAppend(
+        &entries, "        {\"$0\", &$0::kPlan, /*generated=*/$1, /*masked=*/$2},\n", plan.name,
+        ir::GeneratesMainProduct(problem, plan.lowered), HasMasks(plan.lowered));
   }
+  const std::string families =
+      absl::StrJoin(CheckedFamilies(problem), ", ", [](std::string* out, const ir::Family& family) {
+        absl::StrAppend(out, "\"", family.name, "\"");
+      });
   return absl::StrFormat(R"(const rt::Operator kOperator = {
     SizesOf, Reference, OutputShape, Sites, Draws, /*rtol=*/%.15g, /*atol=*/%.15g};
 
 const rt::Catalog kCatalog = {
     {
 %s    },
-    /*prefer_generated=*/%s};
+    /*prefer_generated=*/%s,
+    /*families=*/{%s}};
 
 rt::Dispatcher dispatcher(kOperator, kCatalog);
 
 )",
                          problem.rtol, problem.atol, entries,
-                         module.prefer_generated ? "true" : "false");
+                         module.prefer_generated ? "true" : "false", families);
 }
 
 }  // namespace

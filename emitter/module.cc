@@ -52,9 +52,18 @@ std::string Comment(const std::string& lead, const std::string& text) {
   return lines;
 }
 
+std::string DescribeAccuracy(const ir::Problem& problem) {
+  if (problem.rtol == 0 && problem.atol == 0) {
+    return "Accuracy: exact. A plan is used only where its self-check is bit-identical to PyTorch.";
+  }
+  return absl::StrCat("Accuracy: allclose to PyTorch, with rtol ", problem.rtol, " and atol ",
+                      problem.atol, ".");
+}
+
 std::string Head(const ir::Problem& problem, const Module& module) {
   std::string head = Comment("", absl::StrCat("The program `", problem.root.name,
                                               "`, optimized by lora-mcts. Do not edit."));
+  head += Comment("", DescribeAccuracy(problem));
   if (!module.notes.empty()) head += "//\n";
   for (const std::string& note : module.notes) head += Comment("", note);
   for (const ModulePlan& plan : module.plans) {

@@ -35,14 +35,23 @@ constexpr absl::Duration kPublishingInterval = absl::Seconds(10);
 // A library plan's kernels do a small part of the work, so there is less to gain by tuning them.
 constexpr double kLibraryTreeWeight = 0.2;
 
-Role RoleOf(const Standings& tree) {
-  const bool generated = tree.main == MainProduct::kGenerated;
-  const double weight = tree.size_class.weight * (generated ? 1 : kLibraryTreeWeight);
-  return {.group = static_cast<int>(tree.size_class.mode),
-          .weight = weight,
-          .kind = static_cast<int>(tree.main),
-          .patience = std::min(20 + static_cast<int>(40 * weight), 150),
-          .essential = tree.IsEssential()};
+// A split plan has several kernels to tune, and so more ways to gain.
+constexpr int kSplitTreePatience = 2;
+
+// A tree of split plans comes right after the generated tree of its class.
+Role RoleOf(const Standings& tree, int index) {
+  const bool library = tree.main == MainProduct::kLibrary;
+  const double weight = tree.size_class.weight * (library ? kLibraryTreeWeight : 1);
+  Role role{.group = static_cast<int>(tree.size_class.mode),
+            .weight = weight,
+            .kind = static_cast<int>(tree.main),
+            .patience = std::min(20 + static_cast<int>(40 * weight), 150),
+            .essential = tree.IsEssential()};
+  if (tree.main == MainProduct::kSplit) {
+    role.patience *= kSplitTreePatience;
+    role.base = index - 1;
+  }
+  return role;
 }
 
 std::string Explain(Stop stop) {
@@ -107,24 +116,35 @@ class Campaign {
         log_ << absl::StrFormat("Class %s: %d of %d sizes, timed at %s\n", size_class.name,
                                 size_class.members.size(), survey.size(),
                                 absl::StrJoin(size_class.workload, " and "));
-        if (!size_class.library_only)
-          report_.trees.push_back({size_class, MainProduct::kGenerated});
-        if (size_class.library_only || !options_.no_library) {
-          report_.trees.push_back({size_class, MainProduct::kLibrary});
-        }
+        AddTrees(size_class);
       }
     }
     return absl::OkStatus();
   }
 
+  void AddTrees(const SizeClass& size_class) {
+    if (!size_class.library_only) {
+      report_.trees.push_back({size_class, MainProduct::kGenerated});
+      const Standings split{size_class, MainProduct::kSplit};
+      if (RootOf(split)->CanSplit()) report_.trees.push_back(split);
+    }
+    if (size_class.library_only || !options_.no_library) {
+      report_.trees.push_back({size_class, MainProduct::kLibrary});
+    }
+  }
+
+  std::unique_ptr<ScheduleState> RootOf(const Standings& tree) const {
+    return std::make_unique<ScheduleState>(problem_, profiler_.platform().target,
+                                           tree.size_class.cases, tree.main);
+  }
+
   absl::Status Search() {
     const absl::Duration finals = std::min(options_.budget * kFinalsPart, kLongestFinals);
     Forest forest(runner_, clock_, {options_.budget - finals, options_.trials});
-    uint64_t seed = options_.seed << 16;
-    for (const Standings& tree : report_.trees) {
-      auto root = std::make_unique<ScheduleState>(problem_, profiler_.platform().target,
-                                                  tree.size_class.cases, tree.main);
-      forest.Add(Tree(std::move(root), seed++, options_.use_priors), RoleOf(tree));
+    for (int i = 0; i < std::ssize(report_.trees); ++i) {
+      const Standings& tree = report_.trees[i];
+      forest.Add(Tree(RootOf(tree), (options_.seed << 16) + i, options_.use_priors),
+                 RoleOf(tree, i));
     }
 
     const absl::Duration began = clock_.Elapsed();
@@ -179,7 +199,9 @@ class Campaign {
                       .arch = platform.target.Name(),
                       .toolchain = platform.toolchain,
                       .no_library = options_.no_library,
-                      .speedups = ExpectedSpeedups(lineup, report_.trees)};
+                      .speedups = ExpectedSpeedups(lineup, report_.trees),
+                      .rtol = problem_.rtol,
+                      .atol = problem_.atol};
     LORA_ASSIGN_OR_RETURN(const std::string text, Emit(lineup));
     LORA_RETURN_IF_ERROR(publisher_.Offer(text, merit, is_final));
     if (!is_final) return absl::OkStatus();

@@ -11,7 +11,8 @@
 namespace lora::mcts {
 namespace {
 
-constexpr int kMostKernels = 14;
+constexpr int kMostKernels = 14;  // Of plain plans.
+constexpr int kMostSplitPlans = 6;
 constexpr double kMayWin = 0.9;     // This close to its rival, a plan may win at other sizes.
 constexpr double kClearWin = 1.02;  // What a second plan must gain at some size.
 constexpr double kSecondPlanWeight = 0.1;  // Of its class's weight.
@@ -22,6 +23,8 @@ struct Applicant {
   bool required = false;  // It ships even if the file is full.
   double weight = 0;
 };
+
+bool IsSplit(const Standings& tree) { return tree.main == MainProduct::kSplit; }
 
 int KernelsOf(const Contender& plan) {
   return absl::c_count_if(plan.lowered->steps, [](const ir::Step& step) {
@@ -42,8 +45,8 @@ double GreatestLead(const Contender& a, const Contender& b) {
 
 bool MayWin(const Contender& plan, const Standings& tree, const std::vector<Standings>& trees) {
   return absl::c_none_of(trees, [&](const Standings& rival) {
-    return rival.size_class.name == tree.size_class.name && !rival.shortlist.empty() &&
-           GreatestLead(plan, rival.shortlist[0]) < kMayWin;
+    return rival.size_class.name == tree.size_class.name && !IsSplit(rival) &&
+           !rival.shortlist.empty() && GreatestLead(plan, rival.shortlist[0]) < kMayWin;
   });
 }
 
@@ -75,10 +78,11 @@ Lineup ChooseLineup(const std::vector<Standings>& trees, bool measured) {
     if (tree.shortlist.empty()) continue;
     const SizeClass& size_class = tree.size_class;
     if (tree.IsEssential() || !measured || MayWin(tree.shortlist[0], tree, trees)) {
-      const bool required = tree.IsEssential() || !size_class.quoted.empty();
+      const bool required =
+          tree.IsEssential() || (IsSplit(tree) && size_class.general) || !size_class.quoted.empty();
       applicants.push_back({{&tree, &tree.shortlist[0]}, required, size_class.weight});
     }
-    const Contender* second = tree.retimed ? SecondPlan(tree) : nullptr;
+    const Contender* second = tree.retimed && !IsSplit(tree) ? SecondPlan(tree) : nullptr;
     if (second != nullptr && MayWin(*second, tree, trees)) {
       applicants.push_back({{&tree, second}, false, kSecondPlanWeight * size_class.weight});
     }
@@ -88,21 +92,26 @@ Lineup ChooseLineup(const std::vector<Standings>& trees, bool measured) {
   });
 
   Lineup lineup;
-  int kernels = 0;
+  int kernels_left = kMostKernels;
+  int split_plans_left = kMostSplitPlans;
   for (const Applicant& applicant : applicants) {
-    const int more = KernelsOf(*applicant.pick.plan);
+    const bool split = IsSplit(*applicant.pick.tree);
+    int& room = split ? split_plans_left : kernels_left;
+    const int needed = split ? 1 : KernelsOf(*applicant.pick.plan);
     if (Holds(lineup, applicant.pick)) continue;
-    if (!applicant.required && kernels + more > kMostKernels) continue;
-    kernels += more;
+    if (!applicant.required && needed > room) continue;
+    room -= needed;
     lineup.push_back(applicant.pick);
   }
   return lineup;
 }
 
 std::vector<Lineup> ChooseFallbacks(const Lineup& chosen) {
+  Lineup plain = chosen;
+  std::erase_if(plain, [](const Pick& pick) { return IsSplit(*pick.tree); });
   Lineup runners_up;
   Lineup general;
-  for (const Pick& pick : chosen) {
+  for (const Pick& pick : plain) {
     const std::vector<Contender>& shortlist = pick.tree->shortlist;
     const auto spare = absl::c_find_if(shortlist, [&](const Contender& plan) {
       return !Holds(chosen, {pick.tree, &plan});
@@ -112,6 +121,7 @@ std::vector<Lineup> ChooseFallbacks(const Lineup& chosen) {
     if (pick.tree->IsEssential()) general.push_back(runners_up.back());
   }
   std::vector<Lineup> fallbacks;
+  if (!plain.empty() && plain.size() < chosen.size()) fallbacks.push_back(plain);
   if (!runners_up.empty()) fallbacks.push_back(runners_up);
   if (!general.empty() && general.size() < runners_up.size()) fallbacks.push_back(general);
   return fallbacks;

@@ -22,13 +22,13 @@ struct Pick {
 
 using Lineup = std::vector<Pick>;
 
-// Each tree's winner, unless its class's other tree is clearly faster, and a second plan where that
-// clearly wins at some size; heavy classes first, up to about a dozen kernels. Times that are not
-// `measured` rule no winner out.
+// Each tree's winner, unless another of its class is clearly faster, and a second plan where that
+// clearly wins at some size; heavy classes first, up to about a dozen kernels and a few split
+// plans. A split plan rules no plain one out, and nor do times that are not `measured`.
 Lineup ChooseLineup(const std::vector<Standings>& trees, bool measured);
 
-// At most two lineups to try if `chosen` fails its last check: plans that it lacks, and then only
-// the most general of those.
+// Lineups to try if `chosen` fails its last check, none with a split plan: itself without those,
+// then plans that it lacks, and then only the most general of these.
 std::vector<Lineup> ChooseFallbacks(const Lineup& chosen);
 
 // The speedup to expect at each quoted size that the lineup serves, by a key such as "fp32/4096".

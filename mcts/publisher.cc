@@ -14,11 +14,12 @@
 
 namespace lora::mcts {
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Merit, gpu, arch, toolchain, no_library, speedups)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Merit, gpu, arch, toolchain, no_library, speedups, rtol, atol)
 
 namespace {
 
-constexpr int kRecordVersion = 1;
+constexpr int kRecordVersion = 2;
+constexpr double kVersion1Tolerance = 1e-4;  // The only one that there was.
 
 // What a call gets. The file falls back on the reference wherever it has no plan, or a slower one
 // that it was not told to prefer.
@@ -119,11 +120,15 @@ std::filesystem::path Publisher::RecordPath(const std::string& hash) const {
   return work_dir_ / "published" / (hash + ".json");
 }
 
-// A record that is damaged, or of another version, is as good as none.
+// A record that is damaged, or of an unknown version, is as good as none.
 std::optional<Merit> Publisher::ReadRecord(const std::string& hash) const {
   try {
-    const nlohmann::json record = nlohmann::json::parse(ReadFile(RecordPath(hash)).value_or(""));
-    if (record.at("version") != kRecordVersion) return std::nullopt;
+    nlohmann::json record = nlohmann::json::parse(ReadFile(RecordPath(hash)).value_or(""));
+    if (record.at("version") == 1) {
+      record["rtol"] = record["atol"] = kVersion1Tolerance;
+    } else if (record.at("version") != kRecordVersion) {
+      return std::nullopt;
+    }
     return record.get<Merit>();
   } catch (const nlohmann::json::exception&) {
     return std::nullopt;
@@ -137,8 +142,11 @@ std::optional<std::string> Publisher::ReasonToKeep(const std::string& present,
   if (present == baseline_ || present == text || (hash == own_hash_ && is_final)) {
     return std::nullopt;
   }
-  if (text == baseline_) return "this run found no plan";
   const std::optional<Merit> theirs = ReadRecord(hash);
+  // A file that is less accurate than was asked for is worse than any, even the baseline.
+  const bool too_loose = theirs && (theirs->rtol > merit.rtol || theirs->atol > merit.atol);
+  if (too_loose && (is_final || text != baseline_)) return std::nullopt;
+  if (text == baseline_) return "this run found no plan";
   if (!theirs) return std::nullopt;
   if (merit.gpu.empty() && !theirs->gpu.empty()) {
     return absl::StrCat("it was measured on ", theirs->gpu, ", and this run measured nothing");
@@ -148,7 +156,8 @@ std::optional<std::string> Publisher::ReasonToKeep(const std::string& present,
     return std::nullopt;
   }
   // That file is not what was asked for, however fast it is. It stays until this one is ready.
-  if (merit.no_library && !theirs->no_library) {
+  if ((merit.no_library && !theirs->no_library) || merit.rtol != theirs->rtol ||
+      merit.atol != theirs->atol) {
     return is_final ? std::nullopt : std::optional<std::string>("this run is not finished");
   }
   const double speed = RelativeSpeed(merit, *theirs);

@@ -24,6 +24,8 @@ struct Merit {
   std::string toolchain;
   bool no_library = false;
   std::map<std::string, double> speedups;  // By mode and size, as "fp32/4096".
+  double rtol = 0;                         // Both are zero for an exact file.
+  double atol = 0;
 };
 
 class Publisher {

@@ -5,12 +5,13 @@
 namespace lora::mcts {
 namespace {
 
-std::optional<double> Speedup(const profiler::Result& result, std::optional<int64_t> d) {
+template <typename Predicate>
+std::optional<double> Speedup(const profiler::Result& result, const Predicate& counts) {
   if (result.verdict != profiler::Verdict::kPassed) return std::nullopt;
   double logarithms = 0;
   int count = 0;
   for (const profiler::Timing& timing : result.timings) {
-    if (d && timing.d != *d) continue;
+    if (!counts(timing)) continue;
     logarithms += std::log(timing.reference_ms / timing.ms);
     ++count;
   }
@@ -21,10 +22,16 @@ std::optional<double> Speedup(const profiler::Result& result, std::optional<int6
 
 }  // namespace
 
-double Reward(const profiler::Result& result) { return Speedup(result, std::nullopt).value_or(0); }
+double Reward(const profiler::Result& result) {
+  return Speedup(result, [](const profiler::Timing&) { return true; }).value_or(0);
+}
 
 std::optional<double> SpeedupAt(const profiler::Result& result, int64_t d) {
-  return Speedup(result, d);
+  return Speedup(result, [&](const profiler::Timing& timing) { return timing.d == d; });
+}
+
+std::optional<double> SpeedupOn(const profiler::Result& result, const std::string& family) {
+  return Speedup(result, [&](const profiler::Timing& timing) { return timing.family == family; });
 }
 
 }  // namespace lora::mcts

@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
 
 #include "profiler/profiler.h"
 
@@ -15,6 +16,9 @@ double Reward(const profiler::Result& result);
 
 // The same at one size. Nothing if it was not timed there.
 std::optional<double> SpeedupAt(const profiler::Result& result, int64_t d);
+
+// The same on one family.
+std::optional<double> SpeedupOn(const profiler::Result& result, const std::string& family);
 
 }  // namespace lora::mcts
 

@@ -3,8 +3,10 @@
 #ifndef MCTS_SCHEDULE_STATE_H_
 #define MCTS_SCHEDULE_STATE_H_
 
+#include <map>
 #include <memory>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "ir/problem.h"
@@ -13,14 +15,18 @@
 
 namespace lora::mcts {
 
-// Who computes the problem's main product.
-enum class MainProduct { kGenerated, kLibrary };
+// Who computes the problem's main product: one kernel, the library, or split precision with that
+// kernel behind it.
+enum class MainProduct { kGenerated, kLibrary, kSplit };
 
 class ScheduleState final : public State {
  public:
   // The problem's root. Every schedule below it serves all of `cases`. `problem` must outlive it.
   ScheduleState(const ir::Problem& problem, const ir::Target& target, std::vector<ir::Case> cases,
                 MainProduct main);
+
+  // Whether any schedule below has the move `split_precision`.
+  bool CanSplit() const { return space_->LeadsToSplit(schedule_); }
 
   Decision Next() const override;
   // Lowers the schedule. The key is the hash of the emitted text.
@@ -35,6 +41,12 @@ class ScheduleState final : public State {
     const ir::Problem& problem;
     transforms::SpaceOptions options;
     MainProduct main;
+    // By trace and decisions passed. Every proposal asks again.
+    mutable std::map<std::pair<std::string, int>, bool> leads_to_split;
+
+    bool LeadsToSplit(const transforms::Schedule& schedule) const;
+    // The passes' next decision, without the choices that leave this tree's kind of plan.
+    transforms::Decision NextDecision(const transforms::Schedule& schedule) const;
   };
 
   ScheduleState(std::shared_ptr<const Space> space, transforms::Schedule schedule);

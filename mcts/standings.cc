@@ -16,7 +16,8 @@ constexpr size_t kFirstTrials = 20;
 }  // namespace
 
 std::string Standings::Name() const {
-  return size_class.name + (main == MainProduct::kLibrary ? "_library" : "");
+  if (main == MainProduct::kGenerated) return size_class.name;
+  return size_class.name + (main == MainProduct::kLibrary ? "_library" : "_split");
 }
 
 void Standings::AddTrial(Contender contender) {
@@ -31,7 +32,7 @@ void Standings::AddTrial(Contender contender) {
       });
     });
   };
-  const size_t few = main == MainProduct::kGenerated ? kGeneratedFinalists : kLibraryFinalists;
+  const size_t few = main == MainProduct::kLibrary ? kLibraryFinalists : kGeneratedFinalists;
   for (size_t i = shortlist.size(); i-- > few;) {
     if (!is_best_at_a_size(shortlist[i])) shortlist.erase(shortlist.begin() + i);
   }

@@ -30,7 +30,7 @@ struct Standings {
   std::vector<Contender> shortlist;
   bool retimed = false;  // The shortlist's results are those of the finals.
 
-  // The class's name, with "_library" if the library computes the main product.
+  // The class's name, with "_library" or "_split" for those kinds of plan.
   std::string Name() const;
   // Whether every fp32 size counts on this tree for a generated plan.
   bool IsEssential() const { return size_class.general && main == MainProduct::kGenerated; }

@@ -24,6 +24,22 @@ std::string Times(std::optional<double> ratio) {
   return ratio ? absl::StrFormat("%.3fx", *ratio) : "-";
 }
 
+std::vector<std::string> TimedFamilies(const CampaignReport& report) {
+  std::vector<std::string> families;
+  for (const Standings& tree : report.trees) {
+    if (tree.shortlist.empty()) continue;
+    for (const profiler::Timing& timing : tree.shortlist[0].result.timings) {
+      if (!absl::c_linear_search(families, timing.family)) families.push_back(timing.family);
+    }
+  }
+  return families;
+}
+
+const char* KindOf(const Standings& tree) {
+  if (tree.main == MainProduct::kGenerated) return "generated";
+  return tree.main == MainProduct::kLibrary ? "library" : "split";
+}
+
 double TrialsPerSecond(const CampaignReport& report) {
   const double seconds = absl::ToDoubleSeconds(report.search_time);
   return seconds > 0 ? CountTrials(report.trees) / seconds : 0;
@@ -52,8 +68,7 @@ std::string ProgressLine(const CampaignReport& report, absl::Duration elapsed) {
   for (const Standings& tree : report.trees) {
     failures += CountFailures(tree);
     if (tree.shortlist.empty() || !shown.emplace(tree.size_class.mode, tree.main).second) continue;
-    absl::StrAppend(&bests, "; ", ToString(tree.size_class.mode),
-                    tree.main == MainProduct::kLibrary ? " library " : " generated ",
+    absl::StrAppend(&bests, "; ", ToString(tree.size_class.mode), " ", KindOf(tree), " ",
                     Times(BestSpeedup(tree)));
   }
   return absl::StrFormat("[%4d s] %d trials, %d failed, %.1f/s%s%s", absl::ToInt64Seconds(elapsed),
@@ -64,15 +79,23 @@ std::string ProgressLine(const CampaignReport& report, absl::Duration elapsed) {
 std::string Summary(const CampaignReport& report) {
   int width = 0;
   for (const Standings& tree : report.trees) width = std::max<int>(width, tree.Name().size());
-  std::string text = absl::StrFormat("%-*s %6s %6s %9s %12s %8s %8s\n", width, "tree", "trials",
-                                     "failed", report.measured ? "speedup" : "estimate",
-                                     "vs first 20", "retimed", "shipped");
+  const std::vector<std::string> families = TimedFamilies(report);
+  std::string text = absl::StrFormat("%-*s %6s %6s %9s", width, "tree", "trials", "failed",
+                                     report.measured ? "speedup" : "estimate");
+  for (const std::string& family : families) absl::StrAppendFormat(&text, " %8s", family);
+  absl::StrAppendFormat(&text, " %12s %8s %8s\n", "vs first 20", "retimed", "shipped");
   std::string warnings;
   for (const Standings& tree : report.trees) {
-    absl::StrAppendFormat(&text, "%-*s %6d %6d %9s %12s %8s %8s\n", width, tree.Name(),
-                          tree.rewards.size(), CountFailures(tree), Times(BestSpeedup(tree)),
-                          Times(tree.GainOverFirstTrials()), tree.retimed ? "yes" : "no",
-                          Ships(report, tree) ? "yes" : "no");
+    absl::StrAppendFormat(&text, "%-*s %6d %6d %9s", width, tree.Name(), tree.rewards.size(),
+                          CountFailures(tree), Times(BestSpeedup(tree)));
+    for (const std::string& family : families) {
+      absl::StrAppendFormat(
+          &text, " %8s",
+          Times(tree.shortlist.empty() ? std::nullopt
+                                       : SpeedupOn(tree.shortlist[0].result, family)));
+    }
+    absl::StrAppendFormat(&text, " %12s %8s %8s\n", Times(tree.GainOverFirstTrials()),
+                          tree.retimed ? "yes" : "no", Ships(report, tree) ? "yes" : "no");
     if (tree.IsEssential() && tree.shortlist.empty()) {
       absl::StrAppend(&warnings, "No plan passed in ", tree.Name(),
                       ", so some fp32 sizes are left to the library.\n");

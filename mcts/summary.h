@@ -16,7 +16,8 @@ int CountTrials(const std::vector<Standings>& trees);
 // The trials so far, and the best speedup in the heaviest class of each mode.
 std::string ProgressLine(const CampaignReport& report, absl::Duration elapsed);
 
-// A row for each tree, the rate of trials, and where the file went.
+// A row for each tree, with its speedup on each timed family; the rate of trials, and where the
+// file went.
 std::string Summary(const CampaignReport& report);
 
 }  // namespace lora::mcts

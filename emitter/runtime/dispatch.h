@@ -5,6 +5,7 @@
 #define EMITTER_RUNTIME_DISPATCH_H_
 
 #include <algorithm>
+#include <cmath>
 #include <cstdint>
 #include <cstdio>
 #include <exception>
@@ -24,11 +25,14 @@ struct Entry {
   const char* name;
   const Plan* plan;
   bool generated;  // A kernel computes the main product.
+  bool masked;     // Its path, and so its error and its time, depend on the inputs' values.
 };
 
 struct Catalog {
   std::vector<Entry> entries;
   bool prefer_generated;  // The library computes the main product only as a last resort.
+  // Of inputs to try plans on. Those after the first tell something new only of a masked plan.
+  std::vector<const char*> families;
 };
 
 // A product of the reference. Its order is probed only if some plan reads it.
@@ -50,9 +54,9 @@ class Bench {
   virtual ~Bench() = default;
   virtual ir::Order Probe(const Site& site) = 0;
   virtual const char* Unmet(const Plan& plan, const Orders& orders) = 0;
-  virtual Agreement Check(const Plan& plan, const Orders& orders) = 0;
+  virtual Agreement Check(const Plan& plan, const Orders& orders, size_t family) = 0;
   // The milliseconds of one call. A null plan stands for the reference's own calls.
-  virtual double Time(const Plan* plan, const Orders& orders) = 0;
+  virtual double Time(const Plan* plan, const Orders& orders, size_t family) = 0;
 };
 
 struct Choice {
@@ -72,13 +76,52 @@ inline constexpr int kLeastRounds = 3;
 inline constexpr int kMostRounds = 15;
 inline constexpr double kTimingBudgetMs = 40;
 
+// How a contender did on one family.
+struct Showing {
+  Agreement agreement = Agreement::kBitIdentical;
+  std::vector<double> times;
+
+  double MedianMs() const {
+    std::vector<double> sorted = times;
+    std::sort(sorted.begin(), sorted.end());
+    return sorted[(sorted.size() - 1) / 2];
+  }
+};
+
 struct Contender {
   const Entry* entry;
-  Agreement agreement;
-  double ms = 0;
+  std::vector<Showing> showings;  // For each family that it was tried on.
 
   std::string Name() const { return entry != nullptr ? entry->name : "the reference"; }
+
+  // The geometric mean over the families.
+  double Ms() const {
+    double product = 1;
+    for (const Showing& showing : showings) product *= showing.MedianMs();
+    return std::pow(product, 1.0 / showings.size());
+  }
+
+  // What `describe` says of each showing, with the families' names if there are several.
+  std::string Report(const Catalog& catalog, std::string (*describe)(const Showing&)) const {
+    if (showings.size() == 1) return describe(showings[0]);
+    std::string text;
+    for (size_t family = 0; family < showings.size(); ++family) {
+      text += (family > 0 ? " and " : "") + describe(showings[family]) + " on " +
+              catalog.families[family];
+    }
+    return text;
+  }
 };
+
+inline std::string DescribeAgreement(const Showing& showing) {
+  return showing.agreement == Agreement::kBitIdentical ? "bit-identical" : "within tolerance";
+}
+
+inline std::string DescribeTime(const Showing& showing) {
+  char text[32];
+  std::snprintf(text, sizeof(text), "%.3f ms", showing.MedianMs());
+  return text;
+}
 
 inline std::string ToString(const ir::Order& order) {
   if (order.arithmetic == ir::kUnknownArithmetic) return "unknown";
@@ -103,35 +146,33 @@ inline void Qualify(const Catalog& catalog, bool generated, const Orders& orders
       log += subject + " needs " + unmet;
       continue;
     }
-    const Agreement agreement = bench.Check(*entry.plan, orders);
-    if (agreement == Agreement::kNoLaunch) {
-      log += subject + " did not launch";
-    } else if (agreement == Agreement::kWrong) {
-      log += subject + " failed the self-check";
-    } else {
-      contenders.push_back({&entry, agreement});
+    Contender contender{&entry, {}};
+    const size_t families = entry.masked ? catalog.families.size() : 1;
+    for (size_t family = 0; family < families; ++family) {
+      const Agreement agreement = bench.Check(*entry.plan, orders, family);
+      if (agreement == Agreement::kNoLaunch || agreement == Agreement::kWrong) {
+        log += subject +
+               (agreement == Agreement::kWrong ? " failed the self-check" : " did not launch");
+        if (entry.masked) log += std::string(" on ") + catalog.families[family];
+        break;
+      }
+      contender.showings.push_back({agreement, {}});
     }
+    if (contender.showings.size() == families) contenders.push_back(std::move(contender));
   }
 }
 
-// Takes each contender's median. They take turns, so that a drifting clock favours none.
-inline void Race(const Orders& orders, Bench& bench, std::vector<Contender>& contenders,
-                 std::string& log) {
-  std::vector<std::vector<double>> times(contenders.size());
+// The contenders take turns, so that a drifting clock favours none.
+inline void Race(const Orders& orders, Bench& bench, std::vector<Contender>& contenders) {
   double spent = 0;
   for (int round = 0; round < kLeastRounds || (round < kMostRounds && spent < kTimingBudgetMs);
        ++round) {
-    for (size_t i = 0; i < contenders.size(); ++i) {
-      const Entry* entry = contenders[i].entry;
-      spent += times[i].emplace_back(bench.Time(entry != nullptr ? entry->plan : nullptr, orders));
+    for (Contender& contender : contenders) {
+      const Plan* plan = contender.entry != nullptr ? contender.entry->plan : nullptr;
+      for (size_t family = 0; family < contender.showings.size(); ++family) {
+        spent += contender.showings[family].times.emplace_back(bench.Time(plan, orders, family));
+      }
     }
-  }
-  for (size_t i = 0; i < contenders.size(); ++i) {
-    std::sort(times[i].begin(), times[i].end());
-    contenders[i].ms = times[i][(times[i].size() - 1) / 2];
-    char ms[32];
-    std::snprintf(ms, sizeof(ms), " took %.3f ms", contenders[i].ms);
-    log += "; " + contenders[i].Name() + ms;
   }
 }
 
@@ -152,16 +193,20 @@ inline Choice Choose(const Catalog& catalog, const std::vector<Site>& sites, Ben
   if (!catalog.prefer_generated || contenders.empty()) {
     dispatch::Qualify(catalog, /*generated=*/false, orders, bench, contenders, log);
     if (contenders.empty()) return {nullptr, orders, "no plan applies and passes" + log};
-    contenders.insert(contenders.begin(), {nullptr, Agreement::kBitIdentical});  // It wins a tie.
+    contenders.insert(contenders.begin(), {nullptr, {dispatch::Showing()}});  // It wins a tie.
   }
 
-  if (contenders.size() > 1) dispatch::Race(orders, bench, contenders, log);
-  const dispatch::Contender& best = *std::min_element(contenders.begin(), contenders.end(),
-                                                      [](auto& a, auto& b) { return a.ms < b.ms; });
+  if (contenders.size() > 1) {
+    dispatch::Race(orders, bench, contenders);
+    for (const dispatch::Contender& contender : contenders) {
+      log += "; " + contender.Name() + " took " + contender.Report(catalog, dispatch::DescribeTime);
+    }
+  }
+  const dispatch::Contender& best = *std::min_element(
+      contenders.begin(), contenders.end(), [](auto& a, auto& b) { return a.Ms() < b.Ms(); });
   std::string why = contenders.size() > 1 ? "the fastest" : "the only generated plan that passes";
   if (best.entry != nullptr) {
-    why += best.agreement == Agreement::kBitIdentical ? "; self-check: bit-identical"
-                                                      : "; self-check: within tolerance";
+    why += "; self-check: " + best.Report(catalog, dispatch::DescribeAgreement);
   }
   return {best.entry, orders, why + log};
 }

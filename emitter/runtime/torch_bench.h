@@ -12,6 +12,7 @@
 #include <array>
 #include <cmath>
 #include <cstdint>
+#include <map>
 #include <vector>
 
 #include "emitter/runtime/core.h"
@@ -39,8 +40,8 @@ struct Operator {
   at::Tensor (*reference)(Tensors inputs);
   Shape (*output_shape)(const Sizes& sizes);
   std::vector<Site> (*sites)(const Sizes& sizes);
-  std::vector<Draw> (*draws)(const Sizes& sizes);
-  double rtol;
+  std::vector<std::vector<Draw>> (*draws)(const Sizes& sizes);  // For each family and input.
+  double rtol;  // If both are zero, a result must have the reference's bits.
   double atol;
 };
 
@@ -78,20 +79,22 @@ class TorchBench : public Bench {
     return plan.unmet({sizes_.data(), orders.data(), nullptr, nullptr, nullptr});
   }
 
-  Agreement Check(const Plan& plan, const Orders& orders) override {
-    if (!expected_.defined()) expected_ = op_.reference(Inputs());
-    const at::Tensor output = at::empty(expected_.sizes(), expected_.options()).fill_(NAN);
-    if (Launch(plan, sizes_, orders, Inputs(), output) != cudaSuccess) {
+  Agreement Check(const Plan& plan, const Orders& orders, size_t family) override {
+    const Example& example = ExampleOf(family);
+    const at::Tensor& expected = example.expected;
+    const at::Tensor output = at::empty(expected.sizes(), expected.options()).fill_(NAN);
+    if (Launch(plan, sizes_, orders, example.inputs, output) != cudaSuccess) {
       cudaGetLastError();  // Or the next launch would report it.
       return Agreement::kNoLaunch;
     }
-    if (output.view(at::kInt).equal(expected_.view(at::kInt))) return Agreement::kBitIdentical;
-    return output.allclose(expected_, op_.rtol, op_.atol) ? Agreement::kClose : Agreement::kWrong;
+    if (output.view(at::kInt).equal(expected.view(at::kInt))) return Agreement::kBitIdentical;
+    if (op_.rtol == 0 && op_.atol == 0) return Agreement::kWrong;
+    return output.allclose(expected, op_.rtol, op_.atol) ? Agreement::kClose : Agreement::kWrong;
   }
 
   // One call between two events, from an idle stream: the host's time counts too.
-  double Time(const Plan* plan, const Orders& orders) override {
-    const Tensors inputs = Inputs();
+  double Time(const Plan* plan, const Orders& orders, size_t family) override {
+    const Tensors inputs = ExampleOf(family).inputs;
     const cudaStream_t stream = c10::cuda::getCurrentCUDAStream();
     const Event start;
     const Event end;
@@ -115,26 +118,33 @@ class TorchBench : public Bench {
     cudaEvent_t handle = nullptr;
   };
 
-  Tensors Inputs() {
-    if (!inputs_.empty()) return inputs_;
+  struct Example {
+    std::vector<at::Tensor> inputs;
+    at::Tensor expected;
+  };
+
+  const Example& ExampleOf(size_t family) {
+    Example& example = examples_[family];
+    if (example.expected.defined()) return example;
     // A copy, so that the caller's random numbers go on as if nothing had happened.
     at::Generator generator = at::globalContext().defaultGenerator(device_).clone();
     generator.set_current_seed(kSeed);
-    for (const Draw& draw : op_.draws(sizes_)) {
+    const std::vector<std::vector<Draw>> draws = op_.draws(sizes_);
+    for (const Draw& draw : draws[family]) {
       const double scale = 1 / std::sqrt(static_cast<double>(draw.variance_divisor));
       const at::Tensor input = at::empty(draw.shape, at::TensorOptions(at::kFloat).device(device_));
-      inputs_.push_back(draw.distribution == Distribution::kNormal
-                            ? input.normal_(0, scale, generator)
-                            : input.uniform_(0, scale, generator));
+      example.inputs.push_back(draw.distribution == Distribution::kNormal
+                                   ? input.normal_(0, scale, generator)
+                                   : input.uniform_(0, scale, generator));
     }
-    return inputs_;
+    example.expected = op_.reference(example.inputs);
+    return example;
   }
 
   const Operator& op_;
   const Sizes& sizes_;
   at::Device device_;
-  std::vector<at::Tensor> inputs_;
-  at::Tensor expected_;
+  std::map<size_t, Example> examples_;  // By family.
 };
 
 }  // namespace lora::runtime

@@ -34,6 +34,12 @@ Searching
   --no-priors       Start with all moves equally likely.
   --jobs N          Compilers at once. Default: by the number of cores.
 
+Accuracy
+  --accuracy KIND   allclose (default): within the tolerances of PyTorch's result, which allows
+                    split precision. exact: only plans that are bit-identical to it.
+  --rtol X, --atol X
+                    The tolerances of allclose, from 0 to 1. Default 1e-4 each.
+
 Files
   --out FILE        Default optimized_lora.cu. A search replaces it only with a better file.
   --work-dir DIR    Holds the journal, and this run's own file, candidate.cu. Default .lora-mcts.
@@ -102,6 +108,20 @@ absl::Status SetMode(Text text, Flags& flags) {
   if (text != "fp32" && text != "tf32") return Invalid("`", text, "` is not fp32 or tf32");
   flags.mode = text == "fp32" ? profiler::MathMode::kFp32 : profiler::MathMode::kTf32;
   return {};
+}
+
+absl::Status SetAccuracy(Text text, Flags& flags) {
+  if (text != "allclose" && text != "exact")
+    return Invalid("`", text, "` is not allclose or exact");
+  flags.exact = text == "exact";
+  return {};
+}
+
+template <std::optional<double> Flags::*kTolerance>
+absl::Status SetTolerance(Text text, Flags& flags) {
+  double& value = (flags.*kTolerance).emplace();
+  if (absl::SimpleAtod(text, &value) && 0 <= value && value <= 1) return {};
+  return Invalid("`", text, "` is not a number from 0 to 1");
 }
 
 absl::Status SetArch(Text text, Flags& flags) {
@@ -176,8 +196,10 @@ struct Flag {
 };
 
 constexpr Flag kFlags[] = {
+    {"accuracy", required_argument, SetAccuracy},
     {"apply", required_argument, AddTraces},
     {"arch", required_argument, SetArch},
+    {"atol", required_argument, SetTolerance<&Flags::atol>},
     {"budget", required_argument, SetBudget},
     {"check-flags", no_argument, TurnOn<&Flags::check_flags>},
     {"dump-ir", optional_argument, SetDumpIr},
@@ -190,6 +212,7 @@ constexpr Flag kFlags[] = {
     {"no-library", no_argument, TurnOn<&Flags::no_library>},
     {"no-priors", no_argument, TurnOn<&Flags::no_priors>},
     {"out", required_argument, SetOut},
+    {"rtol", required_argument, SetTolerance<&Flags::rtol>},
     {"seed", required_argument, SetSeed},
     {"sizes", required_argument, SetSizes},
     {"trials", required_argument, SetTrials},
@@ -201,6 +224,9 @@ constexpr int kFirstCode = 256;  // getopt_long's code for kFlags[0]: above ever
 absl::Status CheckTogether(const Flags& flags) {
   if (flags.measure && flags.traces.empty()) return Invalid("--measure needs --apply");
   if (flags.dump_tree && flags.dump_ir) return Invalid("--dump-tree cannot go with --dump-ir");
+  if (flags.exact && (flags.rtol || flags.atol)) {
+    return Invalid(flags.rtol ? "--rtol" : "--atol", " cannot go with --accuracy exact");
+  }
   if (flags.traces.empty()) return {};
   const char* of_search = flags.budget      ? "--budget"
                           : flags.trials    ? "--trials"
@@ -215,6 +241,12 @@ absl::Status CheckTogether(const Flags& flags) {
 std::vector<profiler::MathMode> Flags::Modes() const {
   if (mode) return {*mode};
   return {profiler::MathMode::kFp32, profiler::MathMode::kTf32};
+}
+
+ir::Problem Flags::WithAccuracy(ir::Problem problem) const {
+  problem.rtol = exact ? 0 : rtol.value_or(problem.rtol);
+  problem.atol = exact ? 0 : atol.value_or(problem.atol);
+  return problem;
 }
 
 absl::StatusOr<Flags> ParseFlags(std::vector<std::string> arguments) {

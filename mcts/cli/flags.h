@@ -11,6 +11,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "ir/problem.h"
 #include "ir/target.h"
 #include "mcts/tree_dump.h"
 #include "profiler/profiler.h"
@@ -27,6 +28,9 @@ struct Flags {
   std::vector<int64_t> sizes;
   std::optional<profiler::MathMode> mode;
   std::optional<ir::Target> target;
+  bool exact = false;
+  std::optional<double> rtol;
+  std::optional<double> atol;
   bool no_library = false;
   bool no_priors = false;
   int jobs = 0;
@@ -43,6 +47,8 @@ struct Flags {
 
   // The one that was asked for, or else both.
   std::vector<profiler::MathMode> Modes() const;
+  // `problem` with the tolerances that were asked for. To be exact is to have none.
+  ir::Problem WithAccuracy(ir::Problem problem) const;
 };
 
 // `arguments` come without the program's name. An error is one line that names what is wrong.

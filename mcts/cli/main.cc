@@ -141,7 +141,7 @@ absl::Status Run(const Flags& flags, const Clock& clock) {
     std::cout << (flags.help ? Help() : transforms::DescribePasses());
     return absl::OkStatus();
   }
-  const ir::Problem problem = ir::LoraProblem();
+  const ir::Problem problem = flags.WithAccuracy(ir::LoraProblem());
   if (!flags.traces.empty()) return Apply(problem, flags);
   if (flags.dump_tree) return PrintTrees(problem, flags, clock);
   if (flags.dump_ir && !AsksForSearch(flags)) {

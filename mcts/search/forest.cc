@@ -19,6 +19,15 @@ constexpr double kHeadStartProgress = 0.25;
 
 constexpr absl::Duration kLongestWait = absl::Milliseconds(200);
 
+// `over`, and the answers of `under` to the decisions that `over` lacks.
+Line Overlay(Line under, const Line& over) {
+  for (const Answer& answer : over) {
+    std::erase_if(under, [&](const Answer& other) { return other.decision == answer.decision; });
+  }
+  under.insert(under.end(), over.begin(), over.end());
+  return under;
+}
+
 }  // namespace
 
 bool Forest::Member::IsDone() const {
@@ -64,7 +73,7 @@ std::optional<int> Forest::NextTree() const {
     const Member& member = members_[i];
     const bool pressing =
         member.role.essential && member.tree.best_value() == 0 && member.started == member.finished;
-    if (member.IsDone() || (!pressing && AwaitsLeader(member))) continue;
+    if (!HasWork(member) || (!pressing && AwaitsLeader(member))) continue;
     const std::tuple rank(started_in_group[member.role.group], !pressing,
                           (member.started + 1) / member.role.weight);
     if (!next || rank < least) {
@@ -75,7 +84,23 @@ std::optional<int> Forest::NextTree() const {
   return next;
 }
 
+bool Forest::HasNews(const Member& member, int source) const {
+  const auto taken = member.seeded_at.find(source);
+  return members_[source].tree.best_value() >
+         (taken == member.seeded_at.end() ? 0 : taken->second * kLeastGain);
+}
+
+// A tree that has stopped gaining still follows its base.
+bool Forest::HasWork(const Member& member) const {
+  if (!member.IsDone()) return true;
+  return member.role.base && HasNews(member, *member.role.base) && !member.tree.exhausted();
+}
+
 bool Forest::AwaitsLeader(const Member& member) const {
+  if (member.role.base) {
+    const Member& base = members_[*member.role.base];
+    if (base.tree.best_value() == 0 && !base.IsDone()) return true;
+  }
   const Member* leader = &member;
   for (const Member& other : members_) {
     if (member.IsRelatedTo(other) && other.role.weight > leader->role.weight) leader = &other;
@@ -89,21 +114,23 @@ double Forest::Progress() const {
   return limits_.trials ? std::max(by_time, 1.0 * started_ / *limits_.trials) : by_time;
 }
 
-// Suggests the winners that the tree's relatives have found since it last looked.
+// Suggests the winners that the tree's relatives and its base have found since it last looked. The
+// base's answers go into each.
 void Forest::Seed(Member& member) {
+  const Line inherited = member.role.base ? members_[*member.role.base].tree.BestLine() : Line();
+  member.tree.Delegate(inherited);
   for (int i = 0; i < std::ssize(members_); ++i) {
-    const Tree& source = members_[i].tree;
-    if (!member.IsRelatedTo(members_[i])) continue;
-    if (source.best_value() <= member.seeded_at[i] * kLeastGain) continue;
-    member.seeded_at[i] = source.best_value();
-    member.tree.Suggest(source.BestLine());
+    const bool is_base = member.role.base == i;
+    if (!(is_base || member.IsRelatedTo(members_[i])) || !HasNews(member, i)) continue;
+    member.seeded_at[i] = members_[i].tree.best_value();
+    member.tree.Suggest(Overlay((is_base ? member : members_[i]).tree.BestLine(), inherited));
     member.next_seeding = std::max(member.next_seeding, member.started) + kSeedingInterval;
   }
 }
 
 absl::Status Forest::Start(int index) {
   Member& member = members_[index];
-  if (member.started >= member.next_seeding) Seed(member);
+  if (member.started >= member.next_seeding || member.IsDone()) Seed(member);
   const Proposal proposal = member.tree.Propose();
   if (proposal.kind != Proposal::Kind::kTrial) {
     ++member.skipped_in_a_row;

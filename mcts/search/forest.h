@@ -45,6 +45,9 @@ struct Role {
   int kind = 0;
   int patience = 0;        // It stops after this many trials without a gain.
   bool essential = false;  // It goes first until one of its trials has passed.
+  // An earlier tree whose programs are part of this one's. This one waits for its first winner,
+  // takes over its answers whenever they improve, and spends its trials on the other decisions.
+  std::optional<int> base;
 };
 
 struct Limits {
@@ -76,8 +79,9 @@ class Forest {
     int skipped_in_a_row = 0;
     double value_at_gain = 0;
     int finished_at_gain = 0;
-    int next_seeding = 0;             // The trial before which it next looks at its relatives.
-    std::map<int, double> seeded_at;  // For each relative, the value of the line last taken.
+    int next_seeding = 0;  // The trial before which it next looks at its relatives.
+    std::map<int, double>
+        seeded_at;  // For each relative or base, the value of the line last taken.
 
     bool IsDone() const;
     bool IsRelatedTo(const Member& other) const;
@@ -89,6 +93,8 @@ class Forest {
   };
 
   std::optional<int> NextTree() const;
+  bool HasNews(const Member& member, int source) const;
+  bool HasWork(const Member& member) const;
   bool AwaitsLeader(const Member& member) const;
   double Progress() const;
   void Seed(Member& member);

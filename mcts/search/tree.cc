@@ -17,7 +17,8 @@ constexpr double kExploration = 0.05;
 constexpr double kVirtualLoss = 0.03;   // For each trial in flight below a branch.
 constexpr double kOwnValueShare = 0.3;  // The rest of a branch's value is its choice's, tree-wide.
 constexpr double kOwnVisitsShare = 0.6;
-constexpr double kDeadEndVisit = 0.25;  // A dead end costs no trial, so it deters less.
+constexpr double kDeadEndVisit = 0.25;         // A dead end costs no trial, so it deters less.
+constexpr double kDelegatedExploration = 0.1;  // Of the usual.
 
 // Rollout.
 constexpr size_t kEliteSize = 4;
@@ -88,6 +89,10 @@ void Tree::Suggest(const Line& line) {
   seeded_ = true;
 }
 
+void Tree::Delegate(const Line& line) {
+  for (const Answer& answer : line) delegated_.insert(answer.decision);
+}
+
 Line Tree::BestLine() const { return LineTo(nodes_[kRoot].best_leaf); }
 
 Tree::Rollout Tree::Select() {
@@ -134,9 +139,14 @@ double Tree::Urgency(const Node& branch, const Node& usual, const Node& head) co
   double value = statistics_.Gain(branch.choice, usual.choice);
   if (branch.best > 0) value = std::lerp(value, -Shortfall(branch.best, head.best), kOwnValueShare);
   const double visits = std::lerp(statistics_.Tries(branch.choice), branch.visits, kOwnVisitsShare);
+  const double exploration = kExploration * (IsDelegated(branch) ? kDelegatedExploration : 1);
   // The prior's square root, or a choice among two would always outrank one among fifteen.
   return value - kVirtualLoss * branch.in_flight +
-         kExploration * std::sqrt(branch.prior * head.visits) / (1 + visits);
+         exploration * std::sqrt(branch.prior * head.visits) / (1 + visits);
+}
+
+bool Tree::IsDelegated(const Node& node) const {
+  return delegated_.contains(statistics_.answer(node.choice).decision);
 }
 
 NodeId Tree::GoodLeaf() {
@@ -176,7 +186,7 @@ NodeId Tree::Choose(NodeId id, Rollout& rollout) {
   const bool guided =
       usual != kNone && !nodes_[usual].closed &&
       random_.Uniform() * rollout.guide.at(nodes_[usual].choice) < nodes_[usual].prior;
-  if (guided && rollout.deviations == 0) return usual;
+  if (guided && (rollout.deviations == 0 || IsDelegated(nodes_[usual]))) return usual;
 
   const std::vector<NodeId>& children = nodes_[id].children;
   std::vector<double> weights;

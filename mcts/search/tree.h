@@ -16,6 +16,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -53,6 +54,8 @@ class Tree {
   void Report(NodeId leaf, double value);
   // Has a coming proposal follow `line`, as far as this tree's decisions allow.
   void Suggest(const Line& line);
+  // Another tree tunes the decisions of `line`, so this one seldom questions its answers to them.
+  void Delegate(const Line& line);
 
   bool exhausted() const { return nodes_[kRoot].closed; }
   double best_value() const { return nodes_[kRoot].best; }
@@ -94,6 +97,7 @@ class Tree {
   Rollout Select();
   NodeId MostUrgentBranch(NodeId head);
   double Urgency(const Node& branch, const Node& usual, const Node& head) const;
+  bool IsDelegated(const Node& node) const;
   NodeId GoodLeaf();
   Guide GuideTo(NodeId leaf) const;
   bool IsKnown(NodeId start, const Guide& guide) const;
@@ -119,6 +123,7 @@ class Tree {
   std::map<NodeId, std::string> awaited_;    // The key of each trial in flight.
   std::vector<NodeId> elite_;                // The leaves of the best few trials, best first.
   std::deque<Guide> suggestions_;
+  std::set<std::string> delegated_;  // Names of decisions.
   bool seeded_ = false;
 };
 

@@ -184,8 +184,10 @@ class TorchBench : public Bench {
     all.insert(all.end(), host.scratch().begin(), host.scratch().end());
     std::optional<Result> found = CheckZones(all);
     if (!found) found = round.inputs.CheckUnchanged();
-    if (!found)
+    if (!found) found = CheckScratchSize(host.scratch(), round.inputs.buffers());
+    if (!found) {
       found = CheckValues(output.values(), expected, round.request.rtol, round.request.atol);
+    }
     if (found->verdict == Verdict::kPassed) {
       candidate.result.bit_identical &= found->bit_identical;
     } else {

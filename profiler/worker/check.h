@@ -8,6 +8,7 @@
 #include <ATen/ops/empty.h>
 #include <ATen/ops/stack.h>
 
+#include <algorithm>
 #include <cstring>
 #include <map>
 #include <optional>
@@ -97,8 +98,21 @@ inline std::optional<Result> CheckZones(const std::vector<Guarded>& buffers) {
   return std::nullopt;
 }
 
+inline std::optional<Result> CheckScratchSize(const std::vector<Guarded>& scratch,
+                                              const std::vector<Guarded>& inputs) {
+  constexpr int kMostInputs = 4;
+  int64_t largest = 0;
+  for (const Guarded& input : inputs) largest = std::max(largest, input.values().numel());
+  int64_t total = 0;
+  for (const Guarded& buffer : scratch) total += buffer.values().numel();
+  if (total <= kMostInputs * largest) return std::nullopt;
+  return Failure(Verdict::kRefused, "its scratch memory of ", total, " elements is over ",
+                 kMostInputs, " times the largest input, of ", largest);
+}
+
 // The grader's allclose, and a bound on the error's norm. The latter does not depend on the scale
-// of the inputs, whereas atol passes anything that is small enough.
+// of the inputs, whereas atol passes anything that is small enough. With no tolerance at all,
+// only the reference's bits pass.
 inline Result CheckValues(const at::Tensor& actual, const at::Tensor& expected, double rtol,
                           double atol) {
   if (Bits(actual).equal(Bits(expected))) return {.bit_identical = true};
@@ -113,10 +127,12 @@ inline Result CheckValues(const at::Tensor& actual, const at::Tensor& expected, 
     return Failure(Verdict::kWrong, all - close.sum().item<int64_t>(), " of ", all,
                    " elements fail allclose, by up to ", error.max().item<double>());
   }
+  const double bound = std::max(rtol, atol);  // As if the output were of unit size.
+  if (bound == 0) return Failure(Verdict::kWrong, "a zero has the wrong sign");
   const auto error_norm = error.norm().item<double>();
   const auto norm = expected.norm().item<double>();
-  if (error_norm > rtol * norm) {
-    return Failure(Verdict::kWrong, "the relative error is ", error_norm / norm, ", above ", rtol);
+  if (error_norm > bound * norm) {
+    return Failure(Verdict::kWrong, "the relative error is ", error_norm / norm, ", above ", bound);
   }
   return {};
 }

@@ -97,11 +97,21 @@ TEST(BindingTest, ProbesOnlyTheOrdersThatPlansRead) {
            R"({"down", r, k, n, /*read=*/false})",
            R"({"main", m, k, n, /*read=*/true})",
            R"({"up", m, r, n, /*read=*/true})",
-           R"({"assumes", &assumes::kPlan, /*generated=*/false})",
-           R"({"loops", &loops::kPlan, /*generated=*/true})",
+           R"({"assumes", &assumes::kPlan, /*generated=*/false, /*masked=*/false})",
+           R"({"loops", &loops::kPlan, /*generated=*/true, /*masked=*/false})",
        }) {
     EXPECT_THAT(text, HasSubstr(expected));
   }
+}
+
+TEST(BindingTest, APlanThatBranchesOnScratchMemoryIsMasked) {
+  const ir::Problem problem = ir::LoraProblem();
+  Module module{.plans = {{.name = "branches", .lowered = problem.root}}};
+  module.plans[0].lowered.steps[0] = {.executor = ir::Executor::kKernel,
+                                      .body = {ir::If{Expr::Load("T", 0)}}};
+  const std::string text = Must(EmitDispatchingBinding(problem, module));
+  EXPECT_THAT(text, HasSubstr("/*masked=*/true"));
+  EXPECT_THAT(text, HasSubstr(R"(/*families=*/{"unit", "scaled"})"));
 }
 
 TEST(BindingTest, EmbedsTheRuntimeWithoutItsGuardsAndLocalIncludes) {

@@ -20,15 +20,17 @@ struct FakePlan : Plan {
   double ms = 1;
   Agreement agreement = Agreement::kBitIdentical;
   const char* lacks = nullptr;
+  double scaled_ms = 0;  // Only a masked plan has one.
+  Agreement scaled_agreement = Agreement::kClose;
 };
 
 class DispatchTest : public testing::Test, public Bench {
  protected:
   Choice ChooseAmong(std::vector<FakePlan> plans, bool prefer_generated = false) {
     plans_ = std::move(plans);
-    catalog_ = {{}, prefer_generated};
+    catalog_ = {{}, prefer_generated, {"unit", "scaled"}};
     for (const FakePlan& plan : plans_) {
-      catalog_.entries.push_back({plan.name, &plan, plan.generated});
+      catalog_.entries.push_back({plan.name, &plan, plan.generated, plan.scaled_ms > 0});
     }
     return Choose(catalog_, {{"down", 2, 99, 99, false}, {"main", 99, 99, 99, true}}, *this);
   }
@@ -43,12 +45,13 @@ class DispatchTest : public testing::Test, public Bench {
     EXPECT_EQ(orders.at(1).chains, 2);
     return Fake(plan).lacks;
   }
-  Agreement Check(const Plan& plan, const Orders& /*orders*/) override {
+  Agreement Check(const Plan& plan, const Orders& /*orders*/, size_t family) override {
     checked_.emplace_back(Fake(plan).name);
-    return Fake(plan).agreement;
+    return family == 0 ? Fake(plan).agreement : Fake(plan).scaled_agreement;
   }
-  double Time(const Plan* plan, const Orders& /*orders*/) override {
+  double Time(const Plan* plan, const Orders& /*orders*/, size_t family) override {
     timed_.emplace_back(plan != nullptr ? Fake(*plan).name : "reference");
+    if (family == 1) return Fake(*plan).scaled_ms;
     const double ms = plan != nullptr ? Fake(*plan).ms : reference_ms_;
     return timed_.size() == disturbed_call_ ? 10 * ms : ms;
   }
@@ -78,6 +81,23 @@ TEST_F(DispatchTest, KeepsTheFastestPlanThatPassesAndSaysWhy) {
   EXPECT_THAT(probed_, ElementsAre("main"));
   EXPECT_THAT(checked_, ElementsAre("merged", "huge", "slow", "fast"));
   EXPECT_EQ(choice.orders.at(1).bounds[3], 67);
+}
+
+TEST_F(DispatchTest, AMaskedPlanIsCheckedOnBothFamiliesAndRankedByTheirGeometricMean) {
+  const Choice choice = ChooseAmong({
+      {.name = "plain", .ms = 2.1},
+      {.name = "loose", .ms = 1, .scaled_ms = 0.1, .scaled_agreement = Agreement::kWrong},
+      {.name = "lopsided", .ms = 9, .scaled_ms = 0.5},
+      {.name = "split", .ms = 4, .scaled_ms = 1},
+  });
+  EXPECT_THAT(choice.ToString(),
+              AllOf(StartsWith("generated (split): the fastest; self-check: bit-identical on unit "
+                               "and within tolerance on scaled;"),
+                    HasSubstr("; loose failed the self-check on scaled;"),
+                    HasSubstr("; plain took 2.100 ms;"),
+                    HasSubstr("; split took 4.000 ms on unit and 1.000 ms on scaled")));
+  EXPECT_THAT(checked_,
+              ElementsAre("plain", "loose", "loose", "lopsided", "lopsided", "split", "split"));
 }
 
 TEST_F(DispatchTest, TheReferenceWinsUnlessAPlanIsFaster) {

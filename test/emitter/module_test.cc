@@ -55,6 +55,14 @@ TEST(ModuleTest, TheHeadTellsWhereEachPlanComesFrom) {
 )"));
 }
 
+TEST(ModuleTest, TheHeadTellsTheAccuracy) {
+  ir::Problem problem = ir::LoraProblem();
+  problem.rtol = 0;
+  EXPECT_THAT(Must(EmitModule(problem, {})), HasSubstr("with rtol 0 and atol 0.0001."));
+  problem.atol = 0;
+  EXPECT_THAT(Must(EmitModule(problem, {})), HasSubstr("// Accuracy: exact."));
+}
+
 TEST(ModuleTest, RefusesPlansThatWouldNotCompileOrFit) {
   EXPECT_THAT(Emit({LibraryPlan("a-b")}), FailsWith("\"a-b\" is not an identifier"));
   EXPECT_THAT(Emit({LibraryPlan("forward")}), FailsWith("\"forward\" is taken"));

@@ -8,6 +8,7 @@
 
 #include "absl/algorithm/container.h"
 #include "emitter/module.h"
+#include "mcts/cli/flags.h"
 #include "mcts/files.h"
 #include "mcts/journal.h"
 #include "mcts/lineup.h"
@@ -126,6 +127,31 @@ TEST(LineupTest, ShipsWhatMayWinSomewhere) {
   EXPECT_THAT(traces(ChooseFallbacks(lineup).at(0)), ElementsAre("a", "slow library"));
 }
 
+TEST(LineupTest, ShipsASplitPlanBesideThePlainOneAndFallsBackWithoutIt) {
+  const SizeClass size_class = ClassesOf(MathMode::kTf32, {4096})[0];
+  std::vector<Standings> trees = {{size_class, MainProduct::kGenerated},
+                                  {size_class, MainProduct::kSplit}};
+  for (Standings& tree : trees) {
+    for (const double unit : {1.0, 0.9}) {
+      Result result = ResultOf({{4096, unit}});
+      result.timings.push_back({4096, "scaled", tree.main == MainProduct::kSplit ? 0.25 : 1, 1});
+      const std::string name = tree.Name() + std::to_string(unit);
+      tree.AddTrial({name, name, std::make_shared<ir::Program>(Lora().root), result});
+    }
+  }
+  const Lineup lineup = ChooseLineup(trees, true);
+  EXPECT_THAT(NamesOf(PlansOf(lineup, true)),
+              ElementsAre("tf32_aligned_one_chain", "tf32_aligned_one_chain_split"));
+  const std::vector<Lineup> fallbacks = ChooseFallbacks(lineup);
+  ASSERT_EQ(fallbacks.size(), 2);
+  for (size_t i = 0; i < fallbacks.size(); ++i) {
+    ASSERT_EQ(fallbacks[i].size(), 1);
+    EXPECT_EQ(fallbacks[i][0].plan, &trees[0].shortlist[i]);
+  }
+  EXPECT_THAT(Summary({.trees = trees}),
+              testing::ContainsRegex("unit +scaled.*_split +2 +0 +2.000x +1.000x +4.000x"));
+}
+
 // Each trial takes a second. A program's speed is arbitrary, but always the same.
 struct FakeProfiler final : profiler::Profiler {
   const profiler::Platform& platform() const override { return where; }
@@ -193,10 +219,11 @@ struct FakeProfiler final : profiler::Profiler {
 class CampaignTest : public testing::Test {
  protected:
   absl::StatusOr<CampaignReport> Run() {
-    return RunCampaign(Lora(), options_, profiler_, profiler_.clock, log_);
+    return RunCampaign(problem_, options_, profiler_, profiler_.clock, log_);
   }
   std::string Output() const { return Must(ReadFile(*options_.out)); }
 
+  ir::Problem problem_ = Flags{.exact = true}.WithAccuracy(Lora());
   test::TemporaryFolder folder_;
   CampaignOptions options_{.out = folder_ / "out.cu", .work_dir = folder_ / "work"};
   FakeProfiler profiler_;

@@ -33,6 +33,17 @@ TEST(FlagsTest, TakesValuesEitherWayAndAnOptionalOneOnlyAfterEquals) {
   EXPECT_EQ(Must(ParseFlags({"--dump-tree=dot"})).dump_tree, TreeFormat::kDot);
 }
 
+TEST(FlagsTest, SetsTheProblemsTolerances) {
+  const auto tolerances = [](std::vector<std::string> arguments) {
+    const ir::Problem problem =
+        Must(ParseFlags(std::move(arguments))).WithAccuracy(ir::LoraProblem());
+    return std::pair(problem.rtol, problem.atol);
+  };
+  EXPECT_EQ(tolerances({"--accuracy", "allclose"}), std::pair(1e-4, 1e-4));
+  EXPECT_EQ(tolerances({"--atol", "0.01"}), std::pair(1e-4, 0.01));
+  EXPECT_EQ(tolerances({"--accuracy", "exact"}), std::pair(0.0, 0.0));
+}
+
 TEST(FlagsTest, NamesWhatIsWrong) {
   const std::pair<std::vector<std::string>, std::string> mistakes[] = {
       {{"--bogus"}, "unknown flag `--bogus`"},
@@ -49,6 +60,11 @@ TEST(FlagsTest, NamesWhatIsWrong) {
       {{"--trials", "0"}, "--trials: `0`"},
       {{"--sizes", "4096,,3"}, "--sizes: ``"},
       {{"--mode", "fp16"}, "--mode: `fp16`"},
+      {{"--accuracy", "rough"}, "--accuracy: `rough`"},
+      {{"--rtol", "nan"}, "--rtol: `nan`"},
+      {{"--rtol", "-1e-4"}, "--rtol: `-1e-4`"},
+      {{"--atol", "inf"}, "--atol: `inf`"},
+      {{"--atol=0.1", "--accuracy=exact"}, "--atol cannot go with --accuracy exact"},
       {{"--arch", "sm_1"}, "--arch: "},
       {{"--out", "."}, "--out: `.`"},
       {{"--work-dir="}, "--work-dir: ``"},
@@ -102,11 +118,13 @@ TEST_F(CliTest, AnswersQuestionsWithoutWritingAnything) {
 }
 
 TEST_F(CliTest, SearchesWithNoGpuAndItsBestTraceReplays) {
-  ASSERT_EQ(Run("--trials 2 --sizes 4096 --no-library --dump-tree=json"), 0) << Read("stderr");
+  ASSERT_EQ(Run("--trials 2 --sizes 4096 --no-library --accuracy exact --dump-tree=json"), 0)
+      << Read("stderr");
   const std::string dump = Read("stdout");
   const std::string tuned = Read("optimized_lora.cu");
   EXPECT_THAT(tuned, HasSubstr("NOT MEASURED"));
   EXPECT_THAT(tuned, HasSubstr("__global__"));
+  EXPECT_THAT(tuned, HasSubstr("Accuracy: exact"));
 
   const std::string journal = Read(".lora-mcts/journal.jsonl");
   ASSERT_EQ(Run("--dump-tree=json"), 0);

@@ -168,6 +168,37 @@ TEST_F(PublisherTest, NoLibraryReplacesAFasterLibraryFileOnlyAtTheEnd) {
   EXPECT_EQ(Read("out.cu"), "generated");
 }
 
+TEST_F(PublisherTest, AFileOfAnotherAccuracyIsNotBetter) {
+  Merit loose = Measured(2);
+  loose.atol = 1e-4;
+  RunOffering("loose", loose);
+  RunOffering("exact", Measured(1.1), /*is_final=*/false);
+  EXPECT_EQ(Read("out.cu"), "exact");
+
+  loose.speedups = Measured(1.05).speedups;
+  RunOffering("loose", loose, /*is_final=*/false);
+  EXPECT_EQ(Read("out.cu"), "exact");
+  RunOffering("loose", loose);
+  EXPECT_EQ(Read("out.cu"), "loose");
+
+  RunOffering("baseline", {}, /*is_final=*/false);
+  EXPECT_EQ(Read("out.cu"), "loose");
+  RunOffering("baseline", {});
+  EXPECT_EQ(Read("out.cu"), "baseline");
+  EXPECT_EQ(SavedCopyOf("loose"), "loose");
+}
+
+TEST_F(PublisherTest, ReadsARecordOfVersion1AsOfTheDefaultTolerances) {
+  ASSERT_THAT(ReplaceFile(folder_ / "out.cu", "old"), IsOk());
+  ASSERT_THAT(ReplaceFile(folder_ / "work/published" / (HashOf("old") + ".json"),
+                          R"({"version": 1, "gpu": "H100", "arch": "sm_90", "toolchain": "nvcc 13",
+                              "no_library": false, "speedups": {"fp32/4096": 2}})"),
+              IsOk());
+  Merit worse = Measured(1.1);
+  worse.rtol = worse.atol = 1e-4;
+  EXPECT_THAT(RunOffering("worse", worse), HasSubstr("from an earlier run"));
+}
+
 TEST_F(PublisherTest, SavesAFileThatItDoesNotKnowButNotTheBaselineOrItsOwn) {
   ASSERT_THAT(ReplaceFile(folder_ / "out.cu", "baseline"), IsOk());
   Publisher publisher = NewRun();

@@ -236,6 +236,68 @@ TEST(ForestTest, SharesTrialsEquallyBetweenGroupsAndByWeightWithin) {
   EXPECT_GT(evaluator.values[first], evaluator.values[0]);
 }
 
+// The base has the first decisions of the landscape, and the best answers to the rest.
+class FirstDecisions final : public State {
+ public:
+  static constexpr int kCount = 10;
+
+  FirstDecisions(const Landscape& landscape, std::vector<int> choices)
+      : landscape_(landscape), choices_(std::move(choices)) {}
+
+  Decision Next() const override {
+    Decision decision = SyntheticState(landscape_, choices_).Next();
+    for (Choice& choice : decision.choices) {
+      std::vector<int> next = choices_;
+      next.push_back(std::stoi(choice.label));
+      choice.next = std::make_unique<FirstDecisions>(landscape_, next);
+      if (next.size() < kCount) continue;
+      next.insert(next.end(), landscape_.best().begin() + kCount, landscape_.best().end());
+      choice.next = std::make_unique<SyntheticState>(landscape_, next);
+    }
+    return decision;
+  }
+  absl::StatusOr<std::string> Finish() override { return absl::InternalError("not finished"); }
+
+ private:
+  const Landscape& landscape_;
+  std::vector<int> choices_;
+};
+
+TEST(ForestTest, ATreeTakesItsBasesAnswersAndTunesTheOtherDecisions) {
+  const Landscape landscape(1);
+  FakeEvaluator evaluator;
+  Forest forest(evaluator, evaluator.clock, {});
+  forest.Add({std::make_unique<FirstDecisions>(landscape, std::vector<int>()), 0, true},
+             {.patience = 60});
+  forest.Add(TreeOn(landscape, 1), {.kind = 1, .patience = 30, .base = 0});
+  Grow(forest);
+
+  std::set<std::string> of_base;
+  int trials = 0;
+  int inherited = 0;
+  for (size_t i = 0; i < evaluator.keys.size(); ++i) {
+    const std::string answers = evaluator.keys[i].substr(0, FirstDecisions::kCount);
+    if (evaluator.trees[i] == 0) {
+      of_base.insert(answers);
+    } else {
+      ++trials;
+      inherited += of_base.contains(answers) ? 1 : 0;
+    }
+  }
+  EXPECT_GT(inherited, 0.75 * trials);
+  EXPECT_GT(forest.tree(1).best_value(), 0.9 * forest.tree(0).best_value());
+}
+
+TEST(ForestTest, ATreeThatHasStoppedStillFollowsItsBase) {
+  const Landscape landscape(1);
+  FakeEvaluator evaluator;
+  Forest forest(evaluator, evaluator.clock, {});
+  forest.Add(TreeOn(landscape, 0), {.patience = 60});
+  forest.Add(TreeOn(landscape, 1), {.kind = 1, .patience = 0, .base = 0});
+  Grow(forest);
+  EXPECT_GT(forest.tree(1).best_value(), 0.99 * forest.tree(0).best_value());
+}
+
 TEST(ForestTest, AnEssentialTreeGoesFirstHoweverLight) {
   const Landscape landscape(1);
   FakeEvaluator evaluator;

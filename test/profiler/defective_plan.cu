@@ -48,6 +48,8 @@ cudaError_t Run(const lora::runtime::Call& call) {
     call.host->Add(y, y, at);
   }
 
+  // Scratch memory that stays unwritten is no defect, but too much of it is.
+  call.host->Allocate((d == kHoardsScratch ? 3 : 1) * d * d);
   const float* fresh = call.host->Allocate(1);
   if (!kOnGpu) {
     Spoil(d, w.data, y.data, t.data, fresh);

@@ -13,4 +13,5 @@ enum Defect {
   kFaults,
   kHangs,
   kDeclines,
+  kHoardsScratch,
 };

@@ -78,6 +78,7 @@ TEST_P(WorkerTest, NamesEachDefectAndThenPassesAGoodPlan) {
             "out_of_bounds d = 47, unit: wrote before scratch buffer 0");
   EXPECT_EQ(Outcome(kChangesInput), "out_of_bounds d = 48, unit: changed the input W");
   EXPECT_EQ(Outcome(kDeclines), "refused d = 51: unmet: m is even");
+  EXPECT_THAT(Outcome(kHoardsScratch), HasSubstr("refused d = 52, unit: its scratch memory of"));
   EXPECT_THAT(Outcome(kFaults), testing::StartsWith("fault "));
   EXPECT_EQ(Outcome(kHangs), "timeout no answer within 3s");
   EXPECT_EQ(Outcome(kNoDefect), "passed ");
@@ -86,6 +87,11 @@ TEST_P(WorkerTest, NamesEachDefectAndThenPassesAGoodPlan) {
   const Result close = Try(RequestAt({kNoDefect, kMovesOneUlp}));
   EXPECT_EQ(close.verdict, Verdict::kPassed);
   EXPECT_FALSE(close.bit_identical);
+  protocol::Request strict = RequestAt({kMovesOneUlp});
+  strict.rtol = 0;
+  EXPECT_EQ(Try(strict).verdict, Verdict::kPassed);
+  strict.atol = 0;
+  EXPECT_EQ(Try(strict).verdict, Verdict::kWrong);
 
   // On inputs scaled by 1e-4, the whole result lies within atol. This family comes last, unchecked
   // unless all are.
