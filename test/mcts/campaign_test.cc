@@ -7,6 +7,7 @@
 #include <sstream>
 
 #include "absl/algorithm/container.h"
+#include "absl/strings/match.h"
 #include "emitter/module.h"
 #include "mcts/cli/flags.h"
 #include "mcts/files.h"
@@ -272,6 +273,23 @@ TEST_F(CampaignTest, NoLibraryLeavesTheLibraryOnlyUnknownOrders) {
   EXPECT_THAT(
       NamesOf(Must(Run()).plans),
       testing::UnorderedElementsAre("tf32_aligned_one_chain", "tf32_unaligned_unknown_library"));
+}
+
+TEST_F(CampaignTest, WithAToleranceSplitPlansHaveATreeOfTheirOwnAndShipBesideThePlainOnes) {
+  problem_ = Lora();
+  options_.no_library = true;
+  options_.trials = 10;
+  options_.modes = {MathMode::kTf32};
+  options_.sizes = {3601, 4096};
+  EXPECT_THAT(
+      NamesOf(Must(Run()).plans),
+      testing::UnorderedElementsAre("tf32_aligned_one_chain", "tf32_aligned_one_chain_split",
+                                    "tf32_unaligned_unknown_library"));
+  for (const JournalEntry& entry : Must(ReadLastRun(options_.work_dir))) {
+    EXPECT_EQ(absl::StrContains(entry.trace, "split_precision"), entry.tree.ends_with("_split"));
+  }
+  EXPECT_THAT(Must(ReadFile(options_.work_dir / "fallbacks/1.cu")),
+              testing::Not(HasSubstr("split_precision")));
 }
 
 TEST_F(CampaignTest, AFavouriteThatFailsTheFinalsDoesNotShip) {
