@@ -159,7 +159,8 @@ class BodyPrinter {
 absl::Status CheckLowered(const ir::Step& kernel) {
   bool lowered = true;
   ir::ForEach<ir::Stmt>(kernel.body, [&](const ir::Stmt& stmt) {
-    lowered &= !stmt.As<ir::Map>() && !stmt.As<ir::Matmul>() && !stmt.As<ir::Sync>();
+    lowered &= !stmt.As<ir::Map>() && !stmt.As<ir::Matmul>() && !stmt.As<ir::Mask>() &&
+               !stmt.As<ir::Sync>();
   });
   return lowered ? absl::OkStatus() : Invalid("the kernel `", kernel.name, "` is not lowered");
 }

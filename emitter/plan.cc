@@ -66,6 +66,13 @@ void BindBuffers(const ir::Program& program, HostFunction& run) {
 absl::Status CallLibrary(const ir::Program& program, const ir::Step& step, HostFunction& run) {
   for (const ir::Stmt& stmt : step.body) {
     const auto* map = stmt.As<ir::Map>();
+    if (map != nullptr && map->function == "zero") {
+      const ir::Buffer& buffer = *ir::FindGlobal(program, map->out.buffer);
+      run.Line("if (const cudaError_t error = cudaMemsetAsync(", buffer.name, ", 0, ",
+               run.Use(buffer.layout.Span() * ir::BytesOf(buffer.type)),
+               ", call.stream)) return error;");
+      continue;
+    }
     if (!stmt.As<ir::Matmul>() && (map == nullptr || map->function != "add")) {
       return Invalid("the library has no call for the step `", step.name, "`");
     }
@@ -146,9 +153,12 @@ std::string EmitInstructionSupport(std::span<const ir::Program> lowered) {
     }
   }
   std::string text;
+  std::set<std::string> defined;
   for (const ir::Instruction& row : ir::Instructions()) {
-    if (called.contains(row.name) && !row.support.empty())
-      absl::StrAppend(&text, row.support, "\n\n");
+    if (!called.contains(row.name)) continue;
+    for (const std::string& function : row.support) {
+      if (defined.insert(function).second) absl::StrAppend(&text, function, "\n\n");
+    }
   }
   return text;
 }

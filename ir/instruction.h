@@ -53,8 +53,8 @@ struct Instruction {
   int least_arch = 0;
   std::vector<OperandSpec> operands;
   void (*meaning)(OperandValues) = nullptr;  // Null where the effect says it all.
-  std::string call;     // A CUDA statement. $0, $1... stand for each operand's first element.
-  std::string support;  // The definition of the device function that `call` uses, if any.
+  std::string call;  // A CUDA statement. $0, $1... stand for each operand's first element.
+  std::vector<std::string> support;  // The device functions that `call` needs, callees first.
   // For a product of packed operands: what it does to one sum and its peak, given a row of its a
   // and a column of its b.
   void (*step)(std::span<const float> a, std::span<const float> b, float& sum,

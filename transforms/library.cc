@@ -21,6 +21,7 @@ Offer OfferLibrary(const ir::Program& program, const Place& place, const Context
 absl::StatusOr<ir::Program> LeaveToLibrary(ir::Program program, const std::string& step) {
   LORA_ASSIGN_OR_RETURN(ir::Step * found, FindOpenStep(program, step));
   if (!found->buffers.empty()) return Refusal("the library cannot run the fused step `", step, "`");
+  if (!SuitsLibrary(*found)) return Refusal("the library has no call for `", step, "`");
   found->executor = ir::Executor::kLibrary;
   return program;
 }

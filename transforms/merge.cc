@@ -39,6 +39,11 @@ ir::View Reshape(ir::Program& program, const ir::View& view, const ir::View& lik
   return ir::WholeView(buffer);
 }
 
+Offer OfferMerge(const ir::Program&, const Place&, const Context& context) {
+  if (context.tolerance.rtol == 0 && context.tolerance.atol == 0) return {};
+  return {1, {{0.03, {}}}};
+}
+
 }  // namespace
 
 absl::StatusOr<ir::Program> Merge(ir::Program program, const std::string& step) {
@@ -85,12 +90,10 @@ Pass MergePass() {
           .phase = Phase::kAlgebra,
           .summary = "rewrite P X + A (Q X) as (P + A Q) X",
           .preserves_bits = false,
-          .offer =
-              [](auto&&...) {
-                return Offer{1, {{0.03, {}}}};
-              },
-          .apply = [](const ir::Program& program, const Place& place,
-                      auto&&...) { return Merge(program, place.step); }};
+          .offer = OfferMerge,
+          .apply = [](const ir::Program& program, const Place& place, auto&&...) {
+            return Merge(program, place.step);
+          }};
 }
 
 }  // namespace lora::transforms

@@ -11,7 +11,7 @@ namespace {
 
 Offer OfferBlocks(const ir::Program& program, const Place& place, const Context&) {
   const ir::Step& kernel = *ir::FindStep(program, place.step);
-  if (kernel.warps == 0) return {};
+  if (kernel.warps == 0 || Products(kernel).empty()) return {};
   // A guess at what a thread needs for its accumulator, operands and addresses.
   const int64_t comfortable = AccumulatorRegisters(kernel) * 3 / 2 + 32;
   Offer offer{.skip_weight = 1};

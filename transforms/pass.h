@@ -27,6 +27,7 @@ struct Parameter {
   std::string name;
   std::string fallback;            // Stored traces rely on it, so it never changes.
   std::vector<std::string> words;  // The values it takes; none for a number.
+  int greatest = 1024;
 };
 
 // A value for every parameter: a number, or the position of a word in its list.

@@ -33,7 +33,7 @@ absl::StatusOr<ir::Program> Prefetch(ir::Program program, const Place& place) {
     ir::Buffer ahead = *FindLocal(kernel, load->out.buffer);
     ahead.name += "_next";
     const ir::View next = Declare(program, kernel, ahead);
-    loads.push_back(Copy(next, load->in[0]));
+    loads.emplace_back(*load).As<ir::Map>()->out = next;
     advance.push_back(Copy(load->out, next));
   }
   const ir::Block first_loads = ir::Substitute(loads, steps.variable, 0);

@@ -9,6 +9,7 @@
 #include "ir/status.h"
 #include "transforms/fuse.h"
 #include "transforms/library.h"
+#include "transforms/load_matrices.h"
 #include "transforms/lowering/resources.h"
 #include "transforms/merge.h"
 #include "transforms/occupy.h"
@@ -18,6 +19,7 @@
 #include "transforms/prefetch.h"
 #include "transforms/slice_epilogue.h"
 #include "transforms/split_chains.h"
+#include "transforms/split_precision.h"
 #include "transforms/stage_registers.h"
 #include "transforms/stage_shared.h"
 #include "transforms/swizzle.h"
@@ -33,8 +35,6 @@
 namespace lora::transforms {
 namespace {
 
-constexpr int kGreatestNumber = 1024;
-
 absl::StatusOr<int> ParseValue(const Parameter& parameter, const std::string& text) {
   const std::vector<std::string>& words = parameter.words;
   if (!words.empty()) {
@@ -43,8 +43,8 @@ absl::StatusOr<int> ParseValue(const Parameter& parameter, const std::string& te
     return Invalid(parameter.name, " is one of ", absl::StrJoin(words, ", "));
   }
   int number = 0;
-  if (absl::SimpleAtoi(text, &number) && number >= 0 && number <= kGreatestNumber) return number;
-  return Invalid(parameter.name, " is a number up to ", kGreatestNumber);
+  if (absl::SimpleAtoi(text, &number) && number >= 0 && number <= parameter.greatest) return number;
+  return Invalid(parameter.name, " is a number up to ", parameter.greatest);
 }
 
 absl::StatusOr<ir::Program> ApplyPass(const Pass& pass, const ir::Program& program,
@@ -88,12 +88,14 @@ std::string Signature(const Pass& pass) {
 
 std::span<const Pass> Passes() {
   static const std::vector<Pass> passes = {
-      MergePass(),          LibraryPass(),     FusePass(),          TileBlocksPass(),
-      WalkBlocksPass(),     TileWarpsPass(),   TileThreadsPass(),   TensorCoresPass(),
-      SliceEpiloguePass(),  SplitChainsPass(), TileReductionPass(), StageSharedPass(),
-      StageRegistersPass(), VectorizePass(),   SwizzlePass(),       PadPass(),
-      PipelinePass(),       PrefetchPass(),    PeelEdgesPass(),     UnrollPass(),
-      OccupyPass(),
+      MergePass(),          LibraryPass(),        FusePass(),
+      SplitPrecisionPass(), TileBlocksPass(),     WalkBlocksPass(),
+      TileWarpsPass(),      TileThreadsPass(),    TensorCoresPass(),
+      SliceEpiloguePass(),  SplitChainsPass(),    TileReductionPass(),
+      StageSharedPass(),    StageRegistersPass(), VectorizePass(),
+      LoadMatricesPass(),   SwizzlePass(),        PadPass(),
+      PipelinePass(),       PrefetchPass(),       PeelEdgesPass(),
+      UnrollPass(),         OccupyPass(),
   };
   return passes;
 }

@@ -24,7 +24,7 @@ absl::StatusOr<ir::Program> SliceEpilogue(ir::Program program, const std::string
   ir::Step& kernel = *site.kernel;
   const ir::Matmul first = site.matmul();
   if (Products(kernel).size() < 2) return Refusal("no product follows the first");
-  if (first.instruction.empty()) return Refusal("needs tile_threads or tensor_cores first");
+  LORA_RETURN_IF_ERROR(RequireLanes(program, *site.kernel, first));
   ir::Block& body = BlockBody(kernel);
   const auto [block, index] = site.path.back();
   ir::Block epilogue(block->begin() + index + 1, block->end());
@@ -34,14 +34,16 @@ absl::StatusOr<ir::Program> SliceEpilogue(ir::Program program, const std::string
 
   const int64_t rows = TileExtent(first.out, ir::kRows);
   if (parts < 2 || rows % parts != 0) return Refusal("cannot cut ", rows, " rows in ", parts);
+  const auto stays_whole = [&](const std::string& name) {
+    return name == first.out.buffer || (first.peak && name == first.peak->buffer);
+  };
   for (ir::Buffer& buffer : kernel.buffers) {
-    if (buffer.name == first.out.buffer) continue;
+    if (stays_whole(buffer.name)) continue;
     LORA_ASSIGN_OR_RETURN(buffer.layout, Truncate(buffer.layout, ir::kRows, rows / parts));
   }
 
   const auto slice = [&](ir::View& view) {
-    const bool shrunk =
-        view.buffer != first.out.buffer && FindLocal(kernel, view.buffer) != nullptr;
+    const bool shrunk = !stays_whole(view.buffer) && FindLocal(kernel, view.buffer) != nullptr;
     Narrow(view.ranges[ir::kRows], shrunk ? 0 : ir::Expr::Symbol("slice"), rows / parts);
   };
   ir::ForEach<ir::Matmul>(epilogue, [&](ir::Matmul& matmul) {

@@ -59,7 +59,8 @@ bool Suits(const ir::Program& program, const SpaceOptions& options) {
 Decision Decide(const Schedule& schedule, const Pass& pass, const Place& place, int number,
                 const SpaceOptions& options) {
   Decision decision{ToString(MakeMove(pass, place, {}))};
-  const Offer offer = pass.offer(schedule.program, place, {options.target, options.cases});
+  const Offer offer =
+      pass.offer(schedule.program, place, {options.target, options.cases, options.tolerance});
   for (const Offer::Option& option : offer.options) {
     const Move move = MakeMove(pass, place, option.arguments);
     absl::StatusOr<ir::Program> program = Apply(schedule.program, move, options.target);

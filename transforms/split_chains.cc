@@ -90,7 +90,7 @@ absl::StatusOr<ir::Program> SplitChains(ir::Program program, const Place& place,
                                         bool seams) {
   LORA_ASSIGN_OR_RETURN(const Site site, FindSite(program, place));
   const ir::Matmul product = site.matmul();
-  if (product.instruction.empty()) return Refusal("needs tile_threads or tensor_cores first");
+  LORA_RETURN_IF_ERROR(RequireLanes(program, *site.kernel, product));
   if (product.accumulate) return Refusal("the product is already split or tiled");
 
   const Expr chain = Expr::Symbol("chain");

@@ -46,19 +46,20 @@ absl::StatusOr<ir::Program> StageRegisters(ir::Program program, const Place& pla
   ir::Step& kernel = *site.kernel;
   ir::Matmul product = site.matmul();
   const int64_t depth = TileExtent(product.a, ir::kCols);
-  if (product.instruction.empty()) return Refusal("needs tile_threads or tensor_cores first");
+  LORA_RETURN_IF_ERROR(RequireLanes(program, *site.kernel, product));
   if (!product.accumulate || depth == 0) return Refusal("needs tile_reduction first");
   if (IsIn(ir::Space::kRegister, program, kernel, product.a))
     return Refusal("the operands are already in registers");
   const ir::Instruction& instruction = *ir::FindInstruction(product.instruction);
-  const int64_t step = *FragmentOf(instruction, 1).Extent(ir::kCols).constant();
+  const int64_t step = InstructionDepth(instruction);
   if (k == 0) k = static_cast<int>(step);
   if (k % step != 0 || depth % k != 0) {
     return Refusal("k must be a multiple of ", step, " that divides the tile's ", depth);
   }
 
   const ir::Layout accumulator = FindLocal(kernel, product.out.buffer)->layout;
-  const char* rounding = Rounding(AssumedArithmetic(program, product.order));
+  const char* rounding =
+      product.peak ? nullptr : Rounding(AssumedArithmetic(program, product.order));
   ir::Block body;
   ir::Block roundings;
   for (int kept : {ir::kRows, ir::kCols}) {

@@ -31,7 +31,7 @@ absl::StatusOr<ir::Program> StageShared(ir::Program program, const Place& place,
   LORA_ASSIGN_OR_RETURN(const Site site, FindSite(program, place));
   ir::Step& kernel = *site.kernel;
   ir::Matmul product = site.matmul();
-  if (product.instruction.empty()) return Refusal("needs tile_threads or tensor_cores first");
+  LORA_RETURN_IF_ERROR(RequireLanes(program, *site.kernel, product));
   if (!product.accumulate || TileExtent(product.a, ir::kCols) == 0)
     return Refusal("needs tile_reduction first");
   if (!IsIn(ir::Space::kGlobal, program, kernel, product.a))

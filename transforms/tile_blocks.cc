@@ -1,6 +1,7 @@
 #include "transforms/tile_blocks.h"
 
 #include <cmath>
+#include <optional>
 #include <utility>
 
 #include "ir/status.h"
@@ -31,14 +32,33 @@ std::array<ir::Range, 2> OutputShape(const ir::Step& step) {
   return (last.As<ir::Map>() ? last.As<ir::Map>()->out : last.As<ir::Matmul>()->out).ranges;
 }
 
+// A step without a product only moves memory, and any fair tile does that well.
+Offer OfferMapTiles(const ir::Program& program, const ir::Step& step, const Context& context) {
+  const auto tile = [](double weight, int m, int n) {
+    return Offer::Option{weight, {{"m", m}, {"n", n}}};
+  };
+  const auto [rows, cols] = OutputShape(step);
+  if (HoldsAlways(ir::LessEqual(rows.extent, 32), context)) return {0, {tile(1, 32, 32)}};
+  // The more of a reduction a thread does itself, the fewer atomic updates it makes.
+  const ir::Map& last = *step.body.back().As<ir::Map>();
+  if (!last.reduce) return {0, {tile(1, 32, 128), tile(0.3, 32, 64), tile(0.3, 32, 256)}};
+  if (ir::FindGlobal(program, last.out.buffer)->layout.IsBroadcast(ir::kRows)) {
+    return {0, {tile(1, 256, 32), tile(0.4, 256, 64), tile(0.3, 128, 32)}};
+  }
+  return {0, {tile(1, 32, 256), tile(0.3, 32, 128)}};
+}
+
 Offer OfferTiles(const ir::Program& program, const Place& place, const Context& context) {
   const ir::Step& step = *ir::FindStep(program, place.step);
   if (step.executor != ir::Executor::kOpen) return {};
+  const ir::Matmul* product = FindProduct(program, place);
+  if (product == nullptr) return OfferMapTiles(program, step, context);
+  const int tiles_in_registers = product->peak ? 2 : 1;
   const auto [rows, cols] = OutputShape(step);
   Offer offer;
   for (const int m : {32, 64, 128, 256}) {
     for (const int n : {32, 64, 128, 256}) {
-      if (m * n > ir::kRegistersPerSm / 2) continue;
+      if (m * n * tiles_in_registers > ir::kRegistersPerSm / 2) continue;
       const Expr blocks = ir::CeilDiv(rows.extent, m) * ir::CeilDiv(cols.extent, n);
       // A block that fills an SM leaves it idle during its barriers and its epilogue.
       const double alone = m * n > ir::kRegistersPerSm / 4 ? 0.3 : 1;
@@ -67,7 +87,11 @@ absl::StatusOr<ir::Program> TileBlocks(ir::Program program, const std::string& s
   const auto narrow = [&](ir::View& view, int dim) {
     const int extent = dim == ir::kRows ? m : n;
     if (IsIn(ir::Space::kGlobal, program, *kernel, view)) {
+      const std::optional<Expr> given = view.ranges[dim].limit;
       Narrow(view.ranges[dim], Expr::Symbol(dim == ir::kRows ? "bm" : "bn"), extent);
+      // One address is inside its buffer, however far the tile overhangs.
+      if (SharesAddress(*ir::FindGlobal(program, view.buffer), view, dim))
+        view.ranges[dim].limit = given;
     } else {
       view.ranges[dim].extent = extent;
     }
@@ -75,12 +99,20 @@ absl::StatusOr<ir::Program> TileBlocks(ir::Program program, const std::string& s
   for (int dim : {ir::kRows, ir::kCols}) {
     ir::ForEach<ir::Matmul>(kernel->body, [&](ir::Matmul& matmul) {
       narrow(matmul.out, dim);
+      if (matmul.peak) narrow(*matmul.peak, dim);
       narrow(dim == ir::kRows ? matmul.a : matmul.b, dim);
     });
     ir::ForEach<ir::Map>(kernel->body, [&](ir::Map& map) {
       narrow(map.out, dim);
       for (ir::View& view : map.in) narrow(view, dim);
     });
+    if (auto* mask = kernel->body[0].As<ir::Mask>()) {
+      narrow(mask->view, dim);
+      if (!SharesAddress(*ir::FindGlobal(program, mask->view.buffer), mask->view, dim)) {
+        return Refusal("a tile of ", m, " x ", n, " would straddle the cells of `",
+                       mask->view.buffer, "`");
+      }
+    }
   }
 
   ir::For across{"bn", ir::CeilDiv(cols.extent, n), ir::LoopKind::kBlocks, 1,

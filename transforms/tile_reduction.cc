@@ -1,8 +1,10 @@
 #include "transforms/tile_reduction.h"
 
 #include "ir/arithmetic.h"
+#include "ir/instruction.h"
 #include "ir/status.h"
 #include "ir/walk.h"
+#include "transforms/support/distribution.h"
 #include "transforms/support/edit.h"
 #include "transforms/support/estimates.h"
 
@@ -11,6 +13,8 @@ namespace {
 
 Offer OfferDepths(const ir::Program& program, const Place& place, const Context& context) {
   const int64_t depth = Depth(program, place, context);
+  if (FindProduct(program, place)->peak)
+    return {0, {{0.3, {{"k", 16}}}, {1, {{"k", 32}}}, {0.5, {{"k", 64}}}}};
   if (depth <= 16) return {0, {{1, {{"k", depth <= 8 ? 8 : 16}}}}};
   // Tensor cores finish a tile so soon that its barrier needs a deep one to hide behind.
   if (FindProduct(program, place)->instruction == "fma") {
@@ -27,7 +31,9 @@ absl::StatusOr<ir::Program> TileReduction(ir::Program program, const Place& plac
   if (product.accumulate && TileExtent(product.a, ir::kCols) != 0)
     return Refusal("the reduction is already tiled");
   // Any other would move the boundaries of tensor-core steps.
-  if (k < 1 || k % ir::kTensorCoreDepth != 0) return Refusal("k must be a multiple of 8");
+  const int64_t step = product.peak ? InstructionDepth(*ir::FindInstruction(product.instruction))
+                                    : ir::kTensorCoreDepth;
+  if (k < 1 || k % step != 0) return Refusal("k must be a multiple of ", step);
 
   ir::Block tiled;
   if (!product.accumulate) {

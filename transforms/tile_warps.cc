@@ -22,6 +22,13 @@ std::array<int64_t, 2> BlockTile(const ir::Step& kernel) {
 
 Offer OfferTiles(const ir::Program& program, const Place& place, const Context& context) {
   const auto [rows, cols] = BlockTile(*ir::FindStep(program, place.step));
+  if (FindProduct(program, place) == nullptr) {
+    // Only the number of warps matters.
+    Offer offer{0, {{1, {{"m", 32}, {"n", 32}}}}};
+    if (rows >= 128) offer.options.push_back({1.5, {{"m", 128}, {"n", 32}}});
+    if (cols >= 64) offer.options.push_back({0.3, {{"m", 16}, {"n", 32}}});
+    return offer;
+  }
   Offer offer;
   for (const int m : {16, 32, 64, 128}) {
     for (const int n : {16, 32, 64, 128}) {

@@ -37,8 +37,8 @@ class Vectorizer {
       }
     };
     std::for_each(map.in.begin(), map.in.end(), sort);
-    sort(map.out);
-    if (in_memory.empty()) return;
+    if (!map.reduce) sort(map.out);
+    if (in_memory.empty() || !map.instruction.empty()) return;
 
     // The first operand in memory leads, and the others follow it where they can.
     const std::optional<int> along = LayoutOf(*in_memory[0]).ContiguousDim();
@@ -62,7 +62,7 @@ class Vectorizer {
 
   bool TryWidth(ir::View& view, int along, int width) {
     const ir::Layout layout = LayoutOf(view);
-    if (layout.ContiguousDim() != along) return false;
+    if (layout.ContiguousDim() != along || view.ranges[along].step != 1) return false;
 
     const ir::Range& range = view.ranges[along];
     std::vector<Expr> multiples = {range.origin, range.extent, range.limit.value_or(0),

@@ -52,8 +52,9 @@ class MapExpander {
   }
 
   Block Expand() {
-    Block nest = Unrolled(index_[along_], SlotCount(threads_, along_) / chunk_, Chunk());
-    nest = Unrolled(index_[1 - along_], SlotCount(threads_, 1 - along_), nest);
+    if (!map_.instruction.empty()) return Matrices();
+    if (map_.reduce) return Reduction();
+    const Block nest = Loop(1 - along_, Loop(along_, Chunk()));
     const int64_t warps = threads_.Count(ir::Axis::kWarp);
     if (warps == kernel_.warps || InRegisters(map_.out)) return nest;
     return {
@@ -81,6 +82,13 @@ class MapExpander {
     }
 
     Block block;
+    const Registers result = Compute(block);
+    if (!InRegisters(map_.out)) Append(block, Store(map_.out, result));
+    return block;
+  }
+
+  // Appends the loads and the arithmetic of a chunk, and says where they leave its results.
+  Registers Compute(Block& block) {
     Call compute{map_.function};
     Registers result;
     for (const View& view : map_.in) {
@@ -88,13 +96,59 @@ class MapExpander {
       if (!InRegisters(view)) Append(block, Load(view, result));
       compute.operands.push_back(result(element_));
     }
-    if (!copy || InRegisters(map_.out)) {
-      result = RegistersOf(map_.out, "result");
-      compute.operands.insert(compute.operands.begin(), result(element_));
-      Append(block, Unrolled(element_, chunk_, {compute}));
+    if (map_.function == "copy" && !InRegisters(map_.out)) return result;
+    result = RegistersOf(map_.out, "result");
+    compute.operands.insert(compute.operands.begin(), result(element_));
+    for (const Expr& scalar : map_.scalars) compute.operands.push_back({"", scalar});
+    Append(block, Unrolled(element_, chunk_, {compute}));
+    return result;
+  }
+
+  Block Loop(int dim, Block body) const {
+    return Unrolled(index_[dim], SlotCount(threads_, dim) / (dim == along_ ? chunk_ : 1),
+                    std::move(body));
+  }
+
+  // A thread folds the elements that share an address, and then updates that once.
+  Block Reduction() {
+    const auto folds = [&](int dim) { return SharesAddress(BufferOf(map_.out), map_.out, dim); };
+    const Registers greatest = RegistersOf(map_.out, "greatest");
+    const int64_t kept = folds(along_) ? 1 : chunk_;
+    const Operand slot = greatest(folds(along_) ? 0 : element_);
+    Block fold;
+    const Registers result = Compute(fold);
+    Append(fold,
+           Unrolled(element_, chunk_, {Call{"max.magnitude", {slot, slot, result(element_)}}}));
+    const Address to = AddressOf(map_.out, element_);
+    Block update =
+        Unrolled(element_, kept, {ir::If{to.inside, {Call{"atomic.max", {to.operand, slot}}}}});
+    for (int dim : {along_, 1 - along_}) {
+      if (!folds(dim)) continue;
+      fold = Loop(dim, fold);
+      update = ir::Substitute(update, index_[dim].name(), 0);
     }
-    if (!InRegisters(map_.out)) Append(block, Store(map_.out, result));
-    return block;
+
+    Block nest = Unrolled(element_, kept, {Call{"zero", {slot}}});
+    Append(nest, fold);
+    Append(nest, update);
+    for (int dim : {along_, 1 - along_}) {
+      if (!folds(dim)) nest = Loop(dim, nest);
+    }
+    return nest;
+  }
+
+  // Each call fills four slots. Lane 8 * q + r names row r of what the q-th of them is to hold.
+  Block Matrices() const {
+    const Expr lane = Expr::Symbol(kLaneVariable);
+    const Expr first = index_[kRows] * chunk_;
+    Coordinates at;
+    for (int dim : {kRows, kCols}) {
+      at[dim] = ThreadCoordinate(threads_, dim, Expr::Symbol(kWarpVariable), lane % 8 * chunk_) +
+                CoordinateOfSlot(threads_, dim, first + lane / 8);
+    }
+    const Call load{map_.instruction,
+                    {{map_.out.buffer, first}, AddressAt(map_.in[0], at).operand}};
+    return Unrolled(index_[kRows], threads_.Count(ir::Axis::kOffset) / chunk_, {load});
   }
 
   Block Load(const View& view, const Registers& to) const {
@@ -143,13 +197,21 @@ class MapExpander {
 
   Address AddressOf(const View& view, const Expr& element) const {
     Coordinates at = InThread(element);
+    for (int dim : {kRows, kCols}) {
+      at[dim] = ThreadCoordinate(threads_, dim, Expr::Symbol(kWarpVariable),
+                                 Expr::Symbol(kLaneVariable)) +
+                at[dim];
+    }
+    return AddressAt(view, at);
+  }
+
+  Address AddressAt(const View& view, Coordinates at) const {
     Expr inside = 1;
     for (int dim : {kRows, kCols}) {
       const ir::Range& range = view.ranges[dim];
-      at[dim] = range.origin +
-                ThreadCoordinate(threads_, dim, Expr::Symbol(kWarpVariable),
-                                 Expr::Symbol(kLaneVariable)) +
-                at[dim];
+      // Within one address the tile's origin stands for all, unless a limit cuts it.
+      if (!range.limit && SharesAddress(BufferOf(view), view, dim)) at[dim] = 0;
+      at[dim] = range.origin + at[dim] * range.step;
       if (range.limit) inside = ir::And(inside, ir::Less(at[dim], *range.limit));
     }
     const ir::Buffer& buffer = BufferOf(view);
@@ -176,8 +238,7 @@ class MapExpander {
 Block ExpandMatmul(ir::Step& kernel, const ir::Matmul& matmul) {
   const ir::Instruction& instruction = *ir::FindInstruction(matmul.instruction);
   const ir::Layout atom = instruction.operands[0].fragment.value_or(ir::Layout{});
-  const int64_t step =
-      *instruction.operands[1].fragment.value_or(ir::Layout{}).Extent(kCols).constant();
+  const int64_t step = InstructionDepth(instruction);
   const ir::Layout& accumulator = FindLocal(kernel, matmul.out.buffer)->layout;
 
   const Expr i = Expr::Symbol("i");
@@ -193,6 +254,7 @@ Block ExpandMatmul(ir::Step& kernel, const ir::Matmul& matmul) {
       Call{matmul.instruction,
            {Slot(kernel, matmul.out, {row, col}), Slot(kernel, matmul.a, {row, term * step}),
             Slot(kernel, matmul.b, {term * step, col})}}};
+  if (matmul.peak) nest[0].As<Call>()->operands.push_back(Slot(kernel, *matmul.peak, {row, col}));
   nest = Unrolled(j, across, nest);
   nest = Unrolled(i, SlotCount(accumulator, kRows) / SlotCount(atom, kRows), nest);
   return Unrolled(term, TileExtent(matmul.a, kCols) / step, nest);
@@ -202,7 +264,7 @@ Block ExpandMatmul(ir::Step& kernel, const ir::Matmul& matmul) {
 
 absl::StatusOr<ir::Step> Expand(const ir::Program& program, ir::Step kernel) {
   absl::Status status;
-  const Block expanded = ir::RewriteStmts(BlockBody(kernel), [&](const ir::Stmt& stmt) -> Block {
+  Block expanded = ir::RewriteStmts(BlockBody(kernel), [&](const ir::Stmt& stmt) -> Block {
     if (const auto* matmul = stmt.As<ir::Matmul>()) return ExpandMatmul(kernel, *matmul);
     const auto* map = stmt.As<ir::Map>();
     if (map == nullptr) return {stmt};
@@ -211,6 +273,16 @@ absl::StatusOr<ir::Step> Expand(const ir::Program& program, ir::Step kernel) {
     return threads.ok() ? MapExpander(program, kernel, *map, *threads).Expand() : Block{};
   });
   LORA_RETURN_IF_ERROR(status);
+
+  const auto mask = std::find_if(expanded.begin(), expanded.end(),
+                                 [](const ir::Stmt& stmt) { return stmt.As<ir::Mask>(); });
+  if (mask != expanded.end()) {
+    const View& view = mask->As<ir::Mask>()->view;
+    const ir::Layout layout = ir::LayoutOf(*ir::FindGlobal(program, view.buffer), view);
+    const Expr cell = layout.Locate({view.ranges[kRows].origin, view.ranges[kCols].origin});
+    *mask = ir::If{Expr::Load(view.buffer, cell), {mask + 1, expanded.end()}};
+    expanded.erase(mask + 1, expanded.end());
+  }
 
   const Expr thread = Expr::Symbol("thread");
   Block body = {ir::Let{kWarpVariable, thread / ir::kWarpSize},

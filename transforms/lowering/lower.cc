@@ -19,12 +19,12 @@ absl::Status CheckScheduled(const ir::Program& program, const ir::Step& step) {
     return Refusal("`", step.name, "` still needs ", what...);
   };
   if (step.executor != ir::Executor::kKernel) {
-    return step.buffers.empty() ? absl::OkStatus() : lacks("tile_blocks");
+    return SuitsLibrary(step) ? absl::OkStatus() : lacks("tile_blocks");
   }
   if (step.warps == 0) return lacks("tile_warps");
   for (const std::string& order : Products(step)) {
     const ir::Matmul& product = *FindProduct(program, {step.name, order});
-    if (product.instruction.empty()) return lacks("tile_threads or tensor_cores");
+    if (!RequireLanes(program, step, product).ok()) return lacks("tile_threads or tensor_cores");
     if (!IsIn(ir::Space::kRegister, program, step, product.a)) {
       return lacks("tile_reduction and stage_registers for the product `", order, "`");
     }

@@ -134,7 +134,9 @@ ir::Step TidyIndices(ir::Step kernel) {
   kernel.body =
       Simplified(kernel.body, {{kWarpVariable, kernel.warps}, {kLaneVariable, ir::kWarpSize}});
   Block& body = BlockBody(kernel)[0].As<ir::For>()->body;
-  body = Hoister().Hoist(body);
+  auto* masked = body.back().As<ir::If>();
+  Block& work = masked != nullptr && masked->condition.op() == Op::kLoad ? masked->then : body;
+  work = Hoister().Hoist(work);
   // With one warp, every use of its number has been simplified away.
   if (kernel.warps == 1) body.erase(body.begin());
   return kernel;

@@ -30,6 +30,18 @@ std::vector<Mode> ThreadPattern(const std::vector<Mode>& modes) {
   return pattern;
 }
 
+// The inverse of Layout::Locate. `position` is a slot, a lane and a warp, in the order of Axis.
+ir::Expr Coordinate(const std::vector<Mode>& modes, const std::array<ir::Expr, 3>& position) {
+  ir::Expr coordinate = 0;
+  int64_t weight = 1;
+  for (const Mode& mode : modes) {
+    coordinate =
+        position[static_cast<int>(mode.axis)] / mode.stride % mode.extent * weight + coordinate;
+    weight *= ExtentOf(mode);
+  }
+  return coordinate;
+}
+
 // A warp reads one cache line of each row. A thread's further accesses go along the row, where
 // their addresses differ by constants.
 absl::StatusOr<Layout> SideBySide(const ir::View& source, int along, bool transposing, int warps) {
@@ -136,18 +148,13 @@ ir::Expr SlotCoordinate(const Layout& layout, int dim, const ir::Expr& index) {
   return coordinate;
 }
 
+ir::Expr CoordinateOfSlot(const Layout& layout, int dim, const ir::Expr& slot) {
+  return Coordinate(layout.dims[dim], {slot, 0, 0});
+}
+
 ir::Expr ThreadCoordinate(const Layout& layout, int dim, const ir::Expr& warp,
                           const ir::Expr& lane) {
-  ir::Expr coordinate = 0;
-  int64_t weight = 1;
-  for (const Mode& mode : layout.dims[dim]) {
-    if (mode.axis != Axis::kOffset) {
-      const ir::Expr& id = mode.axis == Axis::kWarp ? warp : lane;
-      coordinate = id / mode.stride % mode.extent * weight + coordinate;
-    }
-    weight *= ExtentOf(mode);
-  }
-  return coordinate;
+  return Coordinate(layout.dims[dim], {0, lane, warp});
 }
 
 absl::StatusOr<Layout> Distribute(const ir::Program& program, const ir::Step& kernel,
@@ -170,7 +177,7 @@ absl::StatusOr<Layout> Distribute(const ir::Program& program, const ir::Step& ke
   };
   const ir::View& source = map.in.empty() ? map.out : map.in[0];
   const int along = contiguous_dim(source);
-  return SideBySide(source, along, contiguous_dim(map.out) != along, kernel.warps);
+  return SideBySide(source, along, !map.reduce && contiguous_dim(map.out) != along, kernel.warps);
 }
 
 std::vector<ir::View> ViewsOf(const ir::Map& map) {

@@ -7,12 +7,18 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "ir/instruction.h"
 #include "ir/layout.h"
 #include "ir/program.h"
 
 namespace lora::transforms {
 
 inline int64_t ExtentOf(const ir::Mode& mode) { return *mode.extent.constant(); }
+
+// The words of k that one call of a product's instruction takes.
+inline int64_t InstructionDepth(const ir::Instruction& instruction) {
+  return *instruction.operands[1].fragment.value_or(ir::Layout{}).Extent(ir::kCols).constant();
+}
 
 // `layout` without its modes of extent 1.
 ir::Layout Tidy(ir::Layout layout);
@@ -37,6 +43,8 @@ bool SameThreads(const ir::Layout& a, const ir::Layout& b);
 int64_t SlotCount(const ir::Layout& layout, int dim);
 // The `index`th of them, counted from the thread's first.
 ir::Expr SlotCoordinate(const ir::Layout& layout, int dim, const ir::Expr& index);
+// The coordinate that `slot` holds, counted from the thread's first.
+ir::Expr CoordinateOfSlot(const ir::Layout& layout, int dim, const ir::Expr& slot);
 // The first coordinate that a thread holds.
 ir::Expr ThreadCoordinate(const ir::Layout& layout, int dim, const ir::Expr& warp,
                           const ir::Expr& lane);

@@ -89,6 +89,15 @@ std::vector<std::string> Products(const ir::Step& step) {
   return orders;
 }
 
+bool SuitsLibrary(const ir::Step& step) {
+  return step.buffers.empty() &&
+         std::all_of(step.body.begin(), step.body.end(), [](const ir::Stmt& stmt) {
+           const auto* map = stmt.As<ir::Map>();
+           return map == nullptr ? stmt.As<ir::Matmul>() != nullptr
+                                 : map->function == "add" || map->function == "zero";
+         });
+}
+
 ir::Block& BlockBody(ir::Step& kernel) {
   ir::Block* body = &kernel.body;
   ir::ForEach<ir::For>(kernel.body, [&](ir::For& loop) {
@@ -121,10 +130,26 @@ bool IsIn(ir::Space space, const ir::Program& program, const ir::Step& step, con
   return ir::FindBuffer(program, step, view.buffer)->space == space;
 }
 
+absl::Status RequireLanes(const ir::Program& program, const ir::Step& kernel,
+                          const ir::Matmul& product) {
+  const bool dealt =
+      ir::FindBuffer(program, kernel, product.out.buffer)->layout.Count(ir::Axis::kLane) > 1;
+  return dealt ? absl::OkStatus() : Refusal("needs tile_threads or tensor_cores first");
+}
+
+bool SharesAddress(const ir::Buffer& buffer, const ir::View& view, int dim) {
+  const ir::Layout layout = ir::LayoutOf(buffer, view);
+  if (layout.IsBroadcast(dim)) return true;
+  if (layout.dims[dim].empty()) return false;
+  const ir::Mode& first = layout.dims[dim][0];
+  const int64_t covered = TileExtent(view, dim) * view.ranges[dim].step;
+  return first.stride == 0 && covered > 0 && first.extent.constant().value_or(1) % covered == 0;
+}
+
 void Narrow(ir::Range& range, const ir::Expr& index, int64_t extent) {
   const bool divides = range.extent.constant() && *range.extent.constant() % extent == 0;
-  if (!divides && !range.limit) range.limit = Simplify(range.origin + range.extent);
-  range.origin = range.origin + index * extent;
+  if (!divides && !range.limit) range.limit = Simplify(range.origin + range.extent * range.step);
+  range.origin = range.origin + index * (extent * range.step);
   range.extent = extent;
 }
 

@@ -44,6 +44,9 @@ const ir::Matmul* FindProduct(const ir::Program& program, const Place& place);
 // The orders of the step's products, each once, in program order.
 std::vector<std::string> Products(const ir::Step& step);
 
+// Whether the step only multiplies, adds and zeroes global buffers.
+bool SuitsLibrary(const ir::Step& step);
+
 // The statements that one block runs.
 ir::Block& BlockBody(ir::Step& kernel);
 
@@ -57,6 +60,13 @@ std::string FreeName(const ir::Program& program, const ir::Step& step, const std
 ir::View Declare(const ir::Program& program, ir::Step& step, ir::Buffer buffer);
 
 bool IsIn(ir::Space space, const ir::Program& program, const ir::Step& step, const ir::View& view);
+
+// Refuses a product whose accumulator is not yet dealt out to lanes.
+absl::Status RequireLanes(const ir::Program& program, const ir::Step& kernel,
+                          const ir::Matmul& product);
+
+// Whether all of the view's tile along `dim` has one address, wherever the tile lies.
+bool SharesAddress(const ir::Buffer& buffer, const ir::View& view, int dim);
 
 // The extent of a tile, or 0 while it is symbolic.
 inline int64_t TileExtent(const ir::View& view, int dim) {

@@ -20,11 +20,12 @@ constexpr int kBanks = 32;
 double Sharpen(double efficiency) { return std::pow(efficiency, 8); }
 
 // How many times longer than its least the first access of a warp to `view` takes.
-double ConflictFactor(const ir::Layout& memory, const ir::View& view, const ir::Layout& threads) {
+double ConflictFactor(const ir::Layout& memory, const ir::View& view, const ir::Layout& threads,
+                      int lane_step) {
   const int lanes_at_once = ir::kWarpSize / view.width;
   std::array<std::set<int64_t>, kBanks> words;
   size_t deepest = 1;
-  for (int lane = 0; lane < lanes_at_once; ++lane) {
+  for (int lane = 0; lane < lanes_at_once * lane_step; lane += lane_step) {
     const int64_t word = *memory
                               .Locate({ThreadCoordinate(threads, ir::kRows, 0, lane),
                                        ThreadCoordinate(threads, ir::kCols, 0, lane)})
@@ -66,7 +67,8 @@ ir::Arithmetic CommonArithmetic(const std::string& order, const Context& context
 
 bool UsesTensorCores(const ir::Program& program, const Place& place, const Context& context) {
   const ir::Matmul* product = FindProduct(program, place);
-  return product != nullptr && CommonArithmetic(product->order, context) > ir::kFma;
+  return product != nullptr &&
+         (product->peak || CommonArithmetic(product->order, context) > ir::kFma);
 }
 
 double WaveEfficiency(const ir::Expr& blocks, const Context& context) {
@@ -94,8 +96,11 @@ double BankWeight(const ir::Program& program, const Place& place) {
       const absl::StatusOr<ir::Layout> threads = Distribute(program, kernel, map);
       if (!threads.ok()) continue;
       const ir::Layout memory = ir::LayoutOf(*ir::FindBuffer(program, kernel, view.buffer), view);
+      const int lane_step =
+          map.instruction.empty() ? 1 : view.width;  // Lanes share a matrix's row.
       // An element is written once, and read by several warps.
-      weight *= std::pow(ConflictFactor(memory, view, *threads), view == map.out ? -2 : -4);
+      weight *=
+          std::pow(ConflictFactor(memory, view, *threads, lane_step), view == map.out ? -2 : -4);
     }
   });
   return weight;
@@ -104,8 +109,8 @@ double BankWeight(const ir::Program& program, const Place& place) {
 int64_t AccumulatorRegisters(const ir::Step& kernel) {
   int64_t elements = 0;
   ir::ForEach<ir::Matmul>(kernel.body, [&](const ir::Matmul& matmul) {
-    elements =
-        std::max(elements, TileExtent(matmul.out, ir::kRows) * TileExtent(matmul.out, ir::kCols));
+    const int64_t tile = TileExtent(matmul.out, ir::kRows) * TileExtent(matmul.out, ir::kCols);
+    elements = std::max(elements, matmul.peak ? 2 * tile : tile);
   });
   return kernel.warps == 0 ? 0 : elements / kernel.warps / ir::kWarpSize;
 }

@@ -1,0 +1,118 @@
+#include <cmath>
+
+#include "ir/arithmetic.h"
+#include "ir/rows/rows.h"
+#include "ir/words.h"
+
+namespace lora::ir::rows {
+
+const char kFloored[] = R"(__device__ __forceinline__ float floored(float greatest) {
+  return greatest < 0x1p-60f ? 0x1p-60f : greatest;
+})";
+
+namespace {
+
+// A power of two scales exactly. This one leaves fp16 its whole range below the greatest value.
+constexpr char kHalfScale[] =
+    R"(// The power of two that takes `greatest` into [2^14, 2^15), and its reciprocal.
+__device__ __forceinline__ float half_scale(float greatest) {
+  return __uint_as_float((268 - (__float_as_uint(floored(greatest)) >> 23)) << 23);
+}
+
+__device__ __forceinline__ float half_unit(float greatest) {
+  return __uint_as_float(((__float_as_uint(floored(greatest)) >> 23) - 14) << 23);
+})";
+
+constexpr char kPackHalves[] =
+    R"(__device__ __forceinline__ float pack_halves(float first, float second) {
+  unsigned word;
+  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(second), "f"(first));
+  return __uint_as_float(word);
+})";
+
+constexpr char kCut[] = R"(__device__ __forceinline__ float round_truncate(float x) {
+  return __uint_as_float(__float_as_uint(x) & ~0x1fffu);
+})";
+
+constexpr char kSplitHalves[] = R"(__device__ __forceinline__ float split_halves(float x) {
+  const float high = round_away(x);
+  return pack_halves(high, x - high);
+})";
+
+constexpr char kSplitDigits[] =
+    R"(__device__ __forceinline__ float split_digits(float x, float greatest) {
+  const int value = __float2int_rn(x * (127 * 65536 / floored(greatest)));
+  return __int_as_float((value + 0x808080) ^ 0x808080);  // Three signed bytes.
+})";
+
+float HalfScale(float greatest) { return std::ldexp(1.0f, 14 - std::ilogb(Floored(greatest))); }
+
+// TF32 and fp16 have the same mantissa, so these are the reference's very operands.
+template <Arithmetic kRounding>
+Instruction PackPair(const std::string& rounding, const char* support) {
+  const auto meaning = [](OperandValues v) {
+    const float scale = HalfScale(v[3][0]);
+    v[0][0] = PackHalves(RoundToTf32(v[1][0], kRounding) * scale,
+                         RoundToTf32(v[2][0], kRounding) * scale);
+  };
+  const std::string round = "round_" + rounding;
+  return Elementwise(
+      {"pack.f16." + rounding,
+       3,
+       0,
+       meaning,
+       "$0 = pack_halves(" + round + "($1) * half_scale($3), " + round + "($2) * half_scale($3));",
+       {support, kFloored, kHalfScale, kPackHalves},
+       kAmpere});
+}
+
+void SplitHalves(OperandValues v) {
+  const float scaled = v[1][0] * HalfScale(v[2][0]);
+  const float high = RoundToTf32(scaled, kTf32Away);
+  v[0][0] = PackHalves(high, scaled - high);
+}
+
+void UnscaleHalves(OperandValues v) { v[0][0] = v[1][0] / HalfScale(v[2][0]) / HalfScale(v[3][0]); }
+
+void SplitDigits(OperandValues v) {
+  v[0][0] = PackDigits(static_cast<int>(std::lrint(v[1][0] * (127 * 65536 / Floored(v[2][0])))));
+}
+
+// The product's sums count in units of 2^24, and 127 * 65536 is 2032 * 2^12.
+void UnscaleDigits(OperandValues v) {
+  v[0][0] = v[1][0] * (Floored(v[2][0]) / 2032) * (Floored(v[3][0]) / 2032);
+}
+
+}  // namespace
+
+// The last operands are the greatest magnitudes of the element's row of a, or column of b, or both.
+std::vector<Instruction> Packing() {
+  return {
+      PackPair<kTf32Even>("even", kRoundEven),
+      PackPair<kTf32Away>("away", kRoundAway),
+      PackPair<kTf32Truncate>("truncate", kCut),
+      Elementwise({"pack.f16x3",
+                   2,
+                   0,
+                   SplitHalves,
+                   "$0 = split_halves($1 * half_scale($2));",
+                   {kRoundAway, kFloored, kHalfScale, kPackHalves, kSplitHalves},
+                   kAmpere}),
+      Elementwise({"unscale.f16",
+                   3,
+                   0,
+                   UnscaleHalves,
+                   "$0 = __fmul_rn($1 * half_unit($2), half_unit($3));",
+                   {kFloored, kHalfScale}}),
+      Elementwise(
+          {"pack.i8x6", 2, 0, SplitDigits, "$0 = split_digits($1, $2);", {kFloored, kSplitDigits}}),
+      Elementwise({"unscale.i8",
+                   3,
+                   0,
+                   UnscaleDigits,
+                   "$0 = __fmul_rn($1 * (floored($2) / 2032), floored($3) / 2032);",
+                   {kFloored}}),
+  };
+}
+
+}  // namespace lora::ir::rows

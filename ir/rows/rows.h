@@ -1,0 +1,47 @@
+// The sections of the instruction table, and what their rows are built from.
+
+#ifndef IR_ROWS_ROWS_H_
+#define IR_ROWS_ROWS_H_
+
+#include <algorithm>
+#include <string>
+#include <vector>
+
+#include "ir/instruction.h"
+
+namespace lora::ir::rows {
+
+inline constexpr int kAmpere = 80;
+
+std::vector<Instruction> Scalar();      // Arithmetic on single registers.
+std::vector<Instruction> Memory();      // Moves and synchronisation.
+std::vector<Instruction> TensorCore();  // Products, on floats and on packed words.
+std::vector<Instruction> Packing();     // From floats to packed words and back.
+std::vector<Instruction> Estimate();    // How far a packed product may be from the reference.
+
+inline OperandSpec Registers(Access access, int count = 1) {
+  return {OperandKind::kRegister, access, count};
+}
+
+inline void Move(OperandValues v) { std::copy(v[1].begin(), v[1].end(), v[0].begin()); }
+
+struct Function {
+  std::string name;
+  int inputs = 0;
+  int scalars = 0;
+  void (*meaning)(OperandValues) = nullptr;
+  std::string call;
+  std::vector<std::string> support;
+  int least_arch = 0;
+};
+
+Instruction Elementwise(Function function);
+
+// Device functions that several sections call.
+extern const char kRoundEven[];
+extern const char kRoundAway[];
+extern const char kFloored[];
+
+}  // namespace lora::ir::rows
+
+#endif  // IR_ROWS_ROWS_H_
