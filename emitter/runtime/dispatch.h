@@ -162,12 +162,14 @@ inline void Qualify(const Catalog& catalog, bool generated, const Orders& orders
   }
 }
 
-// The contenders take turns, so that a drifting clock favours none.
+// The contenders take turns, forwards and backwards, since a GPU at its power limit is slower after
+// some calls than after others.
 inline void Race(const Orders& orders, Bench& bench, std::vector<Contender>& contenders) {
   double spent = 0;
   for (int round = 0; round < kLeastRounds || (round < kMostRounds && spent < kTimingBudgetMs);
        ++round) {
-    for (Contender& contender : contenders) {
+    for (size_t turn = 0; turn < contenders.size(); ++turn) {
+      Contender& contender = contenders[round % 2 == 0 ? turn : contenders.size() - 1 - turn];
       const Plan* plan = contender.entry != nullptr ? contender.entry->plan : nullptr;
       for (size_t family = 0; family < contender.showings.size(); ++family) {
         spent += contender.showings[family].times.emplace_back(bench.Time(plan, orders, family));

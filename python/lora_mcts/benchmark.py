@@ -65,6 +65,14 @@ def _parser() -> command.Parser:
         default="all",
         help=f"{command.FAMILIES_HELP}; default: all",
     )
+    parser.add_argument(
+        "--rounds",
+        type=int,
+        choices=range(1, 100),
+        default=1,
+        metavar="N",
+        help="repeat the protocol, contenders taking turns, and keep the median; default: 1",
+    )
     lists = {"modes": problem.MODES, "contenders": _CONTENDERS}
     for name, known in lists.items():
         text = f"all (default) or some of {','.join(known)}"
@@ -96,12 +104,24 @@ def _measure(
         for family, rows in tables.items():
             inputs = problem.draw_inputs(size, family, flags.seed, subject.device)
             expected = problem.reference(*inputs)
-            timings = {}
-            for name, forward in contenders.items():
-                correct = judge(forward(*inputs), expected, tolerance).correct
-                timings[name] = Timing(median_ms(forward, inputs), correct)
+            times = _take_turns(contenders, inputs, flags.rounds)
+            timings = {
+                name: Timing(times[name], judge(forward(*inputs), expected, tolerance).correct)
+                for name, forward in contenders.items()
+            }
             rows.insert(0, Row(size, timings, subject.plan_for(inputs)))
     return tables
+
+
+def _take_turns(
+    contenders: Mapping[str, Forward], inputs: problem.Inputs, rounds: int
+) -> dict[str, float]:
+    """Each contender's median round. At its power limit a GPU favours whoever goes first."""
+    times: dict[str, list[float]] = {name: [] for name in contenders}
+    for turn in range(rounds):
+        for name in reversed(times) if turn % 2 else times:
+            times[name].append(median_ms(contenders[name], inputs))
+    return {name: statistics.median(each) for name, each in times.items()}
 
 
 def _slowest(tables: Mapping[str, Sequence[Row]]) -> str:
