@@ -62,6 +62,15 @@ kernel third warps 8 resident 2 {
     }
   }
 }
+step fourth {
+  only where bias[0 +: 2, 0 +: k]
+  reduce f Y <- W[0 +: m, 1 +: k / 2 by 2 < k] x2 with k, m + 1
+  g Y with 3
+  copy Y <- T using ldmatrix.x4
+  matmul Y += W, T' order main using mma.f16x3 peak T[0 +: m, 0 +: m by 3]
+  if bias[main.bounds[1]] && k < 2 {
+  }
+}
 )";
 
 std::string InStep(const std::string& body) {
@@ -85,6 +94,19 @@ Expr RandomExpr(std::mt19937& random, int depth) {
 
 TEST(Text, EveryConstructComesBackAsWritten) {
   EXPECT_EQ(ToString(Must(Parse(kEveryConstruct))), kEveryConstruct);
+}
+
+TEST(Text, WordsOfMasksAndReductionsMeanTheirFields) {
+  const Block body = Must(Parse(kEveryConstruct)).steps[3].body;
+  const Expr k = Expr::Symbol("k");
+  EXPECT_EQ(body[0].As<Mask>()->view.buffer, "bias");
+  const Map& map = *body[1].As<Map>();
+  EXPECT_TRUE(map.reduce);
+  EXPECT_EQ(map.in[0].ranges[kCols], (Range{1, k / 2, k, 2}));
+  EXPECT_EQ(map.scalars, (std::vector{k, Expr::Symbol("m") + 1}));
+  EXPECT_EQ(body[3].As<Map>()->instruction, "ldmatrix.x4");
+  EXPECT_EQ(body[4].As<Matmul>()->peak->buffer, "T");
+  EXPECT_EQ(body[5].As<If>()->condition.lhs(), Expr::Load("bias", Expr::Load("main.bounds", 1)));
 }
 
 TEST(Text, WordsMeanTheirFields) {

@@ -48,7 +48,8 @@ TEST(Verify, AcceptsEveryStage) {
   for (const std::string& text : {
            AfterDeclarations("step fused {\nregister r[m, n]\nmatmul r = S, X order o\n"
                              "add Y <- r, X\n}"),
-           InLibrary("matmul S = X, X' order o\nadd Y <- X, X"),
+           InLibrary("matmul S = X, X' order o\nadd Y <- X, X\nzero S"),
+           InKernel("for i < m blocks {\nlet j = i\nonly where S[j +: 1, 0 +: 1]\nzero r\n}"),
            InKernel("let a = m\nfor i < a blocks {\nlet b = n\nfor j < b blocks {\nzero r\n}\n}"),
            InKernel("for i < 4 unrolled {\nzero r[i +: 1, 0 +: 8]\n}\nfor i < o.chains {\n}"),
            InKernel("copy s@1 <- X[0 +: 4 < m, 0 +: 8 < n] x4 async\ncommit s\nbarrier()"),
@@ -150,9 +151,37 @@ TEST(Verify, TileOperations) {
                  });
 }
 
+TEST(Verify, MasksReductionsAndPackedProducts) {
+  ExpectRefusals(InKernel,
+                 {
+                     {"zero r\nonly where X", "a mask must come first"},
+                     {"for i < 2 {\nonly where X\n}", "a mask must come first"},
+                     {"only where r", "a mask must be a global buffer"},
+                     {"zero r[0 +: 4 by 0, 0 +: 8]", "has a step of 0"},
+                     {"reduce copy r <- s", "a reduction's output must be a global buffer"},
+                     {"copy r <- s with m", "copy takes 0 scalars, not 1"},
+                     {"copy r <- s using load.4", "not a move that a warp makes together"},
+                     {"add r <- s, s using ldmatrix.x4", "can only copy"},
+                     {"copy s <- r using ldmatrix.x4", "cannot copy from r to s"},
+                     {"matmul Y += S, X order o peak Y", "a peak needs an instruction"},
+                     {"matmul Y += S, X order o using fma peak Y", "fma keeps no peak"},
+                     {"matmul Y += S, X order o using mma.f16x3", "needs a peak"},
+                     {"matmul Y = S, X order o using mma.f16x3 peak Y", "always accumulates"},
+                     {"matmul Y += S, X order o using mma.f16x3 peak S", "disagree"},
+                     {"if X[0] {\n}", "only an if or a let in a thread loop may load `X[0]`"},
+                 });
+  ExpectRefusals(InThreads, {
+                                {"only where X", "a thread loop holds only"},
+                                {"if s[0] {\n}", "`s` is not a table or a global buffer"},
+                                {"zero(r[X[0]])", "only an if or a let"},
+                                {"atomic.max(s[0], r[0])", "cannot be the shared buffer s"},
+                            });
+}
+
 TEST(Verify, LibrarySteps) {
   for (const char* text :
-       {"copy Y <- X", "matmul Y += S, X order o", "matmul Y = S, X order o using fma",
+       {"copy Y <- X", "reduce add Y <- X, X", "zero Y[0 +: 1, 0 +: 1]", "only where X",
+        "matmul Y += S, X order o", "matmul Y = S, X order o using fma",
         "add Y <- X, X[1 +: m, 0 +: n]", "register r[m, n]\nadd r <- X, X", "for i < 1 {\n}"}) {
     EXPECT_THAT(VerifyText(InLibrary(text)), FailsWith("adds and zeroes whole")) << text;
   }
