@@ -2,8 +2,7 @@
 
 #include <algorithm>
 #include <array>
-#include <set>
-#include <string>
+#include <cmath>
 
 #include "ir/launch.h"
 #include "ir/status.h"
@@ -18,18 +17,19 @@ namespace {
 struct Rates {
   int arch;
   double cycles_per_ms;
-  double scalar_fmas;  // For each SM and cycle.
-  double tensor_fmas;  // The same, in TF32.
+  double scalar_fmas;          // For each SM and cycle.
+  double tensor_fmas;          // The same, in TF32.
+  double integer_tensor_fmas;  // The same, in words of four int8.
   double dram_bytes_per_ms;
 };
 
 constexpr std::array<Rates, 6> kRates = {{
-    {70, 1.53e6, 64, 0, 0.90e9},      // V100
-    {75, 1.59e6, 64, 0, 0.32e9},      // T4
-    {80, 1.41e6, 64, 512, 1.56e9},    // A100
-    {86, 1.70e6, 128, 128, 0.94e9},   // RTX 3090
-    {89, 2.52e6, 128, 128, 1.01e9},   // RTX 4090
-    {90, 1.83e6, 128, 1024, 3.35e9},  // H100
+    {70, 1.53e6, 64, 0, 0, 0.90e9},         // V100
+    {75, 1.59e6, 64, 0, 0, 0.32e9},         // T4
+    {80, 1.41e6, 64, 512, 512, 1.56e9},     // A100
+    {86, 1.70e6, 128, 128, 256, 0.94e9},    // RTX 3090
+    {89, 2.52e6, 128, 128, 256, 1.01e9},    // RTX 4090
+    {90, 1.83e6, 128, 1024, 1024, 3.35e9},  // H100
 }};
 
 constexpr double kIssueSlotsPerCycle = 4;
@@ -92,19 +92,31 @@ absl::StatusOr<KernelRecord> EstimateLibrary(const ir::Step& step, const ir::Cas
 // The cycles that one SM takes for `blocks` blocks at once.
 double WaveCycles(const WarpDemand& warp, int warps, double blocks, const Rates& rates) {
   const double one_block =
-      warps * Overlapped<4>({warp.issue_slots / kIssueSlotsPerCycle,
-                             warp.scalar_fmas / rates.scalar_fmas +
-                                 warp.tensor_fmas / std::max(1.0, rates.tensor_fmas),
-                             warp.wavefronts, warp.global_bytes / kL2BytesPerCycle});
+      warps *
+      Overlapped<4>({warp.issue_slots / kIssueSlotsPerCycle,
+                     warp.scalar_fmas / rates.scalar_fmas +
+                         warp.tensor_fmas / std::max(1.0, rates.tensor_fmas) +
+                         warp.integer_tensor_fmas / std::max(1.0, rates.integer_tensor_fmas),
+                     warp.wavefronts, warp.global_bytes / kL2BytesPerCycle});
   // A block's warps stall together, and only other blocks fill the gap.
   const double idle_schedulers = std::max(1.0, kIssueSlotsPerCycle / warps);
   const double alone = one_block * idle_schedulers + warp.stall_cycles;
   return std::max(blocks * one_block + kUnhidden * warp.stall_cycles, alone);
 }
 
+// The share of the blocks of `step` that its masks let run.
+double ActiveShare(const ir::Program& program, const ir::Step& step, const MaskShares& masks) {
+  double share = 1;
+  for (const std::string& name : MasksOf(program, step)) {
+    if (masks.contains(name)) share *= masks.at(name);
+  }
+  return share;
+}
+
 absl::StatusOr<KernelRecord> EstimateKernel(const ir::Program& program, const ir::Step& step,
                                             std::span<const KernelRecord> compiled,
-                                            const ir::Case& values, const ir::Target& target) {
+                                            const ir::Case& values, const ir::Target& target,
+                                            double active) {
   const KernelRecord* resources = FindKernel(compiled, step.name);
   if (resources == nullptr)
     return Invalid("ptxas reports no kernel for the step `", step.name, "`");
@@ -123,31 +135,48 @@ absl::StatusOr<KernelRecord> EstimateKernel(const ir::Program& program, const ir
   if (resident < 1) return Refusal("no block of `", step.name, "` fits an SM of ", target.Name());
 
   const Rates& rates = RatesOf(target);
-  const WarpDemand warp = TraceWarp(program, step, values);
-  const int64_t on_busiest_sm = (record.blocks + target.sms - 1) / target.sms;
-  const int64_t full_waves = on_busiest_sm / resident;
-  double cycles = full_waves * WaveCycles(warp, step.warps, resident, rates);
-  if (const int64_t rest = on_busiest_sm % resident) {
-    cycles += WaveCycles(warp, step.warps, rest, rates);
-  }
+  const auto cycles_of = [&](int64_t blocks, bool masks_set) {
+    if (blocks == 0) return 0.0;
+    const WarpDemand warp = TraceWarp(program, step, values, masks_set);
+    const int64_t on_busiest_sm = (blocks + target.sms - 1) / target.sms;
+    const int64_t full_waves = on_busiest_sm / resident;
+    const int64_t rest = on_busiest_sm % resident;
+    return full_waves * WaveCycles(warp, step.warps, resident, rates) +
+           (rest == 0 ? 0 : WaveCycles(warp, step.warps, rest, rates));
+  };
+  const int64_t working = std::llround(active * record.blocks);
+  const double cycles = cycles_of(working, true) + cycles_of(record.blocks - working, false);
   record.ms = cycles * (1 + record.local_bytes / kSpillBytesThatDouble) / rates.cycles_per_ms;
   return record;
 }
 
 }  // namespace
 
+std::set<std::string> MasksOf(const ir::Program& lowered, const ir::Step& step) {
+  std::set<std::string> names;
+  ir::ForEach<ir::If>(step.body,
+                      [&](const ir::If& branch) { names.merge(ir::Names(branch.condition)); });
+  ir::ForEach<ir::Let>(step.body, [&](const ir::Let& let) { names.merge(ir::Names(let.value)); });
+  std::erase_if(names,
+                [&](const std::string& name) { return ir::FindGlobal(lowered, name) == nullptr; });
+  return names;
+}
+
 absl::StatusOr<std::vector<KernelRecord>> Estimate(const ir::Program& lowered,
                                                    std::span<const KernelRecord> compiled,
                                                    const ir::Case& values, MathMode mode,
-                                                   const ir::Target& target) {
+                                                   const ir::Target& target,
+                                                   const MaskShares& masks) {
   std::vector<KernelRecord> records;
   for (const ir::Step& step : lowered.steps) {
+    const bool kernel = step.executor == ir::Executor::kKernel;
+    const double active = ActiveShare(lowered, step, masks);
     LORA_ASSIGN_OR_RETURN(KernelRecord record,
-                          step.executor == ir::Executor::kKernel
-                              ? EstimateKernel(lowered, step, compiled, values, target)
-                              : EstimateLibrary(step, values, mode, target));
+                          kernel ? EstimateKernel(lowered, step, compiled, values, target, active)
+                                 : EstimateLibrary(step, values, mode, target));
     LORA_ASSIGN_OR_RETURN(const double dram_ms, DramMs(lowered, step, values, RatesOf(target)));
-    record.ms = kLaunchMs + Overlapped<2>({record.ms, dram_ms});
+    const size_t launches = kernel ? 1 : step.body.size();
+    record.ms = launches * kLaunchMs + Overlapped<2>({record.ms, active * dram_ms});
     records.push_back(std::move(record));
   }
   return records;

@@ -1,42 +1,24 @@
 #include "profiler/estimating.h"
 
 #include <algorithm>
-#include <cmath>
-#include <random>
-#include <set>
+#include <map>
 #include <utility>
 
-#include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
 #include "emitter/module.h"
-#include "ir/interpreter/interpret.h"
 #include "ir/status.h"
 #include "profiler/assumed_order.h"
 #include "profiler/compiler.h"
 #include "profiler/cost_model.h"
 #include "profiler/jobs.h"
-#include "profiler/request.h"
+#include "profiler/protocol.h"
+#include "profiler/rehearsal.h"
 
 namespace lora::profiler {
 namespace {
 
 Result Failure(Verdict verdict, int64_t d, absl::string_view cause) {
   return {verdict, absl::StrCat("d = ", d, ": ", cause.substr(0, cause.find('\n')))};
-}
-
-// From the problem's first family, the hardest.
-ir::Tensors DrawInputs(const protocol::Instance& instance, uint64_t seed) {
-  std::mt19937_64 random(seed);
-  std::normal_distribution<float> normal;
-  std::uniform_real_distribution<float> uniform;
-  ir::Tensors inputs;
-  for (size_t i = 0; i < instance.inputs.size(); ++i) {
-    const protocol::Matrix& input = instance.inputs[i];
-    const protocol::Draw& draw = instance.families.front().draws[i];
-    std::generate_n(std::back_inserter(inputs[input.name]), input.rows * input.cols,
-                    [&] { return draw.scale * (draw.uniform ? uniform(random) : normal(random)); });
-  }
-  return inputs;
 }
 
 double TotalMs(const std::vector<KernelRecord>& steps) {
@@ -101,7 +83,9 @@ class EstimatingProfiler : public Profiler {
                              const std::stop_token& stop) {
     LORA_ASSIGN_OR_RETURN(const std::vector<ir::Case> cases, Survey(workload));
     Result result = {.bit_identical = true};
-    std::set<std::vector<int64_t>> checked;
+    const size_t families = std::min(protocol::kTimedFamilies, problem_.families.size());
+    std::map<std::vector<int64_t>, Rehearsal> by_kind;
+    std::vector<const Rehearsal*> by_case;
     for (size_t i = 0; i < cases.size(); ++i) {
       if (stop.stop_requested()) return absl::CancelledError("abandoned");
       const int64_t d = workload.d[i];
@@ -110,22 +94,26 @@ class EstimatingProfiler : public Profiler {
       }
       const absl::StatusOr<Miniature> small = Shrink(problem_, lowered, d, cases[i]);
       if (!small.ok()) return Failure(Verdict::kRefused, d, small.status().message());
-      if (!checked.insert(KindOf(*small)).second) continue;
-      LORA_ASSIGN_OR_RETURN(Result check, Check(lowered, *small, d));
-      if (check.verdict != Verdict::kPassed) return check;
+      const auto [entry, is_new] = by_kind.try_emplace(KindOf(*small));
+      Rehearsal& rehearsal = entry->second;
+      if (is_new) {
+        LORA_ASSIGN_OR_RETURN(rehearsal, Rehearse(problem_, lowered, *small, d, families, seed_));
+      }
+      const Result& check = rehearsal.result;
+      if (check.verdict != Verdict::kPassed) return Failure(check.verdict, small->d, check.detail);
       result.bit_identical &= check.bit_identical;
+      by_case.push_back(&rehearsal);
     }
 
     LORA_ASSIGN_OR_RETURN(const Compiled compiled, Compile(lowered, stop));
     if (compiled.failure) return *compiled.failure;
-    const size_t families = std::min(protocol::kTimedFamilies, problem_.families.size());
     for (size_t i = 0; i < cases.size(); ++i) {
-      const auto steps =
-          Estimate(lowered, compiled.kernels, cases[i], workload.mode, platform_.target);
-      if (!steps.ok()) return Failure(Verdict::kRefused, workload.d[i], steps.status().message());
       LORA_ASSIGN_OR_RETURN(const auto reference,
                             Estimate(problem_.root, {}, cases[i], workload.mode, platform_.target));
       for (size_t f = 0; f < families; ++f) {
+        const auto steps = Estimate(lowered, compiled.kernels, cases[i], workload.mode,
+                                    platform_.target, by_case[i]->masks[f]);
+        if (!steps.ok()) return Failure(Verdict::kRefused, workload.d[i], steps.status().message());
         result.timings.push_back({workload.d[i], problem_.families[f].name, TotalMs(*steps),
                                   TotalMs(reference), *steps});
       }
@@ -144,29 +132,6 @@ class EstimatingProfiler : public Profiler {
     const absl::StatusOr<std::string> text = emitter::EmitCandidate(lowered);
     if (text.ok()) return compiler_->Compile(*text, stop);
     return Compiled{Result{Verdict::kCompileError, std::string(text.status().message())}};
-  }
-
-  // Rounding errors grow in step with the depth of a sum, and among the millions of outputs at full
-  // size some are near zero, where rtol is no help. So an error is scaled up, and held to atol.
-  absl::StatusOr<Result> Check(const ir::Program& lowered, const Miniature& small,
-                               int64_t d) const {
-    LORA_ASSIGN_OR_RETURN(const auto instance, Instantiate(problem_, small.values.sizes));
-    const ir::Tensors inputs = DrawInputs(instance, seed_);
-    LORA_ASSIGN_OR_RETURN(const auto reference, ir::Interpret(problem_.root, small.values, inputs));
-    const absl::StatusOr<ir::Tensors> outputs = ir::Interpret(lowered, small.values, inputs);
-    if (!outputs.ok()) return Failure(Verdict::kFault, small.d, outputs.status().message());
-
-    const std::vector<float>& expected = reference.at(instance.output.name);
-    const std::vector<float>& actual = outputs->at(instance.output.name);
-    const double allowed = problem_.atol * small.d / d;
-    int64_t failing = 0;
-    for (size_t i = 0; i < expected.size(); ++i) {
-      failing += std::abs(actual[i] - expected[i]) <= allowed ? 0 : 1;
-    }
-    if (failing == 0) return Result{.bit_identical = actual == expected};
-    return Failure(Verdict::kWrong, small.d,
-                   absl::StrFormat("%d of %d elements are off by over %.2g, or atol at d = %d",
-                                   failing, expected.size(), allowed, d));
   }
 
   const ir::Problem problem_;

@@ -42,12 +42,17 @@ std::set<int64_t> Touched(const Lanes& addresses, const Mask& mask, int width, i
   return runs;
 }
 
-// A bank serves one word in each wavefront, to any number of lanes. Four-word accesses are served
+// Shared memory serves a warp-wide move a matrix of 8 rows at a time, and other four-word accesses
 // a half-warp at a time.
-int SharedWavefronts(const Lanes& addresses, const Mask& mask, int width) {
-  const Mask first_part = width == 4 ? Mask(0xffff) : ~Mask();
+int LanesServedTogether(const ir::Instruction& row, int width) {
+  if (row.threads > 1) return kWarpSize / 4;
+  return width == 4 ? kWarpSize / 2 : kWarpSize;
+}
+
+// A bank serves one word in each wavefront, to any number of lanes.
+int SharedWavefronts(const Lanes& addresses, const Mask& mask, int width, int together) {
   int wavefronts = 0;
-  for (const Mask& part : {first_part, ~first_part}) {
+  for (Mask part = ~Mask() >> (kWarpSize - together); part.any(); part <<= together) {
     std::array<int, kBanks> words{};
     for (const int64_t word : Touched(addresses, mask & part, width, 1)) {
       ++words[word & (kBanks - 1)];
@@ -59,10 +64,11 @@ int SharedWavefronts(const Lanes& addresses, const Mask& mask, int width) {
 
 class Tracer {
  public:
-  Tracer(const ir::Program& program, const ir::Step& kernel, const ir::Case& values)
+  Tracer(const ir::Program& program, const ir::Step& kernel, const ir::Case& values, bool masks_set)
       : program_(program),
         kernel_(kernel),
         values_(values),
+        masks_set_(masks_set),
         cycles_per_slot_(std::max(1, kernel.warps / kSchedulers)) {}
 
   WarpDemand Trace() {
@@ -71,6 +77,8 @@ class Tracer {
   }
 
  private:
+  bool IsGlobal(const std::string& name) const { return ir::FindGlobal(program_, name) != nullptr; }
+
   // Lanes that take no part may compute nonsense, which counts as zero.
   Lanes Evaluate(const ir::Expr& expr) const {
     if (expr.op() == ir::Op::kConstant || expr.op() == ir::Op::kSymbol) {
@@ -80,6 +88,7 @@ class Tracer {
     }
     Lanes lanes = Evaluate(expr.lhs());
     if (expr.op() == ir::Op::kLoad) {
+      if (IsGlobal(expr.name())) return Uniform(masks_set_ ? 1 : 0);
       return Uniform(ir::Evaluate(ir::Expr::Load(expr.name(), lanes[0]), values_).value_or(0));
     }
     const Lanes rhs = Evaluate(expr.rhs());
@@ -108,6 +117,12 @@ class Tracer {
     clock_ = time;
   }
 
+  void WaitForMasks(const ir::Expr& expr) {
+    for (const std::string& name : ir::Names(expr)) {
+      if (IsGlobal(name)) StallUntil(region_start_ + kGlobalLatencyCycles);
+    }
+  }
+
   void Run(const ir::Block& block, const Mask& mask) {
     if (mask.none()) return;
     for (const ir::Stmt& stmt : block) {
@@ -115,6 +130,7 @@ class Tracer {
         Run(*loop, mask);
       } else if (const auto* branch = stmt.As<ir::If>()) {
         Issue(1);
+        WaitForMasks(branch->condition);
         const Mask taken = Holds(branch->condition);
         Run(branch->then, mask & taken);
         Run(branch->otherwise, mask & ~taken);
@@ -184,9 +200,12 @@ class Tracer {
       case ir::Effect::kMatmul:
         return Multiply(row);
       case ir::Effect::kMove:
-      case ir::Effect::kAtomic:
       case ir::Effect::kAsyncMove:
         return Move(call, row, mask);
+      case ir::Effect::kAtomic:
+        // L2 takes the lanes one by one, even where they share an address.
+        demand_.global_bytes += weight_ * mask.count() * kWordsPerSector * kBytesPerWord;
+        return;
       case ir::Effect::kCommit:
         return groups_.push_back(clock_ + kGlobalLatencyCycles);
       case ir::Effect::kWait:
@@ -204,11 +223,16 @@ class Tracer {
 
   void Multiply(const ir::Instruction& row) {
     const double sums = weight_ * row.operands[0].count * kWarpSize;
-    if (const auto& a = row.operands[1].fragment) {
-      demand_.tensor_fmas += sums * a->Extent(ir::kCols).constant().value_or(1);
-    } else {
+    if (!row.operands[1].fragment) {
       demand_.scalar_fmas += sums;
+      return;
     }
+    constexpr int kWordsPerMma = 8;
+    double& fmas = row.integer_mmas ? demand_.integer_tensor_fmas : demand_.tensor_fmas;
+    fmas += sums * kWordsPerMma * row.mmas;
+    // Besides its products, a packed row takes an instruction for each sum and each peak.
+    const size_t tiles_updated = row.step == nullptr ? 0 : row.operands.size() - 2;
+    Issue(row.mmas - 1 + tiles_updated * row.operands[0].count);
   }
 
   void Move(const ir::Call& call, const ir::Instruction& row, const Mask& mask) {
@@ -218,7 +242,8 @@ class Tracer {
       const Lanes addresses = Evaluate(call.operands[i].index);
       const int width = row.operands[i].count;
       if (buffer->space == ir::Space::kShared) {
-        demand_.wavefronts += weight_ * SharedWavefronts(addresses, mask, width);
+        demand_.wavefronts +=
+            weight_ * SharedWavefronts(addresses, mask, width, LanesServedTogether(row, width));
         continue;
       }
       // L1 keeps the rest of a sector that is read for the next access; a write goes through.
@@ -236,6 +261,7 @@ class Tracer {
   const ir::Program& program_;
   const ir::Step& kernel_;
   const ir::Case& values_;
+  const bool masks_set_;
   const double cycles_per_slot_;  // The block's other warps take turns with this one.
 
   std::map<std::string, Lanes> variables_;
@@ -252,8 +278,9 @@ class Tracer {
 
 }  // namespace
 
-WarpDemand TraceWarp(const ir::Program& lowered, const ir::Step& kernel, const ir::Case& values) {
-  return Tracer(lowered, kernel, values).Trace();
+WarpDemand TraceWarp(const ir::Program& lowered, const ir::Step& kernel, const ir::Case& values,
+                     bool masks_set) {
+  return Tracer(lowered, kernel, values, masks_set).Trace();
 }
 
 }  // namespace lora::profiler

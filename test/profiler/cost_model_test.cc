@@ -2,6 +2,8 @@
 
 #include <gtest/gtest.h>
 
+#include "absl/strings/substitute.h"
+#include "ir/text/parse.h"
 #include "profiler/assumed_order.h"
 #include "profiler/warp_trace.h"
 #include "test/profiler/programs.h"
@@ -29,6 +31,64 @@ double MainMs(const std::string& more_moves, int registers = 96, int64_t spilled
   return Must(Estimate(test::Lowered(kSmallKernel + more_moves), {&compiled, 1}, CaseAt(kD),
                        MathMode::kFp32, test::Sm86()))[0]
       .ms;
+}
+
+// Each warp makes `call` 1,000 times, if `flag` is set.
+ir::Program Masked(const std::string& call) {
+  return Must(ir::Parse(absl::Substitute(R"(program p v1 (m)
+    scratch flag[1, 1]
+    scratch top[m:1, 1:0]
+    library clear {
+      zero flag
+      zero top
+    }
+    kernel main warps 4 {
+      shared s[32, 32] at 0
+      register r[1, 64]
+      for b < m blocks {
+        for t < 128 threads {
+          if flag[0] {
+            for i < 1000 {
+              $0
+            }
+          }
+        }
+      }
+    })",
+                                         call)));
+}
+
+WarpDemand DemandOf(const std::string& call) {
+  const ir::Program program = Masked(call);
+  return TraceWarp(program, program.steps[1], CaseAt(kD));
+}
+
+TEST(WarpTraceTest, CountsTheProductsOfAPackedRow) {
+  const double one = DemandOf("mma.m16n8k8.tf32(r[0], r[8], r[16])").tensor_fmas;
+  EXPECT_EQ(one, 1000 * 16 * 8 * 8);
+  EXPECT_EQ(DemandOf("mma.f16x3(r[0], r[16], r[32], r[48])").tensor_fmas, 3 * one);
+  const WarpDemand integers = DemandOf("mma.i8x6(r[0], r[16], r[32], r[48])");
+  EXPECT_EQ(integers.tensor_fmas, 0);
+  EXPECT_EQ(integers.integer_tensor_fmas, 6 * one);
+}
+
+TEST(WarpTraceTest, SeesTheConflictsOfMatrixLoadsAndTheTrafficOfAtomics) {
+  EXPECT_EQ(DemandOf("ldmatrix.x4(r[0], s[t * 4])").wavefronts, 1000 * 4);
+  EXPECT_EQ(DemandOf("ldmatrix.x4(r[0], s[t % 8 * 32 + t / 8 * 4])").wavefronts, 1000 * 32);
+  EXPECT_EQ(DemandOf("atomic.max(top[b], r[0])").global_bytes, 1000 * 32 * 32);
+}
+
+TEST(CostModelTest, ChargesForFillsAndForTheBlocksThatMasksLetRun) {
+  const ir::Program program = Masked("mma.m16n8k8.tf32(r[0], r[8], r[16])");
+  EXPECT_EQ(MasksOf(program, program.steps[1]), std::set<std::string>{"flag"});
+  const KernelRecord compiled{.name = "_Z11main_kernel", .registers = 96};
+  const auto steps = [&](double share) {
+    return Must(Estimate(program, {&compiled, 1}, CaseAt(kD), MathMode::kFp32, test::Sm86(),
+                         {{"flag", share}}));
+  };
+  EXPECT_NEAR(steps(1)[0].ms, 0.008, 0.001);
+  EXPECT_LT(steps(0)[1].ms, 0.02 * steps(1)[1].ms);
+  EXPECT_NEAR(steps(0.5)[1].ms / steps(1)[1].ms, 0.5, 0.05);
 }
 
 TEST(WarpTraceTest, CountsAWarpsShareOfTheWork) {

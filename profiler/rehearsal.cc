@@ -1,0 +1,118 @@
+#include "profiler/rehearsal.h"
+
+#include <algorithm>
+#include <cmath>
+#include <random>
+#include <set>
+#include <string>
+
+#include "absl/strings/str_format.h"
+#include "ir/interpreter/interpret.h"
+#include "ir/status.h"
+#include "ir/walk.h"
+#include "profiler/request.h"
+
+namespace lora::profiler {
+namespace {
+
+// The buffer that the main product takes as its right operand.
+std::string RightOperand(const ir::Problem& problem) {
+  std::string name;
+  for (const ir::Step& step : problem.root.steps) {
+    ir::ForEach<ir::Matmul>(step.body, [&](const ir::Matmul& matmul) {
+      if (matmul.order == problem.main_order) name = matmul.b.buffer;
+    });
+  }
+  return name;
+}
+
+// `factor` scales the main product.
+ir::Tensors DrawInputs(const ir::Problem& problem, const std::vector<protocol::Matrix>& shapes,
+                       const protocol::Family& family, double factor, uint64_t seed) {
+  std::mt19937_64 random(seed);
+  std::normal_distribution<float> normal;
+  std::uniform_real_distribution<float> uniform;
+  ir::Tensors inputs;
+  for (size_t i = 0; i < shapes.size(); ++i) {
+    const protocol::Matrix& input = shapes[i];
+    const protocol::Draw& draw = family.draws[i];
+    const double scale = draw.scale * (input.name == RightOperand(problem) ? factor : 1);
+    std::generate_n(std::back_inserter(inputs[input.name]), input.rows * input.cols,
+                    [&] { return scale * (draw.uniform ? uniform(random) : normal(random)); });
+  }
+  return inputs;
+}
+
+// Among the millions of outputs at full size some are near zero, where rtol is no help. So every
+// error is held to atol. Where that passes anything, the norm still shows a wrong term.
+Result Judge(const ir::Problem& problem, const std::vector<float>& actual,
+             const std::vector<float>& expected) {
+  int64_t failing = 0;
+  double error_squares = 0;
+  double squares = 0;
+  for (size_t i = 0; i < expected.size(); ++i) {
+    const double error = actual[i] - expected[i];
+    failing += std::abs(error) <= problem.atol ? 0 : 1;
+    error_squares += error * error;
+    squares += double{expected[i]} * expected[i];
+  }
+  if (failing > 0) {
+    return {Verdict::kWrong,
+            absl::StrFormat("%d of %d elements would be off by over atol at full size", failing,
+                            expected.size())};
+  }
+  const double relative = std::sqrt(error_squares / squares);
+  if (relative > std::max(problem.rtol, problem.atol)) {
+    return {Verdict::kWrong, absl::StrFormat("the relative error is %.2g", relative)};
+  }
+  return {.bit_identical = actual == expected};
+}
+
+// `masks` names the program's masks, and receives their shares.
+absl::StatusOr<Result> Run(const ir::Problem& problem, const ir::Program& lowered,
+                           const ir::Case& values, const ir::Tensors& inputs, MaskShares& masks) {
+  LORA_ASSIGN_OR_RETURN(const ir::Tensors reference, ir::Interpret(problem.root, values, inputs));
+  const absl::StatusOr<ir::Tensors> tensors = ir::InterpretKeepingScratch(lowered, values, inputs);
+  if (!tensors.ok()) return Result{Verdict::kFault, std::string(tensors.status().message())};
+  for (auto& [name, share] : masks) {
+    const std::vector<float>& mask = inputs.contains(name) ? inputs.at(name) : tensors->at(name);
+    share = 1 - static_cast<double>(std::count(mask.begin(), mask.end(), 0.0f)) / mask.size();
+  }
+  const std::string& output = problem.root.outputs.front().name;
+  return Judge(problem, tensors->at(output), reference.at(output));
+}
+
+}  // namespace
+
+absl::StatusOr<Rehearsal> Rehearse(const ir::Problem& problem, const ir::Program& lowered,
+                                   const Miniature& small, int64_t d, size_t families,
+                                   uint64_t seed) {
+  LORA_ASSIGN_OR_RETURN(const auto full, Instantiate(problem, problem.SizesAt(d)));
+  LORA_ASSIGN_OR_RETURN(const auto shrunk, Instantiate(problem, small.values.sizes));
+  const auto run = [&](size_t family, double factor, MaskShares& shares) {
+    const ir::Tensors inputs =
+        DrawInputs(problem, shrunk.inputs, full.families[family], factor, seed);
+    return Run(problem, lowered, small.values, inputs, shares);
+  };
+  MaskShares masks;
+  for (const ir::Step& step : lowered.steps) {
+    for (const std::string& name : MasksOf(lowered, step)) masks[name] = 1;
+  }
+
+  Rehearsal rehearsal{{.bit_identical = true}, std::vector(families, masks)};
+  // With no mask to choose another path, the hardest family speaks for all.
+  for (size_t family = 0; family < (masks.empty() ? 1 : families); ++family) {
+    LORA_ASSIGN_OR_RETURN(const Result result,
+                          run(family, static_cast<double>(d) / small.d, rehearsal.masks[family]));
+    if (result.verdict != Verdict::kPassed) return Rehearsal{result};
+    rehearsal.result.bit_identical &= result.bit_identical;
+  }
+  if (!masks.empty() && rehearsal.result.bit_identical) {
+    // No approximate path has shown in the output yet. On inputs this small, any is good enough.
+    constexpr double kTiny = 0x1p-20;
+    LORA_ASSIGN_OR_RETURN(rehearsal.result, run(0, kTiny, masks));
+  }
+  return rehearsal;
+}
+
+}  // namespace lora::profiler
