@@ -182,7 +182,7 @@ TEST(Scalars, ReachEachFunctionInOrderAtBothLevels) {
 }
 
 TEST(PackedProducts, TakeOneStepForEachRunOfWords) {
-  const Instruction& row = *FindInstruction("mma.f16x3");
+  const Instruction& row = *FindInstruction("mma.f16x3.k16");
   const int64_t words = *row.operands[1].fragment->Extent(kCols).constant();
   const Program program = Must(Parse(R"(program p v1 (k)
     order o(1, k, 1)
@@ -193,7 +193,7 @@ TEST(PackedProducts, TakeOneStepForEachRunOfWords) {
     step s {
       zero sum
       zero peak
-      matmul sum += A, B order o using mma.f16x3 peak peak
+      matmul sum += A, B order o using mma.f16x3.k16 peak peak
     })"));
   // Pairs of fp16 ones, then of minus ones: the sum rises and falls again.
   const int64_t k = 2 * words - 1;

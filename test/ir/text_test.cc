@@ -67,7 +67,7 @@ step fourth {
   reduce f Y <- W[0 +: m, 1 +: k / 2 by 2 < k] x2 with k, m + 1
   g Y with 3
   copy Y <- T using ldmatrix.x4
-  matmul Y += W, T' order main using mma.f16x3 peak T[0 +: m, 0 +: m by 3]
+  matmul Y += W, T' order main using mma.f16x3.k16 peak T[0 +: m, 0 +: m by 3]
   if bias[main.bounds[1]] && k < 2 {
   }
 }

@@ -165,9 +165,9 @@ TEST(Verify, MasksReductionsAndPackedProducts) {
                      {"copy s <- r using ldmatrix.x4", "cannot copy from r to s"},
                      {"matmul Y += S, X order o peak Y", "a peak needs an instruction"},
                      {"matmul Y += S, X order o using fma peak Y", "fma keeps no peak"},
-                     {"matmul Y += S, X order o using mma.f16x3", "needs a peak"},
-                     {"matmul Y = S, X order o using mma.f16x3 peak Y", "always accumulates"},
-                     {"matmul Y += S, X order o using mma.f16x3 peak S", "disagree"},
+                     {"matmul Y += S, X order o using mma.f16x3.k16", "needs a peak"},
+                     {"matmul Y = S, X order o using mma.f16x3.k16 peak Y", "always accumulates"},
+                     {"matmul Y += S, X order o using mma.f16x3.k16 peak S", "disagree"},
                      {"if X[0] {\n}", "only an if or a let in a thread loop may load `X[0]`"},
                  });
   ExpectRefusals(InThreads, {

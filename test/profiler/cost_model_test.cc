@@ -66,8 +66,8 @@ WarpDemand DemandOf(const std::string& call) {
 TEST(WarpTraceTest, CountsTheProductsOfAPackedRow) {
   const double one = DemandOf("mma.m16n8k8.tf32(r[0], r[8], r[16])").tensor_fmas;
   EXPECT_EQ(one, 1000 * 16 * 8 * 8);
-  EXPECT_EQ(DemandOf("mma.f16x3(r[0], r[16], r[32], r[48])").tensor_fmas, 3 * one);
-  const WarpDemand integers = DemandOf("mma.i8x6(r[0], r[16], r[32], r[48])");
+  EXPECT_EQ(DemandOf("mma.f16x3.k16(r[0], r[16], r[32], r[48])").tensor_fmas, 3 * one);
+  const WarpDemand integers = DemandOf("mma.i8x6.k32(r[0], r[16], r[32], r[48])");
   EXPECT_EQ(integers.tensor_fmas, 0);
   EXPECT_EQ(integers.integer_tensor_fmas, 6 * one);
 }
