@@ -141,9 +141,9 @@ TEST(Atomics, RaceOnlyWithPlainAccesses) {
               FailsWith("thread 1 atomically updates top[0], which thread 0 wrote"));
   const std::string last = "barrier()\nif b == 1 && t == 0 {\n";
   EXPECT_THAT(run("", last + "load.1(r[0], top[0])\n}"),
-              FailsWith("reads top[0], which thread 31 of block 0 updated atomically"));
+              FailsWith("reads top[0], which thread 30 of block 0 updated atomically"));
   EXPECT_THAT(run("", last + "store.1(top[0], r[0])\n}"),
-              FailsWith("writes top[0], which thread 31 of block 0 updated atomically"));
+              FailsWith("writes top[0], which thread 30 of block 0 updated atomically"));
 }
 
 TEST(Scalars, ReachEachFunctionInOrderAtBothLevels) {

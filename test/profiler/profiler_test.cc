@@ -159,6 +159,18 @@ TEST_F(EstimatingTest, PassesARightKernelWithItsResources) {
   EXPECT_GT(result.timings[0].ms, main.ms);
 }
 
+TEST_F(EstimatingTest, TimesASplitPlanByThePathOfEachFamily) {
+  const Result result = Try(*OpenWith(""), Lowered(test::SplitPlan("form=i8x6")), {.d = {4096}});
+  ASSERT_EQ(result.timings.size(), 2) << result.detail;
+  EXPECT_FALSE(result.bit_identical);
+  std::map<std::string, std::map<std::string, double>> ms;
+  for (const Timing& timing : result.timings) {
+    for (const KernelRecord& kernel : timing.kernels) ms[timing.family][kernel.name] = kernel.ms;
+  }
+  EXPECT_LT(ms["unit"]["main_fast"], 0.05 * ms["scaled"]["main_fast"]);
+  EXPECT_LT(ms["scaled"]["main"], 0.05 * ms["unit"]["main"]);
+}
+
 TEST_F(EstimatingTest, RejectsWhatAGpuWould) {
   const auto profiler = OpenWith("");
   // At the interpreter's size, allclose alone would pass this.

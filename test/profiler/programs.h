@@ -5,6 +5,7 @@
 
 #include <string>
 
+#include "absl/strings/substitute.h"
 #include "ir/problem.h"
 #include "test/support/status.h"
 #include "transforms/lowering/lower.h"
@@ -16,6 +17,22 @@ namespace lora::test {
 inline constexpr char kSmallKernel[] =
     "tile_blocks(main, m=64, n=64); tile_warps(main, m=32, n=32); tile_threads(main, m=4, n=8);"
     "tile_reduction(main, k=16); stage_shared(main); stage_registers(main);";
+
+// The main product split by `arguments`, with every step a small kernel.
+inline std::string SplitPlan(const std::string& arguments, bool tf32 = false) {
+  std::string trace = "fuse(main); split_precision(main, " + arguments + ");";
+  for (const char* step : {"main_scan_a", "main_scan_b", "main_top", "main_predict", "main_pack_a",
+                           "main_pack_b", "main_fast", "main"}) {
+    trace += absl::Substitute("tile_blocks($0, m=32, n=32); tile_warps($0, m=32, n=32);", step);
+  }
+  trace += "tensor_cores(main_fast);";
+  trace += tf32 ? "tensor_cores(main, rounding=away);" : "tile_threads(main, m=4, n=8);";
+  for (const char* step : {"main_fast", "main"}) {
+    trace +=
+        absl::Substitute("tile_reduction($0, k=32); stage_shared($0); stage_registers($0);", step);
+  }
+  return trace;
+}
 
 inline ir::Target Sm86() { return Must(ir::FindTarget("sm_86")); }
 

@@ -1,0 +1,68 @@
+#include "profiler/rehearsal.h"
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include "ir/walk.h"
+#include "test/profiler/programs.h"
+
+namespace lora::profiler {
+namespace {
+
+using test::Lowered;
+using test::Must;
+using test::SplitPlan;
+using testing::ElementsAre;
+using testing::HasSubstr;
+
+Rehearsal RehearsalOf(const ir::Program& lowered, MathMode mode = MathMode::kFp32,
+                      uint64_t seed = 1) {
+  constexpr int64_t kD = 4096;
+  const ir::Problem problem = ir::LoraProblem();
+  const ir::Case full = Must(AssumedCase(problem, kD, mode, test::Sm86()));
+  return Must(Rehearse(problem, lowered, Must(Shrink(problem, lowered, kD, full)), kD, 2, seed));
+}
+
+// The fast path leaves out the products of a high part and a low one.
+ir::Program WithoutCrossTerms(ir::Program lowered) {
+  for (ir::Step& step : lowered.steps) {
+    ir::ForEach<ir::Call>(step.body, [](ir::Call& call) {
+      if (call.instruction == "mma.f16x3.k16") call.instruction = "mma.f16.k32";
+    });
+  }
+  return lowered;
+}
+
+TEST(RehearsalTest, PassesEachFormAndSeesThePathThatEachFamilyTakes) {
+  const MaskShares exact = {{"main_doubt", 1}, {"main_hopeful", 0}};
+  const MaskShares fast = {{"main_doubt", 0}, {"main_hopeful", 1}};
+  for (const std::string form : {"f16x3", "i8x6", "tf32x3", "f16, rounding=away"}) {
+    const bool tf32 = form.ends_with("away");
+    const ir::Program lowered = Lowered(SplitPlan("form=" + form, tf32));
+    for (uint64_t seed = 1; seed <= 20; ++seed) {
+      SCOPED_TRACE(testing::Message() << form << ", seed " << seed);
+      const Rehearsal seen = RehearsalOf(lowered, tf32 ? MathMode::kTf32 : MathMode::kFp32, seed);
+      EXPECT_EQ(seen.result.verdict, Verdict::kPassed) << seen.result.detail;
+      EXPECT_FALSE(seen.result.bit_identical);
+      EXPECT_THAT(seen.masks, ElementsAre(exact, fast));
+    }
+  }
+}
+
+TEST(RehearsalTest, RejectsAFastPathThatIsTakenTooReadily) {
+  const Result result = RehearsalOf(Lowered(SplitPlan("atol=1000000000"))).result;
+  EXPECT_EQ(result.verdict, Verdict::kWrong);
+  EXPECT_THAT(result.detail, HasSubstr("over atol"));
+}
+
+TEST(RehearsalTest, RejectsAWrongFastPathEvenIfNoFamilyTakesIt) {
+  EXPECT_EQ(RehearsalOf(WithoutCrossTerms(Lowered(SplitPlan("interval=16")))).result.verdict,
+            Verdict::kWrong);
+
+  const ir::Program timid = Lowered(SplitPlan("interval=16, atol=10"));
+  EXPECT_EQ(RehearsalOf(timid).result.verdict, Verdict::kPassed);
+  EXPECT_THAT(RehearsalOf(WithoutCrossTerms(timid)).result.detail, HasSubstr("relative error"));
+}
+
+}  // namespace
+}  // namespace lora::profiler
