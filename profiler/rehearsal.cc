@@ -107,10 +107,14 @@ absl::StatusOr<Rehearsal> Rehearse(const ir::Problem& problem, const ir::Program
     if (result.verdict != Verdict::kPassed) return Rehearsal{result};
     rehearsal.result.bit_identical &= result.bit_identical;
   }
-  if (!masks.empty() && rehearsal.result.bit_identical) {
-    // No approximate path has shown in the output yet. On inputs this small, any is good enough.
-    constexpr double kTiny = 0x1p-20;
-    LORA_ASSIGN_OR_RETURN(rehearsal.result, run(0, kTiny, masks));
+  if (masks.empty() || !rehearsal.result.bit_identical) return rehearsal;
+
+  // No approximate path has shown in the output yet. On inputs this small, any is good enough.
+  constexpr double kTiny = 0x1p-20;
+  for (size_t family = 0; family < families; ++family) {
+    LORA_ASSIGN_OR_RETURN(const Result result, run(family, kTiny, masks));
+    if (result.verdict != Verdict::kPassed) return Rehearsal{result};
+    rehearsal.result.bit_identical &= result.bit_identical;
   }
   return rehearsal;
 }
