@@ -19,7 +19,7 @@ float RoundToTf32(float value, Arithmetic arithmetic) {
 
 float TensorCoreStep(float sum, std::span<const float> a, std::span<const float> b) {
   constexpr int kKeptBits = 25;  // Below the leading bit of the largest term.
-  std::array<double, kTensorCoreDepth + 1> terms{sum};
+  std::array<double, 2 * kTensorCoreDepth + 1> terms{sum};
   double exact = sum;
   double largest = std::abs(sum);
   for (size_t k = 0; k < a.size(); ++k) {

@@ -14,9 +14,9 @@ inline constexpr int kTensorCoreDepth = 8;
 // `value` with a 10-bit mantissa. `arithmetic` is one of the TF32 kinds.
 float RoundToTf32(float value, Arithmetic arithmetic);
 
-// sum + a . b, for at most kTensorCoreDepth terms, which are cut to TF32. This is a model: terms
-// are aligned to the largest and truncated, so grouping matters as it does on a GPU, but the last
-// bit may differ from any real one's.
+// sum + a . b, for at most twice kTensorCoreDepth terms, which are cut to TF32. This is a model:
+// terms are aligned to the largest and truncated, so grouping matters as it does on a GPU, but the
+// last bit may differ from any real one's.
 float TensorCoreStep(float sum, std::span<const float> a, std::span<const float> b);
 
 // The greater magnitude. NaN is the greatest.

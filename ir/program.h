@@ -33,13 +33,17 @@ struct Buffer {
   bool operator==(const Buffer&) const = default;
 };
 
-// `extent` coordinates from `origin` on, `step` apart. Those from `limit` on read as zero and are
-// not written. Without a limit all must lie inside the buffer, unless it is broadcast along them.
+// `extent` coordinates from `origin` on, in runs of `run` that start `step` apart. Those from
+// `limit` on read as zero and are not written. Without a limit all must lie inside the buffer,
+// unless it is broadcast along them.
 struct Range {
   Expr origin;
   Expr extent;
   std::optional<Expr> limit;
   int step = 1;
+  int run = 1;
+
+  Expr At(const Expr& index) const { return origin + index / run * step + index % run; }
 
   bool operator==(const Range&) const = default;
 };

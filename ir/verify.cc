@@ -340,6 +340,9 @@ class StepVerifier {
         LORA_RETURN_IF_ERROR(scope.Check(expr));
       }
       if (range.step < 1) return Invalid("a range of ", view.buffer, " has a step of ", range.step);
+      if (range.run < 1 || range.run > range.step)
+        return Invalid("a range of ", view.buffer, " has runs of ", range.run, " that start ",
+                       range.step, " apart");
     }
     LORA_RETURN_IF_ERROR(scope.Check(view.stage));
     if (const int64_t stage = view.stage.constant().value_or(0);

@@ -21,6 +21,8 @@ files '*.cc' '*.h' | xargs clang-format --dry-run --Werror
 
 say "clang-tidy"
 tidy=(clang-tidy --quiet "--config-file=$ROOT/.clang-tidy" --extra-arg=-fno-caret-diagnostics)
+# Tests that compile in batches have no command of their own, and borrow one with other includes.
+tidy+=("--extra-arg=-I$ROOT")
 # No target compiles these two as they stand: one is embedded in emitted files, and nvcc builds the
 # other.
 files 'emitter/runtime/*.h' | sed 's/.*/#include "&"/' >build-test/runtime_headers.cc

@@ -13,6 +13,7 @@
 #include "transforms/lowering/resources.h"
 #include "transforms/merge.h"
 #include "transforms/occupy.h"
+#include "transforms/pack_operands.h"
 #include "transforms/pad.h"
 #include "transforms/peel_edges.h"
 #include "transforms/pipeline.h"
@@ -88,14 +89,30 @@ std::string Signature(const Pass& pass) {
 
 std::span<const Pass> Passes() {
   static const std::vector<Pass> passes = {
-      MergePass(),          LibraryPass(),        FusePass(),
-      SplitPrecisionPass(), TileBlocksPass(),     WalkBlocksPass(),
-      TileWarpsPass(),      TileThreadsPass(),    TensorCoresPass(),
-      SliceEpiloguePass(),  SplitChainsPass(),    TileReductionPass(),
-      StageSharedPass(),    StageRegistersPass(), VectorizePass(),
-      LoadMatricesPass(),   SwizzlePass(),        PadPass(),
-      PipelinePass(),       PrefetchPass(),       PeelEdgesPass(),
-      UnrollPass(),         OccupyPass(),
+      MergePass(),
+      LibraryPass(),
+      FusePass(),
+      SplitPrecisionPass(),
+      PackOperandsPass(),
+      TileBlocksPass(),
+      WalkBlocksPass(),
+      TileWarpsPass(),
+      TileThreadsPass(),
+      TensorCoresPass(),
+      SliceEpiloguePass(),
+      SplitChainsPass(),
+      TileReductionPass(),
+      StageSharedPass(),
+      StageRegistersPass(),
+      VectorizePass(),
+      LoadMatricesPass(),
+      SwizzlePass(),
+      PadPass(),
+      PipelinePass(),
+      PrefetchPass(),
+      PeelEdgesPass(),
+      UnrollPass(),
+      OccupyPass(),
   };
   return passes;
 }

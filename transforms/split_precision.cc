@@ -22,6 +22,7 @@ using ir::View;
 
 constexpr int kCell = 256;  // Every block's tile divides it.
 constexpr int kLine = 32;   // Packed rows are whole cache lines, whatever the sizes.
+constexpr int kRun = 8;     // The words of k in one `mma.sync`.
 constexpr int kBillion = 1'000'000'000;
 constexpr int kUsualTolerance = 100'000;
 constexpr std::array kRoundings = {"even", "away", "truncate"};
@@ -29,22 +30,26 @@ constexpr std::array kRoundings = {"even", "away", "truncate"};
 // The rows of the instruction table that make up a form.
 struct Form {
   std::string name;
-  std::string pack;
-  std::string unscale;  // Empty if the operands are not scaled.
-  int terms_per_word = 1;
+  std::vector<std::string> packs;  // One for each plane. Planes take turns, eight words each.
+  std::string unscale;             // Empty if the operands are not scaled.
+  int terms_per_word = 1;          // Of one plane.
+
+  int Planes() const { return static_cast<int>(packs.size()); }
 };
 
 Form FormOf(const SplitOptions& options) {
   switch (options.form) {
     case SplitForm::kF16x3:
-      return {"f16x3", "pack.f16x3", "unscale.f16"};
+      return {"f16x3", {"pack.f16x3.high", "pack.f16x3.low"}, "unscale.f16", 2};
     case SplitForm::kI8x6:
-      return {"i8x6", "pack.i8x6", "unscale.i8"};
+      return {"i8x6", {"pack.i8x6"}, "unscale.i8"};
     case SplitForm::kTf32x3:
-      return {"tf32x3", "copy", ""};
+      return {"tf32x3", {"copy"}, ""};
     default:
-      return {"f16", absl::StrCat("pack.f16.", kRoundings[options.rounding - ir::kTf32Even]),
-              "unscale.f16", 2};
+      return {"f16",
+              {absl::StrCat("pack.f16.", kRoundings[options.rounding - ir::kTf32Even])},
+              "unscale.f16",
+              2};
   }
 }
 
@@ -81,7 +86,8 @@ class Splitter {
         operands_{product_.a, product_.b},
         shape_{product_.out.ranges[kRows].extent, product_.out.ranges[kCols].extent},
         depth_(product_.a.ranges[kCols].extent),
-        words_(ir::CeilDiv(depth_, kLine * form_.terms_per_word) * kLine),
+        lines_(ir::CeilDiv(depth_, kLine / form_.Planes() * form_.terms_per_word)),
+        words_(lines_ * kLine),
         padded_cols_(ir::CeilDiv(shape_[kCols], kLine) * kLine) {
     const ir::Mode same{1, 0};
     line_max_ = {Scratch("row_max", ir::Layout::Strided({shape_[kRows], 1}, same)),
@@ -168,19 +174,27 @@ class Splitter {
 
   ir::Step Pack(int operand) const {
     const int along_k = 1 - operand;
-    const View packed = ir::WholeView(packed_[operand]);
-    const ir::Coordinates shape = {packed.ranges[kRows].extent, packed.ranges[kCols].extent};
+    ir::Coordinates shape;
+    shape[operand] = packed_[operand].layout.Extent(operand);
+    shape[along_k] = lines_ * (kLine / form_.Planes());
     const ir::Range lines = {0, shape[operand], shape_[operand]};
-    ir::Map pack{form_.pack, packed};
+    std::vector<View> sources(form_.terms_per_word, operands_[operand]);
     for (int term = 0; term < form_.terms_per_word; ++term) {
-      View& source = pack.in.emplace_back(operands_[operand]);
-      source.ranges[operand] = lines;
-      source.ranges[along_k] = {term, words_, depth_, form_.terms_per_word};
+      sources[term].ranges[operand] = lines;
+      sources[term].ranges[along_k] = {term, shape[along_k], depth_, form_.terms_per_word};
     }
     if (!form_.unscale.empty())
-      pack.in.emplace_back(Over(line_max_[operand], shape)).ranges[operand] = lines;
-    return {.name = Named(operand == kRows ? "pack_a" : "pack_b"),
-            .body = {ir::Mask{Over(hopeful_, shape)}, pack}};
+      sources.emplace_back(Over(line_max_[operand], shape)).ranges[operand] = lines;
+
+    ir::Step pack{.name = Named(operand == kRows ? "pack_a" : "pack_b"),
+                  .body = {ir::Mask{Over(hopeful_, shape)}}};
+    for (int plane = 0; plane < form_.Planes(); ++plane) {
+      View words = Over(packed_[operand], shape);
+      if (form_.Planes() > 1)
+        words.ranges[along_k] = {plane * kRun, shape[along_k], words_, form_.Planes() * kRun, kRun};
+      pack.body.push_back(ir::Map{form_.packs[plane], words, sources});
+    }
+    return pack;
   }
 
   ir::Step Fast(const std::string& instruction) const {
@@ -223,6 +237,7 @@ class Splitter {
   const std::array<View, 2> operands_;
   const ir::Coordinates shape_;
   const Expr depth_;
+  const Expr lines_;  // Of a packed row of a.
   const Expr words_;
   const Expr padded_cols_;
   std::array<ir::Buffer, 2> line_max_;
@@ -247,9 +262,9 @@ Offer OfferForms(const ir::Program& program, const Place& place, const Context& 
   // GeForce cards run fp16 products with fp32 sums at half rate, and int8 ones at full.
   const int arch = context.target.arch;
   const bool geforce = arch == 86 || arch == 89 || arch == 120;
-  add(0.4, SplitForm::kF16x3, {{"interval", 16}});
-  add(0.4, SplitForm::kF16x3, {});
-  add(geforce ? 1.5 : 0.15, SplitForm::kI8x6, {});
+  add(0.25, SplitForm::kF16x3, {{"interval", 16}});
+  add(0.8, SplitForm::kF16x3, {});
+  add(geforce ? 1.5 : 0.05, SplitForm::kI8x6, {});
   add(0.03, SplitForm::kTf32x3, {{"interval", 16}});
   for (int rounding = 0; rounding < std::ssize(kRoundings); ++rounding)
     add(1, SplitForm::kF16, {{"rounding", rounding}});
@@ -263,6 +278,7 @@ absl::StatusOr<ir::Program> SplitPrecision(ir::Program program, const std::strin
   LORA_ASSIGN_OR_RETURN(const ir::Step* found, FindOpenStep(program, step));
   const auto* product = found->body[0].As<ir::Matmul>();
   if (product == nullptr) return Refusal("`", step, "` does not start with a product");
+  if (IsPacked(*product)) return Refusal("the operands are already packed");
   if (!AddsUpToOutput(program, *found)) {
     return Refusal("the tolerance is for outputs, and `", step,
                    "` does not add its product to one");

@@ -23,10 +23,20 @@ ir::Layout OperandLayout(const ir::Layout& accumulator, const ir::Layout& atom, 
   return Repeat(atom, outer, source.ContiguousDim().value_or(kept));
 }
 
-// Tensor cores cut their operands by themselves.
-const char* Rounding(ir::Arithmetic arithmetic) {
-  if (arithmetic == ir::kTf32Even) return "round.even";
-  return arithmetic == ir::kTf32Away ? "round.away" : nullptr;
+// Whether `function` made the values of `buffer`, which have only been copied since.
+bool ComesFrom(const std::string& function, const ir::Program& program, const ir::Step& kernel,
+               const std::string& buffer) {
+  const bool global = ir::FindGlobal(program, buffer) != nullptr;
+  bool found = false;
+  for (const ir::Step& step : program.steps) {
+    if (!global && &step != &kernel) continue;
+    ir::ForEach<ir::Map>(step.body, [&](const ir::Map& map) {
+      if (map.out.buffer != buffer) return;
+      found |= map.function == function || (!global && map.function == "copy" &&
+                                            ComesFrom(function, program, kernel, map.in[0].buffer));
+    });
+  }
+  return found;
 }
 
 Offer OfferDepths(const ir::Program& program, const Place& place, const Context&) {
@@ -59,7 +69,7 @@ absl::StatusOr<ir::Program> StageRegisters(ir::Program program, const Place& pla
 
   const ir::Layout accumulator = FindLocal(kernel, product.out.buffer)->layout;
   const char* rounding =
-      product.peak ? nullptr : Rounding(AssumedArithmetic(program, product.order));
+      product.peak ? nullptr : RoundingFunction(AssumedArithmetic(program, product.order));
   ir::Block body;
   ir::Block roundings;
   for (int kept : {ir::kRows, ir::kCols}) {
@@ -72,7 +82,9 @@ absl::StatusOr<ir::Program> StageRegisters(ir::Program program, const Place& pla
     const std::string name = product.order + (kept == ir::kRows ? "_a" : "_b");
     operand = Declare(program, kernel, {name, ir::Space::kRegister, layout});
     body.push_back(Copy(operand, source));
-    if (rounding != nullptr) roundings.push_back(ir::Map{rounding, operand, {operand}});
+    if (rounding != nullptr && !ComesFrom(rounding, program, kernel, source.buffer)) {
+      roundings.push_back(ir::Map{rounding, operand, {operand}});
+    }
   }
   Append(body, roundings);
   body.push_back(product);

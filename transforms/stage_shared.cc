@@ -17,7 +17,11 @@ ir::Layout TileLayout(const ir::View& operand, int along) {
 
 Offer OfferLayouts(const ir::Program& program, const Place& place, const Context& context) {
   // A thread's FMAs want its rows of a as one vector. A tensor core's lanes take single elements.
-  const double a_by_rows = FindProduct(program, place)->instruction == "fma" ? 6 : 0.03;
+  const ir::Matmul& product = *FindProduct(program, place);
+  const ir::Buffer* a = ir::FindGlobal(program, product.a.buffer);
+  const bool stored_by_rows =
+      a != nullptr && ir::LayoutOf(*a, product.a).ContiguousDim() == ir::kRows;
+  const double a_by_rows = stored_by_rows ? 50 : product.instruction == "fma" ? 6 : 0.03;
   const double unstaged = IsDeep(program, place, context) ? 0.01 : 0.2;
   return {unstaged,
           {{1, {{"a", ir::kCols}, {"b", ir::kCols}}},

@@ -61,7 +61,7 @@ Offer OfferTiles(const ir::Program& program, const Place& place, const Context& 
       if (m * n * tiles_in_registers > ir::kRegistersPerSm / 2) continue;
       const Expr blocks = ir::CeilDiv(rows.extent, m) * ir::CeilDiv(cols.extent, n);
       // A block that fills an SM leaves it idle during its barriers and its epilogue.
-      const double alone = m * n > ir::kRegistersPerSm / 4 ? 0.3 : 1;
+      const double alone = m * n * tiles_in_registers > ir::kRegistersPerSm / 4 ? 0.3 : 1;
       const double load_cost = UsesTensorCores(program, place, context) ? 40 : 16;
       const double computing =
           ReuseWeight(m, n, load_cost) * alone * std::pow(WaveEfficiency(blocks, context), 12);
@@ -81,6 +81,8 @@ absl::StatusOr<ir::Program> TileBlocks(ir::Program program, const std::string& s
   LORA_ASSIGN_OR_RETURN(ir::Step * kernel, FindOpenStep(program, step));
   if (m < 1 || n < 1) return Refusal("a tile cannot be empty");
   const auto [rows, cols] = OutputShape(*kernel);
+  if (m % rows.run != 0 || n % cols.run != 0)
+    return Refusal("a tile must hold whole runs of ", rows.run, " x ", cols.run);
   AccumulateInRegisters(program, *kernel);
 
   for (ir::Buffer& buffer : kernel->buffers) buffer.layout = ir::Layout::RowMajor(m, n);

@@ -36,8 +36,9 @@ Offer OfferTiles(const ir::Program& program, const Place& place, const Context& 
       // Each of an SM's four schedulers wants a warp.
       const double filled = rows * cols >= 4 * m * n ? 1 : 0.25;
       // Tensor cores want all the reuse they can get. FMAs gain more from four warps a scheduler.
-      const bool starved = m * n > 2048 && !UsesTensorCores(program, place, context);
-      const double computing = ReuseWeight(m, n, 16) * (starved ? 0.12 : 1);
+      const double computing = UsesTensorCores(program, place, context)
+                                   ? std::pow(ReuseWeight(m, n, 32), 2)
+                                   : ReuseWeight(m, n, 24) * (m * n > 2048 ? 0.1 : 1);
       const double moving = m * n <= 1024 ? 1 : 0.2;
       const double weight = IsDeep(program, place, context) ? computing : moving;
       offer.options.push_back({weight * filled, {{"m", m}, {"n", n}}});

@@ -62,11 +62,12 @@ class Vectorizer {
 
   bool TryWidth(ir::View& view, int along, int width) {
     const ir::Layout layout = LayoutOf(view);
-    if (layout.ContiguousDim() != along || view.ranges[along].step != 1) return false;
+    if (layout.ContiguousDim() != along) return false;
 
     const ir::Range& range = view.ranges[along];
     std::vector<Expr> multiples = {range.origin, range.extent, range.limit.value_or(0),
                                    layout.dims[along][0].extent};
+    if (range.step != 1) multiples.insert(multiples.end(), {range.step, range.run});
     for (const auto& modes : layout.dims) {
       for (const ir::Mode& mode : modes) {
         if (&mode != layout.dims[along].data()) multiples.push_back(mode.stride);

@@ -29,7 +29,7 @@ class StepRunner {
         tiles_(program, step, values, globals) {}
 
   absl::Status Run() {
-    const absl::Status status = RunBlock(step_.body);
+    absl::Status status = RunBlock(step_.body);
     if (status.ok()) return status;
     // A failure leaves the loops as they stood.
     std::string place = "step " + step_.name;

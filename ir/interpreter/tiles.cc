@@ -1,6 +1,7 @@
 #include "ir/interpreter/tiles.h"
 
 #include <algorithm>
+#include <limits>
 #include <span>
 
 #include "ir/arithmetic.h"
@@ -105,13 +106,15 @@ absl::StatusOr<TileMachine::Tile> TileMachine::Resolve(const View& view, const S
     LORA_ASSIGN_OR_RETURN(const int64_t origin, value(range.origin));
     LORA_ASSIGN_OR_RETURN(tile.extents[dim], value(range.extent));
     if (tile.extents[dim] < 0) return Invalid("`", ToString(view), "` has a negative extent");
-    int64_t end = origin + tile.extents[dim] * range.step;
+    int64_t limit = std::numeric_limits<int64_t>::max();
     if (range.limit) {
-      LORA_ASSIGN_OR_RETURN(const int64_t limit, value(*range.limit));
-      end = std::min(end, limit);
+      LORA_ASSIGN_OR_RETURN(limit, value(*range.limit));
     }
-    if (end <= origin) continue;
-    const int64_t last = end - 1 - (end - 1 - origin) % range.step;
+    const auto at = [&](int64_t i) { return origin + i / range.run * range.step + i % range.run; };
+    int64_t inside = tile.extents[dim];
+    while (inside > 0 && at(inside - 1) >= limit) --inside;
+    if (inside == 0) continue;
+    const int64_t last = at(inside - 1);
     const int buffer_dim = view.transposed ? 1 - dim : dim;
     const bool broadcast = buffer.layout.IsBroadcast(buffer_dim);
     const std::vector<int64_t>& all = offsets[buffer_dim];
@@ -119,9 +122,7 @@ absl::StatusOr<TileMachine::Tile> TileMachine::Resolve(const View& view, const S
       return Invalid("`", ToString(view), "` is out of bounds: it takes ",
                      dim == kRows ? "rows " : "columns ", origin, " to ", last, " of ", all.size());
     }
-    for (int64_t i = origin; i <= last; i += range.step) {
-      tile.offsets[dim].push_back(broadcast ? 0 : all[i]);
-    }
+    for (int64_t i = 0; i < inside; ++i) tile.offsets[dim].push_back(broadcast ? 0 : all[at(i)]);
   }
   return tile;
 }

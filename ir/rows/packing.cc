@@ -34,10 +34,8 @@ constexpr char kCut[] = R"(__device__ __forceinline__ float round_truncate(float
   return __uint_as_float(__float_as_uint(x) & ~0x1fffu);
 })";
 
-constexpr char kSplitHalves[] = R"(__device__ __forceinline__ float split_halves(float x) {
-  const float high = round_away(x);
-  return pack_halves(high, x - high);
-})";
+constexpr char kLowPart[] =
+    R"(__device__ __forceinline__ float low_part(float x) { return x - round_away(x); })";
 
 constexpr char kSplitDigits[] =
     R"(__device__ __forceinline__ float split_digits(float x, float greatest) {
@@ -47,29 +45,26 @@ constexpr char kSplitDigits[] =
 
 float HalfScale(float greatest) { return std::ldexp(1.0f, 14 - std::ilogb(Floored(greatest))); }
 
-// TF32 and fp16 have the same mantissa, so these are the reference's very operands.
 template <Arithmetic kRounding>
-Instruction PackPair(const std::string& rounding, const char* support) {
-  const auto meaning = [](OperandValues v) {
-    const float scale = HalfScale(v[3][0]);
-    v[0][0] = PackHalves(RoundToTf32(v[1][0], kRounding) * scale,
-                         RoundToTf32(v[2][0], kRounding) * scale);
-  };
-  const std::string round = "round_" + rounding;
-  return Elementwise(
-      {"pack.f16." + rounding,
-       3,
-       0,
-       meaning,
-       "$0 = pack_halves(" + round + "($1) * half_scale($3), " + round + "($2) * half_scale($3));",
-       {support, kFloored, kHalfScale, kPackHalves},
-       kAmpere});
+float Rounded(float value) {
+  return RoundToTf32(value, kRounding);
 }
 
-void SplitHalves(OperandValues v) {
-  const float scaled = v[1][0] * HalfScale(v[2][0]);
-  const float high = RoundToTf32(scaled, kTf32Away);
-  v[0][0] = PackHalves(high, scaled - high);
+float LowPart(float value) { return value - Rounded<kTf32Away>(value); }
+
+// A part of each of two neighbours along k. fp16 has TF32's mantissa, so a rounded value fits
+// exactly.
+template <float (*kPart)(float)>
+Instruction PackPair(const char* name, const std::string& part, std::vector<std::string> support) {
+  const auto meaning = [](OperandValues v) {
+    const float scale = HalfScale(v[3][0]);
+    v[0][0] = PackHalves(kPart(v[1][0]) * scale, kPart(v[2][0]) * scale);
+  };
+  support.insert(support.end(), {kFloored, kHalfScale, kPackHalves});
+  return Elementwise(
+      {name, 3, 0, meaning,
+       "$0 = pack_halves(" + part + "($1) * half_scale($3), " + part + "($2) * half_scale($3));",
+       support, kAmpere});
 }
 
 void UnscaleHalves(OperandValues v) { v[0][0] = v[1][0] / HalfScale(v[2][0]) / HalfScale(v[3][0]); }
@@ -88,16 +83,11 @@ void UnscaleDigits(OperandValues v) {
 // The last operands are the greatest magnitudes of the element's row of a, or column of b, or both.
 std::vector<Instruction> Packing() {
   return {
-      PackPair<kTf32Even>("even", kRoundEven),
-      PackPair<kTf32Away>("away", kRoundAway),
-      PackPair<kTf32Truncate>("truncate", kCut),
-      Elementwise({"pack.f16x3",
-                   2,
-                   0,
-                   SplitHalves,
-                   "$0 = split_halves($1 * half_scale($2));",
-                   {kRoundAway, kFloored, kHalfScale, kPackHalves, kSplitHalves},
-                   kAmpere}),
+      PackPair<Rounded<kTf32Even>>("pack.f16.even", "round_even", {kRoundEven}),
+      PackPair<Rounded<kTf32Away>>("pack.f16.away", "round_away", {kRoundAway}),
+      PackPair<Rounded<kTf32Truncate>>("pack.f16.truncate", "round_truncate", {kCut}),
+      PackPair<Rounded<kTf32Away>>("pack.f16x3.high", "round_away", {kRoundAway}),
+      PackPair<LowPart>("pack.f16x3.low", "low_part", {kRoundAway, kLowPart}),
       Elementwise({"unscale.f16",
                    3,
                    0,

@@ -19,11 +19,12 @@ constexpr char kMmaTf32[] =
 })";
 
 constexpr char kMmaF16[] =
-    R"(__device__ __forceinline__ void mma_f16(float* c, const unsigned* a, const unsigned* b) {
+    R"(__device__ __forceinline__ void mma_f16(float* c, const float* a, const float* b) {
   asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
       "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
       : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
-      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
+      : "r"(__float_as_uint(a[0])), "r"(__float_as_uint(a[1])), "r"(__float_as_uint(a[2])),
+        "r"(__float_as_uint(a[3])), "r"(__float_as_uint(b[0])), "r"(__float_as_uint(b[1])));
 })";
 
 constexpr char kMmaI8[] =
@@ -51,11 +52,8 @@ __device__ __forceinline__ void promote(float* c, const Partial* partial, float*
 
 constexpr char kMmaF16x1[] =
     R"(__device__ __forceinline__ void mma_f16x1(float* c, const float* a, const float* b, float* peak) {
-  unsigned a_words[8], b_words[4];
-  memcpy(a_words, a, sizeof a_words);
-  memcpy(b_words, b, sizeof b_words);
-  mma_f16(c, a_words, b_words);
-  mma_f16(c, a_words + 4, b_words + 2);
+  mma_f16(c, a, b);
+  mma_f16(c, a + 4, b + 2);
   for (int i = 0; i < 4; ++i) peak[i] = fmaxf(peak[i], fabsf(c[i]));
 })";
 
@@ -64,15 +62,9 @@ __device__ __forceinline__ void mma_f16x3(float* c, const float* a, const float*
   float partial[4] = {};
   #pragma unroll
   for (int k = 0; k < kDepth; k += 16, a += 8, b += 4) {
-    unsigned a_parts[2][4], b_parts[2][2];  // High, then low.
-    for (int part = 0; part < 2; ++part) {
-      const unsigned bytes = part == 0 ? 0x5410 : 0x7632;
-      for (int i = 0; i < 4; ++i) a_parts[part][i] = permute(a[i / 2 * 4 + i % 2], a[i / 2 * 4 + i % 2 + 2], bytes);
-      for (int i = 0; i < 2; ++i) b_parts[part][i] = permute(b[2 * i], b[2 * i + 1], bytes);
-    }
-    mma_f16(partial, a_parts[1], b_parts[0]);
-    mma_f16(partial, a_parts[0], b_parts[1]);
-    mma_f16(partial, a_parts[0], b_parts[0]);
+    mma_f16(partial, a + 4, b);  // Eight words of high parts come first, then eight of low ones.
+    mma_f16(partial, a, b + 2);
+    mma_f16(partial, a, b);
   }
   promote(c, partial, peak);
 })";
@@ -122,28 +114,30 @@ void Promote(float partial, float& sum, float& peak) {
   peak = std::fmax(peak, std::abs(sum));
 }
 
-// sum + the products of a's half `a_half` and b's `b_half`, eight words at a time.
-float HalfProducts(float sum, Words a, int a_half, Words b, int b_half) {
-  for (size_t start = 0; start < a.size(); start += kTensorCoreDepth) {
-    std::array<float, kTensorCoreDepth> x{};
-    std::array<float, kTensorCoreDepth> y{};
-    for (size_t k = 0; k < kTensorCoreDepth; ++k) {
-      x[k] = UnpackHalf(a[start + k], a_half);
-      y[k] = UnpackHalf(b[start + k], b_half);
-    }
-    sum = TensorCoreStep(sum, x, y);
+// One `mma.sync` on the eight words of fp16 pairs that `a` and `b` start with.
+float HalfProducts(float sum, Words a, Words b) {
+  std::array<float, 2 * kTensorCoreDepth> x{};
+  auto y = x;
+  for (int k = 0; k < std::ssize(x); ++k) {
+    x[k] = UnpackHalf(a[k / 2], k % 2);
+    y[k] = UnpackHalf(b[k / 2], k % 2);
   }
-  return sum;
+  return TensorCoreStep(sum, x, y);
 }
 
 void StepF16x1(Words a, Words b, float& sum, float& peak) {
-  sum = HalfProducts(HalfProducts(sum, a, 0, b, 0), a, 1, b, 1);
+  sum = HalfProducts(HalfProducts(sum, a, b), a.subspan(8), b.subspan(8));
   peak = std::fmax(peak, std::abs(sum));
 }
 
 void StepF16x3(Words a, Words b, float& sum, float& peak) {
-  const float low = HalfProducts(HalfProducts(0, a, 1, b, 0), a, 0, b, 1);
-  Promote(HalfProducts(low, a, 0, b, 0), sum, peak);
+  float partial = 0;
+  for (size_t high = 0; high < a.size(); high += 16) {
+    partial = HalfProducts(partial, a.subspan(high + 8), b.subspan(high));
+    partial = HalfProducts(partial, a.subspan(high), b.subspan(high + 8));
+    partial = HalfProducts(partial, a.subspan(high), b.subspan(high));
+  }
+  Promote(partial, sum, peak);
 }
 
 void StepTf32x3(Words a, Words b, float& sum, float& peak) {
@@ -235,7 +229,7 @@ Instruction PackedProduct(const char* name, int mmas, const char* function,
 }  // namespace
 
 std::vector<Instruction> TensorCore() {
-  const std::vector<std::string> f16x3 = {kMmaF16, kPermute, kPromote, kMmaF16x3};
+  const std::vector<std::string> f16x3 = {kMmaF16, kPromote, kMmaF16x3};
   const std::vector<std::string> tf32x3 = {kMmaTf32, kRoundAway, kPromote, kMmaTf32x3};
   return {
       Product<8, StepTf32>("mma.m16n8k8.tf32", "mma_tf32(&$0, &$1, &$2);", {kMmaTf32}),

@@ -352,6 +352,7 @@ class Parser {
   Range ReadRangeBefore(const char* closer) {
     Range range{.origin = ReadExprBefore("+:"), .extent = ReadExpr(in_, kSum)};
     if (in_.Accept("by")) range.step = in_.ExpectCount();
+    if (in_.Accept("run")) range.run = in_.ExpectCount();
     if (in_.Accept("<")) range.limit = ReadExpr(in_);
     in_.Expect(closer);
     return range;

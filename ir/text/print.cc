@@ -53,7 +53,7 @@ std::string RangeText(const Range& range) {
   const bool loose = op >= Op::kXor && op != Op::kMin;
   std::string text =
       StrCat(ToString(range.origin), " +: ", loose ? "(" : "", ToString(range.extent),
-             loose ? ")" : "", Attribute("by", range.step, 1));
+             loose ? ")" : "", Attribute("by", range.step, 1), Attribute("run", range.run, 1));
   if (range.limit) StrAppend(&text, " < ", ToString(*range.limit));
   return text;
 }

@@ -160,6 +160,7 @@ struct FakeProfiler final : profiler::Profiler {
 
   absl::StatusOr<std::vector<ir::Case>> Survey(const profiler::Workload& workload) override {
     std::vector<ir::Case> cases;
+    cases.reserve(workload.d.size());
     for (const int64_t d : workload.d) cases.push_back(CaseAt(workload.mode, d));
     return cases;
   }

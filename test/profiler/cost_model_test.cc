@@ -96,7 +96,7 @@ TEST(WarpTraceTest, CountsAWarpsShareOfTheWork) {
   EXPECT_EQ(demand.scalar_fmas, 32 * 32 * kD);
   EXPECT_EQ(demand.tensor_fmas, 0);
   // One of four warps reads its part of two panels, and writes its tile.
-  EXPECT_NEAR(demand.global_bytes, 4 * (2 * 64 * kD / 4 + 32 * 32), 4 * 4 * 32 * 32);
+  EXPECT_NEAR(demand.global_bytes, 4 * (2 * 64 * kD / 4.0 + 32 * 32), 4 * 4 * 32 * 32);
 }
 
 TEST(WarpTraceTest, SeesWhatEachPassIsFor) {

@@ -211,7 +211,7 @@ class MapExpander {
       const ir::Range& range = view.ranges[dim];
       // Within one address the tile's origin stands for all, unless a limit cuts it.
       if (!range.limit && SharesAddress(BufferOf(view), view, dim)) at[dim] = 0;
-      at[dim] = range.origin + at[dim] * range.step;
+      at[dim] = range.At(at[dim]);
       if (range.limit) inside = ir::And(inside, ir::Less(at[dim], *range.limit));
     }
     const ir::Buffer& buffer = BufferOf(view);

@@ -93,8 +93,8 @@ bool SuitsLibrary(const ir::Step& step) {
   return step.buffers.empty() &&
          std::all_of(step.body.begin(), step.body.end(), [](const ir::Stmt& stmt) {
            const auto* map = stmt.As<ir::Map>();
-           return map == nullptr ? stmt.As<ir::Matmul>() != nullptr
-                                 : map->function == "add" || map->function == "zero";
+           if (map != nullptr) return map->function == "add" || map->function == "zero";
+           return stmt.As<ir::Matmul>() != nullptr && !IsPacked(*stmt.As<ir::Matmul>());
          });
 }
 
@@ -148,9 +148,14 @@ bool SharesAddress(const ir::Buffer& buffer, const ir::View& view, int dim) {
 
 void Narrow(ir::Range& range, const ir::Expr& index, int64_t extent) {
   const bool divides = range.extent.constant() && *range.extent.constant() % extent == 0;
-  if (!divides && !range.limit) range.limit = Simplify(range.origin + range.extent * range.step);
-  range.origin = range.origin + index * (extent * range.step);
+  if (!divides && !range.limit) range.limit = Simplify(range.At(range.extent));
+  range.origin = range.origin + index * (extent / range.run * range.step);
   range.extent = extent;
+}
+
+const char* RoundingFunction(ir::Arithmetic arithmetic) {
+  if (arithmetic == ir::kTf32Even) return "round.even";
+  return arithmetic == ir::kTf32Away ? "round.away" : nullptr;
 }
 
 void Assume(ir::Program& program, const ir::Expr& condition) {

@@ -73,7 +73,12 @@ inline int64_t TileExtent(const ir::View& view, int dim) {
   return view.ranges[dim].extent.constant().value_or(0);
 }
 
-// Narrows `range` to its `index`th piece of `extent`.
+// Whether a product in an open step reads padded operands, which the library cannot take.
+inline bool IsPacked(const ir::Matmul& product) {
+  return product.b.ranges[ir::kCols].limit.has_value();
+}
+
+// Narrows `range` to its `index`th piece of `extent`, which is a whole number of runs.
 void Narrow(ir::Range& range, const ir::Expr& index, int64_t extent);
 
 inline ir::Map Copy(ir::View to, ir::View from) {
@@ -87,6 +92,9 @@ inline void Append(ir::Block& block, const ir::Block& more) {
 inline ir::Expr OrderField(const std::string& order, const char* field) {
   return ir::Expr::Symbol(order + "." + field);
 }
+
+// The row that rounds operands for `arithmetic`, if any: tensor cores truncate by themselves.
+const char* RoundingFunction(ir::Arithmetic arithmetic);
 
 void Assume(ir::Program& program, const ir::Expr& condition);
 void AssumeArithmetic(ir::Program& program, const std::string& order, ir::Arithmetic arithmetic);

@@ -1,0 +1,83 @@
+#include "transforms/pack_operands.h"
+
+#include <array>
+#include <vector>
+
+#include "ir/status.h"
+#include "ir/walk.h"
+#include "transforms/support/edit.h"
+#include "transforms/support/estimates.h"
+
+namespace lora::transforms {
+namespace {
+
+constexpr int kLine = 32;
+
+// What the words of `rounding` mean, in their order.
+constexpr std::array<std::optional<ir::Arithmetic>, 3> kRoundings = {std::nullopt, ir::kTf32Even,
+                                                                     ir::kTf32Away};
+
+// Points `operand` at a new scratch buffer, and returns the step that fills it.
+ir::Step Pack(ir::Program& program, const ir::Step& step, const char* name, ir::View& operand,
+              int along, const char* function) {
+  const ir::Expr extent = operand.ranges[along].extent;
+  const ir::Expr padded = ir::CeilDiv(extent, kLine) * kLine;
+  const ir::Layout lines = ir::Layout::RowMajor(operand.ranges[1 - along].extent, padded);
+  const ir::Buffer packed{
+      .name = FreeName(program, step, absl::StrCat(step.name, "_", name, "_packed")),
+      .layout = along == ir::kCols ? lines : lines.Transposed()};
+  program.scratch.push_back(packed);
+
+  ir::View source = operand;
+  source.ranges[along] = {0, padded, extent};
+  operand = ir::WholeView(packed);
+  operand.ranges[along] = {0, extent, padded};  // The padding is zeros, which vectors may read.
+  return {.name = absl::StrCat(step.name, "_pack_", name),
+          .body = {ir::Map{function, ir::WholeView(packed), {source}}}};
+}
+
+Offer OfferPacking(const ir::Program& program, const Place& place, const Context& context) {
+  if (Depth(program, place, context) <= kLine) return {};
+  const ir::Matmul& product = *FindProduct(program, place);
+  const ir::Arithmetic arithmetic = CommonArithmetic(product.order, context);
+  const int rounding = arithmetic == ir::kTf32Even ? 1 : arithmetic == ir::kTf32Away ? 2 : 0;
+  const bool aligned =
+      HoldsAlways(ir::Equal(OrderField(product.order, "alignment") % 4, 0), context);
+  // The copies take a fiftieth of the time of FMAs, which gain little, and a tenth of a tensor
+  // core's.
+  if (arithmetic == ir::kFma) return {1, {{aligned ? 0.1 : 0.3, {{"a", ir::kRows}}}}};
+  return {1,
+          {{aligned ? 1.5 : 4, {{"a", aligned ? ir::kCols : ir::kRows}, {"rounding", rounding}}}}};
+}
+
+}  // namespace
+
+absl::StatusOr<ir::Program> PackOperands(ir::Program program, const std::string& step, int a_along,
+                                         std::optional<ir::Arithmetic> rounding) {
+  LORA_ASSIGN_OR_RETURN(ir::Step * found, FindOpenStep(program, step));
+  auto* product = found->body[0].As<ir::Matmul>();
+  if (product == nullptr) return Refusal("`", step, "` does not start with a product");
+  if (IsPacked(*product)) return Refusal("the operands are already packed");
+  if (rounding) AssumeArithmetic(program, product->order, *rounding);
+
+  const char* function = rounding ? RoundingFunction(*rounding) : "copy";
+  const std::vector<ir::Step> packs = {Pack(program, *found, "a", product->a, a_along, function),
+                                       Pack(program, *found, "b", product->b, ir::kCols, function)};
+  program.steps.insert(program.steps.begin() + (found - program.steps.data()), packs.begin(),
+                       packs.end());
+  return program;
+}
+
+Pass PackOperandsPass() {
+  return {
+      .name = "pack_operands",
+      .phase = Phase::kAlgebra,
+      .summary = "copy the operands to padded scratch, a along m or k, rounded to TF32 or not",
+      .parameters = {{"a", "m", {"m", "k"}}, {"rounding", "none", {"none", "even", "away"}}},
+      .offer = OfferPacking,
+      .apply = [](const ir::Program& program, const Place& place, const Arguments& with, auto&&) {
+        return PackOperands(program, place.step, with.at("a"), kRoundings[with.at("rounding")]);
+      }};
+}
+
+}  // namespace lora::transforms
