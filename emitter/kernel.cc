@@ -49,8 +49,32 @@ std::string Heading(const ir::For& loop) {
   return absl::StrCat(*sinks.begin(), " <- ", absl::StrJoin(sources, ", "));
 }
 
+// Drops the lets that nothing reads, of which nvcc would warn, and returns the names that are read.
+// The launch, not the kernel, reads the extents of block loops.
+std::set<std::string> DropUnreadLets(ir::Block& block) {
+  std::set<std::string> read;
+  for (auto stmt = block.end(); stmt != block.begin();) {
+    --stmt;
+    if (const auto* let = stmt->As<ir::Let>(); let != nullptr && read.erase(let->variable) == 0) {
+      stmt = block.erase(stmt);
+      continue;
+    }
+    if (auto* loop = stmt->As<ir::For>()) {
+      read.merge(DropUnreadLets(loop->body));
+      if (loop->kind == ir::LoopKind::kBlocks) continue;
+    } else if (auto* branch = stmt->As<ir::If>()) {
+      read.merge(DropUnreadLets(branch->then));
+      read.merge(DropUnreadLets(branch->otherwise));
+    }
+    ir::ForEachOwnExpr(*stmt, [&](const ir::Expr& expr) { read.merge(Variables(expr)); });
+  }
+  return read;
+}
+
 class BodyPrinter {
  public:
+  explicit BodyPrinter(const std::set<std::string>& used) : used_(used) {}
+
   std::string Print(const ir::Step& kernel) {
     grid_axes_ = std::string_view("xy").substr(0, ir::Grid(kernel).size());
     if (ir::SharedBytes(kernel) > 0) Line("extern __shared__ __align__(128) char shared[];");
@@ -85,12 +109,13 @@ class BodyPrinter {
 
   void Print(const ir::For& loop) {
     if (loop.kind == ir::LoopKind::kBlocks) {
-      Define(loop.variable, std::string("blockIdx.") + grid_axes_.back());
+      if (used_.contains(loop.variable))
+        Define(loop.variable, std::string("blockIdx.") + grid_axes_.back());
       grid_axes_.pop_back();
       return Print(loop.body);
     }
     if (loop.kind == ir::LoopKind::kThreads) {
-      Define(loop.variable, "threadIdx.x");
+      if (used_.contains(loop.variable)) Define(loop.variable, "threadIdx.x");
       return Print(loop.body);
     }
 
@@ -150,6 +175,7 @@ class BodyPrinter {
     return absl::StrReplaceAll(row.call, operands);
   }
 
+  const std::set<std::string>& used_;
   std::string text_;
   size_t depth_ = 1;
   std::string grid_axes_;
@@ -175,16 +201,12 @@ std::set<std::string> Variables(const ir::Expr& expr) {
 
 absl::StatusOr<KernelText> EmitKernel(const ir::Program& program, const ir::Step& kernel) {
   LORA_RETURN_IF_ERROR(CheckLowered(kernel));
-  std::set<std::string> used;
+  ir::Step printed = kernel;
+  std::set<std::string> used = DropUnreadLets(printed.body);
   std::set<std::string> written;
   ForEachAccess(kernel.body, [&](const std::string& buffer, ir::Access access) {
     used.insert(buffer);
     if (access != ir::Access::kRead) written.insert(buffer);
-  });
-  ir::Block body = kernel.body;
-  ir::ForEach<ir::Stmt>(body, [&](ir::Stmt& stmt) {
-    if (stmt.As<ir::For>() && stmt.As<ir::For>()->kind == ir::LoopKind::kBlocks) return;
-    ir::ForEachOwnExpr(stmt, [&](const ir::Expr& expr) { used.merge(Variables(expr)); });
   });
 
   KernelText text{.name = kernel.name + "_kernel"};
@@ -208,7 +230,7 @@ absl::StatusOr<KernelText> EmitKernel(const ir::Program& program, const ir::Step
   text.definition = absl::StrCat(
       "__global__ void __launch_bounds__(", ir::Threads(kernel), ", ", kernel.resident_blocks, ") ",
       text.name, "(\n    ", absl::StrJoin(parameters, ",\n    "), ") {\n", guard,
-      BodyPrinter().Print(kernel), guard.empty() ? "" : "#endif\n", "}\n");
+      BodyPrinter(used).Print(printed), guard.empty() ? "" : "#endif\n", "}\n");
   return text;
 }
 

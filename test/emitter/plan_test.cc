@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/substitute.h"
 #include "emitter/module.h"
 #include "test/support/programs.h"
 #include "transforms/lowering/lower.h"
@@ -123,6 +124,34 @@ cudaError_t Run(const lora::runtime::Call& call) {
 )");
 }
 
+TEST(Plan, DefinesOnlyWhatIsRead) {
+  const std::string text = Must(EmitPlan(Must(ir::Parse(R"(program unread v1 (m, n)
+    output Y[m, 1]
+    kernel fill warps 1 {
+      register value[1:1, 32:1 lane]
+      for row < m blocks {
+        for col < 1 blocks {
+          for t < 32 threads {
+            let first = t + n
+            let second = first + col
+            let at = row
+            zero(value[0])
+            atomic.max(Y[at], value[0])
+          }
+        }
+      }
+    })")),
+                                         "unread"));
+  EXPECT_THAT(text, HasSubstr(R"(
+    float* __restrict__ Y) {
+  float value[1];
+
+  const int row = blockIdx.y;
+  const int at = row;
+  value[0] = 0.0f;
+)"));
+}
+
 TEST(Plan, SupportsEachCalledInstructionOnce) {
   const ir::Program program = Must(ir::Parse(kSmallPlan));
   const std::string support = EmitInstructionSupport(std::vector{program});
@@ -144,16 +173,18 @@ struct Candidate {
 
 void PrintTo(const Candidate& candidate, std::ostream* out) { *out << candidate.name; }
 
+// CUDA 13 dropped sm_52, and sm_75 is its oldest without asynchronous copies and TF32.
+constexpr int kOldestArch = LORA_CUDA_MAJOR < 13 ? 52 : 75;
+
 // Everything that nvcc prints, and its exit status unless that is 0.
-std::string Complaints(const std::string& name, const std::string& text) {
+std::string Complaints(const std::string& name, const std::string& text,
+                       const std::vector<int>& archs) {
   const std::filesystem::path source = absl::StrCat(LORA_BINARY_DIR "/", name, ".cu");
   std::ofstream(source) << text;
-  // CUDA 13 dropped sm_52, and sm_75 is its oldest without asynchronous copies and TF32.
-  const int oldest = LORA_CUDA_MAJOR < 13 ? 52 : 75;
   std::string command = absl::StrCat("'" LORA_NVCC "' -std=c++17 -Wno-deprecated-gpu-targets ",
                                      "-Xcompiler=-Wall,-Wextra -c '", source.string(), "' -o '",
                                      source.string(), ".o'");
-  for (const int arch : {oldest, 86, 90}) {
+  for (const int arch : archs) {
     absl::StrAppend(&command, " -gencode=arch=compute_", arch, ",code=sm_", arch);
   }
   FILE* pipe = popen((command + " 2>&1").c_str(), "r");
@@ -170,7 +201,7 @@ TEST_P(PlanOfAnotherRoot, CompilesWithoutWarnings) {
   const auto& [name, root, trace] = GetParam();
   const ir::Program lowered =
       Must(transforms::Lower(Scheduled(root, trace), Must(ir::FindTarget("sm_86"))));
-  EXPECT_EQ(Complaints(name, Must(EmitCandidate(lowered))), "");
+  EXPECT_EQ(Complaints(name, Must(EmitCandidate(lowered)), {kOldestArch, 86, 90}), "");
 }
 
 INSTANTIATE_TEST_SUITE_P(Nvcc, PlanOfAnotherRoot,
@@ -192,6 +223,28 @@ INSTANTIATE_TEST_SUITE_P(Nvcc, PlanOfAnotherRoot,
             stage_shared(main, a=m) stage_registers(main) vectorize(main)
             pipeline(main, copies=registers) unroll(main, factor=4) occupy(main))"}),
                          testing::PrintToStringParamName());
+
+class SplitPlan : public testing::TestWithParam<std::string> {};
+
+// Also for a GPU without tensor cores, since one file is built for whichever is there.
+TEST_P(SplitPlan, CompilesWithoutWarnings) {
+  std::string trace = "split_precision(main, form=" + GetParam() + ")";
+  for (const char* step : {"main_scan_a", "main_scan_b", "main_top", "main_predict", "main_pack_a",
+                           "main_pack_b", "main_fast", "main"}) {
+    trace += absl::Substitute(" tile_blocks($0, m=32, n=32) tile_warps($0, m=16, n=32)", step);
+  }
+  trace += GetParam() == "f16" ? " tensor_cores(main)" : " tile_threads(main, m=4, n=4)";
+  trace += R"(
+      tile_reduction(main, k=8) stage_shared(main) stage_registers(main)
+      tensor_cores(main_fast) tile_reduction(main_fast, k=32) stage_shared(main_fast)
+      stage_registers(main_fast) vectorize(main_fast) load_matrices(main_fast) pipeline(main_fast))";
+  const ir::Program lowered =
+      Must(transforms::Lower(Scheduled(test::kPlainProduct, trace), Must(ir::FindTarget("sm_86"))));
+  EXPECT_EQ(Complaints("split_" + GetParam(), Must(EmitCandidate(lowered)), {kOldestArch, 86}), "");
+}
+
+INSTANTIATE_TEST_SUITE_P(Nvcc, SplitPlan, testing::Values("f16x3", "i8x6", "tf32x3", "f16"),
+                         [](const auto& form) { return form.param; });
 
 }  // namespace
 }  // namespace lora::emitter
