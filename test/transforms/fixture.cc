@@ -1,6 +1,7 @@
 #include "test/transforms/fixture.h"
 
 #include <algorithm>
+#include <cmath>
 #include <stdexcept>
 
 #include "absl/strings/str_cat.h"
@@ -143,18 +144,43 @@ testing::AssertionResult SameBits(const ir::Program& before, const ir::Program& 
   return testing::AssertionFailure() << difference << " in\n" << text;
 }
 
+ir::Tensors ScaledInputs(const ir::Program& program, const ir::Case& values, float scale) {
+  ir::Tensors inputs = test::RandomInputs(program, values);
+  for (auto& [name, storage] : inputs) {
+    for (float& value : storage) value *= scale;
+  }
+  return inputs;
+}
+
+testing::AssertionResult Close(const ir::Tensors& actual, const ir::Tensors& expected,
+                               Tolerance tolerance) {
+  for (const auto& [name, wanted] : expected) {
+    for (size_t i = 0; i < wanted.size(); ++i) {
+      const float got = actual.at(name).at(i);
+      if (std::abs(got - wanted[i]) <= tolerance.atol + tolerance.rtol * std::abs(wanted[i]))
+        continue;
+      return testing::AssertionFailure()
+             << name << "[" << i << "] is " << got << ", not " << wanted[i];
+    }
+  }
+  return testing::AssertionSuccess();
+}
+
 std::vector<std::string> Offered(const ir::Program& program, const std::string& pass,
-                                 const Place& place, const ir::Case& values, int arch) {
+                                 const Place& place, const ir::Case& values, int arch,
+                                 Tolerance tolerance) {
   const Pass& found = *std::find_if(Passes().begin(), Passes().end(),
                                     [&](const Pass& each) { return each.name == pass; });
-  const Offer offer = found.offer(program, place, {Sm(arch), {values}});
+  const Offer offer = found.offer(program, place, {Sm(arch), {values}, tolerance});
   std::vector<std::string> offered;
   for (const Offer::Option& option : offer.options) {
     Move move{pass, place.step};
-    for (const auto& [name, fallback, words] : found.parameters) {
-      if (!option.arguments.contains(name)) continue;
-      const int value = option.arguments.at(name);
-      move.arguments.emplace_back(name, words.empty() ? absl::StrCat(value) : words.at(value));
+    for (const Parameter& parameter : found.parameters) {
+      if (!option.arguments.contains(parameter.name)) continue;
+      const int value = option.arguments.at(parameter.name);
+      move.arguments.emplace_back(parameter.name, parameter.words.empty()
+                                                      ? absl::StrCat(value)
+                                                      : parameter.words.at(value));
     }
     const std::string label = absl::StrJoin(move.arguments, ", ", absl::PairFormatter("="));
     if (!place.product.empty()) move.arguments.emplace_back("product", place.product);

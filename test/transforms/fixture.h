@@ -26,6 +26,8 @@ using testing::IsSupersetOf;
 using testing::Not;
 using testing::UnorderedElementsAre;
 
+inline constexpr Tolerance kAllclose = {.rtol = 1e-4, .atol = 1e-4};
+
 ir::Program Lora();
 ir::Program Product();
 ir::Program ChainOfThree();
@@ -67,11 +69,18 @@ std::vector<std::string> Assumptions(const ir::Program& program);
 testing::AssertionResult SameBits(const ir::Program& before, const ir::Program& after,
                                   const ir::Case& values = Ragged());
 
+// test::RandomInputs() with the deviation `scale`.
+ir::Tensors ScaledInputs(const ir::Program& program, const ir::Case& values, float scale);
+
+// Whether every element lies within `tolerance` of the expected one.
+testing::AssertionResult Close(const ir::Tensors& actual, const ir::Tensors& expected,
+                               Tolerance tolerance = kAllclose);
+
 // The arguments of the offered moves that are legal for `values`, such as "m=32, n=64" or "", and
 // "skip" if there are any and making none is offered too.
 std::vector<std::string> Offered(const ir::Program& program, const std::string& pass,
                                  const Place& place, const ir::Case& values = Large(),
-                                 int arch = 86);
+                                 int arch = 86, Tolerance tolerance = {});
 
 }  // namespace lora::transforms
 

@@ -54,9 +54,10 @@ TEST(Merge, RefusesAnyOtherShape) {
   EXPECT_THAT(Try(Lora(), "merge(sum) merge(sum)"), FailsWith(kMismatch));
 }
 
-TEST(Merge, IsOfferedOnlyAtTheSum) {
-  EXPECT_THAT(Offered(Lora(), "merge", {"sum"}), ElementsAre("", "skip"));
-  EXPECT_THAT(Offered(Lora(), "merge", {"main"}), IsEmpty());
+TEST(Merge, IsOfferedOnlyAtTheSumAndWithATolerance) {
+  EXPECT_THAT(Offered(Lora(), "merge", {"sum"}, Large(), 86, kAllclose), ElementsAre("", "skip"));
+  EXPECT_THAT(Offered(Lora(), "merge", {"main"}, Large(), 86, kAllclose), IsEmpty());
+  EXPECT_THAT(Offered(Lora(), "merge", {"sum"}), IsEmpty());
 }
 
 }  // namespace

@@ -30,5 +30,11 @@ TEST(Occupy, IsOfferedWhereItLimitsRegistersAndCanBeMet) {
   EXPECT_THAT(Offered(ProductUpTo("tile_warps"), "occupy", {"main"}), IsEmpty());
 }
 
+TEST(Occupy, IsNotOfferedWithoutAProduct) {
+  const ir::Program sum =
+      After(Lora(), "tile_blocks(sum, m=64, n=128) tile_warps(sum, m=32, n=32)");
+  EXPECT_THAT(Offered(sum, "occupy", {"sum"}), IsEmpty());
+}
+
 }  // namespace
 }  // namespace lora::transforms

@@ -54,7 +54,14 @@ TEST(Registry, KeepsItsDefaults) {
       defaults.push_back(absl::StrCat(pass.name, " ", parameter.name, "=", parameter.fallback));
     }
   }
-  EXPECT_THAT(defaults, IsSupersetOf({"tile_blocks m=128",
+  EXPECT_THAT(defaults, IsSupersetOf({"split_precision form=f16x3",
+                                      "split_precision rounding=even",
+                                      "split_precision interval=32",
+                                      "split_precision rtol=100000",
+                                      "split_precision atol=100000",
+                                      "pack_operands a=m",
+                                      "pack_operands rounding=none",
+                                      "tile_blocks m=128",
                                       "tile_blocks n=128",
                                       "walk_blocks rows=8",
                                       "tile_warps m=32",

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <cstdlib>
 #include <random>
+#include <stdexcept>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "ir/verify.h"
 #include "ir/walk.h"
@@ -103,8 +105,7 @@ TEST_P(Sequences, OfOfferedMovesKeepTheBitsAtEveryStage) {
     std::mt19937 random(seed * 100 + name.size());
     Schedule schedule{root};
     while (true) {
-      std::vector<Choice> choices = NextDecision(schedule, options).choices;
-      std::erase_if(choices, [](const Choice& each) { return each.label.starts_with("merge"); });
+      const std::vector<Choice> choices = NextDecision(schedule, options).choices;
       if (choices.empty()) break;
       const Schedule& next = PickFrom(choices, random).next;
       if (next.trace != schedule.trace) {
@@ -158,6 +159,59 @@ TEST_P(Sequences, OfArbitraryMovesAreRefusedOrRight) {
 
 INSTANTIATE_TEST_SUITE_P(Seeded, Sequences, testing::ValuesIn(Settings()),
                          testing::PrintToStringParamName());
+
+// Walks until a schedule splits its precision. Merging would change the bits of the exact step.
+Schedule RandomSplitSchedule(const ir::Program& root, const SpaceOptions& options,
+                             std::mt19937& random) {
+  for (int attempt = 0; attempt < 1000; ++attempt) {
+    Schedule schedule{root};
+    const auto has = [&](const char* pass) {
+      return absl::StrContains(ToString(schedule.trace), pass);
+    };
+    while (!has("merge") && (has("split_precision") || !has("tile_blocks"))) {
+      const std::vector<Choice> choices = NextDecision(schedule, options).choices;
+      if (choices.empty()) return schedule;
+      schedule = PickFrom(choices, random).next;
+    }
+  }
+  throw std::runtime_error("no walk splits the precision");
+}
+
+class SplitSequences : public Sequences {};
+
+TEST_P(SplitSequences, AreCloseOnSmallInputsAndIdenticalOnLargeOnes) {
+  const auto& [name, root, values, arch] = GetParam();
+  const ir::Tensors small = ScaledInputs(root, values, 0.25);
+  const ir::Tensors large = ScaledInputs(root, values, 100);
+  const ir::Tensors expected = Must(ir::Interpret(root, values, small));
+  for (int seed = 0; seed < SeedCount(4); ++seed) {
+    std::mt19937 random(seed * 100 + name.size());
+    const Schedule schedule =
+        RandomSplitSchedule(root, {Sm(arch), {values}, "main", kAllclose}, random);
+    SCOPED_TRACE(ToString(schedule.trace));
+    EXPECT_EQ(After(root, ToString(schedule.trace), arch), schedule.program);
+    const ir::Program lowered = Lowered(schedule.program, arch);
+    const ir::Tensors fast = Must(ir::Interpret(lowered, values, small));
+    EXPECT_TRUE(Close(fast, expected));
+    EXPECT_THAT(fast, Not(test::SameBitsAs(expected)));
+    EXPECT_THAT(ir::Interpret(schedule.program, values, small), test::SameBitsAs(fast));
+    EXPECT_THAT(ir::Interpret(lowered, values, large),
+                test::SameBitsAs(Must(ir::Interpret(root, values, large))));
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(
+    Seeded, SplitSequences,
+    testing::Values(Setting{"FmaRagged", Lora(), Ragged(), 86},
+                    Setting{"FmaAlignedChains", Lora(),
+                            WithChains(Aligned(ir::kFma, {{"k", 140}}), "main", {0, 20, 44}), 86},
+                    Setting{"AwaySeamsOnSm90", Lora(),
+                            WithChains(Ragged(ir::kTf32Away), "main", {0, 22}, {3, 27}), 90},
+                    Setting{"EvenBesideFma", Lora(),
+                            WithArithmetic(Aligned(ir::kTf32Even), "up", ir::kFma), 86},
+                    Setting{"ProductFma", Product(), WithChains(Ragged(), "main", {0, 13}), 90},
+                    Setting{"BiasedTruncate", Biased(), Ragged(ir::kTf32Truncate), 86}),
+    testing::PrintToStringParamName());
 
 }  // namespace
 }  // namespace lora::transforms

@@ -40,7 +40,7 @@ std::string LabelsMet(const std::vector<ir::Case>& cases) {
 }
 
 TEST(Space, StartsWithWhetherToMerge) {
-  const Decision decision = NextDecision({Lora()}, {Sm(86), {Large()}});
+  const Decision decision = NextDecision({Lora()}, {Sm(86), {Large()}, "", kAllclose});
   EXPECT_EQ(decision.name, "merge(sum)");
   ASSERT_EQ(decision.choices.size(), 2);
   EXPECT_EQ(decision.choices[0].label, "merge(sum)");
@@ -85,6 +85,12 @@ TEST(Space, FollowsTheArithmeticOfTheCases) {
   EXPECT_THAT(tf32, Not(HasSubstr("tile_threads(")));
 }
 
+TEST(Space, ApproximatesOnlyWithATolerance) {
+  const std::string labels = LabelsMet({Large()});
+  EXPECT_THAT(labels, Not(HasSubstr("merge(")));
+  EXPECT_THAT(labels, Not(HasSubstr("split_precision(")));
+}
+
 TEST(Space, SplitsChainsIfAnyCaseHasSeveral) {
   EXPECT_THAT(LabelsMet({Large()}), Not(HasSubstr("split_chains(")));
   const std::string labels = LabelsMet({Large(), WithChains(Large(), "main", {0, 2048})});
@@ -93,10 +99,10 @@ TEST(Space, SplitsChainsIfAnyCaseHasSeveral) {
 }
 
 TEST(Space, WidensGlobalAccessesOnlyIfEveryCaseIsAligned) {
-  EXPECT_THAT(LabelsMet({Large()}), HasSubstr("global=straight"));
+  EXPECT_THAT(LabelsMet({Large()}), HasSubstr("vectorize(main, global=straight)"));
   const std::string labels = LabelsMet({Large(), Large(ir::kFma, {{"n", 3601}, {"k", 3601}})});
-  EXPECT_THAT(labels, HasSubstr("global=none"));
-  EXPECT_THAT(labels, Not(HasSubstr("global=straight")));
+  EXPECT_THAT(labels, HasSubstr("vectorize(main, global=none)"));
+  EXPECT_THAT(labels, Not(HasSubstr("vectorize(main, global=straight)")));
 }
 
 TEST(Space, NeverLeavesTheGeneratedOrderToTheLibrary) {
@@ -123,6 +129,8 @@ TEST(Space, HasNoDeadEnds) {
       {Sm(90), {Large(), WithArithmetic(Large(), "up", ir::kUnknownArithmetic)}, "main"},
       {Sm(90), {odd, WithArithmetic(odd, "up", ir::kFma)}, "main"},
       {Sm(75), {odd}},
+      {Sm(86), {WithChains(Large(), "main", {0, 2048})}, "main", kAllclose},
+      {Sm(90), {WithArithmetic(odd, "up", ir::kFma)}, "main", kAllclose},
   };
   for (const SpaceOptions& options : spaces) {
     for (int seed = 0; seed < 2 * kWalks; ++seed) {

@@ -36,7 +36,7 @@ TEST(TileBlocks, TilesEveryOperationOfAFusedStep) {
 +  for bm < (m + 15) / 16 blocks {
 +    for bn < (n + 31) / 32 blocks {
 +      matmul main_acc = A'[bm * 16 +: 16 < m, 0 +: k], B[0 +: k, bn * 32 +: 32 < n] order main
-+      add Y[bm * 16 +: 16 < m, bn * 32 +: 32 < n] <- main_acc, bias[bm * 16 +: 16 < m, bn * 32 +: 32 < n]
++      add Y[bm * 16 +: 16 < m, bn * 32 +: 32 < n] <- main_acc, bias[bm * 16 +: 16, bn * 32 +: 32 < n]
 +    }
 +  }
  }

@@ -1,5 +1,7 @@
 #include "transforms/lowering/expand.h"
 
+#include <algorithm>
+
 #include "ir/walk.h"
 #include "test/transforms/fixture.h"
 #include "transforms/lowering/tidy.h"
@@ -16,12 +18,12 @@ ir::Program KernelOf(int warps, const std::string& buffers, const std::string& b
 
 // Tidied, since raw indices are unreadable.
 ir::Program Expanded(ir::Program program) {
-  program.steps[0] = TidyIndices(Must(Expand(program, program.steps[0])));
+  program.steps.back() = TidyIndices(Must(Expand(program, program.steps.back())));
   return program;
 }
 
 std::string TextOfKernel(const ir::Program& program) {
-  return "\n" + ir::ToString(program.steps[0]);
+  return "\n" + ir::ToString(program.steps.back());
 }
 
 TEST(Expand, GuardsOnlyTheAccessesThatALimitMayCutOff) {
@@ -115,6 +117,102 @@ TEST(Expand, EveryGuardOfAProductIsNeeded) {
     EXPECT_THAT(test::RunOnRandomInputs(mutant, Ragged()),
                 testing::AnyOf(FailsWith("out of bounds"), FailsWith("race in global memory")));
   }
+}
+
+// Runs `body` in each block as KernelOf() does, after clearing the outputs, which have one element
+// for each row, one for each column, and just one.
+ir::Program ReductionOf(int warps, const std::string& body) {
+  return Must(ir::Parse(R"(program p v1 (m)
+      input X[m, 32]
+      output rows[m:1, 1:0]
+      output cols[1:0, 32:1]
+      output top[1:0, 1:0]
+      library clear {
+        zero rows
+        zero cols
+        zero top
+      }
+      kernel main warps )" +
+                        std::to_string(warps) + " {\nfor b < (m + 3) / 4 blocks {\n" + body +
+                        "\n}\n}\n"));
+}
+
+TEST(Expand, FoldsAThreadsElementsBeforeOneAtomicUpdate) {
+  const ir::Program before =
+      ReductionOf(1, "reduce copy cols[b * 4 +: 4, 0 +: 32] <- X[b * 4 +: 4 < m, 0 +: 32]");
+  EXPECT_EQ(TextOfKernel(Expanded(before)), R"(
+kernel main warps 1 {
+  register greatest[1, 1]
+  register loaded0[1, 1]
+  for b < (m + 3) / 4 blocks {
+    for thread < 32 threads {
+      let lane = thread
+      zero(greatest[0])
+      let X_offset = b * 128 + lane
+      for i < 4 unrolled {
+        if b * 4 + i < m {
+          load.1(loaded0[0], X[X_offset + i * 32])
+        } else {
+          zero(loaded0[0])
+        }
+        max.magnitude(greatest[0], greatest[0], loaded0[0])
+      }
+      atomic.max(cols[lane], greatest[0])
+    }
+  }
+}
+)");
+}
+
+TEST(Expand, ReducesAlongEitherDimensionOrBoth) {
+  for (const std::string out :
+       {"rows[b * 4 +: 4 < m, 0 +: 32]", "cols[b * 4 +: 4, 0 +: 32]", "top[b * 4 +: 4, 0 +: 32]"}) {
+    for (const char* width : {"", " x2", " x4"}) {
+      for (const int warps : {1, 2}) {
+        const ir::Program before =
+            ReductionOf(warps, "reduce copy " + out + " <- X[b * 4 +: 4 < m, 0 +: 32]" + width);
+        EXPECT_TRUE(SameBits(before, Expanded(before)));
+      }
+    }
+  }
+}
+
+TEST(Expand, TurnsAMaskIntoABranchAroundAllOfAThreadsWork) {
+  const ir::Program before = Must(ir::Parse(R"(program p v1 (m)
+      input X[m, 32]
+      input wanted[{8:0, m:1}, 1:0]
+      output Y[m, 32]
+      library clear {
+        zero Y
+      }
+      kernel main warps 1 {
+        for b < m / 4 blocks {
+          only where wanted[b * 4 +: 4, 0 +: 32]
+          copy Y[b * 4 +: 4, 0 +: 32] x4 <- X[b * 4 +: 4, 0 +: 32] x4
+        }
+      })"));
+  EXPECT_EQ(TextOfKernel(Expanded(before)), R"(
+kernel main warps 1 {
+  register loaded0[1, 4]
+  for b < m / 4 blocks {
+    for thread < 32 threads {
+      let lane = thread
+      if wanted[b / 2] {
+        let X_offset = b * 128 + lane * 4
+        load.4(loaded0[0], X[X_offset])
+        store.4(Y[X_offset], loaded0[0])
+      }
+    }
+  }
+}
+)");
+
+  const ir::Case values = Ragged(ir::kFma, {{"m", 16}});
+  ir::Tensors inputs = test::RandomInputs(before, values);
+  inputs["wanted"][0] = 0;
+  std::vector<float> expected = inputs["X"];
+  std::fill_n(expected.begin(), 8 * 32, 0);
+  EXPECT_EQ(Must(ir::Interpret(Expanded(before), values, inputs)).at("Y"), expected);
 }
 
 TEST(Expand, RefusesAMapBetweenRegistersOfOtherThreads) {

@@ -1,0 +1,338 @@
+#include <array>
+#include <cmath>
+#include <random>
+
+#include "absl/strings/substitute.h"
+#include "test/transforms/fixture.h"
+
+namespace lora::transforms {
+namespace {
+
+using test::SameBitsAs;
+
+constexpr float kSmall = 0.25;  // Deviations of inputs.
+constexpr float kHuge = 100;
+
+ir::Program OpenFusedLora() { return After(Lora(), "library(down) fuse(main) fuse(up)"); }
+
+TEST(SplitPrecision, PutsAMaskedFastPathBeforeTheStep) {
+  EXPECT_EQ(Diff(Product(), After(Product(), "split_precision(main, form=i8x6)")), R"(
+ order main(m, k, n)
++assume main.arithmetic == 1
+ input A[m, k]
+ output C[m, n]
++scratch main_row_max[m:1, 1:0]
++scratch main_col_max[1:0, n:1]
++scratch main_a_max[1:0, 1:0]
++scratch main_b_max[1:0, 1:0]
++scratch main_hopeful[1:0, 1:0]
++scratch main_doubt[{256:0, (m + 255) / 256:(n + 255) / 256}, {256:0, (n + 255) / 256:1}]
++scratch main_a_packed[m, (k + 31) / 32 * 32]
++scratch main_b_packed[(k + 31) / 32 * 32, (n + 31) / 32 * 32]
++library main_clear {
++  zero main_row_max
++  zero main_col_max
++  zero main_a_max
++  zero main_b_max
++  zero main_hopeful
++}
++step main_scan_a {
++  reduce copy main_row_max[0 +: m, 0 +: k] <- A
++}
++step main_scan_b {
++  reduce copy main_col_max[0 +: k, 0 +: n] <- B
++}
++step main_top {
++  reduce copy main_a_max[0 +: 1, 0 +: m + n] <- main_row_max'[0 +: 1 < 1, 0 +: m + n < m]
++  reduce copy main_b_max[0 +: 1, 0 +: m + n] <- main_col_max[0 +: 1 < 1, 0 +: m + n < n]
++}
++step main_predict {
++  reduce hopeful main_hopeful[0 +: (m + 255) / 256, 0 +: (n + 255) / 256] <- main_a_max[0 +: (m + 255) / 256, 0 +: (n + 255) / 256], main_b_max[0 +: (m + 255) / 256, 0 +: (n + 255) / 256] with k, 4, 0, 100000
++  hopeless main_doubt[0 +: (m + 255) / 256 by 256, 0 +: (n + 255) / 256 by 256] <- main_a_max[0 +: (m + 255) / 256, 0 +: (n + 255) / 256], main_b_max[0 +: (m + 255) / 256, 0 +: (n + 255) / 256] with k, 4, 0, 100000
++}
++step main_pack_a {
++  only where main_hopeful[0 +: m, 0 +: (k + 31) / 32 * 32]
++  pack.i8x6 main_a_packed <- A[0 +: m < m, 0 +: (k + 31) / 32 * 32 < k], main_row_max[0 +: m < m, 0 +: (k + 31) / 32 * 32]
++}
++step main_pack_b {
++  only where main_hopeful[0 +: (k + 31) / 32 * 32, 0 +: (n + 31) / 32 * 32]
++  pack.i8x6 main_b_packed <- B[0 +: (k + 31) / 32 * 32 < k, 0 +: (n + 31) / 32 * 32 < n], main_col_max[0 +: (k + 31) / 32 * 32, 0 +: (n + 31) / 32 * 32 < n]
++}
++step main_fast {
++  register main_acc[m, n]
++  register main_peak[m, n]
++  only where main_hopeful[0 +: m, 0 +: n]
++  zero main_acc
++  zero main_peak
++  matmul main_acc += main_a_packed, main_b_packed[0 +: (k + 31) / 32 * 32, 0 +: n < (n + 31) / 32 * 32] order main using mma.i8x6.k32 peak main_peak
++  unscale.i8 main_acc <- main_acc, main_row_max[0 +: m, 0 +: n], main_col_max[0 +: m, 0 +: n]
++  unscale.i8 main_peak <- main_peak, main_row_max[0 +: m, 0 +: n], main_col_max[0 +: m, 0 +: n]
++  copy C <- main_acc
++  reduce doubt main_doubt[0 +: m, 0 +: n] <- main_acc, main_peak, main_row_max[0 +: m, 0 +: n], main_col_max[0 +: m, 0 +: n] with k, 4, 0, 100000, 100000
++}
+ step main {
++  only where main_doubt[0 +: m, 0 +: n]
+   matmul C = A, B order main
+)");
+}
+
+struct Splitting {
+  std::string name;
+  std::string arguments;
+  ir::Arithmetic reference = ir::kFma;
+};
+
+void PrintTo(const Splitting& form, std::ostream* out) { *out << form.name; }
+
+class SplitForms : public testing::TestWithParam<Splitting> {
+ protected:
+  static ir::Program Split(const ir::Program& program) {
+    return After(program, "split_precision(main, " + GetParam().arguments + ")");
+  }
+
+  // `split` with every open step as a small kernel, lowered.
+  static ir::Program AsKernels(const ir::Program& split) {
+    const std::string rest =
+        std::array{"fma", "even", "away", "truncate"}[GetParam().reference - 1];
+    std::string trace;
+    for (const ir::Step& step : split.steps) {
+      if (step.executor != ir::Executor::kOpen) continue;
+      std::string moves = " tile_blocks($0, m=32, n=64) tile_warps($0, m=32, n=32)";
+      if (step.name == "main_fast") moves += " tensor_cores($0, rest=" + rest + ")";
+      if (step.name == "main") {
+        moves += rest == "fma" ? " tile_threads($0, m=4, n=8)"
+                               : " tensor_cores($0, rounding=" + rest + ")";
+      }
+      for (const ir::Stmt& stmt : step.body) {
+        if (stmt.As<ir::Matmul>() == nullptr) continue;
+        const std::string at = "($0, product=" + stmt.As<ir::Matmul>()->order;
+        moves +=
+            " tile_reduction" + at + ", k=32) stage_shared" + at + ") stage_registers" + at + ")";
+      }
+      trace += absl::Substitute(moves, step.name);
+    }
+    return Lowered(After(split, trace));
+  }
+
+  static ir::Case At(const ir::Sizes& sizes = {}) { return Ragged(GetParam().reference, sizes); }
+
+  // Lowering must keep the bits of the split program, so it is checked on the way.
+  static ir::Tensors RunSplit(const ir::Program& root, const ir::Case& values,
+                              const ir::Tensors& inputs) {
+    ir::Tensors outputs = Must(ir::Interpret(Split(root), values, inputs));
+    EXPECT_THAT(ir::Interpret(AsKernels(Split(root)), values, inputs), SameBitsAs(outputs));
+    return outputs;
+  }
+
+  static void ExpectFast(const ir::Program& root, const ir::Case& values,
+                         const ir::Tensors& inputs) {
+    const ir::Tensors expected = Must(ir::Interpret(root, values, inputs));
+    const ir::Tensors outputs = RunSplit(root, values, inputs);
+    EXPECT_TRUE(Close(outputs, expected));
+    EXPECT_THAT(outputs, Not(SameBitsAs(expected)));
+  }
+
+  static void ExpectExact(const ir::Program& root, const ir::Case& values,
+                          const ir::Tensors& inputs) {
+    EXPECT_THAT(RunSplit(root, values, inputs),
+                SameBitsAs(Must(ir::Interpret(root, values, inputs))));
+  }
+};
+
+TEST_P(SplitForms, AreCloseButNotIdenticalOnSmallInputs) {
+  for (const ir::Program& root : {OpenFusedLora(), Product(), After(Biased(), "fuse(main)")}) {
+    for (const ir::Case& values : {At(), At({{"m", 1}, {"n", 65}, {"k", 129}})}) {
+      SCOPED_TRACE(root.name);
+      ExpectFast(root, values, ScaledInputs(root, values, kSmall));
+    }
+  }
+}
+
+TEST_P(SplitForms, SurviveTheirText) {
+  for (const ir::Program& program : {Split(OpenFusedLora()), AsKernels(Split(OpenFusedLora()))}) {
+    EXPECT_EQ(Must(ir::Parse(ir::ToString(program))), program);
+  }
+}
+
+// The tolerance would hide a result of zero here, so the error is measured against the sums' size.
+TEST_P(SplitForms, KeepTheirPrecisionFarOutsideTheRangeOfFp16) {
+  ir::Tensors inputs = ScaledInputs(Product(), At(), 1);
+  for (float& value : inputs["A"]) value *= 0x1p-50f;
+  for (float& value : inputs["B"]) value *= 0x1p20f;
+  const ir::Tensors expected = Must(ir::Interpret(Product(), At(), inputs));
+  const ir::Tensors outputs = RunSplit(Product(), At(), inputs);
+  EXPECT_TRUE(Close(outputs, expected, {.atol = 5e-5 * 0x1p-30}));
+  EXPECT_THAT(outputs, Not(SameBitsAs(expected)));
+}
+
+TEST_P(SplitForms, TakeRowsAndColumnsOfZeros) {
+  ir::Tensors inputs = ScaledInputs(Product(), At({{"k", 50}, {"n", 10}}), kSmall);
+  for (int k = 0; k < 50; ++k) inputs["A"][k] = inputs["B"][k * 10] = 0;
+  ExpectFast(Product(), At({{"k", 50}, {"n", 10}}), inputs);
+}
+
+TEST_P(SplitForms, AreIdenticalOnLargeInputs) {
+  ExpectExact(OpenFusedLora(), At(), ScaledInputs(Lora(), At(), kHuge));
+}
+
+TEST_P(SplitForms, AreIdenticalIfAnOperandIsNotFinite) {
+  for (const auto& [name, value] :
+       {std::pair{"W", INFINITY}, {"X", -INFINITY}, {"W", NAN}, {"X", NAN}}) {
+    SCOPED_TRACE(testing::Message() << value << " in " << name);
+    ir::Tensors inputs = ScaledInputs(Lora(), At(), kSmall);
+    inputs[name].back() = value;
+    ExpectExact(OpenFusedLora(), At(), inputs);
+  }
+}
+
+TEST_P(SplitForms, FollowTheirTolerance) {
+  const ir::Tensors inputs = ScaledInputs(Product(), At(), kSmall);
+  const ir::Program strict =
+      After(Product(), "split_precision(main, rtol=0, atol=1, " + GetParam().arguments + ")");
+  EXPECT_THAT(ir::Interpret(strict, At(), inputs),
+              SameBitsAs(Must(ir::Interpret(Product(), At(), inputs))));
+}
+
+// Every sum climbs to several hundred and returns to zero, so its roundings are all that is left.
+TEST_P(SplitForms, WouldFailOnCancellationWithoutTheExactStep) {
+  constexpr int kSide = 8;
+  constexpr int kHalf = 1024;
+  const ir::Case values = At({{"m", kSide}, {"n", kSide}, {"k", 2 * kHalf}});
+  ir::Tensors inputs = ScaledInputs(Product(), values, 1);
+  std::mt19937 random(1);
+  std::uniform_real_distribution<float> term(0.5, 1);
+  for (int line = 0; line < kSide; ++line) {
+    for (int k = 0; k < kHalf; ++k) {
+      inputs["A"][line * 2 * kHalf + k] = term(random);
+      inputs["A"][line * 2 * kHalf + k + kHalf] = -inputs["A"][line * 2 * kHalf + k];
+      inputs["B"][k * kSide + line] = inputs["B"][(k + kHalf) * kSide + line] = term(random);
+    }
+  }
+  const ir::Tensors expected = Must(ir::Interpret(Product(), values, inputs));
+  ir::Program split = Split(Product());
+  EXPECT_THAT(ir::Interpret(split, values, inputs), SameBitsAs(expected));
+
+  split.steps.pop_back();
+  const ir::Tensors unguarded = Must(ir::Interpret(split, values, inputs));
+  EXPECT_FALSE(Close(unguarded, expected));
+  EXPECT_TRUE(Close(unguarded, expected, {.atol = 0.1}));
+}
+
+INSTANTIATE_TEST_SUITE_P(
+    Each, SplitForms,
+    testing::Values(Splitting{"F16x3", "form=f16x3"},
+                    Splitting{"F16x3By16", "form=f16x3, interval=16"},
+                    Splitting{"I8x6", "form=i8x6"}, Splitting{"Tf32x3", "form=tf32x3"},
+                    Splitting{"Tf32x3By16", "form=tf32x3, interval=16"},
+                    Splitting{"F16Even", "form=f16", ir::kTf32Even},
+                    Splitting{"F16Away", "form=f16, rounding=away", ir::kTf32Away},
+                    Splitting{"F16Truncate", "form=f16, rounding=truncate", ir::kTf32Truncate}),
+    testing::PrintToStringParamName());
+
+// A product of two by two cells, in which A is small and B holds ones of either sign.
+class SplitCells : public SplitForms {
+ protected:
+  static constexpr int kCell = 256;
+  static constexpr int kHeight = 260;
+  static constexpr int kWidth = 320;
+  static constexpr int kDepth = 64;
+
+  SplitCells() {
+    for (float& value : inputs_["B"]) value = std::copysign(1.0f, value);
+  }
+
+  float& A(int row, int k) { return inputs_["A"][row * kDepth + k]; }
+  float& B(int k, int col) { return inputs_["B"][k * kWidth + col]; }
+
+  // Row after row: whether the cell has the reference's bits.
+  std::vector<bool> ExactCells() {
+    const ir::Tensors expected = Must(ir::Interpret(Product(), values_, inputs_));
+    const ir::Tensors outputs = RunSplit(Product(), values_, inputs_);
+    EXPECT_TRUE(Close(outputs, expected));
+    std::vector<bool> exact(4, true);
+    for (int i = 0; i < kHeight * kWidth; ++i) {
+      if (outputs.at("C")[i] != expected.at("C")[i])
+        exact[i / kWidth / kCell * 2 + i % kWidth / kCell] = false;
+    }
+    return exact;
+  }
+
+ private:
+  const ir::Case values_ = At({{"m", kHeight}, {"n", kWidth}, {"k", kDepth}});
+  ir::Tensors inputs_ = ScaledInputs(Product(), values_, 0.1);
+};
+
+TEST_P(SplitCells, OfAnOutlierRowAloneAreExact) {
+  for (int k = 0; k < kDepth; ++k) A(kCell + 1, k) = std::copysign(16.0f, A(kCell + 1, k));
+  EXPECT_THAT(ExactCells(), ElementsAre(false, false, true, true));
+}
+
+TEST_P(SplitCells, OfASumThatGrowsAndCancelsAloneAreExact) {
+  for (int k = 0; k < kDepth; ++k) {
+    A(kCell - 1, k) = k < kDepth / 2 ? 1 : -1;
+    B(k, kCell) = 1;
+  }
+  EXPECT_THAT(ExactCells(), ElementsAre(false, true, false, false));
+}
+
+INSTANTIATE_TEST_SUITE_P(Each, SplitCells, testing::Values(Splitting{"I8x6", "form=i8x6"}),
+                         testing::PrintToStringParamName());
+
+TEST(SplitPrecision, AssumesTheReferencesArithmetic) {
+  EXPECT_THAT(Assumptions(After(Product(), "split_precision(main)")),
+              ElementsAre("main.arithmetic == 1"));
+  EXPECT_THAT(Assumptions(After(Product(), "split_precision(main, form=f16, rounding=away)")),
+              ElementsAre("main.arithmetic == 3"));
+}
+
+TEST(SplitPrecision, Refuses) {
+  EXPECT_THAT(Try(Lora(), "split_precision(sum)"),
+              FailsWith("`sum` does not start with a product"));
+  EXPECT_THAT(Try(Lora(), "split_precision(main)"), FailsWith("does not add its product to one"));
+  EXPECT_THAT(Try(ChainOfThree(), "split_precision(first)"),
+              FailsWith("does not add its product to one"));
+  EXPECT_THAT(Try(Product(), "split_precision(main, form=i8x6, interval=16)"),
+              FailsWith("i8x6 has no interval of 16"));
+  EXPECT_THAT(Try(Product(), "split_precision(main)", 75),
+              FailsWith("sm_75 has no tensor cores for f16x3"));
+  EXPECT_THAT(Try(Product(), "tile_blocks(main) split_precision(main)"), Not(IsOk()));
+  EXPECT_THAT(Try(Product(), "pack_operands(main) split_precision(main)"),
+              FailsWith("already packed"));
+
+  const ir::Program split = After(Product(), "split_precision(main)");
+  EXPECT_THAT(Try(split, "split_precision(main)"), FailsWith("does not start with a product"));
+  EXPECT_THAT(Try(split, "tile_blocks(main_pack_b, m=12, n=32)"), FailsWith("whole runs"));
+  EXPECT_THAT(Try(split, "library(main)"), Not(IsOk()));
+  EXPECT_THAT(Try(split, "tile_blocks(main, m=96, n=32)"),
+              FailsWith("would straddle the cells of `main_doubt`"));
+}
+
+std::vector<std::string> OfferedForms(const ir::Case& values, int arch = 86,
+                                      Tolerance tolerance = kAllclose) {
+  return Offered(OpenFusedLora(), "split_precision", {"main"}, values, arch, tolerance);
+}
+
+TEST(SplitPrecision, OffersTheFormsThatSuitTheReferencesArithmetic) {
+  EXPECT_THAT(OfferedForms(Large()),
+              UnorderedElementsAre("form=f16x3, interval=16", "form=f16x3", "form=i8x6",
+                                   "form=tf32x3, interval=16", "skip"));
+  EXPECT_THAT(OfferedForms(Large(ir::kTf32Away)), ElementsAre("form=f16, rounding=away", "skip"));
+  EXPECT_THAT(OfferedForms(Large(ir::kUnknownArithmetic)), IsEmpty());
+}
+
+TEST(SplitPrecision, OffersCarryAnUnusualTolerance) {
+  EXPECT_THAT(OfferedForms(Large(), 86, {.rtol = 1e-3, .atol = 1e-4}),
+              Contains("form=i8x6, rtol=1000000"));
+  EXPECT_THAT(OfferedForms(Large(), 86, {.rtol = 0, .atol = 5}),
+              Contains("form=i8x6, rtol=0, atol=1000000000"));
+}
+
+TEST(SplitPrecision, IsNotOfferedWithoutToleranceTensorCoresOrDepth) {
+  EXPECT_THAT(OfferedForms(Large(), 86, {}), IsEmpty());
+  EXPECT_THAT(OfferedForms(Large(), 86, {.rtol = 1e-4}), IsEmpty());
+  EXPECT_THAT(OfferedForms(Large(), 75), IsEmpty());
+  EXPECT_THAT(OfferedForms(Large(ir::kFma, {{"k", 32}})), IsEmpty());
+}
+
+}  // namespace
+}  // namespace lora::transforms
