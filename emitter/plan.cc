@@ -125,8 +125,13 @@ absl::StatusOr<std::string> EmitPlan(const ir::Program& lowered, const std::stri
   BindBuffers(lowered, run);
   std::string kernels;
   for (const ir::Step& step : lowered.steps) {
+    for (const ir::Step& later : lowered.steps) {
+      if (later.beside > 0 && &later - &step == later.beside) run.Line("call.host->Fork();");
+    }
     if (step.executor != ir::Executor::kKernel) {
+      if (step.beside > 0) run.Line("call.host->Branch();");
       LORA_RETURN_IF_ERROR(CallLibrary(lowered, step, run));
+      if (step.beside > 0) run.Line("call.host->Join();");
       continue;
     }
     LORA_ASSIGN_OR_RETURN(const KernelText text, EmitKernel(lowered, step));

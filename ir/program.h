@@ -196,6 +196,7 @@ struct Step {
   int resident_blocks = 1;      // The compiler must leave registers for this many on one SM.
   std::vector<Buffer> buffers;  // In shared memory and registers.
   Block body;
+  int beside = 0;  // A library step may run at the same time as so many steps before it.
 
   bool operator==(const Step&) const = default;
 };

@@ -396,6 +396,19 @@ absl::StatusOr<Scope> CheckDeclarations(const Program& program) {
   return scope;
 }
 
+absl::Status CheckBeside(const Program& program, const Step& step) {
+  if (step.beside == 0) return absl::OkStatus();
+  if (step.executor != Executor::kLibrary)
+    return Invalid("only the library runs beside other steps");
+  if (step.beside > &step - program.steps.data())
+    return Invalid("there are not ", step.beside, " steps before it");
+  for (const Step* other = &step - step.beside; other != &step; ++other) {
+    if (!AreIndependent(program, *other, step))
+      return Invalid("it cannot run beside ", other->name);
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::Status Verify(const Program& program) {
@@ -405,6 +418,7 @@ absl::Status Verify(const Program& program) {
     LORA_RETURN_IF_ERROR(CheckName(step.name));
     if (!steps.insert(step.name).second) return Invalid("two steps are named ", step.name);
     LORA_RETURN_IF_ERROR(Within("step", step.name, StepVerifier(program, step).Run(scope)));
+    LORA_RETURN_IF_ERROR(Within("step", step.name, CheckBeside(program, step)));
   }
   return absl::OkStatus();
 }

@@ -1,7 +1,10 @@
 #include "ir/walk.h"
 
 #include <iterator>
+#include <map>
 #include <utility>
+
+#include "ir/instruction.h"
 
 namespace lora::ir {
 namespace {
@@ -12,6 +15,24 @@ const Named* FindByName(const std::vector<Named>& items, const std::string& name
     if (item.name == name) return &item;
   }
   return nullptr;
+}
+
+// The buffers that a step touches, and whether it writes each.
+std::map<std::string, bool> Touched(const Step& step) {
+  std::map<std::string, bool> written;
+  ForEachView(step.body, [&](const View& view) { written.try_emplace(view.buffer); });
+  ForEach<Map>(step.body, [&](const Map& map) { written[map.out.buffer] = true; });
+  ForEach<Matmul>(step.body, [&](const Matmul& matmul) { written[matmul.out.buffer] = true; });
+  ForEach<If>(step.body, [&](const If& branch) {
+    for (const std::string& name : Names(branch.condition)) written.try_emplace(name);
+  });
+  ForEach<Call>(step.body, [&](const Call& call) {
+    const Instruction& row = *FindInstruction(call.instruction);
+    for (size_t i = 0; i < call.operands.size(); ++i) {
+      written[call.operands[i].buffer] |= row.operands[i].access != Access::kRead;
+    }
+  });
+  return written;
 }
 
 }  // namespace
@@ -90,6 +111,15 @@ std::vector<Buffer> Globals(const Program& program) {
   globals.insert(globals.end(), program.outputs.begin(), program.outputs.end());
   globals.insert(globals.end(), program.scratch.begin(), program.scratch.end());
   return globals;
+}
+
+bool AreIndependent(const Program& program, const Step& a, const Step& b) {
+  const std::map<std::string, bool> others = Touched(b);
+  for (const auto& [name, written] : Touched(a)) {
+    const bool shared = others.contains(name) && FindGlobal(program, name) != nullptr;
+    if (shared && (written || others.at(name))) return false;
+  }
+  return true;
 }
 
 View WholeView(const Buffer& buffer, bool transposed) {

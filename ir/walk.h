@@ -72,6 +72,9 @@ const Buffer* FindBuffer(const Program& program, const Step& step, const std::st
 // Inputs, then outputs, then scratch.
 std::vector<Buffer> Globals(const Program& program);
 
+// Whether neither step writes a global buffer that the other touches. Either may be lowered.
+bool AreIndependent(const Program& program, const Step& a, const Step& b);
+
 View WholeView(const Buffer& buffer, bool transposed = false);
 
 // The layout of the view's buffer, with the view's rows first.

@@ -11,11 +11,6 @@
 namespace lora::transforms {
 namespace {
 
-const ir::View& OutputOf(const ir::Stmt& stmt) {
-  const auto* map = stmt.As<ir::Map>();
-  return map != nullptr ? map->out : stmt.As<ir::Matmul>()->out;
-}
-
 // The map in an open step that is the only reader of `result`.
 absl::StatusOr<std::pair<ir::Step*, Position>> FindConsumer(ir::Program& program,
                                                             const ir::Step& producer,
@@ -61,7 +56,7 @@ Offer OfferFusing(const ir::Program& program, const Place& place, const Context&
 
 absl::StatusOr<ir::Program> Fuse(ir::Program program, const std::string& step) {
   LORA_ASSIGN_OR_RETURN(ir::Step * producer, FindOpenStep(program, step));
-  const ir::View result = OutputOf(producer->body.back());
+  const ir::View result = ResultOf(*producer);
   const auto scratch =
       std::find_if(program.scratch.begin(), program.scratch.end(),
                    [&](const ir::Buffer& buffer) { return buffer.name == result.buffer; });

@@ -13,6 +13,7 @@
 #include "transforms/lowering/resources.h"
 #include "transforms/merge.h"
 #include "transforms/occupy.h"
+#include "transforms/overlap.h"
 #include "transforms/pack_operands.h"
 #include "transforms/pad.h"
 #include "transforms/peel_edges.h"
@@ -113,6 +114,7 @@ std::span<const Pass> Passes() {
       PeelEdgesPass(),
       UnrollPass(),
       OccupyPass(),
+      OverlapPass(),
   };
   return passes;
 }

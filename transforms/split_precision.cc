@@ -55,8 +55,7 @@ Form FormOf(const SplitOptions& options) {
 
 // Whether an error in the first product reaches an output unchanged.
 bool AddsUpToOutput(const ir::Program& program, const ir::Step& step) {
-  const auto* last = step.body.back().As<ir::Map>();
-  const View& result = last != nullptr ? last->out : step.body.back().As<ir::Matmul>()->out;
+  const View& result = ResultOf(step);
   const auto only_adds = [](const ir::Stmt& stmt) {
     return stmt.As<ir::Matmul>() != nullptr || stmt.As<ir::Map>()->function == "add";
   };

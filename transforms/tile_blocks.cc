@@ -26,18 +26,12 @@ void AccumulateInRegisters(const ir::Program& program, ir::Step& step) {
   });
 }
 
-// Every operation of a step has an output of this shape.
-std::array<ir::Range, 2> OutputShape(const ir::Step& step) {
-  const ir::Stmt& last = step.body.back();
-  return (last.As<ir::Map>() ? last.As<ir::Map>()->out : last.As<ir::Matmul>()->out).ranges;
-}
-
 // A step without a product only moves memory, and any fair tile does that well.
 Offer OfferMapTiles(const ir::Program& program, const ir::Step& step, const Context& context) {
   const auto tile = [](double weight, int m, int n) {
     return Offer::Option{weight, {{"m", m}, {"n", n}}};
   };
-  const auto [rows, cols] = OutputShape(step);
+  const auto [rows, cols] = ResultOf(step).ranges;
   if (HoldsAlways(ir::LessEqual(rows.extent, 32), context)) return {0, {tile(1, 32, 32)}};
   // The more of a reduction a thread does itself, the fewer atomic updates it makes.
   const ir::Map& last = *step.body.back().As<ir::Map>();
@@ -54,7 +48,7 @@ Offer OfferTiles(const ir::Program& program, const Place& place, const Context& 
   const ir::Matmul* product = FindProduct(program, place);
   if (product == nullptr) return OfferMapTiles(program, step, context);
   const int tiles_in_registers = product->peak ? 2 : 1;
-  const auto [rows, cols] = OutputShape(step);
+  const auto [rows, cols] = ResultOf(step).ranges;
   Offer offer;
   for (const int m : {32, 64, 128, 256}) {
     for (const int n : {32, 64, 128, 256}) {
@@ -80,7 +74,7 @@ Offer OfferTiles(const ir::Program& program, const Place& place, const Context& 
 absl::StatusOr<ir::Program> TileBlocks(ir::Program program, const std::string& step, int m, int n) {
   LORA_ASSIGN_OR_RETURN(ir::Step * kernel, FindOpenStep(program, step));
   if (m < 1 || n < 1) return Refusal("a tile cannot be empty");
-  const auto [rows, cols] = OutputShape(*kernel);
+  const auto [rows, cols] = ResultOf(*kernel).ranges;
   if (m % rows.run != 0 || n % cols.run != 0)
     return Refusal("a tile must hold whole runs of ", rows.run, " x ", cols.run);
   AccumulateInRegisters(program, *kernel);

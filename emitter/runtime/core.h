@@ -30,6 +30,12 @@ class Host {
   // Makes `a` and `b` contiguous first, as the reference does: the library's bits depend on it.
   virtual void Product(const Matrix& out, const Matrix& a, const Matrix& b) = 0;
   virtual void Add(const Matrix& out, const Matrix& a, const Matrix& b) = 0;
+
+  // Library calls between Branch and Join wait only for what came before Fork, and everything after
+  // Join waits for them. A host with one stream need do nothing.
+  virtual void Fork() {}
+  virtual void Branch() {}
+  virtual void Join() {}
 };
 
 // Each array is in the order in which the root program declares its entries.

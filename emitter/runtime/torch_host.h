@@ -9,8 +9,12 @@
 #include <ATen/ops/empty.h>
 #include <ATen/ops/from_blob.h>
 #include <ATen/ops/mm.h>
+#include <c10/cuda/CUDAGuard.h>
+#include <c10/cuda/CUDAStream.h>
 
 #include <cstdint>
+#include <map>
+#include <optional>
 #include <type_traits>
 #include <vector>
 
@@ -42,7 +46,46 @@ class TorchHost : public Host {
     at::add_out(result, Wrap(a), Wrap(b));
   }
 
+  // A captured graph keeps to one stream: the second may lack the library's workspace.
+  void Fork() override {
+    if (!options_.device().is_cuda()) return;
+    const c10::cuda::CUDAStream first = c10::cuda::getCurrentCUDAStream();
+    cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
+    C10_CUDA_CHECK(cudaStreamIsCapturing(first, &capture));
+    if (capture != cudaStreamCaptureStatusNone) return;
+    // One for each thread and device, since every stream gets a workspace of its own.
+    thread_local std::map<int, c10::cuda::CUDAStream> streams;
+    auto known = streams.find(first.device_index());
+    if (known == streams.end()) {
+      known =
+          streams
+              .emplace(first.device_index(), c10::cuda::getStreamFromPool(/*isHighPriority=*/true))
+              .first;
+    }
+    second_ = known->second;
+    Order(first, *second_);
+  }
+
+  void Branch() override {
+    if (second_) branch_.emplace(*second_);
+  }
+
+  void Join() override {
+    if (!branch_) return;
+    branch_.reset();
+    Order(*second_, c10::cuda::getCurrentCUDAStream());
+  }
+
  private:
+  static void Order(cudaStream_t earlier, cudaStream_t later) {
+    cudaEvent_t event = nullptr;
+    C10_CUDA_CHECK(cudaEventCreateWithFlags(&event, cudaEventDisableTiming));
+    const cudaError_t recorded = cudaEventRecord(event, earlier);
+    const cudaError_t waited = cudaStreamWaitEvent(later, event);
+    cudaEventDestroy(event);
+    C10_CUDA_CHECK(recorded != cudaSuccess ? recorded : waited);
+  }
+
   // Naming the device saves asking the driver where the memory is.
   at::Tensor Wrap(const Matrix& matrix) const {
     return at::for_blob(matrix.data, {matrix.rows, matrix.cols})
@@ -54,6 +97,8 @@ class TorchHost : public Host {
 
   at::TensorOptions options_;
   std::vector<at::Tensor> scratch_;
+  std::optional<c10::cuda::CUDAStream> second_;
+  std::optional<c10::cuda::CUDAStreamGuard> branch_;
 };
 
 // PyTorch's flag has had three forms. They are told apart by their declarations, since vendors'

@@ -220,6 +220,7 @@ class Parser {
     step.name = in_.ExpectName("the step's name");
     if (in_.Accept("warps")) step.warps = in_.ExpectCount();
     if (in_.Accept("resident")) step.resident_blocks = in_.ExpectCount();
+    if (in_.Accept("beside")) step.beside = in_.ExpectCount();
     in_.Expect("{");
     in_.ExpectEndOfLine();
     while (const std::optional<Space> space = AcceptKeyword<Space>()) {

@@ -91,7 +91,8 @@ class StepPrinter {
 
   std::string Text() && {
     Line(Keyword(step_.executor), " ", step_.name, Attribute("warps", step_.warps, 0),
-         Attribute("resident", step_.resident_blocks, 1), " {");
+         Attribute("resident", step_.resident_blocks, 1), Attribute("beside", step_.beside, 0),
+         " {");
     for (const Buffer& buffer : step_.buffers) {
       Line("  ", BufferText(Keyword(buffer.space), buffer));
     }

@@ -42,16 +42,14 @@ ir::Expr Coordinate(const std::vector<Mode>& modes, const std::array<ir::Expr, 3
   return coordinate;
 }
 
-// A warp reads one cache line of each row. A thread's further accesses go along the row, where
-// their addresses differ by constants.
-absl::StatusOr<Layout> SideBySide(const ir::View& source, int along, bool narrow, int warps) {
-  constexpr int64_t kCacheLine = 32;
-  constexpr int64_t kSector = 8;  // A transposed store spreads over the banks only this far.
+// A warp reads `reach` elements of each of several lines. A thread's further accesses go along the
+// line, where their addresses differ by constants.
+absl::StatusOr<Layout> SideBySide(const ir::View& source, int along, int64_t reach, int warps) {
   const int across = 1 - along;
   const int64_t vectors = TileExtent(source, along) / source.width;
   const int64_t lines = TileExtent(source, across);
 
-  int64_t lanes_along = std::gcd(vectors, (narrow ? kSector : kCacheLine) / source.width);
+  int64_t lanes_along = std::gcd(vectors, reach / source.width);
   lanes_along = std::max(lanes_along, ir::kWarpSize / std::gcd<int64_t>(lines, ir::kWarpSize));
   const int64_t lanes_across = ir::kWarpSize / lanes_along;
   if (vectors == 0 || lines == 0 || vectors % lanes_along != 0) {
@@ -177,12 +175,19 @@ absl::StatusOr<Layout> Distribute(const ir::Program& program, const ir::Step& ke
   };
   const ir::View& source = map.in.empty() ? map.out : map.in[0];
   const int along = contiguous_dim(source);
-  // Lanes that share a line also share its reduction, and each updates it.
-  const bool narrow =
-      map.reduce ? source.width == 1 &&
-                       SharesAddress(*ir::FindGlobal(program, map.out.buffer), map.out, along)
-                 : contiguous_dim(map.out) != along;
-  return SideBySide(source, along, narrow, kernel.warps);
+  constexpr int64_t kCacheLine = 32;
+  constexpr int64_t kSector = 8;
+  const ir::Buffer& out = *ir::FindBuffer(program, kernel, map.out.buffer);
+  int64_t reach = kCacheLine;
+  if (map.reduce) {
+    // Every lane along a line would update its reduction.
+    if (SharesAddress(out, map.out, along)) reach = kSector * source.width;
+  } else if (contiguous_dim(map.out) != along) {
+    // Transposed stores spread over the banks only so far, and should fill sectors in global
+    // memory.
+    reach = out.space == ir::Space::kShared ? kSector : kSector / 2;
+  }
+  return SideBySide(source, along, reach, kernel.warps);
 }
 
 std::vector<ir::View> ViewsOf(const ir::Map& map) {

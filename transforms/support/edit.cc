@@ -22,15 +22,6 @@ bool FindPath(ir::Block& block, const std::string& order, std::vector<Position>&
   return false;
 }
 
-absl::StatusOr<ir::Step*> FindStep(ir::Program& program, const std::string& name) {
-  std::string names;
-  for (ir::Step& step : program.steps) {
-    if (step.name == name) return &step;
-    absl::StrAppend(&names, names.empty() ? "" : ", ", step.name);
-  }
-  return Refusal("there is no step `", name, "`; the steps are ", names);
-}
-
 }  // namespace
 
 void Position::Replace(ir::Block replacement) const {
@@ -49,15 +40,24 @@ const Position* Site::RingLoop() const {
   return nullptr;
 }
 
+absl::StatusOr<ir::Step*> FindAnyStep(ir::Program& program, const std::string& name) {
+  std::string names;
+  for (ir::Step& step : program.steps) {
+    if (step.name == name) return &step;
+    absl::StrAppend(&names, names.empty() ? "" : ", ", step.name);
+  }
+  return Refusal("there is no step `", name, "`; the steps are ", names);
+}
+
 absl::StatusOr<ir::Step*> FindOpenStep(ir::Program& program, const std::string& name) {
-  LORA_ASSIGN_OR_RETURN(ir::Step * step, FindStep(program, name));
+  LORA_ASSIGN_OR_RETURN(ir::Step * step, FindAnyStep(program, name));
   if (step->executor == ir::Executor::kKernel) return Refusal("`", name, "` is already a kernel");
   if (step->executor == ir::Executor::kLibrary) return Refusal("`", name, "` is the library's");
   return step;
 }
 
 absl::StatusOr<ir::Step*> FindKernel(ir::Program& program, const std::string& name) {
-  LORA_ASSIGN_OR_RETURN(ir::Step * step, FindStep(program, name));
+  LORA_ASSIGN_OR_RETURN(ir::Step * step, FindAnyStep(program, name));
   if (step->executor != ir::Executor::kKernel) return Refusal("needs tile_blocks first");
   return step;
 }
@@ -96,6 +96,12 @@ bool SuitsLibrary(const ir::Step& step) {
            if (map != nullptr) return map->function == "add" || map->function == "zero";
            return stmt.As<ir::Matmul>() != nullptr && !IsPacked(*stmt.As<ir::Matmul>());
          });
+}
+
+const ir::View& ResultOf(const ir::Step& step) {
+  const ir::Stmt& last = step.body.back();
+  const auto* map = last.As<ir::Map>();
+  return map != nullptr ? map->out : std::get<ir::Matmul>(last.node()).out;
 }
 
 ir::Block& BlockBody(ir::Step& kernel) {

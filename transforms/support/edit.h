@@ -34,6 +34,7 @@ struct Site {
   const Position* RingLoop() const;
 };
 
+absl::StatusOr<ir::Step*> FindAnyStep(ir::Program& program, const std::string& name);
 absl::StatusOr<ir::Step*> FindOpenStep(ir::Program& program, const std::string& name);
 absl::StatusOr<ir::Step*> FindKernel(ir::Program& program, const std::string& name);
 absl::StatusOr<Site> FindSite(ir::Program& program, const Place& place);
@@ -46,6 +47,9 @@ std::vector<std::string> Products(const ir::Step& step);
 
 // Whether the step only multiplies, adds and zeroes global buffers.
 bool SuitsLibrary(const ir::Step& step);
+
+// What a step writes last: its result. Every operation of an open step has an output of that shape.
+const ir::View& ResultOf(const ir::Step& step);
 
 // The statements that one block runs.
 ir::Block& BlockBody(ir::Step& kernel);
