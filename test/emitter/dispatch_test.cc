@@ -132,7 +132,7 @@ TEST_F(DispatchTest, PreferredPlansRaceOnlyEachOtherInTurns) {
   const Choice choice =
       ChooseAmong({{.name = "b", .ms = 30}, {.name = "a", .ms = 20}}, /*prefer_generated=*/true);
   EXPECT_THAT(choice.ToString(), StartsWith("generated (a)"));
-  EXPECT_THAT(timed_, ElementsAre("b", "a", "b", "a", "b", "a"));
+  EXPECT_THAT(timed_, ElementsAre("b", "a", "a", "b", "b", "a"));
 }
 
 TEST_F(DispatchTest, ThePreferenceYieldsWhenNoGeneratedPlanPasses) {

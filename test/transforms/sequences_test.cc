@@ -123,7 +123,8 @@ TEST_P(Sequences, OfOfferedMovesKeepTheBitsAtEveryStage) {
 TEST_P(Sequences, OfArbitraryMovesAreRefusedOrRight) {
   const auto& [name, root, values, arch] = GetParam();
   int kernels_run = 0;
-  for (int seed = 0; seed < SeedCount(8); ++seed) {
+  // Many seeds leave everything to the library, so more are drawn until one has made a kernel.
+  for (int seed = 0; seed < SeedCount(8) || (kernels_run == 0 && seed < 64); ++seed) {
     std::mt19937 random(seed * 100 + name.size());
     ir::Program program = root;
     Trace trace;
