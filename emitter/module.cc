@@ -78,7 +78,8 @@ std::string Head(const ir::Problem& problem, const Module& module) {
   const std::string policy =
       module.prefer_generated
           ? "The library computes the main product only where no generated plan passes."
-          : "The reference's own calls take part, and are the last resort.";
+          : "The reference's own calls take part, and no plan is kept that is slower than they are "
+            "on any family of inputs.";
   return absl::StrCat(
       head, "//\n",
       Comment("",

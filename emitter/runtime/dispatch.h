@@ -178,6 +178,27 @@ inline void Race(const Orders& orders, Bench& bench, std::vector<Contender>& con
   }
 }
 
+// Drops the masked plans that are slower than the reference, which comes first, on some family:
+// their mean could hide that, and a caller's inputs may all be of that family. `log` names them.
+inline void DropLopsided(const Catalog& catalog, std::vector<Contender>& contenders,
+                         std::string& log) {
+  const double reference_ms = contenders.front().Ms();
+  std::vector<Contender> kept;
+  for (const Contender& contender : contenders) {
+    const std::vector<Showing>& showings = contender.showings;
+    const auto slow = std::find_if(showings.begin(), showings.end(), [&](const Showing& showing) {
+      return showing.MedianMs() > reference_ms;
+    });
+    if (showings.size() == 1 || slow == showings.end()) {
+      kept.push_back(contender);
+    } else {
+      log += "; " + contender.Name() + " is ruled out: slower than the reference on " +
+             catalog.families[slow - showings.begin()];
+    }
+  }
+  contenders = std::move(kept);
+}
+
 }  // namespace dispatch
 
 inline Choice Choose(const Catalog& catalog, const std::vector<Site>& sites, Bench& bench) {
@@ -198,15 +219,16 @@ inline Choice Choose(const Catalog& catalog, const std::vector<Site>& sites, Ben
     contenders.insert(contenders.begin(), {nullptr, {dispatch::Showing()}});  // It wins a tie.
   }
 
+  std::string why = contenders.size() > 1 ? "the fastest" : "the only generated plan that passes";
   if (contenders.size() > 1) {
     dispatch::Race(orders, bench, contenders);
     for (const dispatch::Contender& contender : contenders) {
       log += "; " + contender.Name() + " took " + contender.Report(catalog, dispatch::DescribeTime);
     }
+    if (contenders.front().entry == nullptr) dispatch::DropLopsided(catalog, contenders, log);
   }
   const dispatch::Contender& best = *std::min_element(
       contenders.begin(), contenders.end(), [](auto& a, auto& b) { return a.Ms() < b.Ms(); });
-  std::string why = contenders.size() > 1 ? "the fastest" : "the only generated plan that passes";
   if (best.entry != nullptr) {
     why += "; self-check: " + best.Report(catalog, dispatch::DescribeAgreement);
   }

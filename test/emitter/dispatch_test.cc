@@ -11,6 +11,7 @@ namespace {
 
 using ::testing::AllOf;
 using ::testing::ElementsAre;
+using ::testing::EndsWith;
 using ::testing::HasSubstr;
 using ::testing::StartsWith;
 
@@ -84,6 +85,7 @@ TEST_F(DispatchTest, KeepsTheFastestPlanThatPassesAndSaysWhy) {
 }
 
 TEST_F(DispatchTest, AMaskedPlanIsCheckedOnBothFamiliesAndRankedByTheirGeometricMean) {
+  reference_ms_ = 10;
   const Choice choice = ChooseAmong({
       {.name = "plain", .ms = 2.1},
       {.name = "loose", .ms = 1, .scaled_ms = 0.1, .scaled_agreement = Agreement::kWrong},
@@ -98,6 +100,32 @@ TEST_F(DispatchTest, AMaskedPlanIsCheckedOnBothFamiliesAndRankedByTheirGeometric
                     HasSubstr("; split took 4.000 ms on unit and 1.000 ms on scaled")));
   EXPECT_THAT(checked_,
               ElementsAre("plain", "loose", "loose", "lopsided", "lopsided", "split", "split"));
+}
+
+TEST_F(DispatchTest, APlanThatIsSlowerThanTheReferenceOnAnyFamilyIsRuledOut) {
+  const Choice choice = ChooseAmong({
+      {.name = "first", .ms = 3.1, .scaled_ms = 0.5},
+      {.name = "second", .ms = 0.5, .scaled_ms = 3.1},
+      {.name = "level", .ms = 3, .scaled_ms = 2},
+      {.name = "plain", .ms = 2.9},
+  });
+  EXPECT_THAT(choice.ToString(),
+              AllOf(StartsWith("generated (level): the fastest"),
+                    EndsWith("; first is ruled out: slower than the reference on unit"
+                             "; second is ruled out: slower than the reference on scaled")));
+}
+
+TEST_F(DispatchTest, TheReferenceWinsWhenEveryPlanIsRuledOut) {
+  const Choice choice = ChooseAmong({{.name = "split", .ms = 3.1, .scaled_ms = 0.5}});
+  EXPECT_THAT(choice.ToString(), AllOf(StartsWith("library (the reference's own calls): the fast"),
+                                       HasSubstr("; split is ruled out")));
+}
+
+TEST_F(DispatchTest, NoPreferredPlanIsRuledOut) {
+  const Choice choice =
+      ChooseAmong({{.name = "plain", .ms = 2}, {.name = "split", .ms = 4, .scaled_ms = 0.5}},
+                  /*prefer_generated=*/true);
+  EXPECT_THAT(choice.ToString(), StartsWith("generated (split): the fastest"));
 }
 
 TEST_F(DispatchTest, TheReferenceWinsUnlessAPlanIsFaster) {
