@@ -13,6 +13,7 @@
 #include "absl/strings/substitute.h"
 #include "emitter/embedded.h"
 #include "emitter/reference.h"
+#include "emitter/scratch.h"
 #include "ir/status.h"
 #include "ir/walk.h"
 
@@ -140,8 +141,11 @@ bool ReadsOrder(const ir::Program& program, const std::string& order) {
   });
 }
 
-// A lowered mask is a condition that loads from scratch memory.
+// In a kernel, a lowered mask is a condition that loads from scratch memory.
 bool HasMasks(const ir::Program& lowered) {
+  for (const ir::Step& step : lowered.steps) {
+    if (LibraryMask(lowered, step) != nullptr) return true;
+  }
   const std::set<std::string> names = NamesIn(lowered);
   return absl::c_any_of(lowered.scratch,
                         [&](const ir::Buffer& buffer) { return names.contains(buffer.name); });

@@ -4,8 +4,10 @@
 #include <set>
 #include <vector>
 
+#include "absl/algorithm/container.h"
 #include "absl/strings/str_join.h"
 #include "emitter/kernel.h"
+#include "emitter/scratch.h"
 #include "ir/instruction.h"
 #include "ir/launch.h"
 #include "ir/status.h"
@@ -26,7 +28,18 @@ class HostFunction {
 
   template <typename... Parts>
   void Line(const Parts&... parts) {
-    absl::StrAppend(&body_, "  ", parts..., "\n");
+    absl::StrAppend(&body_, std::string(2 * depth_, ' '), parts..., "\n");
+  }
+
+  template <typename... Parts>
+  void BeginIf(const Parts&... condition) {
+    Line("if (", condition..., ") {");
+    ++depth_;
+  }
+
+  void EndIf() {
+    --depth_;
+    Line("}");
   }
 
   std::string Define(const char* result, const char* name) const {
@@ -49,7 +62,10 @@ class HostFunction {
   const ir::Program& program_;
   std::set<std::string> used_;
   std::string body_;
+  size_t depth_ = 1;
 };
+
+using Scratch = std::vector<Allocation>;
 
 void BindBuffers(const ir::Program& program, HostFunction& run) {
   int position = 0;
@@ -57,20 +73,50 @@ void BindBuffers(const ir::Program& program, HostFunction& run) {
     for (const ir::Buffer& buffer : *given)
       run.Line("float* const ", buffer.name, " = call.buffers[", position++, "];");
   }
-  for (const ir::Buffer& buffer : program.scratch) {
-    run.Line("float* const ", buffer.name, " = call.host->Allocate(", run.Use(buffer.layout.Span()),
-             ");");
+}
+
+void Allocate(const Scratch& scratch, const ir::Step& step, bool under_mask, HostFunction& run) {
+  for (const Allocation& allocation : scratch) {
+    if (allocation.first != &step || allocation.under_mask != under_mask) continue;
+    const ir::Buffer* previous = nullptr;
+    for (const ir::Buffer* buffer : allocation.buffers) {
+      run.Line("float* const ", buffer->name, " = ",
+               previous == nullptr ? "call.host->Allocate(" + run.Use(allocation.Elements()) + ")"
+                                   : previous->name + " + " + run.Use(PaddedSpan(*previous)),
+               ";");
+      previous = buffer;
+    }
   }
 }
 
-absl::Status CallLibrary(const ir::Program& program, const ir::Step& step, HostFunction& run) {
-  for (const ir::Stmt& stmt : step.body) {
+void Release(const Scratch& scratch, const ir::Step& step, bool under_mask, HostFunction& run) {
+  for (const Allocation& allocation : scratch) {
+    if (allocation.last != &step || allocation.under_mask != under_mask) continue;
+    run.Line("call.host->Release(", allocation.buffers.front()->name, ");");
+  }
+}
+
+// The fill of an allocation's first buffer takes in the others.
+void Zero(const Scratch& scratch, const ir::Step& step, const ir::Buffer& buffer,
+          HostFunction& run) {
+  ir::Expr elements = buffer.layout.Span();
+  for (const Allocation& allocation : scratch) {
+    if (allocation.zeroed_by != &step || !absl::c_linear_search(allocation.buffers, &buffer)) {
+      continue;
+    }
+    if (&buffer != allocation.buffers.front()) return;
+    elements = allocation.Elements();
+  }
+  run.Line("if (const cudaError_t error = cudaMemsetAsync(", buffer.name, ", 0, ",
+           run.Use(elements * ir::BytesOf(buffer.type)), ", call.stream)) return error;");
+}
+
+absl::Status CallLibrary(const ir::Program& program, const Scratch& scratch, const ir::Step& step,
+                         std::span<const ir::Stmt> calls, HostFunction& run) {
+  for (const ir::Stmt& stmt : calls) {
     const auto* map = stmt.As<ir::Map>();
     if (map != nullptr && map->function == "zero") {
-      const ir::Buffer& buffer = *ir::FindGlobal(program, map->out.buffer);
-      run.Line("if (const cudaError_t error = cudaMemsetAsync(", buffer.name, ", 0, ",
-               run.Use(buffer.layout.Span() * ir::BytesOf(buffer.type)),
-               ", call.stream)) return error;");
+      Zero(scratch, step, *ir::FindGlobal(program, map->out.buffer), run);
       continue;
     }
     if (!stmt.As<ir::Matmul>() && (map == nullptr || map->function != "add")) {
@@ -92,6 +138,23 @@ absl::Status CallLibrary(const ir::Program& program, const ir::Step& step, HostF
   return absl::OkStatus();
 }
 
+absl::Status RunLibraryStep(const ir::Program& program, const Scratch& scratch,
+                            const ir::Step& step, HostFunction& run) {
+  std::span<const ir::Stmt> calls = step.body;
+  const ir::Buffer* mask = LibraryMask(program, step);
+  if (mask != nullptr) {
+    run.BeginIf("call.host->AnySet(", mask->name, ", ", run.Use(mask->layout.Span()), ")");
+    calls = calls.subspan(1);
+  }
+  Allocate(scratch, step, /*under_mask=*/true, run);
+  if (step.beside > 0) run.Line("call.host->Branch();");
+  LORA_RETURN_IF_ERROR(CallLibrary(program, scratch, step, calls, run));
+  if (step.beside > 0) run.Line("call.host->Join();");
+  Release(scratch, step, /*under_mask=*/true, run);
+  if (mask != nullptr) run.EndIf();
+  return absl::OkStatus();
+}
+
 void Launch(const ir::Step& kernel, const KernelText& text, HostFunction& run) {
   std::vector<std::string> grid;
   for (const ir::Expr& extent : ir::Grid(kernel)) grid.push_back(run.Use(extent));
@@ -104,12 +167,11 @@ void Launch(const ir::Step& kernel, const KernelText& text, HostFunction& run) {
 
 void RequireDevice(const ir::Step& kernel, const KernelText& text, HostFunction& unmet) {
   const int arch = ir::LeastArch(kernel);
-  unmet.Line("if (!lora::runtime::Prepare(", text.name, ", ", arch, ", ", ir::SharedBytes(kernel),
-             ")) {");
-  unmet.Line("  return \"",
-             arch == 0 ? "" : absl::StrCat("a build for sm_", arch, " or later, and "),
+  unmet.BeginIf("!lora::runtime::Prepare(", text.name, ", ", arch, ", ", ir::SharedBytes(kernel),
+                ")");
+  unmet.Line("return \"", arch == 0 ? "" : absl::StrCat("a build for sm_", arch, " or later, and "),
              ir::SharedBytes(kernel), " bytes of shared memory\";");
-  unmet.Line("}");
+  unmet.EndIf();
 }
 
 }  // namespace
@@ -123,21 +185,22 @@ absl::StatusOr<std::string> EmitPlan(const ir::Program& lowered, const std::stri
 
   HostFunction run(lowered);
   BindBuffers(lowered, run);
+  const Scratch scratch = PlanScratch(lowered);
   std::string kernels;
   for (const ir::Step& step : lowered.steps) {
+    Allocate(scratch, step, /*under_mask=*/false, run);
     for (const ir::Step& later : lowered.steps) {
       if (later.beside > 0 && &later - &step == later.beside) run.Line("call.host->Fork();");
     }
-    if (step.executor != ir::Executor::kKernel) {
-      if (step.beside > 0) run.Line("call.host->Branch();");
-      LORA_RETURN_IF_ERROR(CallLibrary(lowered, step, run));
-      if (step.beside > 0) run.Line("call.host->Join();");
-      continue;
+    if (step.executor == ir::Executor::kKernel) {
+      LORA_ASSIGN_OR_RETURN(const KernelText text, EmitKernel(lowered, step));
+      absl::StrAppend(&kernels, text.definition, "\n");
+      RequireDevice(step, text, unmet);
+      Launch(step, text, run);
+    } else {
+      LORA_RETURN_IF_ERROR(RunLibraryStep(lowered, scratch, step, run));
     }
-    LORA_ASSIGN_OR_RETURN(const KernelText text, EmitKernel(lowered, step));
-    absl::StrAppend(&kernels, text.definition, "\n");
-    RequireDevice(step, text, unmet);
-    Launch(step, text, run);
+    Release(scratch, step, /*under_mask=*/false, run);
   }
   unmet.Line("return nullptr;");
   run.Line("return cudaSuccess;");

@@ -8,7 +8,6 @@
 #include <cstdint>
 #include <cstdio>
 #include <map>
-#include <memory>
 #include <random>
 #include <set>
 #include <stdexcept>
@@ -107,13 +106,31 @@ class Mirror {
 // kernel that the sanitizer sees is the file's.
 class ExactHost : public Host {
  public:
+  ~ExactHost() override {
+    for (const auto& [memory, elements] : extents_) cudaFree(memory);
+  }
+
   float* Allocate(int64_t elements) override {
     void* memory = nullptr;
     Check(cudaMalloc(&memory, elements * sizeof(float)));
-    allocations_.emplace_back(memory, cudaFree);
-    extents_.push_back(elements);
+    extents_[static_cast<float*>(memory)] = elements;
     Check(cudaMemset(memory, 0xff, elements * sizeof(float)));
     return static_cast<float*>(memory);
+  }
+
+  // Freed, so that memcheck sees a later use. Counting waits for the kernels that are queued.
+  void Release(float* memory) override {
+    detours_ += CountUnwritten(memory, extents_.at(memory));
+    extents_.erase(memory);
+    Check(cudaFree(memory));
+  }
+
+  bool AnySet(const float* data, int64_t elements) override {
+    std::vector<float> values(elements);
+    Check(cudaMemcpy(values.data(), data, elements * sizeof(float), cudaMemcpyDeviceToHost));
+    const bool set = std::any_of(values.begin(), values.end(), [](float x) { return x != 0; });
+    if (set) ++detours_;
+    return set;
   }
 
   void Product(const Matrix& out, const Matrix& a, const Matrix& b) override {
@@ -142,26 +159,27 @@ class ExactHost : public Host {
     return matrix;
   }
 
-  // How many elements of all allocations are as they were handed out.
-  int64_t CountUnwritten() const {
-    int64_t count = 0;
-    for (size_t i = 0; i < allocations_.size(); ++i) {
-      std::vector<uint32_t> words(extents_[i]);
-      Check(cudaMemcpy(words.data(), allocations_[i].get(), words.size() * sizeof(uint32_t),
-                       cudaMemcpyDeviceToHost));
-      count += std::count(words.begin(), words.end(), UINT32_MAX);
-    }
+  // Signs that a plan has another path: the elements that stayed as they were handed out, and the
+  // masks that called for the library.
+  int64_t CountDetours() const {
+    int64_t count = detours_;
+    for (const auto& [memory, elements] : extents_) count += CountUnwritten(memory, elements);
     return count;
   }
 
  private:
-  std::vector<std::unique_ptr<void, cudaError_t (*)(void*)>> allocations_;
-  std::vector<int64_t> extents_;
+  static int64_t CountUnwritten(const float* memory, int64_t elements) {
+    std::vector<uint32_t> words(elements);
+    Check(cudaMemcpy(words.data(), memory, elements * sizeof(uint32_t), cudaMemcpyDeviceToHost));
+    return std::count(words.begin(), words.end(), UINT32_MAX);
+  }
+
+  std::map<float*, int64_t> extents_;  // Of what has not been released.
+  int64_t detours_ = 0;
   std::mt19937 random_;
 };
 
-// Runs `plan` on fresh buffers, and returns how much scratch memory it left unwritten. Throws
-// unless its result is exact.
+// Runs `plan` on fresh buffers, and counts its detours. Throws unless its result is exact.
 int64_t Run(const Plan& plan, Call call, const Shape& shape, float scale) {
   const auto [m, n, k] = shape;
   ExactHost host;
@@ -187,7 +205,7 @@ int64_t Run(const Plan& plan, Call call, const Shape& shape, float scale) {
   if (Mirror(y).values() != Mirror(expected).values()) {
     throw std::runtime_error(scale == kSmall ? "wrong result on small inputs" : "wrong result");
   }
-  return host.CountUnwritten();
+  return host.CountDetours();
 }
 
 // Of the cases that `plan` accepts, runs those that bring a new shape, cut or arithmetic, and if
@@ -220,9 +238,8 @@ std::string Exercise(const Plan& plan, bool thorough) {
     if (thorough) covered.insert(size + cut.name);
     if (covered.size() == before) return;
     try {
-      // A path that was not taken shows in the scratch memory that it would have filled.
-      const int64_t unwritten = Run(plan, call, shape, kLarge);
-      if (unwritten > 0 && Run(plan, call, shape, kSmall) < unwritten) ++on_two_paths;
+      const int64_t detours = Run(plan, call, shape, kLarge);
+      if (detours > 0 && Run(plan, call, shape, kSmall) < detours) ++on_two_paths;
     } catch (const std::runtime_error& error) {
       throw std::runtime_error(std::string(error.what()) + " at " + size + ", " + cut.name + ", " +
                                main_name + ", " + up_name);

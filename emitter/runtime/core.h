@@ -25,8 +25,13 @@ struct Matrix {
 class Host {
  public:
   virtual ~Host() = default;
-  // The memory lasts until the plan's work is done, and is not initialised.
+  // The memory is not initialised, and lasts until it is released or the plan's work is done.
   virtual float* Allocate(int64_t elements) = 0;
+  // Work that is already queued on the call's stream may still use it.
+  virtual void Release(float* memory) = 0;
+  // Whether any element is other than zero, as NaN is. Waits for the call's stream; while that is
+  // being captured, it reads nothing and answers true.
+  virtual bool AnySet(const float* data, int64_t elements) = 0;
   // Makes `a` and `b` contiguous first, as the reference does: the library's bits depend on it.
   virtual void Product(const Matrix& out, const Matrix& a, const Matrix& b) = 0;
   virtual void Add(const Matrix& out, const Matrix& a, const Matrix& b) = 0;

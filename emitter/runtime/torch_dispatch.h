@@ -72,9 +72,7 @@ class Dispatcher {
       if (const char* obstacle = Obstacle(input)) return ReferenceBecause(obstacle);
     }
     return choices_.Get(key, [&]() -> Choice {
-      cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
-      C10_CUDA_CHECK(cudaStreamIsCapturing(c10::cuda::getCurrentCUDAStream(), &capture));
-      if (capture != cudaStreamCaptureStatusNone) {
+      if (IsCapturing(c10::cuda::getCurrentCUDAStream())) {
         throw std::runtime_error("the stream is being captured");
       }
       const Shape output = op_.output_shape(key.sizes);

@@ -12,6 +12,7 @@
 #include <c10/cuda/CUDAGuard.h>
 #include <c10/cuda/CUDAStream.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <map>
 #include <optional>
@@ -22,14 +23,40 @@
 
 namespace lora::runtime {
 
+inline bool IsCapturing(cudaStream_t stream) {
+  cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
+  C10_CUDA_CHECK(cudaStreamIsCapturing(stream, &capture));
+  return capture != cudaStreamCaptureStatusNone;
+}
+
 // Works on the device's current stream, which must be the call's. PyTorch's allocator hands memory
-// on in that stream's order, so a host may be destroyed as soon as the plan's work is queued.
+// on in that stream's order, so it may be released as soon as the work on it is queued.
 class TorchHost : public Host {
  public:
   explicit TorchHost(at::Device device) : options_(at::TensorOptions(at::kFloat).device(device)) {}
 
   float* Allocate(int64_t elements) override {
     return scratch_.emplace_back(at::empty({elements}, options_)).data_ptr<float>();
+  }
+
+  void Release(float* memory) override {
+    for (at::Tensor& tensor : scratch_) {
+      if (tensor.defined() && tensor.data_ptr() == memory) tensor.reset();
+    }
+  }
+
+  bool AnySet(const float* data, int64_t elements) override {
+    std::vector<float> copy;
+    if (options_.device().is_cuda()) {
+      const cudaStream_t stream = c10::cuda::getCurrentCUDAStream();
+      if (IsCapturing(stream)) return true;
+      copy.resize(elements);
+      C10_CUDA_CHECK(cudaMemcpyAsync(copy.data(), data, elements * sizeof(float),
+                                     cudaMemcpyDeviceToHost, stream));
+      C10_CUDA_CHECK(cudaStreamSynchronize(stream));
+      data = copy.data();
+    }
+    return std::any_of(data, data + elements, [](float value) { return value != 0; });
   }
 
   void Product(const Matrix& out, const Matrix& a, const Matrix& b) override {
@@ -50,9 +77,7 @@ class TorchHost : public Host {
   void Fork() override {
     if (!options_.device().is_cuda()) return;
     const c10::cuda::CUDAStream first = c10::cuda::getCurrentCUDAStream();
-    cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
-    C10_CUDA_CHECK(cudaStreamIsCapturing(first, &capture));
-    if (capture != cudaStreamCaptureStatusNone) return;
+    if (IsCapturing(first)) return;
     // One for each thread and device, since every stream gets a workspace of its own.
     thread_local std::map<int, c10::cuda::CUDAStream> streams;
     auto known = streams.find(first.device_index());

@@ -184,7 +184,7 @@ class TorchBench : public Bench {
     all.insert(all.end(), host.scratch().begin(), host.scratch().end());
     std::optional<Result> found = CheckZones(all);
     if (!found) found = round.inputs.CheckUnchanged();
-    if (!found) found = CheckScratchSize(host.scratch(), round.inputs.buffers());
+    if (!found) found = CheckScratchSize(host.peak(), round.inputs.buffers());
     if (!found) {
       found = CheckValues(output.values(), expected, round.request.rtol, round.request.atol);
     }

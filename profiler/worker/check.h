@@ -36,6 +36,15 @@ Result Failure(Verdict verdict, const Parts&... parts) {
   return {verdict, detail.str()};
 }
 
+// Not a kernel, so that it stays out of the list of a plan's.
+inline void Poison(const at::Tensor& memory) {
+  if (memory.is_cuda()) {
+    Require(cudaMemsetAsync(memory.data_ptr(), kPoison, memory.nbytes()), "poisoning memory");
+  } else {
+    std::memset(memory.data_ptr(), kPoison, memory.nbytes());
+  }
+}
+
 // Poisoned memory between two poisoned zones that nothing may write to.
 class Guarded {
  public:
@@ -44,12 +53,7 @@ class Guarded {
         whole_(at::empty({shape.rows * shape.cols + 2 * kZone},
                          at::TensorOptions(at::kFloat).device(device))),
         values_(whole_.slice(0, kZone, -kZone).view({shape.rows, shape.cols})) {
-    // Not a kernel, so that it stays out of the list of a plan's.
-    if (device.is_cuda()) {
-      Require(cudaMemsetAsync(whole_.data_ptr(), kPoison, whole_.nbytes()), "poisoning memory");
-    } else {
-      std::memset(whole_.data_ptr(), kPoison, whole_.nbytes());
-    }
+    Poison(whole_);
   }
 
   const std::string& name() const { return name_; }
@@ -66,23 +70,37 @@ class Guarded {
   at::Tensor values_;
 };
 
-// Gives a plan guarded scratch memory.
+// Gives a plan guarded scratch memory. What is released is poisoned again, and kept for the sake
+// of its zones.
 class GuardingHost : public runtime::TorchHost {
  public:
   explicit GuardingHost(at::Device device) : TorchHost(device), device_(device) {}
 
   float* Allocate(int64_t elements) override {
+    held_ += elements;
+    peak_ = std::max(peak_, held_);
     const std::string name = "scratch buffer " + std::to_string(scratch_.size());
     return scratch_.emplace_back(protocol::Matrix{name, 1, elements}, device_)
         .values()
         .data_ptr<float>();
   }
 
+  void Release(float* memory) override {
+    for (const Guarded& buffer : scratch_) {
+      if (buffer.values().data_ptr() != memory) continue;
+      Poison(buffer.values());
+      held_ -= buffer.values().numel();
+    }
+  }
+
   const std::vector<Guarded>& scratch() const { return scratch_; }
+  int64_t peak() const { return peak_; }  // The most elements that the plan held at once.
 
  private:
   at::Device device_;
   std::vector<Guarded> scratch_;
+  int64_t held_ = 0;
+  int64_t peak_ = 0;
 };
 
 inline std::optional<Result> CheckZones(const std::vector<Guarded>& buffers) {
@@ -98,15 +116,12 @@ inline std::optional<Result> CheckZones(const std::vector<Guarded>& buffers) {
   return std::nullopt;
 }
 
-inline std::optional<Result> CheckScratchSize(const std::vector<Guarded>& scratch,
-                                              const std::vector<Guarded>& inputs) {
+inline std::optional<Result> CheckScratchSize(int64_t peak, const std::vector<Guarded>& inputs) {
   constexpr int kMostInputs = 4;
   int64_t largest = 0;
   for (const Guarded& input : inputs) largest = std::max(largest, input.values().numel());
-  int64_t total = 0;
-  for (const Guarded& buffer : scratch) total += buffer.values().numel();
-  if (total <= kMostInputs * largest) return std::nullopt;
-  return Failure(Verdict::kRefused, "its scratch memory of ", total, " elements is over ",
+  if (peak <= kMostInputs * largest) return std::nullopt;
+  return Failure(Verdict::kRefused, "its scratch memory of ", peak, " elements at once is over ",
                  kMostInputs, " times the largest input, of ", largest);
 }
 

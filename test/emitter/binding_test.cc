@@ -114,6 +114,14 @@ TEST(BindingTest, APlanThatBranchesOnScratchMemoryIsMasked) {
   EXPECT_THAT(text, HasSubstr(R"(/*families=*/{"unit", "scaled"})"));
 }
 
+TEST(BindingTest, APlanWithAMaskedLibraryStepIsMasked) {
+  const ir::Problem problem = ir::LoraProblem();
+  Module module{.plans = {{.name = "asks", .lowered = problem.root}}};
+  ir::Block& body = module.plans[0].lowered.steps.back().body;
+  body.insert(body.begin(), ir::Mask{{.buffer = "T"}});
+  EXPECT_THAT(Must(EmitDispatchingBinding(problem, module)), HasSubstr("/*masked=*/true"));
+}
+
 TEST(BindingTest, EmbedsTheRuntimeWithoutItsGuardsAndLocalIncludes) {
   const std::string text = Must(EmitDispatchingBinding(ir::LoraProblem(), {}));
   EXPECT_THAT(text, HasSubstr("class TorchHost"));

@@ -115,6 +115,7 @@ cudaError_t Run(const lora::runtime::Call& call) {
   reverse_kernel<<<dim3((m + 1) / 2), 32, 128, call.stream>>>(
       Y, AB, m);
   if (const cudaError_t error = cudaGetLastError()) return error;
+  call.host->Release(AB);
   return cudaSuccess;
 }
 

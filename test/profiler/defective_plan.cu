@@ -45,7 +45,14 @@ cudaError_t Run(const lora::runtime::Call& call) {
   if (d != kDropsLowRankTerm) {
     call.host->Product(t, {call.buffers[3], r, d, 1, r}, x);
     call.host->Product(at, matrix(call.buffers[2], d, r), t);
+    if (d == kReadsReleasedScratch) call.host->Release(at.data);
     call.host->Add(y, y, at);
+  }
+  // Only what is held at once counts against the limit.
+  for (int i = 0; i < 3; ++i) {
+    float* const brief = call.host->Allocate(2 * d * d);
+    if (d == kOverrunsReleasedScratch) call.host->Add(matrix(brief + d * d + 1, d, d), y, y);
+    call.host->Release(brief);
   }
 
   // Scratch memory that stays unwritten is no defect, but too much of it is.

@@ -14,4 +14,6 @@ enum Defect {
   kHangs,
   kDeclines,
   kHoardsScratch,
+  kReadsReleasedScratch,
+  kOverrunsReleasedScratch,
 };

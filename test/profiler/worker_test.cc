@@ -5,6 +5,8 @@
 #include <gtest/gtest.h>
 
 #include "emitter/embedded.h"
+#include "emitter/module.h"
+#include "ir/walk.h"
 #include "profiler/compiler.h"
 #include "profiler/request.h"
 #include "profiler/worker_client.h"
@@ -35,12 +37,14 @@ class WorkerTest : public testing::TestWithParam<Device> {
     worker_ = Must(std::move(worker));
 
     const int arch = GetParam() == kGpu ? worker_->hello().arch : 86;
-    const Compiled compiled =
-        Must(Must(Compiler::Create(*folder_, {.arch = arch}))
-                 ->Compile(absl::StrCat(
-                     emitter::kCoreText, "constexpr bool kOnGpu = ", GetParam() == kGpu ? 1 : 0,
-                     ";\n", test::ReadFile(LORA_SOURCE_DIR "/test/profiler/defects.h"),
-                     test::ReadFile(LORA_SOURCE_DIR "/test/profiler/defective_plan.cu"))));
+    compiler_ = Must(Compiler::Create(*folder_, {.arch = arch}));
+    UsePlan(absl::StrCat(emitter::kCoreText, "constexpr bool kOnGpu = ", GetParam() == kGpu ? 1 : 0,
+                         ";\n", test::ReadFile(LORA_SOURCE_DIR "/test/profiler/defects.h"),
+                         test::ReadFile(LORA_SOURCE_DIR "/test/profiler/defective_plan.cu")));
+  }
+
+  void UsePlan(const std::string& text) {
+    const Compiled compiled = Must(compiler_->Compile(text));
     ASSERT_FALSE(compiled.failure) << compiled.failure->detail;
     plan_ = compiled.binary;
   }
@@ -64,6 +68,7 @@ class WorkerTest : public testing::TestWithParam<Device> {
   const test::Scratch scratch_;
   const std::unique_ptr<WorkFolder> folder_ = Must(WorkFolder::Create(scratch_.path()));
   std::unique_ptr<WorkerClient> worker_;
+  std::unique_ptr<Compiler> compiler_;
   std::string plan_;
 };
 
@@ -79,6 +84,9 @@ TEST_P(WorkerTest, NamesEachDefectAndThenPassesAGoodPlan) {
   EXPECT_EQ(Outcome(kChangesInput), "out_of_bounds d = 48, unit: changed the input W");
   EXPECT_EQ(Outcome(kDeclines), "refused d = 51: unmet: m is even");
   EXPECT_THAT(Outcome(kHoardsScratch), HasSubstr("refused d = 52, unit: its scratch memory of"));
+  EXPECT_THAT(Outcome(kReadsReleasedScratch), HasSubstr("wrong d = 53, unit: 2809 of 2809"));
+  EXPECT_EQ(Outcome(kOverrunsReleasedScratch),
+            "out_of_bounds d = 54, unit: wrote past the end of scratch buffer 2");
   EXPECT_THAT(Outcome(kFaults), testing::StartsWith("fault "));
   EXPECT_EQ(Outcome(kHangs), "timeout no answer within 3s");
   EXPECT_EQ(Outcome(kNoDefect), "passed ");
@@ -123,6 +131,19 @@ TEST_P(WorkerTest, TimesTwoFamiliesAtEachSize) {
           << result.detail;
     }
   }
+}
+
+TEST_P(WorkerTest, RunsAMaskedLibraryStepOnlyIfItsMaskIsSet) {
+  ir::Program masked = problem_.root;
+  ir::Block& sum = masked.steps.back().body;
+  sum.insert(sum.begin(), ir::Mask{ir::WholeView(*ir::FindGlobal(masked, "AT"))});
+  UsePlan(Must(emitter::EmitCandidate(masked)));
+  protocol::Request request = RequestAt({kNoDefect});
+  const Result set = Try(request);
+  EXPECT_TRUE(set.verdict == Verdict::kPassed && set.bit_identical) << set.detail;
+
+  request.instances[0].families[0].draws[2].scale = 0;  // Of A, and so of the mask.
+  EXPECT_EQ(Try(request).detail, "d = 40, unit: 1600 of 1600 elements were never written");
 }
 
 INSTANTIATE_TEST_SUITE_P(, WorkerTest, testing::Values(kCpu, kGpu),

@@ -44,9 +44,27 @@ cudaError_t Compute(const Call& c) {
     for (int64_t j = 0; j < r; ++j) sum += c.buffers[2][i / n * r + j] * t.data[j * n + i % n];
     c.buffers[4][i] = sum;
   }
+  c.host->Release(packed);
+  c.host->Release(t.data);
   return cudaSuccess;
 }
 
+// Writes all of its scratch memory, so only its mask tells that it has two paths.
+cudaError_t Masked(const Call& c) {
+  float* const large = c.host->Allocate(2);
+  large[0] = large[1] = 0;
+  for (int i = 0; i < c.sizes[2]; ++i) large[1] += std::abs(c.buffers[0][i]) > 1;
+  c.host->AnySet(large, 2);
+  return Compute(c);
+}
+
+namespace masked {
+const Plan kPlan{[](const Call& c) {
+  const bool met = c.sizes[0] == 17 && c.orders[1].chains == 1 && c.orders[1].arithmetic == 1 &&
+                   c.orders[2].arithmetic == 1;
+  return met ? nullptr : "17";
+}, Masked};
+}
 namespace seamed {
 const Plan kPlan{[](const Call& c) {
   const lora::ir::Order& main = c.orders[1];
@@ -61,7 +79,7 @@ const Plan kPlan{[](const Call& c) { return c.sizes[0] <= LARGEST ? nullptr : "s
 
 #ifndef __CUDA_ARCH__
 #include <torch/extension.h>
-auto plans = {&seamed::kPlan, &small::kPlan};
+auto plans = {&masked::kPlan, &seamed::kPlan, &small::kPlan};
 #endif
 """
 
@@ -101,6 +119,7 @@ def test_every_plan_runs_under_both_tools(sanitize):
     run = sanitize()
     assert run.returncode == 0, run.stdout + run.stderr
     assert run.stdout.count("seamed: 1 runs, all exact; 1 took a second path") == 2
+    assert run.stdout.count("masked: 2 runs, all exact; 2 took a second path") == 2
     assert run.stdout.count("all exact; 0 took a second path") == 2
 
 
