@@ -11,6 +11,7 @@
 #include <ATen/ops/mm.h>
 #include <c10/cuda/CUDAGuard.h>
 #include <c10/cuda/CUDAStream.h>
+#include <c10/util/SmallVector.h>
 
 #include <algorithm>
 #include <cstdint>
@@ -74,42 +75,41 @@ class TorchHost : public Host {
   }
 
   // A captured graph keeps to one stream: the second may lack the library's workspace.
+  // This delays the call's first launch, so it leaves to Branch all that it can.
   void Fork() override {
     if (!options_.device().is_cuda()) return;
     const c10::cuda::CUDAStream first = c10::cuda::getCurrentCUDAStream();
     if (IsCapturing(first)) return;
     // One for each thread and device, since every stream gets a workspace of its own.
-    thread_local std::map<int, c10::cuda::CUDAStream> streams;
-    auto known = streams.find(first.device_index());
-    if (known == streams.end()) {
-      known =
-          streams
-              .emplace(first.device_index(), c10::cuda::getStreamFromPool(/*isHighPriority=*/true))
-              .first;
-    }
-    second_ = known->second;
-    Order(first, *second_);
+    thread_local std::map<int, SecondStream> streams;
+    second_ = &streams[first.device_index()];
+    C10_CUDA_CHECK(cudaEventRecord(second_->event, first));
   }
 
   void Branch() override {
-    if (second_) branch_.emplace(*second_);
+    if (second_ == nullptr) return;
+    C10_CUDA_CHECK(cudaStreamWaitEvent(second_->stream, second_->event));
+    branch_.emplace(second_->stream);
   }
 
   void Join() override {
     if (!branch_) return;
     branch_.reset();
-    Order(*second_, c10::cuda::getCurrentCUDAStream());
+    C10_CUDA_CHECK(cudaEventRecord(second_->event, second_->stream));
+    C10_CUDA_CHECK(cudaStreamWaitEvent(c10::cuda::getCurrentCUDAStream(), second_->event));
   }
 
  private:
-  static void Order(cudaStream_t earlier, cudaStream_t later) {
+  // On the current device. One event serves every fork and join: a wait is for what the event held
+  // when the wait was queued.
+  struct SecondStream {
+    SecondStream() { C10_CUDA_CHECK(cudaEventCreateWithFlags(&event, cudaEventDisableTiming)); }
+    SecondStream(const SecondStream&) = delete;
+    ~SecondStream() { cudaEventDestroy(event); }
+
+    c10::cuda::CUDAStream stream = c10::cuda::getStreamFromPool(/*isHighPriority=*/true);
     cudaEvent_t event = nullptr;
-    C10_CUDA_CHECK(cudaEventCreateWithFlags(&event, cudaEventDisableTiming));
-    const cudaError_t recorded = cudaEventRecord(event, earlier);
-    const cudaError_t waited = cudaStreamWaitEvent(later, event);
-    cudaEventDestroy(event);
-    C10_CUDA_CHECK(recorded != cudaSuccess ? recorded : waited);
-  }
+  };
 
   // Naming the device saves asking the driver where the memory is.
   at::Tensor Wrap(const Matrix& matrix) const {
@@ -121,8 +121,8 @@ class TorchHost : public Host {
   }
 
   at::TensorOptions options_;
-  std::vector<at::Tensor> scratch_;
-  std::optional<c10::cuda::CUDAStream> second_;
+  c10::SmallVector<at::Tensor, 8> scratch_;
+  const SecondStream* second_ = nullptr;
   std::optional<c10::cuda::CUDAStreamGuard> branch_;
 };
 
