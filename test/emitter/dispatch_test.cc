@@ -52,7 +52,7 @@ class DispatchTest : public testing::Test, public Bench {
   }
   double Time(const Plan* plan, const Orders& /*orders*/, size_t family) override {
     timed_.emplace_back(plan != nullptr ? Fake(*plan).name : "reference");
-    if (family == 1) return Fake(*plan).scaled_ms;
+    if (plan != nullptr && family == 1) return Fake(*plan).scaled_ms;
     const double ms = plan != nullptr ? Fake(*plan).ms : reference_ms_;
     return timed_.size() == disturbed_call_ ? 10 * ms : ms;
   }
