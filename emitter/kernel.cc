@@ -85,7 +85,8 @@ class BodyPrinter {
     }
     for (const ir::Buffer& buffer : kernel.buffers) {
       if (buffer.byte_offset) continue;
-      Line("float ", buffer.name, "[", ir::ToString(buffer.layout.Span()), "];");
+      Line(buffer.type == ir::ElementType::kI32 ? "int " : "float ", buffer.name, "[",
+           ir::ToString(buffer.layout.Span()), "];");
     }
     if (!kernel.buffers.empty()) text_ += "\n";
     Print(kernel.body);
@@ -184,10 +185,8 @@ class BodyPrinter {
 
 absl::Status CheckLowered(const ir::Step& kernel) {
   bool lowered = true;
-  ir::ForEach<ir::Stmt>(kernel.body, [&](const ir::Stmt& stmt) {
-    lowered &= !stmt.As<ir::Map>() && !stmt.As<ir::Matmul>() && !stmt.As<ir::Mask>() &&
-               !stmt.As<ir::Sync>();
-  });
+  ir::ForEach<ir::Stmt>(kernel.body,
+                        [&](const ir::Stmt& stmt) { lowered &= ir::SuitsThread(stmt); });
   return lowered ? absl::OkStatus() : Invalid("the kernel `", kernel.name, "` is not lowered");
 }
 

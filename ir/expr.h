@@ -16,7 +16,9 @@ namespace lora::ir {
 enum class Op {
   kConstant,
   kSymbol,  // A size, a loop or let variable, or a field of an order such as `main.chains`.
-  kLoad,    // `main.bounds[lhs]`, or whether the element `lhs` of a global buffer is not zero.
+  // `main.bounds[lhs]`; or the integer in a register's slot `lhs`; or whether the element
+  // `lhs` of a global buffer is not zero.
+  kLoad,
   kAdd,
   kSub,
   kMul,

@@ -6,6 +6,10 @@
 
 namespace lora::ir {
 
+Expr PackedBound(const Instruction& row, const Expr& term) {
+  return CeilDiv(term, kPackedLine * row.terms_per_word) * kPackedLine;
+}
+
 std::span<const Instruction> Instructions() {
   static const std::vector<Instruction> table = [] {
     std::vector<Instruction> all;

@@ -34,13 +34,13 @@ struct OperandSpec {
 
 enum class Effect {
   kElementwise,  // One register from others. A map may name it.
-  kMatmul,       // Operands are the accumulator, a, b and perhaps a peak. A matmul may name it.
+  kMatmul,       // Operands are the accumulator, a, b and perhaps an energy. A matmul may name it.
   kMove,
   kAtomic,     // Updates global memory. Threads and blocks may do so to one element at once.
   kAsyncMove,  // The write lands when a wait retires the group it was committed in.
   kCommit,     // Closes the thread's group of asynchronous moves.
   kWait,       // Retires the thread's groups, but for as many of the newest as its operand says.
-  kBarrier,    // For all threads of the block.
+  kBarrier,    // For all threads of the block, which its meaning, if it has one, sees together.
 };
 
 // The values of each operand, thread after thread. Integers and guards have none.
@@ -55,14 +55,21 @@ struct Instruction {
   void (*meaning)(OperandValues) = nullptr;  // Null where the effect says it all.
   std::string call;  // A CUDA statement. $0, $1... stand for each operand's first element.
   std::vector<std::string> support;  // The device functions that `call` needs, callees first.
-  // For a product of packed operands: what it does to one sum and its peak, given a row of its a
+  // For a product of packed operands: what it does to one sum and its energy, given a row of its a
   // and a column of its b.
   void (*step)(std::span<const float> a, std::span<const float> b, float& sum,
-               float& peak) = nullptr;
+               float& energy) = nullptr;
+  int terms_per_word = 1;  // Of such a product's operands, all their planes counted.
   // For the cost of a product on tensor cores: the `mma.sync`s it issues, each 8 words deep.
   int mmas = 1;
   bool integer_mmas = false;
 };
+
+// Packed rows are padded to whole cache lines of so many words.
+inline constexpr int kPackedLine = 32;
+
+// The first word of the first whole line from `term` on, in an operand of the packed product `row`.
+Expr PackedBound(const Instruction& row, const Expr& term);
 
 std::span<const Instruction> Instructions();
 

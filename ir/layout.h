@@ -20,8 +20,9 @@ inline constexpr int kCols = 1;
 using Coordinates = std::array<Expr, 2>;
 
 // What a mode's stride counts. An offset is an address in memory, or a slot in a thread's
-// registers.
-enum class Axis { kOffset, kLane, kWarp };
+// registers. A listed mode makes up the rows that have no slot: which rows do have one is known
+// only at run time, from the block's `compact`.
+enum class Axis { kOffset, kLane, kWarp, kListed };
 
 // One digit of a coordinate. Only a global buffer has symbolic modes.
 struct Mode {
@@ -61,6 +62,7 @@ struct Layout {
   std::optional<int> ContiguousDim() const;
   // Whether all coordinates along `dim`, however great, have one address.
   bool IsBroadcast(int dim) const;
+  bool IsListed() const { return Count(Axis::kListed) > 1; }
   Layout Transposed() const;
 
   bool operator==(const Layout&) const = default;

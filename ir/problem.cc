@@ -74,7 +74,8 @@ bool GeneratesMainProduct(const Problem& problem, const Program& program) {
   // Lowering dissolves a kernel's products into calls, so look for the library's instead.
   bool in_library = false;
   for (const Step& step : program.steps) {
-    if (step.executor == Executor::kKernel) continue;
+    // Under a mask, the library only stands behind a kernel.
+    if (step.executor == Executor::kKernel || FindFirst<Mask>(step.body)) continue;
     ForEach<Matmul>(
         step.body, [&](const Matmul& matmul) { in_library |= matmul.order == problem.main_order; });
   }

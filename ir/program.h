@@ -15,7 +15,7 @@
 
 namespace lora::ir {
 
-enum class ElementType { kF32 };
+enum class ElementType { kF32, kI32 };  // Only registers hold integers, which expressions can read.
 enum class Space { kGlobal, kShared, kRegister };
 
 constexpr int64_t BytesOf(ElementType /*type*/) { return 4; }
@@ -117,19 +117,34 @@ struct Matmul {
   std::string order;
   bool accumulate = false;
   std::string instruction;  // A row of the table, once one is chosen.
-  // For a product of packed operands, which always accumulates, and whose instruction gives the
-  // arithmetic: the greatest magnitude that each sum has had after a step.
-  std::optional<View> peak;
+  // For a product of packed operands, whose instruction gives the arithmetic. Each running sum's
+  // square is added to it after every step. Chains start at whole lines of words.
+  std::optional<View> energy;
+  // For operands in a ring: column j starts `j * stagger % depth` terms in, and makes up for those
+  // with the first terms of the next stage.
+  int stagger = 0;
 
   bool operator==(const Matmul&) const = default;
 };
 
 // The first statement of a step, or of a block: the rest runs only for the outputs where `view`, of
-// a global buffer, is not zero. It must be the same all over a block's tile.
+// a global buffer, is not zero. It must be the same all over a block's tile. The library runs a
+// whole step if any of it is set.
 struct Mask {
   View view;
 
   bool operator==(const Mask&) const = default;
+};
+
+// Comes first, or after a mask: the rest writes only the outputs where `marks` is NaN. If a cell of
+// `crowded` has more than `slots` of those in one column, it is set to 1, and any of its marked
+// outputs may be left as they are. Both are views of global buffers.
+struct Compact {
+  View marks;
+  int slots = 0;
+  View crowded;
+
+  bool operator==(const Compact&) const = default;
 };
 
 // The protocol of a ring. A producer acquires the next stage, writes it and commits it. A consumer
@@ -160,7 +175,7 @@ struct Call {
   bool operator==(const Call&) const = default;
 };
 
-struct Stmt : std::variant<For, If, Let, Map, Matmul, Mask, Sync, Call> {
+struct Stmt : std::variant<For, If, Let, Map, Matmul, Mask, Compact, Sync, Call> {
   using variant::variant;
   // Defined once, since every pass would otherwise compile them anew.
   Stmt();

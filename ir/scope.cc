@@ -26,20 +26,20 @@ absl::Status Scope::DeclareOrder(const std::string& name) {
 
 bool Scope::HasOrder(const std::string& name) const { return Is(name + ".bounds", Kind::kTable); }
 
-absl::Status Scope::Check(const Expr& expr, bool may_load_globals) const {
+absl::Status Scope::Check(const Expr& expr, bool may_load_buffers) const {
   if (expr.is_binary()) {
-    LORA_RETURN_IF_ERROR(Check(expr.lhs(), may_load_globals));
-    return Check(expr.rhs(), may_load_globals);
+    LORA_RETURN_IF_ERROR(Check(expr.lhs(), may_load_buffers));
+    return Check(expr.rhs(), may_load_buffers);
   }
   if (expr.op() == Op::kLoad) {
-    const bool global = Is(expr.name(), Kind::kGlobalBuffer);
-    if (!global && !Is(expr.name(), Kind::kTable)) {
-      return Invalid("`", expr.name(), "` is not a table or a global buffer");
+    const bool buffer = Is(expr.name(), Kind::kLoadableBuffer);
+    if (!buffer && !Is(expr.name(), Kind::kTable)) {
+      return Invalid("`", expr.name(), "` is not a table, a global buffer or an int register");
     }
-    if (global && !may_load_globals) {
+    if (buffer && !may_load_buffers) {
       return Invalid("only an if or a let in a thread loop may load `", ToString(expr), "`");
     }
-    return Check(expr.lhs(), may_load_globals);
+    return Check(expr.lhs(), may_load_buffers);
   }
   if (expr.constant() || Is(expr.name(), Kind::kVariable) || Is(expr.name(), Kind::kUnrolled)) {
     return absl::OkStatus();

@@ -18,7 +18,7 @@ class Scope {
     kVariable,
     kUnrolled,  // A variable that is a constant once loops are unrolled.
     kBuffer,
-    kGlobalBuffer,
+    kLoadableBuffer,  // In global memory, or of integers.
     kTable,
   };
 
@@ -28,7 +28,7 @@ class Scope {
 
   bool HasOrder(const std::string& name) const;
   // Names the first symbol or table of `expr` that is not in scope.
-  absl::Status Check(const Expr& expr, bool may_load_globals = false) const;
+  absl::Status Check(const Expr& expr, bool may_load_buffers = false) const;
   bool IsConstantOnceUnrolled(const Expr& expr) const;
 
  private:

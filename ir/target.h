@@ -22,6 +22,8 @@ struct Target {
   int64_t shared_bytes_per_sm = 0;
 
   std::string Name() const;
+  // Such cards run fp16 products with fp32 sums at half rate, and int8 ones at full.
+  bool IsGeForce() const { return arch == 86 || arch == 89 || arch == 120; }
 };
 
 // Takes "sm_86". The error lists the names that are known.

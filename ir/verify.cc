@@ -52,6 +52,9 @@ absl::Status CheckBuffer(const Buffer& buffer, const Scope& scope) {
   if (buffer.space != Space::kShared && (buffer.stages != 1 || buffer.byte_offset || swizzle)) {
     return Invalid("only a shared buffer has stages, a byte offset or a swizzle");
   }
+  if (buffer.type == ElementType::kI32 && buffer.space != Space::kRegister) {
+    return Invalid("only registers hold integers");
+  }
   if (buffer.stages < 1) return Invalid("a ring has at least one stage");
   if (swizzle && (std::min({swizzle->bits, swizzle->base, swizzle->source}) < 0 ||
                   std::max(swizzle->base, swizzle->source) > kOffsetBits - swizzle->bits)) {
@@ -66,9 +69,9 @@ absl::Status CheckBuffer(const Buffer& buffer, const Scope& scope) {
 }
 
 absl::Status DeclareBuffer(const Buffer& buffer, Scope& scope) {
-  const bool global = buffer.space == Space::kGlobal;
+  const bool loadable = buffer.space == Space::kGlobal || buffer.type == ElementType::kI32;
   LORA_RETURN_IF_ERROR(
-      scope.Declare(buffer.name, global ? Scope::Kind::kGlobalBuffer : Scope::Kind::kBuffer));
+      scope.Declare(buffer.name, loadable ? Scope::Kind::kLoadableBuffer : Scope::Kind::kBuffer));
   return Within("buffer", buffer.name, CheckBuffer(buffer, scope));
 }
 
@@ -98,17 +101,14 @@ absl::Status CheckFunction(const Map& map) {
 }
 
 absl::Status CheckInstruction(const Matmul& matmul) {
-  if (matmul.instruction.empty()) return Require(!matmul.peak, "a peak needs an instruction");
+  if (matmul.instruction.empty()) return Require(!matmul.energy, "an energy needs an instruction");
   const Instruction* row = FindInstruction(matmul.instruction);
   if (row == nullptr || row->effect != Effect::kMatmul) {
     return Invalid("`", matmul.instruction, "` is not a matmul instruction");
   }
-  if (row->step != nullptr && !matmul.accumulate) {
-    return Invalid("a product of packed operands always accumulates");
-  }
-  const bool keeps_peak = row->operands.size() > 3;
-  return Require(matmul.peak.has_value() == keeps_peak, row->name,
-                 keeps_peak ? " needs a peak" : " keeps no peak");
+  const bool keeps_energy = row->operands.size() > 3;
+  return Require(matmul.energy.has_value() == keeps_energy, row->name,
+                 keeps_energy ? " needs an energy" : " keeps no energy");
 }
 
 bool Takes(OperandKind kind, Space space) {
@@ -121,7 +121,8 @@ bool Takes(OperandKind kind, Space space) {
 struct Context {
   Scope scope;
   int block_loops = 0;
-  bool outermost = true;  // Only block loops surround it, and only lets come before it.
+  bool outermost = true;    // Only block loops surround it, and only lets come before it.
+  bool after_mask = false;  // The same, but for a mask.
   bool in_threads = false;
 };
 
@@ -153,6 +154,7 @@ class StepVerifier {
       const Matmul* matmul = stmt.As<Matmul>();
       const Map* map = stmt.As<Map>();
       fits &=
+          stmt.As<Mask>() != nullptr ||
           (matmul != nullptr && !matmul->accumulate && matmul->instruction.empty()) ||
           (map != nullptr && !map->reduce && (map->function == "add" || map->function == "zero"));
     }
@@ -169,12 +171,12 @@ class StepVerifier {
         return Invalid("the loop over `", loop->variable, "` must be outermost: only block loops ",
                        "may surround it, only lets come before it, and nothing follows it");
       }
-      if (context.in_threads &&
-          (stmt.As<Map>() || stmt.As<Matmul>() || stmt.As<Mask>() || stmt.As<Sync>())) {
+      if (context.in_threads && !SuitsThread(stmt)) {
         return Invalid("a thread loop holds only loops, ifs, lets and calls");
       }
       LORA_RETURN_IF_ERROR(
           std::visit([&](const auto& node) { return Check(node, context); }, stmt.node()));
+      context.after_mask = stmt.As<Mask>() != nullptr;
       context.outermost &= stmt.As<Let>() != nullptr;
     }
     return absl::OkStatus();
@@ -203,6 +205,7 @@ class StepVerifier {
       LORA_RETURN_IF_ERROR(CheckThreadLoop(loop));
       context.in_threads = true;
     }
+    context.after_mask = false;
     context.outermost = loop.kind == LoopKind::kBlocks;
     LORA_RETURN_IF_ERROR(context.scope.Declare(
         loop.variable, unrolled ? Scope::Kind::kUnrolled : Scope::Kind::kVariable));
@@ -224,7 +227,7 @@ class StepVerifier {
 
   absl::Status Check(const If& branch, Context context) const {
     LORA_RETURN_IF_ERROR(context.scope.Check(branch.condition, context.in_threads));
-    context.outermost = false;
+    context.outermost = context.after_mask = false;
     LORA_RETURN_IF_ERROR(CheckBlock(branch.then, context));
     return CheckBlock(branch.otherwise, std::move(context));
   }
@@ -276,9 +279,33 @@ class StepVerifier {
     LORA_RETURN_IF_ERROR(CheckSameExtent(matmul.out, kRows, matmul.a, kRows));
     LORA_RETURN_IF_ERROR(CheckSameExtent(matmul.out, kCols, matmul.b, kCols));
     LORA_RETURN_IF_ERROR(CheckSameExtent(matmul.a, kCols, matmul.b, kRows));
-    if (!matmul.peak) return absl::OkStatus();
-    LORA_RETURN_IF_ERROR(CheckView(*matmul.peak, Access::kWrite, context.scope));
-    return CheckSameShape(matmul.out, *matmul.peak);
+    if (matmul.stagger != 0) LORA_RETURN_IF_ERROR(CheckStagger(matmul));
+    if (!matmul.energy) return absl::OkStatus();
+    LORA_RETURN_IF_ERROR(CheckView(*matmul.energy, Access::kWrite, context.scope));
+    return CheckSameShape(matmul.out, *matmul.energy);
+  }
+
+  absl::Status CheckStagger(const Matmul& matmul) const {
+    const auto in_ring = [&](const View& view) {
+      return FindBuffer(program_, step_, view.buffer)->stages > 1;
+    };
+    return Require(matmul.stagger > 0 && matmul.accumulate && !matmul.energy && in_ring(matmul.a) &&
+                       in_ring(matmul.b),
+                   "only a plain product that accumulates from a ring of several stages can be ",
+                   "staggered");
+  }
+
+  absl::Status Check(const Compact& compact, const Context& context) const {
+    if (!context.outermost && !context.after_mask) {
+      return Invalid("a compact must come first in its step or block, or right after its mask");
+    }
+    if (compact.slots < 1) return Invalid("a compact needs at least one slot");
+    LORA_RETURN_IF_ERROR(CheckView(compact.marks, Access::kRead, context.scope));
+    LORA_RETURN_IF_ERROR(CheckView(compact.crowded, Access::kWrite, context.scope));
+    LORA_RETURN_IF_ERROR(CheckSameShape(compact.marks, compact.crowded));
+    return Require(
+        In(Space::kGlobal, compact.marks.buffer) && In(Space::kGlobal, compact.crowded.buffer),
+        "a compact's marks and cells must be global buffers");
   }
 
   absl::Status Check(const Mask& mask, const Context& context) const {

@@ -23,6 +23,8 @@ std::map<std::string, bool> Touched(const Step& step) {
   ForEachView(step.body, [&](const View& view) { written.try_emplace(view.buffer); });
   ForEach<Map>(step.body, [&](const Map& map) { written[map.out.buffer] = true; });
   ForEach<Matmul>(step.body, [&](const Matmul& matmul) { written[matmul.out.buffer] = true; });
+  ForEach<Compact>(step.body,
+                   [&](const Compact& compact) { written[compact.crowded.buffer] = true; });
   ForEach<If>(step.body, [&](const If& branch) {
     for (const std::string& name : Names(branch.condition)) written.try_emplace(name);
   });
@@ -57,9 +59,13 @@ void ForEachOwnExpr(Stmt& stmt, const std::function<void(Expr&)>& visit) {
                  },
                  [&](Matmul& matmul) {
                    for (View* view : {&matmul.out, &matmul.a, &matmul.b}) visit_view(*view);
-                   if (matmul.peak) visit_view(*matmul.peak);
+                   if (matmul.energy) visit_view(*matmul.energy);
                  },
                  [&](Mask& mask) { visit_view(mask.view); },
+                 [&](Compact& compact) {
+                   visit_view(compact.marks);
+                   visit_view(compact.crowded);
+                 },
                  [](Sync&) {},
                  [&](Call& call) {
                    for (Operand& operand : call.operands) visit(operand.index);
@@ -88,6 +94,10 @@ Block Substitute(Block block, const std::string& symbol, const Expr& value) {
     ForEachOwnExpr(stmt, [&](Expr& expr) { expr = Substitute(expr, symbol, value); });
   });
   return block;
+}
+
+bool SuitsThread(const Stmt& stmt) {
+  return stmt.As<For>() || stmt.As<If>() || stmt.As<Let>() || stmt.As<Call>();
 }
 
 const Step* FindStep(const Program& program, const std::string& name) {

@@ -38,6 +38,16 @@ void ForEach(BlockType& block, const Visit& visit) {
   }
 }
 
+// The first `Node` in `block`, at any depth. Null if there is none.
+template <typename Node, typename BlockType>
+auto* FindFirst(BlockType& block) {
+  decltype(block[0].template As<Node>()) first = nullptr;
+  ForEach<Node>(block, [&](auto& node) {
+    if (first == nullptr) first = &node;
+  });
+  return first;
+}
+
 // Calls `visit` on the views of every tile operation in `block`, the output first.
 template <typename BlockType, typename Visit>
 void ForEachView(BlockType& block, const Visit& visit) {
@@ -49,9 +59,12 @@ void ForEachView(BlockType& block, const Visit& visit) {
       visit(matmul->out);
       visit(matmul->a);
       visit(matmul->b);
-      if (matmul->peak) visit(*matmul->peak);
+      if (matmul->energy) visit(*matmul->energy);
     } else if (auto* mask = stmt.template As<Mask>()) {
       visit(mask->view);
+    } else if (auto* compact = stmt.template As<Compact>()) {
+      visit(compact->marks);
+      visit(compact->crowded);
     }
   });
 }
@@ -63,6 +76,9 @@ void ForEachOwnExpr(Stmt& stmt, const std::function<void(Expr&)>& visit);
 Block RewriteStmts(Block block, const std::function<Block(Stmt)>& rewrite);
 
 Block Substitute(Block block, const std::string& symbol, const Expr& value);
+
+// Whether a thread loop may hold the statement: a loop, an if, a let or a call.
+bool SuitsThread(const Stmt& stmt);
 
 // These return null where there is no such name.
 const Step* FindStep(const Program& program, const std::string& name);

@@ -38,7 +38,7 @@ constexpr double kLibraryTreeWeight = 0.2;
 // A split plan has several kernels to tune, and so more ways to gain.
 constexpr int kSplitTreePatience = 2;
 
-// A tree of split plans comes right after the generated tree of its class.
+// A tree of split plans comes right after the generated tree of its class, if that has one.
 Role RoleOf(const Standings& tree, int index) {
   const bool library = tree.main == MainProduct::kLibrary;
   const double weight = tree.size_class.weight * (library ? kLibraryTreeWeight : 1);
@@ -49,7 +49,7 @@ Role RoleOf(const Standings& tree, int index) {
             .essential = tree.IsEssential()};
   if (tree.main == MainProduct::kSplit) {
     role.patience *= kSplitTreePatience;
-    role.base = index - 1;
+    if (!tree.size_class.library_only) role.base = index - 1;
   }
   return role;
 }
@@ -123,12 +123,12 @@ class Campaign {
   }
 
   void AddTrees(const SizeClass& size_class) {
-    if (!size_class.library_only) {
-      report_.trees.push_back({size_class, MainProduct::kGenerated});
-      const Standings split{size_class, MainProduct::kSplit};
-      if (RootOf(split)->CanSplit()) report_.trees.push_back(split);
-    }
-    if (size_class.library_only || !options_.no_library) {
+    const MainProduct exact =
+        size_class.library_only ? MainProduct::kLibrary : MainProduct::kGenerated;
+    report_.trees.push_back({size_class, exact});
+    const Standings split{size_class, MainProduct::kSplit};
+    if (RootOf(split)->CanSplit()) report_.trees.push_back(split);
+    if (!size_class.library_only && !options_.no_library) {
       report_.trees.push_back({size_class, MainProduct::kLibrary});
     }
   }

@@ -77,7 +77,7 @@ absl::StatusOr<double> DramMs(const ir::Program& program, const ir::Step& step,
 absl::StatusOr<KernelRecord> EstimateLibrary(const ir::Step& step, const ir::Case& values,
                                              MathMode mode, const ir::Target& target) {
   KernelRecord record{.name = "library " + step.name};
-  const auto* matmul = step.body.front().As<ir::Matmul>();
+  const auto* matmul = ir::FindFirst<ir::Matmul>(step.body);
   if (matmul == nullptr) return record;
   LORA_ASSIGN_OR_RETURN(const int64_t fmas, ir::Evaluate(matmul->a.ranges[ir::kRows].extent *
                                                              matmul->a.ranges[ir::kCols].extent *
@@ -157,6 +157,7 @@ std::set<std::string> MasksOf(const ir::Program& lowered, const ir::Step& step) 
   ir::ForEach<ir::If>(step.body,
                       [&](const ir::If& branch) { names.merge(ir::Names(branch.condition)); });
   ir::ForEach<ir::Let>(step.body, [&](const ir::Let& let) { names.merge(ir::Names(let.value)); });
+  if (const auto* mask = ir::FindFirst<ir::Mask>(step.body)) names.insert(mask->view.buffer);
   std::erase_if(names,
                 [&](const std::string& name) { return ir::FindGlobal(lowered, name) == nullptr; });
   return names;
@@ -175,6 +176,7 @@ absl::StatusOr<std::vector<KernelRecord>> Estimate(const ir::Program& lowered,
                           kernel ? EstimateKernel(lowered, step, compiled, values, target, active)
                                  : EstimateLibrary(step, values, mode, target));
     LORA_ASSIGN_OR_RETURN(const double dram_ms, DramMs(lowered, step, values, RatesOf(target)));
+    if (!kernel) record.ms *= active;
     const size_t launches = kernel ? 1 : step.body.size();
     record.ms = launches * kLaunchMs + Overlapped<2>({record.ms, active * dram_ms});
     records.push_back(std::move(record));

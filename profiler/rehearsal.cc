@@ -6,6 +6,7 @@
 #include <set>
 #include <string>
 
+#include "absl/algorithm/container.h"
 #include "absl/strings/str_format.h"
 #include "ir/interpreter/interpret.h"
 #include "ir/status.h"
@@ -44,28 +45,36 @@ ir::Tensors DrawInputs(const ir::Problem& problem, const std::vector<protocol::M
 }
 
 // Among the millions of outputs at full size some are near zero, where rtol is no help. So every
-// error is held to atol. Where that passes anything, the norm still shows a wrong term.
+// error is held to atol, unless the program repairs such outputs. Where that passes
+// anything, the norm still shows a wrong term.
 Result Judge(const ir::Problem& problem, const std::vector<float>& actual,
-             const std::vector<float>& expected) {
+             const std::vector<float>& expected, bool repairs) {
+  const double rtol = repairs ? problem.rtol : 0;
   int64_t failing = 0;
   double error_squares = 0;
   double squares = 0;
   for (size_t i = 0; i < expected.size(); ++i) {
     const double error = actual[i] - expected[i];
-    failing += std::abs(error) <= problem.atol ? 0 : 1;
+    failing += std::abs(error) <= problem.atol + rtol * std::abs(expected[i]) ? 0 : 1;
     error_squares += error * error;
     squares += double{expected[i]} * expected[i];
   }
   if (failing > 0) {
     return {Verdict::kWrong,
-            absl::StrFormat("%d of %d elements would be off by over atol at full size", failing,
-                            expected.size())};
+            absl::StrFormat("%d of %d elements would fail at full size", failing, expected.size())};
   }
   const double relative = std::sqrt(error_squares / squares);
   if (relative > std::max(problem.rtol, problem.atol)) {
     return {Verdict::kWrong, absl::StrFormat("the relative error is %.2g", relative)};
   }
   return {.bit_identical = actual == expected};
+}
+
+bool Repairs(const ir::Program& program) {
+  return absl::c_any_of(program.steps, [](const ir::Step& step) {
+    return absl::c_any_of(step.buffers,
+                          [](const auto& buffer) { return buffer.layout.IsListed(); });
+  });
 }
 
 // `masks` names the program's masks, and receives their shares.
@@ -79,7 +88,7 @@ absl::StatusOr<Result> Run(const ir::Problem& problem, const ir::Program& lowere
     share = 1 - static_cast<double>(std::count(mask.begin(), mask.end(), 0.0f)) / mask.size();
   }
   const std::string& output = problem.root.outputs.front().name;
-  return Judge(problem, tensors->at(output), reference.at(output));
+  return Judge(problem, tensors->at(output), reference.at(output), Repairs(lowered));
 }
 
 }  // namespace

@@ -33,6 +33,14 @@ Lanes Uniform(int64_t value) {
   return lanes;
 }
 
+// What a repair keeps in registers depends on the data. These stand for its flags, for its rows,
+// and for the lengths of its lists: a few in each column.
+Lanes TypicalRegister() {
+  Lanes lanes;
+  for (int lane = 0; lane < kWarpSize; ++lane) lanes[lane] = 1 + lane * 5 % 9;
+  return lanes;
+}
+
 // The distinct runs of `run` words that the lanes in `mask` touch.
 std::set<int64_t> Touched(const Lanes& addresses, const Mask& mask, int width, int run) {
   std::set<int64_t> runs;
@@ -89,6 +97,7 @@ class Tracer {
     Lanes lanes = Evaluate(expr.lhs());
     if (expr.op() == ir::Op::kLoad) {
       if (IsGlobal(expr.name())) return Uniform(masks_set_ ? 1 : 0);
+      if (ir::FindBuffer(program_, kernel_, expr.name()) != nullptr) return TypicalRegister();
       return Uniform(ir::Evaluate(ir::Expr::Load(expr.name(), lanes[0]), values_).value_or(0));
     }
     const Lanes rhs = Evaluate(expr.rhs());
@@ -230,7 +239,7 @@ class Tracer {
     constexpr int kWordsPerMma = 8;
     double& fmas = row.integer_mmas ? demand_.integer_tensor_fmas : demand_.tensor_fmas;
     fmas += sums * kWordsPerMma * row.mmas;
-    // Besides its products, a packed row takes an instruction for each sum and each peak.
+    // Besides its products, a packed row takes an instruction for each sum and each energy.
     const size_t tiles_updated = row.step == nullptr ? 0 : row.operands.size() - 2;
     Issue(row.mmas - 1 + tiles_updated * row.operands[0].count);
   }

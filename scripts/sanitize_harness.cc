@@ -1,10 +1,11 @@
 // Runs each plan of an emitted file directly, for compute-sanitizer to watch. At small sizes the
 // library's order may be one that no plan follows, and dispatch would then run none of them.
 //
-// Inputs are small integers times a power of two, so every order and every rounding gives the exact
-// result. Large ones take a split plan's exact path, and small ones its fast path.
+// Inputs are small integers times a power of two, so that every order and rounding gives the same
+// multiple of that. Large ones put the outputs that are zero in doubt, and small ones none.
 
 #include <algorithm>
+#include <cmath>
 #include <cstdint>
 #include <cstdio>
 #include <map>
@@ -49,8 +50,8 @@ constexpr Cut kCuts[] = {{"one chain", 1, 1, false},
                          {"chains anywhere", 3, 1, false},
                          {"chains with seams", 3, 4, true}};
 
-constexpr ir::Arithmetic kArithmetics[] = {ir::kFma, ir::kTf32Even, ir::kTf32Away,
-                                           ir::kTf32Truncate};
+constexpr ir::Arithmetic kArithmetics[] = {ir::kUnknownArithmetic, ir::kFma, ir::kTf32Even,
+                                           ir::kTf32Away, ir::kTf32Truncate};
 
 ir::Order MakeOrder(ir::Arithmetic arithmetic, const Cut& cut, int length) {
   constexpr int kTile = 32;
@@ -179,7 +180,21 @@ class ExactHost : public Host {
   std::mt19937 random_;
 };
 
-// Runs `plan` on fresh buffers, and counts its detours. Throws unless its result is exact.
+// Makes the output's last column all zeros, from terms that cancel. That is too many for a repair,
+// so the exact kernel gets those cells, and the repair the others.
+void CancelLastColumn(const Matrix& w, const Matrix& x, const Matrix& b) {
+  Mirror left(w);
+  left.Store([&](int64_t row, int64_t k) { return left(row, k == 1 ? 0 : k); });
+  Mirror down(b);
+  down.Store([&](int64_t k, int64_t col) { return down(k == 1 ? 0 : k, col); });
+  Mirror right(x);
+  right.Store([&](int64_t k, int64_t col) {
+    if (col + 1 < x.cols) return right(k, col);
+    return k < 2 ? 1.0f - 2 * k : 0.0f;
+  });
+}
+
+// Runs `plan` on fresh buffers, and counts its detours. Throws unless its result is right.
 int64_t Run(const Plan& plan, Call call, const Shape& shape, float scale) {
   const auto [m, n, k] = shape;
   ExactHost host;
@@ -187,6 +202,7 @@ int64_t Run(const Plan& plan, Call call, const Shape& shape, float scale) {
   const Matrix x = host.Random(k, n);
   const Matrix a = host.Random(m, kRank, scale);
   const Matrix b = host.Random(k, kRank);
+  CancelLastColumn(w, x, b);
 
   const Matrix t = host.Empty(kRank, n);
   const Matrix low_rank = host.Empty(m, n);
@@ -202,7 +218,11 @@ int64_t Run(const Plan& plan, Call call, const Shape& shape, float scale) {
   call.host = &host;
   Check(plan.run(call));
   Check(cudaDeviceSynchronize());
-  if (Mirror(y).values() != Mirror(expected).values()) {
+  // The digits of int8 are not scaled by a power of two, and so may miss the last bits.
+  const auto agree = [&](float a, float b) { return std::abs(a - b) <= scale / 64; };
+  const Mirror result(y);
+  if (!std::equal(result.values().begin(), result.values().end(), Mirror(expected).values().begin(),
+                  agree)) {
     throw std::runtime_error(scale == kSmall ? "wrong result on small inputs" : "wrong result");
   }
   return host.CountDetours();
@@ -254,7 +274,7 @@ std::string Exercise(const Plan& plan, bool thorough) {
     }
   }
   if (runs == 0) throw std::runtime_error("never ran; its unmet assumptions:" + refusals);
-  return std::to_string(runs) + " runs, all exact; " + std::to_string(on_two_paths) +
+  return std::to_string(runs) + " runs, all right; " + std::to_string(on_two_paths) +
          " took a second path on small inputs";
 }
 

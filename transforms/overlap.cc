@@ -6,8 +6,20 @@
 #include "ir/status.h"
 #include "ir/walk.h"
 #include "transforms/support/edit.h"
+#include "transforms/support/estimates.h"
 
 namespace lora::transforms {
+namespace {
+
+// The second stream's work is queued last, so it had better be the short product.
+Offer OfferOverlap(const ir::Program& program, const Place& place, const Context& context) {
+  const ir::Matmul* product = FindProduct(program, place);
+  if (product == nullptr) return {};
+  const bool flat = HoldsAlways(ir::LessEqual(product->a.ranges[ir::kRows].extent, 128), context);
+  return {flat ? 0.4 : 3, {{1, {}}}};
+}
+
+}  // namespace
 
 absl::StatusOr<ir::Program> Overlap(ir::Program program, const std::string& step) {
   LORA_ASSIGN_OR_RETURN(ir::Step * found, FindAnyStep(program, step));
@@ -37,12 +49,10 @@ Pass OverlapPass() {
   return {.name = "overlap",
           .phase = Phase::kOverlap,
           .summary = "run a library product on a second stream, beside the steps that allow it",
-          .offer =
-              [](auto&&...) {
-                return Offer{0.4, {{1, {}}}};
-              },
-          .apply = [](const ir::Program& program, const Place& place,
-                      auto&&...) { return Overlap(program, place.step); }};
+          .offer = OfferOverlap,
+          .apply = [](const ir::Program& program, const Place& place, auto&&...) {
+            return Overlap(program, place.step);
+          }};
 }
 
 }  // namespace lora::transforms

@@ -7,6 +7,7 @@
 #include "ir/walk.h"
 #include "transforms/support/edit.h"
 #include "transforms/support/estimates.h"
+#include "transforms/support/fast_path.h"
 
 namespace lora::transforms {
 namespace {
@@ -23,10 +24,8 @@ ir::Step Pack(ir::Program& program, const ir::Step& step, const char* name, ir::
   const ir::Expr extent = operand.ranges[along].extent;
   const ir::Expr padded = ir::CeilDiv(extent, kLine) * kLine;
   const ir::Layout lines = ir::Layout::RowMajor(operand.ranges[1 - along].extent, padded);
-  const ir::Buffer packed{
-      .name = FreeName(program, step, absl::StrCat(step.name, "_", name, "_packed")),
-      .layout = along == ir::kCols ? lines : lines.Transposed()};
-  program.scratch.push_back(packed);
+  const ir::Buffer packed = DeclareScratch(program, absl::StrCat(step.name, "_", name, "_packed"),
+                                           along == ir::kCols ? lines : lines.Transposed());
 
   ir::View source = operand;
   source.ranges[along] = {0, padded, extent};
@@ -36,8 +35,26 @@ ir::Step Pack(ir::Program& program, const ir::Step& step, const char* name, ir::
           .body = {ir::Map{function, ir::WholeView(packed), {source}}}};
 }
 
+// A whole operand is needed as soon as one cell is, so one more step gathers the cells in a flag.
+void MaskByAnyDoubt(ir::Program& program, const FastPath& path, std::vector<ir::Step>& packs) {
+  const std::string name = path.exact->name + "_any";
+  const ir::View cells =
+      EachCell(*ir::FindGlobal(program, path.exact->body[0].As<ir::Mask>()->view.buffer));
+  const ir::Buffer any = DeclareScratch(program, name + "_doubt", FlagLayout());
+  path.clear->body.push_back(ir::Map{"zero", ir::WholeView(any)});
+  for (ir::Step& pack : packs) {
+    pack.body.insert(pack.body.begin(), ir::Mask{Over(any, ShapeOf(ResultOf(pack)))});
+  }
+  packs.insert(packs.begin(),
+               {.name = name, .body = {Reduce("copy", Over(any, ShapeOf(cells)), {cells})}});
+}
+
 Offer OfferPacking(const ir::Program& program, const Place& place, const Context& context) {
   if (Depth(program, place, context) <= kLine) return {};
+  // Behind a repair the exact step seldom runs, and every launch costs the fast path a little.
+  for (const ir::Step& step : program.steps) {
+    if (ir::FindFirst<ir::Compact>(step.body)) return {};
+  }
   const ir::Matmul& product = *FindProduct(program, place);
   const ir::Arithmetic arithmetic = CommonArithmetic(product.order, context);
   const int rounding = arithmetic == ir::kTf32Even ? 1 : arithmetic == ir::kTf32Away ? 2 : 0;
@@ -55,14 +72,20 @@ Offer OfferPacking(const ir::Program& program, const Place& place, const Context
 absl::StatusOr<ir::Program> PackOperands(ir::Program program, const std::string& step, int a_along,
                                          std::optional<ir::Arithmetic> rounding) {
   LORA_ASSIGN_OR_RETURN(ir::Step * found, FindOpenStep(program, step));
-  auto* product = found->body[0].As<ir::Matmul>();
+  const bool masked = found->body[0].As<ir::Mask>() != nullptr;
+  auto* product = found->body[masked ? 1 : 0].As<ir::Matmul>();
   if (product == nullptr) return Refusal("`", step, "` does not start with a product");
   if (IsPacked(*product)) return Refusal("the operands are already packed");
+  std::optional<FastPath> path;
+  if (masked) {
+    LORA_ASSIGN_OR_RETURN(path, FindFastPath(program, step));
+  }
   if (rounding) AssumeArithmetic(program, product->order, *rounding);
 
   const char* function = rounding ? RoundingFunction(*rounding) : "copy";
-  const std::vector<ir::Step> packs = {Pack(program, *found, "a", product->a, a_along, function),
-                                       Pack(program, *found, "b", product->b, ir::kCols, function)};
+  std::vector<ir::Step> packs = {Pack(program, *found, "a", product->a, a_along, function),
+                                 Pack(program, *found, "b", product->b, ir::kCols, function)};
+  if (path) MaskByAnyDoubt(program, *path, packs);
   program.steps.insert(program.steps.begin() + (found - program.steps.data()), packs.begin(),
                        packs.end());
   return program;

@@ -5,6 +5,8 @@
 //   step { matmul acc = W X; ... }
 //     =>  step { round Wp <- W }  step { round Xp <- X }  step { matmul acc = Wp Xp; ... }
 //
+// Behind a fast path, the copies are made only if some cell is in doubt.
+//
 // Bit-preserving, assuming the arithmetic that it rounds for.
 
 #ifndef TRANSFORMS_PACK_OPERANDS_H_

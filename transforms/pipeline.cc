@@ -9,6 +9,7 @@
 #include "transforms/support/distribution.h"
 #include "transforms/support/edit.h"
 #include "transforms/support/estimates.h"
+#include "transforms/support/tiles.h"
 
 namespace lora::transforms {
 namespace {
@@ -70,18 +71,17 @@ absl::StatusOr<ir::Program> Pipeline(ir::Program program, const Place& place, in
   ir::Step& kernel = *site.kernel;
   const Position* position = site.RingLoop();
   if (position == nullptr) return Refusal("needs stage_shared first");
-  if (!IsIn(ir::Space::kRegister, program, kernel, site.matmul().a))
-    return Refusal("needs stage_registers first");
-  if (stages < 2) return Refusal("a pipeline has at least 2 stages");
+  if (!IsFed(program, kernel, site.matmul())) return Refusal("needs stage_registers first");
+  const int in_use = site.matmul().stagger > 0 ? 2 : 1;
+  if (stages <= in_use) return Refusal("a pipeline has at least ", in_use + 1, " stages");
+  if (FindLocal(kernel, SharedTiles(program, place)[0])->stages > in_use) {
+    return Refusal("the loop is already pipelined");
+  }
   ir::For loop = *position->stmt().As<ir::For>();
   const std::vector<std::string> ring = loop.body[0].As<ir::Sync>()->ring;
-  if (FindLocal(kernel, ring[0])->stages > 1) return Refusal("the loop is already pipelined");
-
   const Expr tile = Expr::Symbol(loop.variable);
-  for (const std::string& name : ring) FindLocal(kernel, name)->stages = stages;
-  ir::ForEachView(loop.body, [&](ir::View& view) {
-    if (std::count(ring.begin(), ring.end(), view.buffer) > 0) view.stage = tile % stages;
-  });
+  const int ahead = stages - in_use;
+  SetStages(kernel, loop, stages);
 
   // The body is: acquire, copies, commit, wait, arithmetic, release.
   const auto commit = std::find_if(loop.body.begin() + 1, loop.body.end(),
@@ -94,15 +94,14 @@ absl::StatusOr<ir::Program> Pipeline(ir::Program program, const Place& place, in
 
   ir::Block whole = producer.issue;
   Append(whole, producer.land);
-  ir::For fill{"stage", stages - 1, ir::LoopKind::kUnrolled, 1,
+  ir::For fill{"stage", ahead, ir::LoopKind::kUnrolled, 1,
                ForTile(whole, loop, Expr::Symbol("stage"))};
   fill.body.push_back(ir::Sync{SyncKind::kCommit, ring});
 
-  ir::Block body = {ir::Sync{SyncKind::kWait, ring, stages - 2},
-                    ir::Sync{SyncKind::kAcquire, ring}};
-  Append(body, ForTile(producer.issue, loop, tile + (stages - 1)));
+  ir::Block body = {ir::Sync{SyncKind::kWait, ring, ahead - 1}, ir::Sync{SyncKind::kAcquire, ring}};
+  Append(body, ForTile(producer.issue, loop, tile + ahead));
   Append(body, arithmetic);
-  Append(body, ForTile(producer.land, loop, tile + (stages - 1)));
+  Append(body, ForTile(producer.land, loop, tile + ahead));
   Append(body, {ir::Sync{SyncKind::kCommit, ring}, ir::Sync{SyncKind::kRelease, ring}});
   loop.body = std::move(body);
   position->Replace({ir::Sync{SyncKind::kAcquire, ring}, fill, loop});

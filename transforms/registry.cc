@@ -7,6 +7,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
 #include "ir/status.h"
+#include "transforms/deal_columns.h"
 #include "transforms/fuse.h"
 #include "transforms/library.h"
 #include "transforms/load_matrices.h"
@@ -18,12 +19,15 @@
 #include "transforms/pad.h"
 #include "transforms/peel_edges.h"
 #include "transforms/pipeline.h"
+#include "transforms/predict.h"
 #include "transforms/prefetch.h"
+#include "transforms/repair.h"
 #include "transforms/slice_epilogue.h"
 #include "transforms/split_chains.h"
 #include "transforms/split_precision.h"
 #include "transforms/stage_registers.h"
 #include "transforms/stage_shared.h"
+#include "transforms/stagger.h"
 #include "transforms/swizzle.h"
 #include "transforms/tensor_cores.h"
 #include "transforms/tile_blocks.h"
@@ -90,30 +94,13 @@ std::string Signature(const Pass& pass) {
 
 std::span<const Pass> Passes() {
   static const std::vector<Pass> passes = {
-      MergePass(),
-      LibraryPass(),
-      FusePass(),
-      SplitPrecisionPass(),
-      PackOperandsPass(),
-      TileBlocksPass(),
-      WalkBlocksPass(),
-      TileWarpsPass(),
-      TileThreadsPass(),
-      TensorCoresPass(),
-      SliceEpiloguePass(),
-      SplitChainsPass(),
-      TileReductionPass(),
-      StageSharedPass(),
-      StageRegistersPass(),
-      VectorizePass(),
-      LoadMatricesPass(),
-      SwizzlePass(),
-      PadPass(),
-      PipelinePass(),
-      PrefetchPass(),
-      PeelEdgesPass(),
-      UnrollPass(),
-      OccupyPass(),
+      MergePass(),       LibraryPass(),        FusePass(),         SplitPrecisionPass(),
+      RepairPass(),      PredictPass(),        PackOperandsPass(), TileBlocksPass(),
+      WalkBlocksPass(),  DealColumnsPass(),    TileWarpsPass(),    TileThreadsPass(),
+      TensorCoresPass(), SliceEpiloguePass(),  SplitChainsPass(),  TileReductionPass(),
+      StageSharedPass(), StageRegistersPass(), VectorizePass(),    LoadMatricesPass(),
+      StaggerPass(),     SwizzlePass(),        PadPass(),          PipelinePass(),
+      PrefetchPass(),    PeelEdgesPass(),      UnrollPass(),       OccupyPass(),
       OverlapPass(),
   };
   return passes;

@@ -25,6 +25,7 @@ absl::StatusOr<ir::Program> SliceEpilogue(ir::Program program, const std::string
   const ir::Matmul first = site.matmul();
   if (Products(kernel).size() < 2) return Refusal("no product follows the first");
   LORA_RETURN_IF_ERROR(RequireLanes(program, *site.kernel, first));
+  if (IsListed(kernel, first)) return Refusal("a repair has no fixed rows to slice");
   ir::Block& body = BlockBody(kernel);
   const auto [block, index] = site.path.back();
   ir::Block epilogue(block->begin() + index + 1, block->end());
@@ -35,7 +36,7 @@ absl::StatusOr<ir::Program> SliceEpilogue(ir::Program program, const std::string
   const int64_t rows = TileExtent(first.out, ir::kRows);
   if (parts < 2 || rows % parts != 0) return Refusal("cannot cut ", rows, " rows in ", parts);
   const auto stays_whole = [&](const std::string& name) {
-    return name == first.out.buffer || (first.peak && name == first.peak->buffer);
+    return name == first.out.buffer || (first.energy && name == first.energy->buffer);
   };
   for (ir::Buffer& buffer : kernel.buffers) {
     if (stays_whole(buffer.name)) continue;

@@ -45,7 +45,7 @@ Move MakeMove(const Pass& pass, const Place& place, const Arguments& arguments) 
 bool Suits(const ir::Program& program, const SpaceOptions& options) {
   for (const ir::Step& step : program.steps) {
     const std::vector<std::string> orders = Products(step);
-    if (step.executor == ir::Executor::kLibrary &&
+    if (step.executor == ir::Executor::kLibrary && !step.body[0].As<ir::Mask>() &&
         std::count(orders.begin(), orders.end(), options.generated_order) > 0) {
       return false;
     }

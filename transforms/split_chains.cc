@@ -3,6 +3,7 @@
 #include <array>
 #include <utility>
 
+#include "ir/instruction.h"
 #include "ir/launch.h"
 #include "ir/status.h"
 #include "ir/walk.h"
@@ -46,8 +47,7 @@ ir::View ScratchTile(ir::Program& program, const ir::Step& kernel, const ir::Mat
     stride = tiles * stride;
     ranges[dim].limit.reset();
   }
-  total.name = FreeName(program, kernel, total.name);
-  return {program.scratch.emplace_back(std::move(total)).name, ranges};
+  return {DeclareScratch(program, total.name, total.layout).name, ranges};
 }
 
 ir::View MakeTotal(ir::Program& program, ir::Step& kernel, const ir::Matmul& product,
@@ -63,22 +63,30 @@ ir::Block Run(ir::Matmul product, const Expr& from, const Expr& to) {
   const std::string bounds = OrderField(product.order, "bounds").name();
   const Expr start = Expr::Symbol(product.order + "_start");
   const Expr end = Expr::Symbol(product.order + "_end");
+  const auto bound = [&](const Expr& index) {
+    const Expr term = Expr::Load(bounds, index);
+    return product.energy ? ir::PackedBound(*ir::FindInstruction(product.instruction), term) : term;
+  };
   product.a.ranges[ir::kCols] = product.b.ranges[ir::kRows] = {start, end - start};
   product.accumulate = true;
-  return {ir::Let{start.name(), Expr::Load(bounds, from)},
-          ir::Let{end.name(), Expr::Load(bounds, to)}, product};
+  return {ir::Let{start.name(), bound(from)}, ir::Let{end.name(), bound(to)}, product};
 }
 
 Offer OfferSpaces(const ir::Program& program, const Place& place, const Context& context) {
-  const std::string& order = FindProduct(program, place)->order;
-  const int seams = HoldsAlways(ir::Equal(OrderField(order, "seams"), 0), context) ? 0 : 1;
+  const ir::Step& kernel = *ir::FindStep(program, place.step);
+  const ir::Matmul& product = *FindProduct(program, place);
+  const std::string& order = product.order;
+  const bool seamless =
+      product.energy || HoldsAlways(ir::Equal(OrderField(order, "seams"), 0), context);
+  const int seams = seamless ? 0 : 1;
   const bool one_chain = HoldsAlways(ir::Equal(OrderField(order, "chains"), 1), context);
   if (one_chain && seams == 0) return {};
   const auto option = [&](double weight, ir::Space space) {
     return Offer::Option{weight, {{"total", static_cast<int>(space)}, {"seams", seams}}};
   };
+  if (IsListed(kernel, product)) return {0, {option(1, ir::Space::kRegister)}};
   if (one_chain) return {0, {option(1, ir::Space::kGlobal)}};  // The total is never touched.
-  const bool roomy = AccumulatorRegisters(*ir::FindStep(program, place.step)) <= 64;
+  const bool roomy = AccumulatorRegisters(kernel) <= 64;
   return {0,
           {option(1, ir::Space::kGlobal), option(0.7, ir::Space::kShared),
            option(roomy ? 0.4 : 0.02, ir::Space::kRegister)}};
@@ -92,6 +100,10 @@ absl::StatusOr<ir::Program> SplitChains(ir::Program program, const Place& place,
   const ir::Matmul product = site.matmul();
   LORA_RETURN_IF_ERROR(RequireLanes(program, *site.kernel, product));
   if (product.accumulate) return Refusal("the product is already split or tiled");
+  if (product.energy && seams) return Refusal("a packed product follows no seams");
+  if (IsListed(*site.kernel, product) && total != ir::Space::kRegister) {
+    return Refusal("a repair keeps its total in registers");
+  }
 
   const Expr chain = Expr::Symbol("chain");
   const Expr chains = OrderField(product.order, "chains");
@@ -100,7 +112,7 @@ absl::StatusOr<ir::Program> SplitChains(ir::Program program, const Place& place,
     const Expr bound = chain * 2 + Expr::Symbol("part");
     body.push_back(ir::For{"part", 2, ir::LoopKind::kSerial, 1, Run(product, bound, bound + 1)});
   } else {
-    Assume(program, ir::Equal(OrderField(product.order, "seams"), 0));
+    if (!product.energy) Assume(program, ir::Equal(OrderField(product.order, "seams"), 0));
     Append(body, Run(product, chain * 2, chain * 2 + 2));
   }
   const ir::View finished = MakeTotal(program, *site.kernel, product, total);

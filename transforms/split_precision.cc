@@ -11,6 +11,7 @@
 #include "ir/walk.h"
 #include "transforms/support/edit.h"
 #include "transforms/support/estimates.h"
+#include "transforms/support/fast_path.h"
 
 namespace lora::transforms {
 namespace {
@@ -21,8 +22,8 @@ using ir::kRows;
 using ir::View;
 
 constexpr int kCell = 256;  // Every block's tile divides it.
-constexpr int kLine = 32;   // Packed rows are whole cache lines, whatever the sizes.
-constexpr int kRun = 8;     // The words of k in one `mma.sync`.
+constexpr int kLine = ir::kPackedLine;
+constexpr int kRun = 8;  // The words of k in one `mma.sync`.
 constexpr int kBillion = 1'000'000'000;
 constexpr int kUsualTolerance = 100'000;
 constexpr std::array kRoundings = {"even", "away", "truncate"};
@@ -64,15 +65,6 @@ bool AddsUpToOutput(const ir::Program& program, const ir::Step& step) {
                      [&](const ir::Buffer& output) { return output.name == result.buffer; });
 }
 
-ir::Map Reduce(const char* function, View out, std::vector<View> in,
-               std::vector<Expr> scalars = {}) {
-  return {.function = function,
-          .out = std::move(out),
-          .in = std::move(in),
-          .reduce = true,
-          .scalars = std::move(scalars)};
-}
-
 // The operands are numbered by the dimension that they share with the product: a is 0, b is 1.
 class Splitter {
  public:
@@ -83,7 +75,7 @@ class Splitter {
         form_(FormOf(options)),
         product_(*step.body[0].As<ir::Matmul>()),
         operands_{product_.a, product_.b},
-        shape_{product_.out.ranges[kRows].extent, product_.out.ranges[kCols].extent},
+        shape_(ShapeOf(product_.out)),
         depth_(product_.a.ranges[kCols].extent),
         lines_(ir::CeilDiv(depth_, kLine / form_.Planes() * form_.terms_per_word)),
         words_(lines_ * kLine),
@@ -91,47 +83,30 @@ class Splitter {
     const ir::Mode same{1, 0};
     line_max_ = {Scratch("row_max", ir::Layout::Strided({shape_[kRows], 1}, same)),
                  Scratch("col_max", ir::Layout::Strided(same, {shape_[kCols], 1}))};
-    top_ = {Scratch("a_max", ir::Layout::Strided(same, same)),
-            Scratch("b_max", ir::Layout::Strided(same, same))};
-    hopeful_ = Scratch("hopeful", ir::Layout::Strided(same, same));
     doubt_ = Scratch(
         "doubt", {{{{{kCell, 0}, {Cells(kRows), Cells(kCols)}}, {{kCell, 0}, {Cells(kCols), 1}}}}});
-    packed_ = {Scratch("a_packed", ir::Layout::RowMajor(shape_[kRows], words_)),
-               Scratch("b_packed", ir::Layout::RowMajor(words_, padded_cols_))};
+    packed_ = {Scratch("a_parts", ir::Layout::RowMajor(shape_[kRows], words_)),
+               Scratch("b_parts", options.b_along == kCols
+                                      ? ir::Layout::RowMajor(words_, padded_cols_)
+                                      : ir::Layout::RowMajor(padded_cols_, words_).Transposed())};
   }
 
-  std::vector<ir::Step> Steps(const std::string& instruction) const {
-    ir::Step exact = step_;
-    exact.body.insert(exact.body.begin(), ir::Mask{Over(doubt_, shape_)});
-    return {Clear(),     Scan(kRows), Scan(kCols),       Top(), Predict(),
-            Pack(kRows), Pack(kCols), Fast(instruction), exact};
+  std::vector<ir::Step> Steps(const std::string& instruction) {
+    return {Clear(),     Scan(kRows),       Scan(kCols), Pack(kRows),
+            Pack(kCols), Fast(instruction), Exact()};
   }
 
  private:
-  ir::Buffer Scratch(const char* name, ir::Layout layout) {
-    return program_.scratch.emplace_back(
-        ir::Buffer{.name = FreeName(program_, step_, Named(name)), .layout = std::move(layout)});
+  ir::Buffer Scratch(const std::string& name, ir::Layout layout) {
+    return DeclareScratch(program_, Named(name), std::move(layout));
   }
 
   std::string Named(const std::string& name) const { return step_.name + "_" + name; }
   Expr Cells(int dim) const { return ir::CeilDiv(shape_[dim], kCell); }
 
-  static View Over(const ir::Buffer& buffer, const ir::Coordinates& shape) {
-    return {buffer.name, {{{0, shape[kRows]}, {0, shape[kCols]}}}};
-  }
-
-  // k, spread and drift: a sum of k terms is off by spread * sqrt(k) + drift roundings. Rounding to
-  // nearest wanders, while a reference that truncates drifts.
-  std::vector<Expr> ErrorModel(const std::vector<Expr>& tolerances) const {
-    const bool truncates = options_.form == SplitForm::kF16;
-    std::vector<Expr> scalars = {depth_, truncates ? 1 : 4, truncates ? depth_ / 24 : 0};
-    scalars.insert(scalars.end(), tolerances.begin(), tolerances.end());
-    return scalars;
-  }
-
   ir::Step Clear() const {
     ir::Step clear{Named("clear"), ir::Executor::kLibrary};
-    for (const ir::Buffer& buffer : {line_max_[0], line_max_[1], top_[0], top_[1], hopeful_}) {
+    for (const ir::Buffer& buffer : {line_max_[0], line_max_[1], doubt_}) {
       clear.body.push_back(ir::Map{"zero", ir::WholeView(buffer)});
     }
     return clear;
@@ -139,36 +114,8 @@ class Splitter {
 
   ir::Step Scan(int operand) const {
     const View& source = operands_[operand];
-    const View greatest =
-        Over(line_max_[operand], {source.ranges[kRows].extent, source.ranges[kCols].extent});
     return {.name = Named(operand == kRows ? "scan_a" : "scan_b"),
-            .body = {Reduce("copy", greatest, {source})}};
-  }
-
-  // One launch serves both operands, over a row that is long enough for either.
-  ir::Step Top() const {
-    const ir::Coordinates row = {1, shape_[kRows] + shape_[kCols]};
-    ir::Step top{Named("top")};
-    for (int operand : {kRows, kCols}) {
-      View lines = Over(line_max_[operand], row);
-      lines.transposed = operand == kRows;
-      lines.ranges[kRows].limit = 1;
-      lines.ranges[kCols].limit = shape_[operand];
-      top.body.push_back(Reduce("copy", Over(top_[operand], row), {lines}));
-    }
-    return top;
-  }
-
-  ir::Step Predict() const {
-    const ir::Coordinates cells = {Cells(kRows), Cells(kCols)};
-    const std::vector<View> tops = {Over(top_[0], cells), Over(top_[1], cells)};
-    View each_cell = Over(doubt_, cells);
-    for (ir::Range& range : each_cell.ranges) range.step = kCell;
-    const std::vector<Expr> model = ErrorModel({options_.atol});
-    return {
-        .name = Named("predict"),
-        .body = {Reduce("hopeful", Over(hopeful_, cells), tops, model),
-                 ir::Map{.function = "hopeless", .out = each_cell, .in = tops, .scalars = model}}};
+            .body = {Reduce("copy", Over(line_max_[operand], ShapeOf(source)), {source})}};
   }
 
   ir::Step Pack(int operand) const {
@@ -185,8 +132,7 @@ class Splitter {
     if (!form_.unscale.empty())
       sources.emplace_back(Over(line_max_[operand], shape)).ranges[operand] = lines;
 
-    ir::Step pack{.name = Named(operand == kRows ? "pack_a" : "pack_b"),
-                  .body = {ir::Mask{Over(hopeful_, shape)}}};
+    ir::Step pack{.name = Named(operand == kRows ? "split_a" : "split_b")};
     for (int plane = 0; plane < form_.Planes(); ++plane) {
       View words = Over(packed_[operand], shape);
       if (form_.Planes() > 1)
@@ -205,16 +151,21 @@ class Splitter {
     };
     const bool alone = step_.body.size() == 1;
     const View sum = alone ? in_registers("_acc") : product_.out;
-    const View peak = in_registers("_peak");
+    const View energy = in_registers("_energy");
     const View row_max = Over(line_max_[kRows], shape_);
     const View col_max = Over(line_max_[kCols], shape_);
     View b = Over(packed_[kCols], {words_, shape_[kCols]});
     b.ranges[kCols].limit = padded_cols_;  // Which vectors never straddle.
 
-    fast.body = {
-        ir::Mask{Over(hopeful_, shape_)}, ir::Map{"zero", sum}, ir::Map{"zero", peak},
-        ir::Matmul{sum, ir::WholeView(packed_[kRows]), b, product_.order, true, instruction, peak}};
-    for (const View& scaled : {sum, peak}) {
+    fast.body = {ir::Map{"zero", energy}};
+    if (!options_.follows_order) fast.body.push_back(ir::Map{"zero", sum});
+    Append(fast.body, {ir::Matmul{sum, ir::WholeView(packed_[kRows]), b, product_.order,
+                                  /*accumulate=*/!options_.follows_order, instruction, energy},
+                       ir::Map{.function = "rms",
+                               .out = energy,
+                               .in = {energy},
+                               .scalars = {options_.interval, depth_}}});
+    for (const View& scaled : {sum, energy}) {
       if (!form_.unscale.empty())
         fast.body.push_back(ir::Map{form_.unscale, scaled, {scaled, row_max, col_max}});
     }
@@ -222,10 +173,35 @@ class Splitter {
     Append(fast.body, {step_.body.begin() + 1, step_.body.end()});
     const View output =
         alone ? product_.out : std::exchange(fast.body.back().As<ir::Map>()->out, sum);
-    Append(fast.body,
-           {Copy(output, sum), Reduce("doubt", Over(doubt_, shape_), {sum, peak, row_max, col_max},
-                                      ErrorModel({options_.rtol, options_.atol}))});
+    // Roundings to nearest cancel, but those of a reference that truncates add up.
+    const Expr drift = options_.form == SplitForm::kF16 ? depth_ / 16 : 0;
+    Append(fast.body, {ir::Map{.function = "error",
+                               .out = energy,
+                               .in = {energy, row_max, col_max},
+                               .scalars = {depth_, drift}},
+                       ir::Map{.function = "judge",
+                               .out = sum,
+                               .in = {sum, energy},
+                               .scalars = {options_.rtol, options_.atol}},
+                       Copy(output, sum), Reduce("is.nan", Over(doubt_, shape_), {sum})});
     return fast;
+  }
+
+  ir::Step Exact() {
+    ir::Step exact = step_;
+    exact.body.insert(exact.body.begin(), ir::Mask{Over(doubt_, shape_)});
+    if (options_.follows_order) return exact;
+
+    // The library keeps in memory what the step kept in registers.
+    exact.executor = ir::Executor::kLibrary;
+    exact.body[0] = ir::Mask{ir::WholeView(doubt_)};
+    for (const ir::Buffer& buffer : std::exchange(exact.buffers, {})) {
+      const ir::Buffer spilled = Scratch("whole", buffer.layout);
+      ir::ForEachView(exact.body, [&](View& view) {
+        if (view.buffer == buffer.name) view.buffer = spilled.name;
+      });
+    }
+    return exact;
   }
 
   ir::Program& program_;
@@ -240,17 +216,25 @@ class Splitter {
   const Expr words_;
   const Expr padded_cols_;
   std::array<ir::Buffer, 2> line_max_;
-  std::array<ir::Buffer, 2> top_;
   std::array<ir::Buffer, 2> packed_;
-  ir::Buffer hopeful_;
   ir::Buffer doubt_;
 };
 
 Offer OfferForms(const ir::Program& program, const Place& place, const Context& context) {
   if (context.tolerance.atol == 0 || Depth(program, place, context) <= kLine) return {};
+  const std::vector<std::string> orders = Products(*ir::FindStep(program, place.step));
+  const bool unknown =
+      HoldsAlways(ir::Equal(OrderField(orders[0], "arithmetic"), ir::kUnknownArithmetic), context);
   Offer offer{.skip_weight = 1};
   const auto add = [&](double weight, SplitForm form, Arguments arguments) {
     arguments["form"] = static_cast<int>(form);
+    if (unknown) {
+      arguments["fallback"] = 1;
+      // Only the check can tell which form is right, but the other products give a hint.
+      const int arithmetic =
+          form == SplitForm::kF16 ? ir::kTf32Even + arguments.at("rounding") : ir::kFma;
+      if (arithmetic != CommonArithmetic(orders.back(), context)) weight /= 10;
+    }
     for (const auto& [name, value] :
          {std::pair{"rtol", context.tolerance.rtol}, {"atol", context.tolerance.atol}}) {
       const auto billionths = static_cast<int>(std::min(value, 1.0) * kBillion + 1e-6);
@@ -258,15 +242,16 @@ Offer OfferForms(const ir::Program& program, const Place& place, const Context& 
     }
     offer.options.push_back({weight, std::move(arguments)});
   };
-  // GeForce cards run fp16 products with fp32 sums at half rate, and int8 ones at full.
-  const int arch = context.target.arch;
-  const bool geforce = arch == 86 || arch == 89 || arch == 120;
   add(0.25, SplitForm::kF16x3, {{"interval", 16}});
   add(0.8, SplitForm::kF16x3, {});
-  add(geforce ? 1.5 : 0.05, SplitForm::kI8x6, {});
+  // Packing b along k takes a transposition, and lets ldmatrix load it.
+  add(0.6, SplitForm::kF16x3, {{"b", kRows}});
+  add(context.target.IsGeForce() ? 1.5 : 0.05, SplitForm::kI8x6, {});
   add(0.03, SplitForm::kTf32x3, {{"interval", 16}});
-  for (int rounding = 0; rounding < std::ssize(kRoundings); ++rounding)
+  for (int rounding = 0; rounding < std::ssize(kRoundings); ++rounding) {
     add(1, SplitForm::kF16, {{"rounding", rounding}});
+    add(0.7, SplitForm::kF16, {{"rounding", rounding}, {"b", kRows}});
+  }
   return offer;
 }
 
@@ -289,8 +274,9 @@ absl::StatusOr<ir::Program> SplitPrecision(ir::Program program, const std::strin
   if (target.arch < row->least_arch)
     return Refusal(target.Name(), " has no tensor cores for ", form);
 
+  const ir::Arithmetic arithmetic = options.form == SplitForm::kF16 ? options.rounding : ir::kFma;
   AssumeArithmetic(program, product->order,
-                   options.form == SplitForm::kF16 ? options.rounding : ir::kFma);
+                   options.follows_order ? arithmetic : ir::kUnknownArithmetic);
   const std::vector<ir::Step> steps = Splitter(program, *found, options).Steps(row->name);
   const auto position = program.steps.begin() + (found - program.steps.data());
   program.steps.insert(program.steps.erase(position), steps.begin(), steps.end());
@@ -308,14 +294,20 @@ Pass SplitPrecisionPass() {
                          {"rounding", "even", {kRoundings.begin(), kRoundings.end()}},
                          {"interval", "32"},
                          {"rtol", usual, {}, kBillion},
-                         {"atol", usual, {}, kBillion}},
+                         {"atol", usual, {}, kBillion},
+                         {"b", "n", {"k", "n"}},
+                         {"fallback", "kernel", {"kernel", "library"}}},
           .offer = OfferForms,
           .apply = [](const ir::Program& program, const Place& place, const Arguments& with,
                       const ir::Target& target) {
             const SplitOptions options{
                 static_cast<SplitForm>(with.at("form")),
                 static_cast<ir::Arithmetic>(ir::kTf32Even + with.at("rounding")),
-                with.at("interval"), with.at("rtol"), with.at("atol")};
+                with.at("interval"),
+                with.at("rtol"),
+                with.at("atol"),
+                with.at("b"),
+                with.at("fallback") == 0};
             return SplitPrecision(program, place.step, options, target);
           }};
 }

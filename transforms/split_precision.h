@@ -2,13 +2,15 @@
 // to the step as it was only the outputs that this may get wrong.
 //
 //   step { matmul acc = W X; ...; Y = ... }
-//     =>  scan     the greatest magnitude of each row of W and column of X
-//         predict  hopeful = whether operands of that size could pass;  doubt = not hopeful
-//         pack     only where hopeful: W and X, scaled and split
-//         fast     only where hopeful: the step on packed operands;  doubt |= too near the
-//         tolerance step     only where doubt
+//     =>  scan  the greatest magnitude of each row of W and column of X
+//         split W and X, scaled and packed in words
+//         fast  the step on packed operands. An output that may be off by too much becomes NaN,
+//               and sets its cell in doubt
+//         step  only where doubt
 //
-// All of that is decided on the device, and doubt is kept for cells of 256 x 256 outputs.
+// A cell has 256 x 256 outputs. Where the reference's order is not known, no kernel can stand in
+// for it: the library then does the whole step if any cell is in doubt, which the host has to wait
+// for.
 //
 // Approximating: docs/accuracy.md says what the estimate of the error assumes.
 
@@ -37,6 +39,8 @@ struct SplitOptions {
   int interval = 32;  // The terms after which a sum is promoted to fp32 and its size noted.
   int rtol = 0;       // In billionths.
   int atol = 0;
+  int b_along = ir::kCols;    // The dimension along which the packed b is contiguous.
+  bool follows_order = true;  // Otherwise the library settles doubts.
 };
 
 absl::StatusOr<ir::Program> SplitPrecision(ir::Program program, const std::string& step,

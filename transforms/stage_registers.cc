@@ -57,6 +57,7 @@ absl::StatusOr<ir::Program> StageRegisters(ir::Program program, const Place& pla
   ir::Matmul product = site.matmul();
   const int64_t depth = TileExtent(product.a, ir::kCols);
   LORA_RETURN_IF_ERROR(RequireLanes(program, *site.kernel, product));
+  if (IsListed(kernel, product)) return Refusal("a repair gathers its own operands");
   if (!product.accumulate || depth == 0) return Refusal("needs tile_reduction first");
   if (IsIn(ir::Space::kRegister, program, kernel, product.a))
     return Refusal("the operands are already in registers");
@@ -69,7 +70,7 @@ absl::StatusOr<ir::Program> StageRegisters(ir::Program program, const Place& pla
 
   const ir::Layout accumulator = FindLocal(kernel, product.out.buffer)->layout;
   const char* rounding =
-      product.peak ? nullptr : RoundingFunction(AssumedArithmetic(program, product.order));
+      product.energy ? nullptr : RoundingFunction(AssumedArithmetic(program, product.order));
   ir::Block body;
   ir::Block roundings;
   for (int kept : {ir::kRows, ir::kCols}) {

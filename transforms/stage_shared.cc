@@ -18,14 +18,19 @@ ir::Layout TileLayout(const ir::View& operand, int along) {
 Offer OfferLayouts(const ir::Program& program, const Place& place, const Context& context) {
   // A thread's FMAs want its rows of a as one vector. A tensor core's lanes take single elements.
   const ir::Matmul& product = *FindProduct(program, place);
-  const ir::Buffer* a = ir::FindGlobal(program, product.a.buffer);
-  const bool stored_by_rows =
-      a != nullptr && ir::LayoutOf(*a, product.a).ContiguousDim() == ir::kRows;
-  const double a_by_rows = stored_by_rows ? 50 : product.instruction == "fma" ? 6 : 0.03;
+  if (IsListed(*ir::FindStep(program, place.step), product)) {
+    return {IsDeep(program, place, context) ? 0.0 : 0.5, {{1, {}}}};
+  }
+  const auto stored_by_rows = [&](const ir::View& operand) {
+    const ir::Buffer* buffer = ir::FindGlobal(program, operand.buffer);
+    return buffer != nullptr && ir::LayoutOf(*buffer, operand).ContiguousDim() == ir::kRows;
+  };
+  const double a_by_rows = stored_by_rows(product.a) ? 50 : product.instruction == "fma" ? 6 : 0.03;
+  const int b_along = stored_by_rows(product.b) ? ir::kRows : ir::kCols;
   const double unstaged = IsDeep(program, place, context) ? 0.01 : 0.2;
-  return {unstaged,
-          {{1, {{"a", ir::kCols}, {"b", ir::kCols}}},
-           {a_by_rows, {{"a", ir::kRows}, {"b", ir::kCols}}}}};
+  return {
+      unstaged,
+      {{1, {{"a", ir::kCols}, {"b", b_along}}}, {a_by_rows, {{"a", ir::kRows}, {"b", b_along}}}}};
 }
 
 }  // namespace

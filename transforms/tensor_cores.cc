@@ -37,7 +37,7 @@ Offer OfferArithmetics(const ir::Program& program, const Place& place, const Con
   const bool several = Products(*ir::FindStep(program, place.step)).size() > 1;
   Offer offer;
   if (const ir::Matmul* product = FindProduct(program, place);
-      product != nullptr && product->peak) {
+      product != nullptr && product->energy) {
     if (!several) return {0, {{1, {}}}};
     for (int rest = 0; rest < kSame; ++rest) offer.options.push_back({1, {{"rest", rest}}});
     return offer;
@@ -63,7 +63,7 @@ absl::StatusOr<ir::Program> UseTensorCores(ir::Program program, const std::strin
     return DealToFragments(layout, *mma.operands[0].fragment);
   }));
   ir::ForEach<ir::Matmul>(site.kernel->body, [&](ir::Matmul& matmul) {
-    if (matmul.peak) return;  // Its form has chosen its instruction, whose accumulator is alike.
+    if (matmul.energy) return;  // Its form has chosen its instruction, whose accumulator is alike.
     const ir::Arithmetic arithmetic = &matmul == &site.matmul() ? first : rest;
     matmul.instruction = arithmetic == ir::kFma ? "fma" : kInstruction;
     AssumeArithmetic(program, matmul.order, arithmetic);

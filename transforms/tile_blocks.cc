@@ -47,7 +47,11 @@ Offer OfferTiles(const ir::Program& program, const Place& place, const Context& 
   if (step.executor != ir::Executor::kOpen) return {};
   const ir::Matmul* product = FindProduct(program, place);
   if (product == nullptr) return OfferMapTiles(program, step, context);
-  const int tiles_in_registers = product->peak ? 2 : 1;
+  // Loading the operands' tiles is most of a repair's time, and wide ones are loaded least often.
+  if (ir::FindFirst<ir::Compact>(step.body)) {
+    return {0, {{1, {{"m", 256}, {"n", 256}}}, {0.15, {{"m", 256}, {"n", 128}}}}};
+  }
+  const int tiles_in_registers = product->energy ? 2 : 1;
   const auto [rows, cols] = ResultOf(step).ranges;
   Offer offer;
   for (const int m : {32, 64, 128, 256}) {
@@ -95,7 +99,7 @@ absl::StatusOr<ir::Program> TileBlocks(ir::Program program, const std::string& s
   for (int dim : {ir::kRows, ir::kCols}) {
     ir::ForEach<ir::Matmul>(kernel->body, [&](ir::Matmul& matmul) {
       narrow(matmul.out, dim);
-      if (matmul.peak) narrow(*matmul.peak, dim);
+      if (matmul.energy) narrow(*matmul.energy, dim);
       narrow(dim == ir::kRows ? matmul.a : matmul.b, dim);
     });
     ir::ForEach<ir::Map>(kernel->body, [&](ir::Map& map) {
@@ -108,6 +112,16 @@ absl::StatusOr<ir::Program> TileBlocks(ir::Program program, const std::string& s
         return Refusal("a tile of ", m, " x ", n, " would straddle the cells of `",
                        mask->view.buffer, "`");
       }
+    }
+  }
+
+  if (auto* compact = ir::FindFirst<ir::Compact>(kernel->body)) {
+    const Expr cell =
+        ir::FindGlobal(program, compact->crowded.buffer)->layout.dims[ir::kRows][0].extent;
+    if (cell != m) return Refusal("a repair lists whole cells, of ", ToString(cell), " rows");
+    for (int dim : {ir::kRows, ir::kCols}) {
+      narrow(compact->marks, dim);
+      narrow(compact->crowded, dim);
     }
   }
 

@@ -13,11 +13,15 @@ namespace {
 
 Offer OfferDepths(const ir::Program& program, const Place& place, const Context& context) {
   const int64_t depth = Depth(program, place, context);
-  if (FindProduct(program, place)->peak)
-    return {0, {{0.3, {{"k", 16}}}, {1, {{"k", 32}}}, {0.5, {{"k", 64}}}}};
+  const ir::Matmul& product = *FindProduct(program, place);
+  if (product.energy) return {0, {{0.3, {{"k", 16}}}, {1, {{"k", 32}}}}};
   if (depth <= 16) return {0, {{1, {{"k", depth <= 8 ? 8 : 16}}}}};
+  // Only a tile of 32 can be staggered, and a GeForce card has no room for three of those.
+  if (IsListed(*ir::FindStep(program, place.step), product)) {
+    return {0, {{context.target.IsGeForce() ? 3 : 0.05, {{"k", 16}}}, {1, {{"k", 32}}}}};
+  }
   // Tensor cores finish a tile so soon that its barrier needs a deep one to hide behind.
-  if (FindProduct(program, place)->instruction == "fma") {
+  if (product.instruction == "fma") {
     return {0, {{0.3, {{"k", 8}}}, {1, {{"k", 16}}}, {0.25, {{"k", 32}}}}};
   }
   return {0, {{0.6, {{"k", 16}}}, {1, {{"k", 32}}}, {0.2, {{"k", 64}}}}};
@@ -31,14 +35,16 @@ absl::StatusOr<ir::Program> TileReduction(ir::Program program, const Place& plac
   if (product.accumulate && TileExtent(product.a, ir::kCols) != 0)
     return Refusal("the reduction is already tiled");
   // Any other would move the boundaries of tensor-core steps.
-  const int64_t step = product.peak ? InstructionDepth(*ir::FindInstruction(product.instruction))
-                                    : ir::kTensorCoreDepth;
+  const int64_t step = product.energy ? InstructionDepth(*ir::FindInstruction(product.instruction))
+                                      : ir::kTensorCoreDepth;
   if (k < 1 || k % step != 0) return Refusal("k must be a multiple of ", step);
+  // Steps of zeros after the last line would add to the energy.
+  if (product.energy && ir::kPackedLine % k != 0) return Refusal("k must divide ", ir::kPackedLine);
 
   ir::Block tiled;
   if (!product.accumulate) {
     Assume(program, ir::Equal(OrderField(product.order, "chains"), 1));
-    Assume(program, ir::Equal(OrderField(product.order, "seams"), 0));
+    if (!product.energy) Assume(program, ir::Equal(OrderField(product.order, "seams"), 0));
     tiled.push_back(ir::Map{"zero", product.out});
     product.accumulate = true;
   }

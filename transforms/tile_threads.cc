@@ -49,7 +49,7 @@ Offer OfferTiles(const ir::Program&, const Place&, const Context&) {
 absl::StatusOr<ir::Program> TileThreads(ir::Program program, const std::string& step, int m,
                                         int n) {
   LORA_ASSIGN_OR_RETURN(const Site site, FindSite(program, {step}));
-  if (site.matmul().peak) return Refusal("a packed product needs tensor_cores");
+  if (site.matmul().energy) return Refusal("a packed product needs tensor_cores");
   if (m < 1 || n < 1 || m % kSquare != 0 || n % kSquare != 0) {
     return Refusal(m, " x ", n, " is not made of 4 x 4 squares");
   }

@@ -52,6 +52,7 @@ Offer OfferTiles(const ir::Program& program, const Place& place, const Context& 
 absl::StatusOr<ir::Program> TileWarps(ir::Program program, const std::string& step, int m, int n) {
   LORA_ASSIGN_OR_RETURN(ir::Step * kernel, FindKernel(program, step));
   if (kernel->warps != 0) return Refusal("the warps are already chosen");
+  if (ir::FindFirst<ir::Compact>(kernel->body)) return Refusal("a repair needs deal_columns");
   const auto [rows, cols] = BlockTile(*kernel);
   if (m < 1 || n < 1 || rows % m != 0 || cols % n != 0) {
     return Refusal(m, " x ", n, " does not divide the block's tile of ", rows, " x ", cols);

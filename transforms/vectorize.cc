@@ -55,6 +55,10 @@ class Vectorizer {
     }
   }
 
+  void WidenGather(ir::Matmul& matmul) {
+    if (IsListed(kernel_, matmul)) TryWidth(matmul.a, ir::kCols, kWidest);
+  }
+
  private:
   ir::Layout LayoutOf(const ir::View& view) const {
     return ir::LayoutOf(*ir::FindBuffer(program_, kernel_, view.buffer), view);
@@ -127,16 +131,18 @@ absl::StatusOr<ir::Program> Vectorize(ir::Program program, const std::string& st
   LORA_ASSIGN_OR_RETURN(ir::Step * kernel, FindKernel(program, step));
   bool scheduled = kernel->warps > 0;
   ir::ForEach<ir::Matmul>(kernel->body, [&](const ir::Matmul& matmul) {
-    scheduled &= IsIn(ir::Space::kRegister, program, *kernel, matmul.a);
+    scheduled &= IsFed(program, *kernel, matmul);
   });
   if (!scheduled) return Refusal("needs tile_warps, and stage_registers of every product, first");
   for (const ir::Buffer& buffer : kernel->buffers) {
-    if (buffer.stages > 1) return Refusal("must come before pipeline");
+    if (buffer.stages > 1) return Refusal("must come before pipeline and stagger");
   }
 
   const ir::Block before = kernel->body;
   Vectorizer vectorizer(program, *kernel, global);
   ir::ForEach<ir::Map>(kernel->body, [&](ir::Map& map) { vectorizer.Widen(map); });
+  ir::ForEach<ir::Matmul>(kernel->body,
+                          [&](ir::Matmul& matmul) { vectorizer.WidenGather(matmul); });
   if (kernel->body == before) return Refusal("no access can be widened");
   return program;
 }

@@ -136,7 +136,7 @@ class Compiler {
 int64_t Formula::EvaluateNode(const Frame& frame) const {
   const int64_t lhs = operands[0].Evaluate(frame);
   if (op == Op::kLoad) {
-    if (order == nullptr) return frame.is_nonzero(static_cast<int>(value), lhs) ? 1 : 0;
+    if (order == nullptr) return frame.load(static_cast<int>(value), lhs);
     if (lhs < 0 || lhs > 2 * order->chains) return Undefined(*this, lhs, 0, frame.fault);
     return order->bounds[lhs];
   }

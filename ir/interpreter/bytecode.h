@@ -21,7 +21,7 @@ namespace lora::ir::interpreter {
 struct Frame {
   const int64_t* slots;
   absl::Status& fault;  // Says why an expression has no value. It then gives 0.
-  absl::FunctionRef<bool(int buffer, int64_t index)> is_nonzero;
+  absl::FunctionRef<int64_t(int buffer, int64_t index)> load;
 };
 
 // An expression whose sizes are constants and whose variables are slots.

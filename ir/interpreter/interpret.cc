@@ -90,6 +90,8 @@ class StepRunner {
     return absl::OkStatus();
   }
 
+  absl::Status Run(const Compact& compact) { return tiles_.Run(compact, variables_); }
+
   absl::Status Run(const Sync& sync) {
     if (sync.kind == SyncKind::kCommit) tiles_.Commit();
     if (sync.kind == SyncKind::kWait) tiles_.Wait(sync.pending);

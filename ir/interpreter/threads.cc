@@ -1,6 +1,7 @@
 #include "ir/interpreter/threads.h"
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "ir/launch.h"
@@ -32,7 +33,7 @@ ThreadMachine::ThreadMachine(const Program& program, const Step& kernel, Bytecod
   }
   for (const Instruction& row : Instructions()) {
     size_t values = 0;
-    for (const OperandSpec& spec : row.operands) values += spec.count * row.threads;
+    for (const OperandSpec& spec : row.operands) values += spec.count * threads_.size();
     operand_values_.resize(std::max(operand_values_.size(), values));
     operands_.resize(std::max(operands_.size(), row.operands.size()));
   }
@@ -80,6 +81,7 @@ absl::Status ThreadMachine::RunBlock(const Sizes& outer) {
     if (const Thread* other = Straggler(threads_)) ReportDeadlock(threads_[0], *other);
     LORA_RETURN_IF_ERROR(fault_);
     if (Next(threads_[0]) == nullptr) break;
+    if (Next(threads_[0])->row->meaning != nullptr) Execute(*Next(threads_[0]), threads_);
     for (Thread& thread : threads_) ++thread.position;
   }
 
@@ -208,28 +210,32 @@ void ThreadMachine::Retire(Thread& thread, int64_t pending) {
   });
 }
 
-bool ThreadMachine::IsNonzero(const Thread& thread, const Storage& storage, int64_t index) {
+int64_t ThreadMachine::Load(const Thread& thread, const Storage& storage, int64_t index) {
   const auto access = [&] {
     return absl::StrCat("thread ", thread.id, " tests ", storage.name, "[", index, "]");
   };
   if (index < 0 || index >= storage.size) {
     fault_.Update(Invalid("out of bounds: ", access(), ", and it has ", storage.size, " elements"));
-    return false;
+    return 0;
   }
   if (storage.history != nullptr) {
     if (const auto hazard = storage.history[index].Read(Now(thread))) {
       ReportRace(thread, "reads", storage, index, *hazard);
     }
   }
-  if (IsPoison(storage.data[index])) fault_.Update(Invalid(access(), ", which is poisoned"));
-  return storage.data[index] != 0;
+  const float value = storage.data[thread.id * storage.thread_stride + index];
+  if (IsPoison(value)) fault_.Update(Invalid(access(), ", which is poisoned"));
+  if (storage.space == Space::kGlobal) return value != 0 ? 1 : 0;
+  if (value == std::trunc(value) && std::abs(value) <= 0x1p24f) return static_cast<int64_t>(value);
+  fault_.Update(Invalid(access(), ", which is not a whole number"));
+  return 0;
 }
 
 inline int64_t ThreadMachine::Value(const Formula& formula, const Thread& thread) {
-  const auto is_nonzero = [&](int buffer, int64_t index) {
-    return IsNonzero(thread, storage_[buffer], index);
+  const auto load = [&](int buffer, int64_t index) {
+    return Load(thread, storage_[buffer], index);
   };
-  return formula.Evaluate({thread.slots.data(), fault_, is_nonzero});
+  return formula.Evaluate({thread.slots.data(), fault_, load});
 }
 
 inline const Action* ThreadMachine::Next(const Thread& thread) const {

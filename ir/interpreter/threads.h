@@ -72,7 +72,7 @@ class ThreadMachine {
   void Scatter(const Action& call, const Result& result);
   void Retire(Thread& thread, int64_t pending);
 
-  bool IsNonzero(const Thread& thread, const Storage& storage, int64_t index);
+  int64_t Load(const Thread& thread, const Storage& storage, int64_t index);
   int64_t Value(const Formula& formula, const Thread& thread);
   Touch Now(const Thread& thread) const { return {block_, epoch_, thread.id}; }
   // Null once the thread has finished.

@@ -1,6 +1,7 @@
 #include "ir/interpreter/tiles.h"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 #include <span>
 
@@ -77,6 +78,7 @@ absl::StatusOr<Offsets> OffsetsOf(const Layout& layout, const Case& values) {
 void TileMachine::StartBlock() {
   in_flight_ = {};
   locals_.clear();
+  selection_.reset();
 }
 
 void TileMachine::Wait(int64_t pending) {
@@ -148,13 +150,31 @@ absl::StatusOr<bool> TileMachine::Enter(const Mask& mask, const Sizes& variables
     (element != 0 ? some_set : some_clear) = true;
   });
   if (poisoned) return Invalid("the mask `", ToString(mask.view), "` is poisoned");
-  if (some_set && some_clear) {
+  if (some_set && some_clear && step_.executor != Executor::kLibrary) {
     if (step_.executor == Executor::kKernel) {
       return Invalid("the mask `", ToString(mask.view), "` varies over the block's tile");
     }
     selection_ = {tile.extents, tile.Read()};
   }
   return some_set;
+}
+
+absl::Status TileMachine::Run(const Compact& compact, const Sizes& variables) {
+  LORA_ASSIGN_OR_RETURN(const Tile marks, ResolveOutput(compact.marks, variables));
+  LORA_ASSIGN_OR_RETURN(const Tile cells, Resolve(compact.crowded, variables));
+  Selection listed{marks.extents, marks.Read()};
+  if (std::any_of(listed.mask.begin(), listed.mask.end(), IsPoison)) {
+    return Invalid("the marks `", ToString(compact.marks), "` are poisoned");
+  }
+  std::map<std::pair<const float*, int64_t>, int> counts;  // By cell and column.
+  cells.ForEachElement([&](float& cell, size_t index) {
+    const bool marked = std::isnan(listed.mask[index]);
+    const bool fits = marked && ++counts[{&cell, index % cells.extents[kCols]}] <= compact.slots;
+    if (marked && !fits) cell = 1;
+    listed.mask[index] = fits ? 1 : 0;
+  });
+  selection_ = std::move(listed);
+  return absl::OkStatus();
 }
 
 absl::Status TileMachine::Run(const Map& map, const Sizes& variables) {
@@ -195,6 +215,7 @@ absl::Status TileMachine::Run(const Matmul& matmul, const Sizes& variables) {
       row != nullptr && row->step != nullptr) {
     return RunPacked(matmul, *row, variables);
   }
+  if (matmul.stagger > 0) return RunStaggered(matmul, variables);
   LORA_ASSIGN_OR_RETURN(const Tile out, ResolveOutput(matmul.out, variables));
   LORA_ASSIGN_OR_RETURN(const Tile a, Resolve(matmul.a, variables));
   LORA_ASSIGN_OR_RETURN(const Tile b, Resolve(matmul.b, variables));
@@ -221,25 +242,64 @@ absl::Status TileMachine::RunPacked(const Matmul& matmul, const Instruction& row
   LORA_ASSIGN_OR_RETURN(const Tile out, ResolveOutput(matmul.out, variables));
   LORA_ASSIGN_OR_RETURN(Tile a, Resolve(matmul.a, variables));
   LORA_ASSIGN_OR_RETURN(Tile b, Resolve(matmul.b, variables));
-  Tile peak{.extents = out.extents};
-  if (matmul.peak) {
-    LORA_ASSIGN_OR_RETURN(peak, ResolveOutput(*matmul.peak, variables));
+  Tile energy{.extents = out.extents};
+  if (matmul.energy) {
+    LORA_ASSIGN_OR_RETURN(energy, ResolveOutput(*matmul.energy, variables));
   }
   // The last step is filled up with zeros.
   const int64_t words = row.operands[1].fragment->Extent(kCols).constant().value_or(1);
-  const int64_t depth = (a.extents[kCols] + words - 1) / words * words;
+  std::vector<int64_t> bounds = {0, (a.extents[kCols] + words - 1) / words * words};
+  if (!matmul.accumulate) {
+    const Order& order = values_.orders.at(matmul.order);
+    if (order.chains == 0) return Invalid("the order ", matmul.order, " has no chains to follow");
+    bounds.clear();
+    for (int chain = 0; chain <= order.chains; ++chain) {
+      bounds.push_back(*PackedBound(row, order.bounds[2 * chain]).constant());
+    }
+  }
+  const int64_t depth = std::max(bounds.back(), a.extents[kCols]);
   a.extents[kCols] = b.extents[kRows] = depth;
   const std::vector<float> rows = a.Read();
   const std::vector<float> cols = b.Transposed().Read();
-  std::vector<float> peaks = peak.Read();
-  out.ForEachElement([&](float& sum, size_t index) {
-    for (int64_t k = 0; k < depth; k += words) {
-      row.step(std::span(rows).subspan(index / out.extents[kCols] * depth + k, words),
-               std::span(cols).subspan(index % out.extents[kCols] * depth + k, words), sum,
-               peaks[index]);
+  std::vector<float> energies = energy.Read();
+  out.ForEachElement([&](float& total, size_t index) {
+    for (size_t chain = 0; chain + 1 < bounds.size(); ++chain) {
+      float sum = matmul.accumulate ? total : 0;
+      for (int64_t k = bounds[chain]; k < bounds[chain + 1]; k += words) {
+        row.step(std::span(rows).subspan(index / out.extents[kCols] * depth + k, words),
+                 std::span(cols).subspan(index % out.extents[kCols] * depth + k, words), sum,
+                 energies[index]);
+      }
+      total = chain == 0 ? sum : total + sum;
     }
   });
-  peak.ForEachElement([&](float& element, size_t index) { element = peaks[index]; });
+  energy.ForEachElement([&](float& element, size_t index) { element = energies[index]; });
+  return absl::OkStatus();
+}
+
+absl::Status TileMachine::RunStaggered(const Matmul& matmul, const Sizes& variables) {
+  LORA_ASSIGN_OR_RETURN(const Tile out, ResolveOutput(matmul.out, variables));
+  const auto arithmetic = static_cast<Arithmetic>(values_.orders.at(matmul.order).arithmetic);
+  const auto resolve = [&](View view, int ahead) {
+    view.stage = (view.stage + ahead) % FindBuffer(program_, step_, view.buffer)->stages;
+    return Resolve(view, variables);
+  };
+  for (const int ahead : {0, 1}) {
+    LORA_ASSIGN_OR_RETURN(const Tile a, resolve(matmul.a, ahead));
+    LORA_ASSIGN_OR_RETURN(const Tile b, resolve(matmul.b, ahead));
+    const size_t depth = a.extents[kCols];
+    const std::vector<float> rows = a.Read();
+    const std::vector<float> cols = b.Transposed().Read();
+    out.ForEachElement([&](float& sum, size_t index) {
+      const size_t col = index % out.extents[kCols];
+      const size_t lead = col * matmul.stagger % depth;
+      const auto part = [&](const std::vector<float>& lines, size_t line) {
+        const auto terms = std::span(lines).subspan(line * depth, depth);
+        return ahead == 0 ? terms.subspan(lead) : terms.first(lead);
+      };
+      sum = ContinueChain(sum, part(rows, index / out.extents[kCols]), part(cols, col), arithmetic);
+    });
+  }
   return absl::OkStatus();
 }
 

@@ -37,6 +37,7 @@ class TileMachine {
 
   absl::Status Run(const Map& map, const Sizes& variables);
   absl::Status Run(const Matmul& matmul, const Sizes& variables);
+  absl::Status Run(const Compact& compact, const Sizes& variables);
 
   // Whether the statements after `mask` are to run.
   absl::StatusOr<bool> Enter(const Mask& mask, const Sizes& variables);
@@ -47,7 +48,7 @@ class TileMachine {
  private:
   struct Tile;
 
-  // Which elements of its global outputs an open step writes.
+  // Which elements of its global outputs a step or a block writes.
   struct Selection {
     std::array<int64_t, 2> extents;
     std::vector<float> mask;  // Row-major.
@@ -56,6 +57,7 @@ class TileMachine {
   absl::StatusOr<Tile> Resolve(const View& view, const Sizes& variables);
   absl::StatusOr<Tile> ResolveOutput(const View& view, const Sizes& variables);
   absl::Status RunPacked(const Matmul& matmul, const Instruction& row, const Sizes& variables);
+  absl::Status RunStaggered(const Matmul& matmul, const Sizes& variables);
 
   const Program& program_;
   const Step& step_;

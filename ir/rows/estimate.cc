@@ -1,4 +1,5 @@
 #include <cmath>
+#include <limits>
 
 #include "ir/rows/rows.h"
 #include "ir/words.h"
@@ -6,62 +7,70 @@
 namespace lora::ir::rows {
 namespace {
 
-// docs/accuracy.md derives these formulas. `a` and `b` are the greatest magnitudes in the output's
-// row of a and column of b, and tolerances count billionths.
-constexpr char kErrorBound[] =
-    R"(// How far from the reference's a sum of k terms may be, which never grew beyond `peak`.
-__device__ __forceinline__ float error_bound(float peak, float a, float b, float k, float spread, float drift) {
-  const float term = floored(a) * floored(b);
-  const float roundings = peak > sqrtf(k) * term ? k : spread * sqrtf(k) + drift;
-  return 0x1p-24f * roundings * (peak + 3 * term);
+constexpr char kRoot[] =
+    R"(// One instruction, where sqrtf takes a branch and a dozen. An estimate needs no last bit.
+__device__ __forceinline__ float root(float x) {
+  asm("sqrt.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
 })";
 
-constexpr char kInDoubt[] =
-    R"(__device__ __forceinline__ bool in_doubt(float y, float error, float rtol, float atol) {
-  return !(error + 0x1p-23f * fabsf(y) <= 1e-9f * (atol + rtol * fabsf(y)));
+// docs/accuracy.md derives these formulas. `a` and `b` are the greatest magnitudes in the output's
+// row of a and column of b, and tolerances count billionths.
+constexpr char kSumError[] =
+    R"(// How far from the reference's a sum of k terms may be, whose running sums had the size `rms`.
+__device__ __forceinline__ float sum_error(float rms, float a, float b, float k, float drift) {
+  const float term = floored(a) * floored(b);
+  const float roundings = 2 * rms > root(k) * term ? k : 3 * root(k) + drift;
+  return 0x1p-24f * roundings * root(rms * rms + 9 * term * term);
+})";
+
+constexpr char kJudge[] =
+    R"(// NaN marks an output that has to be computed again.
+__device__ __forceinline__ float judge(float y, float error, float rtol, float atol) {
+  return error + 0x1p-23f * fabsf(y) <= 1e-9f * (atol + rtol * fabsf(y)) ? y : __int_as_float(0x7fffffff);
 })";
 
 constexpr char kIsHopeful[] =
     R"(// Whether random operands with these maxima would leave few outputs in doubt.
-__device__ __forceinline__ bool is_hopeful(float a, float b, float k, float spread, float drift, float atol) {
-  return error_bound(0.1f * sqrtf(k) * a * b, a, b, k, spread, drift) <= 1.5e-9f * atol;
+__device__ __forceinline__ bool is_hopeful(float a, float b, float k, float drift, float atol) {
+  return sum_error(0.1f * root(k) * a * b, a, b, k, drift) <= 1.5e-9f * atol;
 })";
 
-// `model` is k, spread and drift.
-float ErrorBound(float peak, float a, float b, OperandValues model) {
-  const float k = model[0][0];
+float SumError(float rms, float a, float b, float k, float drift) {
   const float term = Floored(a) * Floored(b);
-  const float roundings = peak > std::sqrt(k) * term ? k : model[1][0] * std::sqrt(k) + model[2][0];
-  return 0x1p-24f * roundings * (peak + 3 * term);
+  const float roundings = 2 * rms > std::sqrt(k) * term ? k : 3 * std::sqrt(k) + drift;
+  return 0x1p-24f * roundings * std::sqrt(rms * rms + 9 * term * term);
 }
 
-void Doubt(OperandValues v) {
+void Rms(OperandValues v) { v[0][0] = std::sqrt(v[1][0] * (v[2][0] / v[3][0])); }
+
+void Error(OperandValues v) { v[0][0] = SumError(v[1][0], v[2][0], v[3][0], v[4][0], v[5][0]); }
+
+void Judge(OperandValues v) {
   const float y = std::abs(v[1][0]);
-  const float error = ErrorBound(v[2][0], v[3][0], v[4][0], v.subspan(5));
-  v[0][0] = error + 0x1p-23f * y <= 1e-9f * (v[9][0] + v[8][0] * y) ? 0 : 1;
+  const bool passes = v[2][0] + 0x1p-23f * y <= 1e-9f * (v[4][0] + v[3][0] * y);
+  v[0][0] = passes ? v[1][0] : std::numeric_limits<float>::quiet_NaN();
 }
 
 template <bool kWanted>
 void Hope(OperandValues v) {
-  const float peak = 0.1f * std::sqrt(v[3][0]) * v[1][0] * v[2][0];
-  const bool hopeful = ErrorBound(peak, v[1][0], v[2][0], v.subspan(3)) <= 1.5e-9f * v[6][0];
+  const float rms = 0.1f * std::sqrt(v[3][0]) * v[1][0] * v[2][0];
+  const bool hopeful = SumError(rms, v[1][0], v[2][0], v[3][0], v[4][0]) <= 1.5e-9f * v[5][0];
   v[0][0] = hopeful == kWanted ? 1 : 0;
 }
 
 }  // namespace
 
 std::vector<Instruction> Estimate() {
-  const std::vector<std::string> hope = {kFloored, kErrorBound, kIsHopeful};
+  const std::vector<std::string> error = {kFloored, kRoot, kSumError};
+  const std::vector<std::string> hope = {kFloored, kRoot, kSumError, kIsHopeful};
   return {
-      Elementwise({"doubt",
-                   4,
-                   5,
-                   Doubt,
-                   "$0 = in_doubt($1, error_bound($2, $3, $4, $5, $6, $7), $8, $9);",
-                   {kFloored, kErrorBound, kInDoubt}}),
-      Elementwise({"hopeful", 2, 4, Hope<true>, "$0 = is_hopeful($1, $2, $3, $4, $5, $6);", hope}),
-      Elementwise(
-          {"hopeless", 2, 4, Hope<false>, "$0 = !is_hopeful($1, $2, $3, $4, $5, $6);", hope}),
+      // Of an energy that has had a square added once in every $2 of $3 terms.
+      Elementwise({"rms", 1, 2, Rms, "$0 = root($1 * __fdividef($2, $3));", {kRoot}}),
+      Elementwise({"error", 3, 2, Error, "$0 = sum_error($1, $2, $3, $4, $5);", error}),
+      Elementwise({"judge", 2, 2, Judge, "$0 = judge($1, $2, $3, $4);", {kJudge}}),
+      Elementwise({"hopeful", 2, 3, Hope<true>, "$0 = is_hopeful($1, $2, $3, $4, $5);", hope}),
+      Elementwise({"hopeless", 2, 3, Hope<false>, "$0 = !is_hopeful($1, $2, $3, $4, $5);", hope}),
   };
 }
 

@@ -66,6 +66,15 @@ std::vector<Instruction> Synchronisation() {
        .operands = {{OperandKind::kInteger}},
        .call = R"(asm volatile("cp.async.wait_group $0;" ::: "memory");)"},
       {.name = "barrier", .effect = Effect::kBarrier, .call = "__syncthreads();"},
+      {.name = "barrier.all",
+       .effect = Effect::kBarrier,
+       .operands = {Registers(Access::kUpdate)},
+       .meaning =
+           [](OperandValues v) {
+             const bool all = std::count(v[0].begin(), v[0].end(), 0.0f) == 0;
+             std::fill(v[0].begin(), v[0].end(), all ? 1 : 0);
+           },
+       .call = "$0 = __syncthreads_and($0 != 0) != 0;"},
   };
 }
 

@@ -43,8 +43,11 @@ Instruction Elementwise(Function function) {
 std::vector<Instruction> Scalar() {
   const OperandSpec in = Registers(Access::kRead);
   return {
-      Elementwise({"zero", 0, 0, [](OperandValues v) { v[0][0] = 0; }, "$0 = 0.0f;"}),
+      Elementwise({"zero", 0, 0, [](OperandValues v) { v[0][0] = 0; }, "$0 = 0;"}),
       Elementwise({"copy", 1, 0, Move, "$0 = $1;"}),
+      Elementwise({"set", 0, 1, Move, "$0 = $1;"}),
+      Elementwise({"is.nan", 1, 0, [](OperandValues v) { v[0][0] = std::isnan(v[1][0]) ? 1 : 0; },
+                   "$0 = isnan($1);"}),
       Elementwise({"add", 2, 0, [](OperandValues v) { v[0][0] = v[1][0] + v[2][0]; },
                    "$0 = __fadd_rn($1, $2);"}),
       Elementwise({"add.zero", 1, 0, [](OperandValues v) { v[0][0] = v[1][0] + 0.0f; },

@@ -43,22 +43,22 @@ constexpr char kPermute[] =
 constexpr char kPromote[] =
     R"(// Tensor cores truncate, so their partial sums stay short, and join the whole by rounded additions.
 template <typename Partial>
-__device__ __forceinline__ void promote(float* c, const Partial* partial, float* peak) {
+__device__ __forceinline__ void promote(float* c, const Partial* partial, float* energy) {
   for (int i = 0; i < 4; ++i) {
     c[i] = __fadd_rn(c[i], partial[i]);
-    peak[i] = fmaxf(peak[i], fabsf(c[i]));
+    energy[i] = __fmaf_rn(c[i], c[i], energy[i]);
   }
 })";
 
 constexpr char kMmaF16x1[] =
-    R"(__device__ __forceinline__ void mma_f16x1(float* c, const float* a, const float* b, float* peak) {
+    R"(__device__ __forceinline__ void mma_f16x1(float* c, const float* a, const float* b, float* energy) {
   mma_f16(c, a, b);
   mma_f16(c, a + 4, b + 2);
-  for (int i = 0; i < 4; ++i) peak[i] = fmaxf(peak[i], fabsf(c[i]));
+  for (int i = 0; i < 4; ++i) energy[i] = __fmaf_rn(c[i], c[i], energy[i]);
 })";
 
 constexpr char kMmaF16x3[] = R"(template <int kDepth>
-__device__ __forceinline__ void mma_f16x3(float* c, const float* a, const float* b, float* peak) {
+__device__ __forceinline__ void mma_f16x3(float* c, const float* a, const float* b, float* energy) {
   float partial[4] = {};
   #pragma unroll
   for (int k = 0; k < kDepth; k += 16, a += 8, b += 4) {
@@ -66,11 +66,11 @@ __device__ __forceinline__ void mma_f16x3(float* c, const float* a, const float*
     mma_f16(partial, a, b + 2);
     mma_f16(partial, a, b);
   }
-  promote(c, partial, peak);
+  promote(c, partial, energy);
 })";
 
 constexpr char kMmaTf32x3[] = R"(template <int kDepth>
-__device__ __forceinline__ void mma_tf32x3(float* c, const float* a, const float* b, float* peak) {
+__device__ __forceinline__ void mma_tf32x3(float* c, const float* a, const float* b, float* energy) {
   float partial[4] = {};
   #pragma unroll
   for (int k = 0; k < kDepth; k += 8, a += 4, b += 2) {
@@ -81,7 +81,7 @@ __device__ __forceinline__ void mma_tf32x3(float* c, const float* a, const float
     mma_tf32(partial, a_high, b_low);
     mma_tf32(partial, a_high, b_high);
   }
-  promote(c, partial, peak);
+  promote(c, partial, energy);
 })";
 
 constexpr char kMmaI8x6[] = R"(// Byte `digit` of four words that lie `step` apart.
@@ -91,7 +91,7 @@ __device__ __forceinline__ unsigned digits(const float* words, int step, int dig
                      permute(words[2 * step], words[3 * step], bytes), 0x5410);
 }
 
-__device__ __forceinline__ void mma_i8x6(float* c, const float* a, const float* b, float* peak) {
+__device__ __forceinline__ void mma_i8x6(float* c, const float* a, const float* b, float* energy) {
   unsigned a_digits[3][4], b_digits[3][2];
   for (int digit = 0; digit < 3; ++digit) {
     for (int i = 0; i < 4; ++i) a_digits[digit][i] = digits(a + i / 2 * 8 + i % 2, 2, digit);
@@ -103,15 +103,15 @@ __device__ __forceinline__ void mma_i8x6(float* c, const float* a, const float* 
   for (int i = 0; i < 4; ++i) partial[i] = high[i] * 256 + (partial[i] >> 8);
   mma_i8(partial, a_digits[2], b_digits[1]);
   mma_i8(partial, a_digits[1], b_digits[2]);
-  promote(c, partial, peak);
+  promote(c, partial, energy);
 })";
 
 using Words = std::span<const float>;
-using Step = void (*)(Words a, Words b, float& sum, float& peak);
+using Step = void (*)(Words a, Words b, float& sum, float& energy);
 
-void Promote(float partial, float& sum, float& peak) {
+void Promote(float partial, float& sum, float& energy) {
   sum += partial;
-  peak = std::fmax(peak, std::abs(sum));
+  energy = std::fma(sum, sum, energy);
 }
 
 // One `mma.sync` on the eight words of fp16 pairs that `a` and `b` start with.
@@ -125,22 +125,22 @@ float HalfProducts(float sum, Words a, Words b) {
   return TensorCoreStep(sum, x, y);
 }
 
-void StepF16x1(Words a, Words b, float& sum, float& peak) {
+void StepF16x1(Words a, Words b, float& sum, float& energy) {
   sum = HalfProducts(HalfProducts(sum, a, b), a.subspan(8), b.subspan(8));
-  peak = std::fmax(peak, std::abs(sum));
+  energy = std::fma(sum, sum, energy);
 }
 
-void StepF16x3(Words a, Words b, float& sum, float& peak) {
+void StepF16x3(Words a, Words b, float& sum, float& energy) {
   float partial = 0;
   for (size_t high = 0; high < a.size(); high += 16) {
     partial = HalfProducts(partial, a.subspan(high + 8), b.subspan(high));
     partial = HalfProducts(partial, a.subspan(high), b.subspan(high + 8));
     partial = HalfProducts(partial, a.subspan(high), b.subspan(high));
   }
-  Promote(partial, sum, peak);
+  Promote(partial, sum, energy);
 }
 
-void StepTf32x3(Words a, Words b, float& sum, float& peak) {
+void StepTf32x3(Words a, Words b, float& sum, float& energy) {
   float partial = 0;
   for (size_t start = 0; start < a.size(); start += kTensorCoreDepth) {
     std::array<std::array<float, kTensorCoreDepth>, 2> x{};
@@ -154,10 +154,10 @@ void StepTf32x3(Words a, Words b, float& sum, float& peak) {
     partial =
         TensorCoreStep(TensorCoreStep(TensorCoreStep(partial, x[1], y[0]), x[0], y[1]), x[0], y[0]);
   }
-  Promote(partial, sum, peak);
+  Promote(partial, sum, energy);
 }
 
-void StepI8x6(Words a, Words b, float& sum, float& peak) {
+void StepI8x6(Words a, Words b, float& sum, float& energy) {
   std::array<int, 5> by_weight{};
   for (size_t k = 0; k < a.size(); ++k) {
     for (int i = 0; i < 3; ++i) {
@@ -166,10 +166,10 @@ void StepI8x6(Words a, Words b, float& sum, float& peak) {
     }
   }
   Promote(static_cast<float>(by_weight[4] * 256 + by_weight[3] + ((by_weight[2] + 128) >> 8)), sum,
-          peak);
+          energy);
 }
 
-void StepTf32(Words a, Words b, float& sum, float& /*peak*/) { sum = TensorCoreStep(sum, a, b); }
+void StepTf32(Words a, Words b, float& sum, float& /*energy*/) { sum = TensorCoreStep(sum, a, b); }
 
 // Follows the PTX manual's formulas rather than the row's layouts, so that each checks the other.
 template <int kWords, Step kStep>
@@ -182,18 +182,18 @@ void WarpMeaning(OperandValues v) {
     for (int i = 0; i < kWords / 4; ++i)
       b_cols[lane / 4][lane % 4 + i * 4] = v[2][lane * kWords / 4 + i];
   }
-  float no_peak = 0;
+  float no_energy = 0;
   for (int slot = 0; slot < kWarpSize * 4; ++slot) {
     const int lane = slot / 4;
     kStep(a_rows[lane / 4 + slot % 4 / 2 * 8], b_cols[lane % 4 * 2 + slot % 2], v[0][slot],
-          v.size() > 3 ? v[3][slot] : no_peak);
+          v.size() > 3 ? v[3][slot] : no_energy);
   }
 }
 
 // A product of 16 x kWords by kWords x 8 words. Every `mma.sync` of that size deals its words
 // alike.
 template <int kWords, Step kStep>
-Instruction Product(const char* name, const char* call, std::vector<std::string> support) {
+Instruction Product(const char* name, const char* call, const std::vector<std::string>& support) {
   const Mode group{8, 4, Axis::kLane};
   const Mode member{4, 1, Axis::kLane};
   const auto fragment = [](Access access, int count, std::vector<Mode> rows,
@@ -211,16 +211,17 @@ Instruction Product(const char* name, const char* call, std::vector<std::string>
                    fragment(Access::kRead, kWords / 4, {member, {kWords / 4, 1}}, {group})},
       .meaning = WarpMeaning<kWords, kStep>,
       .call = call,
-      .support = std::move(support)};
+      .support = support};
 }
 
 template <int kWords, Step kStep>
 Instruction PackedProduct(const char* name, int mmas, const char* function,
-                          std::vector<std::string> support) {
+                          const std::vector<std::string>& support) {
   const std::string call = std::string(function) + "(&$0, &$1, &$2, &$3);";
-  Instruction row = Product<kWords, kStep>(name, call.c_str(), std::move(support));
+  Instruction row = Product<kWords, kStep>(name, call.c_str(), support);
   row.operands.push_back(row.operands[0]);
   row.step = kStep;
+  row.terms_per_word = kStep == StepF16x1 ? 2 : 1;
   row.mmas = mmas;
   row.integer_mmas = kStep == StepI8x6;
   return row;

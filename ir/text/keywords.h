@@ -15,7 +15,9 @@ namespace lora::ir {
 template <typename Enum>
 inline constexpr auto kKeywords = nullptr;
 template <>
-inline constexpr std::array kKeywords<Axis> = {"", "lane", "warp"};
+inline constexpr std::array kKeywords<Axis> = {"", "lane", "warp", "listed"};
+template <>
+inline constexpr std::array kKeywords<ElementType> = {"", "int"};
 template <>
 inline constexpr std::array kKeywords<Space> = {"global", "shared", "register"};
 template <>

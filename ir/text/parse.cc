@@ -171,6 +171,7 @@ class Parser {
   Buffer ReadBuffer(Space space) {
     Buffer buffer{.name = in_.ExpectName("the buffer's name"), .space = space};
     buffer.layout = ReadLayout();
+    buffer.type = AcceptKeyword<ElementType>().value_or(ElementType::kF32);
     if (in_.Accept("stages")) buffer.stages = in_.ExpectCount();
     if (in_.Accept("at")) buffer.byte_offset = in_.ExpectInteger();
     return buffer;
@@ -256,6 +257,7 @@ class Parser {
     if (in_.Accept("let")) return ReadLet();
     if (in_.Accept("matmul")) return ReadMatmul();
     if (in_.Accept("only")) return ReadMask();
+    if (in_.Accept("compact")) return ReadCompact();
     if (const std::optional<SyncKind> kind = AcceptKeyword<SyncKind>()) return ReadSync(*kind);
     return ReadMap();
   }
@@ -306,13 +308,22 @@ class Parser {
     in_.Expect("order");
     matmul.order = in_.ExpectName("an order");
     if (in_.Accept("using")) matmul.instruction = in_.ExpectName("an instruction");
-    if (in_.Accept("peak")) matmul.peak = ReadView();
+    if (in_.Accept("energy")) matmul.energy = ReadView();
+    if (in_.Accept("stagger")) matmul.stagger = in_.ExpectCount();
     return matmul;
   }
 
   Mask ReadMask() {
     in_.Expect("where");
     return {ReadView()};
+  }
+
+  Compact ReadCompact() {
+    Compact compact{.marks = ReadView()};
+    in_.Expect("slots");
+    compact.slots = ReadCountBefore("else");
+    compact.crowded = ReadView();
+    return compact;
   }
 
   Sync ReadSync(SyncKind kind) {

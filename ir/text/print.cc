@@ -80,6 +80,7 @@ std::string OperandText(const Operand& operand) {
 
 std::string BufferText(const char* role, const Buffer& buffer) {
   std::string text = StrCat(role, " ", buffer.name, ToString(buffer.layout),
+                            buffer.type == ElementType::kF32 ? "" : " ", Keyword(buffer.type),
                             Attribute("stages", buffer.stages, 1));
   if (buffer.byte_offset) StrAppend(&text, " at ", *buffer.byte_offset);
   return text;
@@ -147,10 +148,16 @@ class StepPrinter {
   void Print(const Matmul& matmul) {
     Line("matmul ", Tile(matmul.out), matmul.accumulate ? " += " : " = ", Tile(matmul.a), ", ",
          Tile(matmul.b), " order ", matmul.order, Clause("using", matmul.instruction),
-         Clause("peak", matmul.peak ? Tile(*matmul.peak) : ""));
+         Clause("energy", matmul.energy ? Tile(*matmul.energy) : ""),
+         Attribute("stagger", matmul.stagger, 0));
   }
 
   void Print(const Mask& mask) { Line("only where ", Tile(mask.view)); }
+
+  void Print(const Compact& compact) {
+    Line("compact ", Tile(compact.marks), " slots ", compact.slots, " else ",
+         Tile(compact.crowded));
+  }
 
   void Print(const Sync& sync) {
     Line(Keyword(sync.kind), sync.ring.empty() ? "" : " ", absl::StrJoin(sync.ring, ", "),

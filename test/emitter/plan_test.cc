@@ -149,7 +149,7 @@ TEST(Plan, DefinesOnlyWhatIsRead) {
 
   const int row = blockIdx.y;
   const int at = row;
-  value[0] = 0.0f;
+  value[0] = 0;
 )"));
 }
 
@@ -229,9 +229,9 @@ class SplitPlan : public testing::TestWithParam<std::string> {};
 
 // Also for a GPU without tensor cores, since one file is built for whichever is there.
 TEST_P(SplitPlan, CompilesWithoutWarnings) {
-  std::string trace = "split_precision(main, form=" + GetParam() + ")";
-  for (const char* step : {"main_scan_a", "main_scan_b", "main_top", "main_predict", "main_pack_a",
-                           "main_pack_b", "main_fast", "main"}) {
+  std::string trace = "split_precision(main, form=" + GetParam() + ") predict(main)";
+  for (const char* step : {"main_scan_a", "main_scan_b", "main_top", "main_predict", "main_split_a",
+                           "main_split_b", "main_fast", "main"}) {
     trace += absl::Substitute(" tile_blocks($0, m=32, n=32) tile_warps($0, m=16, n=32)", step);
   }
   trace += GetParam() == "f16" ? " tensor_cores(main)" : " tile_threads(main, m=4, n=4)";
@@ -242,6 +242,25 @@ TEST_P(SplitPlan, CompilesWithoutWarnings) {
   const ir::Program lowered =
       Must(transforms::Lower(Scheduled(test::kPlainProduct, trace), Must(ir::FindTarget("sm_86"))));
   EXPECT_EQ(Complaints("split_" + GetParam(), Must(EmitCandidate(lowered)), {kOldestArch, 86}), "");
+}
+
+TEST(RepairPlan, CompilesWithoutWarnings) {
+  std::string trace = "split_precision(main, b=k) repair(main)";
+  for (const char* step :
+       {"main_scan_a", "main_scan_b", "main_split_a", "main_split_b", "main_fast", "main"}) {
+    trace += absl::Substitute(" tile_blocks($0, m=32, n=32) tile_warps($0, m=16, n=32)", step);
+  }
+  // The exact step's total is global, and must not take a name that the others have used.
+  trace += R"(
+      tensor_cores(main_fast) split_chains(main_fast, total=shared)
+      tile_reduction(main_fast, k=32) stage_registers(main_fast)
+      tile_blocks(main_repair, m=256, n=64) deal_columns(main_repair)
+      split_chains(main_repair, total=registers) tile_reduction(main_repair, k=32)
+      stage_shared(main_repair) vectorize(main_repair) stagger(main_repair)
+      tile_threads(main, m=4, n=4) split_chains(main) tile_reduction(main) stage_registers(main))";
+  const ir::Program lowered =
+      Must(transforms::Lower(Scheduled(test::kPlainProduct, trace), Must(ir::FindTarget("sm_86"))));
+  EXPECT_EQ(Complaints("repair", Must(EmitCandidate(lowered)), {kOldestArch, 86}), "");
 }
 
 INSTANTIATE_TEST_SUITE_P(Nvcc, SplitPlan, testing::Values("f16x3", "i8x6", "tf32x3", "f16"),

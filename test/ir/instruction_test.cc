@@ -42,7 +42,7 @@ TEST(Instructions, EveryRowIsComplete) {
     SCOPED_TRACE(row.name);
     EXPECT_EQ(FindInstruction(row.name), &row);
     const bool synchronises = row.effect == Effect::kCommit || row.effect == Effect::kWait ||
-                              row.effect == Effect::kBarrier;
+                              (row.effect == Effect::kBarrier && row.operands.empty());
     EXPECT_EQ(row.meaning == nullptr, synchronises);
     for (size_t i = 0; i < row.operands.size(); ++i) {
       EXPECT_THAT(row.call, HasSubstr("$" + std::to_string(i)));
@@ -141,11 +141,11 @@ TEST(Instructions, PackedProductsTakeTheirStepOnEachRowAndColumn) {
         b.push_back(before[2][Place(2, k, col, name)]);
       }
       float sum = before[0][Place(0, row, col, name)];
-      float peak = before[3][Place(3, row, col, name)];
-      product.step(a, b, sum, peak);
+      float energy = before[3][Place(3, row, col, name)];
+      product.step(a, b, sum, energy);
       ASSERT_EQ(after[0][Place(0, row, col, name)], sum) << name;
-      ASSERT_EQ(after[3][Place(3, row, col, name)], peak) << name;
-      ASSERT_GE(peak, std::abs(sum)) << name;
+      ASSERT_EQ(after[3][Place(3, row, col, name)], energy) << name;
+      ASSERT_EQ(energy, std::fma(sum, sum, before[3][Place(3, row, col, name)])) << name;
     }
   }
 }
@@ -184,35 +184,48 @@ TEST(Instructions, DigitsSpanTheGreatestMagnitude) {
   EXPECT_EQ(Call("pack.i8x6", {0, 0}), PackDigits(0));
 
   float sum = 0;
-  float peak = 0;
-  FindInstruction("mma.i8x6.k32")->step(Values(32, most), Values(32, least), sum, peak);
+  float energy = 0;
+  FindInstruction("mma.i8x6.k32")->step(Values(32, most), Values(32, least), sum, energy);
   EXPECT_FLOAT_EQ(Call("unscale.i8", {sum, 4, 8}), 32 * 4 * -8);
 }
 
-// For 4096 terms, a spread of 4 and tolerances of 1e-4.
-bool InDoubt(float y, float peak, float greatest) {
-  return Call("doubt", {y, peak, greatest, greatest, 4096, 4, 0, 1e5, 1e5}) != 0;
+TEST(Instructions, AnEnergyBecomesTheRootMeanSquareOfItsSums) {
+  EXPECT_EQ(Call("rms", {128 * 9, 32, 4096}), 3);
 }
 
-TEST(Instructions, DoubtWeighsTheSumsPeakAgainstTheResultsTolerance) {
-  // 256 roundings of 2^-24 reach 1e-4 at a size of 6.55, of which the terms' own are 0.75.
-  EXPECT_FALSE(InDoubt(0, 5.7, 0.5));
-  EXPECT_TRUE(InDoubt(0, 5.9, 0.5));
-  EXPECT_FALSE(InDoubt(-1, 5.9, 0.5));
-  // A peak that random terms would not reach counts every rounding.
-  EXPECT_FALSE(InDoubt(0, 0.6, 0.1));
-  EXPECT_TRUE(InDoubt(0, 0.7, 0.1));
+// In roundings of 2^-24, for 4096 terms.
+float ErrorOf(float rms, float term, float drift = 0) {
+  return Call("error", {rms, term, 1, 4096, drift}) * 0x1p24f;
+}
+
+TEST(Instructions, ErrorsGrowWithTheSumsAndTheTerms) {
+  EXPECT_EQ(ErrorOf(4, 1), 3 * 64 * 5);
+  EXPECT_EQ(ErrorOf(0, 1), 3 * 64 * 3);
+  EXPECT_EQ(ErrorOf(4, 1, 256), (3 * 64 + 256) * 5);
+  // Sums that random terms would not reach count every rounding.
+  EXPECT_LT(ErrorOf(31, 1), 3 * 64 * 32);
+  EXPECT_GT(ErrorOf(33, 1), 4096 * 33);
+}
+
+// For tolerances of 1e-4.
+float Judged(float y, float error) { return Call("judge", {y, error, 1e5, 1e5}); }
+
+TEST(Instructions, AnOutputWhoseErrorExceedsItsToleranceBecomesNan) {
+  EXPECT_EQ(Judged(0, 0.9e-4), 0);
+  EXPECT_THAT(Judged(0, 1.1e-4), IsNan());
+  EXPECT_EQ(Judged(-1, 1.9e-4), -1);
+  EXPECT_THAT(Judged(-1, 2.1e-4), IsNan());
 }
 
 TEST(Instructions, NanIsAlwaysInDoubt) {
-  EXPECT_TRUE(InDoubt(NAN, 0, 0));
-  EXPECT_TRUE(InDoubt(0, NAN, 0));
-  EXPECT_TRUE(InDoubt(0, 0, NAN));
+  EXPECT_THAT(Judged(NAN, 0), IsNan());
+  EXPECT_THAT(Judged(0, ErrorOf(NAN, 0)), IsNan());
+  EXPECT_THAT(Judged(0, ErrorOf(0, NAN)), IsNan());
 }
 
 TEST(Instructions, OnlySmallFiniteOperandsAreHopeful) {
   for (const float greatest : {0.0f, 0.1f, 5.0f, INFINITY, NAN}) {
-    const Values operands = {greatest, 1, 4096, 4, 0, 1e5};
+    const Values operands = {greatest, 1, 4096, 0, 1e5};
     EXPECT_EQ(Call("hopeful", operands), greatest < 1 ? 1 : 0) << greatest;
     EXPECT_EQ(Call("hopeless", operands), greatest < 1 ? 0 : 1) << greatest;
   }

@@ -189,11 +189,11 @@ TEST(PackedProducts, TakeOneStepForEachRunOfWords) {
     input A[1, k]
     input B[k, 1]
     output sum[1, 1]
-    output peak[1, 1]
+    output energy[1, 1]
     step s {
       zero sum
-      zero peak
-      matmul sum += A, B order o using mma.f16x3.k16 peak peak
+      zero energy
+      matmul sum += A, B order o using mma.f16x3.k16 energy energy
     })"));
   // Pairs of fp16 ones, then of minus ones: the sum rises and falls again.
   const int64_t k = 2 * words - 1;
@@ -202,16 +202,44 @@ TEST(PackedProducts, TakeOneStepForEachRunOfWords) {
   std::fill(b.begin() + words, b.end(), std::bit_cast<float>(0xbc00bc00u));
   a.back() = b.back() = 0;
   float sum = 0;
-  float peak = 0;
+  float energy = 0;
   for (const int64_t start : {int64_t{0}, words}) {
-    row.step(std::span(a).subspan(start, words), std::span(b).subspan(start, words), sum, peak);
+    row.step(std::span(a).subspan(start, words), std::span(b).subspan(start, words), sum, energy);
   }
-  ASSERT_GT(peak, std::abs(sum));
+  ASSERT_GT(energy, std::abs(sum));
   a.pop_back();
   b.pop_back();
   EXPECT_THAT(
       Interpret(program, Must(OneChainCase(program, {{"k", k}}, kFma)), {{"A", a}, {"B", b}}),
-      SameBitsAs(Tensors{{"sum", {sum}}, {"peak", {peak}}}));
+      SameBitsAs(Tensors{{"sum", {sum}}, {"energy", {energy}}}));
+}
+
+TEST(PackedProducts, StartEachChainAtTheNextWholeLine) {
+  const Program program = Must(Parse(R"(program p v1 ()
+    order o(1, 96, 1)
+    input A[1, 96]
+    output sum[1, 1]
+    output energy[1, 1]
+    step s {
+      zero energy
+      matmul sum = A, A' order o using mma.tf32x3.k32 energy energy
+    })"));
+  const auto run = [&](const Order& order) {
+    return Interpret(program, {.orders = {{"o", order}}}, {{"A", std::vector<float>(96, 1)}});
+  };
+  const auto sums = [](float a, float b, float c) {
+    return Tensors{{"sum", {96}}, {"energy", {a * a + b * b + c * c}}};
+  };
+  EXPECT_THAT(run(test::MakeOrder(kFma, 96)), SameBitsAs(sums(32, 64, 96)));
+  EXPECT_THAT(run(test::MakeOrder(kFma, 96, {0, 32})), SameBitsAs(sums(32, 32, 64)));
+  EXPECT_THAT(run(test::MakeOrder(kFma, 96, {0, 33, 40})), SameBitsAs(sums(32, 64, 32)));
+  EXPECT_THAT(run(Order()), FailsWith("no chains to follow"));
+}
+
+TEST(LibraryMasks, LetTheWholeStepRunIfAnyElementIsSet) {
+  const std::string step = "library s {\nonly where flag\nadd Y <- X, X\n}\n";
+  EXPECT_THAT(Must(RunSteps(step))["Y"], testing::Each(0));
+  EXPECT_THAT(Must(RunSteps(step, {0, 0, 1, 0}))["Y"], ElementsAre(2, -4, 6, -8, -16, 14, -12, 10));
 }
 
 // Only a move of bits leaves these as they are.

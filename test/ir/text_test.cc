@@ -63,13 +63,16 @@ kernel third warps 8 resident 2 {
   }
 }
 step fourth {
+  register rows[{8:1 listed, 32:1}, 32:1 lane] int
   only where bias[0 +: 2, 0 +: k]
   reduce f Y <- W[0 +: m, 1 +: k / 2 by 2 < k] x2 with k, m + 1
   g Y with 3
   copy Y <- T using ldmatrix.x4
-  matmul Y += W, T' order main using mma.f16x3.k16 peak T[0 +: m, 0 +: m by 3]
+  matmul Y += W, T' order main using mma.f16x3.k16 energy T[0 +: m, 0 +: m by 3]
   if bias[main.bounds[1]] && k < 2 {
   }
+  compact Y slots 32 else T
+  matmul Y += W, T' order main stagger 4
 }
 )";
 
@@ -105,7 +108,10 @@ TEST(Text, WordsOfMasksAndReductionsMeanTheirFields) {
   EXPECT_EQ(map.in[0].ranges[kCols], (Range{1, k / 2, k, 2}));
   EXPECT_EQ(map.scalars, (std::vector{k, Expr::Symbol("m") + 1}));
   EXPECT_EQ(body[3].As<Map>()->instruction, "ldmatrix.x4");
-  EXPECT_EQ(body[4].As<Matmul>()->peak->buffer, "T");
+  EXPECT_EQ(body[4].As<Matmul>()->energy->buffer, "T");
+  EXPECT_EQ(body[6].As<Compact>()->slots, 32);
+  EXPECT_EQ(body[6].As<Compact>()->crowded.buffer, "T");
+  EXPECT_EQ(body[7].As<Matmul>()->stagger, 4);
   EXPECT_EQ(body[5].As<If>()->condition.lhs(), Expr::Load("bias", Expr::Load("main.bounds", 1)));
 }
 

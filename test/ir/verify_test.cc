@@ -163,26 +163,33 @@ TEST(Verify, MasksReductionsAndPackedProducts) {
                      {"copy r <- s using load.4", "not a move that a warp makes together"},
                      {"add r <- s, s using ldmatrix.x4", "can only copy"},
                      {"copy s <- r using ldmatrix.x4", "cannot copy from r to s"},
-                     {"matmul Y += S, X order o peak Y", "a peak needs an instruction"},
-                     {"matmul Y += S, X order o using fma peak Y", "fma keeps no peak"},
-                     {"matmul Y += S, X order o using mma.f16x3.k16", "needs a peak"},
-                     {"matmul Y = S, X order o using mma.f16x3.k16 peak Y", "always accumulates"},
-                     {"matmul Y += S, X order o using mma.f16x3.k16 peak S", "disagree"},
+                     {"matmul Y += S, X order o energy Y", "an energy needs an instruction"},
+                     {"matmul Y += S, X order o using fma energy Y", "fma keeps no energy"},
+                     {"matmul Y += S, X order o using mma.f16x3.k16", "needs an energy"},
+                     {"matmul Y += S, X order o stagger 4", "from a ring of several stages"},
+                     {"zero r\ncompact Y slots 8 else Y", "a compact must come first"},
+                     {"compact Y slots 0 else Y", "at least one slot"},
+                     {"compact Y slots 8 else X", "the input X is written"},
+                     {"compact S slots 8 else Y", "disagree"},
+                     {"compact r slots 8 else r", "must be global buffers"},
+                     {"shared counts[1, 1] int", "only registers hold integers"},
+                     {"matmul Y += S, X order o using mma.f16x3.k16 energy S", "disagree"},
                      {"if X[0] {\n}", "only an if or a let in a thread loop may load `X[0]`"},
                  });
   ExpectRefusals(InThreads, {
                                 {"only where X", "a thread loop holds only"},
-                                {"if s[0] {\n}", "`s` is not a table or a global buffer"},
+                                {"if s[0] {\n}", "`s` is not a table, a global buffer"},
+                                {"if r[0] {\n}", "or an int register"},
                                 {"zero(r[X[0]])", "only an if or a let"},
                                 {"atomic.max(s[0], r[0])", "cannot be the shared buffer s"},
                             });
 }
 
 TEST(Verify, LibrarySteps) {
-  for (const char* text :
-       {"copy Y <- X", "reduce add Y <- X, X", "zero Y[0 +: 1, 0 +: 1]", "only where X",
-        "matmul Y += S, X order o", "matmul Y = S, X order o using fma",
-        "add Y <- X, X[1 +: m, 0 +: n]", "register r[m, n]\nadd r <- X, X", "for i < 1 {\n}"}) {
+  for (const char* text : {"copy Y <- X", "reduce add Y <- X, X", "zero Y[0 +: 1, 0 +: 1]",
+                           "only where X[0 +: 1, 0 +: 1]", "matmul Y += S, X order o",
+                           "matmul Y = S, X order o using fma", "add Y <- X, X[1 +: m, 0 +: n]",
+                           "register r[m, n]\nadd r <- X, X", "for i < 1 {\n}"}) {
     EXPECT_THAT(VerifyText(InLibrary(text)), FailsWith("adds and zeroes whole")) << text;
   }
 }

@@ -189,6 +189,7 @@ struct FakeProfiler final : profiler::Profiler {
     clock.now += std::min(timeout, compare_time);
     if (timeout < compare_time) return absl::DeadlineExceededError("too slow");
     std::vector<Result> results;
+    results.reserve(finalists.size());
     for (const ir::Program& finalist : finalists) results.push_back(Measure(finalist, workload));
     if (reject_favourites) {
       results[0].verdict = Verdict::kWrong;
@@ -279,13 +280,13 @@ TEST_F(CampaignTest, NoLibraryLeavesTheLibraryOnlyUnknownOrders) {
 TEST_F(CampaignTest, WithAToleranceSplitPlansHaveATreeOfTheirOwnAndShipBesideThePlainOnes) {
   problem_ = Lora();
   options_.no_library = true;
-  options_.trials = 10;
+  options_.trials = 16;
   options_.modes = {MathMode::kTf32};
   options_.sizes = {3601, 4096};
-  EXPECT_THAT(
-      NamesOf(Must(Run()).plans),
-      testing::UnorderedElementsAre("tf32_aligned_one_chain", "tf32_aligned_one_chain_split",
-                                    "tf32_unaligned_unknown_library"));
+  EXPECT_THAT(NamesOf(Must(Run()).plans),
+              testing::UnorderedElementsAre(
+                  "tf32_aligned_one_chain", "tf32_aligned_one_chain_split",
+                  "tf32_unaligned_unknown_library", "tf32_unaligned_unknown_split"));
   for (const JournalEntry& entry : Must(ReadLastRun(options_.work_dir))) {
     EXPECT_EQ(absl::StrContains(entry.trace, "split_precision"), entry.tree.ends_with("_split"));
   }

@@ -4,6 +4,7 @@
 #define TEST_PROFILER_PROGRAMS_H_
 
 #include <string>
+#include <vector>
 
 #include "absl/strings/substitute.h"
 #include "ir/problem.h"
@@ -19,10 +20,20 @@ inline constexpr char kSmallKernel[] =
     "tile_reduction(main, k=16); stage_shared(main); stage_registers(main);";
 
 // The main product split by `arguments`, with every step a small kernel.
-inline std::string SplitPlan(const std::string& arguments, bool tf32 = false) {
-  std::string trace = "fuse(main); split_precision(main, " + arguments + ");";
-  for (const char* step : {"main_scan_a", "main_scan_b", "main_top", "main_predict", "main_pack_a",
-                           "main_pack_b", "main_fast", "main"}) {
+// `guard` is the pass that deals with doubts.
+inline std::string SplitPlan(const std::string& arguments, bool tf32 = false,
+                             const std::string& guard = "predict") {
+  std::string trace = "fuse(main); split_precision(main, " + arguments + ");" + guard + "(main);";
+  std::vector<std::string> steps = {"main_scan_a",  "main_scan_b", "main_split_a",
+                                    "main_split_b", "main_fast",   "main"};
+  if (guard == "predict") {
+    steps.insert(steps.end(), {"main_top", "main_predict"});
+  } else {
+    trace +=
+        "tile_blocks(main_repair, m=256, n=32); deal_columns(main_repair); "
+        "tile_reduction(main_repair);";
+  }
+  for (const std::string& step : steps) {
     trace += absl::Substitute("tile_blocks($0, m=32, n=32); tile_warps($0, m=32, n=32);", step);
   }
   trace += "tensor_cores(main_fast);";

@@ -47,10 +47,21 @@ TEST(RehearsalTest, PassesEachFormAndSeesThePathThatEachFamilyTakes) {
   }
 }
 
+TEST(RehearsalTest, SeesARepairAtWorkAndRejectsOneThatWritesNothing) {
+  ir::Program lowered = Lowered(SplitPlan("form=f16x3", /*tf32=*/false, "repair"));
+  const Rehearsal seen = RehearsalOf(lowered);
+  EXPECT_EQ(seen.result.verdict, Verdict::kPassed) << seen.result.detail;
+  EXPECT_THAT(seen.masks, ElementsAre(MaskShares{{"main_doubt", 0}, {"main_marked", 1}},
+                                      MaskShares{{"main_doubt", 0}, {"main_marked", 0}}));
+
+  std::erase_if(lowered.steps, [](const ir::Step& step) { return step.name == "main_repair"; });
+  EXPECT_EQ(RehearsalOf(lowered).result.verdict, Verdict::kWrong);
+}
+
 TEST(RehearsalTest, RejectsAFastPathThatIsTakenTooReadily) {
   const Result result = RehearsalOf(Lowered(SplitPlan("atol=1000000000"))).result;
   EXPECT_EQ(result.verdict, Verdict::kWrong);
-  EXPECT_THAT(result.detail, HasSubstr("over atol"));
+  EXPECT_THAT(result.detail, HasSubstr("would fail at full size"));
 }
 
 TEST(RehearsalTest, RejectsAWrongFastPathEvenIfNoFamilyTakesIt) {

@@ -118,9 +118,9 @@ def sanitize(tmp_path):
 def test_every_plan_runs_under_both_tools(sanitize):
     run = sanitize()
     assert run.returncode == 0, run.stdout + run.stderr
-    assert run.stdout.count("seamed: 1 runs, all exact; 1 took a second path") == 2
-    assert run.stdout.count("masked: 2 runs, all exact; 2 took a second path") == 2
-    assert run.stdout.count("all exact; 0 took a second path") == 2
+    assert run.stdout.count("seamed: 1 runs, all right; 1 took a second path") == 2
+    assert run.stdout.count("masked: 2 runs, all right; 2 took a second path") == 2
+    assert run.stdout.count("all right; 0 took a second path") == 2
 
 
 def test_a_plan_that_never_ran_or_left_an_element_out_fails(sanitize):

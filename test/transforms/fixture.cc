@@ -10,6 +10,7 @@
 #include "ir/problem.h"
 #include "transforms/lowering/lower.h"
 #include "transforms/registry.h"
+#include "transforms/support/edit.h"
 
 namespace lora::transforms {
 namespace {
@@ -20,6 +21,15 @@ ir::Case OneChainEach(ir::Arithmetic arithmetic, ir::Sizes sizes, const ir::Size
   ir::Case values = Must(ir::OneChainCase(Lora(), sizes, arithmetic));
   values.orders.merge(Must(ir::OneChainCase(ChainOfThree(), sizes, arithmetic)).orders);
   return values;
+}
+
+ir::Program UpTo(const std::string& pass, const std::vector<std::string>& moves) {
+  ir::Program program = Product();
+  for (const std::string& move : moves) {
+    program = After(program, move);
+    if (move.starts_with(pass + "(")) return program;
+  }
+  throw std::invalid_argument("the product does not go through " + pass);
 }
 
 std::vector<std::string> LinesOf(const ir::Program& program) {
@@ -58,20 +68,39 @@ ir::Program ChainOfThree() { return Must(ir::Parse(test::kChainOfThree)); }
 ir::Program Biased() { return Must(ir::Parse(test::kTransposedWithBias)); }
 
 ir::Program ProductUpTo(const std::string& pass) {
-  ir::Program program = Product();
-  for (const std::string move :
-       {"tile_blocks(main, m=32, n=32)", "tile_warps(main, m=16, n=32)",
-        "tile_threads(main, m=4, n=4)", "tile_reduction(main, k=8)", "stage_shared(main)",
-        "stage_registers(main)", "pipeline(main, stages=3)"}) {
-    program = After(program, move);
-    if (move.starts_with(pass + "(")) return program;
-  }
-  throw std::invalid_argument("the product does not go through " + pass);
+  return UpTo(pass, {"tile_blocks(main, m=32, n=32)", "tile_warps(main, m=16, n=32)",
+                     "tile_threads(main, m=4, n=4)", "tile_reduction(main, k=8)",
+                     "stage_shared(main)", "stage_registers(main)", "pipeline(main, stages=3)"});
 }
 
 ir::Program FusedLora() {
-  return After(Lora(), R"(library(down) fuse(main) fuse(up)
-                          tile_blocks(main, m=32, n=32) tile_warps(main, m=32, n=32))");
+  return After(OpenFusedLora(), "tile_blocks(main, m=32, n=32) tile_warps(main, m=32, n=32)");
+}
+
+ir::Program OpenFusedLora() { return After(Lora(), "library(down) fuse(main) fuse(up)"); }
+
+ir::Program RepairUpTo(const std::string& pass) {
+  return UpTo(pass, {"split_precision(main)", "repair(main)",
+                     "tile_blocks(main_repair, m=256, n=64)", "deal_columns(main_repair)",
+                     "tile_reduction(main_repair, k=32)", "stage_shared(main_repair)",
+                     "vectorize(main_repair, global=none)", "stagger(main_repair)"});
+}
+
+ir::Program WithoutJudge(ir::Program program) {
+  for (ir::Step& step : program.steps) {
+    std::erase_if(step.body, [](const ir::Stmt& stmt) {
+      return stmt.As<ir::Map>() != nullptr && stmt.As<ir::Map>()->function == "judge";
+    });
+  }
+  return program;
+}
+
+ir::Program WithLowered(ir::Program program, const std::string& name, int arch) {
+  ir::Step& step = *Must(FindAnyStep(program, name));
+  ir::Program alone = program;
+  alone.steps = {step};
+  step = Lowered(alone, arch).steps[0];
+  return program;
 }
 
 ir::Target Sm(int arch) { return Must(ir::FindTarget(absl::StrCat("sm_", arch))); }

@@ -41,6 +41,20 @@ ir::Program ProductUpTo(const std::string& pass);
 // Lora() with `main`, `up` and `sum` in one kernel, in blocks of 32 x 32 with one warp.
 ir::Program FusedLora();
 
+// The same, before tile_blocks.
+ir::Program OpenFusedLora();
+
+// Product() with a repair, `main_repair`, in blocks of 256 x 64, with k-tiles of 32. That has been
+// through tile_blocks, deal_columns, tile_reduction, stage_shared, vectorize and stagger, as far as
+// `pass`. The other steps are open.
+ir::Program RepairUpTo(const std::string& pass);
+
+// A split plan whose fast path marks no output, and so is never corrected.
+ir::Program WithoutJudge(ir::Program program);
+
+// `program` with only the step `name` lowered.
+ir::Program WithLowered(ir::Program program, const std::string& name, int arch = 90);
+
 ir::Target Sm(int arch);
 
 absl::StatusOr<ir::Program> Try(const ir::Program& program, const std::string& trace,

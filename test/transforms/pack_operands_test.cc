@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include "test/transforms/fixture.h"
 
 namespace lora::transforms {
@@ -77,6 +79,25 @@ TEST(PackOperands, LeavesTheProductToRoundOnlyIfItDidNot) {
   };
   EXPECT_THAT(product("rounding=none"), HasSubstr("round.even"));
   EXPECT_THAT(product("rounding=even"), Not(HasSubstr("round.even")));
+}
+
+TEST(PackOperands, BehindAFastPathCopiesOnlyIfACellIsInDoubt) {
+  const ir::Program split = After(Product(), "split_precision(main, form=f16) predict(main)");
+  const ir::Program packed = After(split, "pack_operands(main, rounding=even)");
+  const ir::Program lowered = WithLowered(
+      After(packed, "tile_blocks(main_any, m=32, n=32) tile_warps(main_any, m=32, n=32)"),
+      "main_any");
+  const ir::Case values = Ragged(ir::kTf32Even, {{"m", 260}});
+  for (const bool outlier : {false, true}) {
+    ir::Tensors inputs = ScaledInputs(Product(), values, 0.25);
+    if (outlier) inputs["A"].back() = 1e6;
+    const ir::Tensors all = Must(ir::InterpretKeepingScratch(lowered, values, inputs));
+    EXPECT_EQ(all.at("C"), Must(ir::Interpret(split, values, inputs)).at("C"));
+    EXPECT_EQ(std::isnan(all.at("main_a_packed")[0]), !outlier);
+  }
+  EXPECT_THAT(Try(Product(), "split_precision(main) pack_operands(main) repair(main)"),
+              FailsWith("must come before pack_operands"));
+  EXPECT_THAT(Offered(RepairUpTo("repair"), "pack_operands", {"main"}), IsEmpty());
 }
 
 TEST(PackOperands, Refuses) {

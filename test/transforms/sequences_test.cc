@@ -180,7 +180,7 @@ Schedule RandomSplitSchedule(const ir::Program& root, const SpaceOptions& option
 
 class SplitSequences : public Sequences {};
 
-TEST_P(SplitSequences, AreCloseOnSmallInputsAndIdenticalOnLargeOnes) {
+TEST_P(SplitSequences, AreCloseOnSmallInputsAndRepairedOrIdenticalOnLargeOnes) {
   const auto& [name, root, values, arch] = GetParam();
   const ir::Tensors small = ScaledInputs(root, values, 0.25);
   const ir::Tensors large = ScaledInputs(root, values, 100);
@@ -196,8 +196,11 @@ TEST_P(SplitSequences, AreCloseOnSmallInputsAndIdenticalOnLargeOnes) {
     EXPECT_TRUE(Close(fast, expected));
     EXPECT_THAT(fast, Not(test::SameBitsAs(expected)));
     EXPECT_THAT(ir::Interpret(schedule.program, values, small), test::SameBitsAs(fast));
-    EXPECT_THAT(ir::Interpret(lowered, values, large),
-                test::SameBitsAs(Must(ir::Interpret(root, values, large))));
+    const ir::Tensors guarded = Must(ir::Interpret(lowered, values, large));
+    const ir::Tensors exact = Must(ir::Interpret(root, values, large));
+    EXPECT_TRUE(Close(guarded, exact));
+    EXPECT_EQ(guarded == exact, !absl::StrContains(ToString(schedule.trace), "repair"));
+    EXPECT_THAT(ir::Interpret(schedule.program, values, large), test::SameBitsAs(guarded));
   }
 }
 

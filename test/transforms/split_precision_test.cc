@@ -2,6 +2,7 @@
 #include <cmath>
 #include <random>
 
+#include "absl/strings/str_cat.h"
 #include "absl/strings/substitute.h"
 #include "test/transforms/fixture.h"
 
@@ -13,9 +14,7 @@ using test::SameBitsAs;
 constexpr float kSmall = 0.25;  // Deviations of inputs.
 constexpr float kHuge = 100;
 
-ir::Program OpenFusedLora() { return After(Lora(), "library(down) fuse(main) fuse(up)"); }
-
-TEST(SplitPrecision, PutsAMaskedFastPathBeforeTheStep) {
+TEST(SplitPrecision, PutsAFastPathBeforeTheStep) {
   EXPECT_EQ(Diff(Product(), After(Product(), "split_precision(main, form=i8x6)")), R"(
  order main(m, k, n)
 +assume main.arithmetic == 1
@@ -23,18 +22,13 @@ TEST(SplitPrecision, PutsAMaskedFastPathBeforeTheStep) {
  output C[m, n]
 +scratch main_row_max[m:1, 1:0]
 +scratch main_col_max[1:0, n:1]
-+scratch main_a_max[1:0, 1:0]
-+scratch main_b_max[1:0, 1:0]
-+scratch main_hopeful[1:0, 1:0]
 +scratch main_doubt[{256:0, (m + 255) / 256:(n + 255) / 256}, {256:0, (n + 255) / 256:1}]
-+scratch main_a_packed[m, (k + 31) / 32 * 32]
-+scratch main_b_packed[(k + 31) / 32 * 32, (n + 31) / 32 * 32]
++scratch main_a_parts[m, (k + 31) / 32 * 32]
++scratch main_b_parts[(k + 31) / 32 * 32, (n + 31) / 32 * 32]
 +library main_clear {
 +  zero main_row_max
 +  zero main_col_max
-+  zero main_a_max
-+  zero main_b_max
-+  zero main_hopeful
++  zero main_doubt
 +}
 +step main_scan_a {
 +  reduce copy main_row_max[0 +: m, 0 +: k] <- A
@@ -42,33 +36,24 @@ TEST(SplitPrecision, PutsAMaskedFastPathBeforeTheStep) {
 +step main_scan_b {
 +  reduce copy main_col_max[0 +: k, 0 +: n] <- B
 +}
-+step main_top {
-+  reduce copy main_a_max[0 +: 1, 0 +: m + n] <- main_row_max'[0 +: 1 < 1, 0 +: m + n < m]
-+  reduce copy main_b_max[0 +: 1, 0 +: m + n] <- main_col_max[0 +: 1 < 1, 0 +: m + n < n]
++step main_split_a {
++  pack.i8x6 main_a_parts <- A[0 +: m < m, 0 +: (k + 31) / 32 * 32 < k], main_row_max[0 +: m < m, 0 +: (k + 31) / 32 * 32]
 +}
-+step main_predict {
-+  reduce hopeful main_hopeful[0 +: (m + 255) / 256, 0 +: (n + 255) / 256] <- main_a_max[0 +: (m + 255) / 256, 0 +: (n + 255) / 256], main_b_max[0 +: (m + 255) / 256, 0 +: (n + 255) / 256] with k, 4, 0, 100000
-+  hopeless main_doubt[0 +: (m + 255) / 256 by 256, 0 +: (n + 255) / 256 by 256] <- main_a_max[0 +: (m + 255) / 256, 0 +: (n + 255) / 256], main_b_max[0 +: (m + 255) / 256, 0 +: (n + 255) / 256] with k, 4, 0, 100000
-+}
-+step main_pack_a {
-+  only where main_hopeful[0 +: m, 0 +: (k + 31) / 32 * 32]
-+  pack.i8x6 main_a_packed <- A[0 +: m < m, 0 +: (k + 31) / 32 * 32 < k], main_row_max[0 +: m < m, 0 +: (k + 31) / 32 * 32]
-+}
-+step main_pack_b {
-+  only where main_hopeful[0 +: (k + 31) / 32 * 32, 0 +: (n + 31) / 32 * 32]
-+  pack.i8x6 main_b_packed <- B[0 +: (k + 31) / 32 * 32 < k, 0 +: (n + 31) / 32 * 32 < n], main_col_max[0 +: (k + 31) / 32 * 32, 0 +: (n + 31) / 32 * 32 < n]
++step main_split_b {
++  pack.i8x6 main_b_parts <- B[0 +: (k + 31) / 32 * 32 < k, 0 +: (n + 31) / 32 * 32 < n], main_col_max[0 +: (k + 31) / 32 * 32, 0 +: (n + 31) / 32 * 32 < n]
 +}
 +step main_fast {
 +  register main_acc[m, n]
-+  register main_peak[m, n]
-+  only where main_hopeful[0 +: m, 0 +: n]
-+  zero main_acc
-+  zero main_peak
-+  matmul main_acc += main_a_packed, main_b_packed[0 +: (k + 31) / 32 * 32, 0 +: n < (n + 31) / 32 * 32] order main using mma.i8x6.k32 peak main_peak
++  register main_energy[m, n]
++  zero main_energy
++  matmul main_acc = main_a_parts, main_b_parts[0 +: (k + 31) / 32 * 32, 0 +: n < (n + 31) / 32 * 32] order main using mma.i8x6.k32 energy main_energy
++  rms main_energy <- main_energy with 32, k
 +  unscale.i8 main_acc <- main_acc, main_row_max[0 +: m, 0 +: n], main_col_max[0 +: m, 0 +: n]
-+  unscale.i8 main_peak <- main_peak, main_row_max[0 +: m, 0 +: n], main_col_max[0 +: m, 0 +: n]
++  unscale.i8 main_energy <- main_energy, main_row_max[0 +: m, 0 +: n], main_col_max[0 +: m, 0 +: n]
++  error main_energy <- main_energy, main_row_max[0 +: m, 0 +: n], main_col_max[0 +: m, 0 +: n] with k, 0
++  judge main_acc <- main_acc, main_energy with 100000, 100000
 +  copy C <- main_acc
-+  reduce doubt main_doubt[0 +: m, 0 +: n] <- main_acc, main_peak, main_row_max[0 +: m, 0 +: n], main_col_max[0 +: m, 0 +: n] with k, 4, 0, 100000, 100000
++  reduce is.nan main_doubt[0 +: m, 0 +: n] <- main_acc
 +}
  step main {
 +  only where main_doubt[0 +: m, 0 +: n]
@@ -87,7 +72,7 @@ void PrintTo(const Splitting& form, std::ostream* out) { *out << form.name; }
 class SplitForms : public testing::TestWithParam<Splitting> {
  protected:
   static ir::Program Split(const ir::Program& program) {
-    return After(program, "split_precision(main, " + GetParam().arguments + ")");
+    return After(program, "split_precision(main, " + GetParam().arguments + ") predict(main)");
   }
 
   // `split` with every open step as a small kernel, lowered.
@@ -105,9 +90,10 @@ class SplitForms : public testing::TestWithParam<Splitting> {
       }
       for (const ir::Stmt& stmt : step.body) {
         if (stmt.As<ir::Matmul>() == nullptr) continue;
-        const std::string at = "($0, product=" + stmt.As<ir::Matmul>()->order;
-        moves +=
-            " tile_reduction" + at + ", k=32) stage_shared" + at + ") stage_registers" + at + ")";
+        for (const char* pass :
+             {"tile_reduction($0, k=32", "stage_shared($0", "stage_registers($0"}) {
+          absl::StrAppend(&moves, " ", pass, ", product=", stmt.As<ir::Matmul>()->order, ")");
+        }
       }
       trace += absl::Substitute(moves, step.name);
     }
@@ -209,11 +195,10 @@ TEST_P(SplitForms, WouldFailOnCancellationWithoutTheExactStep) {
     }
   }
   const ir::Tensors expected = Must(ir::Interpret(Product(), values, inputs));
-  ir::Program split = Split(Product());
+  const ir::Program split = Split(Product());
   EXPECT_THAT(ir::Interpret(split, values, inputs), SameBitsAs(expected));
 
-  split.steps.pop_back();
-  const ir::Tensors unguarded = Must(ir::Interpret(split, values, inputs));
+  const ir::Tensors unguarded = Must(ir::Interpret(WithoutJudge(split), values, inputs));
   EXPECT_FALSE(Close(unguarded, expected));
   EXPECT_TRUE(Close(unguarded, expected, {.atol = 0.1}));
 }
@@ -222,7 +207,8 @@ INSTANTIATE_TEST_SUITE_P(
     Each, SplitForms,
     testing::Values(Splitting{"F16x3", "form=f16x3"},
                     Splitting{"F16x3By16", "form=f16x3, interval=16"},
-                    Splitting{"I8x6", "form=i8x6"}, Splitting{"Tf32x3", "form=tf32x3"},
+                    Splitting{"F16x3Transposed", "form=f16x3, b=k"}, Splitting{"I8x6", "form=i8x6"},
+                    Splitting{"Tf32x3", "form=tf32x3"},
                     Splitting{"Tf32x3By16", "form=tf32x3, interval=16"},
                     Splitting{"F16Even", "form=f16", ir::kTf32Even},
                     Splitting{"F16Away", "form=f16, rounding=away", ir::kTf32Away},
@@ -235,7 +221,7 @@ class SplitCells : public SplitForms {
   static constexpr int kCell = 256;
   static constexpr int kHeight = 260;
   static constexpr int kWidth = 320;
-  static constexpr int kDepth = 64;
+  static constexpr int kDepth = 128;
 
   SplitCells() {
     for (float& value : inputs_["B"]) value = std::copysign(1.0f, value);
@@ -278,6 +264,44 @@ TEST_P(SplitCells, OfASumThatGrowsAndCancelsAloneAreExact) {
 INSTANTIATE_TEST_SUITE_P(Each, SplitCells, testing::Values(Splitting{"I8x6", "form=i8x6"}),
                          testing::PrintToStringParamName());
 
+TEST(SplitPrecision, FollowsTheReferencesChainsToTheLine) {
+  const ir::Case values = WithChains(Ragged(ir::kFma, {{"k", 150}}), "main", {0, 40, 50, 100});
+  const ir::Program split = After(Product(), "split_precision(main, atol=20000)");
+  const ir::Program tiled = After(split, R"(
+      tile_blocks(main_fast, m=32, n=32) tile_warps(main_fast, m=32, n=32) tensor_cores(main_fast))");
+  const std::string rest = "tile_reduction(main_fast, k=32) stage_registers(main_fast)";
+  EXPECT_THAT(Assumptions(After(tiled, rest)), Contains("main.chains == 1"));
+  const ir::Program chained = After(tiled, "split_chains(main_fast, total=shared)" + rest);
+  const ir::Tensors inputs = ScaledInputs(Product(), values, kSmall);
+  const ir::Tensors expected = Must(ir::Interpret(split, values, inputs));
+  EXPECT_THAT(ir::Interpret(WithLowered(chained, "main_fast"), values, inputs),
+              SameBitsAs(expected));
+  EXPECT_THAT(ir::Interpret(Product(), values, inputs), Not(SameBitsAs(expected)));
+  EXPECT_THAT(Try(tiled, "split_chains(main_fast, seams=yes)"), FailsWith("follows no seams"));
+  EXPECT_THAT(Try(tiled, "tile_reduction(main_fast, k=64)"), FailsWith("k must divide 32"));
+}
+
+TEST(SplitPrecision, LeavesDoubtsToTheLibraryWhereTheOrderIsUnknown) {
+  const ir::Program split = After(OpenFusedLora(), "split_precision(main, fallback=library)");
+  EXPECT_THAT(Assumptions(split), ElementsAre("main.arithmetic == 0"));
+  EXPECT_THAT(ir::ToString(split), testing::EndsWith(R"(library main {
+  only where main_doubt
+  matmul main_whole = W, X order main
+  matmul main_whole2 = A, T order up
+  add Y <- main_whole, main_whole2
+}
+)"));
+  ir::Case values = Ragged();
+  values.orders["main"] = {};
+  for (const float scale : {kSmall, kHuge}) {
+    const ir::Tensors inputs = ScaledInputs(Lora(), values, scale);
+    const ir::Tensors expected = Must(ir::Interpret(Lora(), values, inputs));
+    const ir::Tensors outputs = Must(ir::Interpret(split, values, inputs));
+    EXPECT_TRUE(Close(outputs, expected));
+    EXPECT_EQ(outputs == expected, scale == kHuge);
+  }
+}
+
 TEST(SplitPrecision, AssumesTheReferencesArithmetic) {
   EXPECT_THAT(Assumptions(After(Product(), "split_precision(main)")),
               ElementsAre("main.arithmetic == 1"));
@@ -301,7 +325,7 @@ TEST(SplitPrecision, Refuses) {
 
   const ir::Program split = After(Product(), "split_precision(main)");
   EXPECT_THAT(Try(split, "split_precision(main)"), FailsWith("does not start with a product"));
-  EXPECT_THAT(Try(split, "tile_blocks(main_pack_b, m=12, n=32)"), FailsWith("whole runs"));
+  EXPECT_THAT(Try(split, "tile_blocks(main_split_b, m=12, n=32)"), FailsWith("whole runs"));
   EXPECT_THAT(Try(split, "library(main)"), Not(IsOk()));
   EXPECT_THAT(Try(split, "tile_blocks(main, m=96, n=32)"),
               FailsWith("would straddle the cells of `main_doubt`"));
@@ -314,10 +338,13 @@ std::vector<std::string> OfferedForms(const ir::Case& values, int arch = 86,
 
 TEST(SplitPrecision, OffersTheFormsThatSuitTheReferencesArithmetic) {
   EXPECT_THAT(OfferedForms(Large()),
-              UnorderedElementsAre("form=f16x3, interval=16", "form=f16x3", "form=i8x6",
-                                   "form=tf32x3, interval=16", "skip"));
-  EXPECT_THAT(OfferedForms(Large(ir::kTf32Away)), ElementsAre("form=f16, rounding=away", "skip"));
-  EXPECT_THAT(OfferedForms(Large(ir::kUnknownArithmetic)), IsEmpty());
+              UnorderedElementsAre("form=f16x3, interval=16", "form=f16x3", "form=f16x3, b=k",
+                                   "form=i8x6", "form=tf32x3, interval=16", "skip"));
+  EXPECT_THAT(OfferedForms(Large(ir::kTf32Away)),
+              ElementsAre("form=f16, rounding=away", "form=f16, rounding=away, b=k", "skip"));
+  EXPECT_THAT(
+      OfferedForms(Large(ir::kUnknownArithmetic)),
+      IsSupersetOf({"form=f16x3, fallback=library", "form=f16, rounding=even, fallback=library"}));
 }
 
 TEST(SplitPrecision, OffersCarryAnUnusualTolerance) {

@@ -11,6 +11,8 @@
 #include "ir/launch.h"
 #include "ir/status.h"
 #include "ir/walk.h"
+#include "transforms/lowering/access.h"
+#include "transforms/lowering/listed.h"
 #include "transforms/support/distribution.h"
 #include "transforms/support/edit.h"
 
@@ -25,10 +27,6 @@ using ir::kCols;
 using ir::kRows;
 using ir::Operand;
 using ir::View;
-
-Block Unrolled(const Expr& variable, int64_t extent, Block body) {
-  return {ir::For{variable.name(), extent, ir::LoopKind::kUnrolled, 1, std::move(body)}};
-}
 
 // `coordinates` count from the thread's first element, which is all that a slot depends on.
 Operand Slot(const ir::Step& kernel, const View& view, Coordinates coordinates) {
@@ -65,11 +63,6 @@ class MapExpander {
   // The register that holds an operand's `element`th value of the chunk.
   using Registers = std::function<Operand(const Expr& element)>;
 
-  struct Address {
-    Operand operand;
-    Expr inside;
-  };
-
   Block Chunk() {
     if (map_.async) {
       const Address from = AddressOf(map_.in[0], 0);
@@ -105,6 +98,13 @@ class MapExpander {
   }
 
   Block Loop(int dim, Block body) const {
+    // Slots after the end of a list hold nothing that matters, but must not reach memory.
+    const std::vector<View> views = ViewsOf(map_);
+    const auto in_registers = [this](const View& view) { return InRegisters(view); };
+    if (dim == kRows && threads_.IsListed() &&
+        !std::all_of(views.begin(), views.end(), in_registers)) {
+      body = AtListedRow(index_[dim], body);
+    }
     return Unrolled(index_[dim], SlotCount(threads_, dim) / (dim == along_ ? chunk_ : 1),
                     std::move(body));
   }
@@ -146,19 +146,15 @@ class MapExpander {
       at[dim] = ThreadCoordinate(threads_, dim, Expr::Symbol(kWarpVariable), lane % 8 * chunk_) +
                 CoordinateOfSlot(threads_, dim, first + lane / 8);
     }
-    const Call load{map_.instruction,
-                    {{map_.out.buffer, first}, AddressAt(map_.in[0], at).operand}};
+    const Call load{
+        map_.instruction,
+        {{map_.out.buffer, first}, AddressAt(BufferOf(map_.in[0]), map_.in[0], at).operand}};
     return Unrolled(index_[kRows], threads_.Count(ir::Axis::kOffset) / chunk_, {load});
   }
 
   Block Load(const View& view, const Registers& to) const {
     return EachAccess(view, [&](const Expr& first) {
-      const Address from = AddressOf(view, first);
-      const Expr zeroed = view.width == 1 ? first : element_;
-      const Block zero = {Call{"zero", {to(zeroed)}}};
-      return ir::If{from.inside,
-                    {Call{absl::StrCat("load.", view.width), {to(first), from.operand}}},
-                    view.width == 1 ? zero : Unrolled(element_, chunk_, zero)};
+      return LoadOrZero(to(first), AddressOf(view, first), view.width);
     });
   }
 
@@ -180,11 +176,7 @@ class MapExpander {
     if (InRegisters(view)) {
       return [this, view](const Expr& element) { return Slot(kernel_, view, InThread(element)); };
     }
-    if (FindLocal(kernel_, temporary) == nullptr) {
-      kernel_.buffers.push_back({temporary, ir::Space::kRegister, ir::Layout::RowMajor(1, 1)});
-    }
-    ir::Layout& layout = FindLocal(kernel_, temporary)->layout;
-    layout = ir::Layout::RowMajor(1, std::max(chunk_, *layout.Span().constant()));
+    ReserveRegisters(kernel_, temporary, chunk_);
     return [temporary](const Expr& element) { return Operand{temporary, element}; };
   }
 
@@ -202,22 +194,8 @@ class MapExpander {
                                  Expr::Symbol(kLaneVariable)) +
                 at[dim];
     }
-    return AddressAt(view, at);
-  }
-
-  Address AddressAt(const View& view, Coordinates at) const {
-    Expr inside = 1;
-    for (int dim : {kRows, kCols}) {
-      const ir::Range& range = view.ranges[dim];
-      // Within one address the tile's origin stands for all, unless a limit cuts it.
-      if (!range.limit && SharesAddress(BufferOf(view), view, dim)) at[dim] = 0;
-      at[dim] = range.At(at[dim]);
-      if (range.limit) inside = ir::And(inside, ir::Less(at[dim], *range.limit));
-    }
-    const ir::Buffer& buffer = BufferOf(view);
-    const Expr offset =
-        view.stage * ir::StageStride(buffer) + ir::LayoutOf(buffer, view).Locate(at);
-    return {{view.buffer, offset}, inside};
+    if (threads_.IsListed()) at[kRows] = Expr::Symbol(kListedRow);
+    return AddressAt(BufferOf(view), view, at);
   }
 
   const ir::Buffer& BufferOf(const View& view) const {
@@ -254,10 +232,23 @@ Block ExpandMatmul(ir::Step& kernel, const ir::Matmul& matmul) {
       Call{matmul.instruction,
            {Slot(kernel, matmul.out, {row, col}), Slot(kernel, matmul.a, {row, term * step}),
             Slot(kernel, matmul.b, {term * step, col})}}};
-  if (matmul.peak) nest[0].As<Call>()->operands.push_back(Slot(kernel, *matmul.peak, {row, col}));
+  if (matmul.energy)
+    nest[0].As<Call>()->operands.push_back(Slot(kernel, *matmul.energy, {row, col}));
   nest = Unrolled(j, across, nest);
   nest = Unrolled(i, SlotCount(accumulator, kRows) / SlotCount(atom, kRows), nest);
   return Unrolled(term, TileExtent(matmul.a, kCols) / step, nest);
+}
+
+// Replaces the `Guard` of `block`, if it has one, and all that follows it by what `lower` makes of
+// the two.
+template <typename Guard, typename Lower>
+void LowerGuard(Block& block, const Lower& lower) {
+  const auto guard = std::find_if(block.begin(), block.end(),
+                                  [](const ir::Stmt& stmt) { return stmt.As<Guard>(); });
+  if (guard == block.end()) return;
+  const Block lowered = lower(*guard->template As<Guard>(), Block(guard + 1, block.end()));
+  block.erase(guard, block.end());
+  Append(block, lowered);
 }
 
 }  // namespace
@@ -265,7 +256,10 @@ Block ExpandMatmul(ir::Step& kernel, const ir::Matmul& matmul) {
 absl::StatusOr<ir::Step> Expand(const ir::Program& program, ir::Step kernel) {
   absl::Status status;
   Block expanded = ir::RewriteStmts(BlockBody(kernel), [&](const ir::Stmt& stmt) -> Block {
-    if (const auto* matmul = stmt.As<ir::Matmul>()) return ExpandMatmul(kernel, *matmul);
+    if (const auto* matmul = stmt.As<ir::Matmul>()) {
+      return IsListed(kernel, *matmul) ? ExpandListedMatmul(program, kernel, *matmul)
+                                       : ExpandMatmul(kernel, *matmul);
+    }
     const auto* map = stmt.As<ir::Map>();
     if (map == nullptr) return {stmt};
     absl::StatusOr<ir::Layout> threads = Distribute(program, kernel, *map);
@@ -274,17 +268,16 @@ absl::StatusOr<ir::Step> Expand(const ir::Program& program, ir::Step kernel) {
   });
   LORA_RETURN_IF_ERROR(status);
 
-  const auto mask = std::find_if(expanded.begin(), expanded.end(),
-                                 [](const ir::Stmt& stmt) { return stmt.As<ir::Mask>(); });
-  if (mask != expanded.end()) {
-    const View& view = mask->As<ir::Mask>()->view;
-    const ir::Layout layout = ir::LayoutOf(*ir::FindGlobal(program, view.buffer), view);
-    const Expr cell = layout.Locate({view.ranges[kRows].origin, view.ranges[kCols].origin});
-    *mask = ir::If{Expr::Load(view.buffer, cell), {mask + 1, expanded.end()}};
-    expanded.erase(mask + 1, expanded.end());
-  }
+  LowerGuard<ir::Compact>(expanded, [&](const ir::Compact& compact, const Block& rest) {
+    return ExpandCompact(program, kernel, compact, rest);
+  });
+  LowerGuard<ir::Mask>(expanded, [&](const ir::Mask& mask, const Block& rest) {
+    const Operand cell =
+        AddressAt(*ir::FindGlobal(program, mask.view.buffer), mask.view, {}).operand;
+    return Block{ir::If{Expr::Load(cell.buffer, cell.index), rest}};
+  });
 
-  const Expr thread = Expr::Symbol("thread");
+  const Expr thread = Expr::Symbol(kThreadVariable);
   Block body = {ir::Let{kWarpVariable, thread / ir::kWarpSize},
                 ir::Let{kLaneVariable, thread % ir::kWarpSize}};
   Append(body, expanded);

@@ -12,9 +12,6 @@
 
 namespace lora::transforms {
 
-inline constexpr char kWarpVariable[] = "warp";
-inline constexpr char kLaneVariable[] = "lane";
-
 absl::StatusOr<ir::Step> Expand(const ir::Program& program, ir::Step kernel);
 
 }  // namespace lora::transforms

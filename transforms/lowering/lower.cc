@@ -21,12 +21,15 @@ absl::Status CheckScheduled(const ir::Program& program, const ir::Step& step) {
   if (step.executor != ir::Executor::kKernel) {
     return SuitsLibrary(step) ? absl::OkStatus() : lacks("tile_blocks");
   }
-  if (step.warps == 0) return lacks("tile_warps");
+  if (step.warps == 0) {
+    return lacks(ir::FindFirst<ir::Compact>(step.body) ? "deal_columns" : "tile_warps");
+  }
   for (const std::string& order : Products(step)) {
     const ir::Matmul& product = *FindProduct(program, {step.name, order});
     if (!RequireLanes(program, step, product).ok()) return lacks("tile_threads or tensor_cores");
-    if (!IsIn(ir::Space::kRegister, program, step, product.a)) {
-      return lacks("tile_reduction and stage_registers for the product `", order, "`");
+    if (!IsFed(program, step, product)) {
+      return lacks("tile_reduction", IsListed(step, product) ? "" : " and stage_registers",
+                   " for the product `", order, "`");
     }
   }
   return absl::OkStatus();

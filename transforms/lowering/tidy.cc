@@ -8,7 +8,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "ir/walk.h"
-#include "transforms/lowering/expand.h"
+#include "transforms/lowering/access.h"
 #include "transforms/support/edit.h"
 #include "transforms/support/simplify.h"
 
@@ -52,6 +52,14 @@ class Hoister {
     for (const ir::Stmt& stmt : thread_body) {
       if (stmt.As<ir::Let>()) {
         result_.push_back(stmt);
+        continue;
+      }
+      // A mask or a vote decides whether the rest runs at all, and so comes before its names.
+      const auto* guard = stmt.As<ir::If>();
+      if (guard != nullptr && guard->condition.op() == Op::kLoad) {
+        Block before = std::exchange(result_, {});
+        before.push_back(ir::If{guard->condition, Hoist(guard->then)});
+        result_ = std::move(before);
         continue;
       }
       const Block nest = {stmt};
@@ -134,9 +142,7 @@ ir::Step TidyIndices(ir::Step kernel) {
   kernel.body =
       Simplified(kernel.body, {{kWarpVariable, kernel.warps}, {kLaneVariable, ir::kWarpSize}});
   Block& body = BlockBody(kernel)[0].As<ir::For>()->body;
-  auto* masked = body.back().As<ir::If>();
-  Block& work = masked != nullptr && masked->condition.op() == Op::kLoad ? masked->then : body;
-  work = Hoister().Hoist(work);
+  body = Hoister().Hoist(body);
   // With one warp, every use of its number has been simplified away.
   if (kernel.warps == 1) body.erase(body.begin());
   return kernel;

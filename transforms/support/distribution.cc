@@ -31,7 +31,7 @@ std::vector<Mode> ThreadPattern(const std::vector<Mode>& modes) {
 }
 
 // The inverse of Layout::Locate. `position` is a slot, a lane and a warp, in the order of Axis.
-ir::Expr Coordinate(const std::vector<Mode>& modes, const std::array<ir::Expr, 3>& position) {
+ir::Expr Coordinate(const std::vector<Mode>& modes, const std::array<ir::Expr, 4>& position) {
   ir::Expr coordinate = 0;
   int64_t weight = 1;
   for (const Mode& mode : modes) {

@@ -127,6 +127,15 @@ std::string FreeName(const ir::Program& program, const ir::Step& step, const std
   return name;
 }
 
+ir::Buffer DeclareScratch(ir::Program& program, const std::string& wanted, ir::Layout layout) {
+  ir::Step all;
+  for (const ir::Step& step : program.steps) {
+    all.buffers.insert(all.buffers.end(), step.buffers.begin(), step.buffers.end());
+  }
+  return program.scratch.emplace_back(
+      ir::Buffer{.name = FreeName(program, all, wanted), .layout = std::move(layout)});
+}
+
 ir::View Declare(const ir::Program& program, ir::Step& step, ir::Buffer buffer) {
   buffer.name = FreeName(program, step, buffer.name);
   return ir::WholeView(step.buffers.emplace_back(std::move(buffer)));
@@ -141,6 +150,29 @@ absl::Status RequireLanes(const ir::Program& program, const ir::Step& kernel,
   const bool dealt =
       ir::FindBuffer(program, kernel, product.out.buffer)->layout.Count(ir::Axis::kLane) > 1;
   return dealt ? absl::OkStatus() : Refusal("needs tile_threads or tensor_cores first");
+}
+
+bool IsListed(const ir::Step& kernel, const ir::Matmul& product) {
+  return std::any_of(kernel.buffers.begin(), kernel.buffers.end(), [&](const ir::Buffer& buffer) {
+    return buffer.name == product.out.buffer && buffer.layout.IsListed();
+  });
+}
+
+bool IsFed(const ir::Program& program, const ir::Step& kernel, const ir::Matmul& product) {
+  if (IsListed(kernel, product)) return product.accumulate && TileExtent(product.a, ir::kCols) != 0;
+  return IsIn(ir::Space::kRegister, program, kernel, product.a);
+}
+
+void SetStages(ir::Step& kernel, ir::For& loop, int stages) {
+  const std::vector<std::string>& ring = loop.body[0].As<ir::Sync>()->ring;
+  const ir::Expr tile = ir::Expr::Symbol(loop.variable);
+  const auto set = [&](ir::View& view, const ir::Expr& stage) {
+    if (std::count(ring.begin(), ring.end(), view.buffer) > 0) view.stage = stage % stages;
+  };
+  for (const std::string& name : ring) FindLocal(kernel, name)->stages = stages;
+  ir::ForEachView(loop.body, [&](ir::View& view) { set(view, tile); });
+  if (ir::FindFirst<ir::Matmul>(loop.body)->stagger == 0) return;
+  ir::ForEach<ir::Map>(loop.body, [&](ir::Map& copy) { set(copy.out, tile + 1); });
 }
 
 bool SharesAddress(const ir::Buffer& buffer, const ir::View& view, int dim) {

@@ -57,8 +57,11 @@ ir::Block& BlockBody(ir::Step& kernel);
 // Null for a global buffer.
 ir::Buffer* FindLocal(ir::Step& step, const std::string& name);
 
-// `wanted`, with a number after it if a buffer has that name.
+// `wanted`, with a number after it if a buffer that `step` sees has that name.
 std::string FreeName(const ir::Program& program, const ir::Step& step, const std::string& wanted);
+
+// Declares a scratch buffer under a name that no step has a buffer of.
+ir::Buffer DeclareScratch(ir::Program& program, const std::string& wanted, ir::Layout layout);
 
 // Declares `buffer` under a free name, and returns all of it.
 ir::View Declare(const ir::Program& program, ir::Step& step, ir::Buffer buffer);
@@ -68,6 +71,17 @@ bool IsIn(ir::Space space, const ir::Program& program, const ir::Step& step, con
 // Refuses a product whose accumulator is not yet dealt out to lanes.
 absl::Status RequireLanes(const ir::Program& program, const ir::Step& kernel,
                           const ir::Matmul& product);
+
+// Whether each thread computes only its listed rows of the product. It then gathers its operands
+// from memory by itself.
+bool IsListed(const ir::Step& kernel, const ir::Matmul& product);
+
+// Whether the product's instruction has its operands, or gathers them.
+bool IsFed(const ir::Program& program, const ir::Step& kernel, const ir::Matmul& product);
+
+// Gives `stages` to the ring that `loop` starts by acquiring, and has the loop go round them. What
+// a staggered product reads starts a stage before what was last written.
+void SetStages(ir::Step& kernel, ir::For& loop, int stages);
 
 // Whether all of the view's tile along `dim` has one address, wherever the tile lies.
 bool SharesAddress(const ir::Buffer& buffer, const ir::View& view, int dim);

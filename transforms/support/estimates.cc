@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <functional>
 #include <set>
 
 #include "ir/instruction.h"
@@ -19,17 +20,14 @@ constexpr int kBanks = 32;
 // A small gain in speed is a large one in the chance of being the best.
 double Sharpen(double efficiency) { return std::pow(efficiency, 8); }
 
-// How many times longer than its least the first access of a warp to `view` takes.
-double ConflictFactor(const ir::Layout& memory, const ir::View& view, const ir::Layout& threads,
-                      int lane_step) {
-  const int lanes_at_once = ir::kWarpSize / view.width;
+// How many times longer than its least an access takes, in which each lane asks for `width`
+// elements from `at(lane)` on.
+double ConflictFactor(const ir::Layout& memory, int width,
+                      const std::function<ir::Coordinates(int lane)>& at) {
   std::array<std::set<int64_t>, kBanks> words;
   size_t deepest = 1;
-  for (int lane = 0; lane < lanes_at_once * lane_step; lane += lane_step) {
-    const int64_t word = *memory
-                              .Locate({ThreadCoordinate(threads, ir::kRows, 0, lane),
-                                       ThreadCoordinate(threads, ir::kCols, 0, lane)})
-                              .constant();
+  for (int lane = 0; lane < ir::kWarpSize / width; ++lane) {
+    const int64_t word = *memory.Locate(at(lane)).constant();
     words[word % kBanks].insert(word);
     deepest = std::max(deepest, words[word % kBanks].size());
   }
@@ -68,7 +66,7 @@ ir::Arithmetic CommonArithmetic(const std::string& order, const Context& context
 bool UsesTensorCores(const ir::Program& program, const Place& place, const Context& context) {
   const ir::Matmul* product = FindProduct(program, place);
   return product != nullptr &&
-         (product->peak || CommonArithmetic(product->order, context) > ir::kFma);
+         (product->energy || CommonArithmetic(product->order, context) > ir::kFma);
 }
 
 double WaveEfficiency(const ir::Expr& blocks, const Context& context) {
@@ -98,19 +96,35 @@ double BankWeight(const ir::Program& program, const Place& place) {
       const ir::Layout memory = ir::LayoutOf(*ir::FindBuffer(program, kernel, view.buffer), view);
       const int lane_step =
           map.instruction.empty() ? 1 : view.width;  // Lanes share a matrix's row.
+      const auto first_element = [&](int lane) {
+        return ir::Coordinates{ThreadCoordinate(*threads, ir::kRows, 0, lane * lane_step),
+                               ThreadCoordinate(*threads, ir::kCols, 0, lane * lane_step)};
+      };
       // An element is written once, and read by several warps.
       weight *=
-          std::pow(ConflictFactor(memory, view, *threads, lane_step), view == map.out ? -2 : -4);
+          std::pow(ConflictFactor(memory, view.width, first_element), view == map.out ? -2 : -4);
     }
   });
+  // Lanes that gather rows are taken to meet neighbouring ones.
+  if (const ir::Matmul* product = FindProduct(program, place);
+      !tiles[0].empty() && IsListed(kernel, *product)) {
+    const ir::Layout memory = ir::FindBuffer(program, kernel, tiles[0])->layout;
+    const auto first_term = [&](int lane) {
+      return ir::Coordinates{lane, lane * product->stagger % TileExtent(product->a, ir::kCols)};
+    };
+    weight *= std::pow(ConflictFactor(memory, product->a.width, first_term), -4);
+  }
   return weight;
 }
 
 int64_t AccumulatorRegisters(const ir::Step& kernel) {
+  if (const auto* compact = ir::FindFirst<ir::Compact>(kernel.body)) {
+    return 3 * compact->slots;  // The sums, their rows, and about as many terms of b.
+  }
   int64_t elements = 0;
   ir::ForEach<ir::Matmul>(kernel.body, [&](const ir::Matmul& matmul) {
     const int64_t tile = TileExtent(matmul.out, ir::kRows) * TileExtent(matmul.out, ir::kCols);
-    elements = std::max(elements, matmul.peak ? 2 * tile : tile);
+    elements = std::max(elements, matmul.energy ? 2 * tile : tile);
   });
   return kernel.warps == 0 ? 0 : elements / kernel.warps / ir::kWarpSize;
 }

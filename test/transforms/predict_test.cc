@@ -1,0 +1,49 @@
+#include "test/transforms/fixture.h"
+
+namespace lora::transforms {
+namespace {
+
+ir::Program Unpredicted() { return After(Product(), "split_precision(main)"); }
+
+TEST(Predict, MasksTheFastPathByTheOperandsGreatestMagnitudes) {
+  const std::string diff = Diff(Unpredicted(), After(Unpredicted(), "predict(main)"));
+  EXPECT_THAT(diff, HasSubstr(R"(
++step main_top {
++  reduce copy main_a_max[0 +: 1, 0 +: m + n] <- main_row_max'[0 +: 1 < 1, 0 +: m + n < m]
++  reduce copy main_b_max[0 +: 1, 0 +: m + n] <- main_col_max[0 +: 1 < 1, 0 +: m + n < n]
++}
++step main_predict {
+)"));
+  EXPECT_THAT(diff, HasSubstr(" step main_split_a {\n+  only where main_hopeful["));
+  EXPECT_THAT(diff, HasSubstr(" step main_split_b {\n+  only where main_hopeful["));
+  EXPECT_THAT(diff, HasSubstr("+  only where main_hopeful[0 +: m, 0 +: n]\n   zero main_energy"));
+}
+
+TEST(Predict, SkipsTheFastPathOnlyOnLargeInputs) {
+  const ir::Program predicted = After(Unpredicted(), "predict(main)");
+  for (const float scale : {0.25f, 100.0f}) {
+    const ir::Tensors inputs = ScaledInputs(Product(), Ragged(), scale);
+    const ir::Tensors all = Must(ir::InterpretKeepingScratch(predicted, Ragged(), inputs));
+    EXPECT_THAT(all.at("main_hopeful"), ElementsAre(scale < 1 ? 1 : 0));
+    EXPECT_THAT(all.at("main_doubt"), ElementsAre(scale < 1 ? 0 : 1));
+    EXPECT_EQ(all.at("C"), Must(ir::Interpret(Unpredicted(), Ragged(), inputs)).at("C"));
+  }
+}
+
+TEST(Predict, Refuses) {
+  EXPECT_THAT(Try(Product(), "predict(main)"), FailsWith("needs split_precision first"));
+  EXPECT_THAT(Try(Unpredicted(), "predict(main) predict(main)"), FailsWith("already predicted"));
+  EXPECT_THAT(Try(Unpredicted(), "predict(main) predict(main_fast)"), FailsWith("right behind"));
+  EXPECT_THAT(Try(Unpredicted(), "tile_blocks(main_fast, m=32) predict(main)"),
+              FailsWith("must come before tile_blocks"));
+  EXPECT_THAT(Try(RepairUpTo("repair"), "predict(main)"), FailsWith("right behind"));
+  EXPECT_THAT(Try(RepairUpTo("repair"), "predict(main_repair)"), FailsWith("needs no prediction"));
+}
+
+TEST(Predict, IsTheOnlyChoiceWithoutARepair) {
+  EXPECT_THAT(Offered(Unpredicted(), "predict", {"main"}), ElementsAre(""));
+  EXPECT_THAT(Offered(RepairUpTo("repair"), "predict", {"main"}), IsEmpty());
+}
+
+}  // namespace
+}  // namespace lora::transforms

@@ -1,0 +1,104 @@
+#include <cmath>
+
+#include "test/transforms/fixture.h"
+
+namespace lora::transforms {
+namespace {
+
+TEST(Repair, PutsTheStepItselfUnderTheMarks) {
+  EXPECT_EQ(Diff(RepairUpTo("split_precision"), RepairUpTo("repair")), R"(
+ scratch main_b_parts[(k + 31) / 32 * 32, (n + 31) / 32 * 32]
++scratch main_marked[{256:0, (m + 255) / 256:(n + 255) / 256}, {256:0, (n + 255) / 256:1}]
+ library main_clear {
+   zero main_doubt
++  zero main_marked
+ }
+   copy C <- main_acc
+-  reduce is.nan main_doubt[0 +: m, 0 +: n] <- main_acc
++  reduce is.nan main_marked[0 +: m, 0 +: n] <- main_acc
+ }
++step main_repair {
++  only where main_marked[0 +: m, 0 +: n]
++  compact C slots 32 else main_doubt[0 +: m, 0 +: n]
++  matmul C = A, B order main
++}
+ step main {
+)");
+}
+
+// The contract's depth and its `unit` inputs, on fewer rows and columns.
+TEST(Repair, IsWhatLetsUnitInputsPass) {
+  const ir::Case values = Ragged(ir::kFma, {{"m", 128}, {"n", 192}, {"k", 4096}, {"r", 16}});
+  const ir::Program repaired =
+      After(OpenFusedLora(), "split_precision(main, form=i8x6) repair(main)");
+  const ir::Tensors inputs = test::RandomInputs(Lora(), values);
+  const ir::Tensors expected = Must(ir::Interpret(Lora(), values, inputs));
+  const ir::Tensors unrepaired = Must(ir::Interpret(WithoutJudge(repaired), values, inputs));
+  EXPECT_FALSE(Close(unrepaired, expected));
+
+  const ir::Tensors all = Must(ir::InterpretKeepingScratch(repaired, values, inputs));
+  EXPECT_TRUE(Close(all, expected));
+  EXPECT_THAT(all.at("main_doubt"), ElementsAre(0));
+  int changed = 0;
+  for (size_t i = 0; i < expected.at("Y").size(); ++i) {
+    if (all.at("Y")[i] == unrepaired.at("Y")[i]) continue;
+    ++changed;
+    EXPECT_EQ(all.at("Y")[i], expected.at("Y")[i]);
+  }
+  EXPECT_LT(changed, 128 * 192 / 40);
+}
+
+class RepairCells : public testing::Test {
+ protected:
+  static constexpr int kHeight = 260;
+  static constexpr int kWidth = 300;
+  static constexpr int kDepth = 40;
+
+  // The cells, row after row, that were left to the exact step.
+  std::vector<float> Crowded() const {
+    const ir::Tensors all =
+        Must(ir::InterpretKeepingScratch(RepairUpTo("repair"), values_, inputs_));
+    const std::vector<float> expected = Must(ir::Interpret(Product(), values_, inputs_)).at("C");
+    EXPECT_THAT(all.at("C"), testing::Pointwise(testing::NanSensitiveFloatNear(1e-4), expected));
+    return all.at("main_doubt");
+  }
+
+  const ir::Case values_ = Ragged(ir::kFma, {{"m", kHeight}, {"n", kWidth}, {"k", kDepth}});
+  ir::Tensors inputs_ = ScaledInputs(Product(), values_, 0.25);
+};
+
+TEST_F(RepairCells, TakeAsManyRowsThatAreNotFiniteAsThereAreSlots) {
+  for (int row = 0; row < 32; ++row)
+    inputs_["A"][row * kDepth + row] = row % 2 == 0 ? INFINITY : NAN;
+  EXPECT_THAT(Crowded(), ElementsAre(0, 0, 0, 0));
+  inputs_["A"][255 * kDepth] = -INFINITY;
+  EXPECT_THAT(Crowded(), ElementsAre(1, 1, 0, 0));
+}
+
+TEST_F(RepairCells, WithAWholeColumnInDoubtGoToTheExactStep) {
+  inputs_["B"].back() = INFINITY;
+  EXPECT_THAT(Crowded(), ElementsAre(0, 1, 0, 0));
+}
+
+TEST(Repair, Refuses) {
+  const ir::Program split = RepairUpTo("split_precision");
+  EXPECT_THAT(Try(Product(), "repair(main)"), FailsWith("needs split_precision first"));
+  EXPECT_THAT(Try(split, "repair(main, slots=24)"), FailsWith("slots is 16, 32 or 64"));
+  EXPECT_THAT(Try(split, "predict(main) repair(main)"), FailsWith("needs no prediction"));
+  EXPECT_THAT(Try(split, "repair(main) repair(main)"), FailsWith("right behind"));
+  EXPECT_THAT(Try(split, "repair(main) repair(main_repair)"), FailsWith("is a repair"));
+  EXPECT_THAT(Try(Product(), "split_precision(main, form=f16) repair(main)"),
+              FailsWith("the sums of a tensor core"));
+  EXPECT_THAT(Try(Product(), "split_precision(main, fallback=library) repair(main)"),
+              FailsWith("is the library's"));
+  EXPECT_THAT(Try(RepairUpTo("repair"), "tile_blocks(main_repair, m=128)"),
+              FailsWith("whole cells, of 256 rows"));
+}
+
+TEST(Repair, IsOfferedBehindAFastPath) {
+  EXPECT_THAT(Offered(RepairUpTo("split_precision"), "repair", {"main"}), ElementsAre("", "skip"));
+  EXPECT_THAT(Offered(Product(), "repair", {"main"}), IsEmpty());
+}
+
+}  // namespace
+}  // namespace lora::transforms

@@ -1,0 +1,36 @@
+// How one thread reaches an element of a view: what every part of the expansion builds on.
+
+#ifndef TRANSFORMS_LOWERING_ACCESS_H_
+#define TRANSFORMS_LOWERING_ACCESS_H_
+
+#include <cstdint>
+#include <string>
+
+#include "ir/program.h"
+
+namespace lora::transforms {
+
+inline constexpr char kThreadVariable[] = "thread";
+inline constexpr char kWarpVariable[] = "warp";
+inline constexpr char kLaneVariable[] = "lane";
+
+struct Address {
+  ir::Operand operand;
+  ir::Expr inside;  // Whether the element lies within the view's limits.
+};
+
+// `at` counts from the view's origin. `buffer` is the view's, in memory.
+Address AddressAt(const ir::Buffer& buffer, const ir::View& view, ir::Coordinates at);
+
+// Loads `width` elements to the slots from `to` on, or zeros if they lie outside.
+ir::Stmt LoadOrZero(const ir::Operand& to, const Address& from, int width);
+
+// Declares registers of the kernel under that very name, or lengthens them.
+void ReserveRegisters(ir::Step& kernel, const std::string& name, int64_t slots,
+                      ir::ElementType type = ir::ElementType::kF32);
+
+ir::Block Unrolled(const ir::Expr& variable, int64_t extent, ir::Block body);
+
+}  // namespace lora::transforms
+
+#endif  // TRANSFORMS_LOWERING_ACCESS_H_

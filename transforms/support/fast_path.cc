@@ -1,0 +1,68 @@
+#include "transforms/support/fast_path.h"
+
+#include <utility>
+
+#include "ir/status.h"
+#include "ir/walk.h"
+#include "transforms/support/distribution.h"
+#include "transforms/support/edit.h"
+
+namespace lora::transforms {
+namespace {
+
+ir::Map* FindMap(ir::Step& step, const std::string& function) {
+  for (ir::Stmt& stmt : step.body) {
+    auto* map = stmt.As<ir::Map>();
+    if (map != nullptr && map->function == function) return map;
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+absl::StatusOr<FastPath> FindFastPath(ir::Program& program, const std::string& exact) {
+  FastPath path{};
+  LORA_ASSIGN_OR_RETURN(path.exact, FindAnyStep(program, exact));
+  const auto* mask = ir::FindFirst<ir::Mask>(path.exact->body);
+  if (mask == nullptr) return Refusal("needs split_precision first");
+  for (ir::Step& step : program.steps) {
+    if (step.executor == ir::Executor::kKernel) return Refusal("must come before tile_blocks");
+    ir::ForEach<ir::Map>(step.body, [&](ir::Map& map) {
+      if (map.out.buffer != mask->view.buffer) return;
+      if (map.function == "zero") path.clear = &step;
+      if (map.function != "is.nan") return;
+      path.fast = &step;
+      path.report = &map;
+    });
+  }
+  if (path.fast == nullptr || path.clear == nullptr || path.exact < path.fast) {
+    return Refusal("`", exact, "` does not stand right behind a fast path");
+  }
+  if (IsPacked(*ir::FindFirst<ir::Matmul>(path.exact->body))) {
+    return Refusal("must come before pack_operands");
+  }
+  path.error = FindMap(*path.fast, "error");
+  path.judge = FindMap(*path.fast, "judge");
+  return path;
+}
+
+ir::View EachCell(const ir::Buffer& cells) {
+  ir::View view{cells.name};
+  for (int dim : {ir::kRows, ir::kCols}) {
+    const std::vector<ir::Mode>& modes = cells.layout.dims[dim];
+    view.ranges[dim] = {.extent = modes.back().extent,
+                        .step = static_cast<int>(ExtentOf(modes[0]))};
+  }
+  return view;
+}
+
+ir::Map Reduce(const char* function, ir::View out, std::vector<ir::View> in,
+               std::vector<ir::Expr> scalars) {
+  return {.function = function,
+          .out = std::move(out),
+          .in = std::move(in),
+          .reduce = true,
+          .scalars = std::move(scalars)};
+}
+
+}  // namespace lora::transforms

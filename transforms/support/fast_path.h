@@ -1,0 +1,48 @@
+// The parts of a program that split_precision has made, for the passes that build on them.
+
+#ifndef TRANSFORMS_SUPPORT_FAST_PATH_H_
+#define TRANSFORMS_SUPPORT_FAST_PATH_H_
+
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "ir/program.h"
+
+namespace lora::transforms {
+
+struct FastPath {
+  ir::Step* clear;  // Zeroes the cells of doubt.
+  ir::Step* fast;
+  ir::Step* exact;  // Runs under those cells, and is still open or the library's.
+  ir::Map* error;   // In `fast`: estimates it from the greatest magnitudes of a row and a column,
+  ir::Map* judge;   // marks the outputs for which that is too much,
+  ir::Map* report;  // and sets their cells.
+};
+
+// Refused unless `exact` runs under a mask that a fast path sets, and no step of it is a kernel
+// yet.
+absl::StatusOr<FastPath> FindFastPath(ir::Program& program, const std::string& exact);
+
+// The first `shape` of a buffer, which may be broadcast to cover that.
+inline ir::View Over(const ir::Buffer& buffer, const ir::Coordinates& shape) {
+  return {buffer.name, {{{0, shape[ir::kRows]}, {0, shape[ir::kCols]}}}};
+}
+
+inline ir::Coordinates ShapeOf(const ir::View& view) {
+  return {view.ranges[ir::kRows].extent, view.ranges[ir::kCols].extent};
+}
+
+// One element for each cell of `cells`, whose layout has a mode for a cell's extent and one for
+// their number.
+ir::View EachCell(const ir::Buffer& cells);
+
+// The layout of one element, which covers any shape.
+inline ir::Layout FlagLayout() { return ir::Layout::Strided({1, 0}, {1, 0}); }
+
+ir::Map Reduce(const char* function, ir::View out, std::vector<ir::View> in,
+               std::vector<ir::Expr> scalars = {});
+
+}  // namespace lora::transforms
+
+#endif  // TRANSFORMS_SUPPORT_FAST_PATH_H_
