@@ -203,6 +203,19 @@ TEST_P(SplitForms, WouldFailOnCancellationWithoutTheExactStep) {
   EXPECT_TRUE(Close(unguarded, expected, {.atol = 0.1}));
 }
 
+TEST_P(SplitForms, LowersWithTheLibraryBehindIt) {
+  const ir::Program split =
+      After(OpenFusedLora(),
+            "split_precision(main, fallback=library, " + GetParam().arguments + ") predict(main)");
+  ir::Case values = At();
+  values.orders["main"] = {};
+  for (const float scale : {kSmall, kHuge}) {
+    const ir::Tensors inputs = ScaledInputs(Lora(), values, scale);
+    EXPECT_THAT(ir::Interpret(AsKernels(split), values, inputs),
+                SameBitsAs(Must(ir::Interpret(split, values, inputs))));
+  }
+}
+
 INSTANTIATE_TEST_SUITE_P(
     Each, SplitForms,
     testing::Values(Splitting{"F16x3", "form=f16x3"},

@@ -18,7 +18,8 @@ absl::Status CheckScheduled(const ir::Program& program, const ir::Step& step) {
   const auto lacks = [&](const auto&... what) {
     return Refusal("`", step.name, "` still needs ", what...);
   };
-  if (step.executor != ir::Executor::kKernel) {
+  if (step.executor == ir::Executor::kLibrary) return absl::OkStatus();
+  if (step.executor == ir::Executor::kOpen) {
     return SuitsLibrary(step) ? absl::OkStatus() : lacks("tile_blocks");
   }
   if (step.warps == 0) {
