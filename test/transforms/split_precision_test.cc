@@ -204,9 +204,8 @@ TEST_P(SplitForms, WouldFailOnCancellationWithoutTheExactStep) {
 }
 
 TEST_P(SplitForms, LowersWithTheLibraryBehindIt) {
-  const ir::Program split =
-      After(OpenFusedLora(),
-            "split_precision(main, fallback=library, " + GetParam().arguments + ") predict(main)");
+  const ir::Program split = After(OpenFusedLora(), "split_precision(main, fallback=library, " +
+                                                       GetParam().arguments + ") predict(main)");
   ir::Case values = At();
   values.orders["main"] = {};
   for (const float scale : {kSmall, kHuge}) {
