@@ -52,11 +52,11 @@ class MapExpander {
   Block Expand() {
     if (!map_.instruction.empty()) return Matrices();
     if (map_.reduce) return Reduction();
-    const Block nest = Loop(1 - along_, Loop(along_, Chunk()));
+    Block nest = Loop(1 - along_, Loop(along_, Chunk()));
     const int64_t warps = threads_.Count(ir::Axis::kWarp);
     if (warps == kernel_.warps || InRegisters(map_.out)) return nest;
-    return {
-        ir::If{ir::Less(Expr::Symbol(kWarpVariable), warps), nest}};  // The others would repeat it.
+    // The other warps would repeat it.
+    return {ir::If{ir::Less(Expr::Symbol(kWarpVariable), warps), std::move(nest)}};
   }
 
  private:
