@@ -14,6 +14,7 @@
 namespace lora::ir {
 
 inline constexpr int kWarpSize = 32;
+inline constexpr int kBanks = 32;  // Of shared memory, each a word wide.
 inline constexpr int kRows = 0;
 inline constexpr int kCols = 1;
 

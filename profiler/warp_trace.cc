@@ -20,7 +20,6 @@ using Lanes = std::array<int64_t, kWarpSize>;
 using Mask = std::bitset<kWarpSize>;
 
 constexpr int kSchedulers = 4;
-constexpr int kBanks = 32;
 constexpr int kWordsPerLine = 32;
 constexpr int kWordsPerSector = 8;
 constexpr int kBytesPerWord = 4;
@@ -61,9 +60,9 @@ int LanesServedTogether(const ir::Instruction& row, int width) {
 int SharedWavefronts(const Lanes& addresses, const Mask& mask, int width, int together) {
   int wavefronts = 0;
   for (Mask part = ~Mask() >> (kWarpSize - together); part.any(); part <<= together) {
-    std::array<int, kBanks> words{};
+    std::array<int, ir::kBanks> words{};
     for (const int64_t word : Touched(addresses, mask & part, width, 1)) {
-      ++words[word & (kBanks - 1)];
+      ++words[word & (ir::kBanks - 1)];
     }
     wavefronts += *std::max_element(words.begin(), words.end());
   }

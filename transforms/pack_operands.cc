@@ -40,8 +40,7 @@ void MaskByAnyDoubt(ir::Program& program, const FastPath& path, std::vector<ir::
   const std::string name = path.exact->name + "_any";
   const ir::View cells =
       EachCell(*ir::FindGlobal(program, path.exact->body[0].As<ir::Mask>()->view.buffer));
-  const ir::Buffer any = DeclareScratch(program, name + "_doubt", FlagLayout());
-  path.clear->body.push_back(ir::Map{"zero", ir::WholeView(any)});
+  const ir::Buffer any = DeclareCleared(program, path, name + "_doubt", FlagLayout());
   for (ir::Step& pack : packs) {
     pack.body.insert(pack.body.begin(), ir::Mask{Over(any, ShapeOf(ResultOf(pack)))});
   }

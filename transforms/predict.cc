@@ -50,9 +50,7 @@ absl::StatusOr<ir::Program> Predict(ir::Program program, const std::string& step
   if (ir::FindFirst<ir::Compact>(path.exact->body)) return Refusal("a repair needs no prediction");
 
   const auto flag = [&](const char* name) {
-    ir::Buffer buffer = DeclareScratch(program, step + "_" + name, FlagLayout());
-    path.clear->body.push_back(ir::Map{"zero", ir::WholeView(buffer)});
-    return buffer;
+    return DeclareCleared(program, path, step + "_" + name, FlagLayout());
   };
   const std::array tops = {flag("a_max"), flag("b_max")};
   const ir::Buffer hopeful = flag("hopeful");

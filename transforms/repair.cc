@@ -28,9 +28,8 @@ absl::StatusOr<ir::Program> Repair(ir::Program program, const std::string& step,
   for (const std::string& order : orders) AssumeArithmetic(program, order, ir::kFma);
 
   const ir::View doubt = path.report->out;
-  const ir::Buffer marked =
-      DeclareScratch(program, step + "_marked", ir::FindGlobal(program, doubt.buffer)->layout);
-  path.clear->body.push_back(ir::Map{"zero", ir::WholeView(marked)});
+  const ir::Buffer marked = DeclareCleared(program, path, step + "_marked",
+                                           ir::FindGlobal(program, doubt.buffer)->layout);
   path.report->out.buffer = marked.name;
 
   ir::Step repair = *path.exact;

@@ -7,7 +7,6 @@
 namespace lora::transforms {
 
 absl::StatusOr<ir::Program> Stagger(ir::Program program, const Place& place) {
-  constexpr int kBanks = 32;
   LORA_ASSIGN_OR_RETURN(const Site site, FindSite(program, place));
   ir::Step& kernel = *site.kernel;
   ir::Matmul& product = site.matmul();
@@ -20,8 +19,8 @@ absl::StatusOr<ir::Program> Stagger(ir::Program program, const Place& place) {
   const auto* copy = loop.body[1].As<ir::Map>();
   if (copy == nullptr) return Refusal("must come before peel_edges");
   if (!copy->in[0].ranges[ir::kCols].limit) return Refusal("no tile of zeros follows the last");
-  if (TileExtent(product.a, ir::kCols) != kBanks || product.a.width == 1) {
-    return Refusal("needs a tile of ", kBanks, " terms that is read in vectors");
+  if (TileExtent(product.a, ir::kCols) != ir::kBanks || product.a.width == 1) {
+    return Refusal("needs a tile of ", ir::kBanks, " terms that is read in vectors");
   }
 
   product.stagger = product.a.width;

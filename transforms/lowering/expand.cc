@@ -30,11 +30,8 @@ using ir::View;
 
 // `coordinates` count from the thread's first element, which is all that a slot depends on.
 Operand Slot(const ir::Step& kernel, const View& view, Coordinates coordinates) {
-  const auto buffer =
-      std::find_if(kernel.buffers.begin(), kernel.buffers.end(),
-                   [&](const ir::Buffer& each) { return each.name == view.buffer; });
   for (int dim : {kRows, kCols}) coordinates[dim] = view.ranges[dim].origin + coordinates[dim];
-  return {view.buffer, ir::LayoutOf(*buffer, view).Locate(coordinates)};
+  return {view.buffer, ir::LayoutOf(*FindLocal(kernel, view.buffer), view).Locate(coordinates)};
 }
 
 // A thread goes through its part of a map in chunks as wide as the widest access.

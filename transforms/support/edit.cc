@@ -112,11 +112,15 @@ ir::Block& BlockBody(ir::Step& kernel) {
   return *body;
 }
 
-ir::Buffer* FindLocal(ir::Step& step, const std::string& name) {
-  for (ir::Buffer& buffer : step.buffers) {
+const ir::Buffer* FindLocal(const ir::Step& step, const std::string& name) {
+  for (const ir::Buffer& buffer : step.buffers) {
     if (buffer.name == name) return &buffer;
   }
   return nullptr;
+}
+
+ir::Buffer* FindLocal(ir::Step& step, const std::string& name) {
+  return const_cast<ir::Buffer*>(FindLocal(std::as_const(step), name));
 }
 
 std::string FreeName(const ir::Program& program, const ir::Step& step, const std::string& wanted) {
@@ -153,9 +157,8 @@ absl::Status RequireLanes(const ir::Program& program, const ir::Step& kernel,
 }
 
 bool IsListed(const ir::Step& kernel, const ir::Matmul& product) {
-  return std::any_of(kernel.buffers.begin(), kernel.buffers.end(), [&](const ir::Buffer& buffer) {
-    return buffer.name == product.out.buffer && buffer.layout.IsListed();
-  });
+  const ir::Buffer* sums = FindLocal(kernel, product.out.buffer);
+  return sums != nullptr && sums->layout.IsListed();
 }
 
 bool IsFed(const ir::Program& program, const ir::Step& kernel, const ir::Matmul& product) {

@@ -55,6 +55,7 @@ const ir::View& ResultOf(const ir::Step& step);
 ir::Block& BlockBody(ir::Step& kernel);
 
 // Null for a global buffer.
+const ir::Buffer* FindLocal(const ir::Step& step, const std::string& name);
 ir::Buffer* FindLocal(ir::Step& step, const std::string& name);
 
 // `wanted`, with a number after it if a buffer that `step` sees has that name.

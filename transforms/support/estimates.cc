@@ -15,8 +15,6 @@
 namespace lora::transforms {
 namespace {
 
-constexpr int kBanks = 32;
-
 // A small gain in speed is a large one in the chance of being the best.
 double Sharpen(double efficiency) { return std::pow(efficiency, 8); }
 
@@ -24,12 +22,12 @@ double Sharpen(double efficiency) { return std::pow(efficiency, 8); }
 // elements from `at(lane)` on.
 double ConflictFactor(const ir::Layout& memory, int width,
                       const std::function<ir::Coordinates(int lane)>& at) {
-  std::array<std::set<int64_t>, kBanks> words;
+  std::array<std::set<int64_t>, ir::kBanks> words;
   size_t deepest = 1;
   for (int lane = 0; lane < ir::kWarpSize / width; ++lane) {
     const int64_t word = *memory.Locate(at(lane)).constant();
-    words[word % kBanks].insert(word);
-    deepest = std::max(deepest, words[word % kBanks].size());
+    words[word % ir::kBanks].insert(word);
+    deepest = std::max(deepest, words[word % ir::kBanks].size());
   }
   return static_cast<double>(deepest);
 }

@@ -46,6 +46,13 @@ absl::StatusOr<FastPath> FindFastPath(ir::Program& program, const std::string& e
   return path;
 }
 
+ir::Buffer DeclareCleared(ir::Program& program, const FastPath& path, const std::string& wanted,
+                          ir::Layout layout) {
+  ir::Buffer buffer = DeclareScratch(program, wanted, std::move(layout));
+  path.clear->body.push_back(ir::Map{"zero", ir::WholeView(buffer)});
+  return buffer;
+}
+
 ir::View EachCell(const ir::Buffer& cells) {
   ir::View view{cells.name};
   for (int dim : {ir::kRows, ir::kCols}) {

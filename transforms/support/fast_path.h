@@ -24,6 +24,10 @@ struct FastPath {
 // yet.
 absl::StatusOr<FastPath> FindFastPath(ir::Program& program, const std::string& exact);
 
+// Declares a scratch buffer that starts each call as zeros.
+ir::Buffer DeclareCleared(ir::Program& program, const FastPath& path, const std::string& wanted,
+                          ir::Layout layout);
+
 // The first `shape` of a buffer, which may be broadcast to cover that.
 inline ir::View Over(const ir::Buffer& buffer, const ir::Coordinates& shape) {
   return {buffer.name, {{{0, shape[ir::kRows]}, {0, shape[ir::kCols]}}}};
