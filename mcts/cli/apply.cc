@@ -4,7 +4,6 @@
 #include <utility>
 #include <vector>
 
-#include "absl/algorithm/container.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
@@ -71,7 +70,7 @@ absl::Status WriteOut(const ir::Problem& problem, const Flags& flags, const std:
   return absl::OkStatus();
 }
 
-// A row for each timing. The columns of a kernel are those of the call's longest.
+// A row for each timing, and under it one for each kernel of that call.
 std::string Table(const Measurement& measurement) {
   const profiler::Result& result = measurement.result;
   std::string text =
@@ -82,20 +81,17 @@ std::string Table(const Measurement& measurement) {
                           result.bit_identical ? ", bit-identical" : "");
   }
   if (result.timings.empty()) return text + "\n";
-  absl::StrAppendFormat(&text, "\n  %6s %-8s %8s %9s %7s %9s %6s %7s %9s %7s %6s  %s\n", "d",
-                        "family", "ms", "reference", "speedup", "kernel ms", "blocks", "threads",
-                        "registers", "shared", "spills", "longest kernel");
+  absl::StrAppendFormat(&text, "\n  %6s %-24s %7s %9s %7s %6s %7s %9s %7s %6s\n", "d",
+                        "family, and its kernels", "ms", "reference", "speedup", "blocks",
+                        "threads", "registers", "shared", "spills");
   for (const profiler::Timing& timing : result.timings) {
-    absl::StrAppendFormat(&text, "  %6d %-8s %8.3f %9.3f %7.3f", timing.d, timing.family, timing.ms,
-                          timing.reference_ms, timing.reference_ms / timing.ms);
-    const auto kernel = absl::c_max_element(
-        timing.kernels, [](const auto& a, const auto& b) { return a.ms < b.ms; });
-    if (kernel != timing.kernels.end()) {
-      absl::StrAppendFormat(&text, " %9.3f %6d %7d %9d %7d %6d  %.24s", kernel->ms, kernel->blocks,
-                            kernel->threads, kernel->registers, kernel->shared_bytes,
-                            kernel->local_bytes, kernel->name);
+    absl::StrAppendFormat(&text, "  %6d %-24s %7.3f %9.3f %7.3f\n", timing.d, timing.family,
+                          timing.ms, timing.reference_ms, timing.reference_ms / timing.ms);
+    for (const profiler::KernelRecord& kernel : timing.kernels) {
+      absl::StrAppendFormat(&text, "%11s%-22.22s %7.3f %24d %7d %9d %7d %6d\n", "", kernel.name,
+                            kernel.ms, kernel.blocks, kernel.threads, kernel.registers,
+                            kernel.shared_bytes, kernel.local_bytes);
     }
-    text += "\n";
   }
   return text;
 }
