@@ -4,49 +4,43 @@ Exits with 0 if the file passes allclose everywhere, 1 if not, and 2 if it could
 """
 
 import argparse
-import dataclasses
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 
 import torch
 
-from lora_mcts import command, problem
+from lora_mcts import UserError, command, contenders, problem, tables
+from lora_mcts.contenders import EAGER, LIMIT, OURS, TITLES
 from lora_mcts.grader import Forward, Tolerance, judge, median_ms
+from lora_mcts.kernels import kernel_times
+from lora_mcts.tables import Row, Tables, Timing
 
-_EAGER = "eager"  # Always timed: every speedup is over it.
-_CONTENDERS = ("ours", "addmm", "compile")
-_TITLES = {_EAGER: "eager", "ours": "ours", "addmm": "mm + addmm_", "compile": "torch.compile"}
-
-
-@dataclasses.dataclass(frozen=True)
-class Timing:
-    ms: float
-    correct: bool
-
-
-@dataclasses.dataclass(frozen=True)
-class Row:
-    size: int
-    timings: Mapping[str, Timing]  # By contender, eager first.
-    plan: str
+_PICTURE_TYPES = (".png", ".svg", ".pdf")
 
 
 def main(argv: Sequence[str] | None = None, open_file: command.Opener = command.open_on_gpu) -> int:
     def run() -> bool:
         flags = _parser().parse_args(argv)
         tolerance = command.tolerance_of(flags)
+        draw = _plotter(flags.plot) if flags.plot else None
         subject = open_file(flags.file)
-        passed = True
+        modes = {}
         for mode in flags.modes:
             with problem.math_mode(mode):
-                tables = _measure(subject, flags, tolerance)
-            for family, rows in tables.items():
-                print(f"\n{mode} mode, {family} inputs\n{format_table(rows)}", flush=True)
-                if "ours" in flags.contenders:
-                    passed &= all(row.timings["ours"].correct for row in rows)
-            if "ours" in flags.contenders and len(tables) > 1:
-                print(f"\n{mode} mode: {_slowest(tables)}", flush=True)
-        return passed
+                modes[mode] = _measure(subject, flags, tolerance)
+            for family, rows in modes[mode].items():
+                print(f"\n{mode} mode, {family} inputs\n{tables.format_table(rows)}", flush=True)
+            if OURS in flags.contenders and len(flags.families) > 1:
+                print(f"\n{mode} mode: {tables.format_slowest(modes[mode])}", flush=True)
+        if len(flags.contenders) > 1:
+            print(f"\n{tables.format_summary(modes)}")
+        if draw:
+            on_gpu = subject.device.type == "cuda"
+            draw(modes, torch.cuda.get_device_name() if on_gpu else "CPU", flags.plot)
+        return OURS not in flags.contenders or all(
+            tables.passes(rows, OURS) for families in modes.values() for rows in families.values()
+        )
 
     return command.exit_status(run)
 
@@ -73,96 +67,65 @@ def _parser() -> command.Parser:
         metavar="N",
         help="repeat the protocol, contenders taking turns, and keep the median; default: 1",
     )
-    lists = {"modes": problem.MODES, "contenders": _CONTENDERS}
+    lists = {"modes": problem.MODES, "contenders": [name for name in TITLES if name != EAGER]}
     for name, known in lists.items():
         text = f"all (default) or some of {','.join(known)}"
         parser.add_argument(f"--{name}", type=command.subset_of(known), default="all", help=text)
+    parser.add_argument("--kernels", action="store_true", help="list each contender's kernels too")
+    parser.add_argument("--plot", type=Path, metavar="FILE", help="draw the speedups there")
     return parser
 
 
-def _addmm(W: torch.Tensor, X: torch.Tensor, A: torch.Tensor, B: torch.Tensor) -> torch.Tensor:
-    return torch.mm(W, X).addmm_(A, torch.mm(B.transpose(0, 1).contiguous(), X))
+def _plotter(path: Path) -> Callable[[Mapping[str, Tables], str, Path], None]:
+    """Whatever would keep the plot from being drawn is found before the measurements."""
+    if path.suffix not in _PICTURE_TYPES:
+        raise UserError(f"--plot {path} must end in one of {', '.join(_PICTURE_TYPES)}")
+    command.require_writable(path)
+    try:
+        from lora_mcts.plot import draw
+    except ImportError as error:
+        raise UserError(f"--plot needs matplotlib: {error}") from error
+    return draw
 
 
-def _contender(name: str, subject: command.Subject) -> Forward:
-    """For one size and mode."""
-    if name == "compile":
-        # After a few shapes, torch.compile would give up on the function and run it eagerly.
-        torch.compiler.reset()
-        return torch.compile(problem.reference, dynamic=False)
-    return {_EAGER: problem.reference, "ours": subject.forward, "addmm": _addmm}[name]
+def _contender(name: str, size: int, subject: command.Subject) -> Forward:
+    if name == OURS:
+        return subject.forward
+    return contenders.limit(size, subject.device) if name == LIMIT else contenders.rival(name)
 
 
-def _measure(
-    subject: command.Subject, flags: argparse.Namespace, tolerance: Tolerance
-) -> dict[str, list[Row]]:
+def _measure(subject: command.Subject, flags: argparse.Namespace, tolerance: Tolerance) -> Tables:
     """The rows of each family, in the current math mode."""
-    tables: dict[str, list[Row]] = {family: [] for family in flags.families}
+    families: dict[str, list[Row]] = {family: [] for family in flags.families}
     # Largest first, so that the allocator's cached blocks fit every later size.
     for size in reversed(flags.sizes):
-        contenders = {name: _contender(name, subject) for name in (_EAGER, *flags.contenders)}
-        for family, rows in tables.items():
+        forwards = {name: _contender(name, size, subject) for name in (EAGER, *flags.contenders)}
+        for family, rows in families.items():
             inputs = problem.draw_inputs(size, family, flags.seed, subject.device)
             expected = problem.reference(*inputs)
-            times = _take_turns(contenders, inputs, flags.rounds)
-            timings = {
-                name: Timing(times[name], judge(forward(*inputs), expected, tolerance).correct)
-                for name, forward in contenders.items()
-            }
+            timings = {}
+            for name, ms in _take_turns(forwards, inputs, flags.rounds).items():
+                right = name == LIMIT or judge(forwards[name](*inputs), expected, tolerance).correct
+                timings[name] = Timing(ms, right)
             rows.insert(0, Row(size, timings, subject.plan_for(inputs)))
-    return tables
+            if flags.kernels:
+                print(f"\nkernels in {problem.current_mode()} mode, on {family} at d={size}")
+                _print_kernels(forwards, inputs)
+    return families
 
 
 def _take_turns(
-    contenders: Mapping[str, Forward], inputs: problem.Inputs, rounds: int
+    forwards: Mapping[str, Forward], inputs: problem.Inputs, rounds: int
 ) -> dict[str, float]:
     """Each contender's median round. At its power limit a GPU favours whoever goes first."""
-    times: dict[str, list[float]] = {name: [] for name in contenders}
+    times: dict[str, list[float]] = {name: [] for name in forwards}
     for turn in range(rounds):
         for name in reversed(times) if turn % 2 else times:
-            times[name].append(median_ms(contenders[name], inputs))
+            times[name].append(median_ms(forwards[name], inputs))
     return {name: statistics.median(each) for name, each in times.items()}
 
 
-def _slowest(tables: Mapping[str, Sequence[Row]]) -> str:
-    speedup, family, size = min(
-        (row.timings[_EAGER].ms / row.timings["ours"].ms, family, row.size)
-        for family, rows in tables.items()
-        for row in rows
-    )
-    return f"our least speedup is {speedup:.3f}x, on {family} at d={size}"
-
-
-def format_table(rows: Sequence[Row]) -> str:
-    """A line for each size, then the geometric means of the contenders that passed at all."""
-    names = list(rows[0].timings)
-    lines = [
-        _line("", [_TITLES[name] for name in names]),
-        _line("d", [_cell("ms", "TFLOP/s", "speedup")] * len(names), "plan"),
-    ]
-    for row in rows:
-        # Who computes the main product, and the plan's name; its reasons would not fit.
-        plan = row.plan.partition(":")[0]
-        lines.append(_line(str(row.size), [_mean_cell([row], name) for name in names], plan))
-    means = [
-        _mean_cell(rows, name) if all(row.timings[name].correct for row in rows) else "not counted"
-        for name in names
-    ]
-    return "\n".join([*lines, _line("geomean", means)])
-
-
-def _mean_cell(rows: Sequence[Row], name: str) -> str:
-    mean = statistics.geometric_mean
-    ms = mean(row.timings[name].ms for row in rows)
-    tflops = mean(problem.flops(row.size) for row in rows) / ms / 1e9
-    speedup = mean(row.timings[_EAGER].ms for row in rows) / ms
-    correct = all(row.timings[name].correct for row in rows)
-    return _cell(f"{ms:.3f}", f"{tflops:.1f}", f"{speedup:.3f}x" if correct else "FAILS")
-
-
-def _cell(ms: str, tflops: str, speedup: str) -> str:
-    return f"{ms:>7} {tflops:>7} {speedup:>7}"
-
-
-def _line(label: str, cells: Sequence[str], plan: str = "") -> str:
-    return " | ".join([f"{label:>7}", *(f"{cell:>23}" for cell in cells), plan]).rstrip(" |")
+def _print_kernels(forwards: Mapping[str, Forward], inputs: problem.Inputs) -> None:
+    for name, forward in forwards.items():
+        for kernel, ms in kernel_times(forward, inputs).items():
+            print(f"{TITLES[name]:>13} {ms:8.3f} ms  {kernel:.75}")

@@ -2,31 +2,13 @@
 
 import csv
 import json
-import time
 from pathlib import Path
 
 import pytest
 import torch
 
 from lora_mcts import benchmark, check, command, grader, problem, structure
-
-CPU = torch.device("cpu")
-
-
-def opener(forward=problem.reference, plan=None):
-    return lambda path: command.Subject(forward, plan, CPU)
-
-
-def without_low_rank_term(W, X, A, B):
-    return W @ X
-
-
-def wrong_at(size, mode):
-    def forward(*inputs):
-        wrong = len(inputs[0]) == size and problem.current_mode() == mode
-        return (without_low_rank_term if wrong else problem.reference)(*inputs)
-
-    return forward
+from stand_ins import CPU, opener, without_low_rank_term, wrong_at
 
 
 def faults(*inputs):
@@ -169,16 +151,6 @@ def test_each_draw_can_be_repeated_by_its_seed():
         assert torch.equal(W, problem.draw_inputs(8, "unit", seed, CPU).W)
 
 
-def test_benchmark_names_its_slowest_family(capsys):
-    def forward(W, X, A, B):
-        time.sleep(0 if B.any() else 0.002)
-        return problem.reference(W, X, A, B)
-
-    flags = "--sizes 8 --modes fp32 --contenders ours --families nan@1,zero_b@1,unit"
-    assert benchmark.main(flags.split(), opener(forward)) == 0
-    assert capsys.readouterr().out.endswith("on zero_b@1 at d=8\n")
-
-
 def test_check_of_saved_inputs_writes_the_graders_result(saved_inputs):
     calls = []
 
@@ -294,36 +266,3 @@ def test_sweep_of_a_file_without_plan_writes_csv():
 def test_sweep_stops_at_a_fault(capsys):
     assert check.main(["--sizes", "5-9"], opener(faults)) == 1
     assert capsys.readouterr().out.count("illegal memory access") == 1
-
-
-def test_benchmark_counts_a_mean_only_where_all_pass(capsys):
-    flags = ["--sizes", "8,9", "--families", "scaled", "--contenders", "ours,addmm"]
-    assert benchmark.main(flags, opener(wrong_at(9, "tf32"))) == 1
-    fp32, tf32 = capsys.readouterr().out.split("tf32 mode, scaled inputs")
-    assert "mm + addmm_" in fp32
-    assert (fp32.count("FAILS"), fp32.count("not counted")) == (0, 0)
-    assert (tf32.count("FAILS"), tf32.count("not counted")) == (1, 1)
-
-
-def test_benchmark_compiles_for_each_size_and_passes_whatever_a_rival_does(monkeypatch, capsys):
-    compiled = []
-
-    def compile_wrongly(function, dynamic):
-        compiled.append(function)
-        return without_low_rank_term
-
-    monkeypatch.setattr(torch, "compile", compile_wrongly)
-    assert benchmark.main(["--sizes", "8,9", "--modes", "fp32"], opener()) == 0
-    assert compiled == [problem.reference] * 2
-    assert capsys.readouterr().out.count("not counted") == 3
-
-
-def test_table_arithmetic():
-    def row(size, eager_ms, ours_ms):
-        timings = {"eager": eager_ms, "ours": ours_ms}
-        return benchmark.Row(size, {k: benchmark.Timing(ms, True) for k, ms in timings.items()}, "")
-
-    *_, first, _, means = benchmark.format_table([row(4096, 2, 1), row(4096, 8, 1)]).splitlines()
-    assert first.split("|")[2].split() == ["1.000", "138.5", "2.000x"]
-    assert means.split("|")[1].split() == ["4.000", "34.6", "1.000x"]
-    assert means.split("|")[2].split() == ["1.000", "138.5", "4.000x"]
