@@ -46,6 +46,7 @@ endfunction()
 
 file(WRITE ${OUTPUT}.new "#include \"emitter/embedded.h\"\n\nnamespace lora::emitter {\n")
 embed(kCoreText emitter/runtime/core.h)
+embed(kHopperText emitter/runtime/hopper.h)
 embed(kArgumentsText emitter/runtime/torch_arguments.h)
 embed(kDispatchText emitter/runtime/torch_dispatch.h emitter/runtime/core.h ir/order.h)
 file(APPEND ${OUTPUT}.new "}  // namespace lora::emitter\n")

@@ -7,6 +7,7 @@
 namespace lora::emitter {
 
 extern const char kCoreText[];       // core.h.
+extern const char kHopperText[];     // hopper.h.
 extern const char kArgumentsText[];  // torch_arguments.h.
 extern const char kDispatchText[];   // torch_dispatch.h, but for what kCoreText holds.
 

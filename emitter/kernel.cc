@@ -14,7 +14,11 @@
 namespace lora::emitter {
 namespace {
 
-// Calls `visit(buffer, access)` for every operand in `block` that is not an integer.
+// The argument that describes the tensor of a call of the copy engine. Each shared tile has its
+// own.
+std::string TensorName(const ir::Call& copy) { return ir::BoxOf(copy)->shared + "_map"; }
+
+// Calls `visit(buffer, access)` for every operand in `block` that is elements of a buffer.
 template <typename Visit>
 void ForEachAccess(const ir::Block& block, const Visit& visit) {
   ir::ForEach<ir::Call>(block, [&](const ir::Call& call) {
@@ -22,6 +26,7 @@ void ForEachAccess(const ir::Block& block, const Visit& visit) {
     for (const bool reads : {true, false}) {
       for (size_t i = 0; i < call.operands.size(); ++i) {
         const ir::Access access = row.operands[i].access;
+        if (row.operands[i].kind == ir::OperandKind::kTensor) continue;
         if (call.operands[i].buffer.empty() || (access == ir::Access::kRead) != reads) continue;
         visit(call.operands[i].buffer, access);
       }
@@ -77,7 +82,7 @@ class BodyPrinter {
 
   std::string Print(const ir::Step& kernel) {
     grid_axes_ = std::string_view("xy").substr(0, ir::Grid(kernel).size());
-    if (ir::SharedBytes(kernel) > 0) Line("extern __shared__ __align__(128) char shared[];");
+    if (ir::SharedBytes(kernel) > 0) Line("extern __shared__ __align__(1024) char shared[];");
     for (const ir::Buffer& buffer : kernel.buffers) {
       if (!buffer.byte_offset) continue;
       Line("float* const ", buffer.name, " = reinterpret_cast<float*>(shared + ",
@@ -104,7 +109,8 @@ class BodyPrinter {
       if (const auto* loop = stmt.As<ir::For>()) Print(*loop);
       if (const auto* branch = stmt.As<ir::If>()) Print(*branch);
       if (const auto* call = stmt.As<ir::Call>()) Line(Text(*call));
-      if (const auto* let = stmt.As<ir::Let>()) Define(let->variable, ir::ToString(let->value));
+      if (const auto* let = stmt.As<ir::Let>())
+        Define(let->variable, ir::ToString(let->value), ir::IsWide(let->value));
     }
   }
 
@@ -159,8 +165,8 @@ class BodyPrinter {
     --depth_;
   }
 
-  void Define(const std::string& name, const std::string& value) {
-    Line("const int ", name, " = ", value, ";");
+  void Define(const std::string& name, const std::string& value, bool wide = false) {
+    Line(wide ? "const int64_t " : "const int ", name, " = ", value, ";");
   }
 
   static std::string Text(const ir::Call& call) {
@@ -169,8 +175,9 @@ class BodyPrinter {
     for (const auto& [buffer, index] : call.operands) {
       std::string text = ir::ToString(index);
       if (!buffer.empty()) text = absl::StrCat(buffer, "[", text, "]");
-      if (row.operands[operands.size()].kind == ir::OperandKind::kGuard && index == 1)
-        text = "true";
+      const ir::OperandKind kind = row.operands[operands.size()].kind;
+      if (kind == ir::OperandKind::kGuard && index == 1) text = "true";
+      if (kind == ir::OperandKind::kTensor) text = TensorName(call);
       operands.emplace_back(absl::StrCat("$", operands.size()), text);
     }
     return absl::StrReplaceAll(row.call, operands);
@@ -182,6 +189,13 @@ class BodyPrinter {
   std::string grid_axes_;
   std::string heading_;
 };
+
+// The line that keeps a kernel's body from the architectures that lack its instructions.
+std::string Guard(const ir::Step& kernel) {
+  if (ir::IsArchSpecific(kernel)) return "#ifdef __CUDA_ARCH_FEAT_SM90_ALL\n";
+  const int arch = ir::LeastArch(kernel);
+  return arch == 0 ? "" : absl::StrCat("#if __CUDA_ARCH__ >= ", 10 * arch, "\n");
+}
 
 absl::Status CheckLowered(const ir::Step& kernel) {
   bool lowered = true;
@@ -221,15 +235,25 @@ absl::StatusOr<KernelText> EmitKernel(const ir::Program& program, const ir::Step
   }
   for (const std::string& size : program.sizes) pass(size, "const int");
   for (const ir::OrderSite& order : program.orders) pass(order.name, "const lora::ir::Order");
+  ir::ForEach<ir::Call>(kernel.body, [&](const ir::Call& call) {
+    const std::optional<ir::BoxOperands> box = ir::BoxOf(call);
+    if (!box) return;
+    const ir::Buffer& global = *ir::FindGlobal(program, box->global);
+    const ir::Buffer& tile = *ir::FindBuffer(program, kernel, box->shared);
+    text.tensors[TensorName(call)] = {global.name, ir::MapTensor(global, tile).value()};
+    used.insert(TensorName(call));
+  });
+  for (const auto& [name, tensor] : text.tensors)
+    pass(name, "const LORA_GRID_CONSTANT CUtensorMap");
 
-  const std::string guard =
-      ir::LeastArch(kernel) == 0
-          ? ""
-          : absl::StrCat("#if __CUDA_ARCH__ >= ", 10 * ir::LeastArch(kernel), "\n");
-  text.definition = absl::StrCat(
-      "__global__ void __launch_bounds__(", ir::Threads(kernel), ", ", kernel.resident_blocks, ") ",
-      text.name, "(\n    ", absl::StrJoin(parameters, ",\n    "), ") {\n", guard,
-      BodyPrinter(used).Print(printed), guard.empty() ? "" : "#endif\n", "}\n");
+  const std::string guard = Guard(kernel);
+  const std::string threads = ir::IsArchSpecific(kernel)
+                                  ? absl::StrCat("LORA_SM_90A_THREADS(", ir::Threads(kernel), ")")
+                                  : absl::StrCat(ir::Threads(kernel));
+  text.definition =
+      absl::StrCat("__global__ void __launch_bounds__(", threads, ", ", kernel.resident_blocks,
+                   ") ", text.name, "(\n    ", absl::StrJoin(parameters, ",\n    "), ") {\n", guard,
+                   BodyPrinter(used).Print(printed), guard.empty() ? "" : "#endif\n", "}\n");
   return text;
 }
 

@@ -4,18 +4,27 @@
 #ifndef EMITTER_KERNEL_H_
 #define EMITTER_KERNEL_H_
 
+#include <map>
 #include <set>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "ir/program.h"
+#include "ir/tensor_map.h"
 
 namespace lora::emitter {
 
+// An argument that the host builds.
+struct TensorArgument {
+  std::string buffer;
+  ir::TensorMap map;
+};
+
 struct KernelText {
   std::string name;
-  std::vector<std::string> arguments;  // Global buffers, sizes and orders, by their names.
+  std::vector<std::string> arguments;  // Global buffers, sizes, orders and tensors, by their names.
+  std::map<std::string, TensorArgument> tensors;
   std::string definition;
 };
 

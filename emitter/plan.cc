@@ -6,6 +6,8 @@
 
 #include "absl/algorithm/container.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
+#include "emitter/embedded.h"
 #include "emitter/kernel.h"
 #include "emitter/scratch.h"
 #include "ir/instruction.h"
@@ -23,7 +25,8 @@ class HostFunction {
 
   std::string Use(const ir::Expr& expr) {
     used_.merge(Variables(expr));
-    return ir::ToString(expr);
+    // CUDA's own `min` does not take an int beside a size.
+    return absl::StrReplaceAll(ir::ToString(expr), {{"min(", "std::min<int64_t>("}});
   }
 
   template <typename... Parts>
@@ -32,12 +35,17 @@ class HostFunction {
   }
 
   template <typename... Parts>
-  void BeginIf(const Parts&... condition) {
-    Line("if (", condition..., ") {");
+  void Begin(const Parts&... head) {
+    Line(head..., "{");
     ++depth_;
   }
 
-  void EndIf() {
+  template <typename... Parts>
+  void BeginIf(const Parts&... condition) {
+    Begin("if (", condition..., ") ");
+  }
+
+  void End() {
     --depth_;
     Line("}");
   }
@@ -151,11 +159,21 @@ absl::Status RunLibraryStep(const ir::Program& program, const Scratch& scratch,
   LORA_RETURN_IF_ERROR(CallLibrary(program, scratch, step, calls, run));
   if (step.beside > 0) run.Line("call.host->Join();");
   Release(scratch, step, /*under_mask=*/true, run);
-  if (mask != nullptr) run.EndIf();
+  if (mask != nullptr) run.End();
   return absl::OkStatus();
 }
 
 void Launch(const ir::Step& kernel, const KernelText& text, HostFunction& run) {
+  if (!text.tensors.empty()) run.Begin();
+  for (const auto& [name, tensor] : text.tensors) {
+    const ir::TensorMap& map = tensor.map;
+    run.Line("CUtensorMap ", name, ";");
+    run.Line("if (const cudaError_t error = lora::runtime::MapTensor(", name, ", ", tensor.buffer,
+             ",");
+    run.Line("    {", run.Use(map.extents[0]), ", ", run.Use(map.extents[1]), "}, ",
+             run.Use(map.stride), ", {", map.box[0], ", ", map.box[1], "}, /*swizzled=*/",
+             map.swizzled ? "true" : "false", ")) return error;");
+  }
   std::vector<std::string> grid;
   for (const ir::Expr& extent : ir::Grid(kernel)) grid.push_back(run.Use(extent));
   for (const std::string& argument : text.arguments) run.Use(ir::Expr::Symbol(argument));
@@ -163,15 +181,21 @@ void Launch(const ir::Step& kernel, const KernelText& text, HostFunction& run) {
            ir::SharedBytes(kernel), ", call.stream>>>(");
   run.Line("    ", absl::StrJoin(text.arguments, ", "), ");");
   run.Line("if (const cudaError_t error = cudaGetLastError()) return error;");
+  if (!text.tensors.empty()) run.End();
 }
 
 void RequireDevice(const ir::Step& kernel, const KernelText& text, HostFunction& unmet) {
+  if (ir::IsArchSpecific(kernel)) {
+    unmet.BeginIf("!lora::runtime::IsBuiltForSm90a(", text.name, ")");
+    unmet.Line("return \"a Hopper GPU, and a build with TORCH_CUDA_ARCH_LIST=9.0a\";");
+    unmet.End();
+  }
   const int arch = ir::LeastArch(kernel);
   unmet.BeginIf("!lora::runtime::Prepare(", text.name, ", ", arch, ", ", ir::SharedBytes(kernel),
                 ")");
   unmet.Line("return \"", arch == 0 ? "" : absl::StrCat("a build for sm_", arch, " or later, and "),
              ir::SharedBytes(kernel), " bytes of shared memory\";");
-  unmet.EndIf();
+  unmet.End();
 }
 
 }  // namespace
@@ -214,13 +238,15 @@ absl::StatusOr<std::string> EmitPlan(const ir::Program& lowered, const std::stri
 
 std::string EmitInstructionSupport(std::span<const ir::Program> lowered) {
   std::set<std::string> called;
+  bool specific = false;
   for (const ir::Program& program : lowered) {
     for (const ir::Step& step : program.steps) {
       ir::ForEach<ir::Call>(step.body,
                             [&](const ir::Call& call) { called.insert(call.instruction); });
+      specific |= ir::IsArchSpecific(step);
     }
   }
-  std::string text;
+  std::string text = specific ? kHopperText : "";
   std::set<std::string> defined;
   for (const ir::Instruction& row : ir::Instructions()) {
     if (!called.contains(row.name)) continue;

@@ -54,6 +54,7 @@ int64_t Compute(Op op, int64_t lhs, int64_t rhs) {
     case Op::kSub:
       return lhs - rhs;
     case Op::kMul:
+    case Op::kWideMul:
       return lhs * rhs;
     case Op::kDiv:
       return lhs / rhs;
@@ -163,6 +164,11 @@ std::set<std::string> Names(const Expr& expr) {
   return names;
 }
 
+bool IsWide(const Expr& expr) {
+  return expr.op() == Op::kWideMul ||
+         (expr.is_binary() && (IsWide(expr.lhs()) || IsWide(expr.rhs())));
+}
+
 std::string ToString(const Expr& expr) {
   switch (expr.op()) {
     case Op::kConstant:
@@ -173,6 +179,8 @@ std::string ToString(const Expr& expr) {
       return absl::StrCat(expr.name(), "[", ToString(expr.lhs()), "]");
     case Op::kMin:
       return absl::StrCat("min(", ToString(expr.lhs()), ", ", ToString(expr.rhs()), ")");
+    case Op::kWideMul:
+      return absl::StrCat("mul64(", ToString(expr.lhs()), ", ", ToString(expr.rhs()), ")");
     case Op::kXor:
       return absl::StrCat(Print(expr.lhs(), kAtom), " ^ ", Print(expr.rhs(), kAtom));
     default:

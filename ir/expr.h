@@ -22,6 +22,7 @@ enum class Op {
   kAdd,
   kSub,
   kMul,
+  kWideMul,  // On a GPU its result has 64 bits, as has any expression around it. All else has 32.
   kDiv,
   kMod,
   kXor,
@@ -86,7 +87,11 @@ Expr Substitute(const Expr& expr, const std::string& symbol, const Expr& value);
 // The names of the symbols and tables in `expr`.
 std::set<std::string> Names(const Expr& expr);
 
-// C syntax, with `min(a, b)`. Operands of `^` are parenthesised, as is `^` inside anything else.
+// Whether `expr` holds a `kWideMul`.
+bool IsWide(const Expr& expr);
+
+// C syntax, with `min(a, b)` and `mul64(a, b)`. Operands of `^` are parenthesised, as is `^` inside
+// anything else.
 std::string ToString(const Expr& expr);
 
 }  // namespace lora::ir

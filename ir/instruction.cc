@@ -1,20 +1,29 @@
 #include "ir/instruction.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "ir/rows/rows.h"
 
 namespace lora::ir {
 
+int64_t InstructionDepth(const Instruction& row) {
+  return *row.operands[1].fragment.value_or(Layout{}).Extent(kCols).constant();
+}
+
+int64_t PackedLine(const Instruction& row) {
+  return std::max<int64_t>(kPackedLine, InstructionDepth(row));
+}
+
 Expr PackedBound(const Instruction& row, const Expr& term) {
-  return CeilDiv(term, kPackedLine * row.terms_per_word) * kPackedLine;
+  return CeilDiv(term, PackedLine(row) * row.terms_per_word) * PackedLine(row);
 }
 
 std::span<const Instruction> Instructions() {
   static const std::vector<Instruction> table = [] {
     std::vector<Instruction> all;
-    for (auto* section :
-         {rows::Scalar, rows::TensorCore, rows::Memory, rows::Packing, rows::Estimate}) {
+    for (auto* section : {rows::Scalar, rows::TensorCore, rows::WarpGroup, rows::Memory,
+                          rows::Signals, rows::Packing, rows::Estimate}) {
       for (Instruction& row : section()) all.push_back(std::move(row));
     }
     return all;

@@ -4,6 +4,7 @@
 #ifndef IR_INSTRUCTION_H_
 #define IR_INSTRUCTION_H_
 
+#include <cstdint>
 #include <optional>
 #include <span>
 #include <string>
@@ -18,7 +19,10 @@ enum class OperandKind {
   kMemory,  // Global or shared. Must be aligned to its `count`.
   kGlobal,
   kShared,
+  kTile,     // In shared memory, on a period of the swizzle. All the call's threads name the same.
+  kTensor,   // A whole global buffer, which the host describes: see ir/tensor_map.h.
   kInteger,  // Known once loops are unrolled.
+  kIndex,    // Any integer, for the effect.
   kScalar,   // Any integer. The meaning gets it as a float.
   kGuard,    // A condition. Where it is false, memory is not read and counts as zeros.
 };
@@ -29,7 +33,7 @@ struct OperandSpec {
   OperandKind kind = OperandKind::kRegister;
   Access access = Access::kRead;
   int count = 1;                   // Consecutive elements, for each thread.
-  std::optional<Layout> fragment;  // For a matrix operand: which lane and slot hold each element.
+  std::optional<Layout> fragment;  // For a matrix operand: where each element lies.
 };
 
 enum class Effect {
@@ -41,6 +45,22 @@ enum class Effect {
   kCommit,     // Closes the thread's group of asynchronous moves.
   kWait,       // Retires the thread's groups, but for as many of the newest as its operand says.
   kBarrier,    // For all threads of the block, which its meaning, if it has one, sees together.
+
+  // Named barriers. Operands are the barrier's number, and how many threads it waits for.
+  kSignal,  // Counts the warp in, and goes on.
+  kMeet,    // Counts it in, and waits for the rest.
+
+  // The first operand of these is an mbarrier. A phase ends once all its arrivals and bytes are in.
+  kInitialise,        // With the arrivals in each phase.
+  kArrive,            // Once for the call's threads, and perhaps announcing bytes.
+  kArriveAfterMoves,  // Once the thread's asynchronous moves have landed.
+  kAwaitPhase,        // Until the phase of that parity has ended.
+  kTensorCopy,        // Then come a box, its tensor and two coordinates. The box's bytes count in.
+
+  kTensorStore,  // Operands are as those four. The box is being read until a wait retires its
+                 // group.
+
+  kHint,  // Nothing that the interpreter models.
 };
 
 // The values of each operand, thread after thread. Integers and guards have none.
@@ -49,7 +69,7 @@ using OperandValues = std::span<const std::span<float>>;
 struct Instruction {
   std::string name;
   Effect effect = Effect::kElementwise;
-  int threads = 1;  // 1, or a warp whose lanes all take part.
+  int threads = 1;  // 1, or a warp or warp group whose lanes all take part.
   int least_arch = 0;
   std::vector<OperandSpec> operands;
   void (*meaning)(OperandValues) = nullptr;  // Null where the effect says it all.
@@ -63,10 +83,25 @@ struct Instruction {
   // For the cost of a product on tensor cores: the `mma.sync`s it issues, each 8 words deep.
   int mmas = 1;
   bool integer_mmas = false;
+  std::string sums;  // Products that agree in this, such as "f16x3.k32", give the same bits.
+  // Makes a product asynchronous: its first operand lands at a wait. This row must then be called
+  // on each sum, its energy if it has one, and its partial sums if the product only writes those.
+  std::string finish;
+  bool specific = false;  // Only a build for exactly `least_arch` with the suffix `a` has it.
 };
+
+inline bool IsInteger(OperandKind kind) { return kind >= OperandKind::kInteger; }
+
+inline constexpr int kMbarrierWords = 2;
 
 // Packed rows are padded to whole cache lines of so many words.
 inline constexpr int kPackedLine = 32;
+
+// The words of k that one call of a product's instruction takes.
+int64_t InstructionDepth(const Instruction& row);
+
+// The words to which the operands and chains of the packed product `row` are padded.
+int64_t PackedLine(const Instruction& row);
 
 // The first word of the first whole line from `term` on, in an operand of the packed product `row`.
 Expr PackedBound(const Instruction& row, const Expr& term);

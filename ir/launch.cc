@@ -43,4 +43,13 @@ int LeastArch(const Step& kernel) {
   return arch;
 }
 
+bool IsArchSpecific(const Step& kernel) {
+  bool specific = false;
+  ForEach<Call>(kernel.body, [&](const Call& call) {
+    const Instruction* row = FindInstruction(call.instruction);
+    specific |= row != nullptr && row->specific;
+  });
+  return specific;
+}
+
 }  // namespace lora::ir

@@ -13,7 +13,7 @@ namespace lora::ir {
 // The extents of the kernel's block loops, innermost (x) first.
 std::vector<Expr> Grid(const Step& kernel);
 
-inline int Threads(const Step& kernel) { return kernel.warps * kWarpSize; }
+inline int Threads(const Step& kernel) { return (kernel.warps + kernel.producers) * kWarpSize; }
 
 // Elements from one stage of a ring to the next. Keeps every stage aligned for vector access.
 int64_t StageStride(const Buffer& buffer);
@@ -26,6 +26,9 @@ int64_t SharedBytes(const Step& kernel);
 
 // The least architecture (80 for sm_80) that has every instruction the lowered kernel calls.
 int LeastArch(const Step& kernel);
+
+// Whether it calls one that only that very architecture has.
+bool IsArchSpecific(const Step& kernel);
 
 }  // namespace lora::ir
 

@@ -14,6 +14,8 @@
 namespace lora::ir {
 
 inline constexpr int kWarpSize = 32;
+inline constexpr int kWarpsInGroup = 4;  // Those that issue a `wgmma` together.
+inline constexpr int kWarpGroupSize = kWarpsInGroup * kWarpSize;
 inline constexpr int kBanks = 32;  // Of shared memory, each a word wide.
 inline constexpr int kRows = 0;
 inline constexpr int kCols = 1;
@@ -42,6 +44,10 @@ struct Swizzle {
 
   bool operator==(const Swizzle&) const = default;
 };
+
+// What Hopper's copy engine writes, and its tensor cores read: lines of 32 words in runs of 4.
+inline constexpr Swizzle kLineSwizzle = {.bits = 3, .base = 2, .source = 5};
+inline constexpr int kSwizzlePeriod = 8 * kBanks;  // In words. Such a tile starts on a multiple.
 
 // Each dimension is a mixed-radix number, least significant mode first. Lanes and warps that no
 // mode tells apart hold copies of the same element.

@@ -103,7 +103,7 @@ struct Map {
   // coordinates share an address. NaN is the greatest.
   bool reduce = false;
   std::vector<Expr> scalars;  // The function's last operands, the same for every element.
-  std::string instruction;    // For a copy that a warp makes together: the row that does it.
+  std::string instruction;    // For a copy that a warp or the copy engine makes: its row.
 
   bool operator==(const Map&) const = default;
 };
@@ -212,6 +212,9 @@ struct Step {
   std::vector<Buffer> buffers;  // In shared memory and registers.
   Block body;
   int beside = 0;  // A library step may run at the same time as so many steps before it.
+  // Further warps of a block. They make its asynchronous copies, each to the next free stage of its
+  // ring, and the others do all the rest.
+  int producers = 0;
 
   bool operator==(const Step&) const = default;
 };

@@ -41,6 +41,11 @@ absl::Status Refusal(const Parts&... parts) {
   return absl::FailedPreconditionError(absl::StrCat(parts...));
 }
 
+template <typename... Parts>
+absl::Status Require(bool holds, const Parts&... rule) {
+  return holds ? absl::OkStatus() : Invalid(rule...);
+}
+
 }  // namespace lora
 
 #endif  // IR_STATUS_H_

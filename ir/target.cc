@@ -4,6 +4,7 @@
 #include <array>
 
 #include "absl/strings/str_join.h"
+#include "ir/instruction.h"
 #include "ir/status.h"
 
 namespace lora::ir {
@@ -11,7 +12,7 @@ namespace {
 
 constexpr int64_t kKiB = 1024;
 
-constexpr std::array<Target, 9> kTargets = {{
+constexpr std::array<Target, 10> kTargets = {{
     {70, 80, 2048, 96 * kKiB, 96 * kKiB},
     {75, 40, 1024, 64 * kKiB, 64 * kKiB},
     {80, 108, 2048, 163 * kKiB, 164 * kKiB},
@@ -19,13 +20,18 @@ constexpr std::array<Target, 9> kTargets = {{
     {87, 16, 1536, 163 * kKiB, 164 * kKiB},
     {89, 128, 1536, 99 * kKiB, 100 * kKiB},
     {90, 132, 2048, 227 * kKiB, 228 * kKiB},
+    {90, 132, 2048, 227 * kKiB, 228 * kKiB, /*specific=*/true},
     {100, 148, 2048, 227 * kKiB, 228 * kKiB},
     {120, 170, 1536, 99 * kKiB, 100 * kKiB},
 }};
 
 }  // namespace
 
-std::string Target::Name() const { return absl::StrCat("sm_", arch); }
+std::string Target::Name() const { return absl::StrCat("sm_", arch, specific ? "a" : ""); }
+
+bool Target::Has(const Instruction& row) const {
+  return row.specific ? specific && arch == row.least_arch : arch >= row.least_arch;
+}
 
 absl::StatusOr<Target> FindTarget(const std::string& name) {
   for (const Target& target : kTargets) {

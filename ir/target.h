@@ -10,6 +10,9 @@
 
 namespace lora::ir {
 
+struct Instruction;
+
+inline constexpr int kHopper = 90;
 inline constexpr int kRegistersPerSm = 65536;
 inline constexpr int kMaxRegistersPerThread = 255;
 inline constexpr int kMaxThreadsPerBlock = 1024;
@@ -20,8 +23,10 @@ struct Target {
   int max_threads_per_sm = 0;
   int64_t shared_bytes_per_block = 0;
   int64_t shared_bytes_per_sm = 0;
+  bool specific = false;  // As sm_90a: it also has the instructions that no later architecture has.
 
   std::string Name() const;
+  bool Has(const Instruction& row) const;
   // Such cards run fp16 products with fp32 sums at half rate, and int8 ones at full.
   bool IsGeForce() const { return arch == 86 || arch == 89 || arch == 120; }
 };

@@ -11,69 +11,16 @@
 #include "ir/scope.h"
 #include "ir/status.h"
 #include "ir/target.h"
+#include "ir/tensor_map.h"
 #include "ir/text/keywords.h"
 #include "ir/text/print.h"
+#include "ir/verify_declarations.h"
 #include "ir/walk.h"
 
 namespace lora::ir {
 namespace {
 
 constexpr int kMaxBlockLoops = 2;
-constexpr int kOffsetBits = 31;
-
-template <typename... Parts>
-absl::Status Require(bool holds, const Parts&... rule) {
-  return holds ? absl::OkStatus() : Invalid(rule...);
-}
-
-absl::Status Within(const char* what, const std::string& name, const absl::Status& status) {
-  return Require(status.ok(), what, " ", name, ": ", status.message());
-}
-
-absl::Status CheckMode(const Mode& mode, Space space, const Scope& scope) {
-  LORA_RETURN_IF_ERROR(scope.Check(mode.extent));
-  LORA_RETURN_IF_ERROR(scope.Check(mode.stride));
-  if (mode.extent.constant().value_or(1) < 1) return Invalid("an extent is below 1");
-  if (mode.stride.constant().value_or(0) < 0) return Invalid("a stride is negative");
-  if (mode.axis != Axis::kOffset && space != Space::kRegister) {
-    return Invalid("only registers are dealt out to lanes and warps");
-  }
-  return Require(space != Space::kShared || (mode.extent.constant() && mode.stride.constant()),
-                 "a shared buffer's layout must be constant");
-}
-
-absl::Status CheckBuffer(const Buffer& buffer, const Scope& scope) {
-  for (const auto& modes : buffer.layout.dims) {
-    for (const Mode& mode : modes) {
-      LORA_RETURN_IF_ERROR(CheckMode(mode, buffer.space, scope));
-    }
-  }
-  const std::optional<Swizzle>& swizzle = buffer.layout.swizzle;
-  if (buffer.space != Space::kShared && (buffer.stages != 1 || buffer.byte_offset || swizzle)) {
-    return Invalid("only a shared buffer has stages, a byte offset or a swizzle");
-  }
-  if (buffer.type == ElementType::kI32 && buffer.space != Space::kRegister) {
-    return Invalid("only registers hold integers");
-  }
-  if (buffer.stages < 1) return Invalid("a ring has at least one stage");
-  if (swizzle && (std::min({swizzle->bits, swizzle->base, swizzle->source}) < 0 ||
-                  std::max(swizzle->base, swizzle->source) > kOffsetBits - swizzle->bits)) {
-    return Invalid("the swizzle's bits lie outside an offset");
-  }
-  if (buffer.layout.Count(Axis::kLane) > kWarpSize) {
-    return Invalid("the layout has ", buffer.layout.Count(Axis::kLane), " lanes");
-  }
-  const int64_t offset = buffer.byte_offset.value_or(0);
-  return Require(offset >= 0 && offset % BytesOf(buffer.type) == 0, "no element starts at byte ",
-                 offset);
-}
-
-absl::Status DeclareBuffer(const Buffer& buffer, Scope& scope) {
-  const bool loadable = buffer.space == Space::kGlobal || buffer.type == ElementType::kI32;
-  LORA_RETURN_IF_ERROR(
-      scope.Declare(buffer.name, loadable ? Scope::Kind::kLoadableBuffer : Scope::Kind::kBuffer));
-  return Within("buffer", buffer.name, CheckBuffer(buffer, scope));
-}
 
 absl::Status CheckSameExtent(const View& a, int a_dim, const View& b, int b_dim) {
   if (a.ranges[a_dim].extent == b.ranges[b_dim].extent) return absl::OkStatus();
@@ -87,7 +34,8 @@ absl::Status CheckSameShape(const View& a, const View& b) {
 
 absl::Status CheckFunction(const Map& map) {
   const Instruction* row = FindInstruction(map.function);
-  if (row == nullptr || row->effect != Effect::kElementwise) {
+  if (row == nullptr || row->effect != Effect::kElementwise ||
+      row->operands[0].access != Access::kWrite) {
     return Invalid("`", map.function, "` is not an element-wise instruction");
   }
   const auto is_scalar = [](const OperandSpec& spec) { return spec.kind == OperandKind::kScalar; };
@@ -106,15 +54,16 @@ absl::Status CheckInstruction(const Matmul& matmul) {
   if (row == nullptr || row->effect != Effect::kMatmul) {
     return Invalid("`", matmul.instruction, "` is not a matmul instruction");
   }
-  const bool keeps_energy = row->operands.size() > 3;
+  const bool keeps_energy = row->step != nullptr;
   return Require(matmul.energy.has_value() == keeps_energy, row->name,
                  keeps_energy ? " needs an energy" : " keeps no energy");
 }
 
 bool Takes(OperandKind kind, Space space) {
   if (space == Space::kRegister) return kind == OperandKind::kRegister;
-  return kind == OperandKind::kMemory ||
-         kind == (space == Space::kGlobal ? OperandKind::kGlobal : OperandKind::kShared);
+  if (kind == OperandKind::kMemory) return true;
+  return space == Space::kGlobal ? kind == OperandKind::kGlobal || kind == OperandKind::kTensor
+                                 : kind == OperandKind::kShared || kind == OperandKind::kTile;
 }
 
 // What surrounds a statement.
@@ -133,6 +82,10 @@ class StepVerifier {
   absl::Status Run(Scope scope) const {
     if (step_.warps < 0 || step_.warps > kMaxThreadsPerBlock / kWarpSize) {
       return Invalid("a block cannot have ", step_.warps, " warps");
+    }
+    if (step_.producers < 0 || step_.producers > kMaxThreadsPerBlock / kWarpSize - step_.warps) {
+      return Invalid("a block of ", step_.warps, " warps cannot have ", step_.producers,
+                     " producers");
     }
     if (step_.resident_blocks < 1) return Invalid("at least one block must be resident");
     for (const Buffer& buffer : step_.buffers) {
@@ -222,7 +175,8 @@ class StepVerifier {
       }
     }
     return Require(step_.warps > 0 && loop.extent == Threads(step_), "the thread loop has ",
-                   ToString(loop.extent), " threads, and the block ", step_.warps, " warps");
+                   ToString(loop.extent), " threads, and the block ", step_.warps + step_.producers,
+                   " warps");
   }
 
   absl::Status Check(const If& branch, Context context) const {
@@ -251,14 +205,30 @@ class StepVerifier {
     if (map.reduce && !In(Space::kGlobal, map.out.buffer)) {
       return Invalid("a reduction's output must be a global buffer, not ", map.out.buffer);
     }
-    if (!map.instruction.empty()) LORA_RETURN_IF_ERROR(CheckWarpCopy(map));
-    return Require(!map.async || (map.function == "copy" && In(Space::kShared, map.out.buffer) &&
-                                  In(Space::kGlobal, map.in[0].buffer)),
-                   "only a copy from global to shared memory can be async");
+    if (map.async && !(map.function == "copy" && In(Space::kShared, map.out.buffer) &&
+                       In(Space::kGlobal, map.in[0].buffer))) {
+      return Invalid("only a copy from global to shared memory can be async");
+    }
+    return map.instruction.empty() ? absl::OkStatus() : CheckCopyInstruction(map);
   }
 
-  absl::Status CheckWarpCopy(const Map& map) const {
+  absl::Status CheckTensorCopy(const std::string& shared, const std::string& global) const {
+    return MapTensor(*FindGlobal(program_, global), *FindBuffer(program_, step_, shared)).status();
+  }
+
+  absl::Status CheckCopyInstruction(const Map& map) const {
     const Instruction* row = FindInstruction(map.instruction);
+    if (row != nullptr && row->effect == Effect::kTensorCopy) {
+      if (!map.async) return Invalid("a copy by ", row->name, " is async");
+      return CheckTensorCopy(map.out.buffer, map.in[0].buffer);
+    }
+    if (row != nullptr && row->effect == Effect::kTensorStore) {
+      if (map.function != "copy" || map.reduce || !In(Space::kShared, map.in[0].buffer) ||
+          !In(Space::kGlobal, map.out.buffer)) {
+        return Invalid(row->name, " can only copy from shared to global memory");
+      }
+      return CheckTensorCopy(map.in[0].buffer, map.out.buffer);
+    }
     if (row == nullptr || row->effect != Effect::kMove || row->threads != kWarpSize) {
       return Invalid("`", map.instruction, "` is not a move that a warp makes together");
     }
@@ -330,7 +300,7 @@ class StepVerifier {
     const Instruction* row = FindInstruction(call.instruction);
     if (row == nullptr) return Invalid("no instruction is named ", call.instruction);
     // Lowering may place the calls that only synchronise before it deals work out to threads.
-    if (row->meaning != nullptr && !context.in_threads) {
+    if ((row->meaning != nullptr || row->effect > Effect::kBarrier) && !context.in_threads) {
       return Invalid(row->name, " is called outside the thread loop");
     }
     if (call.operands.size() != row->operands.size()) {
@@ -341,14 +311,14 @@ class StepVerifier {
       const absl::Status status = CheckOperand(call.operands[i], row->operands[i], context.scope);
       if (!status.ok()) return Invalid("operand ", i, " of ", row->name, ": ", status.message());
     }
-    return absl::OkStatus();
+    const std::optional<BoxOperands> box = BoxOf(call);
+    return box ? CheckTensorCopy(box->shared, box->global) : absl::OkStatus();
   }
 
   absl::Status CheckOperand(const Operand& operand, const OperandSpec& spec,
                             const Scope& scope) const {
     LORA_RETURN_IF_ERROR(scope.Check(operand.index));
-    if (spec.kind == OperandKind::kInteger || spec.kind == OperandKind::kScalar ||
-        spec.kind == OperandKind::kGuard) {
+    if (IsInteger(spec.kind)) {
       if (!operand.buffer.empty()) return Invalid("expected an integer, not ", operand.buffer);
       return Require(
           spec.kind != OperandKind::kInteger || scope.IsConstantOnceUnrolled(operand.index),
@@ -399,29 +369,6 @@ class StepVerifier {
   const Program& program_;
   const Step& step_;
 };
-
-absl::StatusOr<Scope> CheckDeclarations(const Program& program) {
-  Scope scope;
-  LORA_RETURN_IF_ERROR(CheckName(program.name));
-  for (const std::string& size : program.sizes) {
-    LORA_RETURN_IF_ERROR(scope.Declare(size, Scope::Kind::kVariable));
-  }
-  const Scope sizes = scope;
-  for (const OrderSite& site : program.orders) {
-    for (const Expr& extent : {site.rows, site.depth, site.cols}) {
-      LORA_RETURN_IF_ERROR(Within("order", site.name, sizes.Check(extent)));
-    }
-    LORA_RETURN_IF_ERROR(scope.DeclareOrder(site.name));
-  }
-  for (const Expr& assumption : program.assumptions) {
-    LORA_RETURN_IF_ERROR(Within("assumption", ToString(assumption), scope.Check(assumption)));
-  }
-  for (const Buffer& buffer : Globals(program)) {
-    if (buffer.space != Space::kGlobal) return Invalid(buffer.name, " must be in global memory");
-    LORA_RETURN_IF_ERROR(DeclareBuffer(buffer, scope));
-  }
-  return scope;
-}
 
 absl::Status CheckBeside(const Program& program, const Step& step) {
   if (step.beside == 0) return absl::OkStatus();

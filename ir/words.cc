@@ -37,10 +37,16 @@ float UnpackHalf(float word, int half) {
   return (bits & 0x8000) != 0 ? -magnitude : magnitude;
 }
 
-float PackDigits(int value) { return std::bit_cast<float>((value + 0x808080) ^ 0x808080); }
+int Digit(int value, int digit) { return ((value + 0x808080) >> (8 * digit) & 0xff) - 0x80; }
 
-int UnpackDigit(float word, int digit) {
-  return static_cast<int>((std::bit_cast<uint32_t>(word) >> (8 * digit) & 0xff) ^ 0x80) - 0x80;
+float PackBytes(const std::array<int, 4>& bytes) {
+  uint32_t word = 0;
+  for (int i = 0; i < 4; ++i) word |= static_cast<uint32_t>(bytes[i] & 0xff) << (8 * i);
+  return std::bit_cast<float>(word);
+}
+
+int UnpackByte(float word, int byte) {
+  return static_cast<int>((std::bit_cast<uint32_t>(word) >> (8 * byte) & 0xff) ^ 0x80) - 0x80;
 }
 
 float Floored(float greatest) { return greatest < 0x1p-60f ? 0x1p-60f : greatest; }

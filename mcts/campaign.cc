@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 #include <memory>
+#include <optional>
 #include <utility>
 
 #include "absl/algorithm/container.h"
@@ -38,18 +39,29 @@ constexpr double kLibraryTreeWeight = 0.2;
 // A split plan has several kernels to tune, and so more ways to gain.
 constexpr int kSplitTreePatience = 2;
 
-// A tree of split plans comes right after the generated tree of its class, if that has one.
-Role RoleOf(const Standings& tree, int index) {
-  const bool library = tree.main == MainProduct::kLibrary;
-  const double weight = tree.size_class.weight * (library ? kLibraryTreeWeight : 1);
+// Where a class has a tree for sm_90a, its twin serves only builds that did not ask for that.
+constexpr double kTwinWeight = 0.3;
+
+Role RoleOf(const std::vector<Standings>& trees, const Standings& tree) {
+  const auto find = [&](MainProduct main, bool specific) -> std::optional<int> {
+    const auto found = absl::c_find_if(trees, [&](const Standings& other) {
+      return other.size_class.name == tree.size_class.name && other.main == main &&
+             other.specific == specific;
+    });
+    return found == trees.end() ? std::nullopt : std::optional<int>(found - trees.begin());
+  };
+  double weight = tree.size_class.weight;
+  if (tree.main == MainProduct::kLibrary) weight *= kLibraryTreeWeight;
+  if (!tree.specific && find(tree.main, true)) weight *= kTwinWeight;
   Role role{.group = static_cast<int>(tree.size_class.mode),
             .weight = weight,
-            .kind = static_cast<int>(tree.main),
+            .kind = 2 * static_cast<int>(tree.main) + (tree.specific ? 1 : 0),
             .patience = std::min(20 + static_cast<int>(40 * weight), 150),
             .essential = tree.IsEssential()};
   if (tree.main == MainProduct::kSplit) {
     role.patience *= kSplitTreePatience;
-    if (!tree.size_class.library_only) role.base = index - 1;
+    role.base = find(MainProduct::kGenerated, tree.specific);
+    if (!role.base) role.base = find(MainProduct::kGenerated, false);
   }
   return role;
 }
@@ -127,15 +139,23 @@ class Campaign {
         size_class.library_only ? MainProduct::kLibrary : MainProduct::kGenerated;
     report_.trees.push_back({size_class, exact});
     const Standings split{size_class, MainProduct::kSplit};
-    if (RootOf(split)->CanSplit()) report_.trees.push_back(split);
+    const bool can_split = RootOf(split)->CanSplit();
+    if (can_split) report_.trees.push_back(split);
+    if (profiler_.platform().target.specific) {
+      // FMAs gain nothing by sm_90a.
+      const int arithmetic = size_class.cases[0].orders.at(problem_.main_order).arithmetic;
+      if (arithmetic > ir::kFma) report_.trees.push_back({size_class, exact, /*specific=*/true});
+      if (can_split) report_.trees.push_back({size_class, MainProduct::kSplit, /*specific=*/true});
+    }
     if (!size_class.library_only && !options_.no_library) {
       report_.trees.push_back({size_class, MainProduct::kLibrary});
     }
   }
 
   std::unique_ptr<ScheduleState> RootOf(const Standings& tree) const {
-    return std::make_unique<ScheduleState>(problem_, profiler_.platform().target,
-                                           tree.size_class.cases, tree.main);
+    ir::Target target = profiler_.platform().target;
+    target.specific = tree.specific;
+    return std::make_unique<ScheduleState>(problem_, target, tree.size_class.cases, tree.main);
   }
 
   absl::Status Search() {
@@ -144,7 +164,7 @@ class Campaign {
     for (int i = 0; i < std::ssize(report_.trees); ++i) {
       const Standings& tree = report_.trees[i];
       forest.Add(Tree(RootOf(tree), (options_.seed << 16) + i, options_.use_priors),
-                 RoleOf(tree, i));
+                 RoleOf(report_.trees, tree));
     }
 
     const absl::Duration began = clock_.Elapsed();

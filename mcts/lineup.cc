@@ -1,12 +1,15 @@
 #include "mcts/lineup.h"
 
 #include <algorithm>
+#include <array>
 #include <optional>
+#include <utility>
 
 #include "absl/algorithm/container.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "mcts/reward.h"
+#include "transforms/lowering/offsets.h"
 
 namespace lora::mcts {
 namespace {
@@ -44,9 +47,11 @@ double GreatestLead(const Contender& a, const Contender& b) {
 }
 
 bool MayWin(const Contender& plan, const Standings& tree, const std::vector<Standings>& trees) {
+  // A build that is not for sm_90a cannot turn to the plans that are.
   return absl::c_none_of(trees, [&](const Standings& rival) {
     return rival.size_class.name == tree.size_class.name && !IsSplit(rival) &&
-           !rival.shortlist.empty() && GreatestLead(plan, rival.shortlist[0]) < kMayWin;
+           (tree.specific || !rival.specific) && !rival.shortlist.empty() &&
+           GreatestLead(plan, rival.shortlist[0]) < kMayWin;
   });
 }
 
@@ -68,6 +73,16 @@ bool Holds(const Lineup& lineup, const Pick& pick) {
     return other.plan->hash == pick.plan->hash &&
            other.tree->size_class.mode == pick.tree->size_class.mode;
   });
+}
+
+// The fastest of the plans that generate the main product at every fp32 size; null if none.
+const Pick* BestGeneralPlan(const Lineup& lineup) {
+  const Pick* best = nullptr;
+  for (const Pick& pick : lineup) {
+    if (!pick.tree->size_class.general || pick.tree->main == MainProduct::kLibrary) continue;
+    if (best == nullptr || Reward(pick.plan->result) > Reward(best->plan->result)) best = &pick;
+  }
+  return best;
 }
 
 }  // namespace
@@ -92,11 +107,12 @@ Lineup ChooseLineup(const std::vector<Standings>& trees, bool measured) {
   });
 
   Lineup lineup;
-  int kernels_left = kMostKernels;
-  int split_plans_left = kMostSplitPlans;
+  // Plans for sm_90a have room of their own: in any other build their largest kernels are empty.
+  std::array kernels_left = {kMostKernels, kMostKernels};
+  std::array split_plans_left = {kMostSplitPlans, kMostSplitPlans};
   for (const Applicant& applicant : applicants) {
     const bool split = IsSplit(*applicant.pick.tree);
-    int& room = split ? split_plans_left : kernels_left;
+    int& room = (split ? split_plans_left : kernels_left)[applicant.pick.tree->specific ? 1 : 0];
     const int needed = split ? 1 : KernelsOf(*applicant.pick.plan);
     if (Holds(lineup, applicant.pick)) continue;
     if (!applicant.required && needed > room) continue;
@@ -108,7 +124,7 @@ Lineup ChooseLineup(const std::vector<Standings>& trees, bool measured) {
 
 std::vector<Lineup> ChooseFallbacks(const Lineup& chosen) {
   Lineup plain = chosen;
-  std::erase_if(plain, [](const Pick& pick) { return IsSplit(*pick.tree); });
+  std::erase_if(plain, [](const Pick& pick) { return IsSplit(*pick.tree) || pick.tree->specific; });
   Lineup runners_up;
   Lineup general;
   for (const Pick& pick : plain) {
@@ -160,6 +176,13 @@ std::vector<emitter::ModulePlan> PlansOf(const Lineup& lineup, bool measured) {
                      .lowered = *pick.plan->lowered,
                      .trace = pick.plan->trace,
                      .notes = DescribeTimings(pick.plan->result, measured)});
+  }
+  if (const Pick* general = BestGeneralPlan(lineup)) {
+    emitter::ModulePlan wide = plans[general - lineup.data()];
+    wide.name += "_wide";
+    wide.lowered = transforms::WidenOffsets(std::move(wide.lowered));
+    wide.notes = {"With 64-bit offsets, for matrices of over 2^30 elements. Not timed."};
+    plans.push_back(std::move(wide));
   }
   return plans;
 }

@@ -35,6 +35,7 @@ std::vector<Lineup> ChooseFallbacks(const Lineup& chosen);
 std::map<std::string, double> ExpectedSpeedups(const Lineup& lineup,
                                                const std::vector<Standings>& trees);
 
+// The picks, and a twin of the best general one for matrices too large for 32-bit offsets.
 std::vector<emitter::ModulePlan> PlansOf(const Lineup& lineup, bool measured);
 
 // A line for each timing, for a file's head.

@@ -16,8 +16,10 @@ constexpr size_t kFirstTrials = 20;
 }  // namespace
 
 std::string Standings::Name() const {
-  if (main == MainProduct::kGenerated) return size_class.name;
-  return size_class.name + (main == MainProduct::kLibrary ? "_library" : "_split");
+  std::string name = size_class.name;
+  if (main != MainProduct::kGenerated)
+    name += main == MainProduct::kLibrary ? "_library" : "_split";
+  return specific ? name + "_sm90a" : name;
 }
 
 void Standings::AddTrial(Contender contender) {

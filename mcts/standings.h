@@ -25,15 +25,18 @@ struct Contender {
 struct Standings {
   SizeClass size_class;
   MainProduct main = MainProduct::kGenerated;
+  bool specific = false;        // Its plans use what only sm_90a has. The other trees' never do.
   std::vector<double> rewards;  // Of every trial, in the order in which they finished.
   // The best few that passed, best first, and the best at each size of the workload.
   std::vector<Contender> shortlist;
   bool retimed = false;  // The shortlist's results are those of the finals.
 
-  // The class's name, with "_library" or "_split" for those kinds of plan.
+  // The class's name, with "_library" or "_split" for those kinds of plan, and then "_sm90a".
   std::string Name() const;
   // Whether every fp32 size counts on this tree for a generated plan.
-  bool IsEssential() const { return size_class.general && main == MainProduct::kGenerated; }
+  bool IsEssential() const {
+    return size_class.general && !specific && main == MainProduct::kGenerated;
+  }
 
   void AddTrial(Contender contender);
   // Sorts the shortlist by its results, and drops those that failed.

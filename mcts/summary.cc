@@ -35,9 +35,10 @@ std::vector<std::string> TimedFamilies(const CampaignReport& report) {
   return families;
 }
 
-const char* KindOf(const Standings& tree) {
-  if (tree.main == MainProduct::kGenerated) return "generated";
-  return tree.main == MainProduct::kLibrary ? "library" : "split";
+std::string KindOf(const Standings& tree) {
+  if (tree.main == MainProduct::kLibrary) return "library";
+  return absl::StrCat(tree.main == MainProduct::kGenerated ? "generated" : "split",
+                      tree.specific ? " sm_90a" : "");
 }
 
 double TrialsPerSecond(const CampaignReport& report) {
@@ -64,10 +65,11 @@ int CountTrials(const std::vector<Standings>& trees) {
 std::string ProgressLine(const CampaignReport& report, absl::Duration elapsed) {
   int failures = 0;
   std::string bests;
-  std::set<std::pair<profiler::MathMode, MainProduct>> shown;
+  std::set<std::pair<profiler::MathMode, std::string>> shown;
   for (const Standings& tree : report.trees) {
     failures += CountFailures(tree);
-    if (tree.shortlist.empty() || !shown.emplace(tree.size_class.mode, tree.main).second) continue;
+    if (tree.shortlist.empty() || !shown.emplace(tree.size_class.mode, KindOf(tree)).second)
+      continue;
     absl::StrAppend(&bests, "; ", ToString(tree.size_class.mode), " ", KindOf(tree), " ",
                     Times(BestSpeedup(tree)));
   }

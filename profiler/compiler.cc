@@ -10,6 +10,7 @@
 #include "absl/strings/str_split.h"
 #include "absl/time/clock.h"
 #include "ir/status.h"
+#include "ir/target.h"
 #include "profiler/process.h"
 
 namespace lora::profiler {
@@ -18,7 +19,6 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr char kSource[] = "candidate.cu";
-constexpr int kHopper = 90;
 
 absl::StatusOr<fs::path> FindNvcc() {
   std::vector<fs::path> places;
@@ -146,7 +146,7 @@ absl::StatusOr<Compiled> Compiler::Build(const std::string& text, const std::str
 }
 
 std::vector<std::string> Compiler::Arguments(const std::string& binary) const {
-  const std::string arch = absl::StrCat(options_.arch, options_.arch == kHopper ? "a" : "");
+  const std::string arch = absl::StrCat(options_.arch, options_.arch == ir::kHopper ? "a" : "");
   std::vector<std::string> arguments = {
       nvcc_,        kSource,
       "-o",         binary,

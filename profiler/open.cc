@@ -28,8 +28,12 @@ int DefaultJobs() {
 }
 
 ir::Target TargetOf(const protocol::Hello& gpu) {
-  return {gpu.arch, gpu.sms, gpu.max_threads_per_sm, gpu.shared_bytes_per_block,
-          gpu.shared_bytes_per_sm};
+  return {gpu.arch,
+          gpu.sms,
+          gpu.max_threads_per_sm,
+          gpu.shared_bytes_per_block,
+          gpu.shared_bytes_per_sm,
+          /*specific=*/gpu.arch == ir::kHopper};
 }
 
 // The error says why nothing can be measured.
@@ -43,6 +47,7 @@ absl::StatusOr<std::unique_ptr<WorkerClient>> StartWorker(const Options& options
   LORA_ASSIGN_OR_RETURN(auto worker, WorkerClient::Start({{fs::absolute(options.worker)}, home}));
   const protocol::Hello& gpu = worker->hello();
   if (options.target && (options.target->arch > gpu.arch ||
+                         (options.target->specific && options.target->arch != gpu.arch) ||
                          options.target->shared_bytes_per_block > gpu.shared_bytes_per_block)) {
     return Refusal("the ", gpu.gpu, " (", TargetOf(gpu).Name(), ") cannot run programs for ",
                    options.target->Name());

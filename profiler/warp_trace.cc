@@ -222,6 +222,8 @@ class Tracer {
           StallUntil(groups_.front());
         }
         return;
+      default:  // The traced warp is a consumer, and its producers are taken to keep up.
+        return;
       case ir::Effect::kBarrier:
         StallUntil(clock_ + kBarrierCycles);
         region_start_ = clock_;
@@ -230,7 +232,10 @@ class Tracer {
   }
 
   void Multiply(const ir::Instruction& row) {
-    const double sums = weight_ * row.operands[0].count * kWarpSize;
+    const bool group = row.threads > kWarpSize;
+    const int64_t count =
+        group ? *row.operands[2].fragment->Extent(ir::kCols).constant() / 2 : row.operands[0].count;
+    const double sums = weight_ * count * kWarpSize;
     if (!row.operands[1].fragment) {
       demand_.scalar_fmas += sums;
       return;
@@ -238,6 +243,7 @@ class Tracer {
     constexpr int kWordsPerMma = 8;
     double& fmas = row.integer_mmas ? demand_.integer_tensor_fmas : demand_.tensor_fmas;
     fmas += sums * kWordsPerMma * row.mmas;
+    if (group) return;  // Its sums are finished by calls of their own.
     // Besides its products, a packed row takes an instruction for each sum and each energy.
     const size_t tiles_updated = row.step == nullptr ? 0 : row.operands.size() - 2;
     Issue(row.mmas - 1 + tiles_updated * row.operands[0].count);

@@ -25,8 +25,12 @@ core=$scratch/$(basename "$file" .cu).cu
   for plan in "${plans[@]}"; do echo "  {\"$plan\", &$plan::kPlan},"; done
   echo '}; }'
 } >"$core"
+architecture=-arch=native
+if grep -q SM90_ALL "$file" && nvidia-smi --query-gpu=compute_cap --format=csv | grep -qx 9.0; then
+  architecture=-gencode=arch=compute_90a,code=sm_90a
+fi
 say "compiling ${#plans[@]} plans"
-nvcc -std=c++17 -O3 -lineinfo -arch=native -I"$ROOT" -o "$scratch/harness" \
+nvcc -std=c++17 -O3 -lineinfo "$architecture" -I"$ROOT" -o "$scratch/harness" \
   "$core" "$ROOT/scripts/sanitize_harness.cc"
 
 # sanitize TOOL ARGUMENTS...

@@ -42,7 +42,7 @@ Pass DealColumnsPass() {
           .parameters = {{"together", "2"}},
           .offer =
               [](auto&&...) {
-                return Offer{0, {{0.4, {{"together", 1}}}, {1, {}}, {0.4, {{"together", 4}}}}};
+                return Offer{0, {{0.1, {{"together", 1}}}, {0.9, {}}, {1, {{"together", 4}}}}};
               },
           .apply = [](const ir::Program& program, const Place& place, const Arguments& with,
                       auto&&) { return DealColumns(program, place.step, with.at("together")); }};

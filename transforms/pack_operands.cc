@@ -62,6 +62,10 @@ Offer OfferPacking(const ir::Program& program, const Place& place, const Context
   // The copies take a fiftieth of the time of FMAs, which gain little, and a tenth of a tensor
   // core's.
   if (arithmetic == ir::kFma) return {1, {{aligned ? 0.1 : 0.3, {{"a", ir::kRows}}}}};
+  if (context.target.specific && arithmetic != ir::kUnknownArithmetic) {
+    // `wgmma` takes TF32 operands only along k, and cannot round them.
+    return {0, {{1, {{"a", ir::kCols}, {"rounding", rounding}, {"b", ir::kRows}}}}};
+  }
   return {1,
           {{aligned ? 1.5 : 4, {{"a", aligned ? ir::kCols : ir::kRows}, {"rounding", rounding}}}}};
 }
@@ -69,7 +73,7 @@ Offer OfferPacking(const ir::Program& program, const Place& place, const Context
 }  // namespace
 
 absl::StatusOr<ir::Program> PackOperands(ir::Program program, const std::string& step, int a_along,
-                                         std::optional<ir::Arithmetic> rounding) {
+                                         int b_along, std::optional<ir::Arithmetic> rounding) {
   LORA_ASSIGN_OR_RETURN(ir::Step * found, FindOpenStep(program, step));
   const bool masked = found->body[0].As<ir::Mask>() != nullptr;
   auto* product = found->body[masked ? 1 : 0].As<ir::Matmul>();
@@ -83,7 +87,9 @@ absl::StatusOr<ir::Program> PackOperands(ir::Program program, const std::string&
 
   const char* function = rounding ? RoundingFunction(*rounding) : "copy";
   std::vector<ir::Step> packs = {Pack(program, *found, "a", product->a, a_along, function),
-                                 Pack(program, *found, "b", product->b, ir::kCols, function)};
+                                 Pack(program, *found, "b", product->b, b_along, function)};
+  ir::Range& cols = product->b.ranges[ir::kCols];
+  if (!cols.limit) cols.limit = cols.extent;  // Which tells a packed product.
   if (path) MaskByAnyDoubt(program, *path, packs);
   program.steps.insert(program.steps.begin() + (found - program.steps.data()), packs.begin(),
                        packs.end());
@@ -94,11 +100,14 @@ Pass PackOperandsPass() {
   return {
       .name = "pack_operands",
       .phase = Phase::kAlgebra,
-      .summary = "copy the operands to padded scratch, a along m or k, rounded to TF32 or not",
-      .parameters = {{"a", "m", {"m", "k"}}, {"rounding", "none", {"none", "even", "away"}}},
+      .summary = "copy the operands to padded scratch, along m, n or k, rounded to TF32 or not",
+      .parameters = {{"a", "m", {"m", "k"}},
+                     {"rounding", "none", {"none", "even", "away"}},
+                     {"b", "n", {"k", "n"}}},
       .offer = OfferPacking,
       .apply = [](const ir::Program& program, const Place& place, const Arguments& with, auto&&) {
-        return PackOperands(program, place.step, with.at("a"), kRoundings[with.at("rounding")]);
+        return PackOperands(program, place.step, with.at("a"), with.at("b"),
+                            kRoundings[with.at("rounding")]);
       }};
 }
 

@@ -22,9 +22,9 @@
 
 namespace lora::transforms {
 
-// `a_along` is the dimension of a that becomes contiguous: ir::kRows or ir::kCols.
+// `a_along` and `b_along` are the dimensions that become contiguous: ir::kRows or ir::kCols.
 absl::StatusOr<ir::Program> PackOperands(ir::Program program, const std::string& step, int a_along,
-                                         std::optional<ir::Arithmetic> rounding);
+                                         int b_along, std::optional<ir::Arithmetic> rounding);
 
 Pass PackOperandsPass();
 

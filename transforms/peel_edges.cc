@@ -14,7 +14,7 @@ namespace {
 
 bool IsGuardedCopy(const ir::Stmt& stmt) {
   const auto* map = stmt.As<ir::Map>();
-  if (map == nullptr || map->in.empty()) return false;
+  if (map == nullptr || map->in.empty() || !map->instruction.empty()) return false;
   return map->in[0].ranges[ir::kRows].limit || map->in[0].ranges[ir::kCols].limit;
 }
 

@@ -71,6 +71,8 @@ absl::StatusOr<ir::Program> Pipeline(ir::Program program, const Place& place, in
   ir::Step& kernel = *site.kernel;
   const Position* position = site.RingLoop();
   if (position == nullptr) return Refusal("needs stage_shared first");
+  if (kernel.producers > 0) return Refusal("the kernel's producers already run ahead");
+  if (IsForWarpGroups(kernel, site.matmul())) return Refusal("only specialise can feed a `wgmma`");
   if (!IsFed(program, kernel, site.matmul())) return Refusal("needs stage_registers first");
   const int in_use = site.matmul().stagger > 0 ? 2 : 1;
   if (stages <= in_use) return Refusal("a pipeline has at least ", in_use + 1, " stages");

@@ -13,6 +13,7 @@ absl::StatusOr<ir::Program> Prefetch(ir::Program program, const Place& place) {
   LORA_ASSIGN_OR_RETURN(const Site site, FindSite(program, place));
   ir::Step& kernel = *site.kernel;
   if (IsListed(kernel, site.matmul())) return Refusal("a repair gathers its own operands");
+  if (kernel.producers > 0) return Refusal("the kernel's producers already run ahead");
   const Position* position = site.RingLoop();
   if (position == nullptr) return Refusal("needs pipeline first");
   ir::For tiles = *position->stmt().As<ir::For>();

@@ -7,6 +7,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
 #include "ir/status.h"
+#include "transforms/align_runs.h"
 #include "transforms/deal_columns.h"
 #include "transforms/fuse.h"
 #include "transforms/library.h"
@@ -18,14 +19,17 @@
 #include "transforms/pack_operands.h"
 #include "transforms/pad.h"
 #include "transforms/peel_edges.h"
+#include "transforms/persist.h"
 #include "transforms/pipeline.h"
 #include "transforms/predict.h"
 #include "transforms/prefetch.h"
 #include "transforms/repair.h"
 #include "transforms/slice_epilogue.h"
+#include "transforms/specialise.h"
 #include "transforms/split_chains.h"
 #include "transforms/split_precision.h"
 #include "transforms/stage_registers.h"
+#include "transforms/stage_result.h"
 #include "transforms/stage_shared.h"
 #include "transforms/stagger.h"
 #include "transforms/swizzle.h"
@@ -37,6 +41,7 @@
 #include "transforms/unroll.h"
 #include "transforms/vectorize.h"
 #include "transforms/walk_blocks.h"
+#include "transforms/warp_groups.h"
 
 namespace lora::transforms {
 namespace {
@@ -94,14 +99,15 @@ std::string Signature(const Pass& pass) {
 
 std::span<const Pass> Passes() {
   static const std::vector<Pass> passes = {
-      MergePass(),       LibraryPass(),        FusePass(),         SplitPrecisionPass(),
-      RepairPass(),      PredictPass(),        PackOperandsPass(), TileBlocksPass(),
-      WalkBlocksPass(),  DealColumnsPass(),    TileWarpsPass(),    TileThreadsPass(),
-      TensorCoresPass(), SliceEpiloguePass(),  SplitChainsPass(),  TileReductionPass(),
-      StageSharedPass(), StageRegistersPass(), VectorizePass(),    LoadMatricesPass(),
-      StaggerPass(),     SwizzlePass(),        PadPass(),          PipelinePass(),
-      PrefetchPass(),    PeelEdgesPass(),      UnrollPass(),       OccupyPass(),
-      OverlapPass(),
+      MergePass(),         LibraryPass(),       FusePass(),         SplitPrecisionPass(),
+      RepairPass(),        PredictPass(),       PackOperandsPass(), TileBlocksPass(),
+      WalkBlocksPass(),    DealColumnsPass(),   TileWarpsPass(),    TileThreadsPass(),
+      TensorCoresPass(),   SliceEpiloguePass(), SplitChainsPass(),  AlignRunsPass(),
+      TileReductionPass(), StageSharedPass(),   WarpGroupsPass(),   StageRegistersPass(),
+      StageResultPass(),   VectorizePass(),     LoadMatricesPass(), StaggerPass(),
+      SwizzlePass(),       PadPass(),           SpecialisePass(),   PipelinePass(),
+      PrefetchPass(),      PeelEdgesPass(),     UnrollPass(),       OccupyPass(),
+      PersistPass(),       OverlapPass(),
   };
   return passes;
 }

@@ -1,5 +1,5 @@
-// Runs what follows a kernel's first product on one slice of rows at a time, so that a product
-// there needs an accumulator for only that slice.
+// Runs what follows a kernel's first product on one slice of rows or columns at a time, so that a
+// product there needs an accumulator for only that slice.
 //
 //   matmul acc = W X; matmul low = A T; add Y = acc, low
 //     =>  matmul acc = W X; for slice { matmul low = A[slice] T; add Y[slice] = acc[slice], low }
@@ -17,7 +17,8 @@
 
 namespace lora::transforms {
 
-absl::StatusOr<ir::Program> SliceEpilogue(ir::Program program, const std::string& step, int parts);
+absl::StatusOr<ir::Program> SliceEpilogue(ir::Program program, const std::string& step, int parts,
+                                          int dim);
 
 Pass SliceEpiloguePass();
 

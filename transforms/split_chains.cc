@@ -1,6 +1,8 @@
 #include "transforms/split_chains.h"
 
 #include <array>
+#include <numeric>
+#include <optional>
 #include <utility>
 
 #include "ir/instruction.h"
@@ -16,16 +18,17 @@ namespace {
 
 using ir::Expr;
 
-// Each thread keeps its own elements, four slots at a time beside its neighbours'. So the accesses
+// Each thread keeps its own elements, a vector at a time beside its neighbours'. So the accesses
 // need no barrier and no guard, and are aligned and side by side whatever the sizes.
 ir::Layout InMemory(ir::Layout registers, int threads) {
-  constexpr int kVector = 4;
+  const std::optional<int> along = registers.ContiguousDim();
+  const int64_t vector = along ? std::gcd<int64_t>(ExtentOf(registers.dims[*along][0]), 4) : 1;
   for (auto& modes : registers.dims) {
     for (ir::Mode& mode : modes) {
       const int64_t stride = *mode.stride.constant();
-      if (mode.axis == ir::Axis::kLane) mode.stride = stride * kVector;
-      if (mode.axis == ir::Axis::kWarp) mode.stride = stride * kVector * ir::kWarpSize;
-      if (mode.axis == ir::Axis::kOffset && stride >= kVector) mode.stride = stride * threads;
+      if (mode.axis == ir::Axis::kLane) mode.stride = stride * vector;
+      if (mode.axis == ir::Axis::kWarp) mode.stride = stride * vector * ir::kWarpSize;
+      if (mode.axis == ir::Axis::kOffset && stride >= vector) mode.stride = stride * threads;
       mode.axis = ir::Axis::kOffset;
     }
   }
@@ -86,6 +89,8 @@ Offer OfferSpaces(const ir::Program& program, const Place& place, const Context&
   };
   if (IsListed(kernel, product)) return {0, {option(1, ir::Space::kRegister)}};
   if (one_chain) return {0, {option(1, ir::Space::kGlobal)}};  // The total is never touched.
+  // Two warp groups need most of the shared memory for their ring, and have no registers to spare.
+  if (WantsWarpGroups(program, place, context)) return {0, {option(1, ir::Space::kGlobal)}};
   const bool roomy = AccumulatorRegisters(kernel) <= 64;
   return {0,
           {option(1, ir::Space::kGlobal), option(0.7, ir::Space::kShared),

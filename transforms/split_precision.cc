@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
 #include <utility>
 #include <vector>
@@ -12,6 +13,7 @@
 #include "transforms/support/edit.h"
 #include "transforms/support/estimates.h"
 #include "transforms/support/fast_path.h"
+#include "transforms/support/simplify.h"
 
 namespace lora::transforms {
 namespace {
@@ -35,7 +37,8 @@ struct Form {
   std::string unscale;             // Empty if the operands are not scaled.
   int terms_per_word = 1;          // Of one plane.
 
-  int Planes() const { return static_cast<int>(packs.size()); }
+  // A line is shared out evenly, even if that leaves a plane empty.
+  int Planes() const { return static_cast<int>(std::bit_ceil(packs.size())); }
 };
 
 Form FormOf(const SplitOptions& options) {
@@ -43,7 +46,7 @@ Form FormOf(const SplitOptions& options) {
     case SplitForm::kF16x3:
       return {"f16x3", {"pack.f16x3.high", "pack.f16x3.low"}, "unscale.f16", 2};
     case SplitForm::kI8x6:
-      return {"i8x6", {"pack.i8x6"}, "unscale.i8"};
+      return {"i8x6", {"pack.i8x6.0", "pack.i8x6.1", "pack.i8x6.2"}, "unscale.i8", 4};
     case SplitForm::kTf32x3:
       return {"tf32x3", {"copy"}, ""};
     default:
@@ -68,7 +71,8 @@ bool AddsUpToOutput(const ir::Program& program, const ir::Step& step) {
 // The operands are numbered by the dimension that they share with the product: a is 0, b is 1.
 class Splitter {
  public:
-  Splitter(ir::Program& program, const ir::Step& step, const SplitOptions& options)
+  Splitter(ir::Program& program, const ir::Step& step, const SplitOptions& options,
+           const ir::Instruction& row)
       : program_(program),
         step_(step),
         options_(options),
@@ -77,8 +81,7 @@ class Splitter {
         operands_{product_.a, product_.b},
         shape_(ShapeOf(product_.out)),
         depth_(product_.a.ranges[kCols].extent),
-        lines_(ir::CeilDiv(depth_, kLine / form_.Planes() * form_.terms_per_word)),
-        words_(lines_ * kLine),
+        words_(ir::PackedBound(row, depth_)),
         padded_cols_(ir::CeilDiv(shape_[kCols], kLine) * kLine) {
     const ir::Mode same{1, 0};
     line_max_ = {Scratch("row_max", ir::Layout::Strided({shape_[kRows], 1}, same)),
@@ -122,7 +125,7 @@ class Splitter {
     const int along_k = 1 - operand;
     ir::Coordinates shape;
     shape[operand] = packed_[operand].layout.Extent(operand);
-    shape[along_k] = lines_ * (kLine / form_.Planes());
+    shape[along_k] = Simplify(words_ / form_.Planes());
     const ir::Range lines = {0, shape[operand], shape_[operand]};
     std::vector<View> sources(form_.terms_per_word, operands_[operand]);
     for (int term = 0; term < form_.terms_per_word; ++term) {
@@ -133,7 +136,7 @@ class Splitter {
       sources.emplace_back(Over(line_max_[operand], shape)).ranges[operand] = lines;
 
     ir::Step pack{.name = Named(operand == kRows ? "split_a" : "split_b")};
-    for (int plane = 0; plane < form_.Planes(); ++plane) {
+    for (int plane = 0; plane < std::ssize(form_.packs); ++plane) {
       View words = Over(packed_[operand], shape);
       if (form_.Planes() > 1)
         words.ranges[along_k] = {plane * kRun, shape[along_k], words_, form_.Planes() * kRun, kRun};
@@ -212,8 +215,7 @@ class Splitter {
   const std::array<View, 2> operands_;
   const ir::Coordinates shape_;
   const Expr depth_;
-  const Expr lines_;  // Of a packed row of a.
-  const Expr words_;
+  const Expr words_;  // Of a packed row of a.
   const Expr padded_cols_;
   std::array<ir::Buffer, 2> line_max_;
   std::array<ir::Buffer, 2> packed_;
@@ -242,11 +244,24 @@ Offer OfferForms(const ir::Program& program, const Place& place, const Context& 
     }
     offer.options.push_back({weight, std::move(arguments)});
   };
+  if (context.target.specific) {
+    // Each promotion holds up a `wgmma`, whose operands both lie along k.
+    const Arguments wide = {{"interval", 64}, {"b", kRows}};
+    add(1, SplitForm::kF16x3, wide);
+    add(0.01, SplitForm::kI8x6, {{"b", kRows}});
+    for (int rounding = 0; rounding < std::ssize(kRoundings); ++rounding) {
+      Arguments rounded = wide;
+      rounded["rounding"] = rounding;
+      add(1, SplitForm::kF16, rounded);
+    }
+    return offer;
+  }
   add(0.25, SplitForm::kF16x3, {{"interval", 16}});
   add(0.8, SplitForm::kF16x3, {});
   // Packing b along k takes a transposition, and lets ldmatrix load it.
   add(0.6, SplitForm::kF16x3, {{"b", kRows}});
   add(context.target.IsGeForce() ? 1.5 : 0.05, SplitForm::kI8x6, {});
+  add(context.target.IsGeForce() ? 1.5 : 0.05, SplitForm::kI8x6, {{"b", kRows}});
   add(0.03, SplitForm::kTf32x3, {{"interval", 16}});
   for (int rounding = 0; rounding < std::ssize(kRoundings); ++rounding) {
     add(1, SplitForm::kF16, {{"rounding", rounding}});
@@ -268,16 +283,17 @@ absl::StatusOr<ir::Program> SplitPrecision(ir::Program program, const std::strin
                    "` does not add its product to one");
   }
   const std::string form = FormOf(options).name;
-  const ir::Instruction* row =
-      ir::FindInstruction(absl::StrCat("mma.", form, ".k", options.interval));
-  if (row == nullptr) return Refusal(form, " has no interval of ", options.interval);
-  if (target.arch < row->least_arch)
-    return Refusal(target.Name(), " has no tensor cores for ", form);
+  const std::string sums = absl::StrCat(form, ".k", options.interval);
+  const auto rows = ir::Instructions();
+  const auto row =
+      std::find_if(rows.begin(), rows.end(), [&](auto& each) { return each.sums == sums; });
+  if (row == rows.end()) return Refusal(form, " has no interval of ", options.interval);
+  if (!target.Has(*row)) return Refusal(target.Name(), " has no tensor cores for ", sums);
 
   const ir::Arithmetic arithmetic = options.form == SplitForm::kF16 ? options.rounding : ir::kFma;
   AssumeArithmetic(program, product->order,
                    options.follows_order ? arithmetic : ir::kUnknownArithmetic);
-  const std::vector<ir::Step> steps = Splitter(program, *found, options).Steps(row->name);
+  const std::vector<ir::Step> steps = Splitter(program, *found, options, *row).Steps(row->name);
   const auto position = program.steps.begin() + (found - program.steps.data());
   program.steps.insert(program.steps.erase(position), steps.begin(), steps.end());
   return program;

@@ -5,6 +5,7 @@
 #include "ir/walk.h"
 #include "transforms/support/distribution.h"
 #include "transforms/support/edit.h"
+#include "transforms/support/tiles.h"
 
 namespace lora::transforms {
 namespace {
@@ -21,22 +22,6 @@ ir::Layout OperandLayout(const ir::Layout& accumulator, const ir::Layout& atom, 
   outer[kept] = Beyond(accumulator.dims[kept], *atom.Extent(kept).constant());
   outer[1 - kept] = {{k / *atom.Extent(1 - kept).constant(), 0}};
   return Repeat(atom, outer, source.ContiguousDim().value_or(kept));
-}
-
-// Whether `function` made the values of `buffer`, which have only been copied since.
-bool ComesFrom(const std::string& function, const ir::Program& program, const ir::Step& kernel,
-               const std::string& buffer) {
-  const bool global = ir::FindGlobal(program, buffer) != nullptr;
-  bool found = false;
-  for (const ir::Step& step : program.steps) {
-    if (!global && &step != &kernel) continue;
-    ir::ForEach<ir::Map>(step.body, [&](const ir::Map& map) {
-      if (map.out.buffer != buffer) return;
-      found |= map.function == function || (!global && map.function == "copy" &&
-                                            ComesFrom(function, program, kernel, map.in[0].buffer));
-    });
-  }
-  return found;
 }
 
 Offer OfferDepths(const ir::Program& program, const Place& place, const Context&) {
@@ -62,6 +47,9 @@ absl::StatusOr<ir::Program> StageRegisters(ir::Program program, const Place& pla
   if (IsIn(ir::Space::kRegister, program, kernel, product.a))
     return Refusal("the operands are already in registers");
   const ir::Instruction& instruction = *ir::FindInstruction(product.instruction);
+  if (instruction.threads == ir::kWarpGroupSize) {
+    return Refusal(instruction.name, " reads its operands from shared memory");
+  }
   const int64_t step = InstructionDepth(instruction);
   if (k == 0) k = static_cast<int>(step);
   if (k % step != 0 || depth % k != 0) {

@@ -19,8 +19,11 @@ Offer OfferLayouts(const ir::Program& program, const Place& place, const Context
   // A thread's FMAs want its rows of a as one vector. A tensor core's lanes take single elements.
   const ir::Matmul& product = *FindProduct(program, place);
   if (IsListed(*ir::FindStep(program, place.step), product)) {
-    return {IsDeep(program, place, context) ? 0.0 : 0.5, {{1, {}}}};
+    // A second ring cannot share the memory of one that producers fill.
+    const double unstaged = context.target.specific ? 3 : 0.5;
+    return {IsDeep(program, place, context) ? 0 : unstaged, {{1, {}}}};
   }
+  if (WantsWarpGroups(program, place, context)) return {0, {{1, {{"b", ir::kRows}}}}};
   const auto stored_by_rows = [&](const ir::View& operand) {
     const ir::Buffer* buffer = ir::FindGlobal(program, operand.buffer);
     return buffer != nullptr && ir::LayoutOf(*buffer, operand).ContiguousDim() == ir::kRows;

@@ -35,11 +35,27 @@ Offer OfferMapTiles(const ir::Program& program, const ir::Step& step, const Cont
   if (HoldsAlways(ir::LessEqual(rows.extent, 32), context)) return {0, {tile(1, 32, 32)}};
   // The more of a reduction a thread does itself, the fewer atomic updates it makes.
   const ir::Map& last = *step.body.back().As<ir::Map>();
-  if (!last.reduce) return {0, {tile(1, 32, 128), tile(0.3, 32, 64), tile(0.3, 32, 256)}};
+  if (!last.reduce) {
+    // A thread that loads several elements for each that it stores soon runs out of registers.
+    const ir::Layout out = ir::LayoutOf(*ir::FindGlobal(program, last.out.buffer), last.out);
+    if (out.ContiguousDim() == ir::kRows)
+      return {0, {tile(1, 16, 128), tile(0.4, 32, 64), tile(0.2, 32, 128)}};
+    return {0, {tile(1, 8, 256), tile(0.4, 32, 128), tile(0.4, 32, 64)}};
+  }
   if (ir::FindGlobal(program, last.out.buffer)->layout.IsBroadcast(ir::kRows)) {
     return {0, {tile(1, 256, 32), tile(0.4, 256, 64), tile(0.3, 128, 32)}};
   }
   return {0, {tile(1, 32, 256), tile(0.3, 32, 128)}};
+}
+
+// Two warp groups, each with all the sums that its registers hold.
+Offer OfferGroupTiles(const ir::Matmul& product) {
+  const auto tile = [](double weight, int m, int n) {
+    return Offer::Option{weight, {{"m", m}, {"n", n}}};
+  };
+  if (!product.energy) return {0, {tile(1, 128, 256), tile(0.3, 256, 128), tile(0.1, 128, 128)}};
+  const std::string& sums = ir::FindInstruction(product.instruction)->sums;
+  return {0, {tile(1, 128, FindWarpGroupRow(sums, 128) != nullptr ? 128 : 64)}};
 }
 
 Offer OfferTiles(const ir::Program& program, const Place& place, const Context& context) {
@@ -51,6 +67,7 @@ Offer OfferTiles(const ir::Program& program, const Place& place, const Context& 
   if (ir::FindFirst<ir::Compact>(step.body)) {
     return {0, {{1, {{"m", 256}, {"n", 256}}}, {0.15, {{"m", 256}, {"n", 128}}}}};
   }
+  if (WantsWarpGroups(program, place, context)) return OfferGroupTiles(*product);
   const int tiles_in_registers = product->energy ? 2 : 1;
   const auto [rows, cols] = ResultOf(step).ranges;
   Offer offer;

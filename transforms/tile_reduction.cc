@@ -4,7 +4,6 @@
 #include "ir/instruction.h"
 #include "ir/status.h"
 #include "ir/walk.h"
-#include "transforms/support/distribution.h"
 #include "transforms/support/edit.h"
 #include "transforms/support/estimates.h"
 
@@ -14,6 +13,10 @@ namespace {
 Offer OfferDepths(const ir::Program& program, const Place& place, const Context& context) {
   const int64_t depth = Depth(program, place, context);
   const ir::Matmul& product = *FindProduct(program, place);
+  if (WantsWarpGroups(program, place, context)) {
+    return {
+        0, {{1, {{"k", static_cast<int>(PackedLine(*ir::FindInstruction(product.instruction)))}}}}};
+  }
   if (product.energy) return {0, {{0.3, {{"k", 16}}}, {1, {{"k", 32}}}}};
   if (depth <= 16) return {0, {{1, {{"k", depth <= 8 ? 8 : 16}}}}};
   // Only a tile of 32 can be staggered, and a GeForce card has no room for three of those.
@@ -39,7 +42,8 @@ absl::StatusOr<ir::Program> TileReduction(ir::Program program, const Place& plac
                                       : ir::kTensorCoreDepth;
   if (k < 1 || k % step != 0) return Refusal("k must be a multiple of ", step);
   // Steps of zeros after the last line would add to the energy.
-  if (product.energy && ir::kPackedLine % k != 0) return Refusal("k must divide ", ir::kPackedLine);
+  const int64_t line = product.energy ? PackedLine(*ir::FindInstruction(product.instruction)) : k;
+  if (line % k != 0) return Refusal("k must divide ", line);
 
   ir::Block tiled;
   if (!product.accumulate) {

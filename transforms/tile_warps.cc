@@ -26,8 +26,17 @@ Offer OfferTiles(const ir::Program& program, const Place& place, const Context& 
     // Only the number of warps matters.
     Offer offer{0, {{1, {{"m", 32}, {"n", 32}}}}};
     if (rows >= 128) offer.options.push_back({1.5, {{"m", 128}, {"n", 32}}});
-    if (cols >= 64) offer.options.push_back({0.3, {{"m", 16}, {"n", 32}}});
+    if (cols >= 64)
+      offer.options.push_back({rows * cols <= 2048 ? 1.5 : 0.3, {{"m", 16}, {"n", 32}}});
+    if (rows * cols <= 2048 && cols >= 64)
+      offer.options.push_back({rows <= 16 ? 2.0 : 1.0, {{"m", 8}, {"n", 32}}});
     return offer;
+  }
+  if (WantsWarpGroups(program, place, context)) {
+    const auto slab = [&, cols = cols](double weight, int m) {
+      return Offer::Option{weight, {{"m", m}, {"n", static_cast<int>(cols)}}};
+    };
+    return rows > 128 ? Offer{0, {slab(1, 32), slab(0.3, 16)}} : Offer{0, {slab(1, 16)}};
   }
   Offer offer;
   for (const int m : {16, 32, 64, 128}) {

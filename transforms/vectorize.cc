@@ -43,6 +43,13 @@ class Vectorizer {
     // The first operand in memory leads, and the others follow it where they can.
     const std::optional<int> along = LayoutOf(*in_memory[0]).ContiguousDim();
     const bool transposes = LayoutOf(*in_memory.back()).ContiguousDim() != along;
+    const std::optional<int> out_along = LayoutOf(map.out).ContiguousDim();
+    if (transposes && out_along && !map.reduce && in_registers.empty() &&
+        IsIn(ir::Space::kGlobal, program_, kernel_, map.out)) {
+      // Scattered stores cost more than scattered loads, which L1 gathers.
+      TryWidth(map.out, *out_along, kWidest);
+      return;
+    }
     if (!along || (transposes && global_ != GlobalVectors::kAll)) return;
     for (int width = kWidest; width > 1; width /= 2) {
       const auto holds_vectors = [&](const ir::Layout& layout) {
@@ -116,7 +123,11 @@ Offer OfferReach(const ir::Program& program, const Place& place, const Context&)
   const auto option = [](double weight, GlobalVectors global) {
     return Offer::Option{weight, {{"global", static_cast<int>(global)}}};
   };
-  Offer offer{0.001, {option(0.03, GlobalVectors::kNone), option(1, GlobalVectors::kStraight)}};
+  // The copy engine, which alone feeds warp groups, takes nothing but vectors.
+  const ir::Matmul* product = FindProduct(program, place);
+  const bool needed = product && IsForWarpGroups(*ir::FindStep(program, place.step), *product);
+  Offer offer{needed ? 0 : 0.001,
+              {option(0.03, GlobalVectors::kNone), option(1, GlobalVectors::kStraight)}};
   if (Vectorize(program, place.step, GlobalVectors::kAll) !=
       Vectorize(program, place.step, GlobalVectors::kStraight)) {
     offer.options.push_back(option(1, GlobalVectors::kAll));

@@ -12,7 +12,9 @@ namespace {
 
 Offer OfferBands(const ir::Program& program, const Place& place, const Context& context) {
   if (Depth(program, place, context) <= 32) return {};  // Such operands fit in L2 whole.
-  return {1, {{0.4, {{"rows", 4}}}, {1, {{"rows", 8}}}, {0.6, {{"rows", 16}}}}};
+  // Warp groups are fast enough to miss L2, and only blocks that walk can persist.
+  return {WantsWarpGroups(program, place, context) ? 0.05 : 1,
+          {{0.4, {{"rows", 4}}}, {1, {{"rows", 8}}}, {0.6, {{"rows", 16}}}}};
 }
 
 }  // namespace
@@ -22,7 +24,8 @@ absl::StatusOr<ir::Program> WalkBlocks(ir::Program program, const std::string& s
   LORA_ASSIGN_OR_RETURN(ir::Step * kernel, FindKernel(program, step));
   const ir::For& down = *kernel->body[0].As<ir::For>();
   const auto* across = down.body[0].As<ir::For>();
-  if (across == nullptr) return Refusal("the walk is already chosen");
+  if (across == nullptr || across->kind != ir::LoopKind::kBlocks)
+    return Refusal("the walk is already chosen");
   if (rows < 1) return Refusal("a band cannot be empty");
 
   const Expr block = Expr::Symbol("block");

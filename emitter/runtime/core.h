@@ -6,9 +6,14 @@
 
 #include <cuda_runtime.h>
 
+#include <algorithm>
 #include <cstdint>
 
 #include "ir/order.h"
+
+#ifdef __CUDACC__
+__device__ inline int64_t mul64(int a, int b) { return int64_t{a} * b; }
+#endif
 
 namespace lora::runtime {
 

@@ -75,6 +75,7 @@ namespace dispatch {
 inline constexpr int kLeastRounds = 3;
 inline constexpr int kMostRounds = 15;
 inline constexpr double kTimingBudgetMs = 40;
+inline constexpr double kOutclassed = 1.4;  // Times the fastest, which is beyond noise.
 
 // How a contender did on one family.
 struct Showing {
@@ -162,15 +163,23 @@ inline void Qualify(const Catalog& catalog, bool generated, const Orders& orders
   }
 }
 
+// The first, of several that are as fast.
+inline const Contender& Fastest(const std::vector<Contender>& contenders) {
+  return *std::min_element(contenders.begin(), contenders.end(),
+                           [](auto& a, auto& b) { return a.Ms() < b.Ms(); });
+}
+
 // The contenders take turns, forwards and backwards, since a GPU at its power limit is slower after
-// some calls than after others.
+// some calls than after others. A plan that is outclassed twice sits out the rest.
 inline void Race(const Orders& orders, Bench& bench, std::vector<Contender>& contenders) {
   double spent = 0;
   for (int round = 0; round < kLeastRounds || (round < kMostRounds && spent < kTimingBudgetMs);
        ++round) {
+    const double bar = round < 2 ? INFINITY : kOutclassed * Fastest(contenders).Ms();
     for (size_t turn = 0; turn < contenders.size(); ++turn) {
       Contender& contender = contenders[round % 2 == 0 ? turn : contenders.size() - 1 - turn];
       const Plan* plan = contender.entry != nullptr ? contender.entry->plan : nullptr;
+      if (plan != nullptr && round >= 2 && contender.Ms() > bar) continue;
       for (size_t family = 0; family < contender.showings.size(); ++family) {
         spent += contender.showings[family].times.emplace_back(bench.Time(plan, orders, family));
       }
@@ -227,8 +236,7 @@ inline Choice Choose(const Catalog& catalog, const std::vector<Site>& sites, Ben
     }
     if (contenders.front().entry == nullptr) dispatch::DropLopsided(catalog, contenders, log);
   }
-  const dispatch::Contender& best = *std::min_element(
-      contenders.begin(), contenders.end(), [](auto& a, auto& b) { return a.Ms() < b.Ms(); });
+  const dispatch::Contender& best = dispatch::Fastest(contenders);
   if (best.entry != nullptr) {
     why += "; self-check: " + best.Report(catalog, dispatch::DescribeAgreement);
   }

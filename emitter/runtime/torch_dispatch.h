@@ -75,10 +75,9 @@ class Dispatcher {
       if (IsCapturing(c10::cuda::getCurrentCUDAStream())) {
         throw std::runtime_error("the stream is being captured");
       }
-      const Shape output = op_.output_shape(key.sizes);
-      int64_t largest = output[0] * output[1];
-      for (const at::Tensor& input : inputs) largest = std::max(largest, input.numel());
-      if (largest > INT32_MAX) return {nullptr, {}, "a matrix is too large for 32-bit indices"};
+      if (*std::max_element(key.sizes.begin(), key.sizes.end()) > INT32_MAX) {
+        return {nullptr, {}, "a size is too large for 32 bits"};
+      }
       TorchBench bench(op_, key.sizes, inputs[0].device());
       return Choose(catalog_, op_.sites(key.sizes), bench);
     });

@@ -5,13 +5,16 @@
 #include <utility>
 
 #include "ir/status.h"
+#include "ir/tensor_map.h"
+#include "ir/walk.h"
 
 namespace lora::ir::interpreter {
 namespace {
 
 class Compiler {
  public:
-  explicit Compiler(const Case& values) : values_(values) {}
+  Compiler(const Program& program, const Step& kernel, const Case& values)
+      : program_(program), kernel_(kernel), values_(values) {}
 
   Bytecode Run(const For& loop, const Sizes& outer) && {
     for (const auto& variable : outer) Declare(variable.first);
@@ -98,15 +101,25 @@ class Compiler {
       Formula index = Translate(call.operands[i].index);
       if (spec.kind == OperandKind::kGuard) {
         action.guard = std::move(index);
-      } else if (spec.kind == OperandKind::kInteger) {
-        action.value = std::move(index);
+      } else if (spec.kind == OperandKind::kInteger || spec.kind == OperandKind::kIndex) {
+        action.integers.push_back(std::move(index));
       } else if (spec.kind == OperandKind::kScalar) {
         action.arguments.push_back({.index = std::move(index), .spec = &spec});
       } else {
         action.arguments.push_back({Number(call.operands[i].buffer), std::move(index), &spec});
       }
     }
+    if (const std::optional<BoxOperands> box = BoxOf(call)) action.tensor = TensorOf(*box);
     code_.actions.push_back(std::move(action));
+  }
+
+  Tensor TensorOf(const BoxOperands& box) const {
+    const TensorMap map =
+        MapTensor(*FindGlobal(program_, box.global), *FindBuffer(program_, kernel_, box.shared))
+            .value();
+    const auto value = [&](const Expr& expr) { return ir::Evaluate(expr, values_).value(); };
+    return {
+        {value(map.extents[0]), value(map.extents[1])}, value(map.stride), map.box, map.swizzled};
   }
 
   int Number(const std::string& buffer) {
@@ -116,6 +129,8 @@ class Compiler {
     return static_cast<int>(position);
   }
 
+  const Program& program_;
+  const Step& kernel_;
   const Case& values_;
   std::map<std::string, int> slots_;
   Bytecode code_;
@@ -148,8 +163,9 @@ int64_t Formula::EvaluateNode(const Frame& frame) const {
   return Compute(op, lhs, rhs);
 }
 
-Bytecode Compile(const For& loop, const Case& values, const Sizes& outer) {
-  return Compiler(values).Run(loop, outer);
+Bytecode Compile(const Program& program, const Step& kernel, const For& loop, const Case& values,
+                 const Sizes& outer) {
+  return Compiler(program, kernel, values).Run(loop, outer);
 }
 
 }  // namespace lora::ir::interpreter

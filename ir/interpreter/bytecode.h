@@ -4,6 +4,7 @@
 #ifndef IR_INTERPRETER_BYTECODE_H_
 #define IR_INTERPRETER_BYTECODE_H_
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -47,15 +48,25 @@ struct Argument {
   const OperandSpec* spec = nullptr;
 };
 
+// An ir::TensorMap at one call's sizes.
+struct Tensor {
+  std::array<int64_t, 2> extents;
+  int64_t stride;
+  std::array<int64_t, 2> box;
+  bool swizzled;
+};
+
 struct Action {
   enum class Kind { kAssign, kJumpUnless, kCall };
 
   Kind kind = Kind::kCall;
   int target = 0;  // The slot to assign, or the position to jump to.
-  Formula value;   // What is assigned, the jump's condition, or the call's integer.
+  Formula value;   // What is assigned, or the jump's condition.
   const Instruction* row = nullptr;
   std::vector<Argument> arguments;  // The operands that the meaning sees.
+  std::vector<Formula> integers;    // Those that only the effect does.
   std::optional<Formula> guard;
+  std::optional<Tensor> tensor;
 };
 
 struct Bytecode {
@@ -67,7 +78,8 @@ struct Bytecode {
 
 // `loop` is the thread loop of a verified kernel. Only the names of `outer` matter. The result
 // points into `values`.
-Bytecode Compile(const For& loop, const Case& values, const Sizes& outer);
+Bytecode Compile(const Program& program, const Step& kernel, const For& loop, const Case& values,
+                 const Sizes& outer);
 
 }  // namespace lora::ir::interpreter
 

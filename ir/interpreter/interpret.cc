@@ -56,7 +56,8 @@ class StepRunner {
   absl::Status Run(const For& loop) {
     if (loop.kind == LoopKind::kThreads) {
       if (!threads_) {
-        threads_.emplace(program_, step_, Compile(loop, values_, variables_), globals_);
+        threads_.emplace(program_, step_, Compile(program_, step_, loop, values_, variables_),
+                         globals_);
       }
       return threads_->RunBlock(variables_);
     }

@@ -1,10 +1,14 @@
-// Runs a lowered kernel's threads. Each goes on until it needs its warp or its block.
+// Runs a lowered kernel's threads. Each goes on until it needs others. threads.cc takes them in
+// turn, accesses.cc moves their data, boxes.cc is the copy engine, and signals.cc has the barriers
+// that only some take part in.
 
 #ifndef IR_INTERPRETER_THREADS_H_
 #define IR_INTERPRETER_THREADS_H_
 
 #include <cstdint>
+#include <functional>
 #include <map>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -12,6 +16,7 @@
 #include "absl/status/status.h"
 #include "ir/case.h"
 #include "ir/interpreter/bytecode.h"
+#include "ir/interpreter/gate.h"
 #include "ir/interpreter/interpret.h"
 #include "ir/interpreter/memory.h"
 #include "ir/interpreter/races.h"
@@ -31,6 +36,8 @@ class ThreadMachine {
   absl::Status RunBlock(const Sizes& outer);
 
  private:
+  static constexpr size_t kMostMbarriers = 64;
+
   // Where a buffer lives.
   struct Storage {
     std::string name;
@@ -42,10 +49,12 @@ class ThreadMachine {
     History* history = nullptr;  // Null where nothing can race.
   };
 
+  // An asynchronous instruction's write of one element, or its read of many.
   struct Delivery {
     const Storage* storage;
     int64_t index;
     float value;
+    int elements_read = 0;
   };
 
   struct Thread {
@@ -53,6 +62,14 @@ class ThreadMachine {
     size_t position = 0;
     std::vector<int64_t> slots;
     InFlight<Delivery> in_flight;
+    int time = 1;
+    SharedClock past;
+    std::optional<int> met_in_phase;  // Of the named barrier that it waits at.
+  };
+
+  struct Mbarrier {
+    int agent;
+    Gate gate;
   };
 
   // An operand that waits for an instruction's result.
@@ -65,27 +82,57 @@ class ThreadMachine {
 
   Storage Allocate(const Program& program, const Buffer& buffer, Tensors& globals);
 
-  void RunWarp(std::span<Thread> warp);
-  void Resume(Thread& thread);
+  // These say whether any thread has moved on.
+  bool RunWarp(std::span<Thread> warp);
+  bool RunTogether(std::span<Thread> threads);
+  bool Resume(Thread& thread);
+  bool Perform(const Action& call, std::span<Thread> threads);
+  bool PassBarrier();
+  absl::Status CheckEnded();
+
   void Execute(const Action& call, std::span<Thread> threads);
   void Gather(const Action& call, Thread& thread, int lane);
+  void GatherTile(const Action& call, const Argument& argument, std::span<Thread> threads);
   void Scatter(const Action& call, const Result& result);
-  void Retire(Thread& thread, int64_t pending);
+  void NoteReads(const Thread& thread, const Storage& storage, int64_t index, int count);
+  void Retire(Thread& thread, int64_t pending, const Touch& as);
+  // The operand's index, if `count` elements from there lie in the buffer, suitably aligned.
+  std::optional<int64_t> Locate(const Thread& thread, const Action& call, const Argument& argument,
+                                int64_t count, int64_t alignment);
+
+  // Calls `move(index, global_index)` for each word of the call's box; outside the tensor, with -1.
+  void ForEachWordOfBox(const Action& call, const Thread& thread,
+                        const std::function<void(int64_t, int64_t)>& move);
+  void LoadBox(const Action& call, const Thread& thread, const Touch& as);
+  void StoreBox(const Action& call, Thread& thread);
+
+  bool UseNamedBarrier(const Action& call, std::span<Thread> warp);
+  bool UseMbarrier(const Action& call, std::span<Thread> threads);
+  void Tell(Gate& gate, std::span<Thread> threads);
 
   int64_t Load(const Thread& thread, const Storage& storage, int64_t index);
-  int64_t Value(const Formula& formula, const Thread& thread);
-  Touch Now(const Thread& thread) const { return {block_, epoch_, thread.id}; }
+  int64_t Value(const Formula& formula, const Thread& thread) {
+    const auto load = [&](int buffer, int64_t index) {
+      return Load(thread, storage_[buffer], index);
+    };
+    return formula.Evaluate({thread.slots.data(), fault_, load});
+  }
+  Moment Now(const Thread& thread) const {
+    return {
+        {block_, thread.time, thread.id}, *thread.past, specialised_ ? thread.id / kWarpSize : 0};
+  }
+  size_t Agents() const { return threads_.size() + kMostMbarriers; }
   // Null once the thread has finished.
-  const Action* Next(const Thread& thread) const;
+  const Action* Next(const Thread& thread) const {
+    return thread.position < code_.actions.size() ? &code_.actions[thread.position] : nullptr;
+  }
   // The first of `threads` that stands elsewhere than the first, or null.
   static const Thread* Straggler(std::span<const Thread> threads);
 
   std::string Whereabouts(const Thread& thread) const;
-  void ReportDeadlock(const Thread& one, const Thread& other);
+  absl::Status Deadlock() const;
   void ReportRace(const Thread& thread, const char* verb, const Storage& storage, int64_t index,
                   const Hazard& hazard);
-  void ReportBadAccess(const Thread& thread, const Action& call, const Argument& argument,
-                       int64_t index);
 
   Bytecode code_;
   std::vector<Thread> threads_;
@@ -95,8 +142,10 @@ class ThreadMachine {
   Tensors registers_;
   std::map<std::string, std::vector<History>> global_history_;
   int block_ = -1;
-  int epoch_ = 0;
-  absl::Status fault_;  // The first. Everything stops once there is one.
+  bool specialised_;
+  std::map<int64_t, Gate> named_barriers_;
+  std::map<int64_t, Mbarrier> mbarriers_;  // By their place in shared memory.
+  absl::Status fault_;                     // The first. Everything stops once there is one.
 
   // Of the call that is being executed.
   std::vector<float> operand_values_;

@@ -1,5 +1,7 @@
+#include <array>
 #include <cmath>
 
+#include "absl/strings/str_cat.h"
 #include "ir/arithmetic.h"
 #include "ir/rows/rows.h"
 #include "ir/words.h"
@@ -37,10 +39,14 @@ constexpr char kCut[] = R"(__device__ __forceinline__ float round_truncate(float
 constexpr char kLowPart[] =
     R"(__device__ __forceinline__ float low_part(float x) { return x - round_away(x); })";
 
-constexpr char kSplitDigits[] =
-    R"(__device__ __forceinline__ float split_digits(float x, float greatest) {
-  const int value = __float2int_rn(x * (127 * 65536 / floored(greatest)));
-  return __int_as_float((value + 0x808080) ^ 0x808080);  // Three signed bytes.
+constexpr char kPackDigits[] =
+    R"(// Each value is three signed bytes. This takes the same one of each.
+__device__ __forceinline__ float pack_digits(int digit, float4 x, float greatest) {
+  const float scale = 127 * 65536 / floored(greatest);
+  const auto bytes = [&](float value) { return __float2int_rn(value * scale) + 0x808080; };
+  const unsigned pair = 0x40 + 0x11 * digit;
+  return __uint_as_float(0x80808080 ^ __byte_perm(__byte_perm(bytes(x.x), bytes(x.y), pair),
+                                                  __byte_perm(bytes(x.z), bytes(x.w), pair), 0x5410));
 })";
 
 float HalfScale(float greatest) { return std::ldexp(1.0f, 14 - std::ilogb(Floored(greatest))); }
@@ -69,8 +75,23 @@ Instruction PackPair(const char* name, const std::string& part, std::vector<std:
 
 void UnscaleHalves(OperandValues v) { v[0][0] = v[1][0] / HalfScale(v[2][0]) / HalfScale(v[3][0]); }
 
-void SplitDigits(OperandValues v) {
-  v[0][0] = PackDigits(static_cast<int>(std::lrint(v[1][0] * (127 * 65536 / Floored(v[2][0])))));
+// A digit of each of four neighbours along k.
+template <int kDigit>
+Instruction PackDigits() {
+  const auto meaning = [](OperandValues v) {
+    const float scale = 127 * 65536 / Floored(v[5][0]);
+    std::array<int, 4> bytes{};
+    for (int i = 0; i < 4; ++i) {
+      bytes[i] = Digit(static_cast<int>(std::lrint(v[1 + i][0] * scale)), kDigit);
+    }
+    v[0][0] = PackBytes(bytes);
+  };
+  return Elementwise({absl::StrCat("pack.i8x6.", kDigit),
+                      5,
+                      0,
+                      meaning,
+                      absl::StrCat("$0 = pack_digits(", kDigit, ", {$1, $2, $3, $4}, $5);"),
+                      {kFloored, kPackDigits}});
 }
 
 // The product's sums count in units of 2^24, and 127 * 65536 is 2032 * 2^12.
@@ -94,8 +115,9 @@ std::vector<Instruction> Packing() {
                    UnscaleHalves,
                    "$0 = __fmul_rn($1 * half_unit($2), half_unit($3));",
                    {kFloored, kHalfScale}}),
-      Elementwise(
-          {"pack.i8x6", 2, 0, SplitDigits, "$0 = split_digits($1, $2);", {kFloored, kSplitDigits}}),
+      PackDigits<0>(),
+      PackDigits<1>(),
+      PackDigits<2>(),
       Elementwise({"unscale.i8",
                    3,
                    0,

@@ -16,6 +16,8 @@ inline constexpr int kAmpere = 80;
 std::vector<Instruction> Scalar();      // Arithmetic on single registers.
 std::vector<Instruction> Memory();      // Moves and synchronisation.
 std::vector<Instruction> TensorCore();  // Products, on floats and on packed words.
+std::vector<Instruction> WarpGroup();   // The same by `wgmma`.
+std::vector<Instruction> Signals();     // What producers and consumers tell each other, and TMA.
 std::vector<Instruction> Packing();     // From floats to packed words and back.
 std::vector<Instruction> Estimate();    // How far a packed product may be from the reference.
 
@@ -41,6 +43,7 @@ Instruction Elementwise(Function function);
 extern const char kRoundEven[];
 extern const char kRoundAway[];
 extern const char kFloored[];
+extern const char kSharedAddress[];
 
 }  // namespace lora::ir::rows
 

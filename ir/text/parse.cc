@@ -68,9 +68,9 @@ Tree ReadPrimary(Scanner& in, int depth) {
   if (in.At(Kind::kNumber) || in.At("-")) return {in.ExpectInteger()};
   if (in.Accept("(")) return inner(")");
   std::string name = in.ExpectName("an expression");
-  if (name == "min" && in.Accept("(")) {
+  if ((name == "min" || name == "mul64") && in.Accept("(")) {
     const Tree lhs = inner(",");
-    return Join(Op::kMin, lhs, inner(")"));
+    return Join(name == "min" ? Op::kMin : Op::kWideMul, lhs, inner(")"));
   }
   if (in.Accept("[")) {
     const Tree index = inner("]");
@@ -220,6 +220,7 @@ class Parser {
     step.executor = *executor;
     step.name = in_.ExpectName("the step's name");
     if (in_.Accept("warps")) step.warps = in_.ExpectCount();
+    if (in_.Accept("producers")) step.producers = in_.ExpectCount();
     if (in_.Accept("resident")) step.resident_blocks = in_.ExpectCount();
     if (in_.Accept("beside")) step.beside = in_.ExpectCount();
     in_.Expect("{");

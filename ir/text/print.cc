@@ -92,6 +92,7 @@ class StepPrinter {
 
   std::string Text() && {
     Line(Keyword(step_.executor), " ", step_.name, Attribute("warps", step_.warps, 0),
+         Attribute("producers", step_.producers, 0),
          Attribute("resident", step_.resident_blocks, 1), Attribute("beside", step_.beside, 0),
          " {");
     for (const Buffer& buffer : step_.buffers) {

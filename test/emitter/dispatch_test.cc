@@ -158,9 +158,14 @@ TEST_F(DispatchTest, APreferredGeneratedPlanWinsUntimed) {
 
 TEST_F(DispatchTest, PreferredPlansRaceOnlyEachOtherInTurns) {
   const Choice choice =
-      ChooseAmong({{.name = "b", .ms = 30}, {.name = "a", .ms = 20}}, /*prefer_generated=*/true);
+      ChooseAmong({{.name = "b", .ms = 25}, {.name = "a", .ms = 20}}, /*prefer_generated=*/true);
   EXPECT_THAT(choice.ToString(), StartsWith("generated (a)"));
   EXPECT_THAT(timed_, ElementsAre("b", "a", "a", "b", "b", "a"));
+}
+
+TEST_F(DispatchTest, AnOutclassedPlanIsTimedOnlyTwice) {
+  ChooseAmong({{.name = "b", .ms = 30}, {.name = "a", .ms = 20}}, /*prefer_generated=*/true);
+  EXPECT_THAT(timed_, ElementsAre("b", "a", "a", "b", "a"));
 }
 
 TEST_F(DispatchTest, ThePreferenceYieldsWhenNoGeneratedPlanPasses) {

@@ -72,7 +72,7 @@ __global__ void __launch_bounds__(32, 2) reverse_kernel(
     const float* __restrict__ AB,
     const int m) {
 #if __CUDA_ARCH__ >= 800
-  extern __shared__ __align__(128) char shared[];
+  extern __shared__ __align__(1024) char shared[];
   float* const row = reinterpret_cast<float*>(shared + 0);
   float value[1];
 
@@ -179,12 +179,12 @@ constexpr int kOldestArch = LORA_CUDA_MAJOR < 13 ? 52 : 75;
 
 // Everything that nvcc prints, and its exit status unless that is 0.
 std::string Complaints(const std::string& name, const std::string& text,
-                       const std::vector<int>& archs) {
+                       const std::vector<int>& archs, const char* flags = "") {
   const std::filesystem::path source = absl::StrCat(LORA_BINARY_DIR "/", name, ".cu");
   std::ofstream(source) << text;
   std::string command = absl::StrCat("'" LORA_NVCC "' -std=c++17 -Wno-deprecated-gpu-targets ",
                                      "-Xcompiler=-Wall,-Wextra -c '", source.string(), "' -o '",
-                                     source.string(), ".o'");
+                                     source.string(), ".o' ", flags);
   for (const int arch : archs) {
     absl::StrAppend(&command, " -gencode=arch=compute_", arch, ",code=sm_", arch);
   }
@@ -261,6 +261,29 @@ TEST(RepairPlan, CompilesWithoutWarnings) {
   const ir::Program lowered =
       Must(transforms::Lower(Scheduled(test::kPlainProduct, trace), Must(ir::FindTarget("sm_86"))));
   EXPECT_EQ(Complaints("repair", Must(EmitCandidate(lowered)), {kOldestArch, 86}), "");
+}
+
+TEST(HopperPlan, HasABodyOnlyForSm90aAndSaysSo) {
+  std::string trace = "split_precision(main, b=k, interval=64) repair(main)";
+  for (const char* step : {"main_scan_a", "main_scan_b", "main_split_a", "main_split_b", "main"}) {
+    trace += absl::Substitute(" tile_blocks($0, m=32, n=32) tile_warps($0, m=16, n=32)", step);
+  }
+  trace += R"(
+      tile_blocks(main_fast) walk_blocks(main_fast) tile_warps(main_fast, m=16, n=128)
+      tensor_cores(main_fast) tile_reduction(main_fast, k=64) stage_shared(main_fast, b=k)
+      warp_groups(main_fast) vectorize(main_fast) specialise(main_fast, stages=3) persist(main_fast)
+      tile_blocks(main_repair, m=256, n=128) deal_columns(main_repair)
+      tile_reduction(main_repair, k=32) stage_shared(main_repair) vectorize(main_repair)
+      stagger(main_repair) specialise(main_repair, stages=3, copies=async)
+      tile_threads(main, m=4, n=4) tile_reduction(main) stage_registers(main))";
+  const ir::Target hopper = Must(ir::FindTarget("sm_90a"));
+  const ir::Program scheduled = Must(transforms::Apply(
+      Must(ir::Parse(test::kPlainProduct)), Must(transforms::ParseTrace(trace)), hopper));
+  const std::string text = Must(EmitCandidate(Must(transforms::Lower(scheduled, hopper))));
+  EXPECT_THAT(text, HasSubstr("a build with TORCH_CUDA_ARCH_LIST=9.0a"));
+  EXPECT_EQ(
+      Complaints("hopper", text, {kOldestArch, 86, 90}, "-gencode=arch=compute_90a,code=sm_90a"),
+      "");
 }
 
 INSTANTIATE_TEST_SUITE_P(Nvcc, SplitPlan, testing::Values("f16x3", "i8x6", "tf32x3", "f16"),

@@ -42,6 +42,7 @@ TEST(Instructions, EveryRowIsComplete) {
     SCOPED_TRACE(row.name);
     EXPECT_EQ(FindInstruction(row.name), &row);
     const bool synchronises = row.effect == Effect::kCommit || row.effect == Effect::kWait ||
+                              row.effect > Effect::kBarrier ||
                               (row.effect == Effect::kBarrier && row.operands.empty());
     EXPECT_EQ(row.meaning == nullptr, synchronises);
     for (size_t i = 0; i < row.operands.size(); ++i) {
@@ -121,7 +122,7 @@ TEST(Instructions, PackedProductsTakeTheirStepOnEachRowAndColumn) {
   std::mt19937 random(1);
   std::normal_distribution<float> normal;
   for (const Instruction& product : Instructions()) {
-    if (product.step == nullptr) continue;
+    if (product.step == nullptr || product.threads != kWarpSize) continue;
     const std::string& name = product.name;
     std::vector<Values> before;
     for (const OperandSpec& spec : product.operands) {
@@ -177,15 +178,21 @@ TEST(Instructions, HighAndLowHalvesAddUpToTheScaledValue) {
 }
 
 TEST(Instructions, DigitsSpanTheGreatestMagnitude) {
-  const float most = Call("pack.i8x6", {4, 4});
-  const float least = Call("pack.i8x6", {-8, 8});
-  EXPECT_EQ(most, PackDigits(127 * 65536));
-  EXPECT_EQ(UnpackDigit(least, 2), -127);
-  EXPECT_EQ(Call("pack.i8x6", {0, 0}), PackDigits(0));
+  // A line of 32 terms that all equal `value`.
+  const auto line = [](float value) {
+    Values words;
+    for (const char* pack : {"pack.i8x6.0", "pack.i8x6.1", "pack.i8x6.2"}) {
+      words.insert(words.end(), 8, Call(pack, {value, value, value, value, std::abs(value)}));
+    }
+    return words;
+  };
+  EXPECT_EQ(UnpackByte(line(4)[16], 3), 127);
+  EXPECT_EQ(UnpackByte(line(-8)[16], 0), -127);
+  EXPECT_EQ(line(0), Values(24));
 
   float sum = 0;
   float energy = 0;
-  FindInstruction("mma.i8x6.k32")->step(Values(32, most), Values(32, least), sum, energy);
+  FindInstruction("mma.i8x6.k32")->step(line(4), line(-8), sum, energy);
   EXPECT_FLOAT_EQ(Call("unscale.i8", {sum, 4, 8}), 32 * 4 * -8);
 }
 

@@ -52,11 +52,19 @@ TEST(Halves, AllSurviveARoundTripIfFinite) {
   }
 }
 
+TEST(Bytes, AreSignedAndLeastSignificantFirst) {
+  const float word = PackBytes({1, -1, -128, 127});
+  EXPECT_EQ(Bits(word), 0x7f80ff01);
+  EXPECT_EQ(UnpackByte(word, 1), -1);
+  EXPECT_EQ(UnpackByte(word, 2), -128);
+  EXPECT_EQ(UnpackByte(word, 3), 127);
+}
+
 TEST(Digits, AreSignedBytes) {
-  EXPECT_EQ(Bits(PackDigits(0x030201)), 0x030201);
-  EXPECT_EQ(Bits(PackDigits(128)), 0x000180);
-  EXPECT_EQ(Bits(PackDigits(-1)), 0x0000ff);
-  EXPECT_EQ(Bits(PackDigits(127 * 65536 + 32639)), 0x7f7f7f);
+  EXPECT_EQ(Digit(0x030201, 1), 2);
+  EXPECT_EQ(Digit(128, 0), -128);
+  EXPECT_EQ(Digit(128, 1), 1);
+  EXPECT_EQ(Digit(-1, 2), 0);
 }
 
 TEST(Digits, AddUpToTheirValue) {
@@ -64,9 +72,7 @@ TEST(Digits, AddUpToTheirValue) {
   for (const int magnitude :
        {0, 1, 127, 128, 129, 32639, 32640, 32768, 32897, 127 * 65536, kGreatest}) {
     for (const int value : {magnitude, -magnitude}) {
-      const float word = PackDigits(value);
-      EXPECT_EQ(UnpackDigit(word, 0) + 256 * UnpackDigit(word, 1) + 65536 * UnpackDigit(word, 2),
-                value);
+      EXPECT_EQ(Digit(value, 0) + 256 * Digit(value, 1) + 65536 * Digit(value, 2), value);
     }
   }
 }

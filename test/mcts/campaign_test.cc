@@ -236,7 +236,10 @@ class CampaignTest : public testing::Test {
 TEST_F(CampaignTest, OneTrialServesEveryFp32Size) {
   options_.trials = 1;
   const CampaignReport report = Must(Run());
-  ASSERT_EQ(report.plans.size(), 1);
+  ASSERT_THAT(NamesOf(report.plans),
+              ElementsAre("fp32_unaligned_chains", "fp32_unaligned_chains_wide"));
+  EXPECT_THAT(ir::CheckAssumptions(report.plans[1].lowered, CaseAt(MathMode::kFp32, 50001)),
+              test::IsOk());
   EXPECT_TRUE(ir::GeneratesMainProduct(Lora(), report.plans[0].lowered));
   for (int d = Lora().least_d; d <= Lora().greatest_d; ++d) {
     ASSERT_THAT(ir::CheckAssumptions(report.plans[0].lowered, CaseAt(MathMode::kFp32, d)),
@@ -294,13 +297,30 @@ TEST_F(CampaignTest, WithAToleranceSplitPlansHaveATreeOfTheirOwnAndShipBesideThe
               testing::Not(HasSubstr("split_precision")));
 }
 
+TEST_F(CampaignTest, OnHopperOnlyTreesOfTheirOwnUseItsInstructions) {
+  problem_ = Lora();
+  profiler_.where.target = Must(ir::FindTarget("sm_90a"));
+  options_.no_library = true;
+  options_.trials = 40;
+  options_.modes = {MathMode::kTf32};
+  options_.sizes = {4096};
+  EXPECT_THAT(NamesOf(Must(Run()).plans),
+              testing::IsSupersetOf({"tf32_aligned_one_chain", "tf32_aligned_one_chain_sm90a",
+                                     "tf32_aligned_one_chain_split_sm90a"}));
+  for (const JournalEntry& entry : Must(ReadLastRun(options_.work_dir))) {
+    EXPECT_EQ(absl::StrContains(entry.trace, "warp_groups"), entry.tree.ends_with("_sm90a"));
+  }
+  EXPECT_THAT(Must(ReadFile(options_.work_dir / "fallbacks/1.cu")),
+              testing::Not(HasSubstr("wgmma")));
+}
+
 TEST_F(CampaignTest, AFavouriteThatFailsTheFinalsDoesNotShip) {
   options_.trials = 6;
   options_.sizes = {4096};
   options_.no_library = true;
   profiler_.reject_favourites = true;
   const CampaignReport report = Must(Run());
-  ASSERT_EQ(report.plans.size(), 2);
+  ASSERT_EQ(report.plans.size(), 3);  // With a wide twin.
   ASSERT_EQ(profiler_.rejected.size(), 2);
   for (const emitter::ModulePlan& plan : report.plans) {
     EXPECT_FALSE(absl::c_linear_search(profiler_.rejected, plan.lowered));

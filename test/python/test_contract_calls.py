@@ -76,6 +76,25 @@ def test_any_size(ext, d, family):
     assert_right(ext, draw(d, family=family))
 
 
+@pytest.mark.parametrize("large", ["W", "X", "Y"])
+def test_a_matrix_of_over_2_to_the_31_elements(ext, large):
+    if torch.cuda.mem_get_info()[1] < 70e9:
+        pytest.skip("needs a GPU of 70 GB")
+    long, short = 2**18 + 5, 2**13
+    m, k, n = {"W": (long, short, 260), "X": (2100, short, long), "Y": (long, 260, short)}[large]
+    inputs = draw(m, k, n)
+    result, expected, plan = ext.forward(*inputs), reference(*inputs), ext.plan(*inputs)
+    assert "failed the self-check" not in plan
+    assert "did not launch" not in plan
+    assert all(
+        torch.allclose(a, b, rtol=1e-4, atol=1e-4)
+        for a, b in zip(result.chunk(16), expected.chunk(16), strict=True)
+    ), plan
+    print(plan)
+    del inputs, result, expected
+    torch.cuda.empty_cache()
+
+
 @each_mode
 @each_family
 @pytest.mark.parametrize("rank", [1, 8, 33, 64])

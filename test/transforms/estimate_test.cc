@@ -5,6 +5,7 @@
 #include <tuple>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
 #include "ir/walk.h"
 #include "test/transforms/fixture.h"
 #include "transforms/support/edit.h"
@@ -66,16 +67,18 @@ TEST_P(Estimates, ExceedEveryErrorAndLieManyDeviationsOut) {
   const auto& [form, structure] = GetParam();
   const char* asked = std::getenv("LORA_TEST_SIDE");
   const int side = asked == nullptr ? 24 : std::stoi(asked);
-  const ir::Case values = WithChains(
-      Ragged(form == "f16" ? ir::kTf32Even : ir::kFma, {{"m", side}, {"n", side}, {"k", kTerms}}),
-      "main", structure.chains);
+  const ir::Case values =
+      WithChains(Ragged(form == "f16" || form == "f16, interval=64" ? ir::kTf32Even : ir::kFma,
+                        {{"m", side}, {"n", side}, {"k", kTerms}}),
+                 "main", structure.chains);
   ir::Tensors inputs = test::RandomInputs(Product(), values);
   for (int i = 0; i < side * kTerms; ++i) {
     structure.reshape(i % kTerms, inputs["A"][i], inputs["B"][i % kTerms * side + i / kTerms]);
   }
 
   // The fast path alone, with its estimate as a second output.
-  ir::Program fast = WithoutJudge(After(Product(), "split_precision(main, form=" + form + ")"));
+  ir::Program fast =
+      WithoutJudge(After(Product(), "split_precision(main, form=" + form + ")", kSm90a));
   fast.steps.pop_back();
   ir::Step& step = fast.steps.back();
   fast.outputs.push_back({.name = "estimate", .layout = fast.outputs[0].layout});
@@ -105,7 +108,7 @@ TEST_P(Estimates, ExceedEveryErrorAndLieManyDeviationsOut) {
 INSTANTIATE_TEST_SUITE_P(
     Each, Estimates,
     testing::Combine(
-        testing::Values("f16x3", "i8x6", "f16"),
+        testing::Values("f16x3", "i8x6", "f16", "f16x3, interval=64", "f16, interval=64"),
         testing::Values(Structure{"Random", Random},
                         Structure{"RandomInChains", Random, {0, 1368, 2736}},
                         Structure{"GrowAndCancel", GrowAndCancel<0, 2048>},
@@ -113,7 +116,10 @@ INSTANTIATE_TEST_SUITE_P(
                         Structure{"BumpAtAChainsStart", GrowAndCancel<1168, 200>, {0, 1368, 2736}},
                         Structure{"Plateau", Plateau}, Structure{"GentlePlateau", GentlePlateau},
                         Structure{"HeavyTails", HeavyTails}, Structure{"Signs", Signs})),
-    [](const auto& each) { return std::get<0>(each.param) + "_" + std::get<1>(each.param).name; });
+    [](const auto& each) {
+      return absl::StrReplaceAll(std::get<0>(each.param), {{", interval=", "_k"}}) + "_" +
+             std::get<1>(each.param).name;
+    });
 
 }  // namespace
 }  // namespace lora::transforms

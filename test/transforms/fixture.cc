@@ -23,10 +23,10 @@ ir::Case OneChainEach(ir::Arithmetic arithmetic, ir::Sizes sizes, const ir::Size
   return values;
 }
 
-ir::Program UpTo(const std::string& pass, const std::vector<std::string>& moves) {
+ir::Program UpTo(const std::string& pass, const std::vector<std::string>& moves, int arch = 86) {
   ir::Program program = Product();
   for (const std::string& move : moves) {
-    program = After(program, move);
+    program = After(program, move, arch);
     if (move.starts_with(pass + "(")) return program;
   }
   throw std::invalid_argument("the product does not go through " + pass);
@@ -86,6 +86,18 @@ ir::Program RepairUpTo(const std::string& pass) {
                      "vectorize(main_repair, global=none)", "stagger(main_repair)"});
 }
 
+ir::Program HopperUpTo(const std::string& pass, int m) {
+  return UpTo(pass,
+              {"pack_operands(main, a=k, b=k, rounding=even)",
+               "tile_blocks(main_pack_a, m=32, n=32) tile_warps(main_pack_a, m=32, n=32)",
+               "tile_blocks(main_pack_b, m=32, n=32) tile_warps(main_pack_b, m=32, n=32)",
+               absl::StrCat("tile_blocks(main, m=", m, ", n=64)"), "walk_blocks(main)",
+               "tile_warps(main, m=16, n=64)", "tensor_cores(main)", "tile_reduction(main, k=32)",
+               "stage_shared(main, b=k)", "warp_groups(main)", "vectorize(main, global=none)",
+               "specialise(main, stages=2)"},
+              kSm90a);
+}
+
 ir::Program WithoutJudge(ir::Program program) {
   for (ir::Step& step : program.steps) {
     std::erase_if(step.body, [](const ir::Stmt& stmt) {
@@ -103,7 +115,9 @@ ir::Program WithLowered(ir::Program program, const std::string& name, int arch) 
   return program;
 }
 
-ir::Target Sm(int arch) { return Must(ir::FindTarget(absl::StrCat("sm_", arch))); }
+ir::Target Sm(int arch) {
+  return Must(ir::FindTarget(arch == kSm90a ? "sm_90a" : absl::StrCat("sm_", arch)));
+}
 
 absl::StatusOr<ir::Program> Try(const ir::Program& program, const std::string& trace, int arch) {
   return Apply(program, Must(ParseTrace(trace)), Sm(arch));

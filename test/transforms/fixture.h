@@ -49,11 +49,19 @@ ir::Program OpenFusedLora();
 // `pass`. The other steps are open.
 ir::Program RepairUpTo(const std::string& pass);
 
+// Product() in TF32, packed along k, in blocks of `m` x 64 with warps of 16 x 64. It has been
+// through tensor_cores, tile_reduction, stage_shared, warp_groups, vectorize and specialise, as far
+// as `pass`.
+ir::Program HopperUpTo(const std::string& pass, int m = 128);
+
 // A split plan whose fast path marks no output, and so is never corrected.
 ir::Program WithoutJudge(ir::Program program);
 
 // `program` with only the step `name` lowered.
 ir::Program WithLowered(ir::Program program, const std::string& name, int arch = 90);
+
+// Stands for sm_90a wherever these helpers take an architecture.
+inline constexpr int kSm90a = -90;
 
 ir::Target Sm(int arch);
 

@@ -64,6 +64,12 @@ TEST(Registry, KeepsItsDefaults) {
                                       "repair slots=32",
                                       "deal_columns together=2",
                                       "pack_operands a=m",
+                                      "pack_operands b=n",
+                                      "slice_epilogue of=rows",
+                                      "stage_result copies=threads",
+                                      "specialise stages=4",
+                                      "specialise copies=tma",
+                                      "persist blocks=132",
                                       "pack_operands rounding=none",
                                       "tile_blocks m=128",
                                       "tile_blocks n=128",
@@ -96,8 +102,8 @@ TEST(Registry, ListsPassesPhaseByPhase) {
   EXPECT_TRUE(std::is_sorted(Passes().begin(), Passes().end(),
                              [](const Pass& a, const Pass& b) { return a.phase < b.phase; }));
   const std::string text = DescribePasses();
-  EXPECT_THAT(text,
-              HasSubstr("\noverlap\n  pipeline(STEP, product=FIRST, stages=2, copies=async|"));
+  EXPECT_THAT(text, HasSubstr("\noverlap\n  specialise(STEP, stages=4, copies=tma|async)"));
+  EXPECT_THAT(text, HasSubstr("\n  pipeline(STEP, product=FIRST, stages=2, copies=async|"));
   EXPECT_THAT(text, HasSubstr("as (P + A Q) X (approximating)\n"));
 }
 

@@ -213,6 +213,11 @@ INSTANTIATE_TEST_SUITE_P(
                             WithChains(Ragged(ir::kTf32Away), "main", {0, 22}, {3, 27}), 90},
                     Setting{"EvenBesideFma", Lora(),
                             WithArithmetic(Aligned(ir::kTf32Even), "up", ir::kFma), 86},
+                    Setting{"FmaChainsOnSm90a", Lora(),
+                            WithChains(Aligned(ir::kFma, {{"k", 140}}), "main", {0, 20, 44}),
+                            kSm90a},
+                    Setting{"EvenSeamsOnSm90a", Lora(),
+                            WithChains(Ragged(ir::kTf32Even), "main", {0, 22}, {3, 27}), kSm90a},
                     Setting{"ProductFma", Product(), WithChains(Ragged(), "main", {0, 13}), 90},
                     Setting{"BiasedTruncate", Biased(), Ragged(ir::kTf32Truncate), 86}),
     testing::PrintToStringParamName());

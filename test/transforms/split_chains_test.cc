@@ -35,7 +35,7 @@ TEST(SplitChains, RunsAChainWithASeamInTwoParts) {
   const ir::Program after = After(before, "split_chains(main, total=shared, seams=yes)");
   EXPECT_EQ(Diff(before, after), R"(
    register main_acc[{8:4 lane, 2:2, 2:1 warp}, {2:1, 4:1 lane, 4:4}]
-+  shared main_total[{8:16, 2:2, 2:128}, {2:1, 4:4, 4:256}]
++  shared main_total[{8:8, 2:128, 2:64}, {2:1, 4:2, 4:256}]
    for bm < (m + 31) / 32 blocks {
      for bn < (n + 31) / 32 blocks {
 -      matmul main_acc = A[bm * 32 +: 32 < m, 0 +: k], B[0 +: k, bn * 32 +: 32 < n] order main using mma.m16n8k8.tf32

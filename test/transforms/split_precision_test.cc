@@ -37,10 +37,14 @@ TEST(SplitPrecision, PutsAFastPathBeforeTheStep) {
 +  reduce copy main_col_max[0 +: k, 0 +: n] <- B
 +}
 +step main_split_a {
-+  pack.i8x6 main_a_parts <- A[0 +: m < m, 0 +: (k + 31) / 32 * 32 < k], main_row_max[0 +: m < m, 0 +: (k + 31) / 32 * 32]
++  pack.i8x6.0 main_a_parts[0 +: m, 0 +: (k + 31) / 32 * 8 by 32 run 8 < (k + 31) / 32 * 32] <- A[0 +: m < m, 0 +: (k + 31) / 32 * 8 by 4 < k], A[0 +: m < m, 1 +: (k + 31) / 32 * 8 by 4 < k], A[0 +: m < m, 2 +: (k + 31) / 32 * 8 by 4 < k], A[0 +: m < m, 3 +: (k + 31) / 32 * 8 by 4 < k], main_row_max[0 +: m < m, 0 +: (k + 31) / 32 * 8]
++  pack.i8x6.1 main_a_parts[0 +: m, 8 +: (k + 31) / 32 * 8 by 32 run 8 < (k + 31) / 32 * 32] <- A[0 +: m < m, 0 +: (k + 31) / 32 * 8 by 4 < k], A[0 +: m < m, 1 +: (k + 31) / 32 * 8 by 4 < k], A[0 +: m < m, 2 +: (k + 31) / 32 * 8 by 4 < k], A[0 +: m < m, 3 +: (k + 31) / 32 * 8 by 4 < k], main_row_max[0 +: m < m, 0 +: (k + 31) / 32 * 8]
++  pack.i8x6.2 main_a_parts[0 +: m, 16 +: (k + 31) / 32 * 8 by 32 run 8 < (k + 31) / 32 * 32] <- A[0 +: m < m, 0 +: (k + 31) / 32 * 8 by 4 < k], A[0 +: m < m, 1 +: (k + 31) / 32 * 8 by 4 < k], A[0 +: m < m, 2 +: (k + 31) / 32 * 8 by 4 < k], A[0 +: m < m, 3 +: (k + 31) / 32 * 8 by 4 < k], main_row_max[0 +: m < m, 0 +: (k + 31) / 32 * 8]
 +}
 +step main_split_b {
-+  pack.i8x6 main_b_parts <- B[0 +: (k + 31) / 32 * 32 < k, 0 +: (n + 31) / 32 * 32 < n], main_col_max[0 +: (k + 31) / 32 * 32, 0 +: (n + 31) / 32 * 32 < n]
++  pack.i8x6.0 main_b_parts[0 +: (k + 31) / 32 * 8 by 32 run 8 < (k + 31) / 32 * 32, 0 +: (n + 31) / 32 * 32] <- B[0 +: (k + 31) / 32 * 8 by 4 < k, 0 +: (n + 31) / 32 * 32 < n], B[1 +: (k + 31) / 32 * 8 by 4 < k, 0 +: (n + 31) / 32 * 32 < n], B[2 +: (k + 31) / 32 * 8 by 4 < k, 0 +: (n + 31) / 32 * 32 < n], B[3 +: (k + 31) / 32 * 8 by 4 < k, 0 +: (n + 31) / 32 * 32 < n], main_col_max[0 +: (k + 31) / 32 * 8, 0 +: (n + 31) / 32 * 32 < n]
++  pack.i8x6.1 main_b_parts[8 +: (k + 31) / 32 * 8 by 32 run 8 < (k + 31) / 32 * 32, 0 +: (n + 31) / 32 * 32] <- B[0 +: (k + 31) / 32 * 8 by 4 < k, 0 +: (n + 31) / 32 * 32 < n], B[1 +: (k + 31) / 32 * 8 by 4 < k, 0 +: (n + 31) / 32 * 32 < n], B[2 +: (k + 31) / 32 * 8 by 4 < k, 0 +: (n + 31) / 32 * 32 < n], B[3 +: (k + 31) / 32 * 8 by 4 < k, 0 +: (n + 31) / 32 * 32 < n], main_col_max[0 +: (k + 31) / 32 * 8, 0 +: (n + 31) / 32 * 32 < n]
++  pack.i8x6.2 main_b_parts[16 +: (k + 31) / 32 * 8 by 32 run 8 < (k + 31) / 32 * 32, 0 +: (n + 31) / 32 * 32] <- B[0 +: (k + 31) / 32 * 8 by 4 < k, 0 +: (n + 31) / 32 * 32 < n], B[1 +: (k + 31) / 32 * 8 by 4 < k, 0 +: (n + 31) / 32 * 32 < n], B[2 +: (k + 31) / 32 * 8 by 4 < k, 0 +: (n + 31) / 32 * 32 < n], B[3 +: (k + 31) / 32 * 8 by 4 < k, 0 +: (n + 31) / 32 * 32 < n], main_col_max[0 +: (k + 31) / 32 * 8, 0 +: (n + 31) / 32 * 32 < n]
 +}
 +step main_fast {
 +  register main_acc[m, n]
@@ -349,9 +353,10 @@ std::vector<std::string> OfferedForms(const ir::Case& values, int arch = 86,
 }
 
 TEST(SplitPrecision, OffersTheFormsThatSuitTheReferencesArithmetic) {
-  EXPECT_THAT(OfferedForms(Large()),
-              UnorderedElementsAre("form=f16x3, interval=16", "form=f16x3", "form=f16x3, b=k",
-                                   "form=i8x6", "form=tf32x3, interval=16", "skip"));
+  EXPECT_THAT(
+      OfferedForms(Large()),
+      UnorderedElementsAre("form=f16x3, interval=16", "form=f16x3", "form=f16x3, b=k", "form=i8x6",
+                           "form=i8x6, b=k", "form=tf32x3, interval=16", "skip"));
   EXPECT_THAT(OfferedForms(Large(ir::kTf32Away)),
               ElementsAre("form=f16, rounding=away", "form=f16, rounding=away, b=k", "skip"));
   EXPECT_THAT(

@@ -25,12 +25,23 @@ Address AddressAt(const ir::Buffer& buffer, const ir::View& view, ir::Coordinate
   return {{view.buffer, offset}, inside};
 }
 
+ir::Operand Slot(const ir::Step& kernel, const ir::View& view, ir::Coordinates at) {
+  for (int dim : {ir::kRows, ir::kCols}) at[dim] = view.ranges[dim].origin + at[dim];
+  return {view.buffer, ir::LayoutOf(*FindLocal(kernel, view.buffer), view).Locate(at)};
+}
+
 ir::Stmt LoadOrZero(const ir::Operand& to, const Address& from, int width) {
   const Expr element = width == 1 ? 0 : Expr::Symbol("e");
   const ir::Block zero = {ir::Call{"zero", {{to.buffer, to.index + element}}}};
   return ir::If{from.inside,
                 {ir::Call{absl::StrCat("load.", width), {to, from.operand}}},
                 width == 1 ? zero : Unrolled(element, width, zero)};
+}
+
+ir::Call CallWith(const std::string& instruction, const std::vector<Expr>& integers) {
+  ir::Call call{instruction};
+  for (const Expr& integer : integers) call.operands.push_back({"", integer});
+  return call;
 }
 
 void ReserveRegisters(ir::Step& kernel, const std::string& name, int64_t slots,

@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <string>
+#include <vector>
 
 #include "ir/program.h"
 
@@ -22,8 +23,15 @@ struct Address {
 // `at` counts from the view's origin. `buffer` is the view's, in memory.
 Address AddressAt(const ir::Buffer& buffer, const ir::View& view, ir::Coordinates at);
 
+// The slot of a view of registers. `at` counts from the thread's first element, which is all that a
+// slot depends on.
+ir::Operand Slot(const ir::Step& kernel, const ir::View& view, ir::Coordinates at);
+
 // Loads `width` elements to the slots from `to` on, or zeros if they lie outside.
 ir::Stmt LoadOrZero(const ir::Operand& to, const Address& from, int width);
+
+// A call of an instruction whose operands are all integers.
+ir::Call CallWith(const std::string& instruction, const std::vector<ir::Expr>& integers);
 
 // Declares registers of the kernel under that very name, or lengthens them.
 void ReserveRegisters(ir::Step& kernel, const std::string& name, int64_t slots,

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <functional>
+#include <map>
 #include <string>
 #include <utility>
 #include <vector>
@@ -12,6 +13,8 @@
 #include "ir/status.h"
 #include "ir/walk.h"
 #include "transforms/lowering/access.h"
+#include "transforms/lowering/boxes.h"
+#include "transforms/lowering/groups.h"
 #include "transforms/lowering/listed.h"
 #include "transforms/support/distribution.h"
 #include "transforms/support/edit.h"
@@ -28,12 +31,6 @@ using ir::kRows;
 using ir::Operand;
 using ir::View;
 
-// `coordinates` count from the thread's first element, which is all that a slot depends on.
-Operand Slot(const ir::Step& kernel, const View& view, Coordinates coordinates) {
-  for (int dim : {kRows, kCols}) coordinates[dim] = view.ranges[dim].origin + coordinates[dim];
-  return {view.buffer, ir::LayoutOf(*FindLocal(kernel, view.buffer), view).Locate(coordinates)};
-}
-
 // A thread goes through its part of a map in chunks as wide as the widest access.
 class MapExpander {
  public:
@@ -49,7 +46,8 @@ class MapExpander {
   Block Expand() {
     if (!map_.instruction.empty()) return Matrices();
     if (map_.reduce) return Reduction();
-    Block nest = Loop(1 - along_, Loop(along_, Chunk()));
+    Block nest = LoadLines();
+    Append(nest, Loop(1 - along_, Loop(along_, Chunk())));
     const int64_t warps = threads_.Count(ir::Axis::kWarp);
     if (warps == kernel_.warps || InRegisters(map_.out)) return nest;
     // The other warps would repeat it.
@@ -59,6 +57,31 @@ class MapExpander {
  private:
   // The register that holds an operand's `element`th value of the chunk.
   using Registers = std::function<Operand(const Expr& element)>;
+
+  // An operand that is the same all along one dimension is loaded once for each line. The compiler
+  // would not merge its guarded loads.
+  Block LoadLines() {
+    Block loads;
+    if (map_.function == "copy" || threads_.IsListed()) return loads;
+    for (size_t position = 0; position < map_.in.size(); ++position) {
+      const View& view = map_.in[position];
+      const auto repeats = [&](int dim) {
+        return !view.ranges[dim].limit && SharesAddress(BufferOf(view), view, dim);
+      };
+      if (InRegisters(view) || !(repeats(kRows) || repeats(kCols))) continue;
+      const int dim = repeats(kRows) ? kCols : kRows;
+      const std::string name = absl::StrCat("lines", position);
+      ReserveRegisters(kernel_, name, SlotCount(threads_, dim));
+      const Registers line = [this, name, dim](const Expr& element) {
+        return Operand{name, dim == along_ ? index_[dim] * chunk_ + element : index_[dim]};
+      };
+      const Block load =
+          dim == along_ ? Load(view, line) : Block{LoadOrZero(line(0), AddressOf(view, 0), 1)};
+      Append(loads, Loop(dim, load));
+      lines_[position] = line;
+    }
+    return loads;
+  }
 
   Block Chunk() {
     if (map_.async) {
@@ -82,8 +105,10 @@ class MapExpander {
     Call compute{map_.function};
     Registers result;
     for (const View& view : map_.in) {
-      result = RegistersOf(view, absl::StrCat("loaded", compute.operands.size()));
-      if (!InRegisters(view)) Append(block, Load(view, result));
+      const size_t position = compute.operands.size();
+      const bool loaded = lines_.contains(position);
+      result = loaded ? lines_.at(position) : RegistersOf(view, absl::StrCat("loaded", position));
+      if (!loaded && !InRegisters(view)) Append(block, Load(view, result));
       compute.operands.push_back(result(element_));
     }
     if (map_.function == "copy" && !InRegisters(map_.out)) return result;
@@ -208,7 +233,20 @@ class MapExpander {
   const Expr element_ = Expr::Symbol("e");
   int64_t chunk_ = 1;
   int along_ = kCols;
+  std::map<size_t, Registers> lines_;  // By the operand's position.
 };
+
+absl::StatusOr<Block> ExpandMap(const ir::Program& program, ir::Step& kernel, const ir::Map& map) {
+  if (IsBoxStore(map)) return StoreBoxes(program, kernel, map);
+  if (map.async && kernel.producers > 0) {
+    ir::Step producers{.warps = kernel.producers, .buffers = kernel.buffers};
+    LORA_ASSIGN_OR_RETURN(Block calls, ExpandMap(program, producers, map));
+    return ir::Substitute(std::move(calls), kWarpVariable,
+                          Expr::Symbol(kWarpVariable) % kernel.producers);
+  }
+  LORA_ASSIGN_OR_RETURN(const ir::Layout threads, Distribute(program, kernel, map));
+  return MapExpander(program, kernel, map, threads).Expand();
+}
 
 Block ExpandMatmul(ir::Step& kernel, const ir::Matmul& matmul) {
   const ir::Instruction& instruction = *ir::FindInstruction(matmul.instruction);
@@ -254,14 +292,15 @@ absl::StatusOr<ir::Step> Expand(const ir::Program& program, ir::Step kernel) {
   absl::Status status;
   Block expanded = ir::RewriteStmts(BlockBody(kernel), [&](const ir::Stmt& stmt) -> Block {
     if (const auto* matmul = stmt.As<ir::Matmul>()) {
+      if (IsForWarpGroups(kernel, *matmul)) return ExpandGroupMatmul(kernel, *matmul);
       return IsListed(kernel, *matmul) ? ExpandListedMatmul(program, kernel, *matmul)
                                        : ExpandMatmul(kernel, *matmul);
     }
     const auto* map = stmt.As<ir::Map>();
     if (map == nullptr) return {stmt};
-    absl::StatusOr<ir::Layout> threads = Distribute(program, kernel, *map);
-    status.Update(threads.status());
-    return threads.ok() ? MapExpander(program, kernel, *map, *threads).Expand() : Block{};
+    absl::StatusOr<Block> calls = ExpandMap(program, kernel, *map);
+    status.Update(calls.status());
+    return std::move(calls).value_or(Block{});
   });
   LORA_RETURN_IF_ERROR(status);
 

@@ -2,7 +2,6 @@
 
 #include <numeric>
 
-#include "ir/launch.h"
 #include "ir/walk.h"
 #include "transforms/lowering/access.h"
 #include "transforms/support/distribution.h"
@@ -35,6 +34,11 @@ Address AddressIn(const ir::Program& program, const ir::Step& kernel, const View
   return AddressAt(*ir::FindBuffer(program, kernel, view.buffer), view, at);
 }
 
+// Producers have none, and vote with empty lists.
+Expr HasColumn(const ir::Step& kernel) {
+  return kernel.producers == 0 ? 1 : ir::Less(Expr::Symbol(kWarpVariable), kernel.warps);
+}
+
 // Appends the marked rows of the thread's column to `list`, and counts even those that do not fit.
 Block Scan(const ir::Program& program, ir::Step& kernel, const ir::Compact& compact,
            const View& list) {
@@ -57,8 +61,9 @@ Block Scan(const ir::Program& program, ir::Step& kernel, const ir::Compact& comp
   Append(body, Unrolled(i, batch,
                         {Call{"is.nan", {{kFlag, 0}, {"marks", i}}},
                          ir::If{Expr::Load(kFlag, 0), append}}));
-  return {Call{"zero", {{kTally, 0}}},
-          ir::For{"batch", rows / batch, ir::LoopKind::kSerial, 1, body}};
+  return {
+      Call{"zero", {{kTally, 0}}},
+      ir::If{HasColumn(kernel), {ir::For{"batch", rows / batch, ir::LoopKind::kSerial, 1, body}}}};
 }
 
 }  // namespace
@@ -70,11 +75,12 @@ Block ExpandCompact(const ir::Program& program, ir::Step& kernel, const ir::Comp
   ReserveRegisters(kernel, kFlag, 1, ir::ElementType::kI32);
   // Registers cannot be indexed at run time, so a list grows in shared memory. It has been read by
   // the time of the vote, and may lie over any other buffer.
-  const View list = Declare(program, kernel,
-                            {.name = "list",
-                             .space = ir::Space::kShared,
-                             .layout = ir::Layout::RowMajor(compact.slots, ir::Threads(kernel)),
-                             .byte_offset = 0});
+  const View list =
+      Declare(program, kernel,
+              {.name = "list",
+               .space = ir::Space::kShared,
+               .layout = ir::Layout::RowMajor(compact.slots, kernel.warps * ir::kWarpSize),
+               .byte_offset = 0});
   const Expr thread = Expr::Symbol(kThreadVariable);
   const Expr length = Expr::Symbol(kLength);
   const Expr i = Expr::Symbol("i");
@@ -85,7 +91,8 @@ Block ExpandCompact(const ir::Program& program, ir::Step& kernel, const ir::Comp
   const Address entry{AddressIn(program, kernel, list, {i, thread}).operand, ir::Less(i, length)};
   Append(block, Unrolled(i, compact.slots, {LoadOrZero({kRowsOfList, i}, entry, 1)}));
   const Operand cell = AddressIn(program, kernel, compact.crowded, {0, thread}).operand;
-  Append(block, {Set(kFlag, ir::Less(compact.slots, length)), Call{"atomic.max", {cell, flag}},
+  Append(block, {Set(kFlag, ir::Less(compact.slots, length)),
+                 ir::If{HasColumn(kernel), {Call{"atomic.max", {cell, flag}}}},
                  Set(kFlag, ir::LessEqual(length, compact.slots)), Call{"barrier.all", {flag}},
                  ir::If{Expr::Load(kFlag, 0), rest}});
   return block;

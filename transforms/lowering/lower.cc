@@ -6,7 +6,9 @@
 #include "ir/status.h"
 #include "ir/walk.h"
 #include "transforms/lowering/expand.h"
+#include "transforms/lowering/offsets.h"
 #include "transforms/lowering/resources.h"
+#include "transforms/lowering/roles.h"
 #include "transforms/lowering/synchronise.h"
 #include "transforms/lowering/tidy.h"
 #include "transforms/support/edit.h"
@@ -28,25 +30,13 @@ absl::Status CheckScheduled(const ir::Program& program, const ir::Step& step) {
   for (const std::string& order : Products(step)) {
     const ir::Matmul& product = *FindProduct(program, {step.name, order});
     if (!RequireLanes(program, step, product).ok()) return lacks("tile_threads or tensor_cores");
+    if (IsForWarpGroups(step, product) && step.producers == 0) return lacks("specialise");
     if (!IsFed(program, step, product)) {
       return lacks("tile_reduction", IsListed(step, product) ? "" : " and stage_registers",
                    " for the product `", order, "`");
     }
   }
   return absl::OkStatus();
-}
-
-// Indices have 32 bits, with room for tiles that overhang. A grid's second dimension has 16.
-void AssumeIndicesFit(ir::Program& program, const ir::Step& kernel) {
-  constexpr int64_t kMostElements = int64_t{1} << 30;
-  constexpr int64_t kMostGridRows = 65535;
-  ir::ForEachView(kernel.body, [&](const ir::View& view) {
-    if (const ir::Buffer* buffer = ir::FindGlobal(program, view.buffer)) {
-      Assume(program, ir::LessEqual(buffer->layout.Span(), kMostElements));
-    }
-  });
-  const std::vector<ir::Expr> grid = ir::Grid(kernel);
-  if (grid.size() > 1) Assume(program, ir::LessEqual(grid[1], kMostGridRows));
 }
 
 }  // namespace
@@ -60,11 +50,15 @@ absl::StatusOr<ir::Program> Lower(const ir::Program& program, const ir::Target& 
       continue;
     }
     LORA_RETURN_IF_ERROR(CheckResources(step, target));
-    AssumeIndicesFit(lowered, step);
-    LORA_ASSIGN_OR_RETURN(ir::Step expanded, Expand(program, Synchronise(PlanSharedMemory(step))));
+    AssumeOffsetsFit(lowered, step);
+    LORA_ASSIGN_OR_RETURN(
+        ir::Step expanded,
+        Expand(program, AssignRoles(program, Synchronise(PlanSharedMemory(step)))));
     step = TidyIndices(std::move(expanded));
-    if (ir::LeastArch(step) > target.arch) {
-      return Refusal("`", step.name, "` needs sm_", ir::LeastArch(step), ", not ", target.Name());
+    const bool specific = ir::IsArchSpecific(step);
+    if (ir::LeastArch(step) > target.arch || (specific && !target.specific)) {
+      return Refusal("`", step.name, "` needs sm_", ir::LeastArch(step), specific ? "a" : "",
+                     ", not ", target.Name());
     }
   }
   return lowered;

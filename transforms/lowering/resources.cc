@@ -9,6 +9,7 @@
 #include "ir/launch.h"
 #include "ir/status.h"
 #include "ir/walk.h"
+#include "transforms/lowering/boxes.h"
 #include "transforms/support/estimates.h"
 
 namespace lora::transforms {
@@ -31,13 +32,45 @@ std::map<std::string, Lifetime> RingLifetimes(const ir::Step& kernel) {
       lifetimes.try_emplace(name, Lifetime{position}).first->second.last = position;
     }
   });
+  for (const std::string& name : ProducedRing(kernel)) lifetimes[name] = {};
   return lifetimes;
 }
 
 }  // namespace
 
+std::set<std::string> ProducedRing(const ir::Step& kernel) {
+  std::set<std::string> ring;
+  ir::ForEach<ir::Map>(kernel.body, [&](const ir::Map& map) {
+    if (map.async && kernel.producers > 0) ring.insert(map.out.buffer);
+  });
+  return ring;
+}
+
+bool UsesCopyEngine(const ir::Step& kernel) {
+  bool found = false;
+  ir::ForEach<ir::Map>(kernel.body,
+                       [&](const ir::Map& map) { found |= map.async && !map.instruction.empty(); });
+  return found;
+}
+
+RegisterShares ShareRegisters(const ir::Step& kernel) {
+  constexpr int kGranule = 8;
+  const int warps = kernel.warps + kernel.producers;
+  const int at_launch = ir::kRegistersPerSm / ir::Threads(kernel) / kGranule * kGranule;
+  // Producers that copy by themselves have addresses and guards to keep.
+  const int producer = UsesCopyEngine(kernel) ? 40 : 56;
+  if (at_launch > ir::kMaxRegistersPerThread)
+    return {ir::kMaxRegistersPerThread, producer, ir::kMaxRegistersPerThread};
+  const int left = at_launch * warps - producer * kernel.producers;
+  return {at_launch, producer, left / kernel.warps / kGranule * kGranule};
+}
+
 ir::Step PlanSharedMemory(ir::Step kernel) {
   std::map<std::string, Lifetime> lifetimes = RingLifetimes(kernel);
+  std::set<std::string> boxed = ProducedRing(kernel);
+  ir::ForEach<ir::Map>(kernel.body, [&](const ir::Map& map) {
+    if (IsBoxStore(map)) boxed.insert(map.in[0].buffer);
+  });
   std::vector<const ir::Buffer*> placed;
   for (ir::Buffer& buffer : kernel.buffers) {
     if (buffer.space != ir::Space::kShared) continue;
@@ -46,7 +79,10 @@ ir::Step PlanSharedMemory(ir::Step kernel) {
       if (!lifetimes[buffer.name].Overlaps(lifetimes[other->name])) continue;
       offset = std::max(offset, *other->byte_offset + ir::SharedBytes(*other));
     }
-    buffer.byte_offset = offset;
+    // The copy engine and `wgmma` swizzle by address.
+    const int64_t alignment =
+        boxed.contains(buffer.name) ? ir::kSwizzlePeriod * ir::BytesOf(buffer.type) : 1;
+    buffer.byte_offset = (offset + alignment - 1) / alignment * alignment;
     placed.push_back(&buffer);
   }
   return kernel;
@@ -54,20 +90,22 @@ ir::Step PlanSharedMemory(ir::Step kernel) {
 
 absl::Status CheckResources(const ir::Step& step, const ir::Target& target) {
   constexpr int kLeastOtherRegisters = 24;
+  constexpr int kMbarrierBytes = 512;  // Room for two for each of 32 stages.
   if (step.warps == 0) return absl::OkStatus();
   const int threads = ir::Threads(step);
   if (threads > ir::kMaxThreadsPerBlock) {
     return Refusal("needs ", threads, " threads; a block allows ", ir::kMaxThreadsPerBlock);
   }
-  const int64_t shared_bytes = ir::SharedBytes(PlanSharedMemory(step));
+  const int64_t shared_bytes =
+      ir::SharedBytes(PlanSharedMemory(step)) + (step.producers > 0 ? kMbarrierBytes : 0);
   if (shared_bytes > target.shared_bytes_per_block) {
     return Refusal("needs ", shared_bytes, " bytes of shared memory; ", target.Name(), " allows ",
                    target.shared_bytes_per_block);
   }
   const auto registers = static_cast<int>(AccumulatorRegisters(step) + kLeastOtherRegisters);
-  if (registers > ir::kMaxRegistersPerThread) {
-    return Refusal("needs ", registers, " registers; a thread has ", ir::kMaxRegistersPerThread);
-  }
+  const int share = step.producers > 0 ? ShareRegisters(step).consumer : ir::kMaxRegistersPerThread;
+  if (registers > share) return Refusal("needs ", registers, " registers; a thread has ", share);
+  if (step.producers > 0) return absl::OkStatus();
   const int resident = ir::ResidentBlocks(target, threads, registers, shared_bytes);
   if (resident < step.resident_blocks) {
     return Refusal("an SM of ", target.Name(), " holds ", resident, " blocks of ", threads,

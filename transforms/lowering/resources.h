@@ -3,11 +3,28 @@
 #ifndef TRANSFORMS_LOWERING_RESOURCES_H_
 #define TRANSFORMS_LOWERING_RESOURCES_H_
 
+#include <set>
+#include <string>
+
 #include "absl/status/status.h"
 #include "ir/program.h"
 #include "ir/target.h"
 
 namespace lora::transforms {
+
+// The buffers that the kernel's producers fill; none without producers.
+std::set<std::string> ProducedRing(const ir::Step& kernel);
+
+bool UsesCopyEngine(const ir::Step& kernel);
+
+// The registers of one thread, in a block that has producers and an SM to itself.
+struct RegisterShares {
+  int at_launch;
+  int producer;
+  int consumer;  // With what the producers give up.
+};
+
+RegisterShares ShareRegisters(const ir::Step& kernel);
 
 // Sets every shared buffer's offset. Rings that are never in use together share their memory, since
 // acquiring a ring waits for everything released before it.

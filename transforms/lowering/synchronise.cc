@@ -6,15 +6,23 @@
 #include <utility>
 
 #include "ir/walk.h"
+#include "transforms/lowering/access.h"
+#include "transforms/lowering/boxes.h"
+#include "transforms/lowering/resources.h"
 
 namespace lora::transforms {
 namespace {
 
 class Synchroniser {
  public:
-  explicit Synchroniser(const ir::Block& body) {
-    ir::ForEach<ir::Map>(body, [&](const ir::Map& map) {
+  explicit Synchroniser(const ir::Step& kernel)
+      : produced_(ProducedRing(kernel)),
+        barrier_(kernel.producers == 0 ? ir::Call{"barrier"}
+                                       : CallWith("barrier.meet", {kConsumersBarrier,
+                                                                   kernel.warps * ir::kWarpSize})) {
+    ir::ForEach<ir::Map>(kernel.body, [&](const ir::Map& map) {
       if (map.async) filled_async_.insert(map.out.buffer);
+      if (IsBoxStore(map)) stored_in_boxes_.insert(map.in[0].buffer);
     });
   }
 
@@ -22,7 +30,8 @@ class Synchroniser {
   ir::Block Lower(const ir::Block& block, bool& released) const {
     ir::Block lowered;
     for (ir::Stmt stmt : block) {
-      if (const auto* sync = stmt.As<ir::Sync>()) {
+      if (const auto* sync = stmt.As<ir::Sync>();
+          sync != nullptr && !produced_.contains(sync->ring[0])) {
         LowerSync(*sync, released, lowered);
         continue;
       }
@@ -49,6 +58,7 @@ class Synchroniser {
     switch (sync.kind) {
       case ir::SyncKind::kCommit:
         if (async) lowered.push_back(ir::Call{"cp.async.commit"});
+        if (stored_in_boxes_.contains(sync.ring[0])) lowered.push_back(ir::Call{"fence.async"});
         return;
       case ir::SyncKind::kRelease:
         released = true;
@@ -59,18 +69,21 @@ class Synchroniser {
       case ir::SyncKind::kAcquire:
         if (!released) return;
     }
-    lowered.push_back(ir::Call{"barrier"});
+    lowered.push_back(barrier_);
     released = false;
   }
 
+  const std::set<std::string> produced_;
+  const ir::Call barrier_;
   std::set<std::string> filled_async_;
+  std::set<std::string> stored_in_boxes_;
 };
 
 }  // namespace
 
 ir::Step Synchronise(ir::Step kernel) {
   bool released = false;
-  kernel.body = Synchroniser(kernel.body).Lower(kernel.body, released);
+  kernel.body = Synchroniser(kernel).Lower(kernel.body, released);
   return kernel;
 }
 

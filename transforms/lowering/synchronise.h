@@ -4,6 +4,8 @@
 //   wait      =>  cp.async.wait likewise, then a barrier, so that every thread sees every copy
 //   acquire   =>  a barrier, if a stage may have been released since the last one
 //   release   =>  nothing
+//
+// A ring that producers fill is left as it is, and they take no part in the barriers of the others.
 
 #ifndef TRANSFORMS_LOWERING_SYNCHRONISE_H_
 #define TRANSFORMS_LOWERING_SYNCHRONISE_H_
@@ -11,6 +13,8 @@
 #include "ir/program.h"
 
 namespace lora::transforms {
+
+inline constexpr int kConsumersBarrier = 1;
 
 ir::Step Synchronise(ir::Step kernel);
 

@@ -19,6 +19,15 @@ using ir::Block;
 using ir::Expr;
 using ir::Op;
 
+// What is known where `condition` does not hold.
+Extents Unless(const Expr& condition, Extents extents) {
+  if (condition.op() == Op::kLessEqual && condition.lhs().constant() &&
+      condition.rhs().op() == Op::kSymbol) {
+    extents[condition.rhs().name()] = *condition.lhs().constant();
+  }
+  return extents;
+}
+
 Block Simplified(Block block, Extents extents) {
   Block result;
   for (ir::Stmt& stmt : block) {
@@ -33,7 +42,8 @@ Block Simplified(Block block, Extents extents) {
       }
     } else if (auto* branch = stmt.As<ir::If>()) {
       branch->then = Simplified(std::move(branch->then), extents);
-      branch->otherwise = Simplified(std::move(branch->otherwise), extents);
+      branch->otherwise =
+          Simplified(std::move(branch->otherwise), Unless(branch->condition, extents));
       if (branch->condition.constant()) {
         Append(result, branch->condition == 0 ? branch->otherwise : branch->then);
         continue;
@@ -54,12 +64,14 @@ class Hoister {
         result_.push_back(stmt);
         continue;
       }
-      // A mask or a vote decides whether the rest runs at all, and so comes before its names.
-      const auto* guard = stmt.As<ir::If>();
-      if (guard != nullptr && guard->condition.op() == Op::kLoad) {
-        Block before = std::exchange(result_, {});
-        before.push_back(ir::If{guard->condition, Hoist(guard->then)});
-        result_ = std::move(before);
+      if (IsFrame(stmt)) {
+        ir::Stmt frame = stmt;
+        if (auto* loop = frame.As<ir::For>()) loop->body = HoistInside(loop->body);
+        if (auto* branch = frame.As<ir::If>()) {
+          branch->then = HoistInside(branch->then);
+          branch->otherwise = HoistInside(branch->otherwise);
+        }
+        result_.push_back(std::move(frame));
         continue;
       }
       const Block nest = {stmt};
@@ -73,6 +85,24 @@ class Hoister {
   }
 
  private:
+  // Names stay inside what decides whether a kernel's work is done, and by whom, and inside the
+  // loop over a persistent block's tiles.
+  static bool IsFrame(const ir::Stmt& stmt) {
+    if (const auto* loop = stmt.As<ir::For>()) {
+      return loop->variable == kWaveVariable;
+    }
+    const auto* branch = stmt.As<ir::If>();
+    return branch != nullptr &&
+           (branch->condition.op() == Op::kLoad ||
+            (!branch->otherwise.empty() && Mentions(branch->condition, {kWarpVariable})));
+  }
+
+  Block HoistInside(const Block& block) const {
+    Hoister inner;
+    inner.named_ = named_;
+    return inner.Hoist(block);
+  }
+
   // Accesses come before the guards around them, so names are taken from their buffers.
   Block HoistFrom(ir::Stmt stmt) {
     if (auto* branch = stmt.As<ir::If>()) {
@@ -139,8 +169,8 @@ class Hoister {
 }  // namespace
 
 ir::Step TidyIndices(ir::Step kernel) {
-  kernel.body =
-      Simplified(kernel.body, {{kWarpVariable, kernel.warps}, {kLaneVariable, ir::kWarpSize}});
+  kernel.body = Simplified(kernel.body, {{kWarpVariable, kernel.warps + kernel.producers},
+                                         {kLaneVariable, ir::kWarpSize}});
   Block& body = BlockBody(kernel)[0].As<ir::For>()->body;
   body = Hoister().Hoist(body);
   // With one warp, every use of its number has been simplified away.

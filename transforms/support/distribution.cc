@@ -178,6 +178,9 @@ absl::StatusOr<Layout> Distribute(const ir::Program& program, const ir::Step& ke
   constexpr int64_t kCacheLine = 32;
   constexpr int64_t kSector = 8;
   const ir::Buffer& out = *ir::FindBuffer(program, kernel, map.out.buffer);
+  if (map.out.width > source.width) {
+    return SideBySide(map.out, contiguous_dim(map.out), kSector, kernel.warps);
+  }
   int64_t reach = kCacheLine;
   if (map.reduce) {
     // Every lane along a line would update its reduction.

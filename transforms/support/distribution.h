@@ -15,11 +15,6 @@ namespace lora::transforms {
 
 inline int64_t ExtentOf(const ir::Mode& mode) { return *mode.extent.constant(); }
 
-// The words of k that one call of a product's instruction takes.
-inline int64_t InstructionDepth(const ir::Instruction& instruction) {
-  return *instruction.operands[1].fragment.value_or(ir::Layout{}).Extent(ir::kCols).constant();
-}
-
 // `layout` without its modes of extent 1.
 ir::Layout Tidy(ir::Layout layout);
 

@@ -161,7 +161,24 @@ bool IsListed(const ir::Step& kernel, const ir::Matmul& product) {
   return sums != nullptr && sums->layout.IsListed();
 }
 
+bool IsForWarpGroups(const ir::Step& kernel, const ir::Matmul& product) {
+  const ir::Instruction* row = ir::FindInstruction(product.instruction);
+  const ir::Buffer* a = FindLocal(kernel, product.a.buffer);
+  return row != nullptr && row->threads == ir::kWarpGroupSize && a != nullptr && a->layout.swizzle;
+}
+
+const ir::Instruction* FindWarpGroupRow(const std::string& sums, int64_t n) {
+  for (const ir::Instruction& row : ir::Instructions()) {
+    if (row.threads == ir::kWarpGroupSize && row.sums == sums &&
+        row.operands[2].fragment->Extent(ir::kCols) == n) {
+      return &row;
+    }
+  }
+  return nullptr;
+}
+
 bool IsFed(const ir::Program& program, const ir::Step& kernel, const ir::Matmul& product) {
+  if (IsForWarpGroups(kernel, product)) return true;
   if (IsListed(kernel, product)) return product.accumulate && TileExtent(product.a, ir::kCols) != 0;
   return IsIn(ir::Space::kRegister, program, kernel, product.a);
 }

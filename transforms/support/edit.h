@@ -8,11 +8,15 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "ir/instruction.h"
 #include "ir/order.h"
 #include "ir/program.h"
 #include "transforms/pass.h"
 
 namespace lora::transforms {
+
+// Counts the tiles of a persistent block.
+inline constexpr char kWaveVariable[] = "wave";
 
 // A statement, by the block that holds it.
 struct Position {
@@ -76,6 +80,12 @@ absl::Status RequireLanes(const ir::Program& program, const ir::Step& kernel,
 // Whether each thread computes only its listed rows of the product. It then gathers its operands
 // from memory by itself.
 bool IsListed(const ir::Step& kernel, const ir::Matmul& product);
+
+// Whether the product's instruction is a warp group's, and has its operands laid out for that.
+bool IsForWarpGroups(const ir::Step& kernel, const ir::Matmul& product);
+
+// The `wgmma` of `n` columns with those `sums`; null if there is none.
+const ir::Instruction* FindWarpGroupRow(const std::string& sums, int64_t n);
 
 // Whether the product's instruction has its operands, or gathers them.
 bool IsFed(const ir::Program& program, const ir::Step& kernel, const ir::Matmul& product);

@@ -67,6 +67,16 @@ bool UsesTensorCores(const ir::Program& program, const Place& place, const Conte
          (product->energy || CommonArithmetic(product->order, context) > ir::kFma);
 }
 
+bool WantsWarpGroups(const ir::Program& program, const Place& place, const Context& context) {
+  if (!context.target.specific || !UsesTensorCores(program, place, context)) return false;
+  const ir::Matmul& product = *FindProduct(program, place);
+  const auto contiguous_dim = [&](const ir::View& view) {
+    const ir::Step& step = *ir::FindStep(program, place.step);
+    return ir::LayoutOf(*ir::FindBuffer(program, step, view.buffer), view).ContiguousDim();
+  };
+  return contiguous_dim(product.a) == ir::kCols && contiguous_dim(product.b) == ir::kRows;
+}
+
 double WaveEfficiency(const ir::Expr& blocks, const Context& context) {
   double total = 0;
   for (const ir::Case& values : context.cases) {

@@ -22,6 +22,10 @@ inline bool IsDeep(const ir::Program& program, const Place& place, const Context
 // Whether the reference computes the place's product on tensor cores.
 bool UsesTensorCores(const ir::Program& program, const Place& place, const Context& context);
 
+// Whether the place's product is one for `wgmma`, on a target that has it. Offers then keep to the
+// choices that lead there.
+bool WantsWarpGroups(const ir::Program& program, const Place& place, const Context& context);
+
 // Whether `condition` is true in every case.
 bool HoldsAlways(const ir::Expr& condition, const Context& context);
 

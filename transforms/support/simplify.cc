@@ -125,6 +125,11 @@ Expr Sum::ToExpr() const {
   return constant < 0 ? added - -constant : added;
 }
 
+bool IsMultiple(const Expr& expr, int64_t divisor) {
+  const Sum rest = DivideTerms(ToSum(expr), divisor, {}).rest;
+  return rest.terms.empty() && rest.constant == 0;
+}
+
 Sum ToSum(const Expr& expr, const Extents& extents) {
   if (expr.op() == Op::kLoad) return Atom(Expr::Load(expr.name(), Simplify(expr.lhs(), extents)));
   if (!expr.is_binary()) return Atom(Greatest(expr, extents) == 0 ? 0 : expr);

@@ -36,6 +36,9 @@ inline ir::Expr Simplify(const ir::Expr& expr, const Extents& extents = {}) {
   return ToSum(expr, extents).ToExpr();
 }
 
+// Whether each term of `expr` shows that `divisor` divides it.
+bool IsMultiple(const ir::Expr& expr, int64_t divisor);
+
 }  // namespace lora::transforms
 
 #endif  // TRANSFORMS_SUPPORT_SIMPLIFY_H_

@@ -47,6 +47,21 @@ std::array<std::string, 2> SharedTiles(const ir::Program& program, const Place& 
   return {source_of(product->a), source_of(product->b)};
 }
 
+bool ComesFrom(const std::string& function, const ir::Program& program, const ir::Step& kernel,
+               const std::string& buffer) {
+  const bool global = ir::FindGlobal(program, buffer) != nullptr;
+  bool found = false;
+  for (const ir::Step& step : program.steps) {
+    if (!global && &step != &kernel) continue;
+    ir::ForEach<ir::Map>(step.body, [&](const ir::Map& map) {
+      if (map.out.buffer != buffer) return;
+      found |= map.function == function || (!global && map.function == "copy" &&
+                                            ComesFrom(function, program, kernel, map.in[0].buffer));
+    });
+  }
+  return found;
+}
+
 absl::StatusOr<ir::Program> ChangeSharedTiles(
     ir::Program program, const Place& place, std::array<int, 2> amounts,
     const std::function<absl::Status(ir::Layout& tile, int along, int amount)>& change) {

@@ -29,6 +29,10 @@ absl::StatusOr<std::array<WarpTiling, 2>> FindWarpTiling(const ir::Layout& accum
 // The shared buffers that the product's a and b come from. Empty names before stage_shared.
 std::array<std::string, 2> SharedTiles(const ir::Program& program, const Place& place);
 
+// Whether `function` made the values of `buffer`, which have only been copied since.
+bool ComesFrom(const std::string& function, const ir::Program& program, const ir::Step& kernel,
+               const std::string& buffer);
+
 // Passes each of the product's shared tiles, with its amount, to `change`, unless that is zero. The
 // tile comes with its contiguous dimension, and is neither padded nor swizzled.
 absl::StatusOr<ir::Program> ChangeSharedTiles(

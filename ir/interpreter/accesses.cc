@@ -1,0 +1,178 @@
+#include <algorithm>
+#include <cmath>
+
+#include "ir/interpreter/threads.h"
+#include "ir/status.h"
+#include "ir/text/keywords.h"
+
+namespace lora::ir::interpreter {
+namespace {
+
+const char* Deed(Hazard::Kind kind) {
+  if (kind == Hazard::Kind::kAtomic) return " updated atomically";
+  return kind == Hazard::Kind::kRead ? " read" : " wrote";
+}
+
+}  // namespace
+
+void ThreadMachine::Execute(const Action& call, std::span<Thread> threads) {
+  const std::vector<OperandSpec>& specs = call.row->operands;
+  const auto count_of = [&](const OperandSpec& spec) {
+    return spec.count * (spec.kind == OperandKind::kTile ? 1 : threads.size());
+  };
+  size_t needed = 0;
+  for (const OperandSpec& spec : specs) needed += count_of(spec);
+  if (needed > operand_values_.size()) operand_values_.resize(needed);
+  operands_.assign(specs.size(), {});
+  float* free = operand_values_.data();
+  for (const Argument& argument : call.arguments) {
+    operands_[argument.spec - specs.data()] = {free, count_of(*argument.spec)};
+    free += count_of(*argument.spec);
+    if (argument.spec->kind == OperandKind::kTile) GatherTile(call, argument, threads);
+  }
+  results_.clear();
+  for (int lane = 0; lane < std::ssize(threads); ++lane) Gather(call, threads[lane], lane);
+  if (!fault_.ok()) return;
+  call.row->meaning(operands_);
+  for (const Result& result : results_) Scatter(call, result);
+  if (call.row->finish.empty()) return;
+  for (Thread& thread : threads) thread.in_flight.Commit();
+}
+
+void ThreadMachine::Gather(const Action& call, Thread& thread, int lane) {
+  const bool masked = call.guard && Value(*call.guard, thread) == 0;
+  for (const Argument& argument : call.arguments) {
+    const OperandSpec& spec = *argument.spec;
+    if (spec.kind == OperandKind::kTile) continue;
+    const std::span<float> values =
+        operands_[&spec - call.row->operands.data()].subspan(lane * spec.count, spec.count);
+    if (spec.kind == OperandKind::kScalar) {
+      values[0] = static_cast<float>(Value(argument.index, thread));
+      continue;
+    }
+    const Storage& storage = storage_[argument.buffer];
+    const bool in_memory = storage.space != Space::kRegister;
+    if (masked && in_memory && spec.access == Access::kRead) {
+      std::fill(values.begin(), values.end(), 0.0f);
+      continue;
+    }
+    const auto index = Locate(thread, call, argument, spec.count, in_memory ? spec.count : 1);
+    if (!index) return;
+    if (spec.access != Access::kRead) results_.push_back({&thread, &storage, *index, values});
+    if (spec.access == Access::kWrite) continue;
+    std::copy_n(&storage.data[thread.id * storage.thread_stride + *index], spec.count,
+                values.begin());
+    const bool atomic = call.row->effect == Effect::kAtomic && spec.access == Access::kUpdate;
+    if (!atomic) NoteReads(thread, storage, *index, spec.count);
+  }
+}
+
+// Each warp goes on reading the tile until its wait.
+void ThreadMachine::GatherTile(const Action& call, const Argument& argument,
+                               std::span<Thread> threads) {
+  const Storage& storage = storage_[argument.buffer];
+  const int count = argument.spec->count;
+  const std::optional<int64_t> index = Locate(threads[0], call, argument, count, kSwizzlePeriod);
+  if (!index) return;
+  for (Thread& thread : threads) {
+    if (Value(argument.index, thread) != *index) {
+      return fault_.Update(Invalid("threads ", threads[0].id, " and ", thread.id, " call ",
+                                   call.row->name, " on different tiles of ", storage.name));
+    }
+    if (thread.id % kWarpSize != 0) continue;
+    NoteReads(thread, storage, *index, count);
+    thread.in_flight.Issue({&storage, *index, 0, count});
+  }
+  std::copy_n(&storage.data[*index], count,
+              operands_[argument.spec - call.row->operands.data()].begin());
+}
+
+void ThreadMachine::NoteReads(const Thread& thread, const Storage& storage, int64_t index,
+                              int count) {
+  if (storage.history == nullptr) return;
+  const Moment now = Now(thread);
+  for (int64_t i = index; i < index + count; ++i) {
+    if (const auto hazard = storage.history[i].Read(now)) {
+      return ReportRace(thread, "reads", storage, i, *hazard);
+    }
+  }
+}
+
+void ThreadMachine::Scatter(const Action& call, const Result& result) {
+  Thread& thread = *result.thread;
+  const Storage& storage = *result.storage;
+  const bool async = call.row->effect == Effect::kAsyncMove || !call.row->finish.empty();
+  const bool atomic = call.row->effect == Effect::kAtomic;
+  int64_t index = result.index;
+  for (const float value : result.values) {
+    if (storage.history != nullptr) {
+      History& history = storage.history[index];
+      if (const auto hazard =
+              atomic ? history.UpdateAtomically(Now(thread)) : history.Write(Now(thread), async)) {
+        return ReportRace(thread, atomic ? "atomically updates" : "writes", storage, index,
+                          *hazard);
+      }
+    }
+    if (async) thread.in_flight.Issue({&storage, index, value});
+    storage.data[thread.id * storage.thread_stride + index++] = async ? kPoison : value;
+  }
+}
+
+void ThreadMachine::Retire(Thread& thread, int64_t pending, const Touch& as) {
+  if (pending < 0) fault_.Update(Invalid("a wait cannot leave ", pending, " groups pending"));
+  thread.in_flight.Wait(pending, [&](const Delivery& move) {
+    const Storage& storage = *move.storage;
+    if (move.elements_read > 0) return NoteReads(thread, storage, move.index, move.elements_read);
+    storage.data[thread.id * storage.thread_stride + move.index] = move.value;
+    if (storage.history != nullptr) storage.history[move.index].Land(as);
+  });
+}
+
+std::optional<int64_t> ThreadMachine::Locate(const Thread& thread, const Action& call,
+                                             const Argument& argument, int64_t count,
+                                             int64_t alignment) {
+  const Storage& storage = storage_[argument.buffer];
+  const int64_t index = Value(argument.index, thread);
+  const bool inside = index >= 0 && index + count <= storage.size;
+  if (inside && (storage.start + index) % alignment == 0) return index;
+  const std::string access = absl::StrCat("thread ", thread.id, " calls ", call.row->name, " on ",
+                                          storage.name, "[", index, "]");
+  fault_.Update(
+      inside ? Invalid("misaligned: ", access, ", which is not on a boundary of ",
+                       alignment * sizeof(float), " bytes")
+             : Invalid("out of bounds: ", access, ", and it has ", storage.size, " elements"));
+  return std::nullopt;
+}
+
+int64_t ThreadMachine::Load(const Thread& thread, const Storage& storage, int64_t index) {
+  const auto access = [&] {
+    return absl::StrCat("thread ", thread.id, " tests ", storage.name, "[", index, "]");
+  };
+  if (index < 0 || index >= storage.size) {
+    fault_.Update(Invalid("out of bounds: ", access(), ", and it has ", storage.size, " elements"));
+    return 0;
+  }
+  NoteReads(thread, storage, index, 1);
+  const float value = storage.data[thread.id * storage.thread_stride + index];
+  if (IsPoison(value)) fault_.Update(Invalid(access(), ", which is poisoned"));
+  if (storage.space == Space::kGlobal) return value != 0 ? 1 : 0;
+  if (value == std::trunc(value) && std::abs(value) <= 0x1p24f) return static_cast<int64_t>(value);
+  fault_.Update(Invalid(access(), ", which is not a whole number"));
+  return 0;
+}
+
+void ThreadMachine::ReportRace(const Thread& thread, const char* verb, const Storage& storage,
+                               int64_t index, const Hazard& hazard) {
+  const Touch& earlier = hazard.earlier;
+  const char* deed = Deed(hazard.kind);
+  std::string cause = absl::StrCat(deed, " with no barrier between");
+  if (earlier.block != block_) cause = absl::StrCat(" of block ", earlier.block, deed);
+  if (hazard.kind == Hazard::Kind::kMoveInFlight) cause = " has a move in flight to";
+  const std::string culprit = earlier.agent < std::ssize(threads_)
+                                  ? absl::StrCat("thread ", earlier.agent, cause)
+                                  : "a copy wrote, with no wait at its mbarrier between";
+  fault_.Update(Invalid("race in ", Keyword(storage.space), " memory: thread ", thread.id, " ",
+                        verb, " ", storage.name, "[", index, "], which ", culprit));
+}
+
+}  // namespace lora::ir::interpreter

@@ -1,0 +1,70 @@
+#include "ir/walk.h"
+#include "test/transforms/fixture.h"
+#include "transforms/lowering/lower.h"
+
+namespace lora::transforms {
+namespace {
+
+// Two groups of consumers, and a ring that is gone round more than once.
+class Roles : public testing::Test {
+ protected:
+  // The kernel's run without its `nth` call of `instruction`, counted from 0.
+  absl::Status Without(const std::string& instruction, int nth) const {
+    ir::Program program = lowered_;
+    ir::Block& body = program.steps.back().body;
+    body = ir::RewriteStmts(body, [&](const ir::Stmt& stmt) {
+      const auto* call = stmt.As<ir::Call>();
+      return call != nullptr && call->instruction == instruction && nth-- == 0 ? ir::Block{}
+                                                                               : ir::Block{stmt};
+    });
+    return test::RunOnRandomInputs(program, Ragged(ir::kTf32Even, {{"k", 140}})).status();
+  }
+
+  const ir::Program lowered_ = Lowered(HopperUpTo("specialise"), kSm90a);
+};
+
+TEST_F(Roles, PartProducersFromConsumers) {
+  const std::string text = ir::ToString(lowered_.steps.back());
+  EXPECT_THAT(text, HasSubstr(R"(
+      if 8 <= warp {
+        registers.give(40)
+        if thread == 256 {
+          for kt < (k + 31) / 32 {
+            let acquired1 = acquired[0]
+            set(acquired[0], acquired1 + 1)
+            mbarrier.wait(empty[acquired1 % 2 * 2], (acquired1 / 2 + 1) % 2)
+            mbarrier.expect(full[acquired1 % 2 * 2], 24576)
+)"));
+  EXPECT_THAT(text, HasSubstr(R"(
+      } else {
+        registers.take(232)
+)"));
+}
+
+TEST_F(Roles, NeedEveryWaitAndEverySignal) {
+  EXPECT_THAT(Without("none", 0), IsOk());
+  EXPECT_THAT(Without("mbarrier.init", 0), FailsWith("which is not initialised"));
+  EXPECT_THAT(Without("barrier", 0), FailsWith("which thread 0 wrote with no barrier between"));
+  EXPECT_THAT(Without("mbarrier.wait", 0), FailsWith("race in shared memory: thread 256 writes"));
+  EXPECT_THAT(Without("mbarrier.wait", 1),
+              FailsWith("which a copy wrote, with no wait at its mbarrier"));
+  EXPECT_THAT(Without("mbarrier.expect", 0), FailsWith("deadlock"));
+  EXPECT_THAT(Without("tma.load", 1), FailsWith("deadlock"));
+  EXPECT_THAT(Without("mbarrier.arrive", 0), FailsWith("deadlock"));
+  EXPECT_THAT(Without("wgmma.wait", 0), FailsWith("still in flight"));
+}
+
+TEST_F(Roles, MakeTheTurnPassItOnAndTakeItAway) {
+  EXPECT_THAT(Without("barrier.signal", 0), FailsWith("deadlock"));
+  EXPECT_THAT(Without("barrier.signal", 1), FailsWith("deadlock"));
+  EXPECT_THAT(Without("barrier.meet", 1), FailsWith("exits with threads counted in at barrier 2"));
+}
+
+TEST_F(Roles, AreNeededByWarpGroupsAndNeedTheirTarget) {
+  EXPECT_THAT(Lower(HopperUpTo("vectorize"), Sm(kSm90a)),
+              FailsWith("`main` still needs specialise"));
+  EXPECT_THAT(Lower(HopperUpTo("specialise"), Sm(90)), FailsWith("`main` needs sm_90a, not sm_90"));
+}
+
+}  // namespace
+}  // namespace lora::transforms

@@ -1,0 +1,188 @@
+#include "transforms/lowering/roles.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+#include <string>
+#include <utility>
+
+#include "ir/instruction.h"
+#include "ir/launch.h"
+#include "ir/walk.h"
+#include "transforms/lowering/access.h"
+#include "transforms/lowering/boxes.h"
+#include "transforms/lowering/groups.h"
+#include "transforms/lowering/resources.h"
+#include "transforms/support/edit.h"
+
+namespace lora::transforms {
+namespace {
+
+using ir::Block;
+using ir::Call;
+using ir::Expr;
+using ir::SyncKind;
+
+constexpr char kFull[] = "full";
+constexpr char kEmpty[] = "empty";
+
+class Roles {
+ public:
+  Roles(const ir::Program& program, ir::Step& kernel)
+      : program_(program),
+        kernel_(kernel),
+        ring_(ProducedRing(kernel)),
+        stages_(FindLocal(kernel, *ring_.begin())->stages),
+        tma_(UsesCopyEngine(kernel)) {
+    for (const char* name : {kFull, kEmpty}) {
+      kernel.buffers.push_back({.name = name,
+                                .space = ir::Space::kShared,
+                                .layout = ir::Layout::RowMajor(stages_, ir::kMbarrierWords),
+                                .byte_offset = ir::SharedBytes(kernel)});
+    }
+  }
+
+  Block Assign(const Block& body) {
+    const Expr thread = Expr::Symbol(kThreadVariable);
+    const int consumer_threads = kernel_.warps * ir::kWarpSize;
+    Block producers = Part(body, /*producers=*/true);
+    if (tma_) {
+      producers = {ir::If{ir::Equal(thread, consumer_threads), std::move(producers)}};
+    } else {
+      Append(producers, {Call{"cp.async.commit"}, CallWith("cp.async.wait", {0})});
+    }
+    Block consumers = WithTurn(kernel_, Part(body, /*producers=*/false));
+    const RegisterShares shares = ShareRegisters(kernel_);
+    if (shares.consumer > shares.at_launch) {
+      producers.insert(producers.begin(), CallWith("registers.give", {shares.producer}));
+      consumers.insert(consumers.begin(), CallWith("registers.take", {shares.consumer}));
+    }
+
+    const Expr stage = Expr::Symbol("stage");
+    const int fillers = tma_ ? 1 : kernel_.producers * ir::kWarpSize;
+    Block block = {
+        ir::If{ir::Equal(thread, 0),
+               Unrolled(stage, stages_,
+                        {Call{"mbarrier.init", {At(kFull, stage), {"", fillers}}},
+                         Call{"mbarrier.init", {At(kEmpty, stage), {"", kernel_.warps}}}})},
+        Call{"fence.async"}, Call{"barrier"}};
+    for (const auto& [counter, reads] : counters_) block.push_back(Call{"zero", {{counter, 0}}});
+    block.push_back(ir::If{ir::LessEqual(kernel_.warps, Expr::Symbol(kWarpVariable)),
+                           std::move(producers), std::move(consumers)});
+    return block;
+  }
+
+ private:
+  // The statements of one side, inside the loops and conditions that still hold any.
+  Block Part(const Block& block, bool producers) {
+    Block part;
+    for (ir::Stmt stmt : block) {
+      if (auto* loop = stmt.As<ir::For>()) {
+        loop->body = Part(loop->body, producers);
+        if (!loop->body.empty()) part.push_back(std::move(stmt));
+      } else if (auto* branch = stmt.As<ir::If>()) {
+        branch->then = Part(branch->then, producers);
+        branch->otherwise = Part(branch->otherwise, producers);
+        if (!branch->then.empty() || !branch->otherwise.empty()) part.push_back(std::move(stmt));
+      } else if (stmt.As<ir::Let>()) {
+        part.push_back(std::move(stmt));
+      } else if (IsProducers(stmt) == producers) {
+        Append(part,
+               stmt.As<ir::Sync>() ? Signal(stmt.As<ir::Sync>()->kind) : AtPresentStage(stmt));
+      }
+    }
+    while (!part.empty() && part.back().As<ir::Let>()) part.pop_back();
+    return part;
+  }
+
+  static bool IsProducers(const ir::Stmt& stmt) {
+    if (const auto* sync = stmt.As<ir::Sync>()) {
+      return sync->kind == SyncKind::kAcquire || sync->kind == SyncKind::kCommit;
+    }
+    return stmt.As<ir::Map>() != nullptr && stmt.As<ir::Map>()->async;
+  }
+
+  Block Signal(SyncKind kind) {
+    Block block;
+    if (kind == SyncKind::kAcquire) {
+      present_ = Count("acquired", block);
+      // The phase before a new mbarrier's first counts as ended.
+      block.push_back(
+          Call{"mbarrier.wait", {At(kEmpty, present_), {"", (present_ / stages_ + 1) % 2}}});
+      if (tma_) block.push_back(Call{"mbarrier.expect", {At(kFull, present_), {"", StageBytes()}}});
+    } else if (kind == SyncKind::kCommit) {
+      if (!tma_) block.push_back(Call{"cp.async.arrive", {At(kFull, present_)}});
+    } else if (kind == SyncKind::kWait) {
+      const Expr awaited = Count("awaited", block);
+      block.push_back(Call{"mbarrier.wait", {At(kFull, awaited), {"", awaited / stages_ % 2}}});
+      present_ = Read("released", block);
+    } else {
+      const Expr released = Count("released", block);
+      block.push_back(Call{"mbarrier.arrive", {At(kEmpty, released)}});
+    }
+    return block;
+  }
+
+  Block AtPresentStage(const ir::Stmt& stmt) const {
+    Block block = {stmt};
+    ir::ForEachView(block, [&](ir::View& view) {
+      if (ring_.contains(view.buffer)) view.stage = present_ % stages_;
+    });
+    const auto* copy = block[0].As<ir::Map>();
+    if (copy == nullptr || !copy->async || !tma_) return block;
+    return LoadBoxes(program_, kernel_, *copy, At(kFull, present_));
+  }
+
+  // Names the counter's value, under a name that hides no other.
+  Expr Read(const std::string& counter, Block& block) {
+    ReserveRegisters(kernel_, counter, 1, ir::ElementType::kI32);
+    const std::string name = absl::StrCat(counter, ++counters_[counter]);
+    block.push_back(ir::Let{name, Expr::Load(counter, 0)});
+    return Expr::Symbol(name);
+  }
+
+  Expr Count(const std::string& counter, Block& block) {
+    Expr before = Read(counter, block);
+    block.push_back(Call{"set", {{counter, 0}, {"", before + 1}}});
+    return before;
+  }
+
+  ir::Operand At(const char* mbarriers, const Expr& count) const {
+    return {mbarriers, count % stages_ * ir::kMbarrierWords};
+  }
+
+  Expr StageBytes() const {
+    Expr bytes = 0;
+    for (const std::string& name : ring_) {
+      const ir::Buffer& tile = *FindLocal(kernel_, name);
+      bytes = bytes + tile.layout.Span() * ir::BytesOf(tile.type);
+    }
+    return bytes;
+  }
+
+  const ir::Program& program_;
+  ir::Step& kernel_;
+  const std::set<std::string> ring_;
+  const int stages_;
+  const bool tma_;
+  std::map<std::string, int> counters_;  // How often each has been read.
+  Expr present_;  // How many stages came before the one that this side now works on.
+};
+
+}  // namespace
+
+ir::Step AssignRoles(const ir::Program& program, ir::Step kernel) {
+  if (kernel.producers == 0) return kernel;
+  Roles roles(program, kernel);
+  // Both sides obey the block's mask and its compact.
+  Block& body = BlockBody(kernel);
+  const auto rest = std::find_if(body.begin(), body.end(), [](const ir::Stmt& stmt) {
+    return !stmt.As<ir::Let>() && !stmt.As<ir::Mask>() && !stmt.As<ir::Compact>();
+  });
+  const Block parted = roles.Assign({rest, body.end()});
+  body.erase(rest, body.end());
+  Append(body, parted);
+  return kernel;
+}
+
+}  // namespace lora::transforms

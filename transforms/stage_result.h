@@ -1,0 +1,29 @@
+// Sends a kernel's result through shared memory. A tensor core's lanes each hold two elements of a
+// row, and from there whole lines can be stored instead.
+//
+//   add Y[tile] <- acc, low
+//     =>  acquire s; add s <- acc, low; commit s; wait s; copy Y[tile] <- s; release s
+//
+// With `tma` the copy engine stores the lines, which must then be aligned.
+//
+// Bit-preserving.
+
+#ifndef TRANSFORMS_STAGE_RESULT_H_
+#define TRANSFORMS_STAGE_RESULT_H_
+
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "ir/program.h"
+#include "transforms/pass.h"
+
+namespace lora::transforms {
+
+absl::StatusOr<ir::Program> StageResult(ir::Program program, const std::string& step, bool tma,
+                                        const ir::Target& target);
+
+Pass StageResultPass();
+
+}  // namespace lora::transforms
+
+#endif  // TRANSFORMS_STAGE_RESULT_H_
