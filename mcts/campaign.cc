@@ -138,7 +138,9 @@ class Campaign {
     const MainProduct exact =
         size_class.library_only ? MainProduct::kLibrary : MainProduct::kGenerated;
     report_.trees.push_back({size_class, exact});
-    const Standings split{size_class, MainProduct::kSplit};
+    const Standings split{.size_class = size_class,
+                          .main = MainProduct::kSplit,
+                          .keeps_integer_plan = profiler_.platform().target.IsGeForce()};
     const bool can_split = RootOf(split)->CanSplit();
     if (can_split) report_.trees.push_back(split);
     if (profiler_.platform().target.specific) {

@@ -97,6 +97,9 @@ Lineup ChooseLineup(const std::vector<Standings>& trees, bool measured) {
           tree.IsEssential() || (IsSplit(tree) && size_class.general) || !size_class.quoted.empty();
       applicants.push_back({{&tree, &tree.shortlist[0]}, required, size_class.weight});
     }
+    if (const Contender* integer = tree.IntegerPlan()) {
+      applicants.push_back({{&tree, integer}, size_class.general, size_class.weight});
+    }
     const Contender* second = tree.retimed && !IsSplit(tree) ? SecondPlan(tree) : nullptr;
     if (second != nullptr && MayWin(*second, tree, trees)) {
       applicants.push_back({{&tree, second}, false, kSecondPlanWeight * size_class.weight});

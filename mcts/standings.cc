@@ -4,6 +4,8 @@
 #include <utility>
 
 #include "absl/algorithm/container.h"
+#include "ir/instruction.h"
+#include "ir/walk.h"
 #include "mcts/reward.h"
 
 namespace lora::mcts {
@@ -12,6 +14,16 @@ namespace {
 constexpr size_t kGeneratedFinalists = 4;
 constexpr size_t kLibraryFinalists = 2;
 constexpr size_t kFirstTrials = 20;
+
+bool MultipliesIntegers(const Contender& plan) {
+  bool found = false;
+  for (const ir::Step& step : plan.lowered->steps) {
+    ir::ForEach<ir::Call>(step.body, [&](const ir::Call& call) {
+      found |= ir::FindInstruction(call.instruction)->integer_mmas;
+    });
+  }
+  return found;
+}
 
 }  // namespace
 
@@ -36,7 +48,8 @@ void Standings::AddTrial(Contender contender) {
   };
   const size_t few = main == MainProduct::kLibrary ? kLibraryFinalists : kGeneratedFinalists;
   for (size_t i = shortlist.size(); i-- > few;) {
-    if (!is_best_at_a_size(shortlist[i])) shortlist.erase(shortlist.begin() + i);
+    if (is_best_at_a_size(shortlist[i]) || &shortlist[i] == IntegerPlan()) continue;
+    shortlist.erase(shortlist.begin() + i);
   }
 }
 
@@ -45,6 +58,12 @@ void Standings::Rank() {
   absl::c_stable_sort(shortlist, [](const Contender& a, const Contender& b) {
     return Reward(a.result) > Reward(b.result);
   });
+}
+
+const Contender* Standings::IntegerPlan() const {
+  if (!keeps_integer_plan) return nullptr;
+  const auto found = absl::c_find_if(shortlist, MultipliesIntegers);
+  return found == shortlist.end() ? nullptr : &*found;
 }
 
 std::optional<double> Standings::GainOverFirstTrials() const {

@@ -25,7 +25,9 @@ struct Contender {
 struct Standings {
   SizeClass size_class;
   MainProduct main = MainProduct::kGenerated;
-  bool specific = false;        // Its plans use what only sm_90a has. The other trees' never do.
+  bool specific = false;  // Its plans use what only sm_90a has. The other trees' never do.
+  // A GeForce card's int8 rate is out of proportion, so another GPU cannot rule such plans out.
+  bool keeps_integer_plan = false;
   std::vector<double> rewards;  // Of every trial, in the order in which they finished.
   // The best few that passed, best first, and the best at each size of the workload.
   std::vector<Contender> shortlist;
@@ -41,6 +43,9 @@ struct Standings {
   void AddTrial(Contender contender);
   // Sorts the shortlist by its results, and drops those that failed.
   void Rank();
+
+  // The best plan on integer tensor cores, if the tree keeps one; else null.
+  const Contender* IntegerPlan() const;
 
   // The best trial's speed over the median of the first 20 that passed; nothing if fewer did.
   std::optional<double> GainOverFirstTrials() const;

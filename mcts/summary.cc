@@ -1,8 +1,8 @@
 #include "mcts/summary.h"
 
 #include <algorithm>
+#include <map>
 #include <optional>
-#include <set>
 #include <utility>
 
 #include "absl/algorithm/container.h"
@@ -35,10 +35,9 @@ std::vector<std::string> TimedFamilies(const CampaignReport& report) {
   return families;
 }
 
-std::string KindOf(const Standings& tree) {
-  if (tree.main == MainProduct::kLibrary) return "library";
-  return absl::StrCat(tree.main == MainProduct::kGenerated ? "generated" : "split",
-                      tree.specific ? " sm_90a" : "");
+const char* KindOf(MainProduct main) {
+  if (main == MainProduct::kGenerated) return "generated";
+  return main == MainProduct::kLibrary ? "library" : "split";
 }
 
 double TrialsPerSecond(const CampaignReport& report) {
@@ -64,14 +63,20 @@ int CountTrials(const std::vector<Standings>& trees) {
 
 std::string ProgressLine(const CampaignReport& report, absl::Duration elapsed) {
   int failures = 0;
-  std::string bests;
-  std::set<std::pair<profiler::MathMode, std::string>> shown;
+  // Of the first class that has a plan of each mode and kind.
+  std::map<std::pair<profiler::MathMode, MainProduct>, const Standings*> shown;
   for (const Standings& tree : report.trees) {
     failures += CountFailures(tree);
-    if (tree.shortlist.empty() || !shown.emplace(tree.size_class.mode, KindOf(tree)).second)
-      continue;
-    absl::StrAppend(&bests, "; ", ToString(tree.size_class.mode), " ", KindOf(tree), " ",
-                    Times(BestSpeedup(tree)));
+    if (tree.shortlist.empty()) continue;
+    const Standings*& best =
+        shown.try_emplace({tree.size_class.mode, tree.main}, &tree).first->second;
+    if (best->size_class.name == tree.size_class.name && BestSpeedup(tree) > BestSpeedup(*best))
+      best = &tree;
+  }
+  std::string bests;
+  for (const auto& [kind, tree] : shown) {
+    absl::StrAppend(&bests, "; ", ToString(kind.first), " ", KindOf(kind.second), " ",
+                    Times(BestSpeedup(*tree)));
   }
   return absl::StrFormat("[%4d s] %d trials, %d failed, %.1f/s%s%s", absl::ToInt64Seconds(elapsed),
                          CountTrials(report.trees), failures, TrialsPerSecond(report), bests,

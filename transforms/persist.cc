@@ -12,7 +12,7 @@ namespace {
 
 Offer OfferBlocks(const ir::Program& program, const Place& place, const Context& context) {
   if (ir::FindStep(program, place.step)->producers == 0) return {};
-  return {0.5, {{1, {{"blocks", context.target.sms}}}}};
+  return {1, {{0.9, {{"blocks", context.target.sms}}}}};
 }
 
 }  // namespace

@@ -4,9 +4,8 @@ import torch
 import triton
 import triton.language as tl
 
-_TILE = 128
-_DEPTH = 32
-_BAND = 8  # Rows of tiles that are walked together, for L2.
+_ROWS, _COLS, _DEPTH = 128, 64, 32  # Of a block's tile.
+_WARPS = 4
 
 
 @triton.jit
@@ -14,30 +13,38 @@ def _product(
     w: tl.tensor,
     x: tl.tensor,
     y: tl.tensor,
-    m: int,
-    n: int,
+    m: tl.constexpr,
+    n: tl.constexpr,
     k: tl.constexpr,
-    TILE: tl.constexpr,
+    ROWS: tl.constexpr,
+    COLS: tl.constexpr,
     DEPTH: tl.constexpr,
-    BAND: tl.constexpr,
 ) -> None:
-    down, across = tl.cdiv(m, TILE), tl.cdiv(n, TILE)
+    down, across = tl.cdiv(m, ROWS), tl.cdiv(n, COLS)
     block = tl.program_id(0)
-    tile_row, tile_col = tl.swizzle2d(block // across, block % across, down, across, BAND)
-    rows = (tile_row * TILE + tl.arange(0, TILE))[:, None]
-    cols = (tile_col * TILE + tl.arange(0, TILE))[None, :]
-    total = tl.zeros((TILE, TILE), tl.float32)
-    for first in range(0, k, DEPTH):
-        terms = first + tl.arange(0, DEPTH)
-        a = tl.load(w + rows * k + terms[None, :], (rows < m) & (terms[None, :] < k), 0.0)
-        b = tl.load(x + terms[:, None] * n + cols, (terms[:, None] < k) & (cols < n), 0.0)
-        total = tl.dot(a, b, total, input_precision="tf32x3")
+    # Bands of eight rows of tiles, for L2.
+    tile_row, tile_col = tl.swizzle2d(block // across, block % across, down, across, 8)
+    rows = (tile_row * ROWS + tl.arange(0, ROWS))[:, None]
+    cols = (tile_col * COLS + tl.arange(0, COLS))[None, :]
+    terms = tl.arange(0, DEPTH)
+    # Lines past the edge wrap round, so only a partial last tile of k needs a mask.
+    a = w + rows % m * k + terms[None, :]
+    b = x + terms[:, None] * n + cols % n
+    total = tl.zeros((ROWS, COLS), tl.float32)
+    for _ in range(k // DEPTH):
+        total = tl.dot(tl.load(a), tl.load(b), total, input_precision="tf32x3")
+        a += DEPTH
+        b += DEPTH * n
+    if k % DEPTH != 0:
+        left = terms < k % DEPTH
+        last_a, last_b = tl.load(a, left[None, :], 0.0), tl.load(b, left[:, None], 0.0)
+        total = tl.dot(last_a, last_b, total, input_precision="tf32x3")
     tl.store(y + rows * n + cols, total, (rows < m) & (cols < n))
 
 
 def forward(W: torch.Tensor, X: torch.Tensor, A: torch.Tensor, B: torch.Tensor) -> torch.Tensor:
     (m, k), n = W.shape, X.shape[1]
     Y = W.new_empty(m, n)
-    blocks = triton.cdiv(m, _TILE) * triton.cdiv(n, _TILE)
-    _product[(blocks,)](W, X, Y, m, n, k, _TILE, _DEPTH, _BAND, num_warps=8, num_stages=3)
+    blocks = triton.cdiv(m, _ROWS) * triton.cdiv(n, _COLS)
+    _product[(blocks,)](W, X, Y, m, n, k, _ROWS, _COLS, _DEPTH, num_warps=_WARPS, num_stages=3)
     return Y.addmm_(A, B.transpose(0, 1).contiguous() @ X)

@@ -128,6 +128,25 @@ TEST(LineupTest, ShipsWhatMayWinSomewhere) {
   EXPECT_THAT(traces(ChooseFallbacks(lineup).at(0)), ElementsAre("a", "slow library"));
 }
 
+TEST(LineupTest, KeepsAnIntegerPlanOnRequestHoweverSlowItIsHere) {
+  for (const bool keeps : {false, true}) {
+    std::vector<Standings> trees = {{.size_class = ClassesOf(MathMode::kFp32, {4096})[0],
+                                     .main = MainProduct::kSplit,
+                                     .keeps_integer_plan = keeps}};
+    const auto add = [&](const std::string& name, const char* instruction, double speedup) {
+      const ir::Program lowered{.steps = {{.body = {ir::Call{instruction}}}}};
+      trees[0].AddTrial(
+          {name, name, std::make_shared<ir::Program>(lowered), ResultOf({{4096, speedup}})});
+    };
+    add("worse integer", "mma.i8x6.k32", 0.4);
+    add("integer", "mma.i8x6.k32", 0.5);
+    for (const char* name : {"a", "b", "c", "d", "e"}) add(name, "mma.f16x3.k32", 2);
+    const Lineup lineup = ChooseLineup(trees, true);
+    EXPECT_EQ(lineup.size(), keeps ? 2 : 1);
+    EXPECT_EQ(lineup.back().plan->trace, keeps ? "integer" : "a");
+  }
+}
+
 TEST(LineupTest, ShipsASplitPlanBesideThePlainOneAndFallsBackWithoutIt) {
   const SizeClass size_class = ClassesOf(MathMode::kTf32, {4096})[0];
   std::vector<Standings> trees = {{size_class, MainProduct::kGenerated},
