@@ -51,11 +51,10 @@ enum class Effect {
   kMeet,    // Counts it in, and waits for the rest.
 
   // The first operand of these is an mbarrier. A phase ends once all its arrivals and bytes are in.
-  kInitialise,        // With the arrivals in each phase.
-  kArrive,            // Once for the call's threads, and perhaps announcing bytes.
-  kArriveAfterMoves,  // Once the thread's asynchronous moves have landed.
-  kAwaitPhase,        // Until the phase of that parity has ended.
-  kTensorCopy,        // Then come a box, its tensor and two coordinates. The box's bytes count in.
+  kInitialise,  // With the arrivals in each phase.
+  kArrive,      // Once for the call's threads, and perhaps announcing bytes.
+  kAwaitPhase,  // Until the phase of that parity has ended.
+  kTensorCopy,  // Then come a box, its tensor and two coordinates. The box's bytes count in.
 
   kTensorStore,  // Operands are as those four. The box is being read until a wait retires its
                  // group.

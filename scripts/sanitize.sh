@@ -37,10 +37,12 @@ nvcc -std=c++17 -O3 -lineinfo "$architecture" -I"$ROOT" -o "$scratch/harness" \
 # sanitize TOOL ARGUMENTS...
 sanitize() {
   local log=$scratch/$1.log status=0 start=$SECONDS
-  compute-sanitizer --error-exitcode 1 --print-limit 10 --tool "$@" >"$log" 2>&1 || status=$?
+  compute-sanitizer --error-exitcode 1 --print-limit 1000 --tool "$@" >"$log" 2>&1 || status=$?
   # A hazard that is only a warning counts too.
   grep -qE 'SUMMARY: 0 (errors|hazards)' "$log" || status=1
-  printf '%s, in %d s:\n%s\n\n' "$1" "$((SECONDS - start))" "$(<"$log")"
+  # An unrolled loop is reported once for each instruction, which would hide every other kernel.
+  printf '%s, in %d s:\n%s\n\n' "$1" "$((SECONDS - start))" \
+    "$(sed -E 's/\(.*\)\+0x[0-9a-f]+//; s/ \[[0-9]+ hazards\]//' "$log" | awk '!seen[$0]++')"
   return "$status"
 }
 

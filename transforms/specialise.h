@@ -6,7 +6,7 @@
 //
 // The loop keeps its text, and lowering deals its statements out. With `tma`, one thread has the
 // copy engine move whole tiles. That needs aligned lines, and no limit but the matrix's own edge.
-// Otherwise all the producers use `cp.async`.
+// Otherwise all the producers use `cp.async`, on one stage at a time.
 //
 // Bit-preserving.
 

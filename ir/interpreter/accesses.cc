@@ -118,13 +118,13 @@ void ThreadMachine::Scatter(const Action& call, const Result& result) {
   }
 }
 
-void ThreadMachine::Retire(Thread& thread, int64_t pending, const Touch& as) {
+void ThreadMachine::Retire(Thread& thread, int64_t pending) {
   if (pending < 0) fault_.Update(Invalid("a wait cannot leave ", pending, " groups pending"));
   thread.in_flight.Wait(pending, [&](const Delivery& move) {
     const Storage& storage = *move.storage;
     if (move.elements_read > 0) return NoteReads(thread, storage, move.index, move.elements_read);
     storage.data[thread.id * storage.thread_stride + move.index] = move.value;
-    if (storage.history != nullptr) storage.history[move.index].Land(as);
+    if (storage.history != nullptr) storage.history[move.index].Land(Now(thread));
   });
 }
 

@@ -69,11 +69,6 @@ bool ThreadMachine::UseMbarrier(const Action& call, std::span<Thread> threads) {
       LoadBox(call, first, copies);
       gate.Tell(copies);
       return gate.Count(0, -call.tensor->box[0] * call.tensor->box[1] * BytesOf(ElementType::kF32));
-    case Effect::kArriveAfterMoves:
-      first.in_flight.Commit();
-      Retire(first, 0, copies);
-      gate.Tell(copies);
-      break;
     default:
       Tell(gate, threads);
   }

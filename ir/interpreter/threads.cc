@@ -141,7 +141,7 @@ bool ThreadMachine::Perform(const Action& call, std::span<Thread> threads) {
       first.in_flight.Commit();
       return true;
     case Effect::kWait:
-      Retire(first, Value(call.integers[0], first), Now(first));
+      Retire(first, Value(call.integers[0], first));
       return true;
     case Effect::kBarrier:
       return false;

@@ -95,7 +95,7 @@ class ThreadMachine {
   void GatherTile(const Action& call, const Argument& argument, std::span<Thread> threads);
   void Scatter(const Action& call, const Result& result);
   void NoteReads(const Thread& thread, const Storage& storage, int64_t index, int count);
-  void Retire(Thread& thread, int64_t pending, const Touch& as);
+  void Retire(Thread& thread, int64_t pending);
   // The operand's index, if `count` elements from there lie in the buffer, suitably aligned.
   std::optional<int64_t> Locate(const Thread& thread, const Action& call, const Argument& argument,
                                 int64_t count, int64_t alignment);

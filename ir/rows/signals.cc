@@ -18,7 +18,13 @@ constexpr char kInitialise[] =
                :: "r"(shared_address(mbarrier)), "r"(arrivals) : "memory");
 })";
 
-constexpr char kArrive[] = R"(__device__ __forceinline__ void arrive_as_warp(float* mbarrier) {
+constexpr char kArrive[] = R"(__device__ __forceinline__ void arrive(float* mbarrier) {
+  asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];"
+               :: "r"(shared_address(mbarrier)) : "memory");
+})";
+
+constexpr char kArriveAsWarp[] =
+    R"(__device__ __forceinline__ void arrive_as_warp(float* mbarrier) {
   __syncwarp();
   if (threadIdx.x % 32 != 0) return;
   asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];"
@@ -29,12 +35,6 @@ constexpr char kExpect[] =
     R"(__device__ __forceinline__ void arrive_expecting(float* mbarrier, int bytes) {
   asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
                :: "r"(shared_address(mbarrier)), "r"(bytes) : "memory");
-})";
-
-constexpr char kArriveAfterMoves[] =
-    R"(__device__ __forceinline__ void arrive_after_copies(float* mbarrier) {
-  asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];"
-               :: "r"(shared_address(mbarrier)) : "memory");
 })";
 
 constexpr char kAwaitPhase[] =
@@ -99,12 +99,11 @@ std::vector<Instruction> Signals() {
       OnNamedBarrier("barrier.meet", Effect::kMeet, "bar.sync"),
       OnMbarrier("mbarrier.init", Effect::kInitialise, {index}, "initialise(&$0, $1);",
                  kInitialise),
-      OnMbarrier("mbarrier.arrive", Effect::kArrive, {}, "arrive_as_warp(&$0);", kArrive,
+      OnMbarrier("mbarrier.arrive", Effect::kArrive, {}, "arrive_as_warp(&$0);", kArriveAsWarp,
                  kWarpSize),
       OnMbarrier("mbarrier.expect", Effect::kArrive, {index}, "arrive_expecting(&$0, $1);",
                  kExpect),
-      OnMbarrier("cp.async.arrive", Effect::kArriveAfterMoves, {}, "arrive_after_copies(&$0);",
-                 kArriveAfterMoves),
+      OnMbarrier("mbarrier.arrive.thread", Effect::kArrive, {}, "arrive(&$0);", kArrive),
       OnMbarrier("mbarrier.wait", Effect::kAwaitPhase, {index}, "await_phase(&$0, $1);",
                  kAwaitPhase),
       OnMbarrier("tma.load", Effect::kTensorCopy,

@@ -46,11 +46,7 @@ class Roles {
     const Expr thread = Expr::Symbol(kThreadVariable);
     const int consumer_threads = kernel_.warps * ir::kWarpSize;
     Block producers = Part(body, /*producers=*/true);
-    if (tma_) {
-      producers = {ir::If{ir::Equal(thread, consumer_threads), std::move(producers)}};
-    } else {
-      Append(producers, {Call{"cp.async.commit"}, CallWith("cp.async.wait", {0})});
-    }
+    if (tma_) producers = {ir::If{ir::Equal(thread, consumer_threads), std::move(producers)}};
     Block consumers = WithTurn(kernel_, Part(body, /*producers=*/false));
     const RegisterShares shares = ShareRegisters(kernel_);
     if (shares.consumer > shares.at_launch) {
@@ -60,12 +56,12 @@ class Roles {
 
     const Expr stage = Expr::Symbol("stage");
     const int fillers = tma_ ? 1 : kernel_.producers * ir::kWarpSize;
-    Block block = {
-        ir::If{ir::Equal(thread, 0),
-               Unrolled(stage, stages_,
-                        {Call{"mbarrier.init", {At(kFull, stage), {"", fillers}}},
-                         Call{"mbarrier.init", {At(kEmpty, stage), {"", kernel_.warps}}}})},
-        Call{"fence.async"}, Call{"barrier"}};
+    const int releasers = tma_ ? kernel_.warps : consumer_threads;
+    Block block = {ir::If{ir::Equal(thread, 0),
+                          Unrolled(stage, stages_,
+                                   {Call{"mbarrier.init", {At(kFull, stage), {"", fillers}}},
+                                    Call{"mbarrier.init", {At(kEmpty, stage), {"", releasers}}}})},
+                   Call{"fence.async"}, Call{"barrier"}};
     for (const auto& [counter, reads] : counters_) block.push_back(Call{"zero", {{counter, 0}}});
     block.push_back(ir::If{ir::LessEqual(kernel_.warps, Expr::Symbol(kWarpVariable)),
                            std::move(producers), std::move(consumers)});
@@ -111,14 +107,20 @@ class Roles {
           Call{"mbarrier.wait", {At(kEmpty, present_), {"", (present_ / stages_ + 1) % 2}}});
       if (tma_) block.push_back(Call{"mbarrier.expect", {At(kFull, present_), {"", StageBytes()}}});
     } else if (kind == SyncKind::kCommit) {
-      if (!tma_) block.push_back(Call{"cp.async.arrive", {At(kFull, present_)}});
+      if (tma_) return {};
+      // racecheck reports races if `cp.async.mbarrier.arrive` stands in for these, so each thread
+      // waits and arrives by itself. The wait costs a repair nothing, since its ring has just one
+      // stage to spare.
+      return {Call{"cp.async.commit"}, CallWith("cp.async.wait", {0}),
+              Call{"mbarrier.arrive.thread", {At(kFull, present_)}}};
     } else if (kind == SyncKind::kWait) {
       const Expr awaited = Count("awaited", block);
       block.push_back(Call{"mbarrier.wait", {At(kFull, awaited), {"", awaited / stages_ % 2}}});
       present_ = Read("released", block);
     } else {
       const Expr released = Count("released", block);
-      block.push_back(Call{"mbarrier.arrive", {At(kEmpty, released)}});
+      block.push_back(
+          Call{tma_ ? "mbarrier.arrive" : "mbarrier.arrive.thread", {At(kEmpty, released)}});
     }
     return block;
   }
