@@ -86,6 +86,9 @@ class Splitter {
     const ir::Mode same{1, 0};
     line_max_ = {Scratch("row_max", ir::Layout::Strided({shape_[kRows], 1}, same)),
                  Scratch("col_max", ir::Layout::Strided(same, {shape_[kCols], 1}))};
+    // A flag for each column would add a tenth to the epilogue, where a thread has many.
+    repeats_ = {Scratch("row_repeats", line_max_[kRows].layout),
+                Scratch("col_repeats", {{{{same}, {{kCell, 0}, {Cells(kCols), 1}}}}})};
     doubt_ = Scratch(
         "doubt", {{{{{kCell, 0}, {Cells(kRows), Cells(kCols)}}, {{kCell, 0}, {Cells(kCols), 1}}}}});
     packed_ = {Scratch("a_parts", ir::Layout::RowMajor(shape_[kRows], words_)),
@@ -95,8 +98,8 @@ class Splitter {
   }
 
   std::vector<ir::Step> Steps(const std::string& instruction) {
-    return {Clear(),     Scan(kRows),       Scan(kCols), Pack(kRows),
-            Pack(kCols), Fast(instruction), Exact()};
+    return {Clear(),     Scan(kRows), Scan(kCols),       Sample(),
+            Pack(kRows), Pack(kCols), Fast(instruction), Exact()};
   }
 
  private:
@@ -109,7 +112,8 @@ class Splitter {
 
   ir::Step Clear() const {
     ir::Step clear{Named("clear"), ir::Executor::kLibrary};
-    for (const ir::Buffer& buffer : {line_max_[0], line_max_[1], doubt_}) {
+    for (const ir::Buffer& buffer :
+         {line_max_[0], line_max_[1], repeats_[0], repeats_[1], doubt_}) {
       clear.body.push_back(ir::Map{"zero", ir::WholeView(buffer)});
     }
     return clear;
@@ -119,6 +123,29 @@ class Splitter {
     const View& source = operands_[operand];
     return {.name = Named(operand == kRows ? "scan_a" : "scan_b"),
             .body = {Reduce("copy", Over(line_max_[operand], ShapeOf(source)), {source})}};
+  }
+
+  // Finds the lines in which values repeat, from three near ones in every so many. One launch
+  // serves both operands, with rows enough for either.
+  ir::Step Sample() const {
+    constexpr int kApart = 128;
+    constexpr int kPeriod = 4;  // Patterns whose length divides it show.
+    const Expr samples = ir::CeilDiv(depth_, kApart);
+    ir::Step sample{.name = Named("sample")};
+    for (const int operand : {kRows, kCols}) {
+      const ir::Range lines = {0, shape_[kRows] + shape_[kCols], shape_[operand]};
+      const bool turned = operand == kCols;
+      std::vector<View> values;
+      for (const int first : {0, kPeriod, 2 * kPeriod}) {
+        values.push_back({.buffer = operands_[operand].buffer,
+                          .ranges = {lines, {first, samples, depth_, kApart}},
+                          .transposed = operands_[operand].transposed != turned});
+      }
+      const View flags{
+          .buffer = repeats_[operand].name, .ranges = {lines, {0, samples}}, .transposed = turned};
+      sample.body.push_back(Reduce("alike", flags, values));
+    }
+    return sample;
   }
 
   ir::Step Pack(int operand) const {
@@ -180,7 +207,8 @@ class Splitter {
     const Expr drift = options_.form == SplitForm::kF16 ? depth_ / 16 : 0;
     Append(fast.body, {ir::Map{.function = "error",
                                .out = energy,
-                               .in = {energy, row_max, col_max},
+                               .in = {energy, row_max, col_max, Over(repeats_[kRows], shape_),
+                                      Over(repeats_[kCols], shape_)},
                                .scalars = {depth_, drift}},
                        ir::Map{.function = "judge",
                                .out = sum,
@@ -218,6 +246,7 @@ class Splitter {
   const Expr words_;  // Of a packed row of a.
   const Expr padded_cols_;
   std::array<ir::Buffer, 2> line_max_;
+  std::array<ir::Buffer, 2> repeats_;
   std::array<ir::Buffer, 2> packed_;
   ir::Buffer doubt_;
 };

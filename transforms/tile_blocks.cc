@@ -33,6 +33,7 @@ Offer OfferMapTiles(const ir::Program& program, const ir::Step& step, const Cont
   };
   const auto [rows, cols] = ResultOf(step).ranges;
   if (HoldsAlways(ir::LessEqual(rows.extent, 32), context)) return {0, {tile(1, 32, 32)}};
+  if (HoldsAlways(ir::LessEqual(cols.extent, 64), context)) return {0, {tile(1, 8, 32)}};
   // The more of a reduction a thread does itself, the fewer atomic updates it makes.
   const ir::Map& last = *step.body.back().As<ir::Map>();
   if (!last.reduce) {

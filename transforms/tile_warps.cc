@@ -24,7 +24,7 @@ Offer OfferTiles(const ir::Program& program, const Place& place, const Context& 
   const auto [rows, cols] = BlockTile(*ir::FindStep(program, place.step));
   if (FindProduct(program, place) == nullptr) {
     // Only the number of warps matters.
-    Offer offer{0, {{1, {{"m", 32}, {"n", 32}}}}};
+    Offer offer{0, {{1, {{"m", cols == 32 && rows < 32 ? 8 : 32}, {"n", 32}}}}};
     if (rows >= 128) offer.options.push_back({1.5, {{"m", 128}, {"n", 32}}});
     if (cols >= 64)
       offer.options.push_back({rows * cols <= 2048 ? 1.5 : 0.3, {{"m", 16}, {"n", 32}}});

@@ -77,6 +77,22 @@ def _pairs(stride: int, gain: float, draw: Draw) -> None:
     draw.X[second] = draw.X[first]
 
 
+def _late_pattern(draw: Draw) -> None:
+    """Once random terms have lifted the sums, two tiny ones take turns and round alike."""
+    half = draw.size // 2
+    draw.X[half:] = 0.1 * (0.5 + draw.uniform(1, draw.size))
+    draw.W[:, half:] = 0.01 * (0.5 + draw.uniform(draw.size, 1)) / math.sqrt(draw.size)
+    draw.W[:, half::2] *= -0.3
+
+
+def _in_few_rows(pattern: Callable[[Draw], None], draw: Draw) -> None:
+    """No cell is then so crowded that the exact kernel would hide an estimate that is too low."""
+    before = draw.W.clone()
+    pattern(draw)
+    before[::16] = draw.W[::16]
+    draw.W.copy_(before)
+
+
 def _outlier_rows(draw: Draw) -> None:
     draw.W[draw.few()] *= _OUTLIER
 
@@ -141,6 +157,10 @@ PATTERNS: dict[str, Callable[[Draw], None]] = {
         for kind, terms in (("random", _positive), ("constant", _constant))
         for turn, turn_at in _TURNS.items()
     },
+    "cancel_in_few_rows": functools.partial(
+        _in_few_rows, functools.partial(_cancel, _constant, _TURNS["quarter"])
+    ),
+    "late_pattern": _late_pattern,
     "large_pairs": functools.partial(_pairs, 64, _OUTLIER),
     "all_pairs": functools.partial(_pairs, 2, 1),
     "outlier_rows": _outlier_rows,

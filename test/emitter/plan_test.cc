@@ -230,8 +230,8 @@ class SplitPlan : public testing::TestWithParam<std::string> {};
 // Also for a GPU without tensor cores, since one file is built for whichever is there.
 TEST_P(SplitPlan, CompilesWithoutWarnings) {
   std::string trace = "split_precision(main, form=" + GetParam() + ") predict(main)";
-  for (const char* step : {"main_scan_a", "main_scan_b", "main_top", "main_predict", "main_split_a",
-                           "main_split_b", "main_fast", "main"}) {
+  for (const char* step : {"main_scan_a", "main_scan_b", "main_sample", "main_top", "main_predict",
+                           "main_split_a", "main_split_b", "main_fast", "main"}) {
     trace += absl::Substitute(" tile_blocks($0, m=32, n=32) tile_warps($0, m=16, n=32)", step);
   }
   trace += GetParam() == "f16" ? " tensor_cores(main)" : " tile_threads(main, m=4, n=4)";
@@ -246,8 +246,8 @@ TEST_P(SplitPlan, CompilesWithoutWarnings) {
 
 TEST(RepairPlan, CompilesWithoutWarnings) {
   std::string trace = "split_precision(main, b=k) repair(main)";
-  for (const char* step :
-       {"main_scan_a", "main_scan_b", "main_split_a", "main_split_b", "main_fast", "main"}) {
+  for (const char* step : {"main_scan_a", "main_scan_b", "main_sample", "main_split_a",
+                           "main_split_b", "main_fast", "main"}) {
     trace += absl::Substitute(" tile_blocks($0, m=32, n=32) tile_warps($0, m=16, n=32)", step);
   }
   // The exact step's total is global, and must not take a name that the others have used.
@@ -265,7 +265,8 @@ TEST(RepairPlan, CompilesWithoutWarnings) {
 
 TEST(HopperPlan, HasABodyOnlyForSm90aAndSaysSo) {
   std::string trace = "split_precision(main, b=k, interval=64) repair(main)";
-  for (const char* step : {"main_scan_a", "main_scan_b", "main_split_a", "main_split_b", "main"}) {
+  for (const char* step :
+       {"main_scan_a", "main_scan_b", "main_sample", "main_split_a", "main_split_b", "main"}) {
     trace += absl::Substitute(" tile_blocks($0, m=32, n=32) tile_warps($0, m=16, n=32)", step);
   }
   trace += R"(

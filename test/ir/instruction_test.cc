@@ -202,7 +202,7 @@ TEST(Instructions, AnEnergyBecomesTheRootMeanSquareOfItsSums) {
 
 // In roundings of 2^-24, for 4096 terms.
 float ErrorOf(float rms, float term, float drift = 0) {
-  return Call("error", {rms, term, 1, 4096, drift}) * 0x1p24f;
+  return Call("error", {rms, term, 1, 0, 1, 4096, drift}) * 0x1p24f;
 }
 
 TEST(Instructions, ErrorsGrowWithTheSumsAndTheTerms) {
@@ -215,6 +215,15 @@ TEST(Instructions, ErrorsGrowWithTheSumsAndTheTerms) {
 }
 
 // For tolerances of 1e-4.
+TEST(Instructions, OnlyARowAndAColumnThatBothRepeatGetTheWorstCase) {
+  EXPECT_EQ(Call("error", {4, 1, 1, 1, 1, 4096, 0}), 0x1p-24f * 4096 * 5);
+  EXPECT_EQ(Call("error", {4, 1, 1, 1, 0, 4096, 0}), 0x1p-24f * 192 * 5);
+  EXPECT_EQ(Call("alike", {-3, -3.002f, -2.998f}), 1);
+  for (const Values& unlike : {Values{3, 3, 3.004f}, {3, -3, 3}, {0, 0, 0}, {NAN, NAN, NAN}}) {
+    EXPECT_EQ(Call("alike", unlike), 0);
+  }
+}
+
 float Judged(float y, float error) { return Call("judge", {y, error, 1e5, 1e5}); }
 
 TEST(Instructions, AnOutputWhoseErrorExceedsItsToleranceBecomesNan) {

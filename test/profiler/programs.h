@@ -24,7 +24,7 @@ inline constexpr char kSmallKernel[] =
 inline std::string SplitPlan(const std::string& arguments, bool tf32 = false,
                              const std::string& guard = "predict") {
   std::string trace = "fuse(main); split_precision(main, " + arguments + ");" + guard + "(main);";
-  std::vector<std::string> steps = {"main_scan_a",  "main_scan_b", "main_split_a",
+  std::vector<std::string> steps = {"main_scan_a",  "main_scan_b", "main_sample", "main_split_a",
                                     "main_split_b", "main_fast",   "main"};
   if (guard == "predict") {
     steps.insert(steps.end(), {"main_top", "main_predict"});

@@ -50,6 +50,20 @@ void GentlePlateau(int k, float& a, float& b) {
   b = 2;
 }
 
+// Equal terms, too small beside the random ones for the sum's size to give them away.
+void FaintConstants(int k, float& a, float& b) {
+  if (k >= 1582) return;
+  a = k < 904 ? 0.5f : -0.5f * 904 / 678;
+  b = 0.5f;
+}
+
+// A short pattern that moves the sum hardly at all, once random terms have lifted it.
+void LatePattern(int k, float& a, float& b) {
+  if (k < kTerms / 2) return;
+  a = k % 2 == 0 ? 0.01f : -0.003f;
+  b = 0.1f;
+}
+
 void HeavyTails(int, float& a, float& b) {
   a *= a * a;
   b *= b * b;
@@ -73,7 +87,13 @@ TEST_P(Estimates, ExceedEveryErrorAndLieManyDeviationsOut) {
                  "main", structure.chains);
   ir::Tensors inputs = test::RandomInputs(Product(), values);
   for (int i = 0; i < side * kTerms; ++i) {
-    structure.reshape(i % kTerms, inputs["A"][i], inputs["B"][i % kTerms * side + i / kTerms]);
+    const int line = i / kTerms;
+    float& a = inputs["A"][i];
+    float& b = inputs["B"][i % kTerms * side + line];
+    structure.reshape(i % kTerms, a, b);
+    // So that constants round differently in each output.
+    a *= 1 + 0.9f * line / side;
+    b *= 1 + 0.7f * line / side;
   }
 
   // The fast path alone, with its estimate as a second output.
@@ -115,7 +135,9 @@ INSTANTIATE_TEST_SUITE_P(
                         Structure{"Bump", GrowAndCancel<1000, 200>},
                         Structure{"BumpAtAChainsStart", GrowAndCancel<1168, 200>, {0, 1368, 2736}},
                         Structure{"Plateau", Plateau}, Structure{"GentlePlateau", GentlePlateau},
-                        Structure{"HeavyTails", HeavyTails}, Structure{"Signs", Signs})),
+                        Structure{"FaintConstants", FaintConstants, {0, 1368, 2736}},
+                        Structure{"LatePattern", LatePattern}, Structure{"HeavyTails", HeavyTails},
+                        Structure{"Signs", Signs})),
     [](const auto& each) {
       return absl::StrReplaceAll(std::get<0>(each.param), {{", interval=", "_k"}}) + "_" +
              std::get<1>(each.param).name;

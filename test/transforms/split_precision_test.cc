@@ -22,12 +22,16 @@ TEST(SplitPrecision, PutsAFastPathBeforeTheStep) {
  output C[m, n]
 +scratch main_row_max[m:1, 1:0]
 +scratch main_col_max[1:0, n:1]
++scratch main_row_repeats[m:1, 1:0]
++scratch main_col_repeats[1:0, {256:0, (n + 255) / 256:1}]
 +scratch main_doubt[{256:0, (m + 255) / 256:(n + 255) / 256}, {256:0, (n + 255) / 256:1}]
 +scratch main_a_parts[m, (k + 31) / 32 * 32]
 +scratch main_b_parts[(k + 31) / 32 * 32, (n + 31) / 32 * 32]
 +library main_clear {
 +  zero main_row_max
 +  zero main_col_max
++  zero main_row_repeats
++  zero main_col_repeats
 +  zero main_doubt
 +}
 +step main_scan_a {
@@ -35,6 +39,10 @@ TEST(SplitPrecision, PutsAFastPathBeforeTheStep) {
 +}
 +step main_scan_b {
 +  reduce copy main_col_max[0 +: k, 0 +: n] <- B
++}
++step main_sample {
++  reduce alike main_row_repeats[0 +: m + n < m, 0 +: (k + 127) / 128] <- A[0 +: m + n < m, 0 +: (k + 127) / 128 by 128 < k], A[0 +: m + n < m, 4 +: (k + 127) / 128 by 128 < k], A[0 +: m + n < m, 8 +: (k + 127) / 128 by 128 < k]
++  reduce alike main_col_repeats'[0 +: m + n < n, 0 +: (k + 127) / 128] <- B'[0 +: m + n < n, 0 +: (k + 127) / 128 by 128 < k], B'[0 +: m + n < n, 4 +: (k + 127) / 128 by 128 < k], B'[0 +: m + n < n, 8 +: (k + 127) / 128 by 128 < k]
 +}
 +step main_split_a {
 +  pack.i8x6.0 main_a_parts[0 +: m, 0 +: (k + 31) / 32 * 8 by 32 run 8 < (k + 31) / 32 * 32] <- A[0 +: m < m, 0 +: (k + 31) / 32 * 8 by 4 < k], A[0 +: m < m, 1 +: (k + 31) / 32 * 8 by 4 < k], A[0 +: m < m, 2 +: (k + 31) / 32 * 8 by 4 < k], A[0 +: m < m, 3 +: (k + 31) / 32 * 8 by 4 < k], main_row_max[0 +: m < m, 0 +: (k + 31) / 32 * 8]
@@ -54,7 +62,7 @@ TEST(SplitPrecision, PutsAFastPathBeforeTheStep) {
 +  rms main_energy <- main_energy with 32, k
 +  unscale.i8 main_acc <- main_acc, main_row_max[0 +: m, 0 +: n], main_col_max[0 +: m, 0 +: n]
 +  unscale.i8 main_energy <- main_energy, main_row_max[0 +: m, 0 +: n], main_col_max[0 +: m, 0 +: n]
-+  error main_energy <- main_energy, main_row_max[0 +: m, 0 +: n], main_col_max[0 +: m, 0 +: n] with k, 0
++  error main_energy <- main_energy, main_row_max[0 +: m, 0 +: n], main_col_max[0 +: m, 0 +: n], main_row_repeats[0 +: m, 0 +: n], main_col_repeats[0 +: m, 0 +: n] with k, 0
 +  judge main_acc <- main_acc, main_energy with 100000, 100000
 +  copy C <- main_acc
 +  reduce is.nan main_doubt[0 +: m, 0 +: n] <- main_acc
@@ -63,6 +71,18 @@ TEST(SplitPrecision, PutsAFastPathBeforeTheStep) {
 +  only where main_doubt[0 +: m, 0 +: n]
    matmul C = A, B order main
 )");
+}
+
+TEST(SplitPrecision, FlagsTheRowsAndTheCellsOfColumnsThatRepeatThemselves) {
+  const ir::Program program = WithLowered(After(Product(), R"(split_precision(main)
+      tile_blocks(main_sample, m=8, n=32) tile_warps(main_sample, m=8, n=32))"),
+                                          "main_sample");
+  const ir::Case values = Ragged(ir::kFma, {{"m", 3}, {"n", 261}, {"k", 137}});
+  ir::Tensors inputs = test::RandomInputs(program, values);
+  for (int k = 128; k < 137; ++k) inputs["A"][137 + k] = inputs["B"][k * 261 + 260] = 0.5;
+  const ir::Tensors buffers = Must(ir::InterpretKeepingScratch(program, values, inputs));
+  EXPECT_THAT(buffers.at("main_row_repeats"), ElementsAre(0, 1, 0));
+  EXPECT_THAT(buffers.at("main_col_repeats"), ElementsAre(0, 1));
 }
 
 struct Splitting {

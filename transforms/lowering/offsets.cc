@@ -47,7 +47,7 @@ void Widen(ir::Step& kernel) {
 void AssumeOffsetsFit(ir::Program& program, const ir::Step& kernel) {
   ir::ForEachView(kernel.body, [&](const ir::View& view) {
     if (const ir::Buffer* buffer = ir::FindGlobal(program, view.buffer)) {
-      Assume(program, ir::LessEqual(buffer->layout.Span(), kMostElements));
+      Assume(program, ir::LessEqual(Simplify(buffer->layout.Span()), kMostElements));
     }
   });
   const std::vector<Expr> grid = ir::Grid(kernel);
