@@ -30,6 +30,7 @@ Searching
   --sizes D,D,...   Tune for these sizes alone. Default: the quoted sizes, and a sample of the range.
   --mode MODE       Only fp32 or only tf32. Default: both, with equal shares.
   --arch sm_NN      Keep to this architecture's limits. Default: the GPU's, or else sm_86.
+                    Hopper is sm_90a; sm_90 leaves out wgmma and TMA.
   --no-library      Leave W X to the library only where no generated plan is right.
   --no-priors       Start with all moves equally likely.
   --jobs N          Compilers at once. Default: by the number of cores.
