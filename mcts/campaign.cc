@@ -11,6 +11,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "ir/status.h"
+#include "mcts/files.h"
 #include "mcts/lineup.h"
 #include "mcts/publisher.h"
 #include "mcts/schedule_state.h"
@@ -71,6 +72,17 @@ std::string Explain(Stop stop) {
   return stop == Stop::kTrials ? "the trials were spent" : "it stopped gaining";
 }
 
+// The limits are no part of it, so a run may be resumed with others.
+std::string CommandOf(const ir::Problem& problem, const CampaignOptions& options,
+                      const profiler::Platform& platform) {
+  std::string text = absl::StrFormat(
+      "%s|%s|%s|%s|%d|%s|%d|%d|%a|%a", platform.gpu, platform.target.Name(), platform.toolchain,
+      platform.timer, options.seed, absl::StrJoin(options.sizes, ","), options.no_library,
+      options.use_priors, problem.rtol, problem.atol);
+  for (const profiler::MathMode mode : options.modes) absl::StrAppend(&text, "|", ToString(mode));
+  return HashOf(text);
+}
+
 class Campaign {
  public:
   Campaign(const ir::Problem& problem, const CampaignOptions& options, profiler::Profiler& profiler,
@@ -82,7 +94,8 @@ class Campaign {
         log_(log),
         baseline_(std::move(baseline)),
         publisher_(options.out, options.work_dir, baseline_, log),
-        runner_(profiler, report_.trees, clock, options.work_dir, options.seed) {
+        runner_(profiler, report_.trees, clock, options.work_dir, options.seed,
+                CommandOf(problem, options, profiler.platform())) {
     report_.measured = !profiler.platform().gpu.empty();
   }
 
@@ -98,6 +111,9 @@ class Campaign {
     if (!status.ok() && !options_.interrupted()) {
       log_ << publisher_.outcome() << "\n";
       return status;
+    }
+    if (!options_.interrupted() && CountTrials(report_.trees) > 0) {
+      LORA_RETURN_IF_ERROR(runner_.End());
     }
     report_.publication = publisher_.outcome();
     return std::move(report_);
@@ -168,6 +184,8 @@ class Campaign {
       forest.Add(Tree(RootOf(tree), (options_.seed << 16) + i, options_.use_priors),
                  RoleOf(report_.trees, tree));
     }
+    LORA_ASSIGN_OR_RETURN(const int stored, runner_.Resume(forest));
+    if (stored > 0) log_ << "Resuming the " << stored << " trials of a run that was cut short\n";
 
     const absl::Duration began = clock_.Elapsed();
     absl::Duration next_progress = began + kProgressInterval;
@@ -177,6 +195,7 @@ class Campaign {
       LORA_ASSIGN_OR_RETURN(const std::optional<Stop> stop, forest.Step());
       const absl::Duration now = clock_.Elapsed();
       report_.search_time = now - began;
+      report_.recalled = runner_.recalled();
       if (stop) {
         report_.ending = Explain(*stop);
         break;

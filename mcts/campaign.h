@@ -39,6 +39,7 @@ struct CampaignReport {
   std::vector<Standings> trees;
   std::vector<emitter::ModulePlan> plans;  // Those of this run's file.
   bool measured = false;
+  int recalled = 0;            // Trials whose results came from the journal.
   absl::Duration search_time;  // Without the survey and the finals.
   std::string ending;          // Why the search stopped.
   std::string publication;     // Where the file went.

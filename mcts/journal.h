@@ -17,9 +17,12 @@ namespace lora::mcts {
 // The verdicts of lines that needed no trial, beside the profiler's.
 inline constexpr char kDeadEndVerdict[] = "dead_end";
 inline constexpr char kMergedVerdict[] = "merged";
+// Of the entry that closes a run, unless that was killed, interrupted or failed.
+inline constexpr char kEndedVerdict[] = "ended";
 
 struct JournalEntry {
   std::string run;
+  std::string command;  // Equal for runs that search the same space on the same platform.
   uint64_t seed = 0;
   double elapsed_s = 0;
   bool is_final = false;  // A finalist's retiming, which has no line and is not part of a tree.
@@ -45,6 +48,10 @@ absl::Status AppendToJournal(const std::filesystem::path& work_dir, const Journa
 // The entries of the run that wrote last; none if there is no journal. Skips damaged lines, such as
 // one that a kill cut short. Fails if that run wrote another version of the format.
 absl::StatusOr<std::vector<JournalEntry>> ReadLastRun(const std::filesystem::path& work_dir);
+
+// The entries of the last run of `command`, if that never ended.
+absl::StatusOr<std::vector<JournalEntry>> ReadUnfinishedRun(const std::filesystem::path& work_dir,
+                                                            const std::string& command);
 
 }  // namespace lora::mcts
 

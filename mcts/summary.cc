@@ -42,7 +42,7 @@ const char* KindOf(MainProduct main) {
 
 double TrialsPerSecond(const CampaignReport& report) {
   const double seconds = absl::ToDoubleSeconds(report.search_time);
-  return seconds > 0 ? CountTrials(report.trees) / seconds : 0;
+  return seconds > 0 ? (CountTrials(report.trees) - report.recalled) / seconds : 0;
 }
 
 bool Ships(const CampaignReport& report, const Standings& tree) {
@@ -110,7 +110,7 @@ std::string Summary(const CampaignReport& report) {
   }
   absl::StrAppendFormat(
       &text, "%s %d candidates in %.0f s, %.2f a second; the search ended as %s.\n",
-      report.measured ? "Measured" : "Estimated", CountTrials(report.trees),
+      report.measured ? "Measured" : "Estimated", CountTrials(report.trees) - report.recalled,
       absl::ToDoubleSeconds(report.search_time), TrialsPerSecond(report), report.ending);
   if (report.plans.empty()) warnings = "No plan passed, so this run's file is the baseline.\n";
   return absl::StrCat(text, warnings, report.publication, "\n");

@@ -2,8 +2,10 @@
 
 #include <unistd.h>
 
+#include <set>
 #include <utility>
 
+#include "absl/algorithm/container.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "ir/status.h"
@@ -18,19 +20,69 @@ Contender ContenderOf(const Proposal& proposal) {
   return {.trace = ToString(state.trace()), .hash = proposal.key, .lowered = state.lowered()};
 }
 
+// Nothing unless `entry` is a trial's, and if it passed, was timed at just the sizes of `workload`.
+std::optional<profiler::Result> ResultOf(const JournalEntry& entry,
+                                         const std::vector<int64_t>& workload) {
+  const std::optional<profiler::Verdict> verdict = profiler::ParseVerdict(entry.verdict);
+  if (!verdict) return std::nullopt;
+  std::set<int64_t> timed;
+  for (const profiler::Timing& timing : entry.timings) timed.insert(timing.d);
+  if (verdict == profiler::Verdict::kPassed &&
+      timed != std::set(workload.begin(), workload.end())) {
+    return std::nullopt;
+  }
+  return profiler::Result{.verdict = *verdict,
+                          .detail = entry.detail,
+                          .bit_identical = entry.bit_identical,
+                          .timings = entry.timings};
+}
+
 }  // namespace
 
 TrialRunner::TrialRunner(profiler::Profiler& profiler, std::vector<Standings>& trees,
-                         const Clock& clock, std::filesystem::path work_dir, uint64_t seed)
+                         const Clock& clock, std::filesystem::path work_dir, uint64_t seed,
+                         std::string command)
     : profiler_(profiler),
       trees_(trees),
       clock_(clock),
       work_dir_(std::move(work_dir)),
       seed_(seed),
+      command_(std::move(command)),
       run_(absl::StrCat(absl::FormatTime("%Y%m%dT%H%M%E3SZ-", absl::Now(), absl::UTCTimeZone()),
                         getpid())) {}
 
+absl::StatusOr<int> TrialRunner::Resume(Forest& forest) {
+  LORA_ASSIGN_OR_RETURN(const std::vector<JournalEntry> entries,
+                        ReadUnfinishedRun(work_dir_, command_));
+  for (const JournalEntry& entry : entries) {
+    const auto tree =
+        absl::c_find_if(trees_, [&](const Standings& each) { return each.Name() == entry.tree; });
+    if (entry.is_final || tree == trees_.end()) continue;
+    const std::optional<profiler::Result> result = ResultOf(entry, tree->size_class.workload);
+    if (!result) continue;
+    const auto index = static_cast<int>(tree - trees_.begin());
+    stored_[{index, entry.hash}] = *result;
+    forest.Recall(index, entry.line);
+    run_ = entry.run;
+  }
+  return static_cast<int>(stored_.size());
+}
+
+absl::Status TrialRunner::End() const {
+  return AppendToJournal(
+      work_dir_, {.run = run_, .command = command_, .is_final = true, .verdict = kEndedVerdict});
+}
+
 void TrialRunner::Submit(int64_t ticket, int tree, const Proposal& trial) {
+  // A build that emits other text for the line has it measured again.
+  if (const auto stored = stored_.find({tree, trial.key}); stored != stored_.end()) {
+    Contender contender = ContenderOf(trial);
+    contender.result = stored->second;
+    known_.push_back({ticket, Reward(contender.result)});
+    trees_[tree].AddTrial(std::move(contender));
+    ++recalled_;
+    return;
+  }
   const Flight& flight = flights_[ticket] = {tree, trial.line, ContenderOf(trial)};
   const SizeClass& size_class = trees_[tree].size_class;
   profiler_.Submit(ticket, *flight.contender.lowered, {size_class.mode, size_class.workload});
@@ -45,6 +97,11 @@ absl::Status TrialRunner::Skip(int tree, const Proposal& proposal) {
 }
 
 absl::StatusOr<std::optional<Evaluation>> TrialRunner::Await(absl::Duration timeout) {
+  if (!known_.empty()) {
+    const Evaluation evaluation = known_.front();
+    known_.pop_front();
+    return evaluation;
+  }
   LORA_ASSIGN_OR_RETURN(std::optional<profiler::Finished> finished, profiler_.Await(timeout));
   if (!finished) return std::nullopt;
   Flight flight = std::move(flights_.at(finished->ticket));
@@ -90,6 +147,7 @@ absl::Status TrialRunner::RetimeFinalists(const SizeClass& size_class, absl::Dur
 JournalEntry TrialRunner::EntryFor(const Standings& tree, const Contender& contender) const {
   const profiler::Platform& platform = profiler_.platform();
   return {.run = run_,
+          .command = command_,
           .seed = seed_,
           .elapsed_s = absl::ToDoubleSeconds(clock_.Elapsed()),
           .tree = tree.Name(),

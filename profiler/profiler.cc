@@ -24,4 +24,11 @@ std::string ToString(Verdict verdict) {
   return "";
 }
 
+std::optional<Verdict> ParseVerdict(const std::string& text) {
+  for (int i = 0; i <= static_cast<int>(Verdict::kTimeout); ++i) {
+    if (ToString(static_cast<Verdict>(i)) == text) return static_cast<Verdict>(i);
+  }
+  return std::nullopt;
+}
+
 }  // namespace lora::profiler

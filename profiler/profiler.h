@@ -67,6 +67,7 @@ class Profiler {
 
 std::string ToString(MathMode mode);    // "fp32" or "tf32".
 std::string ToString(Verdict verdict);  // "passed", "compile_error", "out_of_bounds"...
+std::optional<Verdict> ParseVerdict(const std::string& text);
 
 }  // namespace lora::profiler
 

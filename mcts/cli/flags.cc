@@ -25,6 +25,7 @@ loads. With no GPU it ranks candidates by a model, and the file says that nothin
 Searching
   --budget TIME     End within TIME, finals included: 90s, 4m, 1h. With neither this nor --trials,
                     20m. A search ends sooner when it stops gaining, and Ctrl-C keeps its results.
+                    The same command then resumes it, as it does after a kill.
   --trials N        End after N candidates.
   --seed N          Seeds the search, the sample of sizes and the inputs. Default 0.
   --sizes D,D,...   Tune for these sizes alone. Default: the quoted sizes, and a sample of the range.

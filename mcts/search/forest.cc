@@ -48,12 +48,13 @@ void Forest::Add(Tree tree, const Role& role) { members_.push_back({std::move(tr
 absl::StatusOr<std::optional<Stop>> Forest::Step() {
   if (clock_.Elapsed() >= limits_.deadline) return Stop::kDeadline;
   const bool spent = limits_.trials && started_ >= *limits_.trials;
-  const std::optional<int> next = spent ? std::nullopt : NextTree();
-  if (!next && flights_.empty()) return spent ? Stop::kTrials : Stop::kNoGain;
+  const std::optional<int> next = NextTree();
+  const bool has_work = !spent && (next || !recalled_.empty());
+  if (!has_work && flights_.empty()) return spent ? Stop::kTrials : Stop::kNoGain;
 
   absl::Duration wait = std::min(kLongestWait, limits_.deadline - clock_.Elapsed());
-  if (next && std::ssize(flights_) < evaluator_.Capacity()) {
-    LORA_RETURN_IF_ERROR(Start(*next));
+  if (has_work && std::ssize(flights_) < evaluator_.Capacity()) {
+    LORA_RETURN_IF_ERROR(recalled_.empty() ? StartNew(*next) : StartRecalled());
     wait = absl::ZeroDuration();
   }
   if (flights_.empty()) return std::nullopt;
@@ -128,10 +129,21 @@ void Forest::Seed(Member& member) {
   }
 }
 
-absl::Status Forest::Start(int index) {
+absl::Status Forest::StartNew(int index) {
   Member& member = members_[index];
   if (member.started >= member.next_seeding || member.IsDone()) Seed(member);
-  const Proposal proposal = member.tree.Propose();
+  return Start(index, member.tree.Propose());
+}
+
+absl::Status Forest::StartRecalled() {
+  const auto [index, line] = std::move(recalled_.front());
+  recalled_.pop_front();
+  const std::optional<Proposal> proposal = members_[index].tree.Retrace(line);
+  return proposal ? Start(index, *proposal) : absl::OkStatus();
+}
+
+absl::Status Forest::Start(int index, const Proposal& proposal) {
+  Member& member = members_[index];
   if (proposal.kind != Proposal::Kind::kTrial) {
     ++member.skipped_in_a_row;
     return evaluator_.Skip(index, proposal);

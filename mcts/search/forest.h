@@ -5,9 +5,11 @@
 #define MCTS_SEARCH_FOREST_H_
 
 #include <cstdint>
+#include <deque>
 #include <map>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -64,6 +66,9 @@ class Forest {
   // Trees are numbered from 0, in the order in which they are added.
   void Add(Tree tree, const Role& role);
 
+  // Has that tree go along `line` before any tree proposes a line of its own.
+  void Recall(int tree, Line line) { recalled_.emplace_back(tree, std::move(line)); }
+
   // Makes one proposal, or waits a moment for a result. Says why once the search is over; trials
   // may then still be in flight.
   absl::StatusOr<std::optional<Stop>> Step();
@@ -98,7 +103,9 @@ class Forest {
   bool AwaitsLeader(const Member& member) const;
   double Progress() const;
   void Seed(Member& member);
-  absl::Status Start(int index);
+  absl::Status StartNew(int index);
+  absl::Status StartRecalled();
+  absl::Status Start(int index, const Proposal& proposal);
   void Finish(const Evaluation& evaluation);
 
   Evaluator& evaluator_;
@@ -107,6 +114,7 @@ class Forest {
   absl::Duration began_;
   std::vector<Member> members_;
   std::map<int64_t, Flight> flights_;  // By ticket.
+  std::deque<std::pair<int, Line>> recalled_;
   int started_ = 0;
 };
 

@@ -48,8 +48,27 @@ Proposal Tree::Propose() {
     proposal.leaf = depth < selected.size() ? selected[depth] : Choose(parent, rollout);
     proposal.state = std::move(decision.choices[proposal.leaf - nodes_[parent].children[0]].next);
   }
-  proposal.line = LineTo(proposal.leaf);
+  return Conclude(std::move(proposal));
+}
 
+std::optional<Proposal> Tree::Retrace(const Line& line) {
+  Proposal proposal{.leaf = kRoot, .state = root_};
+  for (const Answer& answer : line) {
+    Decision decision = proposal.state->Next();
+    const auto choice =
+        std::find_if(decision.choices.begin(), decision.choices.end(),
+                     [&](const Choice& each) { return each.label == answer.label; });
+    if (decision.name != answer.decision || choice == decision.choices.end()) return std::nullopt;
+    if (nodes_[proposal.leaf].children.empty()) Expand(proposal.leaf, decision);
+    proposal.leaf = nodes_[proposal.leaf].children[choice - decision.choices.begin()];
+    proposal.state = std::move(choice->next);
+  }
+  if (nodes_[proposal.leaf].closed || !proposal.state->Next().choices.empty()) return std::nullopt;
+  return Conclude(std::move(proposal));
+}
+
+Proposal Tree::Conclude(Proposal proposal) {
+  proposal.line = LineTo(proposal.leaf);
   const absl::StatusOr<std::string> key = proposal.state->Finish();
   if (!key.ok()) {
     proposal.kind = Proposal::Kind::kDeadEnd;

@@ -50,6 +50,8 @@ class Tree {
 
   // Reaches a finished state that no call has reached before. The tree must not be exhausted.
   Proposal Propose();
+  // As Propose, along exactly `line`. Nothing if that is not a line of this tree, or is known.
+  std::optional<Proposal> Retrace(const Line& line);
   // The value of a trial: greater is better, and 0 is a failure.
   void Report(NodeId leaf, double value);
   // Has a coming proposal follow `line`, as far as this tree's decisions allow.
@@ -93,6 +95,9 @@ class Tree {
     std::optional<double> value;
     std::vector<NodeId> leaves;
   };
+
+  // Enters the finished state that `proposal` has reached.
+  Proposal Conclude(Proposal proposal);
 
   Rollout Select();
   NodeId MostUrgentBranch(NodeId head);

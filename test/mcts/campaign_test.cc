@@ -8,6 +8,7 @@
 
 #include "absl/algorithm/container.h"
 #include "absl/strings/match.h"
+#include "absl/strings/str_replace.h"
 #include "emitter/module.h"
 #include "mcts/cli/flags.h"
 #include "mcts/files.h"
@@ -331,6 +332,75 @@ TEST_F(CampaignTest, OnHopperOnlyTreesOfTheirOwnUseItsInstructions) {
   }
   EXPECT_THAT(Must(ReadFile(options_.work_dir / "fallbacks/1.cu")),
               testing::Not(HasSubstr("wgmma")));
+}
+
+// A first run that fails after ten trials, with more in flight.
+class ResumeTest : public CampaignTest {
+ protected:
+  void SetUp() override {
+    options_.trials = 16;
+    options_.modes = {MathMode::kFp32};
+    options_.sizes = {3601, 4096};
+    profiler_.results_left = 10;
+    ASSERT_FALSE(Run().ok());
+  }
+
+  // How many trials the next run has to measure.
+  int MeasuredByAnotherRun() {
+    profiler_.submitted.clear();
+    EXPECT_EQ(CountTrials(Must(Run()).trees), 16);
+    return profiler_.submitted[MathMode::kFp32];
+  }
+
+  void EditJournal(const std::string& from, const std::string& to) const {
+    const std::filesystem::path path = options_.work_dir / "journal.jsonl";
+    ASSERT_THAT(ReplaceFile(path, absl::StrReplaceAll(Must(ReadFile(path)), {{from, to}})),
+                test::IsOk());
+  }
+};
+
+TEST_F(ResumeTest, LosesOnlyTheTrialsInFlightAndThenStartsAfresh) {
+  EXPECT_EQ(MeasuredByAnotherRun(), 6);
+  EXPECT_THAT(log_.str(), HasSubstr("Resuming the 10 trials"));
+  std::multiset<std::string> trials;
+  for (const JournalEntry& entry : Must(ReadLastRun(options_.work_dir))) {
+    if (!entry.is_final && entry.verdict == "passed") trials.insert(entry.tree + entry.hash);
+  }
+  EXPECT_EQ(trials.size(), 16);
+  EXPECT_EQ(std::set(trials.begin(), trials.end()).size(), 16);
+  EXPECT_EQ(MeasuredByAnotherRun(), 16);
+}
+
+TEST_F(ResumeTest, SurvivesAnotherCommandInBetween) {
+  ++options_.seed;
+  EXPECT_EQ(MeasuredByAnotherRun(), 16);
+  --options_.seed;
+  EXPECT_EQ(MeasuredByAnotherRun(), 6);
+}
+
+TEST_F(ResumeTest, TakesNoMeasurementOfAnotherGpuOrToolchain) {
+  profiler_.where.gpu = "Other GPU";
+  EXPECT_EQ(MeasuredByAnotherRun(), 16);
+  profiler_.where.gpu = "Fake GPU";
+  profiler_.where.toolchain = "other nvcc";
+  EXPECT_EQ(MeasuredByAnotherRun(), 16);
+}
+
+TEST_F(ResumeTest, MeasuresAgainWhatThisBuildEmitsDifferently) {
+  EditJournal(R"("hash":")", R"("hash":"old)");
+  EXPECT_EQ(MeasuredByAnotherRun(), 16);
+}
+
+TEST_F(ResumeTest, DropsLinesThatThisBuildDoesNotOffer) {
+  EditJournal(R"("label":"tile_blocks)", R"("label":"tile_bricks)");
+  // A plan that the search comes upon again still has its measurement.
+  EXPECT_GT(MeasuredByAnotherRun(), 6);
+}
+
+TEST_F(ResumeTest, ReadsButDoesNotResumeLinesWithoutACommand) {
+  EditJournal(R"("command":)", R"("other":)");
+  EXPECT_GE(Must(ReadLastRun(options_.work_dir)).size(), 10);
+  EXPECT_EQ(MeasuredByAnotherRun(), 16);
 }
 
 TEST_F(CampaignTest, AFavouriteThatFailsTheFinalsDoesNotShip) {

@@ -117,6 +117,20 @@ TEST_F(CliTest, AnswersQuestionsWithoutWritingAnything) {
   EXPECT_FALSE(exists(folder_ / ".lora-mcts"));
 }
 
+TEST_F(CliTest, ResumesAfterAKillAndATornLine) {
+  const std::string flags = " --sizes 4096 --mode fp32 --accuracy exact --trials ";
+  const std::string killed = absl::StrCat("cd '", folder_.path().string(),
+                                          "'; CUDA_VISIBLE_DEVICES= '" LORA_MCTS_CLI "'", flags,
+                                          R"(99 >/dev/null 2>&1 &
+      until grep -qs '"passed"' .lora-mcts/journal.jsonl; do kill -0 $! || exit 1; sleep 0.1; done
+      kill -9 $!; wait; printf '{"arch":' >>.lora-mcts/journal.jsonl)");
+  ASSERT_EQ(std::system(killed.c_str()), 0);
+  ASSERT_EQ(Run(flags + "1"), 0) << Read("stderr");
+  EXPECT_THAT(Read("stderr"), HasSubstr("Resuming the "));
+  EXPECT_THAT(Read("stdout"), HasSubstr("Estimated 0 candidates"));
+  EXPECT_THAT(Read("optimized_lora.cu"), HasSubstr("__global__"));
+}
+
 TEST_F(CliTest, SearchesWithNoGpuAndItsBestTraceReplays) {
   ASSERT_EQ(Run("--trials 2 --sizes 4096 --no-library --accuracy exact --dump-tree=json"), 0)
       << Read("stderr");
