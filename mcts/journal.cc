@@ -8,19 +8,14 @@
 #include "absl/strings/str_split.h"
 #include "ir/status.h"
 #include "mcts/files.h"
-
-namespace lora::profiler {
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(KernelRecord, name, ms, blocks, threads, registers, shared_bytes,
-                                   local_bytes)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Timing, d, family, ms, reference_ms, kernels)
-}  // namespace lora::profiler
+#include "profiler/wire.h"
 
 namespace lora::mcts {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Answer, decision, label)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(JournalEntry, run, command, seed, elapsed_s, is_final, tree,
                                    size_class, mode, gpu, arch, toolchain, timer, line, trace, hash,
-                                   verdict, detail, bit_identical, reward, timings)
+                                   verdict, detail, bit_identical, reward, timings, counters)
 
 namespace {
 
@@ -50,6 +45,7 @@ absl::StatusOr<std::vector<JournalEntry>> ReadRun(const std::filesystem::path& w
                        "; search again with --trials or --budget, or use the build that wrote it");
       }
       record.emplace("command", "");  // A line may lack it, and then is not resumed.
+      record.emplace("counters", nlohmann::json::array());
       if (entries.empty() || record.at("run") == entries[0].run) entries.push_back(record);
     } catch (const nlohmann::json::exception&) {
       continue;
@@ -67,6 +63,25 @@ absl::Status AppendToJournal(const std::filesystem::path& work_dir, const Journa
   // A compiler's message need not be UTF-8.
   return AppendLine(work_dir / kFileName,
                     record.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace));
+}
+
+absl::StatusOr<std::vector<JournalEntry>> ReadJournal(const std::filesystem::path& path) {
+  std::error_code ignored;
+  LORA_ASSIGN_OR_RETURN(const std::string text,
+                        ReadFile(is_directory(path, ignored) ? path / kFileName : path));
+  std::vector<JournalEntry> entries;
+  for (const absl::string_view line : absl::StrSplit(text, '\n', absl::SkipEmpty())) {
+    try {
+      nlohmann::json record = nlohmann::json::parse(line.begin(), line.end());
+      if (record.at("version") != kVersion) continue;
+      record.emplace("command", "");
+      record.emplace("counters", nlohmann::json::array());
+      entries.push_back(record);
+    } catch (const nlohmann::json::exception&) {
+      continue;
+    }
+  }
+  return entries;
 }
 
 absl::StatusOr<std::vector<JournalEntry>> ReadLastRun(const std::filesystem::path& work_dir) {

@@ -41,9 +41,13 @@ struct JournalEntry {
   bool bit_identical = false;
   double reward = 0;
   std::vector<profiler::Timing> timings;
+  std::vector<profiler::Counters> counters;
 };
 
 absl::Status AppendToJournal(const std::filesystem::path& work_dir, const JournalEntry& entry);
+
+// Every entry of the journal at `path`, which may be the file or its folder. Skips damaged lines.
+absl::StatusOr<std::vector<JournalEntry>> ReadJournal(const std::filesystem::path& path);
 
 // The entries of the run that wrote last; none if there is no journal. Skips damaged lines, such as
 // one that a kill cut short. Fails if that run wrote another version of the format.

@@ -34,7 +34,8 @@ std::optional<profiler::Result> ResultOf(const JournalEntry& entry,
   return profiler::Result{.verdict = *verdict,
                           .detail = entry.detail,
                           .bit_identical = entry.bit_identical,
-                          .timings = entry.timings};
+                          .timings = entry.timings,
+                          .counters = entry.counters};
 }
 
 }  // namespace
@@ -163,7 +164,8 @@ JournalEntry TrialRunner::EntryFor(const Standings& tree, const Contender& conte
           .detail = contender.result.detail,
           .bit_identical = contender.result.bit_identical,
           .reward = Reward(contender.result),
-          .timings = contender.result.timings};
+          .timings = contender.result.timings,
+          .counters = contender.result.counters};
 }
 
 }  // namespace lora::mcts

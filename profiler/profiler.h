@@ -31,6 +31,7 @@ struct Platform {
 struct Workload {
   MathMode mode = MathMode::kFp32;
   std::vector<int64_t> d;
+  double counters_from = 0;  // The least speedup that earns a reading of counters; 0 for none.
 };
 
 struct Finished {

@@ -86,6 +86,7 @@ struct Request {
   std::vector<Instance> instances;
   std::vector<std::string> plans;  // Shared objects.
   bool at_length = false;          // Time the plans and the reference in many alternating rounds.
+  double counters_from = 0;        // The least speedup that earns a reading; 0 for none.
   uint64_t seed = 0;
 };
 

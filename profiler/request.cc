@@ -60,8 +60,10 @@ absl::StatusOr<protocol::Instance> Instantiate(const ir::Problem& problem, const
 absl::StatusOr<protocol::Request> MakeRequest(const ir::Problem& problem,
                                               const Workload& workload) {
   if (workload.d.empty()) return Invalid("a workload needs at least one size");
-  protocol::Request request{
-      .tf32 = workload.mode == MathMode::kTf32, .rtol = problem.rtol, .atol = problem.atol};
+  protocol::Request request{.tf32 = workload.mode == MathMode::kTf32,
+                            .rtol = problem.rtol,
+                            .atol = problem.atol,
+                            .counters_from = workload.counters_from};
   for (const ir::Step& step : problem.root.steps) {
     LORA_ASSIGN_OR_RETURN(request.reference.emplace_back(), CallOf(step));
   }

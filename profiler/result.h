@@ -5,6 +5,7 @@
 #define PROFILER_RESULT_H_
 
 #include <cstdint>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -31,11 +32,29 @@ struct Timing {
   std::vector<KernelRecord> kernels;
 };
 
+// What the hardware's counters say of one kernel, run alone. All but the time are from 0 to 1.
+struct Counters {
+  std::string kernel;
+  double ms = 0;
+  // Each unit's work, as a share of what it could have done in that time.
+  double tensor = 0;
+  double fma = 0;
+  double issue = 0;
+  double shared = 0;
+  double l2 = 0;
+  double dram = 0;
+  double bank_conflicts = 0;             // The share of shared-memory wavefronts that they cause.
+  double occupancy = 0;                  // Resident warps, of as many as an SM can hold.
+  std::map<std::string, double> stalls;  // The share of the warps' time that each reason takes.
+};
+
 struct Result {
   Verdict verdict = Verdict::kPassed;
   std::string detail;          // The cause of a failure, in one line.
   bool bit_identical = false;  // To the reference, in every check.
   std::vector<Timing> timings;
+  // For each kernel of a call at the first size, on the first family. Empty if they were not read.
+  std::vector<Counters> counters;
 };
 
 }  // namespace lora::profiler

@@ -18,7 +18,9 @@ namespace lora::profiler {
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(KernelRecord, name, ms, blocks, threads, registers, shared_bytes,
                                    local_bytes)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Timing, d, family, ms, reference_ms, kernels)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Result, verdict, detail, bit_identical, timings)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Counters, kernel, ms, tensor, fma, issue, shared, l2, dram,
+                                   bank_conflicts, occupancy, stalls)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Result, verdict, detail, bit_identical, timings, counters)
 
 namespace protocol {
 
@@ -32,7 +34,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Instance, d, sizes, sites, inputs, output, fa
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Operand, buffer, transposed)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LibraryCall, product, out, a, b)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Request, tf32, reference, rtol, atol, instances, plans,
-                                   at_length, seed)
+                                   at_length, counters_from, seed)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Reply, orders, results)
 
 // One line, whatever bytes the message's strings hold.

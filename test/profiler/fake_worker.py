@@ -41,7 +41,7 @@ def run(index, plan, request):
         {"d": instance["d"], "family": "unit", "ms": 1.5, "reference_ms": 3, "kernels": []}
         for instance in request["instances"]
     ]
-    return {"verdict": 0, "detail": plan, "bit_identical": True, "timings": timings}
+    return {"verdict": 0, "detail": plan, "bit_identical": True, "timings": timings, "counters": []}
 
 
 print("a library's noise on standard output", flush=True)
