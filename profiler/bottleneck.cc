@@ -1,58 +1,69 @@
 #include "profiler/bottleneck.h"
 
 #include <algorithm>
-#include <initializer_list>
 #include <utility>
 
 namespace lora::profiler {
 namespace {
 
-constexpr double kSaturated = 0.7;
-constexpr double kManyConflicts = 0.25;
-constexpr double kLongStall = 0.2;
-// Of the instructions issued: with fewer FMAs, it is the others that are worth removing.
-constexpr double kMostlyFmas = 0.85;
+constexpr double kSaturated = 0.75;
+constexpr double kFewWarps = 0.15;  // An occupancy of two or so for each scheduler.
 
-using Suspect = std::pair<double, Bottleneck>;
-
-double Stalled(const Counters& counters, std::initializer_list<const char*> reasons) {
-  double share = 0;
-  for (const char* reason : reasons) {
-    if (const auto stall = counters.stalls.find(reason); stall != counters.stalls.end()) {
-      share += stall->second;
-    }
-  }
-  return share;
+double Stalled(const Counters& counters, const char* reason) {
+  const auto stall = counters.stalls.find(reason);
+  return stall == counters.stalls.end() ? 0 : stall->second;
 }
 
-Suspect BusiestUnit(const Counters& counters) {
-  const bool conflicted = counters.bank_conflicts >= kManyConflicts;
-  // Every FMA takes an issue slot, so their pipe is never the busier of the two.
-  const bool fmas = counters.fma >= kMostlyFmas * counters.issue;
-  return std::max<Suspect>(
-      {{counters.tensor, Bottleneck::kTensorPipe},
-       {counters.issue, fmas ? Bottleneck::kFmaPipe : Bottleneck::kIssue},
-       {counters.shared, conflicted ? Bottleneck::kBankConflicts : Bottleneck::kSharedMemory},
-       {counters.l2, Bottleneck::kL2},
-       {counters.dram, Bottleneck::kDram}});
-}
-
-Suspect LongestWait(const Counters& counters) {
-  const bool conflicted = counters.bank_conflicts >= kManyConflicts;
-  return std::max<Suspect>(
-      {{Stalled(counters, {"long_scoreboard", "lg_throttle"}), Bottleneck::kGlobalLatency},
-       {Stalled(counters, {"short_scoreboard", "mio_throttle"}),
-        conflicted ? Bottleneck::kBankConflicts : Bottleneck::kSharedLatency},
-       {Stalled(counters, {"barrier"}), Bottleneck::kBarriers}});
+// The shares of the causes for which warps wait. They sum to 1.
+std::map<Bottleneck, double> Waits(const Counters& counters) {
+  const double shared = Stalled(counters, "short_scoreboard") + Stalled(counters, "mio_throttle");
+  // A conflict delays the accesses behind it too.
+  const double conflicts = std::min(2 * counters.bank_conflicts, 1.0);
+  std::map<Bottleneck, double> waits = {
+      {Bottleneck::kGlobalLatency, Stalled(counters, "long_scoreboard")},
+      {Bottleneck::kBankConflicts, shared * conflicts},
+      {Bottleneck::kSharedLatency, shared * (1 - conflicts)},
+      {Bottleneck::kBarriers, Stalled(counters, "barrier")},
+      {Bottleneck::kOccupancy,
+       Stalled(counters, "wait")}};  // Only more warps hide fixed latencies.
+  double total = 0;
+  for (const auto& [cause, share] : waits) total += share;
+  if (total == 0) return {{Bottleneck::kOccupancy, 1}};
+  // With few warps, any wait shows, and they take a third of the blame.
+  const double for_few_warps = counters.occupancy < kFewWarps ? 1.0 / 3 : 0;
+  for (auto& [cause, share] : waits) share *= (1 - for_few_warps) / total;
+  waits[Bottleneck::kOccupancy] += for_few_warps;
+  return waits;
 }
 
 }  // namespace
 
+std::map<Bottleneck, double> Losses(const Counters& counters) {
+  const double arithmetic = std::max(counters.tensor, counters.fma);
+  const auto [use, unit] =
+      std::max<std::pair<double, Bottleneck>>({{counters.issue, Bottleneck::kIssue},
+                                               {counters.shared, Bottleneck::kSharedMemory},
+                                               {counters.l2, Bottleneck::kL2},
+                                               {counters.dram, Bottleneck::kDram}});
+  const double busy = std::min(std::max(use, arithmetic), 1.0);
+  std::map<Bottleneck, double> losses = Waits(counters);
+  for (auto& [cause, share] : losses) share *= 1 - busy;
+
+  double excess = std::max(busy - arithmetic, 0.0);
+  if (unit == Bottleneck::kSharedMemory) {
+    const double wasted = std::min(excess, counters.shared * counters.bank_conflicts);
+    losses[Bottleneck::kBankConflicts] += wasted;
+    excess -= wasted;
+  }
+  losses[unit] = excess;
+  return losses;
+}
+
 Bottleneck Diagnose(const Counters& counters) {
-  if (const auto [use, unit] = BusiestUnit(counters); use >= kSaturated) return unit;
-  if (const auto [share, wait] = LongestWait(counters); share >= kLongStall) return wait;
-  // What is left are the fixed latencies of arithmetic, which only more warps can hide.
-  return Bottleneck::kOccupancy;
+  if (counters.tensor >= kSaturated) return Bottleneck::kTensorPipe;
+  if (counters.fma >= kSaturated) return Bottleneck::kFmaPipe;
+  const std::map<Bottleneck, double> losses = Losses(counters);
+  return std::ranges::max_element(losses, {}, [](const auto& loss) { return loss.second; })->first;
 }
 
 double Utilisation(const Counters& counters) {

@@ -3,6 +3,7 @@
 #ifndef PROFILER_BOTTLENECK_H_
 #define PROFILER_BOTTLENECK_H_
 
+#include <map>
 #include <string>
 #include <vector>
 
@@ -11,21 +12,26 @@
 namespace lora::profiler {
 
 enum class Bottleneck {
-  // A unit that is nearly always busy.
+  // The arithmetic itself.
   kTensorPipe,
   kFmaPipe,
+  // Another unit, which is busier than that.
   kIssue,
   kSharedMemory,
   kBankConflicts,
   kL2,
   kDram,
-  // No unit is, because the warps wait.
+  // What the warps wait for.
   kGlobalLatency,
   kSharedLatency,
   kBarriers,
   kOccupancy,
 };
 
+// The time in which the arithmetic idles, by cause, as shares of the kernel's.
+std::map<Bottleneck, double> Losses(const Counters& counters);
+
+// The arithmetic if that is busy three quarters of the time, and else the greatest loss.
 Bottleneck Diagnose(const Counters& counters);
 
 // The share of its peak that the busiest unit reaches, not counting what bank conflicts waste.

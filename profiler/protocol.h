@@ -97,11 +97,12 @@ struct Reply {
 
 // The keys of the worker's messages, each of which is an object with one of them.
 inline constexpr char kHelloKey[] = "hello";
-inline constexpr char kRunningKey[] = "running";  // The index of a plan, or kLibrary.
+inline constexpr char kRunningKey[] = "running";  // The index of a plan, or one of those below.
 inline constexpr char kReplyKey[] = "reply";
 inline constexpr char kFatalKey[] = "fatal";  // Why the worker cannot go on.
 
 inline constexpr int kLibrary = -1;
+inline constexpr int kCounters = -2;
 
 // Speed is measured on the first so many families.
 inline constexpr size_t kTimedFamilies = 2;

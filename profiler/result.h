@@ -50,7 +50,7 @@ struct Counters {
 
 struct Result {
   Verdict verdict = Verdict::kPassed;
-  std::string detail;          // The cause of a failure, in one line.
+  std::string detail;          // In one line: why it failed, or else why its counters are missing.
   bool bit_identical = false;  // To the reference, in every check.
   std::vector<Timing> timings;
   // For each kernel of a call at the first size, on the first family. Empty if they were not read.

@@ -97,6 +97,7 @@ absl::Status WorkerClient::Launch(const std::stop_token& stop) {
 
 absl::StatusOr<protocol::Reply> WorkerClient::Exchange(const protocol::Request& request,
                                                        std::optional<size_t>& suspect,
+                                                       bool& counting,
                                                        const std::stop_token& stop) {
   if (!process_->WriteLine(protocol::ToLine(request)).ok()) return Obituary(*process_);
   absl::Duration timeout = options_.library_timeout;
@@ -111,7 +112,21 @@ absl::StatusOr<protocol::Reply> WorkerClient::Exchange(const protocol::Request& 
     const bool is_plan = running >= 0 && std::cmp_less(running, request.plans.size());
     if (is_plan) suspect = running;
     timeout = is_plan ? options_.plan_timeout : options_.library_timeout;
+    counting = running == protocol::kCounters && request.counters_from > 0;
+    if (counting) timeout = options_.counters_timeout;
   }
+}
+
+absl::StatusOr<protocol::Reply> WorkerClient::AskWithoutCounters(protocol::Request request,
+                                                                 const absl::Status& cause,
+                                                                 const std::stop_token& stop) {
+  request.counters_from = 0;
+  LORA_ASSIGN_OR_RETURN(protocol::Reply reply, Ask(std::move(request), stop));
+  for (Result& result : reply.results) {
+    if (result.verdict == Verdict::kPassed)
+      result.detail = absl::StrCat("no counters: ", cause.message());
+  }
+  return reply;
 }
 
 absl::StatusOr<protocol::Reply> WorkerClient::Ask(protocol::Request request,
@@ -124,13 +139,15 @@ absl::StatusOr<protocol::Reply> WorkerClient::Ask(protocol::Request request,
       }
     }
     std::optional<size_t> suspect;
-    absl::StatusOr<protocol::Reply> reply = Exchange(request, suspect, stop);
+    bool counting = false;
+    absl::StatusOr<protocol::Reply> reply = Exchange(request, suspect, counting, stop);
     if (reply.ok()) return reply;
     process_.reset();
     const absl::Status cause = reply.status();
     if (absl::IsCancelled(cause) || (!suspect && last_try)) {
       return Explain("the GPU worker fails by itself: ", cause);
     }
+    if (counting) return AskWithoutCounters(std::move(request), cause, stop);
     if (!suspect) continue;
 
     request.plans.erase(request.plans.begin() + *suspect);

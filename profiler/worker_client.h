@@ -20,7 +20,8 @@ namespace lora::profiler {
 struct WorkerOptions {
   std::vector<std::string> arguments;
   std::filesystem::path folder;
-  absl::Duration plan_timeout = absl::Seconds(5);     // For one call of a plan.
+  absl::Duration plan_timeout = absl::Seconds(5);  // For one call of a plan.
+  absl::Duration counters_timeout = absl::Seconds(15);
   absl::Duration library_timeout = absl::Minutes(3);  // For the rest, such as loading LibTorch.
 };
 
@@ -33,16 +34,20 @@ class WorkerClient {
   const protocol::Hello& hello() const { return hello_; }
 
   // A plan that faults, hangs or kills the worker gets that as its result, and the others are tried
-  // again in a new worker. An error means that the worker fails of itself, or Cancelled.
+  // again in a new worker. If reading counters does, the plans are tried again without, and their
+  // details say why. An error means that the worker fails of itself, or Cancelled.
   absl::StatusOr<protocol::Reply> Ask(protocol::Request request, const std::stop_token& stop = {});
 
  private:
   explicit WorkerClient(WorkerOptions options) : options_(std::move(options)) {}
 
   absl::Status Launch(const std::stop_token& stop);
-  // Sets `suspect` to each plan as it starts to run.
+  absl::StatusOr<protocol::Reply> AskWithoutCounters(protocol::Request request,
+                                                     const absl::Status& cause,
+                                                     const std::stop_token& stop);
+  // Sets `suspect` to each plan as it starts to run, and `counting` once counters are being read.
   absl::StatusOr<protocol::Reply> Exchange(const protocol::Request& request,
-                                           std::optional<size_t>& suspect,
+                                           std::optional<size_t>& suspect, bool& counting,
                                            const std::stop_token& stop);
 
   const WorkerOptions options_;

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cmath>
 #include <map>
 #include <tuple>
 #include <utility>
@@ -12,6 +13,7 @@
 #include "emitter/runtime/torch_host.h"
 #include "emitter/runtime/torch_probe.h"
 #include "profiler/worker/check.h"
+#include "profiler/worker/counter_reader.h"
 #include "profiler/worker/device.h"
 
 namespace lora::profiler::worker {
@@ -36,6 +38,13 @@ Sample Median(std::vector<Sample> samples) {
   std::nth_element(samples.begin(), middle, samples.end(),
                    [](const Sample& a, const Sample& b) { return a.ms < b.ms; });
   return std::move(*middle);
+}
+
+double Speedup(const Result& result) {
+  double logarithms = 0;
+  for (const Timing& timing : result.timings)
+    logarithms += std::log(timing.reference_ms / timing.ms);
+  return std::exp(logarithms / static_cast<double>(result.timings.size()));
 }
 
 struct Unload {
@@ -67,6 +76,15 @@ struct Round {
 
   std::string Where() const { return "d = " + std::to_string(instance.d) + ", " + family.name; }
   at::Tensor Reference() const { return inputs.Reference(request.reference, instance.output.name); }
+
+  cudaError_t Launch(const runtime::Plan& plan, const Guarded& output, runtime::Host& host) const {
+    std::vector<float*> buffers;
+    for (const Guarded& input : inputs.buffers())
+      buffers.push_back(input.values().data_ptr<float>());
+    buffers.push_back(output.values().data_ptr<float>());
+    return plan.run(
+        {instance.sizes.data(), orders.data(), buffers.data(), /*stream=*/nullptr, &host});
+  }
 };
 
 class TorchBench : public Bench {
@@ -104,7 +122,13 @@ class TorchBench : public Bench {
         if (f < protocol::kTimedFamilies && AnyAlive(candidates)) TimeAll(round, candidates);
       }
     }
-    for (Candidate& candidate : candidates) reply.results.push_back(std::move(candidate.result));
+    for (Candidate& candidate : candidates) {
+      if (candidate.alive() && request.counters_from > 0 &&
+          Speedup(candidate.result) >= request.counters_from) {
+        ReadCounters(request, reply.orders[0], candidate);
+      }
+      reply.results.push_back(std::move(candidate.result));
+    }
     return reply;
   }
 
@@ -148,17 +172,11 @@ class TorchBench : public Bench {
 
   // Adds a sample, or fails the candidate if it cannot be launched. A fault is thrown.
   void Run(const Round& round, Candidate& candidate, const Guarded& output, runtime::Host& host) {
-    std::vector<float*> buffers;
-    for (const Guarded& input : round.inputs.buffers()) {
-      buffers.push_back(input.values().data_ptr<float>());
-    }
-    buffers.push_back(output.values().data_ptr<float>());
-    const runtime::Call call{round.instance.sizes.data(), round.orders.data(), buffers.data(),
-                             /*stream=*/nullptr, &host};
     announce_(candidate.index);
     try {
       cudaError_t error = cudaSuccess;
-      candidate.samples.push_back(device_.timer->Time([&] { error = candidate.plan->run(call); }));
+      candidate.samples.push_back(
+          device_.timer->Time([&] { error = round.Launch(*candidate.plan, output, host); }));
       if (error != cudaSuccess) {
         cudaGetLastError();  // Or PyTorch's next launch would report it.
         candidate.Fail(Failure(Verdict::kRefused, "cannot launch: ", cudaGetErrorString(error)),
@@ -260,7 +278,28 @@ class TorchBench : public Bench {
     }
   }
 
+  // Throws if they are not to be had, which ends the worker: it may have left CUPTI in any state.
+  void ReadCounters(const protocol::Request& request, const std::vector<ir::Order>& orders,
+                    Candidate& candidate) {
+    announce_(protocol::kCounters);
+    if (device_.hello.timer != "cupti") throw std::runtime_error("CUPTI is not to be had");
+    const protocol::Instance& instance = request.instances[0];
+    const Round round{request, instance, instance.families[0], orders,
+                      Inputs(instance, instance.families[0], device_.id)};
+    const Guarded output(instance.output, device_.id);
+    Require(cudaDeviceSynchronize(), "drawing inputs");
+    device_.timer->Record(false);
+    if (counters_ == nullptr) counters_ = CounterReader::Open();
+    const auto call = [&] {
+      runtime::TorchHost host(device_.id);
+      Require(round.Launch(*candidate.plan, output, host), "launching");
+    };
+    candidate.result.counters = counters_->Read(call, candidate.result.timings[0].kernels);
+    device_.timer->Record(true);
+  }
+
   Device device_;
+  std::unique_ptr<CounterReader> counters_;  // Opened when first needed.
   std::function<void(int)> announce_;
   // By math mode and shape.
   std::map<std::tuple<bool, int64_t, int64_t, int64_t>, ir::Order> orders_;

@@ -8,7 +8,6 @@
 
 #include <cupti.h>
 #include <cxxabi.h>
-#include <dlfcn.h>
 
 #include <algorithm>
 #include <atomic>
@@ -18,6 +17,8 @@
 #include <thread>
 #include <utility>
 
+#include "profiler/worker/cupti_symbols.h"
+
 namespace lora::profiler::worker {
 namespace {
 
@@ -26,38 +27,15 @@ using KernelActivity = CUpti_ActivityKernel9;
 using CopyActivity = CUpti_ActivityMemcpy5;
 using FillActivity = CUpti_ActivityMemset4;
 
+constexpr CUpti_ActivityKind kKinds[] = {CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL,
+                                         CUPTI_ACTIVITY_KIND_MEMCPY, CUPTI_ACTIVITY_KIND_MEMSET};
 constexpr size_t kBufferBytes = size_t{256} << 10;
 constexpr double kMsPerNs = 1e-6;
-
-// The libcupti that LibTorch has loaded, since a process can use only one; or else the toolkit's.
-void* OpenLibrary() {
-  if (dlsym(RTLD_DEFAULT, "cuptiActivityEnable") != nullptr) return RTLD_DEFAULT;
-  const std::string name = "libcupti.so." + std::to_string(CUDART_VERSION / 1000);
-  void* library = dlopen(name.c_str(), RTLD_NOW);
-  if (library == nullptr) throw std::runtime_error(dlerror());
-  return library;
-}
-
-template <typename Function>
-Function* Find(const char* name) {
-  static void* const library = OpenLibrary();
-  void* function = dlsym(library, name);
-  if (function == nullptr) throw std::runtime_error(std::string("libcupti lacks ") + name);
-  return reinterpret_cast<Function*>(function);
-}
-
-#define LORA_CUPTI(function) Find<decltype(function)>(#function)
-
-void RequireCupti(CUptiResult result, const char* action) {
-  if (result == CUPTI_SUCCESS) return;
-  const char* description = "an unknown error";
-  LORA_CUPTI(cuptiGetResultString)(result, &description);
-  throw std::runtime_error(std::string(action) + ": " + description);
-}
 
 struct Activity {
   uint64_t start = 0;
   uint64_t end = 0;
+  uint32_t launch = 0;  // Greater for a later one, whichever stream runs first.
   KernelRecord kernel;  // Nameless for a copy or a fill.
 };
 
@@ -79,6 +57,7 @@ std::string ShortName(const char* mangled) {
 Activity Read(const KernelActivity& kernel) {
   return {kernel.start,
           kernel.end,
+          kernel.correlationId,
           {.name = kernel.name != nullptr ? kernel.name : "kernel",
            .ms = static_cast<double>(kernel.end - kernel.start) * kMsPerNs,
            .blocks = int64_t{kernel.gridX} * kernel.gridY * kernel.gridZ,
@@ -142,13 +121,15 @@ class CuptiTimer : public Timer {
     RequireCupti(LORA_CUPTI(cuptiSubscribe)(&subscriber, ignore, nullptr), "subscribing");
     RequireCupti(LORA_CUPTI(cuptiActivityRegisterCallbacks)(LendBuffer, TakeBuffer),
                  "registering buffers");
-    for (const CUpti_ActivityKind kind : {CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL,
-                                          CUPTI_ACTIVITY_KIND_MEMCPY, CUPTI_ACTIVITY_KIND_MEMSET}) {
-      RequireCupti(LORA_CUPTI(cuptiActivityEnable)(kind), "enabling activity records");
-    }
+    Record(true);
   }
 
   std::string Name() const override { return "cupti"; }
+
+  void Record(bool on) override {
+    const auto turn = on ? LORA_CUPTI(cuptiActivityEnable) : LORA_CUPTI(cuptiActivityDisable);
+    for (const CUpti_ActivityKind kind : kKinds) RequireCupti(turn(kind), "asking for records");
+  }
 
   Sample Time(const std::function<void()>& work) override {
     Drain("before the call");
@@ -157,13 +138,14 @@ class CuptiTimer : public Timer {
       work();
     }
     Sample sample;
+    uint64_t first_start = UINT64_MAX;
     uint64_t last_end = 0;
-    std::vector<Activity> activities = Drain("on the GPU");
-    for (Activity& activity : activities) {
+    for (Activity& activity : Drain("on the GPU")) {
       // A record without its times would make the call look endless, or free.
       if (activity.start == 0 || activity.end < activity.start) return {};
+      first_start = std::min(first_start, activity.start);
       last_end = std::max(last_end, activity.end);
-      sample.ms = static_cast<double>(last_end - activities.front().start) * kMsPerNs;
+      sample.ms = static_cast<double>(last_end - first_start) * kMsPerNs;
       sample.busy_ms += static_cast<double>(activity.end - activity.start) * kMsPerNs;
       if (activity.kernel.name.empty()) continue;
       activity.kernel.name = ShortName(activity.kernel.name.c_str());
@@ -173,13 +155,13 @@ class CuptiTimer : public Timer {
   }
 
  private:
-  // Everything since the last time, earliest first.
+  // Everything since the last time, with the kernels in the order of their launches.
   std::vector<Activity> Drain(const char* when) {
     Require(cudaDeviceSynchronize(), when);
     RequireCupti(flush_(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED), "flushing CUPTI's records");
     const std::lock_guard lock(delivered_mutex);
     std::sort(delivered.begin(), delivered.end(),
-              [](const Activity& a, const Activity& b) { return a.start < b.start; });
+              [](const Activity& a, const Activity& b) { return a.launch < b.launch; });
     return std::exchange(delivered, {});
   }
 

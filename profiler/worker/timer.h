@@ -17,7 +17,7 @@ namespace lora::profiler::worker {
 struct Sample {
   double ms = 0;       // From the start of the first kernel, copy or fill to the end of the last.
   double busy_ms = 0;  // The same without the gaps, where the timer can tell.
-  std::vector<KernelRecord> kernels;
+  std::vector<KernelRecord> kernels;  // In the order of their launches.
 };
 
 class Timer {
@@ -27,6 +27,8 @@ class Timer {
   virtual std::string Name() const = 0;
   // Waits for the device, runs `work`, and waits again. Throws if the device faults.
   virtual Sample Time(const std::function<void()>& work) = 0;
+  // Off, it leaves CUPTI to the counters, and cannot time.
+  virtual void Record(bool /*on*/) {}
 };
 
 // CUPTI's activity records. Throws the reason if they are not to be had.

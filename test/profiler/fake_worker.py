@@ -36,6 +36,9 @@ def run(index, plan, request):
         say("not json")
     elif plan == "misreports":
         send(reply={"orders": [], "results": []})
+    elif plan == "uncountable" and request["counters_from"] > 0:
+        send(running=-2)
+        send(fatal="CUPTI_ERROR_INSUFFICIENT_PRIVILEGES")
     send(running=-1)
     timings = [
         {"d": instance["d"], "family": "unit", "ms": 1.5, "reference_ms": 3, "kernels": []}

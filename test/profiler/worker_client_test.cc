@@ -67,6 +67,14 @@ TEST_F(WorkerClientTest, BlamesNoPlanForAWorkerThatDiedWhileIdle) {
   EXPECT_THAT(Outcomes(*worker, {"good"}), ElementsAre("passed: good"));
 }
 
+TEST_F(WorkerClientTest, BlamesNoPlanForCountersThatAreDenied) {
+  protocol::Request request = RequestFor({"uncountable"});
+  request.counters_from = 1;
+  const Result result = Must(Must(Start(test::kFakeWorker))->Ask(request)).results.at(0);
+  EXPECT_EQ(result.verdict, Verdict::kPassed);
+  EXPECT_EQ(result.detail, "no counters: CUPTI_ERROR_INSUFFICIENT_PRIVILEGES");
+}
+
 TEST_F(WorkerClientTest, SaysWhyItCannotStart) {
   EXPECT_THAT(Start("/no/such/worker"), FailsWith("cannot start /no/such/worker: No such file"));
   EXPECT_THAT(Start(scratch_.Script("unlinked", "echo libtorch.so is missing >&2; exit 127")),
