@@ -1,6 +1,7 @@
 #include "mcts/campaign.h"
 
 #include <algorithm>
+#include <limits>
 #include <map>
 #include <memory>
 #include <optional>
@@ -18,6 +19,7 @@
 #include "mcts/search/forest.h"
 #include "mcts/summary.h"
 #include "mcts/trial_runner.h"
+#include "mcts/warm_start.h"
 
 namespace lora::mcts {
 namespace {
@@ -77,9 +79,17 @@ std::string CommandOf(const ir::Problem& problem, const CampaignOptions& options
                       const profiler::Platform& platform) {
   std::string text = absl::StrFormat(
       "%s|%s|%s|%s|%d|%s|%d|%d|%a|%a", platform.gpu, platform.target.Name(), platform.toolchain,
-      platform.timer, options.seed, absl::StrJoin(options.sizes, ","), options.no_library,
-      options.use_priors, problem.rtol, problem.atol);
+      platform.timer, options.search.seed, absl::StrJoin(options.sizes, ","), options.no_library,
+      options.search.use_priors, problem.rtol, problem.atol);
   for (const profiler::MathMode mode : options.modes) absl::StrAppend(&text, "|", ToString(mode));
+  // Defaults add nothing, so that a flag which is new does not stop older runs from resuming.
+  const int choices[] = {
+      static_cast<int>(options.search.strategy), static_cast<int>(options.search.backup),
+      static_cast<int>(options.rules.reward), static_cast<int>(options.rules.counters)};
+  if (absl::c_any_of(choices, [](int choice) { return choice != 0; })) {
+    absl::StrAppend(&text, "|", absl::StrJoin(choices, ","));
+  }
+  for (const std::string& label : options.subspace) absl::StrAppend(&text, "|", label);
   return HashOf(text);
 }
 
@@ -94,17 +104,21 @@ class Campaign {
         log_(log),
         baseline_(std::move(baseline)),
         publisher_(options.out, options.work_dir, baseline_, log),
-        runner_(profiler, report_.trees, clock, options.work_dir, options.seed,
-                CommandOf(problem, options, profiler.platform())) {
+        runner_(profiler, report_.trees, clock,
+                {options.work_dir, options.search.seed,
+                 CommandOf(problem, options, profiler.platform()), options.rules,
+                 /*records_priors=*/!options.subspace.empty()},
+                log) {
     report_.measured = !profiler.platform().gpu.empty();
   }
 
   absl::StatusOr<CampaignReport> Run() {
+    LORA_ASSIGN_OR_RETURN(const auto earlier, ReadTrials(options_.warm_start));
     LORA_RETURN_IF_ERROR(publisher_.SetFallbacks({}));
     // Leaves a valid output from the start, and finds a bad path before the budget is spent.
     LORA_RETURN_IF_ERROR(Publish(/*is_final=*/false));
     LORA_RETURN_IF_ERROR(SurveySizes());
-    absl::Status status = Search();
+    absl::Status status = Search(earlier);
     profiler_.Abandon();
     if (status.ok()) status = HoldFinals();
     LORA_RETURN_IF_ERROR(Publish(/*is_final=*/true));
@@ -125,7 +139,7 @@ class Campaign {
         options_.sizes.empty() ? problem_.quoted_d : options_.sizes;
     std::vector<std::vector<int64_t>> batches = {quoted};
     if (options_.sizes.empty()) {
-      for (const int64_t d : SampleSizes(problem_, kSampledSizes, options_.seed)) {
+      for (const int64_t d : SampleSizes(problem_, kSampledSizes, options_.search.seed)) {
         if (batches.size() == 1 || batches.back().size() == kSurveyBatch) batches.emplace_back();
         batches.back().push_back(d);
       }
@@ -173,17 +187,34 @@ class Campaign {
   std::unique_ptr<ScheduleState> RootOf(const Standings& tree) const {
     ir::Target target = profiler_.platform().target;
     target.specific = tree.specific;
-    return std::make_unique<ScheduleState>(problem_, target, tree.size_class.cases, tree.main);
+    return std::make_unique<ScheduleState>(problem_, target, tree.size_class.cases, tree.main,
+                                           options_.subspace);
   }
 
-  absl::Status Search() {
+  void Plant(Forest& forest, const std::vector<JournalEntry>& earlier) const {
+    int warm = 0;
+    for (int i = 0; i < std::ssize(report_.trees); ++i) {
+      const Standings& standings = report_.trees[i];
+      SearchOptions search = options_.search;
+      search.seed = (search.seed << 16) + i;
+      Tree tree(RootOf(standings), search);
+      const ValueModel model = ModelFor(earlier, standings.Name(), standings.size_class.name,
+                                        ToString(standings.size_class.mode));
+      tree.WarmStart(model);
+      warm += model.favourites.empty() ? 0 : 1;
+      Role role = RoleOf(report_.trees, standings);
+      if (!options_.subspace.empty()) role.patience = std::numeric_limits<int>::max();
+      forest.Add(std::move(tree), role);
+    }
+    if (earlier.empty()) return;
+    log_ << absl::StrFormat("%d earlier trials give %d of %d trees a warm start\n", earlier.size(),
+                            warm, report_.trees.size());
+  }
+
+  absl::Status Search(const std::vector<JournalEntry>& earlier) {
     const absl::Duration finals = std::min(options_.budget * kFinalsPart, kLongestFinals);
     Forest forest(runner_, clock_, {options_.budget - finals, options_.trials});
-    for (int i = 0; i < std::ssize(report_.trees); ++i) {
-      const Standings& tree = report_.trees[i];
-      forest.Add(Tree(RootOf(tree), (options_.seed << 16) + i, options_.use_priors),
-                 RoleOf(report_.trees, tree));
-    }
+    Plant(forest, earlier);
     LORA_ASSIGN_OR_RETURN(const int stored, runner_.Resume(forest));
     if (stored > 0) log_ << "Resuming the " << stored << " trials of a run that was cut short\n";
 
@@ -257,9 +288,11 @@ class Campaign {
 
   absl::StatusOr<std::string> Emit(const Lineup& lineup) const {
     if (lineup.empty()) return baseline_;
-    const std::string origin = absl::StrCat(
-        "Found by mcts_cli in ", CountTrials(report_.trees), " trials, with --seed ", options_.seed,
-        options_.no_library ? " --no-library" : "", options_.use_priors ? "" : " --no-priors", ".");
+    const std::string origin =
+        absl::StrCat("Found by mcts_cli in ", CountTrials(report_.trees), " trials, with --seed ",
+                     options_.search.seed, options_.no_library ? " --no-library" : "",
+                     options_.search.use_priors ? "" : " --no-priors",
+                     options_.warm_start.empty() ? "" : ", from a warm start", ".");
     return emitter::EmitModule(problem_, {.notes = {DescribePlatform(profiler_.platform()), origin},
                                           .plans = PlansOf(lineup, report_.measured),
                                           .prefer_generated = options_.no_library});

@@ -17,7 +17,10 @@
 #include "emitter/module.h"
 #include "ir/problem.h"
 #include "mcts/search/clock.h"
+#include "mcts/search/options.h"
 #include "mcts/standings.h"
+#include "mcts/subspace.h"
+#include "mcts/trial_rules.h"
 #include "profiler/profiler.h"
 
 namespace lora::mcts {
@@ -27,11 +30,13 @@ struct CampaignOptions {
   std::filesystem::path work_dir;
   absl::Duration budget = absl::InfiniteDuration();  // On the clock, finals included.
   std::optional<int> trials;
-  uint64_t seed = 0;
+  SearchOptions search;
+  TrialRules rules;
+  Subspace subspace;  // If there is one, a tree goes on until it has none of it left.
+  std::vector<std::filesystem::path> warm_start;  // Journals.
   std::vector<int64_t> sizes;  // If empty: the quoted sizes, and a sample of the range.
   std::vector<profiler::MathMode> modes = {profiler::MathMode::kFp32, profiler::MathMode::kTf32};
   bool no_library = false;
-  bool use_priors = true;
   std::function<bool()> interrupted = [] { return false; };  // Once true, it publishes and ends.
 };
 

@@ -15,7 +15,8 @@ namespace lora::mcts {
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Answer, decision, label)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(JournalEntry, run, command, seed, elapsed_s, is_final, tree,
                                    size_class, mode, gpu, arch, toolchain, timer, line, trace, hash,
-                                   verdict, detail, bit_identical, reward, timings, counters)
+                                   verdict, detail, bit_identical, reward, timings, counters,
+                                   priors)
 
 namespace {
 
@@ -46,6 +47,7 @@ absl::StatusOr<std::vector<JournalEntry>> ReadRun(const std::filesystem::path& w
       }
       record.emplace("command", "");  // A line may lack it, and then is not resumed.
       record.emplace("counters", nlohmann::json::array());
+      record.emplace("priors", nlohmann::json::array());
       if (entries.empty() || record.at("run") == entries[0].run) entries.push_back(record);
     } catch (const nlohmann::json::exception&) {
       continue;
@@ -76,6 +78,7 @@ absl::StatusOr<std::vector<JournalEntry>> ReadJournal(const std::filesystem::pat
       if (record.at("version") != kVersion) continue;
       record.emplace("command", "");
       record.emplace("counters", nlohmann::json::array());
+      record.emplace("priors", nlohmann::json::array());
       entries.push_back(record);
     } catch (const nlohmann::json::exception&) {
       continue;

@@ -87,12 +87,12 @@ transforms::Decision ScheduleState::Space::NextDecision(
 }
 
 ScheduleState::ScheduleState(const ir::Problem& problem, const ir::Target& target,
-                             std::vector<ir::Case> cases, MainProduct main)
+                             std::vector<ir::Case> cases, MainProduct main, Subspace subspace)
     : schedule_{.program = problem.root} {
   const std::string generated_order = main == MainProduct::kLibrary ? "" : problem.main_order;
   const transforms::Tolerance tolerance{problem.rtol, problem.atol};
-  space_ = std::make_shared<Space>(
-      Space{problem, {target, std::move(cases), generated_order, tolerance}, main});
+  space_ = std::make_shared<Space>(Space{
+      problem, {target, std::move(cases), generated_order, tolerance}, main, std::move(subspace)});
 }
 
 ScheduleState::ScheduleState(std::shared_ptr<const Space> space, transforms::Schedule schedule)
@@ -100,6 +100,7 @@ ScheduleState::ScheduleState(std::shared_ptr<const Space> space, transforms::Sch
 
 Decision ScheduleState::Next() const {
   transforms::Decision offered = space_->NextDecision(schedule_);
+  Narrow(space_->subspace, offered.choices);
   double total = 0;
   for (const transforms::Choice& choice : offered.choices) total += choice.prior;
 

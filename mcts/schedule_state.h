@@ -11,6 +11,7 @@
 
 #include "ir/problem.h"
 #include "mcts/search/state.h"
+#include "mcts/subspace.h"
 #include "transforms/space.h"
 
 namespace lora::mcts {
@@ -23,7 +24,7 @@ class ScheduleState final : public State {
  public:
   // The problem's root. Every schedule below it serves all of `cases`. `problem` must outlive it.
   ScheduleState(const ir::Problem& problem, const ir::Target& target, std::vector<ir::Case> cases,
-                MainProduct main);
+                MainProduct main, Subspace subspace = {});
 
   // Whether any schedule below has the move `split_precision`.
   bool CanSplit() const { return space_->LeadsToSplit(schedule_); }
@@ -41,6 +42,7 @@ class ScheduleState final : public State {
     const ir::Problem& problem;
     transforms::SpaceOptions options;
     MainProduct main;
+    Subspace subspace;
     // By trace and decisions passed. Every proposal asks again.
     mutable std::map<std::pair<std::string, int>, bool> leads_to_split;
 

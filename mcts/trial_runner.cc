@@ -20,6 +20,10 @@ Contender ContenderOf(const Proposal& proposal) {
   return {.trace = ToString(state.trace()), .hash = proposal.key, .lowered = state.lowered()};
 }
 
+double BestOf(const Standings& tree) {
+  return tree.shortlist.empty() ? 0 : Reward(tree.shortlist[0].result);
+}
+
 // Nothing unless `entry` is a trial's, and if it passed, was timed at just the sizes of `workload`.
 std::optional<profiler::Result> ResultOf(const JournalEntry& entry,
                                          const std::vector<int64_t>& workload) {
@@ -41,20 +45,18 @@ std::optional<profiler::Result> ResultOf(const JournalEntry& entry,
 }  // namespace
 
 TrialRunner::TrialRunner(profiler::Profiler& profiler, std::vector<Standings>& trees,
-                         const Clock& clock, std::filesystem::path work_dir, uint64_t seed,
-                         std::string command)
+                         const Clock& clock, RunSettings settings, std::ostream& log)
     : profiler_(profiler),
       trees_(trees),
       clock_(clock),
-      work_dir_(std::move(work_dir)),
-      seed_(seed),
-      command_(std::move(command)),
+      settings_(std::move(settings)),
+      log_(log),
       run_(absl::StrCat(absl::FormatTime("%Y%m%dT%H%M%E3SZ-", absl::Now(), absl::UTCTimeZone()),
                         getpid())) {}
 
 absl::StatusOr<int> TrialRunner::Resume(Forest& forest) {
   LORA_ASSIGN_OR_RETURN(const std::vector<JournalEntry> entries,
-                        ReadUnfinishedRun(work_dir_, command_));
+                        ReadUnfinishedRun(settings_.work_dir, settings_.command));
   for (const JournalEntry& entry : entries) {
     const auto tree =
         absl::c_find_if(trees_, [&](const Standings& each) { return each.Name() == entry.tree; });
@@ -71,7 +73,8 @@ absl::StatusOr<int> TrialRunner::Resume(Forest& forest) {
 
 absl::Status TrialRunner::End() const {
   return AppendToJournal(
-      work_dir_, {.run = run_, .command = command_, .is_final = true, .verdict = kEndedVerdict});
+      settings_.work_dir,
+      {.run = run_, .command = settings_.command, .is_final = true, .verdict = kEndedVerdict});
 }
 
 void TrialRunner::Submit(int64_t ticket, int tree, const Proposal& trial) {
@@ -79,22 +82,26 @@ void TrialRunner::Submit(int64_t ticket, int tree, const Proposal& trial) {
   if (const auto stored = stored_.find({tree, trial.key}); stored != stored_.end()) {
     Contender contender = ContenderOf(trial);
     contender.result = stored->second;
-    known_.push_back({ticket, Reward(contender.result)});
+    known_.push_back({ticket, FeedbackOf(tree, contender.result)});
     trees_[tree].AddTrial(std::move(contender));
     ++recalled_;
     return;
   }
-  const Flight& flight = flights_[ticket] = {tree, trial.line, ContenderOf(trial)};
+  const Flight& flight = flights_[ticket] = {tree, trial.line, trial.priors, ContenderOf(trial)};
   const SizeClass& size_class = trees_[tree].size_class;
-  profiler_.Submit(ticket, *flight.contender.lowered, {size_class.mode, size_class.workload});
+  const double counters_from =
+      counters_denied_ ? 0 : settings_.rules.CountersFrom(BestOf(trees_[tree]));
+  profiler_.Submit(ticket, *flight.contender.lowered,
+                   {size_class.mode, size_class.workload, counters_from});
 }
 
 absl::Status TrialRunner::Skip(int tree, const Proposal& proposal) {
   JournalEntry entry = EntryFor(trees_[tree], ContenderOf(proposal));
   entry.line = proposal.line;
+  if (settings_.records_priors) entry.priors = proposal.priors;
   entry.verdict = proposal.kind == Proposal::Kind::kMerged ? kMergedVerdict : kDeadEndVerdict;
   entry.detail = proposal.cause;
-  return AppendToJournal(work_dir_, entry);
+  return AppendToJournal(settings_.work_dir, entry);
 }
 
 absl::StatusOr<std::optional<Evaluation>> TrialRunner::Await(absl::Duration timeout) {
@@ -105,15 +112,43 @@ absl::StatusOr<std::optional<Evaluation>> TrialRunner::Await(absl::Duration time
   }
   LORA_ASSIGN_OR_RETURN(std::optional<profiler::Finished> finished, profiler_.Await(timeout));
   if (!finished) return std::nullopt;
-  Flight flight = std::move(flights_.at(finished->ticket));
-  flights_.erase(finished->ticket);
-  flight.contender.result = std::move(finished->result);
+  const int64_t ticket = finished->ticket;
+  if (!Land(ticket, flights_.at(ticket), std::move(finished->result))) return std::nullopt;
+  Flight flight = std::move(flights_.extract(ticket).mapped());
 
   JournalEntry entry = EntryFor(trees_[flight.tree], flight.contender);
   entry.line = std::move(flight.line);
+  if (settings_.records_priors) entry.priors = std::move(flight.priors);
+  const Evaluation evaluation{ticket, FeedbackOf(flight.tree, flight.contender.result)};
   trees_[flight.tree].AddTrial(std::move(flight.contender));
-  LORA_RETURN_IF_ERROR(AppendToJournal(work_dir_, entry));
-  return Evaluation{finished->ticket, entry.reward};
+  LORA_RETURN_IF_ERROR(AppendToJournal(settings_.work_dir, entry));
+  return evaluation;
+}
+
+// The best of many timings is likely a lucky one, and the search would follow it for long. So a new
+// record is measured again, and the worse result stands.
+bool TrialRunner::Land(int64_t ticket, Flight& flight, profiler::Result result) {
+  profiler::Result& kept = flight.contender.result;
+  if (flight.confirming) {
+    result.counters = kept.counters;
+    if (Reward(result) < Reward(kept)) kept = std::move(result);
+    return true;
+  }
+  kept = std::move(result);
+  if (profiler_.platform().gpu.empty()) return true;
+  if (Reward(kept) > 0 && !kept.detail.empty() && !std::exchange(counters_denied_, true)) {
+    log_ << "Going on with activity records, and " << kept.detail << "\n";
+  }
+  const Standings& tree = trees_[flight.tree];
+  if (BestOf(tree) == 0 || Reward(kept) <= BestOf(tree)) return true;
+  flight.confirming = true;
+  profiler_.Submit(ticket, *flight.contender.lowered,
+                   {tree.size_class.mode, tree.size_class.workload});
+  return false;
+}
+
+Feedback TrialRunner::FeedbackOf(int tree, const profiler::Result& result) const {
+  return Assess(result, settings_.rules.ScoringIn(trees_[tree].size_class.mode));
 }
 
 absl::Status TrialRunner::RetimeFinalists(const SizeClass& size_class, absl::Duration timeout) {
@@ -137,7 +172,7 @@ absl::Status TrialRunner::RetimeFinalists(const SizeClass& size_class, absl::Dur
       contender.result = *result++;
       JournalEntry entry = EntryFor(*tree, contender);
       entry.is_final = true;
-      LORA_RETURN_IF_ERROR(AppendToJournal(work_dir_, entry));
+      LORA_RETURN_IF_ERROR(AppendToJournal(settings_.work_dir, entry));
     }
     tree->Rank();
     tree->retimed = true;
@@ -148,8 +183,8 @@ absl::Status TrialRunner::RetimeFinalists(const SizeClass& size_class, absl::Dur
 JournalEntry TrialRunner::EntryFor(const Standings& tree, const Contender& contender) const {
   const profiler::Platform& platform = profiler_.platform();
   return {.run = run_,
-          .command = command_,
-          .seed = seed_,
+          .command = settings_.command,
+          .seed = settings_.seed,
           .elapsed_s = absl::ToDoubleSeconds(clock_.Elapsed()),
           .tree = tree.Name(),
           .size_class = tree.size_class.name,

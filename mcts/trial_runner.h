@@ -8,6 +8,7 @@
 #include <filesystem>
 #include <map>
 #include <optional>
+#include <ostream>
 #include <string>
 #include <utility>
 #include <vector>
@@ -15,15 +16,24 @@
 #include "mcts/journal.h"
 #include "mcts/search/forest.h"
 #include "mcts/standings.h"
+#include "mcts/trial_rules.h"
 #include "profiler/profiler.h"
 
 namespace lora::mcts {
+
+struct RunSettings {
+  std::filesystem::path work_dir;
+  uint64_t seed = 0;
+  std::string command;
+  TrialRules rules;
+  bool records_priors = false;
+};
 
 // Its proposals' states must be ScheduleStates, and tree numbers index `trees`.
 class TrialRunner final : public Evaluator {
  public:
   TrialRunner(profiler::Profiler& profiler, std::vector<Standings>& trees, const Clock& clock,
-              std::filesystem::path work_dir, uint64_t seed, std::string command);
+              RunSettings settings, std::ostream& log);
 
   // Takes up the last run of the command, if that never ended: has `forest` retrace its trials,
   // whose results will then come from the journal. Gives their number.
@@ -45,17 +55,23 @@ class TrialRunner final : public Evaluator {
   struct Flight {
     int tree = 0;
     Line line;
+    std::vector<double> priors;
     Contender contender;
+    bool confirming = false;  // `contender` has its first result, and awaits a second.
   };
+
+  // Takes in a result of `flight`. False if it then has to be measured once more.
+  bool Land(int64_t ticket, Flight& flight, profiler::Result result);
+  Feedback FeedbackOf(int tree, const profiler::Result& result) const;
 
   JournalEntry EntryFor(const Standings& tree, const Contender& contender) const;
 
   profiler::Profiler& profiler_;
   std::vector<Standings>& trees_;
   const Clock& clock_;
-  std::filesystem::path work_dir_;
-  uint64_t seed_;
-  std::string command_;
+  const RunSettings settings_;
+  std::ostream& log_;
+  bool counters_denied_ = false;
   std::string run_;
   // What the resumed run measured, by tree and emitted text.
   std::map<std::pair<int, std::string>, profiler::Result> stored_;

@@ -30,7 +30,8 @@ read_flags() {
     name=${1%%=*}
     unset value
     case $name in
-      --out | --work-dir | --budget | --trials | --apply | --accuracy | --rtol | --atol)
+      --out | --work-dir | --budget | --trials | --apply | --accuracy | --rtol | --atol | \
+        --warm-start | --subspace | --replay)
         if [[ $1 == *=* ]]; then
           value=${1#*=}
         elif [[ ${2---} != --* ]]; then
@@ -41,6 +42,8 @@ read_flags() {
         ;;&
       --out) value=$(realpath -ms -- "$value") out=$value ;;
       --work-dir) value=$(realpath -ms -- "$value") work_dir=$value ;;
+      --warm-start | --subspace) value=$(realpath -ms -- "$value") ;;
+      --replay) value=$(realpath -ms -- "$value") action=query ;;
       --budget) budget=$(to_seconds "$value") ;;
       --trials) trials=$value ;;
       --accuracy | --rtol | --atol) accuracy+=("$name=$value") ;;

@@ -14,6 +14,7 @@
 #include "mcts/lineup.h"
 #include "mcts/publisher.h"
 #include "mcts/reward.h"
+#include "profiler/bottleneck.h"
 #include "transforms/lowering/lower.h"
 #include "transforms/registry.h"
 
@@ -70,6 +71,20 @@ absl::Status WriteOut(const ir::Problem& problem, const Flags& flags, const std:
   return absl::OkStatus();
 }
 
+std::string CounterTable(const std::vector<profiler::Counters>& kernels) {
+  if (kernels.empty()) return "";
+  std::string text = absl::StrFormat(
+      "  %-31s %7s %6s %5s %5s %6s %5s %5s %9s %9s  %s\n", "counters of the first row, in %", "ms",
+      "tensor", "FMA", "issue", "shared", "L2", "DRAM", "conflicts", "occupancy", "bottleneck");
+  for (const profiler::Counters& c : kernels) {
+    absl::StrAppendFormat(
+        &text, "%11s%-22.22s %7.3f %6.1f %5.1f %5.1f %6.1f %5.1f %5.1f %9.1f %9.1f  %s\n", "",
+        c.kernel, c.ms, 100 * c.tensor, 100 * c.fma, 100 * c.issue, 100 * c.shared, 100 * c.l2,
+        100 * c.dram, 100 * c.bank_conflicts, 100 * c.occupancy, ToString(profiler::Diagnose(c)));
+  }
+  return text;
+}
+
 // A row for each timing, and under it one for each kernel of that call.
 std::string Table(const Measurement& measurement) {
   const profiler::Result& result = measurement.result;
@@ -93,7 +108,7 @@ std::string Table(const Measurement& measurement) {
                             kernel.shared_bytes, kernel.local_bytes);
     }
   }
-  return text;
+  return text + CounterTable(result.counters);
 }
 
 // Each program that was built, in each mode, at the sizes that its assumptions allow.
@@ -131,6 +146,9 @@ absl::Status Measure(const std::vector<absl::StatusOr<ir::Program>>& programs,
     if (!finished) continue;
     Measurement& measurement = measurements[finished->ticket];
     measurement.result = std::move(finished->result);
+    if (Reward(measurement.result) > 0 && !measurement.result.detail.empty()) {
+      for (Measurement& each : measurements) each.workload.counters_from = 0;  // They are denied.
+    }
     log << absl::StrFormat("[%d/%d] trace %d, %s: %s, %.3fx\n", ++done, measurements.size(),
                            measurement.trace + 1, ToString(measurement.workload.mode),
                            ToString(measurement.result.verdict), Reward(measurement.result));
@@ -175,6 +193,9 @@ absl::Status MeasureTraces(const ir::Problem& problem, const Flags& flags,
   const std::vector<int64_t>& sizes = flags.sizes.empty() ? problem.quoted_d : flags.sizes;
   LORA_ASSIGN_OR_RETURN(std::vector<Measurement> measurements,
                         ListMeasurements(programs, sizes, flags.Modes(), profiler));
+  for (Measurement& measurement : measurements) {
+    measurement.workload.counters_from = TrialRules{.counters = flags.counters}.CountersFrom(0);
+  }
   LORA_RETURN_IF_ERROR(Measure(programs, measurements, profiler, log));
 
   std::vector<emitter::ModulePlan> plans;

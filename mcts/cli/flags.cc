@@ -2,6 +2,8 @@
 
 #include <getopt.h>
 
+#include <algorithm>
+#include <cmath>
 #include <limits>
 #include <set>
 #include <utility>
@@ -10,6 +12,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "ir/status.h"
 #include "mcts/files.h"
@@ -33,8 +36,22 @@ Searching
   --arch sm_NN      Keep to this architecture's limits. Default: the GPU's, or else sm_86.
                     Hopper is sm_90a; sm_90 leaves out wgmma and TMA.
   --no-library      Leave W X to the library only where no generated plan is right.
-  --no-priors       Start with all moves equally likely.
   --jobs N          Compilers at once. Default: by the number of cores.
+  --warm-start PATH Start from what another journal, or work folder, found: of any size or GPU. Its
+                    plans are measured anew. May be repeated.
+  --counters WHOSE  Read hardware counters for promising (default), all or none of the candidates.
+
+Studying the search
+  --strategy NAME   mcts (default), random, greedy or beam.
+  --no-priors       Start with all moves equally likely.
+  --backup RULE     Whether MCTS backs up the best (default) or the mean value.
+  --reward KIND     time (default), or milestone: -1 wrong, 1 right, 2 at least 5% faster than eager
+                    PyTorch, 3 also 5% faster than torch.compile.
+  --compiled-speedup X
+                    torch.compile's speedup over eager, for milestones. Default: it is timed first.
+  --subspace FILE   Keep to the choices that FILE lists, and go on until all are measured.
+  --replay PATH     Search such a run's journal in place of the GPU, and print the best speedup
+                    after each trial, as JSON. --seeds N repeats that with N seeds.
 
 Accuracy
   --accuracy KIND   allclose (default): within the tolerances of PyTorch's result, which allows
@@ -68,6 +85,7 @@ Examples
 
 constexpr int64_t kGreatestSize = 32768;  // Its square still fits a kernel's 32-bit index.
 constexpr int kMostJobs = 1024;
+constexpr int kMostSeeds = 10000;
 
 using Text = const std::string&;
 
@@ -88,8 +106,69 @@ absl::Status SetTrials(Text text, Flags& flags) {
 }
 
 absl::Status SetSeed(Text text, Flags& flags) {
-  return ParseInteger<uint64_t>(text, 0, std::numeric_limits<uint64_t>::max(), flags.seed);
+  return ParseInteger<uint64_t>(text, 0, std::numeric_limits<uint64_t>::max(), flags.search.seed);
 }
+
+absl::Status SetSeeds(Text text, Flags& flags) {
+  return ParseInteger(text, 1, kMostSeeds, flags.seeds.emplace());
+}
+
+// `words` are in the order of the enumerators.
+template <typename Enum>
+absl::Status ParseWord(Text text, const std::vector<std::string>& words, Enum& value) {
+  const auto word = std::ranges::find(words, text);
+  if (word == words.end())
+    return Invalid("`", text, "` is not one of ", absl::StrJoin(words, ", "));
+  value = static_cast<Enum>(word - words.begin());
+  return {};
+}
+
+absl::Status SetStrategy(Text text, Flags& flags) {
+  return ParseWord(text, {"mcts", "random", "greedy", "beam"}, flags.search.strategy);
+}
+
+absl::Status SetBackup(Text text, Flags& flags) {
+  return ParseWord(text, {"best", "mean"}, flags.search.backup);
+}
+
+absl::Status SetReward(Text text, Flags& flags) {
+  return ParseWord(text, {"time", "milestone"}, flags.reward);
+}
+
+absl::Status SetCounters(Text text, Flags& flags) {
+  return ParseWord(text, {"promising", "all", "none"}, flags.counters);
+}
+
+absl::Status DropPriors(Text /*text*/, Flags& flags) {
+  flags.search.use_priors = false;
+  return {};
+}
+
+absl::Status SetCompiledSpeedup(Text text, Flags& flags) {
+  double& value = flags.compiled_speedup.emplace();
+  if (absl::SimpleAtod(text, &value) && value > 0 && std::isfinite(value)) return {};
+  return Invalid("`", text, "` is not a positive number");
+}
+
+absl::Status SetSubspace(Text text, Flags& flags) {
+  LORA_ASSIGN_OR_RETURN(const std::string contents, ReadFile(text));
+  absl::StatusOr<Subspace> subspace = ParseSubspace(contents);
+  if (!subspace.ok()) return Invalid(text, ": ", subspace.status().message());
+  flags.subspace = *std::move(subspace);
+  return {};
+}
+
+absl::Status ParseJournalPath(Text text, std::filesystem::path& path) {
+  std::error_code ignored;
+  path = text;
+  return exists(path, ignored) ? absl::OkStatus() : Invalid("`", text, "` does not exist");
+}
+
+absl::Status AddWarmStart(Text text, Flags& flags) {
+  return ParseJournalPath(text, flags.warm_start.emplace_back());
+}
+
+absl::Status SetReplay(Text text, Flags& flags) { return ParseJournalPath(text, flags.replay); }
 
 absl::Status SetJobs(Text text, Flags& flags) {
   return ParseInteger(text, 1, kMostJobs, flags.jobs);
@@ -202,8 +281,11 @@ constexpr Flag kFlags[] = {
     {"apply", required_argument, AddTraces},
     {"arch", required_argument, SetArch},
     {"atol", required_argument, SetTolerance<&Flags::atol>},
+    {"backup", required_argument, SetBackup},
     {"budget", required_argument, SetBudget},
     {"check-flags", no_argument, TurnOn<&Flags::check_flags>},
+    {"compiled-speedup", required_argument, SetCompiledSpeedup},
+    {"counters", required_argument, SetCounters},
     {"dump-ir", optional_argument, SetDumpIr},
     {"dump-tree", optional_argument, SetDumpTree},
     {"help", no_argument, TurnOn<&Flags::help>},
@@ -212,12 +294,18 @@ constexpr Flag kFlags[] = {
     {"measure", no_argument, TurnOn<&Flags::measure>},
     {"mode", required_argument, SetMode},
     {"no-library", no_argument, TurnOn<&Flags::no_library>},
-    {"no-priors", no_argument, TurnOn<&Flags::no_priors>},
+    {"no-priors", no_argument, DropPriors},
     {"out", required_argument, SetOut},
+    {"replay", required_argument, SetReplay},
+    {"reward", required_argument, SetReward},
     {"rtol", required_argument, SetTolerance<&Flags::rtol>},
     {"seed", required_argument, SetSeed},
+    {"seeds", required_argument, SetSeeds},
     {"sizes", required_argument, SetSizes},
+    {"strategy", required_argument, SetStrategy},
+    {"subspace", required_argument, SetSubspace},
     {"trials", required_argument, SetTrials},
+    {"warm-start", required_argument, AddWarmStart},
     {"work-dir", required_argument, SetWorkDir},
 };
 
@@ -228,6 +316,16 @@ absl::Status CheckTogether(const Flags& flags) {
   if (flags.dump_tree && flags.dump_ir) return Invalid("--dump-tree cannot go with --dump-ir");
   if (flags.exact && (flags.rtol || flags.atol)) {
     return Invalid(flags.rtol ? "--rtol" : "--atol", " cannot go with --accuracy exact");
+  }
+  if (flags.seeds && flags.replay.empty()) return Invalid("--seeds needs --replay");
+  if (flags.compiled_speedup && flags.reward != RewardKind::kMilestone) {
+    return Invalid("--compiled-speedup needs --reward milestone");
+  }
+  if (!flags.replay.empty() && (flags.budget || !flags.traces.empty() || !flags.subspace.empty() ||
+                                !flags.sizes.empty() || flags.dump_tree || flags.dump_ir)) {
+    return Invalid(
+        "--replay takes its space from the journal and writes nothing, so it cannot go "
+        "with --budget, --apply, --subspace, --sizes or a dump");
   }
   if (flags.traces.empty()) return {};
   const char* of_search = flags.budget      ? "--budget"

@@ -13,7 +13,10 @@
 #include "absl/time/time.h"
 #include "ir/problem.h"
 #include "ir/target.h"
+#include "mcts/search/options.h"
+#include "mcts/subspace.h"
 #include "mcts/tree_dump.h"
+#include "mcts/trial_rules.h"
 #include "profiler/profiler.h"
 #include "transforms/move.h"
 
@@ -24,7 +27,12 @@ enum class IrStage { kScheduled, kLowered };
 struct Flags {
   std::optional<absl::Duration> budget;
   std::optional<int> trials;
-  uint64_t seed = 0;
+  SearchOptions search;
+  RewardKind reward = RewardKind::kTime;
+  std::optional<double> compiled_speedup;
+  CounterUse counters = CounterUse::kPromising;
+  Subspace subspace;
+  std::vector<std::filesystem::path> warm_start;
   std::vector<int64_t> sizes;
   std::optional<profiler::MathMode> mode;
   std::optional<ir::Target> target;
@@ -32,13 +40,14 @@ struct Flags {
   std::optional<double> rtol;
   std::optional<double> atol;
   bool no_library = false;
-  bool no_priors = false;
   int jobs = 0;
   std::optional<std::filesystem::path> out;
   std::filesystem::path work_dir = ".lora-mcts";
 
   std::vector<transforms::Trace> traces;
   bool measure = false;
+  std::filesystem::path replay;
+  std::optional<int> seeds;
   std::optional<TreeFormat> dump_tree;
   std::optional<IrStage> dump_ir;
   bool list_passes = false;

@@ -14,7 +14,9 @@
 #include "ir/status.h"
 #include "mcts/campaign.h"
 #include "mcts/cli/apply.h"
+#include "mcts/cli/compiled.h"
 #include "mcts/cli/flags.h"
+#include "mcts/cli/replay.h"
 #include "mcts/journal.h"
 #include "mcts/summary.h"
 #include "mcts/tree_dump.h"
@@ -52,7 +54,7 @@ absl::StatusOr<std::unique_ptr<profiler::Profiler>> OpenProfiler(const ir::Probl
                                                  .worker = self.parent_path() / "lora_worker",
                                                  .target = flags.target,
                                                  .jobs = flags.jobs,
-                                                 .seed = flags.seed}));
+                                                 .seed = flags.search.seed}));
   const profiler::Platform& platform = opened->platform();
   if (!platform.notice.empty()) std::cerr << platform.notice << "\n";
   std::cerr << DescribePlatform(platform) << "\n";
@@ -64,11 +66,13 @@ CampaignOptions OptionsOf(const Flags& flags) {
                           .work_dir = flags.work_dir,
                           .budget = flags.budget.value_or(absl::InfiniteDuration()),
                           .trials = flags.trials,
-                          .seed = flags.seed,
+                          .search = flags.search,
+                          .rules = {flags.reward, flags.counters},
+                          .subspace = flags.subspace,
+                          .warm_start = flags.warm_start,
                           .sizes = flags.sizes,
                           .modes = flags.Modes(),
                           .no_library = flags.no_library,
-                          .use_priors = !flags.no_priors,
                           .interrupted = [] { return interrupted.load(); }};
   if (AsksForSearch(flags)) return options;
   options.budget = kDefaultBudget;
@@ -78,6 +82,22 @@ CampaignOptions OptionsOf(const Flags& flags) {
     options.out = flags.out;
   }
   return options;
+}
+
+absl::Status SetMilestones(const ir::Problem& problem, const Flags& flags,
+                           const profiler::Platform& platform, TrialRules& rules) {
+  const std::vector<int64_t>& sizes = flags.sizes.empty() ? problem.quoted_d : flags.sizes;
+  for (const profiler::MathMode mode : flags.Modes()) {
+    double& speedup = rules.compiled_speedups[mode] = flags.compiled_speedup.value_or(1);
+    const bool times = !flags.compiled_speedup && !platform.gpu.empty();
+    if (times) {
+      LORA_ASSIGN_OR_RETURN(speedup,
+                            TimeTorchCompile(mode, sizes[sizes.size() / 2], flags.work_dir));
+    }
+    std::cerr << "In " << ToString(mode) << " mode, torch.compile "
+              << (times ? "measures " : "is taken as ") << speedup << "x eager PyTorch\n";
+  }
+  return absl::OkStatus();
 }
 
 absl::Status PrintIr(const ir::Problem& problem, const std::vector<transforms::Trace>& traces,
@@ -92,8 +112,12 @@ absl::Status PrintIr(const ir::Problem& problem, const std::vector<transforms::T
 absl::Status Search(const ir::Problem& problem, const Flags& flags, const Clock& clock) {
   for (const int signal : {SIGINT, SIGTERM}) std::signal(signal, [](int) { interrupted = true; });
   LORA_ASSIGN_OR_RETURN(const auto opened, OpenProfiler(problem, flags));
+  CampaignOptions options = OptionsOf(flags);
+  if (flags.reward == RewardKind::kMilestone) {
+    LORA_RETURN_IF_ERROR(SetMilestones(problem, flags, opened->platform(), options.rules));
+  }
   LORA_ASSIGN_OR_RETURN(const CampaignReport report,
-                        RunCampaign(problem, OptionsOf(flags), *opened, clock, std::cerr));
+                        RunCampaign(problem, options, *opened, clock, std::cerr));
   (flags.dump_tree || flags.dump_ir ? std::cerr : std::cout) << Summary(report);
   if (flags.dump_tree && CountTrials(report.trees) == 0) {
     return Refusal("no trial finished, so there is no tree to show");
@@ -141,6 +165,7 @@ absl::Status Run(const Flags& flags, const Clock& clock) {
     std::cout << (flags.help ? Help() : transforms::DescribePasses());
     return absl::OkStatus();
   }
+  if (!flags.replay.empty()) return PrintReplay(flags, std::cout);
   const ir::Problem problem = flags.WithAccuracy(ir::LoraProblem());
   if (!flags.traces.empty()) return Apply(problem, flags);
   if (flags.dump_tree) return PrintTrees(problem, flags, clock);

@@ -160,10 +160,10 @@ void Forest::Finish(const Evaluation& evaluation) {
   const Flight flight = flights_.at(evaluation.ticket);
   flights_.erase(evaluation.ticket);
   Member& member = members_[flight.tree];
-  member.tree.Report(flight.leaf, evaluation.value);
+  member.tree.Report(flight.leaf, evaluation.feedback);
   ++member.finished;
-  if (evaluation.value > member.value_at_gain * kLeastGain) {
-    member.value_at_gain = evaluation.value;
+  if (evaluation.feedback.value > member.value_at_gain * kLeastGain) {
+    member.value_at_gain = evaluation.feedback.value;
     member.finished_at_gain = member.finished;
   }
 }

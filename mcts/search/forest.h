@@ -21,7 +21,7 @@ namespace lora::mcts {
 
 struct Evaluation {
   int64_t ticket = 0;
-  double value = 0;  // Greater is better, and 0 is a failure.
+  Feedback feedback;
 };
 
 class Evaluator {

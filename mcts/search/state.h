@@ -3,6 +3,7 @@
 #ifndef MCTS_SEARCH_STATE_H_
 #define MCTS_SEARCH_STATE_H_
 
+#include <map>
 #include <memory>
 #include <string>
 #include <vector>
@@ -44,6 +45,15 @@ struct Answer {
 
 // The choices that lead from a root to a finished state.
 using Line = std::vector<Answer>;
+
+// Decisions of a line that are worth questioning, by name, each with a strength from 0 to 1.
+using Hints = std::map<std::string, double>;
+
+// What a trial says of a finished state.
+struct Feedback {
+  double value = 0;  // Greater is better, and 0 or less is a failure.
+  Hints hints;
+};
 
 }  // namespace lora::mcts
 

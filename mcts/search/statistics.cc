@@ -28,18 +28,28 @@ void ChoiceStatistics::CountTry(const std::vector<ChoiceId>& line, double weight
   for (const ChoiceId choice : line) choices_[choice].tries += weight;
 }
 
+void ChoiceStatistics::Expect(const Answer& answer, double effect) {
+  Entry& choice = choices_[Intern(answer)];
+  choice.expected = choice.effect = effect;
+}
+
 void ChoiceStatistics::Observe(const std::vector<ChoiceId>& line, double value) {
+  Record(line, value);
+  Fit(kSweeps);
+}
+
+void ChoiceStatistics::Record(const std::vector<ChoiceId>& line, double value) {
   for (const ChoiceId choice : line) choices_[choice].observations.push_back(values_.size());
   values_.push_back(value);
-  Fit();
 }
 
 double ChoiceStatistics::Gain(ChoiceId choice, ChoiceId usual) const {
-  return choices_[choice].observations.empty() ? kUnknownGain : Effect(choice) - Effect(usual);
+  const bool known = !choices_[choice].observations.empty() || choices_[choice].expected;
+  return known ? Effect(choice) - Effect(usual) : kUnknownGain;
 }
 
 // Coordinate descent on the weighted squared error.
-void ChoiceStatistics::Fit() {
+void ChoiceStatistics::Fit(int sweeps) {
   const double best = *std::max_element(values_.begin(), values_.end());
   std::vector<double> residuals;
   std::vector<double> weights;
@@ -51,9 +61,9 @@ void ChoiceStatistics::Fit() {
   for (const Entry& choice : choices_) {
     for (const int i : choice.observations) residuals[i] -= choice.effect;
   }
-  for (int sweep = 0; sweep < kSweeps; ++sweep) {
+  for (int sweep = 0; sweep < sweeps; ++sweep) {
     for (Entry& choice : choices_) {
-      double pull = -kRidge * choice.effect;
+      double pull = kRidge * (choice.expected.value_or(0) - choice.effect);
       double mass = kRidge;
       for (const int i : choice.observations) {
         pull += weights[i] * residuals[i];

@@ -8,6 +8,7 @@
 #define MCTS_SEARCH_STATISTICS_H_
 
 #include <map>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -21,12 +22,17 @@ using ChoiceId = int;
 class ChoiceStatistics {
  public:
   ChoiceId Intern(const Answer& answer);
+  int size() const { return static_cast<int>(choices_.size()); }
   const Answer& answer(ChoiceId choice) const { return choices_[choice].answer; }
 
   // Counts a line as it is proposed, so that trials in flight spread out.
   void CountTry(const std::vector<ChoiceId>& line, double weight);
-  // A value of 0 is a failure.
+  // Until observations say otherwise, the choice has this effect rather than none.
+  void Expect(const Answer& answer, double effect);
+  // Records, and fits again. A value of 0 or less is a failure.
   void Observe(const std::vector<ChoiceId>& line, double value);
+  void Record(const std::vector<ChoiceId>& line, double value);
+  void Fit(int sweeps);
 
   double Tries(ChoiceId choice) const { return choices_[choice].tries; }
   // The expected change in the logarithm of the value if `choice` replaces `usual`.
@@ -39,10 +45,9 @@ class ChoiceStatistics {
     Answer answer;
     double tries = 0;
     double effect = 0;
+    std::optional<double> expected;
     std::vector<int> observations;
   };
-
-  void Fit();
 
   std::map<std::pair<std::string, std::string>, ChoiceId> ids_;
   std::vector<Entry> choices_;

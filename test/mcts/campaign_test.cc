@@ -3,6 +3,7 @@
 #include "mcts/campaign.h"
 
 #include <deque>
+#include <functional>
 #include <set>
 #include <sstream>
 
@@ -14,6 +15,7 @@
 #include "mcts/files.h"
 #include "mcts/journal.h"
 #include "mcts/lineup.h"
+#include "mcts/replay.h"
 #include "mcts/reward.h"
 #include "mcts/summary.h"
 #include "test/mcts/support.h"
@@ -187,20 +189,36 @@ struct FakeProfiler final : profiler::Profiler {
 
   void Submit(int64_t ticket, const ir::Program& lowered,
               const profiler::Workload& workload) override {
-    queue.push_back({ticket, Measure(lowered, workload)});
+    Result result = Measure(lowered, workload);
+    if (ticket == last_finished) {
+      second_results.push_back({ticket, spoil_second(std::move(result))});
+      return;
+    }
+    thresholds.push_back(workload.counters_from);
+    if (workload.counters_from > 0) result.detail = denial;
+    queue.push_back({ticket, std::move(result)});
     ++submitted[workload.mode];
   }
 
   absl::StatusOr<std::optional<profiler::Finished>> Await(absl::Duration timeout) override {
+    if (!second_results.empty()) {
+      last_finished = -1;
+      return std::exchange(second_results, {}).front();
+    }
     if (timeout == absl::ZeroDuration()) return std::nullopt;
     if (results_left-- == 0) return absl::UnavailableError("the GPU fell off the bus");
     clock.now += absl::Seconds(1);
     const profiler::Finished finished = queue.front();
     queue.pop_front();
+    last_finished = finished.ticket;
     return finished;
   }
 
-  void Abandon() override { queue.clear(); }
+  void Abandon() override {
+    queue.clear();
+    second_results.clear();
+    last_finished = -1;
+  }
 
   absl::StatusOr<std::vector<Result>> Compare(const std::vector<ir::Program>& finalists,
                                               const profiler::Workload& workload,
@@ -235,6 +253,11 @@ struct FakeProfiler final : profiler::Profiler {
   absl::Duration compare_time = absl::Milliseconds(100);
   bool reject_favourites = false;
   std::deque<profiler::Finished> queue;
+  int64_t last_finished = -1;
+  std::vector<profiler::Finished> second_results;  // Of a record, which come at once.
+  std::function<Result(Result)> spoil_second = std::identity();
+  std::string denial;  // Of counters.
+  std::vector<double> thresholds;
   std::map<MathMode, int> submitted;
   std::vector<ir::Program> rejected;
 };
@@ -334,6 +357,74 @@ TEST_F(CampaignTest, OnHopperOnlyTreesOfTheirOwnUseItsInstructions) {
               testing::Not(HasSubstr("wgmma")));
 }
 
+// One tree.
+class TrialTest : public CampaignTest {
+ protected:
+  void SetUp() override {
+    options_.trials = 12;
+    options_.modes = {MathMode::kFp32};
+    options_.sizes = {4096};
+    options_.no_library = true;
+  }
+};
+
+TEST_F(TrialTest, ARecordThatDoesNotRepeatDoesNotCount) {
+  int records = 0;
+  profiler_.spoil_second = [&](Result result) {
+    ++records;
+    for (profiler::Timing& timing : result.timings) timing.ms *= 2;
+    return result;
+  };
+  const std::vector<double> rewards = Must(Run()).trees[0].rewards;
+  EXPECT_GT(records, 0);
+  EXPECT_EQ(*absl::c_max_element(rewards), rewards[0]);
+}
+
+TEST_F(TrialTest, AsksForTheCountersOfPromisingCandidates) {
+  const std::vector<double> rewards = Must(Run()).trees[0].rewards;
+  EXPECT_LT(profiler_.thresholds.front(), 0.01);
+  EXPECT_GT(profiler_.thresholds.back(), 0.9 * rewards[0]);
+  EXPECT_LT(profiler_.thresholds.back(), *absl::c_max_element(rewards));
+}
+
+TEST_F(TrialTest, SaysOnceThatCountersAreDeniedAndStopsAsking) {
+  profiler_.denial = "no counters: not for you";
+  EXPECT_EQ(CountTrials(Must(Run()).trees), 12);
+  EXPECT_THAT(log_.str(), HasSubstr("not for you"));
+  EXPECT_EQ(log_.str().find("not for you"), log_.str().rfind("not for you"));
+  EXPECT_EQ(absl::c_count(profiler_.thresholds, 0), 12 - profiler_.Capacity());
+}
+
+TEST_F(TrialTest, AWarmStartFromAnotherGpuMeasuresEverythingAnew) {
+  profiler_.speed = 5;
+  Must(Run());
+  profiler_.speed = 1.2;
+  profiler_.where.gpu = "Other GPU";
+  options_.warm_start = {options_.work_dir};
+  EXPECT_THAT(Must(Run()).trees[0].rewards, testing::Each(testing::Lt(2)));
+  EXPECT_EQ(profiler_.submitted[MathMode::kFp32], 24);
+  EXPECT_THAT(log_.str(), HasSubstr("12 earlier trials give 1 of 1 trees a warm start"));
+}
+
+TEST_F(TrialTest, ASubspaceIsMeasuredInFullAndOnlyThenReplays) {
+  options_.subspace =
+      Must(ParseSubspace("prefetch(main)\nno prefetch(main)\n# "
+                         "Stages\npipeline(main,stages=2)\npipeline(main, stages=3)\n"));
+  options_.trials = 3;
+  Must(Run());
+  EXPECT_THAT(Recording::Of(Must(ReadLastRun(options_.work_dir))),
+              test::FailsWith("lacks a choice of prefetch(main)"));
+
+  options_.trials = std::nullopt;
+  const std::vector<double> rewards = Must(Run()).trees[0].rewards;
+  ASSERT_EQ(rewards.size(), 4);
+  const Recording recording = Must(Recording::Of(Must(ReadLastRun(options_.work_dir))));
+  const std::vector<double> curve = recording.Replay({.strategy = Strategy::kRandom}, {}, {}, 100);
+  ASSERT_EQ(curve.size(), 4);
+  EXPECT_THAT(curve, testing::Each(testing::AnyOfArray(rewards)));
+  EXPECT_EQ(curve.back(), *absl::c_max_element(rewards));
+}
+
 // A first run that fails after ten trials, with more in flight.
 class ResumeTest : public CampaignTest {
  protected:
@@ -372,9 +463,9 @@ TEST_F(ResumeTest, LosesOnlyTheTrialsInFlightAndThenStartsAfresh) {
 }
 
 TEST_F(ResumeTest, SurvivesAnotherCommandInBetween) {
-  ++options_.seed;
+  ++options_.search.seed;
   EXPECT_EQ(MeasuredByAnotherRun(), 16);
-  --options_.seed;
+  --options_.search.seed;
   EXPECT_EQ(MeasuredByAnotherRun(), 6);
 }
 

@@ -25,7 +25,7 @@ TEST(FlagsTest, TakesValuesEitherWayAndAnOptionalOneOnlyAfterEquals) {
   const Flags flags = Must(ParseFlags({"--dump-tree", "--seed", "3", "--budget=1m30s", "--sizes",
                                        "4096,17,4096", "--arch", "sm_90", "--no-library"}));
   EXPECT_EQ(flags.dump_tree, TreeFormat::kText);
-  EXPECT_EQ(flags.seed, 3);
+  EXPECT_EQ(flags.search.seed, 3);
   EXPECT_EQ(flags.budget, absl::Seconds(90));
   EXPECT_THAT(flags.sizes, testing::ElementsAre(17, 4096));
   EXPECT_EQ(flags.target.value_or(ir::Target()).arch, 90);
@@ -57,6 +57,12 @@ TEST(FlagsTest, NamesWhatIsWrong) {
       {{"--dump-tree=svg"}, "--dump-tree: `svg`"},
       {{"--budget", "90"}, "--budget: `90`"},
       {{"--budget", "-4m"}, "--budget: `-4m`"},
+      {{"--strategy", "best"}, "`best` is not one of mcts, random, greedy, beam"},
+      {{"--warm-start", "/no/journal"}, "--warm-start: `/no/journal` does not exist"},
+      {{"--subspace", LORA_SOURCE_DIR "/run.sh"}, "run.sh: line 8"},
+      {{"--seeds", "3"}, "--seeds needs --replay"},
+      {{"--replay", ".", "--budget", "1s"}, "cannot go with --budget"},
+      {{"--compiled-speedup", "1"}, "needs --reward milestone"},
       {{"--trials", "0"}, "--trials: `0`"},
       {{"--sizes", "4096,,3"}, "--sizes: ``"},
       {{"--mode", "fp16"}, "--mode: `fp16`"},

@@ -23,11 +23,11 @@ struct FakeEvaluator final : Evaluator {
   int Capacity() const override { return capacity; }
 
   void Submit(int64_t ticket, int tree, const Proposal& trial) override {
-    queue.push_back({ticket, test::ValueOf(*trial.state)});
+    queue.push_back({ticket, {test::ValueOf(*trial.state), hints}});
     most_in_flight = std::max<int>(most_in_flight, queue.size());
     trees.push_back(tree);
     keys.push_back(trial.key);
-    values.push_back(queue.back().value);
+    values.push_back(queue.back().feedback.value);
   }
 
   absl::Status Skip(int /*tree*/, const Proposal& proposal) override {
@@ -41,14 +41,15 @@ struct FakeEvaluator final : Evaluator {
     next_result = clock.now + absl::Seconds(1);
     Evaluation evaluation = queue.front();
     queue.pop_front();
-    const double truth = evaluation.value;
-    evaluation.value *= 1 + noise * (2 * random.Uniform() - 1);
-    winner = std::max(winner, {evaluation.value, truth});
+    const double truth = evaluation.feedback.value;
+    evaluation.feedback.value *= 1 + noise * (2 * random.Uniform() - 1);
+    winner = std::max(winner, {evaluation.feedback.value, truth});
     return evaluation;
   }
 
   int capacity = 4;
   double noise = 0;
+  Hints hints;
   test::FakeClock clock;
   Random random{1};
   absl::Duration next_result = absl::Seconds(1);
@@ -62,7 +63,7 @@ struct FakeEvaluator final : Evaluator {
 };
 
 Tree TreeOn(const Landscape& landscape, uint64_t seed = 0, bool use_priors = true) {
-  return {std::make_unique<SyntheticState>(landscape), seed, use_priors};
+  return {std::make_unique<SyntheticState>(landscape), {seed, use_priors}};
 }
 
 Stop Grow(Forest& forest) {
@@ -181,7 +182,7 @@ TEST(SearchTest, ExhaustsASmallSpace) {
   const Landscape landscape(4);
   const std::vector<int> start(landscape.best().begin(), landscape.best().end() - 3);
   FakeEvaluator evaluator;
-  EXPECT_EQ(SearchOne({std::make_unique<SyntheticState>(landscape, start), 0, true}, evaluator, {}),
+  EXPECT_EQ(SearchOne({std::make_unique<SyntheticState>(landscape, start), {}}, evaluator, {}),
             Stop::kNoGain);
   EXPECT_EQ(evaluator.keys.size(), 3 * 2 * 4);
   EXPECT_EQ(evaluator.winner.second, 1);
@@ -193,7 +194,7 @@ TEST(SearchTest, GivesUpWhereEveryLineIsADeadEnd) {
   start[1] = (start[1] + 1) % 15;
   start[13] = (start[13] + 2) % 4;
   FakeEvaluator evaluator;
-  EXPECT_EQ(SearchOne({std::make_unique<SyntheticState>(landscape, start), 0, true}, evaluator, {}),
+  EXPECT_EQ(SearchOne({std::make_unique<SyntheticState>(landscape, start), {}}, evaluator, {}),
             Stop::kNoGain);
   EXPECT_TRUE(evaluator.keys.empty());
   EXPECT_GT(evaluator.skipped[Proposal::Kind::kDeadEnd], 0);
@@ -210,9 +211,81 @@ TEST(SearchTest, FollowsASuggestionOnce) {
   tree.Suggest(line);
   const Proposal first = tree.Propose();
   EXPECT_EQ(first.line, line);
-  tree.Report(first.leaf, 1);
+  tree.Report(first.leaf, {1});
   EXPECT_EQ(tree.BestLine(), line);
   EXPECT_NE(tree.Propose().line, line);
+}
+
+TEST(SearchTest, QuestionsHintedDecisionsMoreOften) {
+  const auto answers_tried = [](const Hints& hints) {
+    size_t count = 0;
+    for (int seed = 0; seed < 20; ++seed) {
+      const Landscape landscape(seed);
+      FakeEvaluator evaluator;
+      evaluator.hints = hints;
+      SearchOne(TreeOn(landscape, seed), evaluator, {.trials = 20});
+      std::set<char> answers;
+      for (const std::string& key : evaluator.keys) answers.insert(key[6]);
+      count += answers.size();
+    }
+    return count;
+  };
+  EXPECT_GT(answers_tried({{"6", 1}}), 1.2 * answers_tried({}));
+}
+
+class StrategyTest : public testing::TestWithParam<SearchOptions> {};
+
+TEST_P(StrategyTest, ReachesEachProgramOfASmallSpaceOnce) {
+  const Landscape landscape(4);
+  const std::vector<int> start(landscape.best().begin(), landscape.best().end() - 5);
+  FakeEvaluator evaluator;
+  SearchOne({std::make_unique<SyntheticState>(landscape, start), GetParam()}, evaluator, {});
+  EXPECT_EQ(evaluator.keys.size(), 5 * 2 * 3 * 2 * 4);
+  EXPECT_EQ(std::set(evaluator.keys.begin(), evaluator.keys.end()).size(), evaluator.keys.size());
+}
+
+TEST_P(StrategyTest, BeatsSamplingUnlessItIsSampling) {
+  double searched = 0;
+  double sampled = 0;
+  for (int seed = 0; seed < 6; ++seed) {
+    const Landscape landscape(seed);
+    FakeEvaluator evaluator;
+    SearchOne({std::make_unique<SyntheticState>(landscape), GetParam()}, evaluator,
+              {.trials = 250});
+    searched += evaluator.winner.second;
+    sampled += SampleAtRandom(landscape, 250);
+  }
+  EXPECT_EQ(searched > 1.1 * sampled, GetParam().strategy != Strategy::kRandom)
+      << searched / sampled;
+}
+
+INSTANTIATE_TEST_SUITE_P(Each, StrategyTest,
+                         testing::Values(SearchOptions{}, SearchOptions{.backup = Backup::kMean},
+                                         SearchOptions{.strategy = Strategy::kRandom},
+                                         SearchOptions{.strategy = Strategy::kGreedy},
+                                         SearchOptions{.strategy = Strategy::kBeam}),
+                         [](const auto& info) { return std::to_string(info.index); });
+
+TEST(WarmStartTest, BeginsNearTheBestButTakesNoValueOver) {
+  const Landscape landscape(2);
+  Tree earlier = TreeOn(landscape);
+  std::vector<Example> examples;
+  while (examples.size() < 150) {
+    const Proposal proposal = earlier.Propose();
+    if (proposal.kind != Proposal::Kind::kTrial) continue;
+    examples.push_back({proposal.line, test::ValueOf(*proposal.state)});
+    earlier.Report(proposal.leaf, {examples.back().value});
+  }
+  Tree warm = TreeOn(landscape, 1);
+  warm.WarmStart(FitValueModel(examples));
+  EXPECT_EQ(warm.best_value(), 0);
+
+  FakeEvaluator with;
+  FakeEvaluator without;
+  SearchOne(std::move(warm), with, {.trials = 4});
+  SearchOne(TreeOn(landscape, 1), without, {.trials = 20});
+  EXPECT_GT(with.winner.second, 0.97 * earlier.best_value());
+  EXPECT_GT(with.winner.second, without.winner.second);
 }
 
 TEST(ForestTest, SharesTrialsEquallyBetweenGroupsAndByWeightWithin) {
@@ -267,7 +340,7 @@ TEST(ForestTest, ATreeTakesItsBasesAnswersAndTunesTheOtherDecisions) {
   const Landscape landscape(1);
   FakeEvaluator evaluator;
   Forest forest(evaluator, evaluator.clock, {});
-  forest.Add({std::make_unique<FirstDecisions>(landscape, std::vector<int>()), 0, true},
+  forest.Add({std::make_unique<FirstDecisions>(landscape, std::vector<int>()), {}},
              {.patience = 60});
   forest.Add(TreeOn(landscape, 1), {.kind = 1, .patience = 30, .base = 0});
   Grow(forest);

@@ -1,0 +1,38 @@
+#include "mcts/cli/compiled.h"
+
+#include <string>
+#include <vector>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+#include "absl/time/clock.h"
+#include "ir/status.h"
+#include "profiler/process.h"
+#include "profiler/work_folder.h"
+
+namespace lora::mcts {
+
+absl::StatusOr<double> TimeTorchCompile(profiler::MathMode mode, int64_t d,
+                                        const std::filesystem::path& work_dir) {
+  LORA_ASSIGN_OR_RETURN(const auto folder, profiler::WorkFolder::Create(work_dir));
+  LORA_ASSIGN_OR_RETURN(const std::filesystem::path home, folder->Subfolder("python"));
+  const profiler::Command command{
+      .arguments = {LORA_PYTHON, "-m", "lora_mcts.compiled", ToString(mode), absl::StrCat(d)},
+      .folder = home,
+      .environment = {{"PYTHONPATH", LORA_PYTHON_FOLDER}}};
+  std::string complaint;
+  if (const auto python = profiler::Process::Start(command); python.ok()) {
+    const absl::StatusOr<profiler::Exit> exit = (*python)->Wait(absl::Now() + absl::Minutes(3));
+    const std::vector<std::string> lines =
+        absl::StrSplit((*python)->Output(), '\n', absl::SkipWhitespace());
+    complaint = lines.empty() ? std::string(exit.status().message()) : lines.back();
+    double speedup = 0;
+    if (exit.ok() && exit->success && absl::SimpleAtod(complaint, &speedup)) return speedup;
+  } else {
+    complaint = std::string(python.status().message());
+  }
+  return Refusal("cannot time torch.compile (", complaint, "); give --compiled-speedup");
+}
+
+}  // namespace lora::mcts

@@ -1,0 +1,88 @@
+#include "mcts/search/nodes.h"
+
+#include <algorithm>
+
+namespace lora::mcts {
+namespace {
+
+constexpr double kLeastPrior = 1e-4;
+
+}  // namespace
+
+void Nodes::Expand(NodeId id, const Decision& decision) {
+  if (!nodes_[id].children.empty()) return;
+  for (const Choice& choice : decision.choices) {
+    const double prior = use_priors_ ? choice.prior : 1.0 / decision.choices.size();
+    nodes_[id].children.push_back(nodes_.size());
+    nodes_.push_back({.parent = id,
+                      .choice = statistics_.Intern({decision.name, choice.label}),
+                      .prior = std::max(prior, kLeastPrior)});
+  }
+}
+
+void Nodes::Visit(NodeId leaf, double weight, int in_flight) {
+  statistics_.CountTry(ChoicesTo(leaf), weight);
+  for (NodeId id = leaf;; id = nodes_[id].parent) {
+    Node& node = nodes_[id];
+    node.visits += weight;
+    node.in_flight += in_flight;
+    node.closed = std::all_of(node.children.begin(), node.children.end(),
+                              [&](NodeId child) { return nodes_[child].closed; });
+    if (id == kRoot) return;
+  }
+}
+
+void Nodes::BackUp(NodeId leaf, double value) {
+  for (NodeId id = leaf;; id = nodes_[id].parent) {
+    Node& node = nodes_[id];
+    node.mean += (std::max(value, 0.0) - node.mean) / ++node.results;
+    if (value > node.best) {
+      node.best = value;
+      node.best_leaf = leaf;
+    }
+    if (id == kRoot) return;
+  }
+}
+
+std::vector<NodeId> Nodes::PathTo(NodeId id) const {
+  std::vector<NodeId> path;
+  for (; id != kRoot; id = nodes_[id].parent) path.push_back(id);
+  std::reverse(path.begin(), path.end());
+  return path;
+}
+
+std::vector<ChoiceId> Nodes::ChoicesTo(NodeId id) const {
+  std::vector<ChoiceId> choices;
+  for (const NodeId step : PathTo(id)) choices.push_back(nodes_[step].choice);
+  return choices;
+}
+
+Line Nodes::LineTo(NodeId id) const {
+  Line line;
+  for (const NodeId step : PathTo(id)) line.push_back(AnswerOf(step));
+  return line;
+}
+
+Guide Nodes::GuideTo(NodeId leaf) const {
+  Guide guide;
+  for (const NodeId id : PathTo(leaf)) guide[nodes_[id].choice] = nodes_[id].prior;
+  return guide;
+}
+
+NodeId Nodes::GuidedChild(NodeId id, const Guide& guide) const {
+  for (const NodeId child : nodes_[id].children) {
+    if (guide.contains(nodes_[child].choice)) return child;
+  }
+  return kNoNode;
+}
+
+bool Nodes::IsKnown(NodeId start, const Guide& guide) const {
+  NodeId id = start;
+  while (!nodes_[id].closed) {
+    id = GuidedChild(id, guide);
+    if (id == kNoNode) return false;
+  }
+  return true;
+}
+
+}  // namespace lora::mcts

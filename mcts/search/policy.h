@@ -1,0 +1,58 @@
+// What tells one strategy from another: where its next line goes.
+
+#ifndef MCTS_SEARCH_POLICY_H_
+#define MCTS_SEARCH_POLICY_H_
+
+#include <algorithm>
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "mcts/search/nodes.h"
+#include "mcts/search/options.h"
+#include "mcts/search/random.h"
+#include "mcts/search/state.h"
+
+namespace lora::mcts {
+
+struct Rollout {
+  NodeId start = kRoot;
+  Guide guide;
+  int deviations = 0;   // How many times it may still leave the guide of its own accord.
+  bool greedy = false;  // Where the guide is silent, take the likeliest choice.
+};
+
+// Neither function may lead into a closed node.
+class Policy {
+ public:
+  virtual ~Policy() = default;
+
+  // `may_open` while the tree has had few programs, and none from elsewhere.
+  virtual Rollout Select(bool may_open) = 0;
+  // The child of `id` that the rollout takes.
+  virtual NodeId Choose(NodeId id, Rollout& rollout) = 0;
+
+  // Hears the feedback of each leaf, once that is backed up. A twin shares an earlier leaf's.
+  virtual void Learn(NodeId /*leaf*/, const Feedback& /*feedback*/, bool /*is_twin*/) {}
+  // Another tree tunes the decisions of the line.
+  virtual void Delegate(const Line& /*line*/) {}
+};
+
+// `nodes` must outlive each of these.
+std::unique_ptr<Policy> MakePuct(Nodes& nodes, const SearchOptions& options);
+std::unique_ptr<Policy> MakeSampler(const Nodes& nodes, uint64_t seed);
+std::unique_ptr<Policy> MakeBeam(const Nodes& nodes, uint64_t seed, int width);
+
+// One of `children`, in proportion to its weight; or if `greedy`, one of the heaviest.
+inline NodeId Draw(const std::vector<NodeId>& children, std::vector<double> weights, bool greedy,
+                   Random& random) {
+  if (greedy) {
+    const double greatest = *std::max_element(weights.begin(), weights.end());
+    for (double& weight : weights) weight = weight == greatest ? 1 : 0;
+  }
+  return children[random.Weighted(weights)];
+}
+
+}  // namespace lora::mcts
+
+#endif  // MCTS_SEARCH_POLICY_H_
