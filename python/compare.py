@@ -1,0 +1,6 @@
+"""Compares the search's strategies on a measured subspace. See --help."""
+
+from lora_mcts.compare import main
+
+if __name__ == "__main__":
+    raise SystemExit(main())
