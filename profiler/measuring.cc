@@ -19,7 +19,7 @@ namespace {
 // this size on an H100. A kernel that spills so much would not win anyway.
 constexpr int64_t kMaxLocalBytes = 2048;
 
-// Compiled candidates that may wait for the GPU while every compiler is busy.
+// Compiled candidates that may wait for each GPU while every compiler is busy.
 constexpr int kBacklog = 2;
 
 // CUPTI's count of local memory need not include a kernel's stack, where spills go; ptxas's does.
@@ -38,14 +38,15 @@ class MeasuringProfiler : public Profiler {
  public:
   MeasuringProfiler(ir::Problem problem, Platform platform, int jobs, uint64_t seed,
                     std::unique_ptr<WorkFolder> folder, std::unique_ptr<Compiler> compiler,
-                    std::unique_ptr<WorkerClient> worker)
+                    std::unique_ptr<WorkerPool> workers)
       : problem_(std::move(problem)),
         platform_(std::move(platform)),
         jobs_(jobs),
         folder_(std::move(folder)),
         compiler_(std::move(compiler)),
-        worker_(std::move(worker)),
+        workers_(std::move(workers)),
         seeds_(seed),
+        gpus_(workers_->size()),
         compilers_(jobs) {}
 
   ~MeasuringProfiler() override {
@@ -54,7 +55,7 @@ class MeasuringProfiler : public Profiler {
   }
 
   const Platform& platform() const override { return platform_; }
-  int Capacity() const override { return jobs_ + kBacklog; }
+  int Capacity() const override { return jobs_ + kBacklog * workers_->size(); }
 
   absl::StatusOr<std::vector<ir::Case>> Survey(const Workload& workload) override {
     LORA_ASSIGN_OR_RETURN(const protocol::Reply reply, Ask(workload, {}, closing_.get_token()));
@@ -74,7 +75,7 @@ class MeasuringProfiler : public Profiler {
       const absl::StatusOr<Compiled> compiled = Compile(lowered, wanted);
       if (!compiled.ok()) return mailbox_.Deliver(ticket, compiled.status(), wanted);
       if (compiled->failure) return mailbox_.Deliver(ticket, *compiled->failure, wanted);
-      gpu_.Post([this, ticket, workload, wanted, plan = *compiled] {
+      gpus_.Post([this, ticket, workload, wanted, plan = *compiled] {
         if (!wanted.stop_requested()) mailbox_.Deliver(ticket, Try(plan, workload), wanted);
       });
     });
@@ -144,12 +145,13 @@ class MeasuringProfiler : public Profiler {
     LORA_ASSIGN_OR_RETURN(protocol::Request request, MakeRequest(problem_, workload));
     request.plans = std::move(plans);
     request.at_length = at_length;
-    std::unique_lock lock(worker_mutex_, std::defer_lock);
-    while (!lock.try_lock_for(std::chrono::milliseconds(10))) {
-      if (stop.stop_requested()) return absl::CancelledError("abandoned");
-    }
-    request.seed = seeds_();
-    return worker_->Ask(std::move(request), stop);
+    request.seed = NextSeed();
+    return workers_->Ask(std::move(request), stop);
+  }
+
+  uint64_t NextSeed() {
+    const std::lock_guard lock(seeds_mutex_);
+    return seeds_();
   }
 
   const ir::Problem problem_;
@@ -157,15 +159,15 @@ class MeasuringProfiler : public Profiler {
   const int jobs_;
   const std::unique_ptr<WorkFolder> folder_;
   const std::unique_ptr<Compiler> compiler_;
+  const std::unique_ptr<WorkerPool> workers_;
 
-  std::timed_mutex worker_mutex_;  // Guards these two.
-  const std::unique_ptr<WorkerClient> worker_;
+  std::mutex seeds_mutex_;
   std::mt19937_64 seeds_;
 
   Mailbox mailbox_;
   std::stop_source closing_;
-  // Last, so that their threads end before what they use; the compilers post to the GPU.
-  JobQueue gpu_{1};
+  // Last, so that their threads end before what they use; the compilers post to the GPUs.
+  JobQueue gpus_;
   JobQueue compilers_;
 };
 
@@ -175,17 +177,17 @@ absl::StatusOr<std::unique_ptr<Profiler>> OpenMeasuring(const ir::Problem& probl
                                                         const ir::Target& target, int jobs,
                                                         uint64_t seed,
                                                         std::unique_ptr<WorkFolder> folder,
-                                                        std::unique_ptr<WorkerClient> worker) {
-  const protocol::Hello& hello = worker->hello();
+                                                        std::unique_ptr<WorkerPool> workers) {
+  const protocol::Hello& hello = workers->hello();
   LORA_ASSIGN_OR_RETURN(auto compiler, Compiler::Create(*folder, {.arch = hello.arch}));
   Platform platform{.gpu = hello.gpu,
                     .toolchain = absl::StrCat(compiler->version(), ", ", hello.library),
                     .timer = hello.timer,
-                    .notice = hello.notice,
+                    .notice = workers->notice(),
                     .target = target};
   return std::make_unique<MeasuringProfiler>(problem, std::move(platform), jobs, seed,
                                              std::move(folder), std::move(compiler),
-                                             std::move(worker));
+                                             std::move(workers));
 }
 
 }  // namespace lora::profiler

@@ -1,4 +1,4 @@
-// The profiler that runs candidates on a GPU: many compilers feed one worker.
+// The profiler that runs candidates on GPUs: one pool of compilers feeds a worker on each.
 
 #ifndef PROFILER_MEASURING_H_
 #define PROFILER_MEASURING_H_
@@ -11,16 +11,16 @@
 #include "ir/target.h"
 #include "profiler/profiler.h"
 #include "profiler/work_folder.h"
-#include "profiler/worker_client.h"
+#include "profiler/worker_pool.h"
 
 namespace lora::profiler {
 
-// Compiles for the worker's GPU, whatever limits `target` holds the search to.
+// Compiles for the workers' GPU, whatever limits `target` holds the search to.
 absl::StatusOr<std::unique_ptr<Profiler>> OpenMeasuring(const ir::Problem& problem,
                                                         const ir::Target& target, int jobs,
                                                         uint64_t seed,
                                                         std::unique_ptr<WorkFolder> folder,
-                                                        std::unique_ptr<WorkerClient> worker);
+                                                        std::unique_ptr<WorkerPool> workers);
 
 }  // namespace lora::profiler
 

@@ -30,6 +30,7 @@ struct Hello {
   int max_threads_per_sm = 0;
   int64_t shared_bytes_per_block = 0;
   int64_t shared_bytes_per_sm = 0;
+  std::vector<std::string> visible;  // The UUID of each GPU that CUDA shows. It uses the first.
 };
 
 struct Matrix {

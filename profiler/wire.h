@@ -25,7 +25,8 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Result, verdict, detail, bit_identical, timin
 namespace protocol {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Hello, version, gpu, library, timer, notice, arch, sms,
-                                   max_threads_per_sm, shared_bytes_per_block, shared_bytes_per_sm)
+                                   max_threads_per_sm, shared_bytes_per_block, shared_bytes_per_sm,
+                                   visible)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Matrix, name, rows, cols)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Site, rows, depth, cols)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Draw, uniform, scale)

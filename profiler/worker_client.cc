@@ -78,12 +78,13 @@ absl::StatusOr<std::unique_ptr<WorkerClient>> WorkerClient::Start(WorkerOptions 
 
 absl::Status WorkerClient::Launch(const std::stop_token& stop) {
   // Each request names its math mode, and nothing may overrule that. The cores are the compilers'.
-  const Command command{.arguments = options_.arguments,
-                        .folder = options_.folder,
-                        .environment = {{"NVIDIA_TF32_OVERRIDE", ""},
-                                        {"TORCH_ALLOW_TF32_CUBLAS_OVERRIDE", ""},
-                                        {"OMP_NUM_THREADS", "1"}},
-                        .channel = protocol::kChannel};
+  Command command{.arguments = options_.arguments,
+                  .folder = options_.folder,
+                  .environment = {{"NVIDIA_TF32_OVERRIDE", ""},
+                                  {"TORCH_ALLOW_TF32_CUBLAS_OVERRIDE", ""},
+                                  {"OMP_NUM_THREADS", "1"}},
+                  .channel = protocol::kChannel};
+  if (options_.gpu) command.environment["CUDA_VISIBLE_DEVICES"] = *options_.gpu;
   LORA_ASSIGN_OR_RETURN(std::unique_ptr<Process> process, Process::Start(command));
   LORA_ASSIGN_OR_RETURN(const json message, Receive(*process, options_.library_timeout, stop));
   LORA_ASSIGN_OR_RETURN(hello_, Unpack<protocol::Hello>(message, protocol::kHelloKey));

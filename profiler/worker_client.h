@@ -23,6 +23,7 @@ struct WorkerOptions {
   absl::Duration plan_timeout = absl::Seconds(5);  // For one call of a plan.
   absl::Duration counters_timeout = absl::Seconds(15);
   absl::Duration library_timeout = absl::Minutes(3);  // For the rest, such as loading LibTorch.
+  std::optional<std::string> gpu;                     // Its CUDA_VISIBLE_DEVICES, if not ours.
 };
 
 // For one thread at a time.

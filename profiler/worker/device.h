@@ -14,6 +14,7 @@
 #include <memory>
 #include <stdexcept>
 #include <string>
+#include <vector>
 
 #include "profiler/protocol.h"
 #include "profiler/worker/timer.h"
@@ -31,6 +32,25 @@ inline Device OpenCpu() {
   return {at::kCPU, {.gpu = "CPU", .library = "torch " TORCH_VERSION}, MakeClockTimer()};
 }
 
+// Makes no context on any of them.
+inline std::vector<std::string> VisibleGpus() {
+  std::vector<std::string> uuids;
+  int count = 0;
+  Require(cudaGetDeviceCount(&count), "cannot count the GPUs");
+  for (int i = 0; i < count; ++i) {
+    cudaDeviceProp gpu{};
+    if (cudaGetDeviceProperties(&gpu, i) != cudaSuccess) {
+      cudaGetLastError();  // Or PyTorch would take it for its own.
+      break;
+    }
+    std::string& uuid = uuids.emplace_back();
+    for (const unsigned char byte : gpu.uuid.bytes) {
+      uuid += {"0123456789abcdef"[byte / 16], "0123456789abcdef"[byte % 16]};
+    }
+  }
+  return uuids;
+}
+
 // The first GPU that CUDA shows. All work goes to its default stream.
 inline Device OpenGpu() {
   cudaDeviceProp gpu{};
@@ -44,6 +64,7 @@ inline Device OpenGpu() {
                  .shared_bytes_per_block = static_cast<int64_t>(gpu.sharedMemPerBlockOptin),
                  .shared_bytes_per_sm = static_cast<int64_t>(gpu.sharedMemPerMultiprocessor)}};
   device.memory_bytes = static_cast<double>(gpu.totalGlobalMem);
+  device.hello.visible = VisibleGpus();
 
   // The first tensor starts the allocator, and the first product loads cuBLAS.
   const at::Tensor ones = at::empty({64, 64}, at::TensorOptions(at::kFloat).device(device.id));
