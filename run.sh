@@ -16,6 +16,7 @@ readonly WHOLE_RUN=1650
 readonly SEARCH_GRACE=30 # A search this late is told to stop, and is killed as long after that.
 readonly CHECK_TIME=270  # load() takes up to 220, when it compiles for ten architectures.
 
+((${OMPI_COMM_WORLD_SIZE:-1} == 1)) || die "give mpirun build/mcts_cli, not run.sh"
 read_flags "$@"
 cd "$ROOT"
 if [[ $action == pack ]]; then

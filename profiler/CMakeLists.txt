@@ -1,10 +1,18 @@
 lora_room(profiler
-  SOURCES *.cc
-  LINKS lora_emitter lora_ir absl::time nlohmann_json::nlohmann_json Threads::Threads)
+  SOURCES *.cc ranks/*.cc
+  LINKS lora_emitter lora_ir absl::time nlohmann_json::nlohmann_json Threads::Threads
+        ${CMAKE_DL_LIBS})
 set_source_files_properties(compiler.cc PROPERTIES
   COMPILE_DEFINITIONS LORA_NVCC="${CUDAToolkit_NVCC_EXECUTABLE}")
 
 include(${PROJECT_SOURCE_DIR}/cmake/torch.cmake)
 if(TARGET lora_torch)
   add_subdirectory(worker)
+endif()
+
+include(${PROJECT_SOURCE_DIR}/cmake/mpi.cmake)
+if(TARGET lora_open_mpi)
+  add_subdirectory(mpi)
+else()
+  add_custom_target(lora_mpi COMMAND ${CMAKE_COMMAND} -E rm -f ${PROJECT_BINARY_DIR}/lora_mpi.so)
 endif()

@@ -24,7 +24,7 @@ fi
 # What a build folder depends on, and CMake would not notice a change of.
 describe_setup() {
   printf '%s\n' "$ROOT" "${CXXFLAGS:-}"
-  command -v "$CXX" cmake nvcc ninja make "$PYTHON" || true
+  command -v "$CXX" cmake nvcc ninja make mpicc "$PYTHON" || true
   "$CXX" --version
   cmake --version
   nvcc --version
@@ -52,6 +52,13 @@ compile_without_worker() {
   say "warning: $2 did not build, so nothing can be measured"
 }
 
+# Only a start by mpirun needs it.
+compile_mpi_module() {
+  compile lora_mpi >"$build/mpi.log" 2>&1 && return
+  rm -f "$build/lora_mpi.so"
+  say "warning: lora_mpi.so did not build, so mpirun cannot be used; see $build/mpi.log"
+}
+
 # Two runs take turns. The kernel drops this lock with its holder, so it is never stale.
 mkdir -p "$build"
 exec 9<"$build"
@@ -68,5 +75,6 @@ configure 9<&- || die "CMake could not configure the build"
 if [[ $generator == Ninja ]]; then mark_intact; fi
 status=0
 { compile "$@" || compile_without_worker "$@"; } 9<&- || status=$?
+if ((status == 0)); then compile_mpi_module 9<&-; fi
 mark_intact
 ((status == 0)) || die "the build failed"

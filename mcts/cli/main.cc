@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <iostream>
 #include <memory>
+#include <optional>
 #include <string>
 #include <system_error>
 #include <vector>
@@ -21,12 +22,16 @@
 #include "mcts/summary.h"
 #include "mcts/tree_dump.h"
 #include "profiler/open.h"
+#include "profiler/ranks/launch.h"
+#include "profiler/ranks/serving.h"
+#include "profiler/ranks/spreading.h"
 #include "transforms/registry.h"
 
 namespace lora::mcts {
 namespace {
 
 constexpr char kDefaultOut[] = "optimized_lora.cu";
+constexpr char kWorker[] = "lora_worker";
 constexpr char kDefaultArch[] = "sm_86";
 constexpr absl::Duration kDefaultBudget = absl::Minutes(20);
 
@@ -38,6 +43,16 @@ constexpr int kFailed = 1;
 constexpr int kBadFlags = 2;
 
 std::atomic<bool> interrupted = false;
+profiler::Team* team = nullptr;  // The other ranks, under mpirun.
+
+void CatchInterrupts() {
+  for (const int signal : {SIGINT, SIGTERM}) std::signal(signal, [](int) { interrupted = true; });
+}
+
+std::filesystem::path BesideSelf(const char* name) {
+  std::error_code ignored;  // Whoever needs the file says so if it is not there.
+  return std::filesystem::read_symlink("/proc/self/exe", ignored).replace_filename(name);
+}
 
 bool AsksForSearch(const Flags& flags) { return flags.budget || flags.trials; }
 
@@ -47,14 +62,13 @@ absl::StatusOr<ir::Target> TargetOf(const Flags& flags) {
 
 absl::StatusOr<std::unique_ptr<profiler::Profiler>> OpenProfiler(const ir::Problem& problem,
                                                                  const Flags& flags) {
-  std::error_code ignored;  // The profiler says so if it finds no worker.
-  const std::filesystem::path self = std::filesystem::read_symlink("/proc/self/exe", ignored);
-  LORA_ASSIGN_OR_RETURN(auto opened,
-                        profiler::Open(problem, {.work_dir = flags.work_dir,
-                                                 .worker = self.parent_path() / "lora_worker",
-                                                 .target = flags.target,
-                                                 .jobs = flags.jobs,
-                                                 .seed = flags.search.seed}));
+  const profiler::Options options{.work_dir = flags.work_dir,
+                                  .worker = BesideSelf(kWorker),
+                                  .target = flags.target,
+                                  .jobs = flags.jobs,
+                                  .seed = flags.search.seed};
+  LORA_ASSIGN_OR_RETURN(auto opened, team ? profiler::OpenSpreading(*team, problem, options)
+                                          : profiler::Open(problem, options));
   const profiler::Platform& platform = opened->platform();
   if (!platform.notice.empty()) std::cerr << platform.notice << "\n";
   std::cerr << DescribePlatform(platform) << "\n";
@@ -110,7 +124,7 @@ absl::Status PrintIr(const ir::Problem& problem, const std::vector<transforms::T
 }
 
 absl::Status Search(const ir::Problem& problem, const Flags& flags, const Clock& clock) {
-  for (const int signal : {SIGINT, SIGTERM}) std::signal(signal, [](int) { interrupted = true; });
+  CatchInterrupts();
   LORA_ASSIGN_OR_RETURN(const auto opened, OpenProfiler(problem, flags));
   CampaignOptions options = OptionsOf(flags);
   if (flags.reward == RewardKind::kMilestone) {
@@ -183,6 +197,16 @@ int Fail(const absl::Status& status, int code) {
 
 int Main(const std::vector<std::string>& arguments) {
   const SteadyClock clock;
+  const auto link = profiler::JoinRanks(BesideSelf("lora_mpi.so"));
+  if (!link.ok()) return Fail(link.status(), kFailed);
+  if (*link && (*link)->rank() > 0) {
+    CatchInterrupts();
+    profiler::ServeRankZero(**link, ir::LoraProblem(), BesideSelf(kWorker), interrupted);
+    return 0;
+  }
+  std::optional<profiler::Team> others;
+  if (*link) team = &others.emplace(**link, std::cerr);
+
   const absl::StatusOr<Flags> flags = ParseFlags(arguments);
   if (!flags.ok()) return Fail(flags.status(), kBadFlags);
   absl::Status status = Run(*flags, clock);

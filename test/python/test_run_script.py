@@ -152,6 +152,18 @@ def test_whole_run_builds_searches_and_checks(box):
     assert box.processes() == []
 
 
+def test_an_mpi_that_does_not_build_costs_only_a_warning(box):
+    run = box.run(BROKEN="lora_mpi")
+    assert (run.returncode, run.stdout) == (0, "table of best\n")
+    assert "lora_mpi.so did not build" in run.stderr
+
+
+def test_it_refuses_to_be_one_of_several_ranks(box):
+    run = box.run(OMPI_COMM_WORLD_SIZE="2")
+    assert run.returncode != 0
+    assert "give mpirun build/mcts_cli" in run.stderr
+
+
 def test_budget_leaves_room_for_the_build_and_two_loads(box):
     box.run(CONFIGURE_SECONDS="3")
     assert 600 < box.search_budget() <= 1650 - 60 - 2 * 270 - 3
