@@ -10,12 +10,14 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
+#include "mcts/plain_text.h"
 
 namespace lora::mcts {
 namespace {
 
 constexpr int kJsonVersion = 1;
 constexpr size_t kCauseWidth = 70;
+constexpr size_t kDotWidth = 300;  // Graphviz fails on a line of some thousand characters.
 
 struct Node {
   std::string move;  // At a root, the tree's name.
@@ -82,13 +84,11 @@ std::string Cause(const JournalEntry& entry) {
 }
 
 std::string Row(const std::string& mark, const Node& node) {
-  const std::string start = absl::StrFormat("%-62s %6d", mark + node.move, node.visits);
+  const std::string start = absl::StrFormat("%-62s %6d", mark + OneLine(node.move), node.visits);
   if (node.passed()) {
     return absl::StrFormat("%s %7.3f %8.3f ms\n", start, node.value(), MeanMs(*node.outcome));
   }
-  std::string cause = Cause(*node.outcome);
-  if (cause.size() > kCauseWidth) cause = cause.substr(0, kCauseWidth) + "...";
-  return absl::StrFormat("%s %7s %s\n", start, "-", cause);
+  return absl::StrFormat("%s %7s %s\n", start, "-", OneLine(Cause(*node.outcome), kCauseWidth));
 }
 
 // Each move of the best line, and under it the best other choice and one that only failed.
@@ -112,7 +112,7 @@ std::string BestLineInFull(const Node& tree) {
 // The best trace, and the first branch off it in which every trial failed.
 std::string BestLineInBrief(const Node& tree) {
   if (!tree.passed()) return "";
-  const std::string& trace = tree.outcome->trace;
+  const std::string trace = OneLine(tree.outcome->trace);
   std::string text = absl::StrCat("* ", trace.empty() ? "(the root program)" : trace, "\n");
   for (const Node* node = &tree; !node->children.empty(); node = &node->children[0]) {
     for (const Node& choice : node->children) {
@@ -127,9 +127,9 @@ std::string AsText(const std::vector<Node>& trees, const JournalEntry& run) {
       "Run %s, seed %d, %s.\n"
       "A value is the best speedup over the reference below a move, and * marks the best line.\n"
       "--dump-tree=dot and --dump-tree=json hold every node.\n\n%-62s %6s %7s %s\n",
-      run.run, run.seed,
-      run.gpu.empty() ? "not measured: times are a model's estimates for " + run.arch
-                      : "measured on " + run.gpu,
+      OneLine(run.run), run.seed,
+      OneLine(run.gpu.empty() ? "not measured: times are a model's estimates for " + run.arch
+                              : "measured on " + run.gpu),
       "move", "visits", "value", "time, or cause of failure");
   std::set<std::string> modes_shown;
   for (const Node& tree : trees) {
@@ -141,7 +141,8 @@ std::string AsText(const std::vector<Node>& trees, const JournalEntry& run) {
 }
 
 std::string EscapeForDot(const std::string& text) {
-  return absl::StrReplaceAll(text, {{"\\", "\\\\"}, {"\"", "\\\""}, {"\n", " "}, {"&", "&amp;"}});
+  return absl::StrReplaceAll(OneLine(text, kDotWidth),
+                             {{"\\", "\\\\"}, {"\"", "\\\""}, {"&", "&amp;"}});
 }
 
 // Moves with no branch between them share a box. Returns the box's number.
