@@ -1,6 +1,18 @@
 lora_room(mcts
-  SOURCES *.cc search/*.cc
+  SOURCES *.cc search/*.cc report/*.cc
   LINKS lora_profiler lora_emitter lora_transforms lora_ir absl::time nlohmann_json::nlohmann_json)
+
+# The report's page is written as HTML, CSS and JavaScript files, and reaches the program as text.
+file(GLOB page_files CONFIGURE_DEPENDS report/page/*)
+set(page_template ${CMAKE_CURRENT_BINARY_DIR}/page_template.cc)
+add_custom_command(
+  OUTPUT ${page_template}
+  COMMAND ${CMAKE_COMMAND} -DPAGE=${CMAKE_CURRENT_SOURCE_DIR}/report/page -DOUTPUT=${page_template}
+          -P ${CMAKE_CURRENT_SOURCE_DIR}/report/embed.cmake
+  DEPENDS report/embed.cmake ${page_files}
+  COMMENT "Embedding the report's page"
+  VERBATIM)
+target_sources(lora_mcts PRIVATE ${page_template})
 
 add_library(lora_cli STATIC cli/apply.cc cli/compiled.cc cli/flags.cc cli/replay.cc)
 set_source_files_properties(cli/compiled.cc PROPERTIES COMPILE_DEFINITIONS

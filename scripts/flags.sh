@@ -52,7 +52,7 @@ read_flags() {
         if [[ $value == @?* ]]; then value=@$(realpath -ms -- "${value#@}"); fi
         ;;
       --dump-tree | --dump-ir) dumps=true table_fd=2 ;;
-      --list-passes | --check-flags) action=query ;;
+      --list-passes | --check-flags | --report) action=query ;;
       --help | -h) action=help ;;
       --pack)
         ((count == 1)) || die "--pack takes no other flag"

@@ -61,12 +61,14 @@ Accuracy
 
 Files
   --out FILE        Default optimized_lora.cu. A search replaces it only with a better file.
-  --work-dir DIR    Holds the journal, and this run's own file, candidate.cu. Default .lora-mcts.
+  --work-dir DIR    Holds the journal, the report (output.md and report.html), and this run's own
+                    file, candidate.cu. Default .lora-mcts.
 
 Without searching
   --apply TRACE     Make one plan from TRACE, and write the file to --out, or else print it. May be
                     repeated; @FILE reads one trace a line.
   --measure         With --apply: check and time each trace at --sizes, and print a table.
+  --report          Write the last search's output.md and report.html again, from its journal.
   --list-passes     The passes that a trace may name, with their arguments.
   --check-flags     Check the other flags, and do nothing else.
   -h, --help
@@ -297,6 +299,7 @@ constexpr Flag kFlags[] = {
     {"no-priors", no_argument, DropPriors},
     {"out", required_argument, SetOut},
     {"replay", required_argument, SetReplay},
+    {"report", no_argument, TurnOn<&Flags::report>},
     {"reward", required_argument, SetReward},
     {"rtol", required_argument, SetTolerance<&Flags::rtol>},
     {"seed", required_argument, SetSeed},
@@ -327,13 +330,17 @@ absl::Status CheckTogether(const Flags& flags) {
         "--replay takes its space from the journal and writes nothing, so it cannot go "
         "with --budget, --apply, --subspace, --sizes or a dump");
   }
-  if (flags.traces.empty()) return {};
+  if (flags.report && (flags.dump_ir || !flags.traces.empty())) {
+    return Invalid(flags.dump_ir ? "--dump-ir" : "--apply", " cannot go with --report");
+  }
+  if (flags.traces.empty() && !flags.report) return {};
   const char* of_search = flags.budget      ? "--budget"
                           : flags.trials    ? "--trials"
                           : flags.dump_tree ? "--dump-tree"
                                             : nullptr;
   if (of_search == nullptr) return {};
-  return Invalid(of_search, " cannot go with --apply, which does not search");
+  return Invalid(of_search, " cannot go with ", flags.report ? "--report" : "--apply",
+                 ", which does not search");
 }
 
 }  // namespace

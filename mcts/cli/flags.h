@@ -50,6 +50,7 @@ struct Flags {
   std::optional<int> seeds;
   std::optional<TreeFormat> dump_tree;
   std::optional<IrStage> dump_ir;
+  bool report = false;
   bool list_passes = false;
   bool check_flags = false;
   bool help = false;

@@ -19,6 +19,7 @@
 #include "mcts/cli/flags.h"
 #include "mcts/cli/replay.h"
 #include "mcts/journal.h"
+#include "mcts/report/report.h"
 #include "mcts/summary.h"
 #include "mcts/tree_dump.h"
 #include "profiler/open.h"
@@ -130,9 +131,12 @@ absl::Status Search(const ir::Problem& problem, const Flags& flags, const Clock&
   if (flags.reward == RewardKind::kMilestone) {
     LORA_RETURN_IF_ERROR(SetMilestones(problem, flags, opened->platform(), options.rules));
   }
-  LORA_ASSIGN_OR_RETURN(const CampaignReport report,
-                        RunCampaign(problem, options, *opened, clock, std::cerr));
-  (flags.dump_tree || flags.dump_ir ? std::cerr : std::cout) << Summary(report);
+  auto outcome = RunCampaign(problem, options, *opened, clock, std::cerr);
+  if (!outcome.ok()) ReportFailedSearch(problem, flags.work_dir, std::cerr);
+  LORA_ASSIGN_OR_RETURN(const CampaignReport report, std::move(outcome));
+  std::ostream& closing = flags.dump_tree || flags.dump_ir ? std::cerr : std::cout;
+  closing << Summary(report) << std::flush;
+  ReportSearch(problem, flags.work_dir, report.trees, closing, std::cerr);
   if (flags.dump_tree && CountTrials(report.trees) == 0) {
     return Refusal("no trial finished, so there is no tree to show");
   }
@@ -181,6 +185,7 @@ absl::Status Run(const Flags& flags, const Clock& clock) {
   }
   if (!flags.replay.empty()) return PrintReplay(flags, std::cout);
   const ir::Problem problem = flags.WithAccuracy(ir::LoraProblem());
+  if (flags.report) return ReportLastRun(problem, flags.work_dir, std::cout);
   if (!flags.traces.empty()) return Apply(problem, flags);
   if (flags.dump_tree) return PrintTrees(problem, flags, clock);
   if (flags.dump_ir && !AsksForSearch(flags)) {

@@ -76,6 +76,8 @@ TEST(FlagsTest, NamesWhatIsWrong) {
       {{"--work-dir="}, "--work-dir: ``"},
       {{"--apply", "tile(main"}, "--apply: "},
       {{"--apply", "@no-such-file"}, "cannot read no-such-file"},
+      {{"--report", "--budget=4m"}, "--budget cannot go with --report"},
+      {{"--report", "--apply="}, "--apply cannot go with --report"},
       {{"--measure"}, "--measure needs --apply"},
       {{"--apply=", "--trials=3"}, "--trials cannot go with --apply"},
   };

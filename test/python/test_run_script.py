@@ -189,7 +189,9 @@ def test_without_a_gpu_the_check_is_skipped_and_python_is_not_needed(box):
     assert box.calls("cmake --build")[0].endswith("--target mcts_cli")
 
 
-@pytest.mark.parametrize("flags", ["--help", "--list-passes", "--dump-tree", "--apply x --dump-ir"])
+@pytest.mark.parametrize(
+    "flags", ["--help", "--list-passes", "--report", "--dump-tree", "--apply x --dump-ir"]
+)
 def test_flags_that_do_not_search_are_passed_on_alone(box, flags):
     assert box.run(*flags.split()).returncode == 0
     assert box.calls("mcts_cli") == [f"mcts_cli {flags}"]

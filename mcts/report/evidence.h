@@ -1,0 +1,43 @@
+// Why one plan beats another: the launch and the counters of the kernel that a move changed.
+
+#ifndef MCTS_REPORT_EVIDENCE_H_
+#define MCTS_REPORT_EVIDENCE_H_
+
+#include <string>
+#include <vector>
+
+#include "mcts/journal.h"
+
+namespace lora::mcts {
+
+struct Reading {
+  std::string name;
+  std::string rival;  // Empty if it was not read. So is `winner`.
+  std::string winner;
+  // How much the change tells. 0 unless both were read, and differ enough to be a cause.
+  double weight = 0;
+};
+
+struct Evidence {
+  std::string kernel;  // Empty if the winner lists none.
+  std::vector<Reading> launch;
+  std::vector<Reading> counters;  // Empty if neither plan has them.
+
+  // The few most telling changes, such as "bank conflicts 41% → 2%".
+  std::vector<std::string> Highlights() const;
+  bool HasBothCounters() const {
+    return !counters.empty() && !counters[0].rival.empty() && !counters[0].winner.empty();
+  }
+};
+
+// Compares the kernel of the step that `decision` names, or failing that the winner's longest, at
+// the first size on the first family.
+Evidence Compare(const JournalEntry& rival, const JournalEntry& winner,
+                 const std::string& decision);
+
+// A kernel's name without its namespaces.
+std::string ShortName(const std::string& kernel);
+
+}  // namespace lora::mcts
+
+#endif  // MCTS_REPORT_EVIDENCE_H_

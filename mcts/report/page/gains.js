@@ -1,0 +1,97 @@
+// The winning line: what each choice gained, the readings that say why, and its change to the IR.
+
+const yardstick = (step) => (step.rivals[0]?.gain == null ? null : step.rivals[0]);
+const isClear = (rival) => rival.others.length === 0;
+
+function whyInBrief(step) {
+  const rival = yardstick(step);
+  if (!rival) return step.rivals.length ? "no other choice passed" : "no other choice was tried";
+  if (rival.sameCode) return "the same code";
+  return step.highlights.map((change) => [html("span", change), " "]);
+}
+
+// What the rival chose, without the words that it shares with the winner's choice.
+function againstInBrief(step, rival) {
+  const [own, other] = [step, rival].map(({ label }) => data.texts[label]);
+  if (other.startsWith("no ")) return "no move";
+  const [owns, others] = [own, other].map((move) => move.split(/[(),] ?/).slice(2));
+  return others.filter((argument) => argument && !owns.includes(argument)).join(", ") || other;
+}
+
+function stepSummary(step, largest) {
+  const rival = yardstick(step);
+  const label = html(step.isMove ? "code" : "code.declined", data.texts[step.label]);
+  const why = html("span.why", whyInBrief(step));
+  if (!rival) return [label, html("span"), html("span.gain.unknown", "not measured"), why];
+  const clear = isClear(rival);
+  return [
+    label, html("code.against", againstInBrief(step, rival)),
+    html(clear ? "span.gain" : "span.gain.unknown", signed(rival.gain)),
+    bar(Math.abs(rival.gain) / largest,
+        `span${clear ? "" : ".shared"}${rival.gain < 0 ? ".loss" : ""}`),
+    html("span.others", clear ? "none" : `${rival.others.length}`), why,
+  ];
+}
+
+function rivalRow(rival) {
+  const others = rival.others.map((text) => html("div", code(data.texts[text])));
+  return html(
+    "tr", html("td", code(data.texts[rival.label])),
+    rival.gain === null
+      ? html("td.failed", { colspan: 2 }, data.texts[rival.cause])
+      : [number(times(rival.speedup)), number(signed(rival.gain))],
+    html("td", isClear(rival) ? "none" : fold("list", `${others.length}`, () => others)));
+}
+
+function rivalsPanel(step, winner) {
+  if (!step.rivals.length) return note("No line made another choice here, so no gain is known.");
+  return html(
+    "div", html("h4", "Other choices, each by its nearest line"),
+    table(["Choice", `>${figure("Speedup")}`, ">Winner's gain", "Other differences"],
+          step.rivals.map(rivalRow)),
+    note(`The winner's own trial gave ${times(winner.searchSpeedup)}.`));
+}
+
+function evidencePanel(step) {
+  const rival = yardstick(step);
+  if (!rival || rival.sameCode) return null;
+  const rows = [...step.counters, ...step.launch].map((reading) => html(
+    reading.telling ? "tr.telling" : "tr", html("td", reading.name),
+    number(reading.rival || "not read"), number(reading.winner || "not read")));
+  const against = `>Against ${againstInBrief(step, rival)}`;
+  const noCounters = data.measured ? "Counters were read for neither line." : data.whyNoCounters;
+  return html(
+    "div.evidence",
+    rows.length > 0 && [html("h4", "Kernel ", code(step.kernel)),
+                        table([figure("Reading"), against, ">Winner"], rows)],
+    !step.counters.length && note(noCounters));
+}
+
+function irPanel(winner, position) {
+  if (!winner.steps[position].isMove) return note("Declining a move leaves the IR as it was.");
+  const [before, after] = winner.programs.slice(position, position + 2)
+    .map((program) => program.map((line) => data.texts[line]));
+  if (!after) return note("This build cannot replay the line this far: ", winner.replayError);
+  return diffTable(before, after);
+}
+
+function gainsSection(winner) {
+  // A distant rival's gain would dwarf those that say something about one move.
+  const rivals = winner.steps.map(yardstick).filter((rival) => rival && isClear(rival));
+  const largest = Math.max(0.1, ...rivals.map(({ gain }) => Math.abs(gain)));
+  const rows = winner.steps.map((step, position) =>
+    (step.isMove || step.rivals.length > 0) && fold("step", stepSummary(step, largest), () => html(
+      "div.body", html("div.columns", rivalsPanel(step, winner), evidencePanel(step)),
+      irPanel(winner, position))));
+  const titles = ["Choice", "Against", figure("Gain"), "", "Other differences", "Why"]
+    .map((title) => html("span", title));
+  return section(
+    "gains", "What each move gained",
+    note("A gain is the winner's speed over that of the trial which chose otherwise there, and ",
+         "differs least elsewhere. With other differences (hatched), it belongs to all of them ",
+         "together. Gains do not add up. ",
+         data.noise !== null && `Timing the finalists again moved their speedups by ${
+           (100 * data.noise).toFixed(1)}% (the median), so a gain of that order is noise. `,
+         "Unfold a move for its counters and its IR."),
+    html("div.scrolls", html("div.steps", html("div.titles", titles), rows)));
+}

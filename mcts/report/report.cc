@@ -1,0 +1,70 @@
+#include "mcts/report/report.h"
+
+#include <exception>
+#include <string>
+
+#include "ir/status.h"
+#include "mcts/files.h"
+#include "mcts/plain_text.h"
+#include "mcts/report/markdown.h"
+#include "mcts/report/own_run.h"
+#include "mcts/report/page.h"
+
+namespace lora::mcts {
+namespace {
+
+using Entries = absl::StatusOr<std::vector<JournalEntry>>;
+
+absl::Status Write(const ir::Problem& problem, const std::filesystem::path& work_dir,
+                   const Entries& entries, std::ostream& out) {
+  LORA_RETURN_IF_ERROR(entries.status());
+  const Findings findings = Examine(*entries);
+  const std::filesystem::path markdown = work_dir / "output.md";
+  const std::filesystem::path page = work_dir / "report.html";
+  absl::Status status = ReplaceFile(markdown, AsMarkdown(findings));
+  status.Update(ReplaceFile(page, AsPage(problem, findings)));
+  LORA_RETURN_IF_ERROR(status);
+  out << "The report" << (findings.run ? " of run " + OneLine(findings.run->run) : "") << " is in "
+      << markdown.string() << " and " << page.string() << ".\n";
+  return absl::OkStatus();
+}
+
+template <typename Report>
+void WarnIfItFails(std::ostream& log, const Report& report) {
+  absl::Status status;
+  try {
+    status = report();
+  } catch (const std::exception& error) {  // A long journal may not fit in memory.
+    status = absl::InternalError(error.what());
+  }
+  if (status.ok()) return;
+  log << "warning: the report is missing or out of date: " << status.message() << "\n";
+}
+
+}  // namespace
+
+absl::Status ReportLastRun(const ir::Problem& problem, const std::filesystem::path& work_dir,
+                           std::ostream& out) {
+  const Entries entries = ReadLastRun(work_dir);
+  if (entries.ok() && entries->empty()) {
+    return Refusal("there is no trial to report in ", work_dir.string(),
+                   "; search first, or name the search's --work-dir");
+  }
+  return Write(problem, work_dir, entries, out);
+}
+
+void ReportSearch(const ir::Problem& problem, const std::filesystem::path& work_dir,
+                  const std::vector<Standings>& trees, std::ostream& out, std::ostream& log) {
+  WarnIfItFails(log, [&] { return Write(problem, work_dir, ReadOwnRun(work_dir, trees), out); });
+}
+
+void ReportFailedSearch(const ir::Problem& problem, const std::filesystem::path& work_dir,
+                        std::ostream& log) {
+  WarnIfItFails(log, [&] {
+    const Entries entries = ReadLastRun(work_dir);
+    if (entries.ok() && entries->empty()) return absl::OkStatus();
+    return Write(problem, work_dir, entries, log);
+  });
+}
+
+}  // namespace lora::mcts

@@ -1,0 +1,30 @@
+// What each choice of a winning line gained. Only finished schedules are measured, so the gain is
+// taken against the trial that chose otherwise there, and differs least elsewhere.
+
+#ifndef MCTS_REPORT_RIVALS_H_
+#define MCTS_REPORT_RIVALS_H_
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "mcts/report/attempts.h"
+
+namespace lora::mcts {
+
+// The nearest line that gave one other answer to a decision.
+struct Rival {
+  Answer answer;
+  const JournalEntry* outcome = nullptr;  // A failure only if no line with that answer passed.
+  // What else it did differently. To decline a move and never to be offered it are the same.
+  std::vector<std::string> other_differences;
+  std::optional<double> gain;  // The winner's speed over the rival's, less 1.
+};
+
+// For each decision of `winner`, a rival for each other answer that was tried. Those that passed
+// come first, by nearness; then one that declined the move, and then the fastest.
+std::vector<std::vector<Rival>> FindRivals(const TreeRecord& tree, const JournalEntry& winner);
+
+}  // namespace lora::mcts
+
+#endif  // MCTS_REPORT_RIVALS_H_
