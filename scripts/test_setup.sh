@@ -29,7 +29,8 @@ for requirement in sys.argv[1:]:
 set_up_tests() {
   find_compiler
   # load() needs setuptools and ninja, and PyTorch warns without NumPy.
-  provide_python_packages torch==2.11.0 pytest==9.2.0 numpy setuptools ninja matplotlib triton
+  provide_python_packages torch==2.11.0 pytest==9.2.0 numpy setuptools ninja matplotlib triton \
+    selenium==4.51.0
   find_cmake
   find_toolkit
   # shellcheck disable=SC2154
