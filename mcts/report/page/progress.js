@@ -1,12 +1,25 @@
-// Best so far against time: a curve for each tree of a mode, and a dot for each trial of one.
+// Best so far against time: a curve for each tree of a class, and a dot for each trial of one.
 
-const CHART = { width: 560, height: 290, left: 44, right: 14, top: 12, bottom: 46 };
+const CHART = { width: 560, height: 290, left: 48, right: 14, top: 12, bottom: 46 };
 
-// Round values from 0 to `most`, or just beyond.
-function ticks(most) {
-  const power = 10 ** Math.floor(Math.log10(most / 6));
-  const step = power * [1, 2, 5, 10].find((factor) => power * factor * 7 >= most);
-  return Array.from({ length: Math.ceil(most / step) + 1 }, (_, i) => +(i * step).toPrecision(6));
+// Round values from `least` to `most`, or just beyond them.
+function ticks(least, most) {
+  const power = 10 ** Math.floor(Math.log10((most - least) / 6));
+  const step = power * [1, 2, 5, 10].find((factor) => power * factor * 7 >= most - least);
+  const first = Math.floor(least / step);
+  const length = Math.ceil(most / step) - first + 1;
+  return Array.from({ length }, (_, i) => +((first + i) * step).toPrecision(6));
+}
+
+// Spans every curve, but not the slowest tenth of the trials, which would flatten them.
+function speedupTicks(trees, shown) {
+  const passed = (tree) => tree.attempts.map(({ speedup }) => speedup).filter(Boolean);
+  const sorted = passed(shown).sort((a, b) => a - b);
+  const spanned = [sorted[Math.floor(sorted.length / 10)] ?? 1];
+  for (const tree of trees.filter(({ firstSpeedup }) => firstSpeedup)) {
+    spanned.push(tree.firstSpeedup, passed(tree).reduce((a, b) => Math.max(a, b), 0));
+  }
+  return ticks(0.99 * Math.min(...spanned), 1.01 * Math.max(...spanned));
 }
 
 function bestSoFar(tree, x, y) {
@@ -29,11 +42,11 @@ function trialMark({ seconds, speedup, cause }, x, y) {
 function progressChart(trees, shown, select) {
   const { width, height, left, right, top, bottom } = CHART;
   const span = Math.max(data.seconds, 1);
-  const fastest = trees.flatMap((tree) => tree.attempts)
-    .reduce((most, { speedup }) => Math.max(most, speedup), 1);
-  const speedups = ticks(fastest * 1.02);
+  const speedups = speedupTicks(trees, shown);
+  const [low, high] = [speedups[0], speedups.at(-1)];
   const x = (seconds) => left + ((width - left - right) * seconds) / span;
-  const y = (speedup) => height - bottom - ((height - top - bottom) * speedup) / speedups.at(-1);
+  const y = (speedup) =>
+    height - bottom - ((height - top - bottom) * Math.max(0, speedup - low)) / (high - low);
   const rule = (speedup, kind) =>
     svg("path", { class: kind, d: `M${left},${y(speedup)}H${x(span)}` });
   const label = (across, down, anchor, text) =>
@@ -48,25 +61,26 @@ function progressChart(trees, shown, select) {
     "svg",
     { viewBox: `0 0 ${width} ${height}`, role: "img", "aria-label": "Best speedup against time" },
     speedups.map((tick) => [rule(tick, "grid"), label(left - 6, y(tick) + 4, "end", `${tick}×`)]),
-    ticks(span).filter((tick) => tick <= span)
+    ticks(0, span).filter((tick) => tick <= span)
       .map((tick) => label(x(tick), y(0) + 17, "middle", `${tick}`)),
     label(x(span / 2), height - 8, "middle", "seconds"),
-    rule(1, "reference"),
+    low <= 1 && 1 <= high && rule(1, "reference"),
     trees.filter((tree) => tree !== shown).map(curve),
-    shown?.attempts.filter(({ isTrial }) => isTrial).map((trial) => trialMark(trial, x, y)),
-    shown && curve(shown));
+    shown.attempts.filter(({ isTrial }) => isTrial).map((trial) => trialMark(trial, x, y)),
+    curve(shown));
 }
 
 function progressSection(selected, select) {
   const modes = [...new Set(data.trees.map((tree) => tree.mode))];
   const charts = modes.map((mode) => {
     const trees = data.trees.filter((tree) => tree.mode === mode);
-    const shown = selected.mode === mode ? selected : trees.find((tree) => tree.leads);
-    return html("figure", html("figcaption", html("b", mode), " ", shown && code(shown.name)),
-                progressChart(trees, shown, select));
+    const shown = selected.mode === mode ? selected : trees.find((tree) => tree.leads) ?? trees[0];
+    const classmates = trees.filter((tree) => tree.sizeClass === shown.sizeClass);
+    return html("figure", html("figcaption", html("b", mode), " ", code(shown.name)),
+                progressChart(classmates, shown, select));
   });
   return section(
     "progress", figure("Best speedup so far"), html("div.columns", charts),
-    note("Dots are the named tree's trials, and red ticks its failures. Grey curves are the ",
-         "mode's other trees, and the dashed line is the reference."));
+    note("Dots are the named tree's trials; those too slow for the scale lie on its floor, and ",
+         "red ticks are failures. Grey curves are the other trees of its class."));
 }
