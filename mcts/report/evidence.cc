@@ -18,6 +18,7 @@ using profiler::KernelRecord;
 
 constexpr double kTellingShare = 0.03;  // Of a unit's peak, or of the warps' time.
 constexpr double kTellingTime = 0.01;   // Of the kernel's time.
+constexpr int kTellingSpill = 32;       // Bytes. A few come and go with any change.
 constexpr double kNotableStall = 0.05;
 constexpr size_t kHighlights = 3;
 
@@ -58,7 +59,10 @@ const Counters* CountersOf(const JournalEntry& entry, const std::string& name) {
 std::string KernelFor(const JournalEntry& winner, const std::string& decision) {
   if (const auto moves = transforms::ParseTrace(decision); moves.ok() && moves->size() == 1) {
     const std::string& step = moves->front().step;
-    if (LaunchOf(winner, step) != nullptr || CountersOf(winner, step) != nullptr) return step;
+    // The emitter adds the suffix, and the cost model does not.
+    for (const std::string& name : {step + "_kernel", step}) {
+      if (LaunchOf(winner, name) != nullptr || CountersOf(winner, name) != nullptr) return name;
+    }
   }
   if (const Counters* longest = profiler::Dominant(winner.counters)) {
     return ShortName(longest->kernel);
@@ -80,6 +84,8 @@ std::vector<Reading> CompareLaunches(const KernelRecord* rival, const KernelReco
   if (winner == nullptr) return {};
   const bool slower_or_faster =
       rival != nullptr && std::abs(rival->ms - winner->ms) >= kTellingTime * winner->ms;
+  const bool spills =
+      rival != nullptr && std::abs(rival->local_bytes - winner->local_bytes) >= kTellingSpill;
   const auto count = [&](const char* name, double weight, auto field) {
     return Read(name, weight, rival, winner,
                 [&](const KernelRecord& one) { return absl::StrCat(one.*field); });
@@ -87,7 +93,7 @@ std::vector<Reading> CompareLaunches(const KernelRecord* rival, const KernelReco
   return {Read("ms", slower_or_faster ? kWeightOfLaunch : 0, rival, winner,
                [](const KernelRecord& one) { return absl::StrFormat("%.3f", one.ms); }),
           count("registers", kWeightOfLaunch, &KernelRecord::registers),
-          count("spilled bytes", kWeightOfSpills, &KernelRecord::local_bytes),
+          count("spilled bytes", spills ? kWeightOfSpills : 0, &KernelRecord::local_bytes),
           count("shared bytes", kWeightOfLaunch, &KernelRecord::shared_bytes),
           count("threads", kWeightOfLaunch, &KernelRecord::threads),
           count("blocks", kWeightOfLaunch, &KernelRecord::blocks)};

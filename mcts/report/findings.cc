@@ -34,7 +34,7 @@ std::optional<Winner> FindWinner(const TreeRecord& tree) {
   for (size_t i = 0; i < rivals.size(); ++i) {
     Step& step = winner.steps.emplace_back(Step{winner.trial->line[i], std::move(rivals[i])});
     if (const Rival* yardstick = step.Yardstick()) {
-      step.evidence = Compare(*yardstick->outcome, *winner.trial, step.answer.decision);
+      step.evidence = Compare(*yardstick->outcome, *yardstick->base, step.answer.decision);
     }
   }
   return winner;

@@ -100,9 +100,11 @@ std::string StepRow(const Step& step, const Winner& winner) {
     return Row({Literal(step.answer.label), "not measured", "", "",
                 step.rivals.empty() ? "no other choice was tried" : "no other choice passed"});
   }
-  return Row({Literal(step.answer.label), absl::StrFormat("%+.1f%%", 100 * rival->gain.value_or(0)),
-              Literal(rival->answer.label), absl::StrCat(rival->other_differences.size()),
-              rival->outcome == winner.trial ? "the same code" : Why(step.evidence)});
+  return Row(
+      {Literal(step.answer.label), absl::StrFormat("%+.1f%%", 100 * rival->gain.value_or(0)),
+       Literal(rival->answer.label),
+       absl::StrCat(rival->other_differences.size(), rival->base == winner.trial ? "" : " †"),
+       rival->outcome == rival->base ? "the same code" : Why(step.evidence)});
 }
 
 std::vector<const Step*> WholeLine(const Winner& winner) {
@@ -162,7 +164,8 @@ std::string WinnerSection(const Findings& findings, const TreeFindings& tree,
                         Gains(findings, winner, WholeLine(winner)), Limit(findings, winner));
   }
   const std::vector<const Step*> steps = LargestClearGains(winner);
-  if (steps.empty()) return text + "\nNo slower line differs from it in one decision alone.\n";
+  if (steps.empty())
+    return text + "\nNo pair of trials shows a gain by one of its choices alone.\n";
   return text + Gains(findings, winner, steps);
 }
 
@@ -179,7 +182,8 @@ std::string WhatWon(const Findings& findings) {
       "A choice's gain is the winner's speed over that of the trial which chose otherwise there, "
       "and differs least elsewhere.\n"
       "With other differences, the gain belongs to all of them together. Gains do not add up.\n"
-      "An arrow leads from that trial's figure to the winner's.\n";
+      "† marks a gain between two other trials, which differ in that decision alone.\n"
+      "An arrow leads from the figure with the other choice to that with the winner's.\n";
   if (findings.noise) {
     absl::StrAppendFormat(&text,
                           "Timing the finalists again moved their speedups by %.1f%% (the median), "
@@ -187,9 +191,9 @@ std::string WhatWon(const Findings& findings) {
                           100 * *findings.noise);
   }
   if (others.empty()) return text + leaders;
-  return absl::StrCat(text, leaders, "\n## The other trees' winners\n\n",
-                      "Each has its largest gains over lines that differ in one decision alone.\n",
-                      others);
+  return absl::StrCat(
+      text, leaders, "\n## The other trees' winners\n\n",
+      "Each has its largest gains between trials that differ in one decision alone.\n", others);
 }
 
 std::string Failures(const Findings& findings) {

@@ -126,7 +126,8 @@ class PageData {
     return {
         {"label", Index(rival.answer.label)},        {"gain", OrNull(rival.gain)},
         {"speedup", Rounded(rival.outcome->reward)}, {"cause", Index(CauseOf(*rival.outcome))},
-        {"sameCode", rival.outcome == winner.trial}, {"others", Indices(rival.other_differences)}};
+        {"sameCode", rival.outcome == rival.base},   {"baseSpeedup", Rounded(rival.base->reward)},
+        {"otherPair", rival.base != winner.trial},   {"others", Indices(rival.other_differences)}};
   }
 
   Json StepData(const Step& step, const Winner& winner) {

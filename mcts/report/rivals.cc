@@ -1,6 +1,7 @@
 #include "mcts/report/rivals.h"
 
 #include <algorithm>
+#include <functional>
 #include <map>
 #include <string_view>
 #include <tuple>
@@ -28,10 +29,9 @@ struct Difference {
   bool absent = false;             // The other line did not meet it.
 };
 
-std::vector<Difference> Differences(const Line& winner, const Positions& winners,
-                                    const Line& other) {
+std::vector<Difference> Differences(const Line& winner, const Positions& winners, const Line& other,
+                                    const Positions& others) {
   std::vector<Difference> differences;
-  const Positions others = PositionsOf(other);
   for (const auto& [question, position] : others) {
     const Answer& answer = other[position];
     if (const auto shared = winners.find(question); shared == winners.end()) {
@@ -47,51 +47,106 @@ std::vector<Difference> Differences(const Line& winner, const Positions& winners
   return differences;
 }
 
-// The least is the best yardstick.
-auto Rank(const JournalEntry& outcome, size_t other_differences, const Answer& answer) {
-  return std::tuple(outcome.reward <= 0, other_differences, IsMove(answer), -outcome.reward);
+// A line with an outcome.
+struct Contestant {
+  const Line& line;
+  const JournalEntry& outcome;
+  Positions positions;
+  size_t moves = 0;  // The sum of its answers' `MoveHash`.
+};
+
+size_t MoveHash(const Answer& answer) {
+  return IsMove(answer) ? std::hash<std::string>()(answer.label) : 0;
 }
 
-auto Rank(const Rival& rival) {
-  return Rank(*rival.outcome, rival.other_differences.size(), rival.answer);
-}
-
-Rival RivalOf(const JournalEntry& winner, const JournalEntry& outcome, const Difference& at,
-              const std::vector<Difference>& differences) {
-  Rival rival{*at.answer, &outcome};
-  for (const Difference& other : differences) {
-    if (&other == &at) continue;
-    rival.other_differences.push_back(other.absent ? "no " + other.answer->decision
-                                                   : other.answer->label);
+class RivalFinder {
+ public:
+  RivalFinder(const TreeRecord& tree, const JournalEntry& winner)
+      : winner_(winner), positions_(PositionsOf(winner.line)), rivals_(winner.line.size()) {
+    for (const Attempt& attempt : tree.attempts) {
+      // A merged line whose twin never finished says nothing.
+      if (attempt.outcome->verdict == kMergedVerdict) continue;
+      const Line& line = attempt.entry->line;
+      contestants_.push_back({line, *attempt.outcome, PositionsOf(line)});
+      for (const Answer& answer : line) contestants_.back().moves += MoveHash(answer);
+    }
   }
-  if (outcome.reward > 0) rival.gain = winner.reward / outcome.reward - 1;
-  return rival;
-}
+
+  std::vector<std::vector<Rival>> Find() && {
+    for (const Contestant& other : contestants_) CompareWithWinner(other);
+    for (const auto& [question, position] : positions_) ComparePairs(question, position);
+    for (std::vector<Rival>& rivals : rivals_) {
+      std::ranges::stable_sort(rivals, {}, [&](const Rival& rival) {
+        return Rank(rival, rival.other_differences.size());
+      });
+    }
+    return std::move(rivals_);
+  }
+
+ private:
+  // The least is the best yardstick.
+  std::tuple<bool, size_t, bool, bool, double> Rank(const Rival& rival, size_t others) const {
+    return {!rival.gain, others, rival.base != &winner_, IsMove(rival.answer),
+            -rival.outcome->reward};
+  }
+
+  // Keeps the rival if it is the best with its answer, and then returns it.
+  Rival* Offer(size_t position, Rival rival, size_t others) {
+    if (rival.outcome->reward > 0) rival.gain = rival.base->reward / rival.outcome->reward - 1;
+    std::vector<Rival>& known = rivals_[position];
+    const auto same = std::ranges::find(known, rival.answer, &Rival::answer);
+    if (same == known.end()) return &known.emplace_back(std::move(rival));
+    if (Rank(rival, others) >= Rank(*same, same->other_differences.size())) return nullptr;
+    *same = std::move(rival);
+    return &*same;
+  }
+
+  void CompareWithWinner(const Contestant& other) {
+    const auto differences = Differences(winner_.line, positions_, other.line, other.positions);
+    for (const Difference& at : differences) {
+      if (!at.position) continue;
+      Rival* kept =
+          Offer(*at.position, {*at.answer, &other.outcome, &winner_}, differences.size() - 1);
+      if (kept == nullptr) continue;
+      for (const Difference& also : differences) {
+        if (&also == &at) continue;
+        kept->other_differences.push_back(also.absent ? "no " + also.answer->decision
+                                                      : also.answer->label);
+      }
+    }
+  }
+
+  // Lines that differ at `question` alone have the same other moves, so a hash of those pairs them.
+  void ComparePairs(const Question& question, size_t position) {
+    std::map<size_t, const JournalEntry*> bases;
+    std::vector<std::tuple<size_t, const Answer*, const JournalEntry*>> others;
+    for (const Contestant& each : contestants_) {
+      const auto met = each.positions.find(question);
+      if (met == each.positions.end() || each.outcome.reward <= 0) continue;
+      const Answer& answer = each.line[met->second];
+      const size_t other_moves = each.moves - MoveHash(answer);
+      if (answer == winner_.line[position]) {
+        bases.emplace(other_moves, &each.outcome);
+      } else {
+        others.emplace_back(other_moves, &answer, &each.outcome);
+      }
+    }
+    for (const auto& [other_moves, answer, outcome] : others) {
+      const auto base = bases.find(other_moves);
+      if (base != bases.end()) Offer(position, {*answer, outcome, base->second}, 0);
+    }
+  }
+
+  const JournalEntry& winner_;
+  const Positions positions_;
+  std::vector<Contestant> contestants_;
+  std::vector<std::vector<Rival>> rivals_;
+};
 
 }  // namespace
 
 std::vector<std::vector<Rival>> FindRivals(const TreeRecord& tree, const JournalEntry& winner) {
-  const Positions positions = PositionsOf(winner.line);
-  std::vector<std::vector<Rival>> rivals(winner.line.size());
-  for (const Attempt& attempt : tree.attempts) {
-    // A merged line whose twin never finished says nothing.
-    if (attempt.outcome->verdict == kMergedVerdict) continue;
-    const auto differences = Differences(winner.line, positions, attempt.entry->line);
-    for (const Difference& difference : differences) {
-      if (!difference.position) continue;
-      std::vector<Rival>& known = rivals[*difference.position];
-      const auto same = std::ranges::find(known, *difference.answer, &Rival::answer);
-      if (same == known.end()) {
-        known.push_back(RivalOf(winner, *attempt.outcome, difference, differences));
-      } else if (Rank(*attempt.outcome, differences.size() - 1, same->answer) < Rank(*same)) {
-        *same = RivalOf(winner, *attempt.outcome, difference, differences);
-      }
-    }
-  }
-  for (std::vector<Rival>& known : rivals) {
-    std::ranges::stable_sort(known, {}, [](const Rival& rival) { return Rank(rival); });
-  }
-  return rivals;
+  return RivalFinder(tree, winner).Find();
 }
 
 }  // namespace lora::mcts

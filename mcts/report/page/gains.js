@@ -2,11 +2,13 @@
 
 const yardstick = (step) => (step.rivals[0]?.gain == null ? null : step.rivals[0]);
 const isClear = (rival) => rival.others.length === 0;
+const none = (rival) => (rival.otherPair ? "none †" : "none");
 
 function whyInBrief(step) {
   const rival = yardstick(step);
   if (!rival) return step.rivals.length ? "no other choice passed" : "no other choice was tried";
   if (rival.sameCode) return "the same code";
+  if (!step.highlights.length) return "no clear change";
   return step.highlights.map((change) => [html("span", change), " "]);
 }
 
@@ -29,7 +31,7 @@ function stepSummary(step, largest) {
     html(clear ? "span.gain" : "span.gain.unknown", signed(rival.gain)),
     bar(Math.abs(rival.gain) / largest,
         `span${clear ? "" : ".shared"}${rival.gain < 0 ? ".loss" : ""}`),
-    html("span.others", clear ? "none" : `${rival.others.length}`), why,
+    html("span.others", clear ? none(rival) : `${rival.others.length}`), why,
   ];
 }
 
@@ -38,18 +40,17 @@ function rivalRow(rival) {
   return html(
     "tr", html("td", code(data.texts[rival.label])),
     rival.gain === null
-      ? html("td.failed", { colspan: 2 }, data.texts[rival.cause])
-      : [number(times(rival.speedup)), number(signed(rival.gain))],
-    html("td", isClear(rival) ? "none" : fold("list", `${others.length}`, () => others)));
+      ? html("td.failed", { colspan: 3 }, data.texts[rival.cause])
+      : [times(rival.speedup), times(rival.baseSpeedup), signed(rival.gain)].map(number),
+    html("td", isClear(rival) ? none(rival) : fold("list", `${others.length}`, () => others)));
 }
 
-function rivalsPanel(step, winner) {
+function rivalsPanel(step) {
   if (!step.rivals.length) return note("No line made another choice here, so no gain is known.");
   return html(
-    "div", html("h4", "Other choices, each by its nearest line"),
-    table(["Choice", `>${figure("Speedup")}`, ">Winner's gain", "Other differences"],
-          step.rivals.map(rivalRow)),
-    note(`The winner's own trial gave ${times(winner.searchSpeedup)}.`));
+    "div", html("h4", "Other choices, each by its nearest pair of trials"),
+    table(["Choice", `>${figure("Speedup")}`, ">With the winner's", ">Gain", "Other differences"],
+          step.rivals.map(rivalRow)));
 }
 
 function evidencePanel(step) {
@@ -58,12 +59,12 @@ function evidencePanel(step) {
   const rows = [...step.counters, ...step.launch].map((reading) => html(
     reading.telling ? "tr.telling" : "tr", html("td", reading.name),
     number(reading.rival || "not read"), number(reading.winner || "not read")));
-  const against = `>Against ${againstInBrief(step, rival)}`;
+  const against = `>With ${againstInBrief(step, rival)}`;
   const noCounters = data.measured ? "Counters were read for neither line." : data.whyNoCounters;
   return html(
     "div.evidence",
     rows.length > 0 && [html("h4", "Kernel ", code(step.kernel)),
-                        table([figure("Reading"), against, ">Winner"], rows)],
+                        table([figure("Reading"), against, ">Winner's choice"], rows)],
     !step.counters.length && note(noCounters));
 }
 
@@ -81,7 +82,7 @@ function gainsSection(winner) {
   const largest = Math.max(0.1, ...rivals.map(({ gain }) => Math.abs(gain)));
   const rows = winner.steps.map((step, position) =>
     (step.isMove || step.rivals.length > 0) && fold("step", stepSummary(step, largest), () => html(
-      "div.body", html("div.columns", rivalsPanel(step, winner), evidencePanel(step)),
+      "div.body", html("div.columns", rivalsPanel(step), evidencePanel(step)),
       irPanel(winner, position))));
   const titles = ["Choice", "Against", figure("Gain"), "", "Other differences", "Why"]
     .map((title) => html("span", title));
@@ -89,7 +90,8 @@ function gainsSection(winner) {
     "gains", "What each move gained",
     note("A gain is the winner's speed over that of the trial which chose otherwise there, and ",
          "differs least elsewhere. With other differences (hatched), it belongs to all of them ",
-         "together. Gains do not add up. ",
+         "together. † marks a gain between two other trials, which differ in that decision ",
+         "alone. Gains do not add up. ",
          data.noise !== null && `Timing the finalists again moved their speedups by ${
            (100 * data.noise).toFixed(1)}% (the median), so a gain of that order is noise. `,
          "Unfold a move for its counters and its IR."),

@@ -56,7 +56,7 @@ std::string MarkdownOf(const std::vector<JournalEntry>& entries) {
 TEST(GainTest, IsTakenAgainstTheNearestLineThatChoseOtherwise) {
   const std::vector<JournalEntry> entries = {
       Trial({"a(main, x=1)", "b(main)", "c(main)", "d(main)"}, 3),
-      Trial({"a(main, x=2)", "no b(main)", "c(main)", "d(main)"}, 2.5),
+      Trial({"a(main, x=3)", "no b(main)", "c(main)", "d(main)"}, 2.5),
       Trial({"a(main, x=2)", "b(main)", "c(main)", "d(main)"}, 2),
       Trial({"a(main, x=1)", "b(main)", "no c(main)", "d(main)"}, 0)};
   const std::string text = MarkdownOf(entries);
@@ -64,6 +64,16 @@ TEST(GainTest, IsTakenAgainstTheNearestLineThatChoseOtherwise) {
   EXPECT_THAT(text, HasSubstr("| `b(main)` | +20.0% | `no b(main)` | 1 |"));
   EXPECT_THAT(text, HasSubstr("| `c(main)` | not measured |  |  | no other choice passed |"));
   EXPECT_THAT(text, HasSubstr("| `d(main)` | not measured |  |  | no other choice was tried |"));
+}
+
+TEST(GainTest, AnotherPairThatDiffersInOneDecisionBeatsADistantRival) {
+  std::vector<JournalEntry> entries = {Trial({"a(main)", "b(main, x=1)"}, 4),
+                                       Trial({"a(main)", "b(main, x=2)"}, 3),
+                                       Trial({"no a(main)", "b(main, x=2)", "no c(main)"}, 2)};
+  EXPECT_THAT(MarkdownOf(entries),
+              HasSubstr("| `a(main)` | +50.0% | `no a(main)` | 0 † | `main`: `ms 1.000 → 0.667`"));
+  entries.push_back(Trial({"no a(main)", "b(main, x=1)"}, 1));
+  EXPECT_THAT(MarkdownOf(entries), HasSubstr("| `a(main)` | +300.0% | `no a(main)` | 0 |"));
 }
 
 TEST(GainTest, CountsTheMovesThatOnlyOneLineWasOffered) {
@@ -131,6 +141,13 @@ TEST(CountersTest, ExplainTheMovesOwnKernelAndGiveTheLimit) {
                               "`bank conflicts 50% → 0%`, `tensor pipe 40% → 80%` |"));
   EXPECT_THAT(text, HasSubstr("reach 50% of the hardware limit"));
   EXPECT_THAT(text, HasSubstr("| `main` | 1.000 | 80% | tensor pipe |"));
+}
+
+TEST(CountersTest, AStepIsFoundUnderItsEmittedNameOrElseTheLongestKernelStandsIn) {
+  JournalEntry entry = Trial({}, 1);
+  entry.timings[0].kernels = {{"plan::pack_kernel", 1}, {"plan::main_kernel", 5}};
+  EXPECT_EQ(Compare(entry, entry, "tile_blocks(pack)").kernel, "pack_kernel");
+  EXPECT_EQ(Compare(entry, entry, "fuse(up)").kernel, "main_kernel");
 }
 
 TEST(CountersTest, TheirAbsenceIsSaidAndEstimatesAreLabelled) {
