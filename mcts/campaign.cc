@@ -126,7 +126,7 @@ class Campaign {
       log_ << publisher_.outcome() << "\n";
       return status;
     }
-    if (!options_.interrupted() && CountTrials(report_.trees) > 0) {
+    if (!options_.interrupted() && !subspace_left_ && CountTrials(report_.trees) > 0) {
       LORA_RETURN_IF_ERROR(runner_.End());
     }
     report_.publication = publisher_.outcome();
@@ -228,6 +228,7 @@ class Campaign {
       report_.search_time = now - began;
       report_.recalled = runner_.recalled();
       if (stop) {
+        subspace_left_ = !options_.subspace.empty() && stop != Stop::kNoGain;
         report_.ending = Explain(*stop);
         break;
       }
@@ -307,6 +308,7 @@ class Campaign {
   CampaignReport report_;
   Publisher publisher_;
   TrialRunner runner_;
+  bool subspace_left_ = false;  // The run stays open, so that the next one measures the rest.
 };
 
 }  // namespace

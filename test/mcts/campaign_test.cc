@@ -418,6 +418,7 @@ TEST_F(TrialTest, ASubspaceIsMeasuredInFullAndOnlyThenReplays) {
   options_.trials = std::nullopt;
   const std::vector<double> rewards = Must(Run()).trees[0].rewards;
   ASSERT_EQ(rewards.size(), 4);
+  EXPECT_EQ(profiler_.submitted[MathMode::kFp32], 4);
   const Recording recording = Must(Recording::Of(Must(ReadLastRun(options_.work_dir))));
   const std::vector<double> curve = recording.Replay({.strategy = Strategy::kRandom}, {}, {}, 100);
   ASSERT_EQ(curve.size(), 4);
