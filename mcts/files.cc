@@ -1,6 +1,7 @@
 #include "mcts/files.h"
 
 #include <fcntl.h>
+#include <sys/file.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -8,19 +9,15 @@
 #include <cstring>
 #include <string_view>
 #include <system_error>
+#include <tuple>
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "ir/status.h"
 
 namespace lora::mcts {
 namespace {
-
-absl::Status SystemError(const char* verb, const std::filesystem::path& path) {
-  const int error = errno;
-  return {error == ENOENT ? absl::StatusCode::kNotFound : absl::StatusCode::kUnavailable,
-          absl::StrCat("cannot ", verb, " ", path.string(), ": ", std::strerror(error))};
-}
 
 int Create(const std::filesystem::path& path, int flags) {
   std::error_code ignored;  // Opening the file reports it.
@@ -39,15 +36,24 @@ bool WriteAll(int file, std::string_view text) {
 
 }  // namespace
 
-absl::StatusOr<std::string> ReadFile(const std::filesystem::path& path) {
+absl::Status FileError(const char* verb, const std::filesystem::path& path) {
+  const int error = errno;
+  return {error == ENOENT ? absl::StatusCode::kNotFound : absl::StatusCode::kUnavailable,
+          absl::StrCat("cannot ", verb, " ", path.string(), ": ", std::strerror(error))};
+}
+
+absl::StatusOr<std::string> ReadFile(const std::filesystem::path& path, size_t max_bytes) {
   const int file = open(path.c_str(), O_RDONLY | O_CLOEXEC);
-  if (file < 0) return SystemError("read", path);
+  if (file < 0) return FileError("read", path);
   const absl::Cleanup closer = [file] { close(file); };
   std::string text;
   char block[1 << 16];
   while (const ssize_t count = read(file, block, sizeof block)) {
-    if (count < 0) return SystemError("read", path);
+    if (count < 0) return FileError("read", path);
     text.append(block, count);
+    if (text.size() > max_bytes) {
+      return Invalid(path.string(), " is larger than the limit of ", max_bytes, " bytes");
+    }
   }
   return text;
 }
@@ -55,26 +61,28 @@ absl::StatusOr<std::string> ReadFile(const std::filesystem::path& path) {
 absl::Status ReplaceFile(const std::filesystem::path& path, const std::string& text) {
   const std::string draft = absl::StrCat(path.string(), ".", getpid(), ".tmp");
   const int file = Create(draft, O_WRONLY | O_TRUNC);
-  if (file < 0) return SystemError("write", path);
+  if (file < 0) return FileError("write", path);
   const absl::Cleanup closer = [&] {
     close(file);
     unlink(draft.c_str());
   };
   const bool done =
       WriteAll(file, text) && fsync(file) == 0 && rename(draft.c_str(), path.c_str()) == 0;
-  return done ? absl::OkStatus() : SystemError("write", path);
+  return done ? absl::OkStatus() : FileError("write", path);
 }
 
 absl::Status AppendLine(const std::filesystem::path& path, const std::string& line) {
   const int file = Create(path, O_RDWR | O_APPEND);
-  if (file < 0) return SystemError("write", path);
+  if (file < 0) return FileError("write", path);
   const absl::Cleanup closer = [file] { close(file); };
+  flock(file, LOCK_EX);  // A file system may have no locks, and then O_APPEND has to do.
   const off_t size = lseek(file, 0, SEEK_END);
   char last = '\n';
-  if (size > 0 && pread(file, &last, 1, size - 1) < 0) return SystemError("read", path);
-  // One write, so that the lines of two runs do not mix.
-  const bool done = WriteAll(file, absl::StrCat(last == '\n' ? "" : "\n", line, "\n"));
-  return done ? absl::OkStatus() : SystemError("write", path);
+  if (size > 0 && pread(file, &last, 1, size - 1) < 0) return FileError("read", path);
+  if (WriteAll(file, absl::StrCat(last == '\n' ? "" : "\n", line, "\n"))) return absl::OkStatus();
+  absl::Status failure = FileError("write", path);
+  std::ignore = ftruncate(file, size);  // A full disk takes part of a line.
+  return failure;
 }
 
 std::string HashOf(const std::string& text) {

@@ -3,6 +3,8 @@
 #ifndef MCTS_FILES_H_
 #define MCTS_FILES_H_
 
+#include <cstddef>
+#include <cstdint>
 #include <filesystem>
 #include <string>
 
@@ -11,12 +13,17 @@
 
 namespace lora::mcts {
 
-// NotFound if there is no such file.
-absl::StatusOr<std::string> ReadFile(const std::filesystem::path& path);
+// "cannot <verb> <path>: <what errno says>". NotFound if there is no such file.
+absl::Status FileError(const char* verb, const std::filesystem::path& path);
+
+// NotFound if there is no such file. Stops with an error once it has read more than `max_bytes`.
+absl::StatusOr<std::string> ReadFile(const std::filesystem::path& path,
+                                     size_t max_bytes = SIZE_MAX);
 
 // Both make the file's folder if need be. A reader sees the old text or the new, never a mixture.
 absl::Status ReplaceFile(const std::filesystem::path& path, const std::string& text);
-// Starts a new line first if the file's last one was cut short.
+// Starts a new line first if the file's last one was cut short. Appends take turns, and one that
+// fails leaves the file as it was.
 absl::Status AppendLine(const std::filesystem::path& path, const std::string& line);
 
 // Sixteen hex digits (FNV-1a). Unlike abseil's and the standard hashes, it lasts between runs.

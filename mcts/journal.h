@@ -48,6 +48,8 @@ struct JournalEntry {
 absl::Status AppendToJournal(const std::filesystem::path& work_dir, const JournalEntry& entry);
 
 // Every entry of the journal at `path`, which may be the file or its folder. Skips damaged lines.
+// Fails if there is nothing else in the file, or if a line is of a later version. All three readers
+// fail at a line that exceeds the limits in mcts/journal_line.h.
 absl::StatusOr<std::vector<JournalEntry>> ReadJournal(const std::filesystem::path& path);
 
 // The entries of the run that wrote last; none if there is no journal. Skips damaged lines, such as

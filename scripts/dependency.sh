@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# dependency.sh NAME [FOLDER]: makes sure that .deps/ holds the source archive of abseil, json or
-# googletest, and unpacks it as FOLDER if that is given.
+# dependency.sh NAME [FOLDER]: makes sure that .deps/ holds the source archive of abseil, json,
+# simdjson or googletest, and unpacks it as FOLDER if that is given.
 
 set -euo pipefail
 source "$(dirname "${BASH_SOURCE[0]}")/common.sh"
@@ -20,6 +20,11 @@ case $name in
     version=3.11.2 debian=nlohmann-json3 keep=('*/single_include' '*/LICENSE.MIT')
     url=https://github.com/nlohmann/json/archive/refs/tags/v$version.tar.gz
     checksums=(d69f9deb6a75e2580465c6c4c5111b89c4dc2fa94e3a85fcd2ffcd9a143d9273)
+    ;;
+  simdjson)
+    version=3.0.1 debian=simdjson keep=('*/singleheader/simdjson.*' '*/LICENSE')
+    url=https://github.com/simdjson/simdjson/archive/refs/tags/v$version.tar.gz
+    checksums=(156b1bc5eb0561b2bd166b46d191fd3d95a3e709cc63761477d3b7aec2b6e9ed)
     ;;
   googletest)
     version=1.12.1 debian=googletest keep=('*')

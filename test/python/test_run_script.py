@@ -355,7 +355,9 @@ def test_a_build_folder_is_kept_until_its_path_or_tools_change(box):
 
 
 def test_pack_from_a_checkout_and_again_from_the_archive(box):
-    dependencies = [".deps/abseil-20220623.1.tar.gz", ".deps/json-3.11.2.tar.gz"]
+    dependencies = [
+        f".deps/{name}.tar.gz" for name in ("abseil-20220623.1", "json-3.11.2", "simdjson-3.0.1")
+    ]
     litter = ["build/a.o", "optimized_lora.cu", "scripts/__pycache__/a.pyc", ".deps/other.tar.gz"]
 
     def pack():

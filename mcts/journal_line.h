@@ -1,0 +1,27 @@
+// One entry of the journal as a line of JSON, and back.
+
+#ifndef MCTS_JOURNAL_LINE_H_
+#define MCTS_JOURNAL_LINE_H_
+
+#include <cstddef>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "mcts/journal.h"
+
+namespace lora::mcts {
+
+inline constexpr int kJournalVersion = 1;
+inline constexpr size_t kMaxJournalLineBytes = size_t{16} << 20;
+inline constexpr size_t kMaxJournalNesting = 32;  // Of arrays and objects, the line's own included.
+
+std::string ToJournalLine(const JournalEntry& entry);
+
+// Nothing for a damaged line. Fails for one of a later version, or one that is nested too deep.
+absl::StatusOr<std::optional<JournalEntry>> ParseJournalLine(std::string_view line);
+
+}  // namespace lora::mcts
+
+#endif  // MCTS_JOURNAL_LINE_H_
