@@ -3,6 +3,7 @@
 #include <cctype>
 #include <string_view>
 
+#include "absl/strings/escaping.h"
 #include "absl/strings/str_join.h"
 #include "ir/status.h"
 
@@ -66,7 +67,7 @@ class TraceParser {
     constexpr size_t kQuoted = 30;
     if (rest_.empty()) return Invalid("trace: expected ", what, " at the end");
     const std::string quoted(rest_.substr(0, std::min(kQuoted, rest_.find('\n'))));
-    return Invalid("trace: expected ", what, " at `", quoted, "`");
+    return Invalid("trace: expected ", what, " at `", absl::CHexEscape(quoted), "`");
   }
 
   std::string_view rest_;
@@ -85,6 +86,11 @@ std::string ToString(const Trace& trace) {
                        [](std::string* out, const Move& move) { *out += ToString(move); });
 }
 
-absl::StatusOr<Trace> ParseTrace(const std::string& text) { return TraceParser(text).Parse(); }
+absl::StatusOr<Trace> ParseTrace(const std::string& text) {
+  if (text.size() > kMaxTraceBytes) {
+    return Invalid("trace: it has ", text.size(), " bytes; the limit is ", kMaxTraceBytes);
+  }
+  return TraceParser(text).Parse();
+}
 
 }  // namespace lora::transforms

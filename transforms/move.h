@@ -3,6 +3,7 @@
 #ifndef TRANSFORMS_MOVE_H_
 #define TRANSFORMS_MOVE_H_
 
+#include <cstddef>
 #include <string>
 #include <utility>
 #include <vector>
@@ -21,6 +22,9 @@ struct Move {
 };
 
 using Trace = std::vector<Move>;
+
+// Far more than any plan needs. A trace does not nest, so this is its only limit.
+inline constexpr size_t kMaxTraceBytes = size_t{64} << 10;
 
 std::string ToString(const Move& move);
 std::string ToString(const Trace& trace);

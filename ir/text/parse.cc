@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <array>
+#include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <utility>
@@ -110,11 +112,28 @@ class Parser {
     ReadListUntil(")", [&] { program_.sizes.push_back(in_.ExpectName("a size")); });
     in_.ExpectEndOfLine();
     while (AcceptDeclaration()) in_.ExpectEndOfLine();
+    for (const Buffer& buffer : Globals(program_)) Remember(buffer, globals_);
     while (!in_.At(Kind::kEnd)) ReadStep();
     return std::move(program_);
   }
 
  private:
+  // Each buffer's whole view, by name. Searching the declarations and multiplying their modes at
+  // every use would take quadratic time.
+  using WholeViews = std::map<std::string, View>;
+
+  // The first of a name counts, as for `FindBuffer`.
+  void Remember(const Buffer& buffer, WholeViews& views) const {
+    if (in_.status().ok()) views.try_emplace(buffer.name, WholeView(buffer, /*transposed=*/false));
+  }
+
+  const View* FindWholeView(const std::string& name) const {
+    for (const WholeViews* views : {&locals_, &globals_}) {
+      if (const auto found = views->find(name); found != views->end()) return &found->second;
+    }
+    return nullptr;
+  }
+
   template <typename Enum>
   std::optional<Enum> AcceptKeyword() {
     for (size_t i = 0; in_.At(Kind::kName) && i < kKeywords<Enum>.size(); ++i) {
@@ -199,7 +218,14 @@ class Parser {
   std::vector<Mode> ReadDim() {
     if (!in_.Accept("{")) return {ReadMode(ReadExpr(in_))};
     std::vector<Mode> modes;
-    ReadListUntil("}", [&] { modes.push_back(ReadMode(ReadExpr(in_))); });
+    int64_t extent = 1;
+    ReadListUntil("}", [&] {
+      if (modes.size() == kMaxNesting) in_.Fail(absl::StrCat("more than ", kMaxNesting, " modes"));
+      modes.push_back(ReadMode(ReadExpr(in_)));
+      if (__builtin_mul_overflow(extent, modes.back().extent.constant().value_or(1), &extent)) {
+        in_.Fail("the dimension's extent does not fit in 64 bits");
+      }
+    });
     return modes;
   }
 
@@ -225,8 +251,10 @@ class Parser {
     if (in_.Accept("beside")) step.beside = in_.ExpectCount();
     in_.Expect("{");
     in_.ExpectEndOfLine();
+    locals_.clear();
     while (const std::optional<Space> space = AcceptKeyword<Space>()) {
       step.buffers.push_back(ReadBuffer(*space));
+      Remember(step.buffers.back(), locals_);
       in_.ExpectEndOfLine();
     }
     step.body = ReadUntilBrace(0);
@@ -350,8 +378,9 @@ class Parser {
     if (in_.Accept("@")) view.stage = in_.Accept("(") ? ReadExprBefore(")") : in_.ExpectInteger();
     if (in_.Accept("[")) {
       view.ranges = {ReadRangeBefore(","), ReadRangeBefore("]")};
-    } else if (const Buffer* buffer = FindBuffer(program_, program_.steps.back(), view.buffer)) {
-      view.ranges = WholeView(*buffer, view.transposed).ranges;
+    } else if (const View* whole = FindWholeView(view.buffer)) {
+      view.ranges = whole->ranges;
+      if (view.transposed) std::swap(view.ranges[kRows], view.ranges[kCols]);
     } else {
       in_.Fail("no buffer is named " + view.buffer);
     }
@@ -373,6 +402,8 @@ class Parser {
 
   Scanner& in_;
   Program program_;
+  WholeViews globals_;
+  WholeViews locals_;  // Of the step that is being read.
 };
 
 absl::Status CheckSize(std::string_view text) {

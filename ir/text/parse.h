@@ -12,7 +12,8 @@
 namespace lora::ir {
 
 inline constexpr size_t kMaxTextBytes = size_t{4} << 20;
-// Of statements, of parentheses, and of an expression's tree: whatever walks these recurses.
+// Of statements, of parentheses, of an expression's tree, and of a dimension's modes, whose product
+// is such a tree: whatever walks these recurses.
 inline constexpr int kMaxNesting = 200;
 
 // An error gives the line, the column and what was expected. Only the syntax is checked: whether

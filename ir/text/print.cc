@@ -75,7 +75,10 @@ std::string ViewText(const View& view, const Buffer* buffer) {
 
 std::string OperandText(const Operand& operand) {
   const std::string index = ToString(operand.index);
-  return operand.buffer.empty() ? index : StrCat(operand.buffer, "[", index, "]");
+  if (!operand.buffer.empty()) return StrCat(operand.buffer, "[", index, "]");
+  // An integer that starts with `r[i]` would read as a place in that buffer.
+  const size_t name_end = index.find_first_of(" .([");
+  return name_end != std::string::npos && index[name_end] == '[' ? StrCat("(", index, ")") : index;
 }
 
 std::string BufferText(const char* role, const Buffer& buffer) {

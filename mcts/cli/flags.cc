@@ -20,6 +20,8 @@
 namespace lora::mcts {
 namespace {
 
+constexpr size_t kMaxFileBytes = size_t{4} << 20;  // Of traces, or of a subspace.
+
 constexpr char kHelp[] = R"(Usage: mcts_cli [FLAG]...
 
 Searches for fast CUDA kernels for Y = W X + A (B^T X), and writes them as one file that PyTorch
@@ -153,7 +155,7 @@ absl::Status SetCompiledSpeedup(Text text, Flags& flags) {
 }
 
 absl::Status SetSubspace(Text text, Flags& flags) {
-  LORA_ASSIGN_OR_RETURN(const std::string contents, ReadFile(text));
+  LORA_ASSIGN_OR_RETURN(const std::string contents, ReadFile(text, kMaxFileBytes));
   absl::StatusOr<Subspace> subspace = ParseSubspace(contents);
   if (!subspace.ok()) return Invalid(text, ": ", subspace.status().message());
   flags.subspace = *std::move(subspace);
@@ -235,7 +237,7 @@ absl::Status AddTraces(Text text, Flags& flags) {
     return {};
   }
   const std::string path = text.substr(1);
-  LORA_ASSIGN_OR_RETURN(const std::string contents, ReadFile(path));
+  LORA_ASSIGN_OR_RETURN(const std::string contents, ReadFile(path, kMaxFileBytes));
   const size_t before = flags.traces.size();
   int number = 0;
   for (absl::string_view line : absl::StrSplit(contents, '\n')) {

@@ -1,5 +1,6 @@
 // The printer and the parser.
 
+#include <ctime>
 #include <fstream>
 #include <random>
 #include <sstream>
@@ -223,6 +224,32 @@ TEST(Text, RefusesWhatIsTooLargeOrTooDeep) {
       EXPECT_THAT(Parse(InStep(body)), FailsWith("nested more than 200 deep"));
     }
   }
+}
+
+TEST(Text, RefusesADimensionThatIsTooLargeOrHasTooManyModes) {
+  const auto whole = [](const std::string& modes) {
+    return Parse(InStep("shared s[{" + modes + "}, 1:1]\nzero s"));
+  };
+  EXPECT_THAT(whole("9223372036854775807:1, 2:1"), FailsWith("does not fit in 64 bits"));
+  EXPECT_THAT(whole(Repeat("n:1, ", kMaxNesting - 1) + "n:1"), IsOk());
+  EXPECT_THAT(whole(Repeat("n:1, ", 400'000) + "n:1"), FailsWith("more than 200 modes"));
+}
+
+TEST(Text, ManyViewsOfManyBuffersAreQuickToRead) {
+  constexpr int kCount = 100'000;
+  std::string body;
+  for (int i = 0; i < kCount; ++i) body += "shared s" + std::to_string(100'000 + i) + "[1, 1]\n";
+  const std::string text = InStep(body + "f X <- " + Repeat("s199999, ", kCount) + "X");
+  const std::clock_t began = std::clock();
+  EXPECT_THAT(Parse(text), IsOk());
+  EXPECT_LT(std::clock() - began, 5 * CLOCKS_PER_SEC);
+}
+
+TEST(Text, AnOperandThatStartsWithALoadStaysAnInteger) {
+  const std::string text = InStep("  f((X[n]), (X[n] - 1), X[n], 1 + X[n], o.bounds[n])");
+  const Program program = Must(Parse(text));
+  EXPECT_EQ(program.steps[0].body[0].As<Call>()->operands[0].buffer, "");
+  EXPECT_EQ(ToString(program), text);
 }
 
 TEST(Text, TheManualsProgramsAreValidAndPrintedAsShown) {

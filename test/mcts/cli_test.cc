@@ -76,6 +76,8 @@ TEST(FlagsTest, NamesWhatIsWrong) {
       {{"--work-dir="}, "--work-dir: ``"},
       {{"--apply", "tile(main"}, "--apply: "},
       {{"--apply", "@no-such-file"}, "cannot read no-such-file"},
+      {{"--subspace", "/dev/zero"}, "/dev/zero is larger than the limit"},
+      {{"--apply", "@/dev/zero"}, "/dev/zero is larger than the limit of 4194304 bytes"},
       {{"--report", "--budget=4m"}, "--budget cannot go with --report"},
       {{"--report", "--apply="}, "--apply cannot go with --report"},
       {{"--measure"}, "--measure needs --apply"},

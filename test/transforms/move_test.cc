@@ -28,5 +28,15 @@ TEST(Trace, QuotesWhereItStopped) {
   EXPECT_THAT(ParseTrace("fuse(main), fuse(up)"), FailsWith("expected a pass at `, fuse(up)`"));
 }
 
+TEST(Trace, QuotesNoRawBytes) {
+  EXPECT_THAT(ParseTrace("li\x90\x1b[2J\r"), FailsWith(R"(expected `(` at `\x90\x1b[2J\r`)"));
+}
+
+TEST(Trace, RefusesWhatIsTooLong) {
+  const std::string longest = "fuse(main)" + std::string(kMaxTraceBytes - 10, ';');
+  EXPECT_EQ(Must(ParseTrace(longest)).size(), 1);
+  EXPECT_THAT(ParseTrace(longest + ";"), FailsWith("65537 bytes; the limit is 65536"));
+}
+
 }  // namespace
 }  // namespace lora::transforms
