@@ -1,0 +1,26 @@
+# Without LORA_FUZZ the targets are only compiled, which keeps them in step with the code.
+if(NOT LORA_FUZZ)
+  add_library(fuzz_targets OBJECT ir_fuzzer.cc journal_fuzzer.cc trace_fuzzer.cc)
+  lora_expose_room(fuzz_targets PRIVATE test)
+  target_link_libraries(fuzz_targets PRIVATE lora_mcts)
+  return()
+endif()
+
+# The executable <name>_fuzzer. It takes the few sources that it needs, rather than whole libraries.
+function(lora_fuzzer name)
+  list(TRANSFORM ARGN PREPEND ${PROJECT_SOURCE_DIR}/ OUTPUT_VARIABLE sources)
+  add_executable(${name}_fuzzer ${name}_fuzzer.cc ${sources})
+  target_include_directories(${name}_fuzzer PRIVATE ${PROJECT_SOURCE_DIR})
+  set(sanitizers -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all)
+  target_compile_options(${name}_fuzzer PRIVATE ${sanitizers} -gline-tables-only)
+  target_link_options(${name}_fuzzer PRIVATE ${sanitizers})
+  target_link_libraries(${name}_fuzzer PRIVATE absl::statusor absl::str_format absl::strings)
+endfunction()
+
+lora_fuzzer(trace transforms/move.cc)
+lora_fuzzer(ir ir/text/parse.cc ir/text/print.cc ir/text/scanner.cc
+  ir/expr.cc ir/layout.cc ir/program.cc ir/walk.cc)
+# walk.cc also refers to the instruction table, in functions that neither parser nor printer calls.
+target_link_options(ir_fuzzer PRIVATE -no-pie LINKER:--unresolved-symbols=ignore-in-object-files)
+lora_fuzzer(journal mcts/journal.cc mcts/journal_line.cc mcts/backward_lines.cc mcts/files.cc)
+target_link_libraries(journal_fuzzer PRIVATE nlohmann_json::nlohmann_json simdjson::simdjson)
