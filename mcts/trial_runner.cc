@@ -28,7 +28,8 @@ double BestOf(const Standings& tree) {
 std::optional<profiler::Result> ResultOf(const JournalEntry& entry,
                                          const std::vector<int64_t>& workload) {
   const std::optional<profiler::Verdict> verdict = profiler::ParseVerdict(entry.verdict);
-  if (!verdict) return std::nullopt;
+  // A compile may have failed for want of disk or memory, and is cheap to try again.
+  if (!verdict || verdict == profiler::Verdict::kCompileError) return std::nullopt;
   std::set<int64_t> timed;
   for (const profiler::Timing& timing : entry.timings) timed.insert(timing.d);
   if (verdict == profiler::Verdict::kPassed &&

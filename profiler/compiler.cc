@@ -2,7 +2,9 @@
 
 #include <unistd.h>
 
+#include <cerrno>
 #include <cstdlib>
+#include <cstring>
 #include <fstream>
 
 #include "absl/strings/ascii.h"
@@ -11,6 +13,7 @@
 #include "absl/time/clock.h"
 #include "ir/status.h"
 #include "ir/target.h"
+#include "profiler/disk_room.h"
 #include "profiler/process.h"
 
 namespace lora::profiler {
@@ -89,6 +92,7 @@ const KernelRecord* FindKernel(std::span<const KernelRecord> compiled, const std
 absl::StatusOr<std::unique_ptr<Compiler>> Compiler::Create(const WorkFolder& folder,
                                                            const CompilerOptions& options) {
   LORA_ASSIGN_OR_RETURN(const fs::path nvcc, FindNvcc());
+  LORA_RETURN_IF_ERROR(CheckRoom(folder.path()));
   LORA_ASSIGN_OR_RETURN(const auto process, Process::Start({.arguments = {nvcc, "--version"},
                                                             .folder = folder.path()}));
   const absl::StatusOr<Exit> exit = process->Wait(absl::Now() + absl::Minutes(1));
@@ -129,7 +133,8 @@ absl::StatusOr<Compiled> Compiler::Build(const std::string& text, const std::str
                                          const std::stop_token& stop) const {
   LORA_ASSIGN_OR_RETURN(const fs::path folder, folder_.Subfolder(subfolder));
   if (!(std::ofstream(folder / kSource) << text << std::flush)) {
-    return absl::UnavailableError(absl::StrCat("cannot write ", (folder / kSource).string()));
+    return absl::UnavailableError(
+        absl::StrCat("cannot write ", (folder / kSource).string(), ": ", std::strerror(errno)));
   }
   const std::string binary = options_.loadable ? "candidate.so" : "candidate.cubin";
   LORA_ASSIGN_OR_RETURN(
@@ -141,6 +146,7 @@ absl::StatusOr<Compiled> Compiler::Build(const std::string& text, const std::str
         Result{Verdict::kTimeout, "nvcc took over " + absl::FormatDuration(options_.timeout)}};
   }
   LORA_RETURN_IF_ERROR(exit.status());
+  LORA_RETURN_IF_ERROR(CheckRoom(folder, nvcc->Output()));
   if (!exit->success) return Compiled{Result{Verdict::kCompileError, Complaint(nvcc->Output())}};
   return Compiled{.binary = folder / binary, .kernels = ParseResources(nvcc->Output())};
 }

@@ -11,6 +11,7 @@
 #include <future>
 
 #include "absl/strings/match.h"
+#include "profiler/disk_room.h"
 #include "test/profiler/scratch.h"
 #include "test/support/status.h"
 
@@ -116,6 +117,12 @@ TEST_F(CompilerTest, AKilledRunLeavesNoProcessAndALaterOneRemovesItsFiles) {
   EXPECT_EQ(entries(), 2);
   EXPECT_TRUE(fs::exists(alive));
   EXPECT_TRUE(fs::exists(scratch_.path() / "the user's own/notes"));
+}
+
+TEST_F(CompilerTest, BelievesACompilerThatSaysItRanOutOfRoom) {
+  EXPECT_THAT(CheckRoom(scratch_.path(), "error: expected a `;`"), test::IsOk());
+  EXPECT_THAT(CheckRoom(scratch_.path(), "fatal error: closing a.ii: Disk quota exceeded"),
+              test::FailsWith(scratch_.path().string() + ": Disk quota exceeded"));
 }
 
 TEST_F(CompilerTest, NamesAWorkFolderThatCannotBeMade) {
