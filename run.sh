@@ -24,6 +24,7 @@ if [[ $action == pack ]]; then
   exit
 fi
 
+if [[ $action == search ]]; then lock_work_dir "$work_dir"; fi
 ensure_valid_file "$out" "$work_dir"
 
 deadline='' build_limit=3600
@@ -35,7 +36,8 @@ if bounded 120 "$PYTHON" -c 'import torch; assert torch.cuda.is_available()' 2>/
   gpu=true
   targets+=(lora_worker)
 fi
-bounded "$build_limit" bash scripts/build.sh "${targets[@]}" >&2 ||
+# Compilers do not get the lock, since the server of a compiler cache would keep it.
+bounded "$build_limit" bash scripts/build.sh "${targets[@]}" >&2 8>&- ||
   die "nothing was searched; $out is as it was, and valid"
 
 if [[ $action == help ]]; then sed -n '2,/^$/s/^# \?//p;/^$/{p;q}' run.sh; fi
@@ -57,7 +59,7 @@ bounded "$((budget ? budget + SEARCH_GRACE : 0))" build/mcts_cli "${flags[@]}" |
 if ((status != 0)); then say "the search ended with status $status; taking what it left"; fi
 
 if $gpu; then
-  check_or_fall_back "$out" "$work_dir" "$deadline" >&"$table_fd"
+  check_or_fall_back "$out" "$work_dir" "$deadline" >&"$table_fd" 8>&-
 else
   say "the final check was skipped: it needs a GPU that $PYTHON's PyTorch can use"
 fi

@@ -11,6 +11,7 @@
 #include "absl/strings/str_format.h"
 #include "ir/status.h"
 #include "mcts/files.h"
+#include "mcts/work_dir_lock.h"
 
 namespace lora::mcts {
 
@@ -74,6 +75,7 @@ absl::Status Publisher::Offer(const std::string& text, const Merit& merit, bool 
   outcome_ = absl::StrCat("This run's file is ", candidate.string(), ".");
   if (!out_) return absl::OkStatus();
 
+  const profiler::Descriptor lock = LockForPublishing(work_dir_);
   LORA_ASSIGN_OR_RETURN(const std::optional<std::string> present, ReadIfPresent(*out_));
   if (const auto reason = present ? ReasonToKeep(*present, text, merit, is_final) : std::nullopt) {
     outcome_ = absl::StrCat("Kept ", out_->string(), ": ", *reason, ". ", outcome_);
@@ -84,7 +86,7 @@ absl::Status Publisher::Offer(const std::string& text, const Merit& merit, bool 
   record["version"] = kRecordVersion;
   LORA_RETURN_IF_ERROR(ReplaceFile(RecordPath(HashOf(text)), record.dump(1) + "\n"));
   const std::string superseded = own_hash_;
-  LORA_RETURN_IF_ERROR(Overwrite(text));
+  LORA_RETURN_IF_ERROR(ReplaceOutput(text));
   if (!superseded.empty() && superseded != own_hash_) {
     std::error_code ignored;  // A stale record describes no file, and does no harm.
     std::filesystem::remove(RecordPath(superseded), ignored);
@@ -93,6 +95,11 @@ absl::Status Publisher::Offer(const std::string& text, const Merit& merit, bool 
 }
 
 absl::Status Publisher::Overwrite(const std::string& text) {
+  const profiler::Descriptor lock = LockForPublishing(work_dir_);
+  return ReplaceOutput(text);
+}
+
+absl::Status Publisher::ReplaceOutput(const std::string& text) {
   LORA_ASSIGN_OR_RETURN(const std::optional<std::string> present, ReadIfPresent(*out_));
   if (present && *present != text && *present != baseline_ && HashOf(*present) != own_hash_) {
     const std::filesystem::path copy = work_dir_ / "replaced" / (HashOf(*present) + ".cu");
@@ -108,8 +115,10 @@ absl::Status Publisher::Overwrite(const std::string& text) {
 absl::Status Publisher::SetFallbacks(const std::vector<std::string>& texts) {
   const std::filesystem::path folder = work_dir_ / "fallbacks";
   const auto path_of = [&](size_t i) { return folder / absl::StrCat(i + 1, ".cu"); };
+  // All of them first, so that a kill or a full disk never leaves a mixture of two runs' files.
+  constexpr size_t kMostFallbacks = 9;  // run.sh looks no further.
   std::error_code ignored;
-  for (size_t i = texts.size(); std::filesystem::remove(path_of(i), ignored);) ++i;
+  for (size_t i = 0; i < kMostFallbacks; ++i) std::filesystem::remove(path_of(i), ignored);
   for (size_t i = 0; i < texts.size(); ++i) {
     LORA_RETURN_IF_ERROR(ReplaceFile(path_of(i), texts[i]));
   }

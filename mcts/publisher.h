@@ -46,6 +46,8 @@ class Publisher {
   const std::string& outcome() const { return outcome_; }
 
  private:
+  // Needs the lock for publishing.
+  absl::Status ReplaceOutput(const std::string& text);
   std::filesystem::path RecordPath(const std::string& hash) const;
   std::optional<Merit> ReadRecord(const std::string& hash) const;
   // Why the output must stay as it is; nothing if it may be replaced.

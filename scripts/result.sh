@@ -18,6 +18,22 @@ retreat_to_baseline() {
   say "$out is now the baseline"
 }
 
+# Holds the work directory $1 until this script ends, since the final check still needs the search's
+# files. It is the lock of mcts/work_dir_lock.h, which the kernel drops with its last holder.
+lock_work_dir() {
+  local lock=$1/search.lock status=0 busy=99 holder
+  { mkdir -p "$1" && exec 8>>"$lock"; } || die "cannot write $lock"
+  # A run that was killed a moment ago may not be gone yet.
+  flock --wait 3 --conflict-exit-code "$busy" 8 || status=$?
+  if ((status == busy)); then
+    holder=$(<"$lock")
+    die "$1 is in use by another run${holder:+ (process $holder)};" \
+      "wait for it to end, or give this one its own --work-dir and --out"
+  fi
+  { echo "$$" >"$lock"; } 2>/dev/null || true # Only for that message.
+  export LORA_LOCKED_WORK_DIR=$1
+}
+
 ensure_valid_file() {
   local out=$1 work_dir=$2
   [[ ! -e $out || -f $out ]] || die "--out: $out is not a regular file"

@@ -22,6 +22,7 @@
 #include "mcts/report/report.h"
 #include "mcts/summary.h"
 #include "mcts/tree_dump.h"
+#include "mcts/work_dir_lock.h"
 #include "profiler/open.h"
 #include "profiler/ranks/launch.h"
 #include "profiler/ranks/serving.h"
@@ -125,6 +126,8 @@ absl::Status PrintIr(const ir::Problem& problem, const std::vector<transforms::T
 }
 
 absl::Status Search(const ir::Problem& problem, const Flags& flags, const Clock& clock) {
+  // Before the profiler, whose worker would disturb the other run's timings.
+  LORA_ASSIGN_OR_RETURN(const auto lock, LockForSearch(flags.work_dir));
   CatchInterrupts();
   LORA_ASSIGN_OR_RETURN(const auto opened, OpenProfiler(problem, flags));
   CampaignOptions options = OptionsOf(flags);
@@ -202,6 +205,7 @@ int Fail(const absl::Status& status, int code) {
 
 int Main(const std::vector<std::string>& arguments) {
   const SteadyClock clock;
+  std::signal(SIGXFSZ, SIG_IGN);  // Past `ulimit -f`, a write then fails as on a full disk.
   const auto link = profiler::JoinRanks(BesideSelf("lora_mpi.so"));
   if (!link.ok()) return Fail(link.status(), kFailed);
   if (*link && (*link)->rank() > 0) {

@@ -218,6 +218,11 @@ TEST_F(PublisherTest, LeavesNoFallbackOfAnEarlierRun) {
   ASSERT_THAT(NewRun().SetFallbacks({"new"}), IsOk());
   EXPECT_EQ(Read("work/fallbacks/1.cu"), "new");
   EXPECT_FALSE(exists(folder_ / "work/fallbacks/2.cu"));
+
+  // As a kill in the middle of removing them leaves it.
+  ASSERT_THAT(ReplaceFile(folder_ / "work/fallbacks/3.cu", "three"), IsOk());
+  ASSERT_THAT(NewRun().SetFallbacks({}), IsOk());
+  EXPECT_TRUE(is_empty(folder_ / "work/fallbacks"));
 }
 
 }  // namespace

@@ -309,6 +309,24 @@ def test_kill_9_leaves_a_whole_file_and_nothing_else(box, stage, left, kill):
     assert list((box.folder / "tmp").iterdir()) == []
 
 
+@pytest.mark.parametrize("stage", ["search", "check-best"])
+def test_a_second_search_is_refused_until_the_first_is_gone(box, stage):
+    with box.start_and_hang(stage) as first:
+        calls = box.calls("")
+        second = box.run()
+        assert second.returncode == 1
+        assert f"is in use by another run (process {first.pid})" in second.stderr
+        assert box.calls("") == calls
+        assert box.run("--dump-tree").stdout == "tree\n"
+        first.kill()
+    assert box.run().returncode == 0
+
+
+def test_the_search_is_told_that_the_lock_is_its_own(box):
+    box.stand_in("mcts_cli", 'echo "$LORA_LOCKED_WORK_DIR"')
+    assert box.run("--work-dir", "w", GPU="no").stdout == f"{box.folder}/w\n"
+
+
 def test_ctrl_c_lets_the_search_wind_up(box):
     box.stand_in(
         "mcts_cli",
