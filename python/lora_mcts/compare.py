@@ -69,13 +69,15 @@ def trials_to_reach(curve: Curve, gap: float) -> float:
 
 def format_table(title: str, variants: Mapping[str, Sequence[Curve]]) -> str:
     """Medians over the seeds."""
+    trials = min(len(curves[0]) for curves in variants.values())
+    budgets = [count for count in _BUDGETS if count < trials] + [trials]
     head = [title.capitalize()]
-    head += [f"Trials to {gap:.0%}" for gap in _GAPS] + [f"After {count}" for count in _BUDGETS]
+    head += [f"Trials to {gap:.0%}" for gap in _GAPS] + [f"After {count}" for count in budgets]
     rows = [head, ["---"] * len(head)]
     for name, curves in variants.items():
         needs = [statistics.median(trials_to_reach(c, gap) for c in curves) for gap in _GAPS]
-        shares = [statistics.median(c[:count][-1] for c in curves) for count in _BUDGETS]
-        cells = [f"{need:g}" if need < math.inf else f"over {len(curves[0])}" for need in needs]
+        shares = [statistics.median(c[count - 1] for c in curves) for count in budgets]
+        cells = [f"{need:g}" if need < math.inf else f"over {trials}" for need in needs]
         rows.append([name, *cells, *(f"{share:.1%}" for share in shares)])
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
@@ -84,7 +86,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("journal", type=Path, help="of a run with --subspace")
     parser.add_argument("--warm-start", type=Path, metavar="JOURNAL", help="of any other search")
-    parser.add_argument("--seeds", type=int, default=101, help="default: %(default)s")
+    parser.add_argument("--seeds", type=int, default=301, help="default: %(default)s")
     parser.add_argument("--trials", type=int, default=300, help="default: %(default)s")
     parser.add_argument("--plot", type=Path, metavar="FILE", help="draw the curves there")
     parser.add_argument("--cli", type=Path, default=_ROOT / "build/mcts_cli", help="mcts_cli")

@@ -5,7 +5,7 @@ from collections.abc import Container, Mapping, Sequence
 from pathlib import Path
 
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter, ScalarFormatter
+from matplotlib.ticker import PercentFormatter
 
 Curves = Mapping[str, Sequence[Sequence[float]]]
 
@@ -23,7 +23,7 @@ def draw(panels: Mapping[str, Curves], names: Container[str], path: Path) -> Non
         axes.axhline(0.97, color="black", linewidth=0.6, linestyle=":")
         axes.set(title=title, xscale="log", xlabel="trials", ylim=(0.9, 1.003))
         axes.set_ylabel("share of the best program's speed")
-        axes.xaxis.set_major_formatter(ScalarFormatter())
+        axes.xaxis.set_major_formatter("{x:g}")
         axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
         axes.grid(alpha=0.25)
         axes.label_outer()
