@@ -17,7 +17,7 @@ add_custom_command(
   VERBATIM)
 target_sources(lora_mcts PRIVATE ${page_template})
 
-add_library(lora_cli STATIC cli/apply.cc cli/compiled.cc cli/flags.cc cli/replay.cc)
+add_library(lora_cli STATIC cli/apply.cc cli/compiled.cc cli/flags.cc cli/help.cc cli/replay.cc)
 set_source_files_properties(cli/compiled.cc PROPERTIES COMPILE_DEFINITIONS
   "LORA_PYTHON=\"${LORA_PYTHON}\";LORA_PYTHON_FOLDER=\"${PROJECT_SOURCE_DIR}/python\"")
 target_link_libraries(lora_cli PUBLIC lora_mcts)

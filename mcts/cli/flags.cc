@@ -22,71 +22,6 @@ namespace {
 
 constexpr size_t kMaxFileBytes = size_t{4} << 20;  // Of traces, or of a subspace.
 
-constexpr char kHelp[] = R"(Usage: mcts_cli [FLAG]...
-
-Searches for fast CUDA kernels for Y = W X + A (B^T X), and writes them as one file that PyTorch
-loads. With no GPU it ranks candidates by a model, and the file says that nothing was measured.
-
-Searching
-  --budget TIME     End within TIME, finals included: 90s, 4m, 1h. With neither this nor --trials,
-                    20m. A search ends sooner when it stops gaining, and Ctrl-C keeps its results.
-                    The same command then resumes it, as it does after a kill.
-  --trials N        End after N candidates.
-  --seed N          Seeds the search, the sample of sizes and the inputs. Default 0.
-  --sizes D,D,...   Tune for these sizes alone. Default: the quoted sizes, and a sample of the range.
-  --mode MODE       Only fp32 or only tf32. Default: both, with equal shares.
-  --arch sm_NN      Keep to this architecture's limits. Default: the GPU's, or else sm_86.
-                    Hopper is sm_90a; sm_90 leaves out wgmma and TMA.
-  --no-library      Leave W X to the library only where no generated plan is right.
-  --jobs N          Compilers at once. Default: by the number of cores.
-  --warm-start PATH Start from what another journal, or work folder, found: of any size or GPU. Its
-                    plans are measured anew. May be repeated.
-  --counters WHOSE  Read hardware counters for promising (default), all or none of the candidates.
-
-Studying the search
-  --strategy NAME   mcts (default), random, greedy or beam.
-  --no-priors       Start with all moves equally likely.
-  --backup RULE     Whether MCTS backs up the best (default) or the mean value.
-  --reward KIND     time (default), or milestone: -1 wrong, 1 right, 2 at least 5% faster than eager
-                    PyTorch, 3 also 5% faster than torch.compile.
-  --compiled-speedup X
-                    torch.compile's speedup over eager, for milestones. Default: it is timed first.
-  --subspace FILE   Keep to the choices that FILE lists, and go on until all are measured.
-  --replay PATH     Search such a run's journal in place of the GPU, and print the best speedup
-                    after each trial, as JSON. --seeds N repeats that with N seeds.
-
-Accuracy
-  --accuracy KIND   allclose (default): within the tolerances of PyTorch's result, which allows
-                    split precision. exact: only plans that are bit-identical to it.
-  --rtol X, --atol X
-                    The tolerances of allclose, from 0 to 1. Default 1e-4 each.
-
-Files
-  --out FILE        Default optimized_lora.cu. A search replaces it only with a better file.
-  --work-dir DIR    Holds the journal, the report (output.md and report.html), and this run's own
-                    file, candidate.cu. Default .lora-mcts.
-
-Without searching
-  --apply TRACE     Make one plan from TRACE, and write the file to --out, or else print it. May be
-                    repeated; @FILE reads one trace a line.
-  --measure         With --apply: check and time each trace at --sizes, and print a table.
-  --report          Write the last search's output.md and report.html again, from its journal.
-  --list-passes     The passes that a trace may name, with their arguments.
-  --check-flags     Check the other flags, and do nothing else.
-  -h, --help
-
-Looking inside (with --trials or --budget, these search first)
-  --dump-tree[=text|dot|json]
-                    The last search's trees. If there was none, it searches briefly.
-  --dump-ir[=lowered]
-                    The IR of the root program, of each --apply, or of the search's winners.
-
-Examples
-  mcts_cli --budget 4m --no-library
-  mcts_cli --dump-tree=dot | dot -Tsvg > tree.svg
-  mcts_cli --apply @traces.txt --measure --sizes 4096,4607 --mode fp32
-)";
-
 constexpr int64_t kGreatestSize = 32768;  // Its square still fits a kernel's 32-bit index.
 constexpr int kMostJobs = 1024;
 constexpr int kMostSeeds = 10000;
@@ -394,7 +329,5 @@ absl::StatusOr<Flags> ParseFlags(std::vector<std::string> arguments) {
   LORA_RETURN_IF_ERROR(CheckTogether(flags));
   return flags;
 }
-
-const char* Help() { return kHelp; }
 
 }  // namespace lora::mcts

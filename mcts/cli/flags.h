@@ -64,8 +64,6 @@ struct Flags {
 // `arguments` come without the program's name. An error is one line that names what is wrong.
 absl::StatusOr<Flags> ParseFlags(std::vector<std::string> arguments);
 
-const char* Help();
-
 }  // namespace lora::mcts
 
 #endif  // MCTS_CLI_FLAGS_H_

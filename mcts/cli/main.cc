@@ -17,6 +17,7 @@
 #include "mcts/cli/apply.h"
 #include "mcts/cli/compiled.h"
 #include "mcts/cli/flags.h"
+#include "mcts/cli/help.h"
 #include "mcts/cli/replay.h"
 #include "mcts/journal.h"
 #include "mcts/report/report.h"

@@ -2,57 +2,22 @@
 
 #include "mcts/campaign.h"
 
-#include <deque>
-#include <functional>
-#include <set>
-#include <sstream>
-
 #include "absl/algorithm/container.h"
 #include "absl/strings/match.h"
-#include "absl/strings/str_replace.h"
 #include "emitter/module.h"
-#include "mcts/cli/flags.h"
 #include "mcts/files.h"
 #include "mcts/journal.h"
 #include "mcts/lineup.h"
-#include "mcts/replay.h"
 #include "mcts/reward.h"
 #include "mcts/summary.h"
-#include "test/mcts/support.h"
+#include "test/mcts/fake_campaign.h"
 #include "test/support/status.h"
 
 namespace lora::mcts {
 namespace {
 
-using profiler::MathMode;
-using profiler::Result;
-using profiler::Verdict;
-using test::Must;
 using testing::ElementsAre;
 using testing::HasSubstr;
-
-const ir::Problem& Lora() {
-  static const ir::Problem problem = ir::LoraProblem();
-  return problem;
-}
-
-// Orders of the kinds that an H100's library takes.
-ir::Case CaseAt(MathMode mode, int d) {
-  const ir::Arithmetic arithmetic = mode == MathMode::kFp32 ? ir::kFma : ir::kTf32Even;
-  ir::Case values = Must(ir::OneChainCase(Lora().root, Lora().SizesAt(d), arithmetic));
-  values.orders["down"] = {};
-  ir::Order& main = values.orders["main"];
-  if (mode == MathMode::kFp32 && d < 4050 && d != 3584) {
-    main = {.arithmetic = arithmetic};
-    main.AddChain(0, 1204);
-    main.AddChain(1204, d);
-  } else if (mode == MathMode::kTf32 && d % 4 != 0) {
-    main = {.arithmetic = arithmetic};
-    main.AddChain(d % 32, d);
-    if (d < 4200) main = {};
-  }
-  return values;
-}
 
 std::vector<SizeClass> ClassesOf(MathMode mode, const std::vector<int64_t>& sizes) {
   Survey survey;
@@ -86,12 +51,6 @@ TEST(SizeClassTest, AnUnknownOrderIsForTheLibrary) {
                                             "tf32_unaligned_unknown"));
   EXPECT_FALSE(classes[1].library_only);
   EXPECT_TRUE(classes[2].library_only);
-}
-
-Result ResultOf(const std::map<int64_t, double>& speedups) {
-  Result result;
-  for (const auto& [d, speedup] : speedups) result.timings.push_back({d, "unit", 1 / speedup, 1});
-  return result;
 }
 
 TEST(RewardTest, IsAGeometricMeanAndZeroForAnyFailure) {
@@ -175,107 +134,6 @@ TEST(LineupTest, ShipsASplitPlanBesideThePlainOneAndFallsBackWithoutIt) {
               testing::ContainsRegex("unit +scaled.*_split +2 +0 +2.000x +1.000x +4.000x"));
 }
 
-// Each trial takes a second. A program's speed is arbitrary, but always the same.
-struct FakeProfiler final : profiler::Profiler {
-  const profiler::Platform& platform() const override { return where; }
-  int Capacity() const override { return 3; }
-
-  absl::StatusOr<std::vector<ir::Case>> Survey(const profiler::Workload& workload) override {
-    std::vector<ir::Case> cases;
-    cases.reserve(workload.d.size());
-    for (const int64_t d : workload.d) cases.push_back(CaseAt(workload.mode, d));
-    return cases;
-  }
-
-  void Submit(int64_t ticket, const ir::Program& lowered,
-              const profiler::Workload& workload) override {
-    Result result = Measure(lowered, workload);
-    if (ticket == last_finished) {
-      second_results.push_back({ticket, spoil_second(std::move(result))});
-      return;
-    }
-    thresholds.push_back(workload.counters_from);
-    if (workload.counters_from > 0) result.detail = denial;
-    queue.push_back({ticket, std::move(result)});
-    ++submitted[workload.mode];
-  }
-
-  absl::StatusOr<std::optional<profiler::Finished>> Await(absl::Duration timeout) override {
-    if (!second_results.empty()) {
-      last_finished = -1;
-      return std::exchange(second_results, {}).front();
-    }
-    if (timeout == absl::ZeroDuration()) return std::nullopt;
-    if (results_left-- == 0) return absl::UnavailableError("the GPU fell off the bus");
-    clock.now += absl::Seconds(1);
-    const profiler::Finished finished = queue.front();
-    queue.pop_front();
-    last_finished = finished.ticket;
-    return finished;
-  }
-
-  void Abandon() override {
-    queue.clear();
-    second_results.clear();
-    last_finished = -1;
-  }
-
-  absl::StatusOr<std::vector<Result>> Compare(const std::vector<ir::Program>& finalists,
-                                              const profiler::Workload& workload,
-                                              absl::Duration timeout) override {
-    EXPECT_TRUE(queue.empty());
-    clock.now += std::min(timeout, compare_time);
-    if (timeout < compare_time) return absl::DeadlineExceededError("too slow");
-    std::vector<Result> results;
-    results.reserve(finalists.size());
-    for (const ir::Program& finalist : finalists) results.push_back(Measure(finalist, workload));
-    if (reject_favourites) {
-      results[0].verdict = Verdict::kWrong;
-      rejected.push_back(finalists[0]);
-    }
-    return results;
-  }
-
-  Result Measure(const ir::Program& lowered, const profiler::Workload& workload) const {
-    const std::string hash = HashOf(Must(emitter::EmitCandidate(lowered)));
-    std::map<int64_t, double> speedups;
-    for (const int64_t d : workload.d) {
-      EXPECT_THAT(ir::CheckAssumptions(lowered, CaseAt(workload.mode, d)), test::IsOk());
-      speedups[d] = speed + std::stoi(hash.substr(8, 3), nullptr, 16) / 50'000.0;
-    }
-    return ResultOf(speedups);
-  }
-
-  profiler::Platform where{"Fake GPU", "fake nvcc", "cupti", "", Must(ir::FindTarget("sm_90"))};
-  test::FakeClock clock;
-  double speed = 1.2;
-  int results_left = -1;
-  absl::Duration compare_time = absl::Milliseconds(100);
-  bool reject_favourites = false;
-  std::deque<profiler::Finished> queue;
-  int64_t last_finished = -1;
-  std::vector<profiler::Finished> second_results;  // Of a record, which come at once.
-  std::function<Result(Result)> spoil_second = std::identity();
-  std::string denial;  // Of counters.
-  std::vector<double> thresholds;
-  std::map<MathMode, int> submitted;
-  std::vector<ir::Program> rejected;
-};
-
-class CampaignTest : public testing::Test {
- protected:
-  absl::StatusOr<CampaignReport> Run() {
-    return RunCampaign(problem_, options_, profiler_, profiler_.clock, log_);
-  }
-  std::string Output() const { return Must(ReadFile(*options_.out)); }
-
-  ir::Problem problem_ = Flags{.exact = true}.WithAccuracy(Lora());
-  test::TemporaryFolder folder_;
-  CampaignOptions options_{.out = folder_ / "out.cu", .work_dir = folder_ / "work"};
-  FakeProfiler profiler_;
-  std::ostringstream log_;
-};
-
 TEST_F(CampaignTest, OneTrialServesEveryFp32Size) {
   options_.trials = 1;
   const CampaignReport report = Must(Run());
@@ -355,144 +213,6 @@ TEST_F(CampaignTest, OnHopperOnlyTreesOfTheirOwnUseItsInstructions) {
   }
   EXPECT_THAT(Must(ReadFile(options_.work_dir / "fallbacks/1.cu")),
               testing::Not(HasSubstr("wgmma")));
-}
-
-// One tree.
-class TrialTest : public CampaignTest {
- protected:
-  void SetUp() override {
-    options_.trials = 12;
-    options_.modes = {MathMode::kFp32};
-    options_.sizes = {4096};
-    options_.no_library = true;
-  }
-};
-
-TEST_F(TrialTest, ARecordThatDoesNotRepeatDoesNotCount) {
-  int records = 0;
-  profiler_.spoil_second = [&](Result result) {
-    ++records;
-    for (profiler::Timing& timing : result.timings) timing.ms *= 2;
-    return result;
-  };
-  const std::vector<double> rewards = Must(Run()).trees[0].rewards;
-  EXPECT_GT(records, 0);
-  EXPECT_EQ(*absl::c_max_element(rewards), rewards[0]);
-}
-
-TEST_F(TrialTest, AsksForTheCountersOfPromisingCandidates) {
-  const std::vector<double> rewards = Must(Run()).trees[0].rewards;
-  EXPECT_LT(profiler_.thresholds.front(), 0.01);
-  EXPECT_GT(profiler_.thresholds.back(), 0.9 * rewards[0]);
-  EXPECT_LT(profiler_.thresholds.back(), *absl::c_max_element(rewards));
-}
-
-TEST_F(TrialTest, SaysOnceThatCountersAreDeniedAndStopsAsking) {
-  profiler_.denial = "no counters: not for you";
-  EXPECT_EQ(CountTrials(Must(Run()).trees), 12);
-  EXPECT_THAT(log_.str(), HasSubstr("not for you"));
-  EXPECT_EQ(log_.str().find("not for you"), log_.str().rfind("not for you"));
-  EXPECT_EQ(absl::c_count(profiler_.thresholds, 0), 12 - profiler_.Capacity());
-}
-
-TEST_F(TrialTest, AWarmStartFromAnotherGpuMeasuresEverythingAnew) {
-  profiler_.speed = 5;
-  Must(Run());
-  profiler_.speed = 1.2;
-  profiler_.where.gpu = "Other GPU";
-  options_.warm_start = {options_.work_dir};
-  EXPECT_THAT(Must(Run()).trees[0].rewards, testing::Each(testing::Lt(2)));
-  EXPECT_EQ(profiler_.submitted[MathMode::kFp32], 24);
-  EXPECT_THAT(log_.str(), HasSubstr("12 earlier trials give 1 of 1 trees a warm start"));
-}
-
-TEST_F(TrialTest, ASubspaceIsMeasuredInFullAndOnlyThenReplays) {
-  options_.subspace =
-      Must(ParseSubspace("prefetch(main)\nno prefetch(main)\n# "
-                         "Stages\npipeline(main,stages=2)\npipeline(main, stages=3)\n"));
-  options_.trials = 3;
-  Must(Run());
-  EXPECT_THAT(Recording::Of(Must(ReadLastRun(options_.work_dir))),
-              test::FailsWith("lacks a choice of prefetch(main)"));
-
-  options_.trials = std::nullopt;
-  const std::vector<double> rewards = Must(Run()).trees[0].rewards;
-  ASSERT_EQ(rewards.size(), 4);
-  EXPECT_EQ(profiler_.submitted[MathMode::kFp32], 4);
-  const Recording recording = Must(Recording::Of(Must(ReadLastRun(options_.work_dir))));
-  const std::vector<double> curve = recording.Replay({.strategy = Strategy::kRandom}, {}, {}, 100);
-  ASSERT_EQ(curve.size(), 4);
-  EXPECT_THAT(curve, testing::Each(testing::AnyOfArray(rewards)));
-  EXPECT_EQ(curve.back(), *absl::c_max_element(rewards));
-}
-
-// A first run that fails after ten trials, with more in flight.
-class ResumeTest : public CampaignTest {
- protected:
-  void SetUp() override {
-    options_.trials = 16;
-    options_.modes = {MathMode::kFp32};
-    options_.sizes = {3601, 4096};
-    profiler_.results_left = 10;
-    ASSERT_FALSE(Run().ok());
-  }
-
-  // How many trials the next run has to measure.
-  int MeasuredByAnotherRun() {
-    profiler_.submitted.clear();
-    EXPECT_EQ(CountTrials(Must(Run()).trees), 16);
-    return profiler_.submitted[MathMode::kFp32];
-  }
-
-  void EditJournal(const std::string& from, const std::string& to) const {
-    const std::filesystem::path path = options_.work_dir / "journal.jsonl";
-    ASSERT_THAT(ReplaceFile(path, absl::StrReplaceAll(Must(ReadFile(path)), {{from, to}})),
-                test::IsOk());
-  }
-};
-
-TEST_F(ResumeTest, LosesOnlyTheTrialsInFlightAndThenStartsAfresh) {
-  EXPECT_EQ(MeasuredByAnotherRun(), 6);
-  EXPECT_THAT(log_.str(), HasSubstr("Resuming the 10 trials"));
-  std::multiset<std::string> trials;
-  for (const JournalEntry& entry : Must(ReadLastRun(options_.work_dir))) {
-    if (!entry.is_final && entry.verdict == "passed") trials.insert(entry.tree + entry.hash);
-  }
-  EXPECT_EQ(trials.size(), 16);
-  EXPECT_EQ(std::set(trials.begin(), trials.end()).size(), 16);
-  EXPECT_EQ(MeasuredByAnotherRun(), 16);
-}
-
-TEST_F(ResumeTest, SurvivesAnotherCommandInBetween) {
-  ++options_.search.seed;
-  EXPECT_EQ(MeasuredByAnotherRun(), 16);
-  --options_.search.seed;
-  EXPECT_EQ(MeasuredByAnotherRun(), 6);
-}
-
-TEST_F(ResumeTest, TakesNoMeasurementOfAnotherGpuOrToolchain) {
-  profiler_.where.gpu = "Other GPU";
-  EXPECT_EQ(MeasuredByAnotherRun(), 16);
-  profiler_.where.gpu = "Fake GPU";
-  profiler_.where.toolchain = "other nvcc";
-  EXPECT_EQ(MeasuredByAnotherRun(), 16);
-}
-
-TEST_F(ResumeTest, MeasuresAgainWhatThisBuildEmitsDifferently) {
-  EditJournal(R"("hash":")", R"("hash":"old)");
-  EXPECT_EQ(MeasuredByAnotherRun(), 16);
-}
-
-TEST_F(ResumeTest, DropsLinesThatThisBuildDoesNotOffer) {
-  EditJournal(R"("label":"tile_blocks)", R"("label":"tile_bricks)");
-  // A plan that the search comes upon again still has its measurement.
-  EXPECT_GT(MeasuredByAnotherRun(), 6);
-}
-
-TEST_F(ResumeTest, ReadsButDoesNotResumeLinesWithoutACommand) {
-  EditJournal(R"("command":)", R"("other":)");
-  EXPECT_GE(Must(ReadLastRun(options_.work_dir)).size(), 10);
-  EXPECT_EQ(MeasuredByAnotherRun(), 16);
 }
 
 TEST_F(CampaignTest, AFavouriteThatFailsTheFinalsDoesNotShip) {
