@@ -119,19 +119,20 @@ absl::StatusOr<protocol::Reply> WorkerClient::Exchange(const protocol::Request& 
 }
 
 absl::StatusOr<protocol::Reply> WorkerClient::AskWithoutCounters(protocol::Request request,
-                                                                 const absl::Status& cause,
                                                                  const std::stop_token& stop) {
   request.counters_from = 0;
   LORA_ASSIGN_OR_RETURN(protocol::Reply reply, Ask(std::move(request), stop));
   for (Result& result : reply.results) {
-    if (result.verdict == Verdict::kPassed)
-      result.detail = absl::StrCat("no counters: ", cause.message());
+    if (result.verdict == Verdict::kPassed) result.detail = counters_denial_;
   }
   return reply;
 }
 
 absl::StatusOr<protocol::Reply> WorkerClient::Ask(protocol::Request request,
                                                   const std::stop_token& stop) {
+  if (request.counters_from > 0 && !counters_denial_.empty()) {
+    return AskWithoutCounters(std::move(request), stop);
+  }
   // A worker that fails before any plan has run may have died while idle, so it gets one more try.
   for (bool last_try = false;; last_try = true) {
     if (process_ == nullptr) {
@@ -148,7 +149,10 @@ absl::StatusOr<protocol::Reply> WorkerClient::Ask(protocol::Request request,
     if (absl::IsCancelled(cause) || (!suspect && last_try)) {
       return Explain("the GPU worker fails by itself: ", cause);
     }
-    if (counting) return AskWithoutCounters(std::move(request), cause, stop);
+    if (counting) {
+      counters_denial_ = absl::StrCat("no counters: ", cause.message());
+      return AskWithoutCounters(std::move(request), stop);
+    }
     if (!suspect) continue;
 
     request.plans.erase(request.plans.begin() + *suspect);

@@ -44,7 +44,6 @@ class WorkerClient {
 
   absl::Status Launch(const std::stop_token& stop);
   absl::StatusOr<protocol::Reply> AskWithoutCounters(protocol::Request request,
-                                                     const absl::Status& cause,
                                                      const std::stop_token& stop);
   // Sets `suspect` to each plan as it starts to run, and `counting` once counters are being read.
   absl::StatusOr<protocol::Reply> Exchange(const protocol::Request& request,
@@ -54,6 +53,7 @@ class WorkerClient {
   const WorkerOptions options_;
   protocol::Hello hello_;
   std::unique_ptr<Process> process_;  // Null after a failure, until it is needed again.
+  std::string counters_denial_;  // Once set, they are not tried again: each failure costs a worker.
 };
 
 }  // namespace lora::profiler

@@ -146,9 +146,6 @@ absl::Status Measure(const std::vector<absl::StatusOr<ir::Program>>& programs,
     if (!finished) continue;
     Measurement& measurement = measurements[finished->ticket];
     measurement.result = std::move(finished->result);
-    if (Reward(measurement.result) > 0 && !measurement.result.detail.empty()) {
-      for (Measurement& each : measurements) each.workload.counters_from = 0;  // They are denied.
-    }
     log << absl::StrFormat("[%d/%d] trace %d, %s: %s, %.3fx\n", ++done, measurements.size(),
                            measurement.trace + 1, ToString(measurement.workload.mode),
                            ToString(measurement.result.verdict), Reward(measurement.result));

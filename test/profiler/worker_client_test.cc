@@ -67,12 +67,17 @@ TEST_F(WorkerClientTest, BlamesNoPlanForAWorkerThatDiedWhileIdle) {
   EXPECT_THAT(Outcomes(*worker, {"good"}), ElementsAre("passed: good"));
 }
 
-TEST_F(WorkerClientTest, BlamesNoPlanForCountersThatAreDenied) {
+TEST_F(WorkerClientTest, BlamesNoPlanForCountersThatAreDeniedAndLosesOneWorkerToThem) {
+  const auto worker = Must(Start(scratch_.Script(
+      "worker", absl::StrCat("echo started >>log; exec '", test::kFakeWorker, "'"))));
   protocol::Request request = RequestFor({"uncountable"});
   request.counters_from = 1;
-  const Result result = Must(Must(Start(test::kFakeWorker))->Ask(request)).results.at(0);
-  EXPECT_EQ(result.verdict, Verdict::kPassed);
-  EXPECT_EQ(result.detail, "no counters: CUPTI_ERROR_INSUFFICIENT_PRIVILEGES");
+  for (int i = 0; i < 3; ++i) {
+    const Result result = Must(worker->Ask(request)).results.at(0);
+    EXPECT_EQ(result.verdict, Verdict::kPassed);
+    EXPECT_EQ(result.detail, "no counters: CUPTI_ERROR_INSUFFICIENT_PRIVILEGES");
+  }
+  EXPECT_EQ(test::ReadFile(scratch_.path() / "log"), "started\nstarted\n");
 }
 
 TEST_F(WorkerClientTest, SaysWhyItCannotStart) {
