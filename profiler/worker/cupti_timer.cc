@@ -112,7 +112,7 @@ class Gate {
   static inline std::atomic<bool> closed_ = false;
 };
 
-class CuptiTimer : public Timer {
+class CuptiTimer final : public Timer {
  public:
   CuptiTimer() {
     // Subscribing is how one learns that another tool holds CUPTI.
