@@ -12,8 +12,10 @@
 #include <tuple>
 
 #include "absl/cleanup/cleanup.h"
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_split.h"
 #include "ir/status.h"
 
 namespace lora::mcts {
@@ -56,6 +58,17 @@ absl::StatusOr<std::string> ReadFile(const std::filesystem::path& path, size_t m
     }
   }
   return text;
+}
+
+std::vector<NumberedLine> ListedLines(const std::string& text) {
+  std::vector<NumberedLine> lines;
+  int number = 0;
+  for (absl::string_view line : absl::StrSplit(text, '\n')) {
+    ++number;
+    line = absl::StripAsciiWhitespace(line);
+    if (!line.empty() && line[0] != '#') lines.push_back({number, std::string(line)});
+  }
+  return lines;
 }
 
 absl::Status ReplaceFile(const std::filesystem::path& path, const std::string& text) {

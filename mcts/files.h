@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <string>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
@@ -19,6 +20,14 @@ absl::Status FileError(const char* verb, const std::filesystem::path& path);
 // NotFound if there is no such file. Stops with an error once it has read more than `max_bytes`.
 absl::StatusOr<std::string> ReadFile(const std::filesystem::path& path,
                                      size_t max_bytes = SIZE_MAX);
+
+struct NumberedLine {
+  int number = 0;
+  std::string text;
+};
+
+// The lines of a list, trimmed, without the blank ones and those that start with #.
+std::vector<NumberedLine> ListedLines(const std::string& text);
 
 // Both make the file's folder if need be. A reader sees the old text or the new, never a mixture.
 absl::Status ReplaceFile(const std::filesystem::path& path, const std::string& text);

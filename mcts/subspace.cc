@@ -4,10 +4,9 @@
 #include <functional>
 #include <utility>
 
-#include "absl/strings/ascii.h"
-#include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "ir/status.h"
+#include "mcts/files.h"
 #include "transforms/move.h"
 #include "transforms/registry.h"
 
@@ -31,11 +30,7 @@ absl::StatusOr<std::string> ParseLabel(absl::string_view text) {
 
 absl::StatusOr<Subspace> ParseSubspace(const std::string& text) {
   Subspace subspace;
-  int number = 0;
-  for (absl::string_view line : absl::StrSplit(text, '\n')) {
-    ++number;
-    line = absl::StripAsciiWhitespace(line);
-    if (line.empty() || line[0] == '#') continue;
+  for (const auto& [number, line] : ListedLines(text)) {
     absl::StatusOr<std::string> label = ParseLabel(line);
     if (!label.ok()) return Invalid("line ", number, ": ", label.status().message());
     subspace.insert(*std::move(label));

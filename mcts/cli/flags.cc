@@ -8,7 +8,6 @@
 #include <set>
 #include <utility>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
@@ -174,12 +173,8 @@ absl::Status AddTraces(Text text, Flags& flags) {
   const std::string path = text.substr(1);
   LORA_ASSIGN_OR_RETURN(const std::string contents, ReadFile(path, kMaxFileBytes));
   const size_t before = flags.traces.size();
-  int number = 0;
-  for (absl::string_view line : absl::StrSplit(contents, '\n')) {
-    ++number;
-    line = absl::StripAsciiWhitespace(line);
-    if (line.empty() || line[0] == '#') continue;
-    absl::StatusOr<transforms::Trace> trace = transforms::ParseTrace(std::string(line));
+  for (const auto& [number, line] : ListedLines(contents)) {
+    absl::StatusOr<transforms::Trace> trace = transforms::ParseTrace(line);
     if (!trace.ok()) return Invalid(path, ":", number, ": ", trace.status().message());
     flags.traces.push_back(*std::move(trace));
   }
