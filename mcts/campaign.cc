@@ -129,6 +129,7 @@ class Campaign {
     if (!options_.interrupted() && !subspace_left_ && CountTrials(report_.trees) > 0) {
       LORA_RETURN_IF_ERROR(runner_.End());
     }
+    if (CountTrials(report_.trees) > 0) report_.run = runner_.run();
     report_.publication = publisher_.outcome();
     return std::move(report_);
   }

@@ -41,6 +41,7 @@ struct CampaignOptions {
 };
 
 struct CampaignReport {
+  std::string run;  // Its name in the journal; empty if no trial finished.
   std::vector<Standings> trees;
   std::vector<emitter::ModulePlan> plans;  // Those of this run's file.
   bool measured = false;

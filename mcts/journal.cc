@@ -89,6 +89,14 @@ absl::StatusOr<std::vector<JournalEntry>> ReadLastRun(const std::filesystem::pat
   return entries;
 }
 
+absl::StatusOr<std::vector<JournalEntry>> ReadNamedRun(const std::filesystem::path& work_dir,
+                                                       const std::string& run) {
+  LORA_ASSIGN_OR_RETURN(std::vector<JournalEntry> entries,
+                        ReadRun(work_dir, absl::StrCat(R"("run":")", run, R"(")")));
+  std::erase_if(entries, IsEnd);
+  return entries;
+}
+
 absl::StatusOr<std::vector<JournalEntry>> ReadUnfinishedRun(const std::filesystem::path& work_dir,
                                                             const std::string& command) {
   LORA_ASSIGN_OR_RETURN(std::vector<JournalEntry> entries,

@@ -56,6 +56,10 @@ absl::StatusOr<std::vector<JournalEntry>> ReadJournal(const std::filesystem::pat
 // one that a kill cut short. Fails if that run wrote another version of the format.
 absl::StatusOr<std::vector<JournalEntry>> ReadLastRun(const std::filesystem::path& work_dir);
 
+// The same for the run of that name; none if it wrote nothing.
+absl::StatusOr<std::vector<JournalEntry>> ReadNamedRun(const std::filesystem::path& work_dir,
+                                                       const std::string& run);
+
 // The entries of the last run of `command`, if that never ended.
 absl::StatusOr<std::vector<JournalEntry>> ReadUnfinishedRun(const std::filesystem::path& work_dir,
                                                             const std::string& command);

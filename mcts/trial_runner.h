@@ -42,6 +42,7 @@ class TrialRunner final : public Evaluator {
   absl::Status End() const;
   // How many trials have had their results from the journal.
   int recalled() const { return recalled_; }
+  const std::string& run() const { return run_; }
 
   int Capacity() const override { return profiler_.Capacity(); }
   void Submit(int64_t ticket, int tree, const Proposal& trial) override;

@@ -140,7 +140,7 @@ absl::Status Search(const ir::Problem& problem, const Flags& flags, const Clock&
   LORA_ASSIGN_OR_RETURN(const CampaignReport report, std::move(outcome));
   std::ostream& closing = flags.dump_tree || flags.dump_ir ? std::cerr : std::cout;
   closing << Summary(report) << std::flush;
-  ReportSearch(problem, flags.work_dir, report.trees, closing, std::cerr);
+  ReportSearch(problem, flags.work_dir, report.run, closing, std::cerr);
   if (flags.dump_tree && CountTrials(report.trees) == 0) {
     return Refusal("no trial finished, so there is no tree to show");
   }

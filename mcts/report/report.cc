@@ -5,9 +5,9 @@
 
 #include "ir/status.h"
 #include "mcts/files.h"
+#include "mcts/journal.h"
 #include "mcts/plain_text.h"
 #include "mcts/report/markdown.h"
-#include "mcts/report/own_run.h"
 #include "mcts/report/page.h"
 
 namespace lora::mcts {
@@ -54,8 +54,8 @@ absl::Status ReportLastRun(const ir::Problem& problem, const std::filesystem::pa
 }
 
 void ReportSearch(const ir::Problem& problem, const std::filesystem::path& work_dir,
-                  const std::vector<Standings>& trees, std::ostream& out, std::ostream& log) {
-  WarnIfItFails(log, [&] { return Write(problem, work_dir, ReadOwnRun(work_dir, trees), out); });
+                  const std::string& run, std::ostream& out, std::ostream& log) {
+  WarnIfItFails(log, [&] { return Write(problem, work_dir, ReadNamedRun(work_dir, run), out); });
 }
 
 void ReportFailedSearch(const ir::Problem& problem, const std::filesystem::path& work_dir,

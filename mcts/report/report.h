@@ -6,11 +6,10 @@
 
 #include <filesystem>
 #include <ostream>
-#include <vector>
+#include <string>
 
 #include "absl/status/status.h"
 #include "ir/problem.h"
-#include "mcts/standings.h"
 
 namespace lora::mcts {
 
@@ -18,12 +17,12 @@ namespace lora::mcts {
 absl::Status ReportLastRun(const ir::Problem& problem, const std::filesystem::path& work_dir,
                            std::ostream& out);
 
-// Reports the search that grew `trees`. Its file is worth more than its report, so a failure is
+// Reports the search of that name. Its file is worth more than its report, so a failure is
 // only a warning to `log`.
 void ReportSearch(const ir::Problem& problem, const std::filesystem::path& work_dir,
-                  const std::vector<Standings>& trees, std::ostream& out, std::ostream& log);
+                  const std::string& run, std::ostream& out, std::ostream& log);
 
-// A search that failed has no trees to be known by, so this reports the last run, if it can.
+// A search that failed does not give its name, so this reports the last run, if it can.
 void ReportFailedSearch(const ir::Problem& problem, const std::filesystem::path& work_dir,
                         std::ostream& log);
 

@@ -201,9 +201,8 @@ class ReportTest : public testing::Test {
     entry.run = run;
     ASSERT_THAT(AppendToJournal(folder_.path(), entry), IsOk());
   }
-  void ReportSearchOf(const std::vector<double>& rewards) {
-    ReportSearch(problem_, folder_.path(), {{.size_class = {.name = "tree"}, .rewards = rewards}},
-                 out_, log_);
+  void ReportSearchOf(const std::string& run) {
+    ReportSearch(problem_, folder_.path(), run, out_, log_);
   }
   std::string Read(const std::string& name) const { return Must(ReadFile(folder_ / name)); }
 
@@ -218,7 +217,7 @@ TEST_F(ReportTest, ASearchReportsItselfThoughAnotherRunWroteLast) {
   Append("other", 0);
   Append("mine", 0);
   Append("other", 1.2);
-  ReportSearchOf({1.1, 0});
+  ReportSearchOf("mine");
   EXPECT_THAT(out_.str(), HasSubstr("The report of run mine is in " + folder_.path().string()));
   EXPECT_THAT(Read("output.md"), HasSubstr("| `tree` | 2 | 1 | 1.100× |"));
   EXPECT_THAT(Read("report.html"), HasSubstr("Run mine"));
@@ -229,7 +228,7 @@ TEST_F(ReportTest, ASearchReportsItselfThoughAnotherRunWroteLast) {
 
 TEST_F(ReportTest, ASearchWithNoTrialDoesNotPassAnEarlierRunOffAsItsOwn) {
   Append("earlier", 1.1);
-  ReportSearchOf({});
+  ReportSearchOf("");
   EXPECT_THAT(Read("output.md"), HasSubstr("No trial finished"));
   EXPECT_THAT(Read("report.html"), Not(HasSubstr("Run earlier")));
 }
