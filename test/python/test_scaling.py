@@ -239,8 +239,8 @@ def test_ranks_that_find_no_gpu_left_sleep_until_the_deadline(machine):
         *SEARCH, "--budget", "12s", ranks=ranks, FAKE_GPUS="Big", NVCC_SECONDS="600"
     )
     eventually((machine.folder / "compiles").exists)
+    time.sleep(1)  # A compiler that is just being started looks like its rank.
     pids = [machine.pid_of(rank) for rank in range(3)]
-    time.sleep(1)
     before = sum(map(cpu_seconds, pids))
     time.sleep(2)
     assert sum(map(cpu_seconds, pids)) - before < 0.3
