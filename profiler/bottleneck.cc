@@ -19,18 +19,20 @@ std::map<Bottleneck, double> Waits(const Counters& counters) {
   const double shared = Stalled(counters, "short_scoreboard") + Stalled(counters, "mio_throttle");
   // A conflict delays the accesses behind it too.
   const double conflicts = std::min(2 * counters.bank_conflicts, 1.0);
+  // Only more warps hide fixed latencies. But those of an MMA are the tensor pipe at work, and two
+  // warps for each scheduler can keep it full.
+  const bool wants_warps = counters.tensor <= counters.fma;
   std::map<Bottleneck, double> waits = {
       {Bottleneck::kGlobalLatency, Stalled(counters, "long_scoreboard")},
       {Bottleneck::kBankConflicts, shared * conflicts},
       {Bottleneck::kSharedLatency, shared * (1 - conflicts)},
       {Bottleneck::kBarriers, Stalled(counters, "barrier")},
-      {Bottleneck::kOccupancy,
-       Stalled(counters, "wait")}};  // Only more warps hide fixed latencies.
+      {Bottleneck::kOccupancy, wants_warps ? Stalled(counters, "wait") : 0}};
   double total = 0;
   for (const auto& [cause, share] : waits) total += share;
   if (total == 0) return {{Bottleneck::kOccupancy, 1}};
   // With few warps, any wait shows, and they take a third of the blame.
-  const double for_few_warps = counters.occupancy < kFewWarps ? 1.0 / 3 : 0;
+  const double for_few_warps = wants_warps && counters.occupancy < kFewWarps ? 1.0 / 3 : 0;
   for (auto& [cause, share] : waits) share *= (1 - for_few_warps) / total;
   waits[Bottleneck::kOccupancy] += for_few_warps;
   return waits;

@@ -19,7 +19,7 @@
 namespace lora::mcts {
 namespace {
 
-// These were tuned on the tests' synthetic problem and the measured subspace. Those that are added
+// These were tuned on the tests' synthetic problem and the measured subspaces. Those that are added
 // to a value, or divide one, are in units of its logarithm: 0.03 is 3% of speed.
 
 // Selection.
@@ -28,7 +28,7 @@ constexpr double kVirtualLoss = 0.03;   // For each trial in flight below a bran
 constexpr double kOwnValueShare = 0.3;  // The rest of a branch's value is its choice's, tree-wide.
 constexpr double kOwnVisitsShare = 0.6;
 constexpr double kDelegatedExploration = 0.1;  // Of the usual.
-constexpr double kHintedPrior = 4;             // Times the usual, for a hint of full strength.
+constexpr double kHintedPrior = 8;             // Times the usual, for a hint of full strength.
 
 // Rollout.
 constexpr size_t kEliteSize = 4;
@@ -81,8 +81,9 @@ class Puct final : public Policy {
         weights.push_back(1);
       } else {
         const double gain = statistics_.Gain(node.choice, nodes_[usual].choice);
-        weights.push_back(kDeviationRate * node.prior * std::exp(gain / kGuidedTemperature) /
-                          std::sqrt(1 + statistics_.Tries(node.choice)));
+        weights.push_back(
+            kDeviationRate * HintedPrior(child, usual, hints_[nodes_[kRoot].best_leaf]) *
+            std::exp(gain / kGuidedTemperature) / std::sqrt(1 + statistics_.Tries(node.choice)));
       }
     }
     const NodeId chosen = Draw(nodes_[id].children, std::move(weights), rollout.greedy, random_);
@@ -148,16 +149,18 @@ class Puct final : public Policy {
     if (branch.best > 0) {
       value = std::lerp(value, -Shortfall(ValueOf(id), ValueOf(head)), kOwnValueShare);
     }
-    double prior = branch.prior;
-    if (const auto hint = hints.find(nodes_.AnswerOf(id).decision); hint != hints.end()) {
-      prior *= std::lerp(1, kHintedPrior, hint->second);
-    }
+    const double prior = HintedPrior(id, usual, hints);
     const double visits =
         std::lerp(statistics_.Tries(branch.choice), branch.visits, kOwnVisitsShare);
     const double exploration = kExploration * (IsDelegated(id) ? kDelegatedExploration : 1);
     // The prior's square root, or a choice among two would always outrank one among fifteen.
     return value - kVirtualLoss * branch.in_flight +
            exploration * std::sqrt(prior * nodes_[head].visits) / (1 + visits);
+  }
+
+  double HintedPrior(NodeId id, NodeId usual, const Hints& hints) const {
+    const double strength = hints ? hints(nodes_.AnswerOf(usual), nodes_.AnswerOf(id).label) : 0;
+    return nodes_[id].prior * std::lerp(1, kHintedPrior, strength);
   }
 
   bool IsDelegated(NodeId id) const { return delegated_.contains(nodes_.AnswerOf(id).decision); }

@@ -3,7 +3,7 @@
 #ifndef MCTS_SEARCH_STATE_H_
 #define MCTS_SEARCH_STATE_H_
 
-#include <map>
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -46,13 +46,13 @@ struct Answer {
 // The choices that lead from a root to a finished state.
 using Line = std::vector<Answer>;
 
-// Decisions of a line that are worth questioning, by name, each with a strength from 0 to 1.
-using Hints = std::map<std::string, double>;
+// How strongly, from 0 to 1, a trial suggests the label `other` in place of one of its answers.
+using Hints = std::function<double(const Answer& taken, const std::string& other)>;
 
 // What a trial says of a finished state.
 struct Feedback {
   double value = 0;  // Greater is better, and 0 or less is a failure.
-  Hints hints;
+  Hints hints;       // May be null.
 };
 
 }  // namespace lora::mcts

@@ -35,11 +35,28 @@ TEST(FeedbackTest, HintsAtThePassesForEachKernelsLossByItsShareOfTheTime) {
   Counters brief = starved;
   brief.kernel = "plan::repair_kernel";
   brief.ms = 0.1;
-  Hints hints = Assess(Timed(1, {starved, brief}), {}).hints;
-  EXPECT_EQ(hints["pipeline(main)"], 1);
-  EXPECT_EQ(hints["swizzle(main)"], 0);
-  EXPECT_NEAR(hints["pipeline(repair)"], 0.08, 0.01);
-  EXPECT_THAT(Assess(Timed(1, {starved}), {.use_counters = false}).hints, testing::IsEmpty());
+  const Hints hints = Assess(Timed(1, {starved, brief}), {}).hints;
+  EXPECT_EQ(hints({"pipeline(main)", "no pipeline(main)"}, "pipeline(main, stages=2)"), 1);
+  EXPECT_EQ(hints({"swizzle(main)", "no swizzle(main)"}, "swizzle(main, a=4, b=0)"), 0);
+  EXPECT_NEAR(hints({"pipeline(repair)", "no pipeline(repair)"}, "pipeline(repair, stages=2)"),
+              0.08, 0.01);
+  EXPECT_FALSE(Assess(Timed(1, {starved}), {.use_counters = false}).hints);
+}
+
+TEST(FeedbackTest, HintsOnlyInTheDirectionThatWouldHelp) {
+  Counters kernel{.kernel = "plan::main_kernel", .ms = 1, .fma = 0.4, .l2 = 0.9};
+  const Answer taken = {"tile_blocks(main)", "tile_blocks(main, m=128, n=128)"};
+  const std::string larger = "tile_blocks(main, m=128, n=256)";
+  const std::string smaller = "tile_blocks(main, m=64, n=128)";
+  kernel.stalls = {{"barrier", 0.1}};
+  kernel.occupancy = 0.5;
+  EXPECT_EQ(Assess(Timed(1, {kernel}), {}).hints(taken, larger), 1);
+  EXPECT_EQ(Assess(Timed(1, {kernel}), {}).hints(taken, smaller), 0);
+
+  kernel.l2 = 0.1;
+  kernel.stalls = {{"wait", 0.3}};
+  EXPECT_EQ(Assess(Timed(1, {kernel}), {}).hints(taken, larger), 0);
+  EXPECT_EQ(Assess(Timed(1, {kernel}), {}).hints(taken, smaller), 1);
 }
 
 TEST(FeedbackTest, Milestones) {

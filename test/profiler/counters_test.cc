@@ -42,6 +42,8 @@ TEST(BottleneckTest, NamesTheArithmeticOrElseTheGreatestLoss) {
        "barriers"},
       {{.fma = 0.41, .issue = 0.45, .occupancy = 0.06, .stalls = {{"wait", 0.1}, {"barrier", 0.2}}},
        "occupancy"},
+      {{.tensor = 0.6, .occupancy = 0.12, .stalls = {{"wait", 0.4}, {"mio_throttle", 0.1}}},
+       "shared latency"},
   };
   for (const auto& [counters, name] : kernels) {
     EXPECT_EQ(ToString(Diagnose(counters)), name);
