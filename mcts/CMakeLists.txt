@@ -17,10 +17,18 @@ add_custom_command(
   VERBATIM)
 target_sources(lora_mcts PRIVATE ${page_template})
 
-add_library(lora_cli STATIC cli/apply.cc cli/compiled.cc cli/flags.cc cli/help.cc cli/replay.cc)
-set_source_files_properties(cli/compiled.cc PROPERTIES COMPILE_DEFINITIONS
-  "LORA_PYTHON=\"${LORA_PYTHON}\";LORA_PYTHON_FOLDER=\"${PROJECT_SOURCE_DIR}/python\"")
+file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cc)
+list(FILTER cli_sources EXCLUDE REGEX "/main\\.cc$")
+add_library(lora_cli STATIC ${cli_sources})
 target_link_libraries(lora_cli PUBLIC lora_mcts)
 
 add_executable(mcts_cli cli/main.cc)
 target_link_libraries(mcts_cli PRIVATE lora_cli)
+
+# mcts_cli starts Python through this script beside it, and so holds no path of the build's.
+string(REPLACE "'" "'\\''" python "${LORA_PYTHON}")
+string(REPLACE "'" "'\\''" package_folder "${PROJECT_SOURCE_DIR}/python")
+file(GENERATE OUTPUT ${PROJECT_BINARY_DIR}/lora_python
+  CONTENT "#!/bin/sh\nPYTHONPATH='${package_folder}' exec '${python}' \"$@\"\n"
+  FILE_PERMISSIONS
+    OWNER_READ OWNER_WRITE OWNER_EXECUTE GROUP_READ GROUP_EXECUTE WORLD_READ WORLD_EXECUTE)
