@@ -3,6 +3,9 @@
 option(LORA_SYSTEM_DEPENDENCIES "Take libraries from the system where it has them" ON)
 
 find_package(Threads REQUIRED)
+if(DEFINED ENV{CUDA_HOME})
+  list(PREPEND CMAKE_SYSTEM_PROGRAM_PATH $ENV{CUDA_HOME}/bin)  # For an nvcc that is not on PATH.
+endif()
 find_package(CUDAToolkit REQUIRED)
 
 set(LORA_UNPACKED ${PROJECT_BINARY_DIR}/deps)

@@ -1,5 +1,5 @@
-add_executable(lora_worker 
-  bench.cc counter_reader.cc cupti_symbols.cc cupti_timer.cc main.cc metrics.cc timer.cc)
+file(GLOB sources CONFIGURE_DEPENDS *.cc)
+add_executable(lora_worker ${sources})
 # It takes headers from these rooms, and links none: abseil must stay out of LibTorch's process.
 foreach(room ir emitter profiler)
   lora_expose_room(lora_worker PRIVATE ${room})
