@@ -10,7 +10,7 @@ cd "$ROOT"
 files() { git ls-files --cached --others --exclude-standard -- "$@"; }
 
 set_up_tests
-provide_python_packages ruff==0.17.8 mypy==2.5.0
+provide_python_packages ruff==0.17.8 mypy==2.5.0 types-tqdm
 
 say "shellcheck, ruff, mypy and clang-format"
 files '*.sh' .ci/run | xargs shellcheck
@@ -23,14 +23,17 @@ say "clang-tidy"
 tidy=(clang-tidy --quiet "--config-file=$ROOT/.clang-tidy" --extra-arg=-fno-caret-diagnostics)
 # Tests that compile in batches have no command of their own, and borrow one with other includes.
 tidy+=("--extra-arg=-I$ROOT")
-# No target compiles these two as they stand: one is embedded in emitted files, and nvcc builds the
-# other.
+# No target compiles these as they stand: the runtime is embedded in emitted files, nvcc builds the
+# sources in scripts/, and PyTorch those in python/.
 files 'emitter/runtime/*.h' | sed 's/.*/#include "&"/' >build-test/runtime_headers.cc
 mapfile -t includes < <("$PYTHON" -c '
 import sysconfig
 from torch.utils import cpp_extension
 for path in *cpp_extension.include_paths(), sysconfig.get_path("include"):
     print("-isystem" + path)')
-"${tidy[@]}" build-test/runtime_headers.cc scripts/sanitize_harness.cc -- -std=c++17 "-I$ROOT" \
-  "${includes[@]}" "-isystem$(dirname "$(realpath "$(command -v nvcc)")")/../include"
-files '*.cc' ':!scripts' | xargs --max-args=1 --max-procs="$(build_jobs)" "${tidy[@]}" -p build-test
+includes+=("-isystem$(dirname "$(realpath "$(command -v nvcc)")")/../include")
+{ echo build-test/runtime_headers.cc && files 'scripts/*.cc' 'python/*.cc'; } |
+  xargs -I{} --max-procs="$(build_jobs)" "${tidy[@]}" {} -- -std=c++17 "-I$ROOT" "${includes[@]}" \
+    -DTORCH_EXTENSION_NAME=extension
+files '*.cc' ':!scripts' ':!python' |
+  xargs --max-args=1 --max-procs="$(build_jobs)" "${tidy[@]}" -p build-test

@@ -18,9 +18,11 @@ provide_python_packages() {
 
 missing_python_packages() {
   "$PYTHON" -c '
-import importlib.util, sys
+import importlib.metadata, importlib.util, sys
 for requirement in sys.argv[1:]:
-    if not importlib.util.find_spec(requirement.partition("==")[0]):
+    name = requirement.partition("==")[0]
+    # A package of type stubs has no module of its name.
+    if not (importlib.util.find_spec(name) or any(importlib.metadata.distributions(name=name))):
         print(requirement)
 ' "$@"
 }
@@ -30,10 +32,13 @@ set_up_tests() {
   find_compiler
   # load() needs setuptools and ninja, and PyTorch warns without NumPy.
   provide_python_packages torch==2.11.0 pytest==9.2.0 numpy setuptools ninja matplotlib triton \
-    selenium==4.51.0
+    selenium==4.51.0 filelock platformdirs tqdm transformers==5.17.0 accelerate==1.15.0 peft==0.22.0
   find_cmake
   find_toolkit
+  # The test of the wheel takes its objects from this cache, and so need not compile them again.
+  local launcher=
+  if has ccache; then launcher="env;CCACHE_BASEDIR=$ROOT;ccache"; fi
   # shellcheck disable=SC2154
   cmake -S "$ROOT" -B "$ROOT/build-test" -G "$generator" -DLORA_BUILD_TESTS=ON -DLORA_WERROR=ON \
-    "-DLORA_PYTHON=$(command -v "$PYTHON")"
+    "-DLORA_PYTHON=$(command -v "$PYTHON")" "-DCMAKE_CXX_COMPILER_LAUNCHER=$launcher"
 }
