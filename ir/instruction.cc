@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/strings/str_cat.h"
 #include "ir/rows/rows.h"
 
 namespace lora::ir {
@@ -19,11 +20,15 @@ Expr PackedBound(const Instruction& row, const Expr& term) {
   return CeilDiv(term, PackedLine(row) * row.terms_per_word) * PackedLine(row);
 }
 
+std::string MoveName(const char* verb, int width, ElementType type) {
+  return absl::StrCat(verb, ".", width, IsNarrow(type) && width > 1 ? ".narrow" : "");
+}
+
 std::span<const Instruction> Instructions() {
   static const std::vector<Instruction> table = [] {
     std::vector<Instruction> all;
     for (auto* section : {rows::Scalar, rows::TensorCore, rows::WarpGroup, rows::Memory,
-                          rows::Signals, rows::Packing, rows::Estimate}) {
+                          rows::Signals, rows::Packing, rows::Estimate, rows::Narrow}) {
       for (Instruction& row : section()) all.push_back(std::move(row));
     }
     return all;

@@ -87,6 +87,7 @@ struct Instruction {
   // on each sum, its energy if it has one, and its partial sums if the product only writes those.
   std::string finish;
   bool specific = false;  // Only a build for exactly `least_arch` with the suffix `a` has it.
+  ElementType factors = ElementType::kF32;  // Of a product's a and b. Packed words count as fp32.
 };
 
 inline bool IsInteger(OperandKind kind) { return kind >= OperandKind::kInteger; }
@@ -96,7 +97,7 @@ inline constexpr int kMbarrierWords = 2;
 // Packed rows are padded to whole cache lines of so many words.
 inline constexpr int kPackedLine = 32;
 
-// The words of k that one call of a product's instruction takes.
+// The elements of k that one call of a product's instruction takes.
 int64_t InstructionDepth(const Instruction& row);
 
 // The words to which the operands and chains of the packed product `row` are padded.
@@ -104,6 +105,9 @@ int64_t PackedLine(const Instruction& row);
 
 // The first word of the first whole line from `term` on, in an operand of the packed product `row`.
 Expr PackedBound(const Instruction& row, const Expr& term);
+
+// The name of the row that loads, stores or copies `width` elements of `type` in memory.
+std::string MoveName(const char* verb, int width, ElementType type);
 
 std::span<const Instruction> Instructions();
 

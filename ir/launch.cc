@@ -17,8 +17,8 @@ std::vector<Expr> Grid(const Step& kernel) {
 
 int64_t StageStride(const Buffer& buffer) {
   // One sweep of the banks, so that every stage meets them alike.
-  constexpr int64_t kAlignment = 32;
-  return (buffer.layout.Span().constant().value_or(0) + kAlignment - 1) / kAlignment * kAlignment;
+  const int64_t line = PerLine(buffer.type);
+  return (buffer.layout.Span().constant().value_or(0) + line - 1) / line * line;
 }
 
 int64_t SharedBytes(const Buffer& buffer) {

@@ -9,6 +9,7 @@
 #include <optional>
 #include <vector>
 
+#include "ir/element.h"
 #include "ir/expr.h"
 
 namespace lora::ir {
@@ -46,8 +47,12 @@ struct Swizzle {
 };
 
 // What Hopper's copy engine writes, and its tensor cores read: lines of 32 words in runs of 4.
-inline constexpr Swizzle kLineSwizzle = {.bits = 3, .base = 2, .source = 5};
-inline constexpr int kSwizzlePeriod = 8 * kBanks;  // In words. Such a tile starts on a multiple.
+constexpr Swizzle LineSwizzle(ElementType type) {
+  return IsNarrow(type) ? Swizzle{3, 3, 6} : Swizzle{3, 2, 5};
+}
+
+// In elements. Such a tile starts on a multiple.
+constexpr int SwizzlePeriod(ElementType type) { return 8 * PerLine(type); }
 
 // Each dimension is a mixed-radix number, least significant mode first. Lanes and warps that no
 // mode tells apart hold copies of the same element.

@@ -13,6 +13,7 @@ enum Arithmetic : int {
   kTf32Even = 2,           // One tensor-core step for each 8 k, on operands rounded to TF32...
   kTf32Away = 3,           // ...with ties away from zero,
   kTf32Truncate = 4,       // ...or cut.
+  kNarrow = 5,             // One tensor-core step for each 16 k, on operands of 16 bits.
 };
 
 inline constexpr int kMaxChains = 16;

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "ir/status.h"
 #include "ir/walk.h"
 
 namespace lora::ir {
@@ -50,6 +51,18 @@ Sizes Problem::SizesAt(int64_t d) const {
   return sizes;
 }
 
+Arithmetic Problem::ArithmeticOf(const std::string& order, bool tf32) const {
+  if (!free_orders.contains(order)) return kUnknownArithmetic;
+  if (IsNarrow(root.outputs.front().type)) return kNarrow;
+  return tf32 ? kTf32Even : kFma;
+}
+
+absl::StatusOr<Case> Problem::FreeCase(Sizes sizes, bool tf32) const {
+  LORA_ASSIGN_OR_RETURN(Case values, OneChainCase(root, std::move(sizes), kFma));
+  for (auto& [name, order] : values.orders) order.arithmetic = ArithmeticOf(name, tf32);
+  return values;
+}
+
 Problem LoraProblem() {
   const Draw unit;
   const Draw by_depth{.variance_divisor = Expr::Symbol("k")};
@@ -68,6 +81,10 @@ Problem LoraProblem() {
       .greatest_d = 4608,
       .quoted_d = {3584, 3601, 3840, 4000, 4096, 4352, 4607, 4608},
   };
+}
+
+std::string StatementOf(const Problem& problem) {
+  return problem.layer ? ToString(*problem.layer) : "";
 }
 
 bool GeneratesMainProduct(const Problem& problem, const Program& program) {

@@ -10,15 +10,13 @@
 #include <variant>
 #include <vector>
 
+#include "ir/element.h"
 #include "ir/expr.h"
 #include "ir/layout.h"
 
 namespace lora::ir {
 
-enum class ElementType { kF32, kI32 };  // Only registers hold integers, which expressions can read.
 enum class Space { kGlobal, kShared, kRegister };
-
-constexpr int64_t BytesOf(ElementType /*type*/) { return 4; }
 
 // A matrix. One in registers belongs to the whole block, and its layout deals it out to threads;
 // its slots start out undefined, as does shared memory.
@@ -123,6 +121,7 @@ struct Matmul {
   // For operands in a ring: column j starts `j * stagger % depth` terms in, and makes up for those
   // with the first terms of the next stage.
   int stagger = 0;
+  float scale = 1;  // Multiplies the finished sum. Only the library can do that.
 
   bool operator==(const Matmul&) const = default;
 };

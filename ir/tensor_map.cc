@@ -15,17 +15,20 @@ absl::StatusOr<TensorMap> MapTensor(const Buffer& global, const Buffer& shared) 
       global.layout.IsBroadcast(1 - *from)) {
     return Refusal("`", global.name, "` is not a plain strided matrix");
   }
+  if (global.type != shared.type)
+    return Refusal("the copy engine cannot convert `", global.name, "`");
   if (!to || shared.layout.dims[1 - *to].empty()) {
     return Refusal("`", shared.name, "` has no lines");
   }
   const Mode& lines = shared.layout.dims[1 - *to][0];
   const std::array box = {*shared.layout.dims[*to][0].extent.constant(), *lines.extent.constant()};
-  if (lines.stride != box[0] || box[0] % 4 != 0 || box[0] > kLongestSide || box[1] > kLongestSide) {
+  if (lines.stride != box[0] || box[0] % PerVector(shared.type) != 0 || box[0] > kLongestSide ||
+      box[1] > kLongestSide) {
     return Refusal("`", shared.name, "` is not made of dense boxes, with sides of up to ",
                    kLongestSide);
   }
   const std::optional<Swizzle>& swizzle = shared.layout.swizzle;
-  if (swizzle && (swizzle != kLineSwizzle || box[0] != kBanks)) {
+  if (swizzle && (swizzle != LineSwizzle(shared.type) || box[0] != PerLine(shared.type))) {
     return Refusal("the copy engine swizzles only lines of ", kBanks, " words, in runs of 4");
   }
   return TensorMap{{global.layout.Extent(*from), global.layout.Extent(1 - *from)},

@@ -17,7 +17,7 @@ namespace lora::ir {
 // Each pair is along the contiguous dimension, and across it. Outside the extents lie zeros.
 struct TensorMap {
   std::array<Expr, 2> extents;
-  Expr stride;  // Between lines. It has to be a multiple of 4, as has a box's first coordinate.
+  Expr stride;  // Between lines. It has to be whole vectors, as has a box's first coordinate.
   std::array<int64_t, 2> box;  // The first mode of each of the shared buffer's dimensions.
   bool swizzled;
 };

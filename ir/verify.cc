@@ -209,6 +209,12 @@ class StepVerifier {
                        In(Space::kGlobal, map.in[0].buffer))) {
       return Invalid("only a copy from global to shared memory can be async");
     }
+    if ((map.async || !map.instruction.empty()) && !map.in.empty() &&
+        TypeOf(map.out) != TypeOf(map.in[0])) {
+      return Invalid("only a thread's own copy can convert ", map.in[0].buffer);
+    }
+    if (map.reduce && IsNarrow(TypeOf(map.out)))
+      return Invalid("a reduction's output cannot be narrow");
     return map.instruction.empty() ? absl::OkStatus() : CheckCopyInstruction(map);
   }
 
@@ -249,10 +255,22 @@ class StepVerifier {
     LORA_RETURN_IF_ERROR(CheckSameExtent(matmul.out, kRows, matmul.a, kRows));
     LORA_RETURN_IF_ERROR(CheckSameExtent(matmul.out, kCols, matmul.b, kCols));
     LORA_RETURN_IF_ERROR(CheckSameExtent(matmul.a, kCols, matmul.b, kRows));
+    LORA_RETURN_IF_ERROR(CheckFactors(matmul));
     if (matmul.stagger != 0) LORA_RETURN_IF_ERROR(CheckStagger(matmul));
     if (!matmul.energy) return absl::OkStatus();
     LORA_RETURN_IF_ERROR(CheckView(*matmul.energy, Access::kWrite, context.scope));
     return CheckSameShape(matmul.out, *matmul.energy);
+  }
+
+  absl::Status CheckFactors(const Matmul& matmul) const {
+    if (matmul.scale != 1 && (matmul.accumulate || !matmul.instruction.empty())) {
+      return Invalid("only a whole product with no instruction can be scaled");
+    }
+    const Instruction* row = FindInstruction(matmul.instruction);
+    return Require(row == nullptr || row->threads == 1 ||
+                       (TypeOf(matmul.a) == row->factors && TypeOf(matmul.b) == row->factors),
+                   matmul.instruction, " does not take the elements of ", matmul.a.buffer, " and ",
+                   matmul.b.buffer);
   }
 
   absl::Status CheckStagger(const Matmul& matmul) const {
@@ -359,6 +377,10 @@ class StepVerifier {
       }
     }
     return buffer;
+  }
+
+  ElementType TypeOf(const View& view) const {
+    return FindBuffer(program_, step_, view.buffer)->type;
   }
 
   bool In(Space space, const std::string& name) const {

@@ -72,7 +72,8 @@ void ThreadMachine::GatherTile(const Action& call, const Argument& argument,
                                std::span<Thread> threads) {
   const Storage& storage = storage_[argument.buffer];
   const int count = argument.spec->count;
-  const std::optional<int64_t> index = Locate(threads[0], call, argument, count, kSwizzlePeriod);
+  const std::optional<int64_t> index =
+      Locate(threads[0], call, argument, count, SwizzlePeriod(storage.type));
   if (!index) return;
   for (Thread& thread : threads) {
     if (Value(argument.index, thread) != *index) {
@@ -104,7 +105,8 @@ void ThreadMachine::Scatter(const Action& call, const Result& result) {
   const bool async = call.row->effect == Effect::kAsyncMove || !call.row->finish.empty();
   const bool atomic = call.row->effect == Effect::kAtomic;
   int64_t index = result.index;
-  for (const float value : result.values) {
+  for (const float computed : result.values) {
+    const float value = RoundTo(storage.type, computed);
     if (storage.history != nullptr) {
       History& history = storage.history[index];
       if (const auto hazard =
@@ -139,7 +141,7 @@ std::optional<int64_t> ThreadMachine::Locate(const Thread& thread, const Action&
                                           storage.name, "[", index, "]");
   fault_.Update(
       inside ? Invalid("misaligned: ", access, ", which is not on a boundary of ",
-                       alignment * sizeof(float), " bytes")
+                       alignment * BytesOf(storage.type), " bytes")
              : Invalid("out of bounds: ", access, ", and it has ", storage.size, " elements"));
   return std::nullopt;
 }

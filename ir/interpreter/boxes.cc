@@ -9,11 +9,14 @@ namespace lora::ir::interpreter {
 void ThreadMachine::ForEachWordOfBox(const Action& call, const Thread& thread,
                                      const std::function<void(int64_t, int64_t)>& move) {
   const auto& [extents, stride, box, swizzled] = *call.tensor;
-  const std::optional<int64_t> first = Locate(thread, call, call.arguments.end()[-2],
-                                              box[0] * box[1], swizzled ? kSwizzlePeriod : kBanks);
+  const ElementType type = storage_[call.arguments.back().buffer].type;
+  const int run = PerVector(type);
+  const std::optional<int64_t> first =
+      Locate(thread, call, call.arguments.end()[-2], box[0] * box[1],
+             swizzled ? SwizzlePeriod(type) : PerLine(type));
   const int64_t along = Value(call.integers[0], thread);
   const int64_t across = Value(call.integers[1], thread);
-  if (along % 4 != 0 || stride % 4 != 0) {
+  if (along % run != 0 || stride % run != 0) {
     fault_.Update(Invalid("misaligned: thread ", thread.id, " copies a box from ", along,
                           " on, in lines of ", storage_[call.arguments.back().buffer].name,
                           " that start ", stride, " apart"));
@@ -22,7 +25,7 @@ void ThreadMachine::ForEachWordOfBox(const Action& call, const Thread& thread,
     for (int64_t i = 0; i < box[0]; ++i) {
       const bool inside = std::min(along + i, across + line) >= 0 && along + i < extents[0] &&
                           across + line < extents[1];
-      move(*first + line * box[0] + (swizzled ? i ^ line % 8 * 4 : i),
+      move(*first + line * box[0] + (swizzled ? i ^ line % 8 * run : i),
            inside ? (across + line) * stride + along + i : -1);
     }
   }

@@ -157,7 +157,8 @@ absl::StatusOr<Tensors> AllocateGlobals(const Program& program, const Case& valu
       return Invalid("the input ", buffer.name, " has ", input->second.size(),
                      " elements, but its layout spans ", storage.size());
     }
-    storage = input->second;
+    std::ranges::transform(input->second, storage.begin(),
+                           [&](float value) { return RoundTo(buffer.type, value); });
   }
   return globals;
 }

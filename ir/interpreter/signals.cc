@@ -68,7 +68,8 @@ bool ThreadMachine::UseMbarrier(const Action& call, std::span<Thread> threads) {
     case Effect::kTensorCopy:
       LoadBox(call, first, copies);
       gate.Tell(copies);
-      return gate.Count(0, -call.tensor->box[0] * call.tensor->box[1] * BytesOf(ElementType::kF32));
+      return gate.Count(0, -call.tensor->box[0] * call.tensor->box[1] *
+                               BytesOf(storage_[call.arguments.back().buffer].type));
     default:
       Tell(gate, threads);
   }

@@ -13,7 +13,10 @@ namespace lora::ir::interpreter {
 ThreadMachine::ThreadMachine(const Program& program, const Step& kernel, Bytecode code,
                              Tensors& globals)
     : code_(std::move(code)), threads_(Threads(kernel)), specialised_(kernel.producers > 0) {
-  shared_.resize(SharedBytes(kernel) / sizeof(float));
+  for (const Buffer& buffer : kernel.buffers) {
+    if (buffer.space == Space::kShared) cell_bytes_ = std::min(cell_bytes_, BytesOf(buffer.type));
+  }
+  shared_.resize(SharedBytes(kernel) / cell_bytes_);
   shared_history_.resize(shared_.size());
   for (const std::string& name : code_.buffers) {
     storage_.push_back(Allocate(program, *FindBuffer(program, kernel, name), globals));
@@ -22,7 +25,7 @@ ThreadMachine::ThreadMachine(const Program& program, const Step& kernel, Bytecod
 
 ThreadMachine::Storage ThreadMachine::Allocate(const Program& program, const Buffer& buffer,
                                                Tensors& globals) {
-  Storage storage{.name = buffer.name, .space = buffer.space};
+  Storage storage{.name = buffer.name, .space = buffer.space, .type = buffer.type};
   if (buffer.space == Space::kRegister) {
     storage.size = storage.thread_stride = *buffer.layout.Span().constant();
     registers_[buffer.name].resize(storage.size * threads_.size());
@@ -30,8 +33,8 @@ ThreadMachine::Storage ThreadMachine::Allocate(const Program& program, const Buf
   } else if (buffer.space == Space::kShared) {
     storage.size = SharedBytes(buffer) / BytesOf(buffer.type);
     storage.start = *buffer.byte_offset / BytesOf(buffer.type);
-    storage.data = &shared_[storage.start];
-    storage.history = &shared_history_[storage.start];
+    storage.data = &shared_[*buffer.byte_offset / cell_bytes_];
+    storage.history = &shared_history_[*buffer.byte_offset / cell_bytes_];
   } else {
     storage.size = std::ssize(globals.at(buffer.name));
     storage.data = globals.at(buffer.name).data();

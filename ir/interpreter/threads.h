@@ -42,6 +42,7 @@ class ThreadMachine {
   struct Storage {
     std::string name;
     Space space = Space::kGlobal;
+    ElementType type = ElementType::kF32;
     float* data = nullptr;
     int64_t size = 0;
     int64_t start = 0;           // Elements from the last address known to be aligned to `data`.
@@ -137,6 +138,8 @@ class ThreadMachine {
   Bytecode code_;
   std::vector<Thread> threads_;
   std::vector<Storage> storage_;  // In the order of the code's buffers.
+  // A cell for each of the kernel's narrowest shared elements. A wider buffer fills half its cells.
+  int64_t cell_bytes_ = sizeof(float);
   std::vector<float> shared_;
   std::vector<History> shared_history_;
   Tensors registers_;

@@ -31,6 +31,7 @@ struct TileMachine::Tile {
   std::array<int64_t, 2> extents = {};
   Offsets offsets;              // Of the coordinates below the limit.
   std::span<const float> mask;  // Row-major, or empty.
+  ElementType type = ElementType::kF32;
 
   // Calls `visit` on each element inside the limits and the mask, with its index in a row-major
   // copy.
@@ -102,7 +103,7 @@ absl::StatusOr<TileMachine::Tile> TileMachine::Resolve(const View& view, const S
   if (stage < 0 || stage >= buffer.stages) {
     return Invalid("`", ToString(view), "` is out of bounds: there is no stage ", stage);
   }
-  Tile tile{.data = storage.data() + stage * elements};
+  Tile tile{.data = storage.data() + stage * elements, .type = buffer.type};
   for (const int dim : {kRows, kCols}) {
     const Range& range = view.ranges[dim];
     LORA_ASSIGN_OR_RETURN(const int64_t origin, value(range.origin));
@@ -203,7 +204,7 @@ absl::Status TileMachine::Run(const Map& map, const Sizes& variables) {
   out.ForEachElement([&](float& element, size_t index) {
     for (size_t i = 0; i < inputs.size(); ++i) operands[i + 1] = {&inputs[i][index], 1};
     row.meaning(operands);
-    element = map.reduce ? MaxMagnitude(element, result) : result;
+    element = map.reduce ? MaxMagnitude(element, result) : RoundTo(out.type, result);
     // Until the wait, neither the old value nor the new can be relied on.
     if (map.async) in_flight_.Issue({&element, std::exchange(element, kPoison)});
   });
@@ -233,6 +234,7 @@ absl::Status TileMachine::Run(const Matmul& matmul, const Sizes& variables) {
     const auto row = std::span(rows).subspan(index / out.extents[kCols] * depth, depth);
     const auto col = std::span(cols).subspan(index % out.extents[kCols] * depth, depth);
     sum = matmul.accumulate ? ContinueChain(sum, row, col, arithmetic) : Dot(row, col, order);
+    sum = RoundTo(out.type, matmul.scale == 1 ? sum : matmul.scale * sum);
   });
   return absl::OkStatus();
 }

@@ -20,13 +20,9 @@ constexpr char kStore[] = R"(__device__ __forceinline__ void store$0(float* to, 
 Instruction LoadOrStore(Access memory_access, int width) {
   const bool load = memory_access == Access::kRead;
   const char* verb = load ? "load" : "store";
-  const OperandSpec memory{OperandKind::kMemory, memory_access, width};
-  Instruction row{.name = absl::StrCat(verb, ".", width),
-                  .effect = Effect::kMove,
-                  .operands = {load ? Registers(Access::kWrite, width) : memory,
-                               load ? memory : Registers(Access::kRead, width)},
-                  .meaning = Move,
-                  .call = "$0 = $1;"};
+  Instruction row = MemoryMove(memory_access, width);
+  row.name = MoveName(verb, width, ElementType::kF32);
+  row.call = "$0 = $1;";
   if (width > 1) {
     row.call = absl::StrCat(verb, width, "(&$0, &$1);");
     row.support = {absl::Substitute(load ? kLoad : kStore, width)};
@@ -35,24 +31,11 @@ Instruction LoadOrStore(Access memory_access, int width) {
 }
 
 constexpr char kCopyAsync[] =
-    R"(__device__ __forceinline__ void copy_async$0(float* to, const float* from, bool inside) {
+    R"(__device__ __forceinline__ void copy_async$0(void* to, const void* from, bool inside) {
   asm volatile("{ .reg .pred outside; setp.eq.u32 outside, %2, 0;"
                "  cp.async.$2.shared.global.L2::128B [%0], [%1], $1, outside; }"
                :: "r"(unsigned(__cvta_generic_to_shared(to))), "l"(from), "r"(unsigned(inside)));
 })";
-
-Instruction CopyAsync(int width) {
-  const char* cache = width == 4 ? "cg" : "ca";  // Only 16 bytes may bypass L1.
-  return {.name = absl::StrCat("cp.async.", width),
-          .effect = Effect::kAsyncMove,
-          .least_arch = kAmpere,
-          .operands = {{OperandKind::kShared, Access::kWrite, width},
-                       {OperandKind::kGlobal, Access::kRead, width},
-                       {OperandKind::kGuard}},
-          .meaning = Move,
-          .call = absl::StrCat("copy_async", width, "(&$0, &$1, $2);"),
-          .support = {absl::Substitute(kCopyAsync, width, 4 * width, cache)}};
-}
 
 std::vector<Instruction> Synchronisation() {
   return {
@@ -120,11 +103,35 @@ Instruction AtomicMax() {
 
 }  // namespace
 
+Instruction MemoryMove(Access memory_access, int width) {
+  const bool load = memory_access == Access::kRead;
+  const OperandSpec memory{OperandKind::kMemory, memory_access, width};
+  return {.effect = Effect::kMove,
+          .operands = {load ? Registers(Access::kWrite, width) : memory,
+                       load ? memory : Registers(Access::kRead, width)},
+          .meaning = Move};
+}
+
+Instruction CopyAsync(int width, ElementType type) {
+  const int words = width / PerWord(type);
+  const char* cache = words == 4 ? "cg" : "ca";  // Only 16 bytes may bypass L1.
+  return {.name = MoveName("cp.async", width, type),
+          .effect = Effect::kAsyncMove,
+          .least_arch = kAmpere,
+          .operands = {{OperandKind::kShared, Access::kWrite, width},
+                       {OperandKind::kGlobal, Access::kRead, width},
+                       {OperandKind::kGuard}},
+          .meaning = Move,
+          .call = absl::StrCat("copy_async", words, "(&$0, &$1, $2);"),
+          .support = {absl::Substitute(kCopyAsync, words, 4 * words, cache)}};
+}
+
 std::vector<Instruction> Memory() {
   std::vector<Instruction> section = Synchronisation();
   for (const int width : {1, 2, 4}) {
-    section.insert(section.end(), {LoadOrStore(Access::kRead, width),
-                                   LoadOrStore(Access::kWrite, width), CopyAsync(width)});
+    section.insert(section.end(),
+                   {LoadOrStore(Access::kRead, width), LoadOrStore(Access::kWrite, width),
+                    CopyAsync(width, ElementType::kF32)});
   }
   section.insert(section.end(), {LoadMatrices(), AtomicMax()});
   return section;

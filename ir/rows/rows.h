@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "ir/instruction.h"
@@ -20,10 +21,20 @@ std::vector<Instruction> WarpGroup();   // The same by `wgmma`.
 std::vector<Instruction> Signals();     // What producers and consumers tell each other, and TMA.
 std::vector<Instruction> Packing();     // From floats to packed words and back.
 std::vector<Instruction> Estimate();    // How far a packed product may be from the reference.
+std::vector<Instruction> Narrow();      // Moves and `mma.sync` for elements of 16 bits.
 
 inline OperandSpec Registers(Access access, int count = 1) {
   return {OperandKind::kRegister, access, count};
 }
+
+inline OperandSpec Fragment(Access access, int count, std::vector<Mode> rows,
+                            std::vector<Mode> cols) {
+  return {OperandKind::kRegister, access, count, Layout{{std::move(rows), std::move(cols)}}};
+}
+
+// A load or a store, without its name and its text.
+Instruction MemoryMove(Access memory_access, int width);
+Instruction CopyAsync(int width, ElementType type);
 
 inline void Move(OperandValues v) { std::copy(v[1].begin(), v[1].end(), v[0].begin()); }
 

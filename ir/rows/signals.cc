@@ -6,7 +6,7 @@
 namespace lora::ir::rows {
 
 const char kSharedAddress[] =
-    R"(__device__ __forceinline__ unsigned shared_address(const float* pointer) {
+    R"(__device__ __forceinline__ unsigned shared_address(const void* pointer) {
   return unsigned(__cvta_generic_to_shared(pointer));
 })";
 
@@ -45,7 +45,7 @@ constexpr char kAwaitPhase[] =
 })";
 
 constexpr char kTensorCopy[] =
-    R"(__device__ __forceinline__ void copy_box(float* mbarrier, float* to, const void* map, int along,
+    R"(__device__ __forceinline__ void copy_box(float* mbarrier, void* to, const void* map, int along,
                                          int across) {
   asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
                " [%1], [%2, {%3, %4}], [%0];"
@@ -54,7 +54,7 @@ constexpr char kTensorCopy[] =
 })";
 
 constexpr char kTensorStore[] =
-    R"(__device__ __forceinline__ void store_box(const float* from, const void* map, int along,
+    R"(__device__ __forceinline__ void store_box(const void* from, const void* map, int along,
                                           int across) {
   asm volatile("cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%1, {%2, %3}], [%0];"
                :: "r"(shared_address(from)), "l"(map), "r"(along), "r"(across) : "memory");

@@ -1,5 +1,4 @@
 #include <array>
-#include <utility>
 
 #include "ir/rows/rows.h"
 #include "ir/rows/steps.h"
@@ -115,19 +114,14 @@ template <int kWords, Step kStep>
 Instruction Product(const char* name, const char* call, const std::vector<std::string>& support) {
   const Mode group{8, 4, Axis::kLane};
   const Mode member{4, 1, Axis::kLane};
-  const auto fragment = [](Access access, int count, std::vector<Mode> rows,
-                           std::vector<Mode> cols) {
-    return OperandSpec{OperandKind::kRegister, access, count,
-                       Layout{{std::move(rows), std::move(cols)}}};
-  };
   return {
       .name = name,
       .effect = Effect::kMatmul,
       .threads = kWarpSize,
       .least_arch = kAmpere,
-      .operands = {fragment(Access::kUpdate, 4, {group, {2, 2}}, {{2, 1}, member}),
-                   fragment(Access::kRead, kWords / 2, {group, {2, 1}}, {member, {kWords / 4, 2}}),
-                   fragment(Access::kRead, kWords / 4, {member, {kWords / 4, 1}}, {group})},
+      .operands = {Fragment(Access::kUpdate, 4, {group, {2, 2}}, {{2, 1}, member}),
+                   Fragment(Access::kRead, kWords / 2, {group, {2, 1}}, {member, {kWords / 4, 2}}),
+                   Fragment(Access::kRead, kWords / 4, {member, {kWords / 4, 1}}, {group})},
       .meaning = WarpMeaning<kWords, kStep>,
       .call = call,
       .support = support,

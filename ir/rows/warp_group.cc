@@ -3,6 +3,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/substitute.h"
+#include "ir/arithmetic.h"
 #include "ir/rows/rows.h"
 #include "ir/rows/steps.h"
 #include "ir/target.h"
@@ -15,7 +16,7 @@ constexpr int kRowsOfA = 64;
 constexpr char kDescriptor[] =
     R"(// A k-major tile with the 128-byte swizzle, whose groups of eight rows lie back to back. Adding 2
 // moves it eight words along k.
-__device__ __forceinline__ uint64_t descriptor(const float* tile) {
+__device__ __forceinline__ uint64_t descriptor(const void* tile) {
   return shared_address(tile) >> 4 | 1ull << 16 | 64ull << 32 | 1ull << 62;
 })";
 
@@ -32,7 +33,7 @@ constexpr char kWgmma[] =
 
 // $0: the function; $1: the type of a sum; $2: its `wgmma`s.
 constexpr char kIssue[] =
-    R"(__device__ __forceinline__ void $0($1* d, const float* a_tile, const float* b_tile) {
+    R"(__device__ __forceinline__ void $0($1* d, const void* a_tile, const void* b_tile) {
   const uint64_t a = descriptor(a_tile), b = descriptor(b_tile);
   asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
 $2
@@ -42,6 +43,11 @@ $2
 // In these, $0 is one `wgmma`, and $1 the rows of b.
 constexpr char kOneProduct[] = R"(  #pragma unroll
   for (int k = 0; k < 8; k += 2) $0(d, a + k, b + k, 1);)";
+
+constexpr char kOneProductAlongN[] =
+    R"(  // b has a line for each k, in boxes of 64 columns that lie 8 KiB apart, not 16 bytes.
+  #pragma unroll
+  for (int k = 0; k < 4; ++k) $0(d, a + 2 * k, b + (511 << 16) + 128 * k, 1);)";
 
 constexpr char kThreeProducts[] = R"(  #pragma unroll
   for (int k = 0; k < 4; ++k) {  // Two lines, each with high, low, high and low parts.
@@ -86,9 +92,13 @@ struct Input {
   const char* type;
   int depth;  // The terms in eight words.
   const char* last_arguments;
+  bool b_along_n = false;  // Which only operands of 16 bits allow.
 };
 
 constexpr Input kF16 = {"f16", 16, ", 1, 1, 0, 0"};
+constexpr Input kBf16 = {"bf16", 16, ", 1, 1, 0, 0"};
+constexpr Input kF16AlongN = {"f16", 16, ", 1, 1, 0, 1", true};
+constexpr Input kBf16AlongN = {"bf16", 16, ", 1, 1, 0, 1", true};
 constexpr Input kTf32 = {"tf32", 8, ", 1, 1"};
 constexpr Input kS8 = {"s8", 32, ""};
 
@@ -112,30 +122,51 @@ std::string WgmmaFunction(const std::string& name, const Input& input, int n) {
 
 // These follow the PTX manual's formulas rather than the row's layouts, so that each checks the
 // other.
-template <int kWords>
-std::array<float, kWords> RowOfTile(Words tile, int row) {
-  const size_t rows = tile.size() / kWords;
-  std::array<float, kWords> words{};
-  for (int k = 0; k < kWords; ++k) {
-    words[k] = tile[(k / 32 * rows + row) * 32 + (k % 32 / 4 ^ row % 8) * 4 + k % 4];
+template <int kDepth, int kLine = kPackedLine>
+struct AlongK {
+  static constexpr int kTerms = kDepth;
+
+  static std::array<float, kDepth> Terms(Words tile, int row) {
+    constexpr int kRun = kLine / 8;
+    const size_t rows = tile.size() / kDepth;
+    std::array<float, kDepth> terms{};
+    for (int k = 0; k < kDepth; ++k) {
+      terms[k] =
+          tile[(k / kLine * rows + row) * kLine + (k % kLine / kRun ^ row % 8) * kRun + k % kRun];
+    }
+    return terms;
   }
-  return words;
-}
+};
+
+using NarrowAlongK = AlongK<64, 64>;
+
+struct NarrowAlongN {
+  static std::array<float, 64> Terms(Words tile, int col) {
+    std::array<float, 64> terms{};
+    for (int k = 0; k < 64; ++k) {
+      terms[k] = tile[(col / 64 * 64 + k) * 64 + (col % 64 / 8 ^ k % 8) * 8 + col % 8];
+    }
+    return terms;
+  }
+};
 
 // `kCompute` gets one sum, or the first of its partial sums, which lie `apart`.
-template <int kWords, void (*kCompute)(Words a, Words b, float* d, int apart)>
+template <typename A, void (*kCompute)(Words a, Words b, float* d, int apart), typename B = A>
 void GroupMeaning(OperandValues v) {
-  const int sums = static_cast<int>(v[2].size()) / kWords / 2;
+  const int sums = static_cast<int>(v[2].size()) / A::kTerms / 2;
   for (int thread = 0; thread < kWarpGroupSize; ++thread) {
     for (int i = 0; i < sums; ++i) {
       const int row = thread / 32 * 16 + thread % 32 / 4 + i % 4 / 2 * 8;
       const int col = i / 4 * 8 + thread % 4 * 2 + i % 2;
-      kCompute(RowOfTile<kWords>(v[1], row), RowOfTile<kWords>(v[2], col),
+      kCompute(A::Terms(v[1], row), B::Terms(v[2], col),
                &v[0][thread * v[0].size() / kWarpGroupSize + i], sums);
     }
   }
 }
 
+void ComputeNarrow(Words a, Words b, float* d, int /*apart*/) {
+  *d = ContinueChain(*d, a, b, kNarrow);
+}
 void ComputeTf32(Words a, Words b, float* d, int /*apart*/) { *d = Tf32Products(*d, a, b); }
 void ComputeF16(Words a, Words b, float* d, int /*apart*/) { *d = F16Products(*d, a, b); }
 void ComputeF16x3(Words a, Words b, float* d, int /*apart*/) { *d = F16x3Products(0, a, b); }
@@ -145,12 +176,13 @@ void ComputeI8x6(Words a, Words b, float* d, int apart) {
   for (int i = 0; i < 3; ++i) d[i * apart] = static_cast<float>(by_weight[i]);
 }
 
-// A k-major tile of `rows`: whole lines of each row, and then the next lines.
-OperandSpec Tile(int rows, int words) {
-  Layout layout = Layout::RowMajor(rows, kPackedLine);
-  if (words > kPackedLine) layout.dims[kCols].push_back({words / kPackedLine, rows * kPackedLine});
-  layout.swizzle = kLineSwizzle;
-  return {OperandKind::kTile, Access::kRead, rows * words, layout};
+// A tile that is contiguous along its columns: whole lines of each row, and then the next lines.
+OperandSpec Tile(int rows, int cols, ElementType type) {
+  const int line = PerLine(type);
+  Layout layout = Layout::RowMajor(rows, line);
+  if (cols > line) layout.dims[kCols].push_back({cols / line, rows * line});
+  layout.swizzle = LineSwizzle(type);
+  return {OperandKind::kTile, Access::kRead, rows * cols, layout};
 }
 
 struct Form {
@@ -164,21 +196,25 @@ struct Form {
   const char* finish;
   void (*meaning)(OperandValues);
   Step step;
+  ElementType factors = ElementType::kF32;
 };
 
 Instruction Product(const Form& form, int n) {
   const bool integer = &form.input == &kS8;
-  const std::string one = absl::StrCat("wgmma_", form.input.type, "_n", n);
-  const std::string all = absl::StrCat("issue_", form.name, "_n", n);
-  OperandSpec b = Tile(n, form.words);
-  b.fragment = b.fragment->Transposed();
-  return {.name = absl::StrCat("wgmma.", form.sums, ".n", n),
+  const bool along_n = form.input.b_along_n;
+  const std::string ending = absl::StrCat("_n", n, along_n ? "_along_n" : "");
+  const std::string one = absl::StrCat("wgmma_", form.input.type, ending);
+  const std::string all = absl::StrCat("issue_", form.name, ending);
+  const int depth = form.words * PerWord(form.factors);
+  OperandSpec b = along_n ? Tile(depth, n, form.factors) : Tile(n, depth, form.factors);
+  if (!along_n) b.fragment = b.fragment->Transposed();
+  return {.name = absl::StrCat("wgmma.", form.sums, ".n", n, along_n ? ".trans" : ""),
           .effect = Effect::kMatmul,
           .threads = kWarpGroupSize,
           .least_arch = kHopper,
           .operands = {form.partials == 0 ? Registers(Access::kUpdate, n / 2)
                                           : Registers(Access::kWrite, form.partials * n / 2),
-                       Tile(kRowsOfA, form.words), b},
+                       Tile(kRowsOfA, depth, form.factors), b},
           .meaning = form.meaning,
           .call = all + "(&$0, &$1, &$2);",
           .support = {kSharedAddress, kDescriptor, WgmmaFunction(one, form.input, n),
@@ -190,7 +226,23 @@ Instruction Product(const Form& form, int n) {
           .integer_mmas = integer,
           .sums = form.sums,
           .finish = form.finish,
-          .specific = true};
+          .specific = true,
+          .factors = form.factors};
+}
+
+Form NarrowForm(const Input& input, ElementType type) {
+  return {type == ElementType::kBf16 ? "narrow_bf16" : "narrow_f16",
+          input.type,
+          input,
+          32,
+          input.b_along_n ? kOneProductAlongN : kOneProduct,
+          4,
+          0,
+          "settle",
+          input.b_along_n ? GroupMeaning<NarrowAlongK, ComputeNarrow, NarrowAlongN>
+                          : GroupMeaning<NarrowAlongK, ComputeNarrow>,
+          nullptr,
+          type};
 }
 
 Instruction Finish(const char* name, int updated, int partials, void (*meaning)(OperandValues),
@@ -213,20 +265,21 @@ void PromoteDigits(OperandValues v) {
 
 std::vector<Instruction> WarpGroup() {
   const Form tf32{
-      "tf32", "tf32", kTf32, 32, kOneProduct, 4, 0, "settle", GroupMeaning<32, ComputeTf32>,
+      "tf32", "tf32", kTf32, 32, kOneProduct, 4, 0, "settle", GroupMeaning<AlongK<32>, ComputeTf32>,
       nullptr};
   const Form f16{
-      "f16", "f16.k64", kF16, 32, kOneProduct, 4, 0, "note", GroupMeaning<32, ComputeF16>, StepF16};
+      "f16",  "f16.k64", kF16, 32, kOneProduct, 4, 0, "note", GroupMeaning<AlongK<32>, ComputeF16>,
+      StepF16};
   const Form f16x3{"f16x3",  "f16x3.k64",    kF16,
                    64,       kThreeProducts, 12,
-                   1,        "promote",      GroupMeaning<64, ComputeF16x3>,
+                   1,        "promote",      GroupMeaning<AlongK<64>, ComputeF16x3>,
                    StepF16x3};
   const Form i8x6{"i8x6",  "i8x6.k32",       kS8,
                   32,      kSixProducts,     6,
-                  3,       "promote.digits", GroupMeaning<32, ComputeI8x6>,
+                  3,       "promote.digits", GroupMeaning<AlongK<32>, ComputeI8x6>,
                   StepI8x6};
   // The widths are those whose sums, energies and partial sums fit a thread's registers.
-  return {
+  std::vector<Instruction> section = {
       Product(tf32, 64),
       Product(tf32, 128),
       Product(tf32, 256),
@@ -250,6 +303,12 @@ std::vector<Instruction> WarpGroup() {
       Finish("promote.digits", 2, 3, PromoteDigits,
              "promote_one($0, $1, settled($4) * 256 + settled($3) + ((settled($2) + 128) >> 8));"),
   };
+  for (const Form& form :
+       {NarrowForm(kBf16, ElementType::kBf16), NarrowForm(kBf16AlongN, ElementType::kBf16),
+        NarrowForm(kF16, ElementType::kF16), NarrowForm(kF16AlongN, ElementType::kF16)}) {
+    for (const int n : {64, 128, 256}) section.push_back(Product(form, n));
+  }
+  return section;
 }
 
 }  // namespace lora::ir::rows

@@ -17,7 +17,7 @@ inline constexpr auto kKeywords = nullptr;
 template <>
 inline constexpr std::array kKeywords<Axis> = {"", "lane", "warp", "listed"};
 template <>
-inline constexpr std::array kKeywords<ElementType> = {"", "int"};
+inline constexpr std::array kKeywords<ElementType> = {"", "int", "bf16", "f16"};
 template <>
 inline constexpr std::array kKeywords<Space> = {"global", "shared", "register"};
 template <>

@@ -339,6 +339,7 @@ class Parser {
     if (in_.Accept("using")) matmul.instruction = in_.ExpectName("an instruction");
     if (in_.Accept("energy")) matmul.energy = ReadView();
     if (in_.Accept("stagger")) matmul.stagger = in_.ExpectCount();
+    if (in_.Accept("times")) matmul.scale = in_.ExpectFloat();
     return matmul;
   }
 

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "ir/text/keywords.h"
 #include "ir/walk.h"
@@ -153,7 +154,8 @@ class StepPrinter {
     Line("matmul ", Tile(matmul.out), matmul.accumulate ? " += " : " = ", Tile(matmul.a), ", ",
          Tile(matmul.b), " order ", matmul.order, Clause("using", matmul.instruction),
          Clause("energy", matmul.energy ? Tile(*matmul.energy) : ""),
-         Attribute("stagger", matmul.stagger, 0));
+         Attribute("stagger", matmul.stagger, 0),
+         matmul.scale == 1 ? "" : absl::StrFormat(" times %.9g", matmul.scale));
   }
 
   void Print(const Mask& mask) { Line("only where ", Tile(mask.view)); }

@@ -1,6 +1,7 @@
 #include "ir/text/scanner.h"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 
 #include "absl/strings/ascii.h"
@@ -56,6 +57,22 @@ std::string Scanner::ExpectName(std::string_view what) {
   std::string name(token_.text);
   Advance();
   return name;
+}
+
+float Scanner::ExpectFloat() {
+  std::string text = Accept("-") ? "-" : "";
+  // The sign of an exponent cuts a number into three tokens.
+  if (At(Kind::kNumber) && token_.text.ends_with('e') && (NextIs("-") || NextIs("+"))) {
+    for (int part = 0; part < 2; ++part, Advance()) text += token_.text;
+  }
+  float value = 0;
+  if (!At(Kind::kNumber) || !absl::SimpleAtof(text + std::string(token_.text), &value) ||
+      !std::isfinite(value)) {
+    FailExpecting("a finite number");
+    return 0;
+  }
+  Advance();
+  return value;
 }
 
 int64_t Scanner::ExpectInteger() {

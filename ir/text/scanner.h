@@ -37,7 +37,8 @@ class Scanner {
   // `what` is the role of the token, for the error.
   std::string ExpectName(std::string_view what);
   int64_t ExpectInteger();
-  int ExpectCount();  // An integer from 0 that fits an int.
+  int ExpectCount();    // An integer from 0 that fits an int.
+  float ExpectFloat();  // A finite one.
   void SkipBlankLines();
   void ExpectEndOfLine();
 
