@@ -4,7 +4,8 @@
 //   step main { matmul WX = W X }  step sum { add Y = WX, AT }
 //     =>  step main { matmul acc = W X; add Y = acc, AT }
 //
-// Bit-preserving. The fused step is named after its first product.
+// Bit-preserving, but that a result of 16 bits is no longer rounded on the way. The fused step is
+// named after its first product.
 
 #ifndef TRANSFORMS_FUSE_H_
 #define TRANSFORMS_FUSE_H_

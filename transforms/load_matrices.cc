@@ -1,5 +1,8 @@
 #include "transforms/load_matrices.h"
 
+#include <algorithm>
+#include <vector>
+
 #include "ir/status.h"
 #include "ir/walk.h"
 #include "transforms/support/edit.h"
@@ -10,11 +13,23 @@ namespace {
 
 constexpr int kWords = 4;  // In a row of one matrix, and matrices in one load.
 
-bool HoldsMatrices(const ir::Layout& registers, int along) {
-  return !registers.dims[along].empty() && !registers.dims[1 - along].empty() &&
-         registers.dims[along][0] == ir::Mode{kWords, 1, ir::Axis::kLane} &&
-         registers.dims[1 - along][0] == ir::Mode{8, kWords, ir::Axis::kLane} &&
-         registers.Count(ir::Axis::kOffset) % kWords == 0;
+// Whether each lane holds a word along `dim` of every matrix.
+bool HoldsMatrices(const ir::Buffer& registers, int dim) {
+  const int per_word = ir::PerWord(registers.type);
+  std::vector<ir::Mode> line = {{kWords, 1, ir::Axis::kLane}};
+  if (per_word > 1) line.insert(line.begin(), {per_word, 1});
+  const auto& dims = registers.layout.dims;
+  return dims[dim].size() >= line.size() &&
+         std::equal(line.begin(), line.end(), dims[dim].begin()) && !dims[1 - dim].empty() &&
+         dims[1 - dim][0] == ir::Mode{8, kWords, ir::Axis::kLane} &&
+         registers.layout.Count(ir::Axis::kOffset) % (kWords * per_word) == 0;
+}
+
+// The row that fills `registers` from a tile that is contiguous `along`; null if there is none.
+const char* RowFor(const ir::Buffer& registers, int along) {
+  const bool narrow = ir::IsNarrow(registers.type);
+  if (HoldsMatrices(registers, along)) return narrow ? "ldmatrix.x4.narrow" : "ldmatrix.x4";
+  return narrow && HoldsMatrices(registers, 1 - along) ? "ldmatrix.x4.narrow.trans" : nullptr;
 }
 
 Offer OfferMatrices(const ir::Program& program, const Place& place, const Context& context) {
@@ -35,11 +50,11 @@ absl::StatusOr<ir::Program> LoadMatrices(ir::Program program, const Place& place
     if (load == nullptr || !IsIn(ir::Space::kShared, program, kernel, load->in[0])) continue;
     const ir::Buffer& tile = *FindLocal(kernel, load->in[0].buffer);
     if (tile.stages > 1) return Refusal("must come before pipeline");
-    if (!HoldsMatrices(FindLocal(kernel, load->out.buffer)->layout,
-                       tile.layout.ContiguousDim().value_or(ir::kCols)))
-      continue;
-    load->instruction = "ldmatrix.x4";
-    load->in[0].width = kWords;
+    const char* row = RowFor(*FindLocal(kernel, load->out.buffer),
+                             tile.layout.ContiguousDim().value_or(ir::kCols));
+    if (row == nullptr) continue;
+    load->instruction = row;
+    load->in[0].width = ir::PerVector(tile.type);
     found = true;
   }
   if (!found)

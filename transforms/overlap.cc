@@ -15,7 +15,8 @@ namespace {
 Offer OfferOverlap(const ir::Program& program, const Place& place, const Context& context) {
   const ir::Matmul* product = FindProduct(program, place);
   if (product == nullptr) return {};
-  const bool flat = HoldsAlways(ir::LessEqual(product->a.ranges[ir::kRows].extent, 128), context);
+  const auto [rows, cols] = product->out.ranges;
+  const bool flat = HoldsAlways(ir::LessEqual(ir::Min(rows.extent, cols.extent), 128), context);
   return {flat ? 0.4 : 3, {{1, {}}}};
 }
 

@@ -31,8 +31,8 @@ ir::Step Pack(ir::Program& program, const ir::Step& step, const char* name, ir::
   source.ranges[along] = {0, padded, extent};
   operand = ir::WholeView(packed);
   operand.ranges[along] = {0, extent, padded};  // The padding is zeros, which vectors may read.
-  return {.name = absl::StrCat(step.name, "_pack_", name),
-          .body = {ir::Map{function, ir::WholeView(packed), {source}}}};
+  const ir::Map copy{function, ir::WholeView(packed), {source}};
+  return {.name = absl::StrCat(step.name, "_pack_", name), .body = {AlongRows(program, copy)}};
 }
 
 // A whole operand is needed as soon as one cell is, so one more step gathers the cells in a flag.
@@ -56,6 +56,7 @@ Offer OfferPacking(const ir::Program& program, const Place& place, const Context
   }
   const ir::Matmul& product = *FindProduct(program, place);
   const ir::Arithmetic arithmetic = CommonArithmetic(product.order, context);
+  if (arithmetic == ir::kNarrow) return {};
   const int rounding = arithmetic == ir::kTf32Even ? 1 : arithmetic == ir::kTf32Away ? 2 : 0;
   const bool aligned =
       HoldsAlways(ir::Equal(OrderField(product.order, "alignment") % 4, 0), context);
@@ -79,6 +80,8 @@ absl::StatusOr<ir::Program> PackOperands(ir::Program program, const std::string&
   auto* product = found->body[masked ? 1 : 0].As<ir::Matmul>();
   if (product == nullptr) return Refusal("`", step, "` does not start with a product");
   if (IsPacked(*product)) return Refusal("the operands are already packed");
+  if (ir::IsNarrow(TypeOf(program, *found, product->a)))
+    return Refusal("the operands are not fp32");
   std::optional<FastPath> path;
   if (masked) {
     LORA_ASSIGN_OR_RETURN(path, FindFastPath(program, step));

@@ -5,9 +5,9 @@
 namespace lora::transforms {
 
 absl::StatusOr<ir::Program> Pad(const ir::Program& program, const Place& place, int a, int b) {
-  return ChangeSharedTiles(program, place, {a, b}, [](ir::Layout& tile, int along, int padding) {
-    ir::Expr& pitch = tile.dims[1 - along][0].stride;
-    pitch = pitch + padding;
+  return ChangeSharedTiles(program, place, {a, b}, [](ir::Buffer& tile, int along, int words) {
+    ir::Expr& pitch = tile.layout.dims[1 - along][0].stride;
+    pitch = pitch + words * ir::PerWord(tile.type);
     return absl::OkStatus();
   });
 }

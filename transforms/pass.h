@@ -37,6 +37,7 @@ using Arguments = std::map<std::string, int>;
 struct Tolerance {
   double rtol = 0;
   double atol = 0;
+  bool by_norm = false;  // Only the norm of the error counts, and no single output.
 };
 
 // What a search knows of the calls to come. Only offers see it, so a trace replays without it.

@@ -11,8 +11,11 @@ namespace lora::transforms {
 namespace {
 
 Offer OfferBlocks(const ir::Program& program, const Place& place, const Context& context) {
-  if (ir::FindStep(program, place.step)->producers == 0) return {};
-  return {1, {{0.9, {{"blocks", context.target.sms}}}}};
+  const ir::Step& kernel = *ir::FindStep(program, place.step);
+  if (kernel.producers == 0) return {};
+  // One product of 16 bits ends so soon that filling the ring is a large part of a tile's time.
+  const bool brief = ir::IsNarrow(TypeOf(program, kernel, FindProduct(program, place)->a));
+  return {1, {{brief ? 6 : 0.9, {{"blocks", context.target.sms}}}}};
 }
 
 }  // namespace

@@ -28,14 +28,15 @@ absl::StatusOr<Producer> SplitCopies(const ir::Program& program, ir::Step& kerne
   Producer producer;
   for (const ir::Stmt& stmt : copies) {
     ir::Map copy = *stmt.As<ir::Map>();
-    copy.async = async && copy.out.width == copy.in[0].width;
+    copy.async = async && CanBeAsync(program, kernel, copy);
     if (copy.async) {
       producer.issue.push_back(copy);
       continue;
     }
     LORA_ASSIGN_OR_RETURN(const ir::Layout threads, Distribute(program, kernel, copy));
-    const ir::View relay =
-        Declare(program, kernel, {copy.out.buffer + "_relay", ir::Space::kRegister, threads});
+    const ir::View relay = Declare(program, kernel,
+                                   {copy.out.buffer + "_relay", ir::Space::kRegister, threads,
+                                    TypeOf(program, kernel, copy.out)});
     producer.issue.push_back(Copy(relay, copy.in[0]));
     producer.land.push_back(Copy(copy.out, relay));
   }
@@ -74,6 +75,8 @@ absl::StatusOr<ir::Program> Pipeline(ir::Program program, const Place& place, in
   if (kernel.producers > 0) return Refusal("the kernel's producers already run ahead");
   if (IsForWarpGroups(kernel, site.matmul())) return Refusal("only specialise can feed a `wgmma`");
   if (!IsFed(program, kernel, site.matmul())) return Refusal("needs stage_registers first");
+  if (ProductsOfRing(program, place).size() > 1)
+    return Refusal("only specialise can fill tiles that products share");
   const int in_use = site.matmul().stagger > 0 ? 2 : 1;
   if (stages <= in_use) return Refusal("a pipeline has at least ", in_use + 1, " stages");
   if (FindLocal(kernel, SharedTiles(program, place)[0])->stages > in_use) {

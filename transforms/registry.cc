@@ -7,6 +7,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
 #include "ir/status.h"
+#include "transforms/accumulate.h"
 #include "transforms/align_runs.h"
 #include "transforms/deal_columns.h"
 #include "transforms/fuse.h"
@@ -99,15 +100,15 @@ std::string Signature(const Pass& pass) {
 
 std::span<const Pass> Passes() {
   static const std::vector<Pass> passes = {
-      MergePass(),         LibraryPass(),       FusePass(),         SplitPrecisionPass(),
-      RepairPass(),        PredictPass(),       PackOperandsPass(), TileBlocksPass(),
-      WalkBlocksPass(),    DealColumnsPass(),   TileWarpsPass(),    TileThreadsPass(),
-      TensorCoresPass(),   SliceEpiloguePass(), SplitChainsPass(),  AlignRunsPass(),
-      TileReductionPass(), StageSharedPass(),   WarpGroupsPass(),   StageRegistersPass(),
-      StageResultPass(),   VectorizePass(),     LoadMatricesPass(), StaggerPass(),
-      SwizzlePass(),       PadPass(),           SpecialisePass(),   PipelinePass(),
-      PrefetchPass(),      PeelEdgesPass(),     UnrollPass(),       OccupyPass(),
-      PersistPass(),       OverlapPass(),
+      MergePass(),          LibraryPass(),       FusePass(),          AccumulatePass(),
+      SplitPrecisionPass(), RepairPass(),        PredictPass(),       PackOperandsPass(),
+      TileBlocksPass(),     WalkBlocksPass(),    DealColumnsPass(),   TileWarpsPass(),
+      TileThreadsPass(),    TensorCoresPass(),   SliceEpiloguePass(), SplitChainsPass(),
+      AlignRunsPass(),      TileReductionPass(), StageSharedPass(),   WarpGroupsPass(),
+      StageRegistersPass(), StageResultPass(),   VectorizePass(),     LoadMatricesPass(),
+      StaggerPass(),        SwizzlePass(),       PadPass(),           SpecialisePass(),
+      PipelinePass(),       PrefetchPass(),      PeelEdgesPass(),     UnrollPass(),
+      OccupyPass(),         PersistPass(),       OverlapPass(),
   };
   return passes;
 }

@@ -36,7 +36,11 @@ absl::StatusOr<ir::Program> SliceEpilogue(ir::Program program, const std::string
   LORA_RETURN_IF_ERROR(RequireLanes(program, *site.kernel, first));
   if (IsListed(kernel, first)) return Refusal("a repair has no fixed rows to slice");
   ir::Block& body = BlockBody(kernel);
-  const auto [block, index] = site.path.back();
+  auto [block, index] = site.path.back();
+  const auto continues = [&](const ir::Stmt& stmt) {
+    return stmt.As<ir::Matmul>() != nullptr && stmt.As<ir::Matmul>()->out == first.out;
+  };
+  while (index + 1 < block->size() && continues((*block)[index + 1])) ++index;
   ir::Block epilogue(block->begin() + index + 1, block->end());
   bool plain = block == &body;
   for (const ir::Stmt& stmt : epilogue) plain &= stmt.As<ir::Map>() || stmt.As<ir::Matmul>();

@@ -1,5 +1,6 @@
 // Runs what follows a kernel's first product on one slice of rows or columns at a time, so that a
-// product there needs an accumulator for only that slice.
+// product there needs an accumulator for only that slice. A product that continues the first one's
+// sums is no part of the epilogue.
 //
 //   matmul acc = W X; matmul low = A T; add Y = acc, low
 //     =>  matmul acc = W X; for slice { matmul low = A[slice] T; add Y[slice] = acc[slice], low }

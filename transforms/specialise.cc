@@ -10,6 +10,7 @@
 #include "transforms/support/edit.h"
 #include "transforms/support/estimates.h"
 #include "transforms/support/simplify.h"
+#include "transforms/support/tiles.h"
 
 namespace lora::transforms {
 namespace {
@@ -17,6 +18,7 @@ namespace {
 using ir::Expr;
 
 constexpr char kTensorCopy[] = "tma.load";
+constexpr char kTooLate[] = "must come before pipeline, peel_edges and occupy";
 
 // Whether the loop's tiles end exactly at the limit, which then cuts none of them.
 bool EndsOnATile(const ir::Range& range, const Site& site) {
@@ -34,8 +36,9 @@ absl::Status UseCopyEngine(const ir::Program& program, const Site& site, ir::Map
   ir::View& from = copy.in[0];
   const ir::Buffer& global = *ir::FindGlobal(program, from.buffer);
   LORA_RETURN_IF_ERROR(ir::MapTensor(global, *FindLocal(*site.kernel, copy.out.buffer)).status());
-  if (from.width != 4 || copy.out.width != 4) {
-    return Refusal("the copy engine needs `", from.buffer, "` to be copied in vectors of 4");
+  if (const int vector = ir::PerVector(global.type);
+      from.width != vector || copy.out.width != vector) {
+    return Refusal("the copy engine needs `", from.buffer, "` to be copied in vectors of ", vector);
   }
   for (const int dim : {ir::kRows, ir::kCols}) {
     ir::Range& range = from.ranges[dim];
@@ -71,6 +74,23 @@ void ProduceFirstStage(const Position& position) {
   position.block->erase(replaced - zeroings, replaced);
 }
 
+// Makes the copies of the site's loop asynchronous, and has the loop go round `stages`.
+absl::Status HandCopiesOver(const ir::Program& program, const Site& site, int stages, bool tma) {
+  ir::For& loop = *site.RingLoop()->stmt().As<ir::For>();
+  const auto copies_end = std::find_if(loop.body.begin() + 1, loop.body.end(),
+                                       [](const ir::Stmt& stmt) { return !stmt.As<ir::Map>(); });
+  if (!copies_end->As<ir::Sync>()) return Refusal(kTooLate);
+  for (auto stmt = loop.body.begin() + 1; stmt != copies_end; ++stmt) {
+    ir::Map& copy = *stmt->As<ir::Map>();
+    if (!CanBeAsync(program, *site.kernel, copy))
+      return Refusal("a copy that transposes vectors, or moves half words, cannot be async");
+    copy.async = true;
+    if (tma) LORA_RETURN_IF_ERROR(UseCopyEngine(program, site, copy));
+  }
+  SetStages(*site.kernel, loop, stages);
+  return absl::OkStatus();
+}
+
 Offer OfferStages(const ir::Program& program, const Place& place, const Context& context) {
   const ir::Step& kernel = *ir::FindStep(program, place.step);
   const ir::Matmul* product = FindProduct(program, place);
@@ -103,22 +123,15 @@ absl::StatusOr<ir::Program> Specialise(ir::Program program, const std::string& s
   const int in_use = product.stagger > 0 ? 2 : 1;
   if (stages <= in_use) return Refusal("producers need at least ", in_use + 1, " stages");
 
-  ir::For& loop = *position->stmt().As<ir::For>();
-  const auto copies_end = std::find_if(loop.body.begin() + 1, loop.body.end(),
-                                       [](const ir::Stmt& stmt) { return !stmt.As<ir::Map>(); });
   const auto is_pipelined = [&](const ir::Buffer& buffer) { return buffer.stages > in_use; };
-  if (!copies_end->As<ir::Sync>() || kernel.resident_blocks > 1 ||
+  if (kernel.resident_blocks > 1 ||
       std::any_of(kernel.buffers.begin(), kernel.buffers.end(), is_pipelined)) {
-    return Refusal("must come before pipeline, peel_edges and occupy");
+    return Refusal(kTooLate);
   }
-  for (auto stmt = loop.body.begin() + 1; stmt != copies_end; ++stmt) {
-    ir::Map& copy = *stmt->As<ir::Map>();
-    if (copy.out.width != copy.in[0].width)
-      return Refusal("a copy that transposes vectors cannot be async");
-    copy.async = true;
-    if (tma) LORA_RETURN_IF_ERROR(UseCopyEngine(program, site, copy));
+  for (const std::string& order : ProductsOfRing(program, {step})) {
+    LORA_ASSIGN_OR_RETURN(const Site sharing, FindSite(program, {step, order}));
+    LORA_RETURN_IF_ERROR(HandCopiesOver(program, sharing, stages, tma));
   }
-  SetStages(kernel, loop, stages);
   kernel.producers = ir::kWarpsInGroup;
   if (product.stagger > 0) ProduceFirstStage(*position);
   return program;

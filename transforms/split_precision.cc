@@ -83,14 +83,9 @@ class Splitter {
         depth_(product_.a.ranges[kCols].extent),
         words_(ir::PackedBound(row, depth_)),
         padded_cols_(ir::CeilDiv(shape_[kCols], kLine) * kLine) {
-    const ir::Mode same{1, 0};
-    line_max_ = {Scratch("row_max", ir::Layout::Strided({shape_[kRows], 1}, same)),
-                 Scratch("col_max", ir::Layout::Strided(same, {shape_[kCols], 1}))};
-    // A flag for each column would add a tenth to the epilogue, where a thread has many.
-    repeats_ = {Scratch("row_repeats", line_max_[kRows].layout),
-                Scratch("col_repeats", {{{{same}, {{kCell, 0}, {Cells(kCols), 1}}}}})};
-    doubt_ = Scratch(
-        "doubt", {{{{{kCell, 0}, {Cells(kRows), Cells(kCols)}}, {{kCell, 0}, {Cells(kCols), 1}}}}});
+    line_max_ = {Scratch("row_max", ir::Layout::Strided({shape_[kRows], 1}, same_)),
+                 Scratch("col_max", ir::Layout::Strided(same_, {shape_[kCols], 1}))};
+    if (options.fallback != Fallback::kNone) DeclareFlags();
     packed_ = {Scratch("a_parts", ir::Layout::RowMajor(shape_[kRows], words_)),
                Scratch("b_parts", options.b_along == kCols
                                       ? ir::Layout::RowMajor(words_, padded_cols_)
@@ -98,22 +93,45 @@ class Splitter {
   }
 
   std::vector<ir::Step> Steps(const std::string& instruction) {
-    return {Clear(),     Scan(kRows), Scan(kCols),       Sample(),
-            Pack(kRows), Pack(kCols), Fast(instruction), Exact()};
+    const ir::Step fast = Fast(instruction);
+    if (options_.fallback == Fallback::kNone) {
+      return {Clear({line_max_[0], line_max_[1]}),
+              Scan(kRows),
+              Scan(kCols),
+              Pack(kRows),
+              Pack(kCols),
+              fast};
+    }
+    return {Clear({line_max_[0], line_max_[1], repeats_[0], repeats_[1], doubt_}),
+            Scan(kRows),
+            Scan(kCols),
+            Sample(),
+            Pack(kRows),
+            Pack(kCols),
+            Judged(fast),
+            Exact()};
   }
 
  private:
+  void DeclareFlags() {
+    // A flag for each column would add a tenth to the epilogue, where a thread has many.
+    repeats_ = {Scratch("row_repeats", line_max_[kRows].layout),
+                Scratch("col_repeats", {{{{same_}, {{kCell, 0}, {Cells(kCols), 1}}}}})};
+    doubt_ = Scratch(
+        "doubt", {{{{{kCell, 0}, {Cells(kRows), Cells(kCols)}}, {{kCell, 0}, {Cells(kCols), 1}}}}});
+  }
+
   ir::Buffer Scratch(const std::string& name, ir::Layout layout) {
     return DeclareScratch(program_, Named(name), std::move(layout));
   }
 
   std::string Named(const std::string& name) const { return step_.name + "_" + name; }
+  View LineMax(int operand) const { return Over(line_max_[operand], shape_); }
   Expr Cells(int dim) const { return ir::CeilDiv(shape_[dim], kCell); }
 
-  ir::Step Clear() const {
+  ir::Step Clear(const std::vector<ir::Buffer>& buffers) const {
     ir::Step clear{Named("clear"), ir::Executor::kLibrary};
-    for (const ir::Buffer& buffer :
-         {line_max_[0], line_max_[1], repeats_[0], repeats_[1], doubt_}) {
+    for (const ir::Buffer& buffer : buffers) {
       clear.body.push_back(ir::Map{"zero", ir::WholeView(buffer)});
     }
     return clear;
@@ -122,7 +140,8 @@ class Splitter {
   ir::Step Scan(int operand) const {
     const View& source = operands_[operand];
     return {.name = Named(operand == kRows ? "scan_a" : "scan_b"),
-            .body = {Reduce("copy", Over(line_max_[operand], ShapeOf(source)), {source})}};
+            .body = {AlongRows(
+                program_, Reduce("copy", Over(line_max_[operand], ShapeOf(source)), {source}))}};
   }
 
   // Finds the lines in which values repeat, from three near ones in every so many. One launch
@@ -167,7 +186,7 @@ class Splitter {
       View words = Over(packed_[operand], shape);
       if (form_.Planes() > 1)
         words.ranges[along_k] = {plane * kRun, shape[along_k], words_, form_.Planes() * kRun, kRun};
-      pack.body.push_back(ir::Map{form_.packs[plane], words, sources});
+      pack.body.push_back(AlongRows(program_, {form_.packs[plane], words, sources}));
     }
     return pack;
   }
@@ -182,33 +201,44 @@ class Splitter {
     const bool alone = step_.body.size() == 1;
     const View sum = alone ? in_registers("_acc") : product_.out;
     const View energy = in_registers("_energy");
-    const View row_max = Over(line_max_[kRows], shape_);
-    const View col_max = Over(line_max_[kCols], shape_);
     View b = Over(packed_[kCols], {words_, shape_[kCols]});
     b.ranges[kCols].limit = padded_cols_;  // Which vectors never straddle.
 
+    const bool unordered = options_.fallback == Fallback::kLibrary;
     fast.body = {ir::Map{"zero", energy}};
-    if (!options_.follows_order) fast.body.push_back(ir::Map{"zero", sum});
-    Append(fast.body, {ir::Matmul{sum, ir::WholeView(packed_[kRows]), b, product_.order,
-                                  /*accumulate=*/!options_.follows_order, instruction, energy},
-                       ir::Map{.function = "rms",
-                               .out = energy,
-                               .in = {energy},
-                               .scalars = {options_.interval, depth_}}});
-    for (const View& scaled : {sum, energy}) {
-      if (!form_.unscale.empty())
-        fast.body.push_back(ir::Map{form_.unscale, scaled, {scaled, row_max, col_max}});
+    if (unordered) fast.body.push_back(ir::Map{"zero", sum});
+    fast.body.push_back(ir::Matmul{sum, ir::WholeView(packed_[kRows]), b, product_.order,
+                                   /*accumulate=*/unordered, instruction, energy});
+    std::vector<View> scaled = {sum};
+    // Nothing reads the energy otherwise, and the compiler drops it.
+    if (options_.fallback != Fallback::kNone) {
+      fast.body.push_back(ir::Map{.function = "rms",
+                                  .out = energy,
+                                  .in = {energy},
+                                  .scalars = {options_.interval, depth_}});
+      scaled.push_back(energy);
     }
-    // The result stays in the registers of the sum until it has been judged.
+    for (const View& each : scaled) {
+      if (!form_.unscale.empty())
+        fast.body.push_back(ir::Map{form_.unscale, each, {each, LineMax(kRows), LineMax(kCols)}});
+    }
     Append(fast.body, {step_.body.begin() + 1, step_.body.end()});
-    const View output =
-        alone ? product_.out : std::exchange(fast.body.back().As<ir::Map>()->out, sum);
+    if (alone) fast.body.push_back(Copy(product_.out, sum));
+    return fast;
+  }
+
+  // The result stays in the registers of the sum until it has been judged.
+  ir::Step Judged(ir::Step fast) const {
+    const View sum = ir::FindFirst<ir::Matmul>(fast.body)->out;
+    const View energy = *ir::FindFirst<ir::Matmul>(fast.body)->energy;
+    const View output = std::exchange(fast.body.back().As<ir::Map>()->out, sum);
+    if (step_.body.size() == 1) fast.body.pop_back();
     // Roundings to nearest cancel, but those of a reference that truncates add up.
     const Expr drift = options_.form == SplitForm::kF16 ? depth_ / 16 : 0;
     Append(fast.body, {ir::Map{.function = "error",
                                .out = energy,
-                               .in = {energy, row_max, col_max, Over(repeats_[kRows], shape_),
-                                      Over(repeats_[kCols], shape_)},
+                               .in = {energy, LineMax(kRows), LineMax(kCols),
+                                      Over(repeats_[kRows], shape_), Over(repeats_[kCols], shape_)},
                                .scalars = {depth_, drift}},
                        ir::Map{.function = "judge",
                                .out = sum,
@@ -221,7 +251,7 @@ class Splitter {
   ir::Step Exact() {
     ir::Step exact = step_;
     exact.body.insert(exact.body.begin(), ir::Mask{Over(doubt_, shape_)});
-    if (options_.follows_order) return exact;
+    if (options_.fallback == Fallback::kKernel) return exact;
 
     // The library keeps in memory what the step kept in registers.
     exact.executor = ir::Executor::kLibrary;
@@ -245,6 +275,7 @@ class Splitter {
   const Expr depth_;
   const Expr words_;  // Of a packed row of a.
   const Expr padded_cols_;
+  const ir::Mode same_{1, 0};
   std::array<ir::Buffer, 2> line_max_;
   std::array<ir::Buffer, 2> repeats_;
   std::array<ir::Buffer, 2> packed_;
@@ -252,15 +283,22 @@ class Splitter {
 };
 
 Offer OfferForms(const ir::Program& program, const Place& place, const Context& context) {
-  if (context.tolerance.atol == 0 || Depth(program, place, context) <= kLine) return {};
+  const bool by_norm = context.tolerance.by_norm;
+  if ((context.tolerance.atol == 0 && !by_norm) || Depth(program, place, context) <= kLine)
+    return {};
   const std::vector<std::string> orders = Products(*ir::FindStep(program, place.step));
   const bool unknown =
       HoldsAlways(ir::Equal(OrderField(orders[0], "arithmetic"), ir::kUnknownArithmetic), context);
+  if (by_norm && (unknown || orders.size() < 2)) return {};
   Offer offer{.skip_weight = 1};
   const auto add = [&](double weight, SplitForm form, Arguments arguments) {
     arguments["form"] = static_cast<int>(form);
+    if (by_norm) {
+      arguments["fallback"] = static_cast<int>(Fallback::kNone);
+      return offer.options.push_back({weight, std::move(arguments)});
+    }
     if (unknown) {
-      arguments["fallback"] = 1;
+      arguments["fallback"] = static_cast<int>(Fallback::kLibrary);
       // Only the check can tell which form is right, but the other products give a hint.
       const int arithmetic =
           form == SplitForm::kF16 ? ir::kTf32Even + arguments.at("rounding") : ir::kFma;
@@ -307,7 +345,10 @@ absl::StatusOr<ir::Program> SplitPrecision(ir::Program program, const std::strin
   const auto* product = found->body[0].As<ir::Matmul>();
   if (product == nullptr) return Refusal("`", step, "` does not start with a product");
   if (IsPacked(*product)) return Refusal("the operands are already packed");
-  if (!AddsUpToOutput(program, *found)) {
+  if (ir::IsNarrow(TypeOf(program, *found, product->a)))
+    return Refusal("the operands are not fp32");
+  if (product->scale != 1) return Refusal("only the library can scale a product");
+  if (options.fallback != Fallback::kNone && !AddsUpToOutput(program, *found)) {
     return Refusal("the tolerance is for outputs, and `", step,
                    "` does not add its product to one");
   }
@@ -321,7 +362,7 @@ absl::StatusOr<ir::Program> SplitPrecision(ir::Program program, const std::strin
 
   const ir::Arithmetic arithmetic = options.form == SplitForm::kF16 ? options.rounding : ir::kFma;
   AssumeArithmetic(program, product->order,
-                   options.follows_order ? arithmetic : ir::kUnknownArithmetic);
+                   options.fallback == Fallback::kLibrary ? ir::kUnknownArithmetic : arithmetic);
   const std::vector<ir::Step> steps = Splitter(program, *found, options, *row).Steps(row->name);
   const auto position = program.steps.begin() + (found - program.steps.data());
   program.steps.insert(program.steps.erase(position), steps.begin(), steps.end());
@@ -341,7 +382,7 @@ Pass SplitPrecisionPass() {
                          {"rtol", usual, {}, kBillion},
                          {"atol", usual, {}, kBillion},
                          {"b", "n", {"k", "n"}},
-                         {"fallback", "kernel", {"kernel", "library"}}},
+                         {"fallback", "kernel", {"kernel", "library", "none"}}},
           .offer = OfferForms,
           .apply = [](const ir::Program& program, const Place& place, const Arguments& with,
                       const ir::Target& target) {
@@ -352,7 +393,7 @@ Pass SplitPrecisionPass() {
                 with.at("rtol"),
                 with.at("atol"),
                 with.at("b"),
-                with.at("fallback") == 0};
+                static_cast<Fallback>(with.at("fallback"))};
             return SplitPrecision(program, place.step, options, target);
           }};
 }

@@ -12,6 +12,9 @@
 // for it: the library then does the whole step if any cell is in doubt, which the host has to wait
 // for.
 //
+// With no fallback nothing is estimated or judged, and the fast step's outputs stand. That suits a
+// problem which bounds only the norm of the error.
+//
 // Approximating: docs/accuracy.md says what the estimate of the error assumes.
 
 #ifndef TRANSFORMS_SPLIT_PRECISION_H_
@@ -33,14 +36,17 @@ enum class SplitForm {
   kF16,     // For a reference that rounds to TF32: one fp16 product of the same operands.
 };
 
+// Who computes the outputs that are in doubt.
+enum class Fallback { kKernel, kLibrary, kNone };
+
 struct SplitOptions {
   SplitForm form = SplitForm::kF16x3;
   ir::Arithmetic rounding = ir::kTf32Even;  // The reference's, for kF16.
   int interval = 32;  // The terms after which a sum is promoted to fp32 and its size noted.
   int rtol = 0;       // In billionths.
   int atol = 0;
-  int b_along = ir::kCols;    // The dimension along which the packed b is contiguous.
-  bool follows_order = true;  // Otherwise the library settles doubts.
+  int b_along = ir::kCols;  // The dimension along which the packed b is contiguous.
+  Fallback fallback = Fallback::kKernel;
 };
 
 absl::StatusOr<ir::Program> SplitPrecision(ir::Program program, const std::string& step,

@@ -69,7 +69,8 @@ absl::StatusOr<ir::Program> StageRegisters(ir::Program program, const Place& pla
         OperandLayout(accumulator, FragmentOf(instruction, 1 + kept), kept, k,
                       ir::LayoutOf(*ir::FindBuffer(program, kernel, source.buffer), source));
     const std::string name = product.order + (kept == ir::kRows ? "_a" : "_b");
-    operand = Declare(program, kernel, {name, ir::Space::kRegister, layout});
+    operand = Declare(program, kernel,
+                      {name, ir::Space::kRegister, layout, TypeOf(program, kernel, source)});
     body.push_back(Copy(operand, source));
     if (rounding != nullptr && !ComesFrom(rounding, program, kernel, source.buffer)) {
       roundings.push_back(ir::Map{rounding, operand, {operand}});

@@ -15,10 +15,11 @@ namespace {
 constexpr char kTensorStore[] = "tma.store";
 
 // Boxes of one cache line's width, swizzled so that neither rows nor columns meet in a bank.
-ir::Layout Boxes(int64_t rows, int64_t cols) {
-  ir::Layout layout = ir::Layout::RowMajor(rows, ir::kBanks);
-  if (cols > ir::kBanks) layout.dims[ir::kCols].push_back({cols / ir::kBanks, rows * ir::kBanks});
-  layout.swizzle = ir::kLineSwizzle;
+ir::Layout Boxes(int64_t rows, int64_t cols, ir::ElementType type) {
+  const int line = ir::PerLine(type);
+  ir::Layout layout = ir::Layout::RowMajor(rows, line);
+  if (cols > line) layout.dims[ir::kCols].push_back({cols / line, rows * line});
+  layout.swizzle = ir::LineSwizzle(type);
   return layout;
 }
 
@@ -32,15 +33,18 @@ ir::Map LastStore(const ir::Program& program, const ir::Step& kernel) {
 
 Offer OfferCopies(const ir::Program& program, const Place& place, const Context& context) {
   const ir::Matmul* product = FindProduct(program, place);
-  if (product == nullptr || !IsDeep(program, place, context) ||
-      !UsesTensorCores(program, place, context)) {
+  if (product == nullptr || ir::FindStep(program, place.step)->executor != ir::Executor::kKernel ||
+      !IsDeep(program, place, context) || !UsesTensorCores(program, place, context)) {
     return {};
   }
   const ir::Step& kernel = *ir::FindStep(program, place.step);
-  if (!IsForWarpGroups(kernel, *product)) return {1, {{0.2, {}}}};
+  const ir::View result = LastStore(program, kernel).out;
+  // By itself, a warp stores only half a sector of each of its narrow rows at a time.
+  const bool narrow = ir::IsNarrow(TypeOf(program, kernel, result));
+  if (!IsForWarpGroups(kernel, *product)) return {1, {{narrow ? 2 : 0.2, {}}}};
+  if (narrow) return {0.1, {{1, {{"copies", 1}}}, {0.3, {}}}};
   // The producers' ring, which is never idle, leaves room for a slice and no more.
   constexpr int kRoom = 128 * 64;
-  const ir::View result = LastStore(program, kernel).out;
   if (TileExtent(result, ir::kRows) * TileExtent(result, ir::kCols) > kRoom) return {};
   return {0.7, {{1, {{"copies", 1}}}, {0.8, {}}}};
 }
@@ -64,19 +68,20 @@ absl::StatusOr<ir::Program> StageResult(ir::Program program, const std::string& 
   const int64_t rows = TileExtent(last.out, ir::kRows);
   const int64_t cols = TileExtent(last.out, ir::kCols);
   if (ir::LayoutOf(result, last.out).ContiguousDim() != ir::kCols || rows % 8 != 0 ||
-      cols % ir::kBanks != 0) {
-    return Refusal("needs a row-major result, in multiples of 8 x ", ir::kBanks);
+      cols % ir::PerLine(result.type) != 0) {
+    return Refusal("needs a row-major result, in multiples of 8 x ", ir::PerLine(result.type));
   }
 
   ir::Map fill = last;
-  fill.out =
-      Declare(program, kernel, {result.name + "_tile", ir::Space::kShared, Boxes(rows, cols)});
+  fill.out = Declare(
+      program, kernel,
+      {result.name + "_tile", ir::Space::kShared, Boxes(rows, cols, result.type), result.type});
   ir::Map store = Copy(last.out, fill.out);
   if (tma) {
     if (!target.Has(*ir::FindInstruction(kTensorStore)))
       return Refusal(target.Name(), " has no copy engine; sm_90a has");
     LORA_ASSIGN_OR_RETURN(const ir::TensorMap map, ir::MapTensor(result, kernel.buffers.back()));
-    Assume(program, ir::Equal(map.stride % 4, 0));
+    Assume(program, ir::Equal(map.stride % ir::PerVector(result.type), 0));
     store.instruction = kTensorStore;
   }
   const auto sync = [&](ir::SyncKind kind) { return ir::Sync{kind, {fill.out.buffer}}; };

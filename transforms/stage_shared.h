@@ -18,6 +18,9 @@ namespace lora::transforms {
 absl::StatusOr<ir::Program> StageShared(ir::Program program, const Place& place, int a_along,
                                         int b_along);
 
+// Takes a later product through the first one's tiles instead, so that one ring serves both.
+absl::StatusOr<ir::Program> StageInFirstTiles(ir::Program program, const Place& place);
+
 Pass StageSharedPass();
 
 }  // namespace lora::transforms

@@ -12,8 +12,9 @@ namespace {
 
 constexpr int kBankBits = 5;
 
-absl::Status SwizzleTile(ir::Layout& tile, int along, int run) {
-  const auto line = static_cast<uint64_t>(ExtentOf(tile.dims[along][0]));
+absl::Status SwizzleTile(ir::Buffer& tile, int along, int run) {
+  const auto line =
+      static_cast<uint64_t>(ExtentOf(tile.layout.dims[along][0]) / ir::PerWord(tile.type));
   if (!std::has_single_bit(line) || !std::has_single_bit(static_cast<uint64_t>(run))) {
     return Refusal("lines of ", line, " and runs of ", run, " must be powers of two");
   }
@@ -22,7 +23,10 @@ absl::Status SwizzleTile(ir::Layout& tile, int along, int run) {
   const int bits = std::min(line_bits, kBankBits) - run_bits;
   if (bits < 1) return Refusal("runs of ", run, " leave nothing to permute in lines of ", line);
   // Short lines share a sweep of the banks, and with it their permutation.
-  tile.swizzle = {.bits = bits, .base = run_bits, .source = std::max(line_bits, kBankBits)};
+  const int word_bits = ir::IsNarrow(tile.type) ? 1 : 0;
+  tile.layout.swizzle = {.bits = bits,
+                         .base = word_bits + run_bits,
+                         .source = word_bits + std::max(line_bits, kBankBits)};
   return absl::OkStatus();
 }
 
@@ -41,7 +45,7 @@ absl::StatusOr<ir::Program> Swizzle(const ir::Program& program, const Place& pla
 Pass SwizzlePass() {
   return {.name = "swizzle",
           .phase = Phase::kCopies,
-          .summary = "permute runs of so many elements in the shared tiles, against bank conflicts",
+          .summary = "permute runs of so many words in the shared tiles, against bank conflicts",
           .per_product = true,
           .parameters = {{"a", "0"}, {"b", "0"}},
           .offer = OfferRuns,

@@ -34,10 +34,13 @@ absl::StatusOr<ir::Layout> DealToFragments(const ir::Layout& accumulator, const 
 
 // The cases leave at most one of these legal.
 Offer OfferArithmetics(const ir::Program& program, const Place& place, const Context&) {
-  const bool several = Products(*ir::FindStep(program, place.step)).size() > 1;
+  const ir::Step& step = *ir::FindStep(program, place.step);
+  const bool several = Products(step).size() > 1;
+  const ir::Matmul* product = FindProduct(program, place);
+  if (product == nullptr) return {};
+  if (ir::IsNarrow(TypeOf(program, step, product->a))) return {0, {{1, {}}}};
   Offer offer;
-  if (const ir::Matmul* product = FindProduct(program, place);
-      product != nullptr && product->energy) {
+  if (product->energy) {
     if (!several) return {0, {{1, {}}}};
     for (int rest = 0; rest < kSame; ++rest) offer.options.push_back({1, {{"rest", rest}}});
     return offer;
@@ -64,6 +67,11 @@ absl::StatusOr<ir::Program> UseTensorCores(ir::Program program, const std::strin
   }));
   ir::ForEach<ir::Matmul>(site.kernel->body, [&](ir::Matmul& matmul) {
     if (matmul.energy) return;  // Its form has chosen its instruction, whose accumulator is alike.
+    if (const ir::ElementType type = TypeOf(program, *site.kernel, matmul.a); ir::IsNarrow(type)) {
+      matmul.instruction =
+          type == ir::ElementType::kBf16 ? "mma.m16n8k16.bf16" : "mma.m16n8k16.f16";
+      return AssumeArithmetic(program, matmul.order, ir::kNarrow);
+    }
     const ir::Arithmetic arithmetic = &matmul == &site.matmul() ? first : rest;
     matmul.instruction = arithmetic == ir::kFma ? "fma" : kInstruction;
     AssumeArithmetic(program, matmul.order, arithmetic);
@@ -72,19 +80,20 @@ absl::StatusOr<ir::Program> UseTensorCores(ir::Program program, const std::strin
 }
 
 Pass TensorCoresPass() {
-  return {.name = "tensor_cores",
-          .phase = Phase::kCompute,
-          .summary = "compute by TF32 mma.sync; rest is the arithmetic of the later products",
-          .parameters = {{"rounding", "even", {"even", "away", "truncate"}},
-                         {"rest", "same", {"even", "away", "truncate", "fma", "same"}}},
-          .offer = OfferArithmetics,
-          .apply = [](const ir::Program& program, const Place& place, const Arguments& with,
-                      const ir::Target& target) {
-            const ir::Arithmetic first = kArithmetics[with.at("rounding")];
-            const ir::Arithmetic rest =
-                with.at("rest") == kSame ? first : kArithmetics[with.at("rest")];
-            return UseTensorCores(program, place.step, first, rest, target);
-          }};
+  return {
+      .name = "tensor_cores",
+      .phase = Phase::kCompute,
+      .summary = "compute by mma.sync; for fp32 operands, rest is the later products' arithmetic",
+      .parameters = {{"rounding", "even", {"even", "away", "truncate"}},
+                     {"rest", "same", {"even", "away", "truncate", "fma", "same"}}},
+      .offer = OfferArithmetics,
+      .apply = [](const ir::Program& program, const Place& place, const Arguments& with,
+                  const ir::Target& target) {
+        const ir::Arithmetic first = kArithmetics[with.at("rounding")];
+        const ir::Arithmetic rest =
+            with.at("rest") == kSame ? first : kArithmetics[with.at("rest")];
+        return UseTensorCores(program, place.step, first, rest, target);
+      }};
 }
 
 }  // namespace lora::transforms

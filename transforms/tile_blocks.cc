@@ -36,14 +36,14 @@ Offer OfferMapTiles(const ir::Program& program, const ir::Step& step, const Cont
   if (HoldsAlways(ir::LessEqual(cols.extent, 64), context)) return {0, {tile(1, 8, 32)}};
   // The more of a reduction a thread does itself, the fewer atomic updates it makes.
   const ir::Map& last = *step.body.back().As<ir::Map>();
+  const ir::Layout out = ir::LayoutOf(*ir::FindGlobal(program, last.out.buffer), last.out);
   if (!last.reduce) {
     // A thread that loads several elements for each that it stores soon runs out of registers.
-    const ir::Layout out = ir::LayoutOf(*ir::FindGlobal(program, last.out.buffer), last.out);
     if (out.ContiguousDim() == ir::kRows)
       return {0, {tile(1, 16, 128), tile(0.4, 32, 64), tile(0.2, 32, 128)}};
     return {0, {tile(1, 8, 256), tile(0.4, 32, 128), tile(0.4, 32, 64)}};
   }
-  if (ir::FindGlobal(program, last.out.buffer)->layout.IsBroadcast(ir::kRows)) {
+  if (out.IsBroadcast(ir::kRows)) {
     return {0, {tile(1, 256, 32), tile(0.4, 256, 64), tile(0.3, 128, 32)}};
   }
   return {0, {tile(1, 32, 256), tile(0.3, 32, 128)}};
@@ -96,6 +96,9 @@ Offer OfferTiles(const ir::Program& program, const Place& place, const Context& 
 absl::StatusOr<ir::Program> TileBlocks(ir::Program program, const std::string& step, int m, int n) {
   LORA_ASSIGN_OR_RETURN(ir::Step * kernel, FindOpenStep(program, step));
   if (m < 1 || n < 1) return Refusal("a tile cannot be empty");
+  bool scaled = false;
+  ir::ForEach<ir::Matmul>(kernel->body, [&](const ir::Matmul& each) { scaled |= each.scale != 1; });
+  if (scaled) return Refusal("only the library can scale a product");
   const auto [rows, cols] = ResultOf(*kernel).ranges;
   if (m % rows.run != 0 || n % cols.run != 0)
     return Refusal("a tile must hold whole runs of ", rows.run, " x ", cols.run);

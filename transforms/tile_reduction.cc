@@ -13,12 +13,13 @@ namespace {
 Offer OfferDepths(const ir::Program& program, const Place& place, const Context& context) {
   const int64_t depth = Depth(program, place, context);
   const ir::Matmul& product = *FindProduct(program, place);
+  const int per_word = ir::PerWord(TypeOf(program, *ir::FindStep(program, place.step), product.a));
   if (WantsWarpGroups(program, place, context)) {
-    return {
-        0, {{1, {{"k", static_cast<int>(PackedLine(*ir::FindInstruction(product.instruction)))}}}}};
+    const auto line = static_cast<int>(PackedLine(*ir::FindInstruction(product.instruction)));
+    return {0, {{1, {{"k", line * per_word}}}}};
   }
   if (product.energy) return {0, {{0.3, {{"k", 16}}}, {1, {{"k", 32}}}}};
-  if (depth <= 16) return {0, {{1, {{"k", depth <= 8 ? 8 : 16}}}}};
+  if (depth <= 16) return {0, {{1, {{"k", depth <= 8 ? 8 * per_word : 16}}}}};
   // Only a tile of 32 can be staggered, and a GeForce card has no room for three of those.
   if (IsListed(*ir::FindStep(program, place.step), product)) {
     return {0, {{context.target.IsGeForce() ? 3 : 0.05, {{"k", 16}}}, {1, {{"k", 32}}}}};
@@ -27,7 +28,9 @@ Offer OfferDepths(const ir::Program& program, const Place& place, const Context&
   if (product.instruction == "fma") {
     return {0, {{0.3, {{"k", 8}}}, {1, {{"k", 16}}}, {0.25, {{"k", 32}}}}};
   }
-  return {0, {{0.6, {{"k", 16}}}, {1, {{"k", 32}}}, {0.2, {{"k", 64}}}}};
+  return {
+      0,
+      {{0.6, {{"k", 16 * per_word}}}, {1, {{"k", 32 * per_word}}}, {0.2, {{"k", 64 * per_word}}}}};
 }
 
 }  // namespace
@@ -38,8 +41,9 @@ absl::StatusOr<ir::Program> TileReduction(ir::Program program, const Place& plac
   if (product.accumulate && TileExtent(product.a, ir::kCols) != 0)
     return Refusal("the reduction is already tiled");
   // Any other would move the boundaries of tensor-core steps.
-  const int64_t step = product.energy ? InstructionDepth(*ir::FindInstruction(product.instruction))
-                                      : ir::kTensorCoreDepth;
+  const int64_t step =
+      product.energy ? InstructionDepth(*ir::FindInstruction(product.instruction))
+                     : ir::kTensorCoreDepth * ir::PerWord(TypeOf(program, *site.kernel, product.a));
   if (k < 1 || k % step != 0) return Refusal("k must be a multiple of ", step);
   // Steps of zeros after the last line would add to the energy.
   const int64_t line = product.energy ? PackedLine(*ir::FindInstruction(product.instruction)) : k;

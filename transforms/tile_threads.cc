@@ -50,6 +50,9 @@ absl::StatusOr<ir::Program> TileThreads(ir::Program program, const std::string& 
                                         int n) {
   LORA_ASSIGN_OR_RETURN(const Site site, FindSite(program, {step}));
   if (site.matmul().energy) return Refusal("a packed product needs tensor_cores");
+  if (ir::IsNarrow(TypeOf(program, *site.kernel, site.matmul().a))) {
+    return Refusal("operands of 16 bits need tensor_cores");
+  }
   if (m < 1 || n < 1 || m % kSquare != 0 || n % kSquare != 0) {
     return Refusal(m, " x ", n, " is not made of 4 x 4 squares");
   }

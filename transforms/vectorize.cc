@@ -17,8 +17,6 @@ namespace {
 
 using ir::Expr;
 
-constexpr int kWidest = 4;
-
 class Vectorizer {
  public:
   Vectorizer(ir::Program& program, ir::Step& kernel, GlobalVectors global)
@@ -47,11 +45,11 @@ class Vectorizer {
     if (transposes && out_along && !map.reduce && in_registers.empty() &&
         IsIn(ir::Space::kGlobal, program_, kernel_, map.out)) {
       // Scattered stores cost more than scattered loads, which L1 gathers.
-      TryWidth(map.out, *out_along, kWidest);
+      TryWidth(map.out, *out_along, Widest(map.out));
       return;
     }
     if (!along || (transposes && global_ != GlobalVectors::kAll)) return;
-    for (int width = kWidest; width > 1; width /= 2) {
+    for (int width = Widest(*in_memory[0]); width > 1; width /= 2) {
       const auto holds_vectors = [&](const ir::Layout& layout) {
         return layout.ContiguousDim() == along && ExtentOf(layout.dims[*along][0]) % width == 0;
       };
@@ -63,7 +61,7 @@ class Vectorizer {
   }
 
   void WidenGather(ir::Matmul& matmul) {
-    if (IsListed(kernel_, matmul)) TryWidth(matmul.a, ir::kCols, kWidest);
+    if (IsListed(kernel_, matmul)) TryWidth(matmul.a, ir::kCols, Widest(matmul.a));
   }
 
  private:
@@ -71,9 +69,11 @@ class Vectorizer {
     return ir::LayoutOf(*ir::FindBuffer(program_, kernel_, view.buffer), view);
   }
 
+  int Widest(const ir::View& view) const { return ir::PerVector(TypeOf(program_, kernel_, view)); }
+
   bool TryWidth(ir::View& view, int along, int width) {
     const ir::Layout layout = LayoutOf(view);
-    if (layout.ContiguousDim() != along) return false;
+    if (layout.ContiguousDim() != along || width > Widest(view)) return false;
 
     const ir::Range& range = view.ranges[along];
     std::vector<Expr> multiples = {range.origin, range.extent, range.limit.value_or(0),

@@ -20,7 +20,7 @@ absl::Status TileWith(const ir::Layout& operand, ir::Layout& tile) {
     const int64_t whole = *tile.Extent(dim).constant();
     const int64_t part = *operand.Extent(dim).constant();
     if (whole % part != 0)
-      return Refusal("a tile's ", whole, " words of k are not a multiple of ", part);
+      return Refusal("a tile's ", whole, " elements are not a multiple of ", part);
     copies[dim] = {{whole / part, 0}};
   }
   tile = Repeat(operand, copies, ir::kRows);
@@ -46,7 +46,9 @@ absl::StatusOr<ir::Program> UseWarpGroups(ir::Program program, const std::string
   const std::string& sums = ir::FindInstruction(product.instruction)->sums;
   if (sums.empty()) return Refusal("needs tensor_cores first");
   const int64_t n = TileExtent(product.out, ir::kCols);
-  const ir::Instruction* row = FindWarpGroupRow(sums, n);
+  const bool turns_b = ir::IsNarrow(TypeOf(program, kernel, product.b)) &&
+                       ContiguousDim(program, kernel, product.b) == ir::kCols;
+  const ir::Instruction* row = FindWarpGroupRow(sums, n, turns_b ? ir::kCols : ir::kRows);
   if (row == nullptr) return Refusal("no `wgmma` computes ", n, " columns of ", sums);
   if (!target.Has(*row)) return Refusal(target.Name(), " has no `wgmma`; sm_90a has");
 
@@ -63,7 +65,10 @@ absl::StatusOr<ir::Program> UseWarpGroups(ir::Program program, const std::string
     LORA_RETURN_IF_ERROR(
         TileWith(*row->operands[operand].fragment, FindLocal(kernel, tile)->layout));
   }
-  product.instruction = row->name;
+  for (const std::string& order : ProductsOfRing(program, {step})) {
+    LORA_ASSIGN_OR_RETURN(const Site sharing, FindSite(program, {step, order}));
+    sharing.matmul().instruction = row->name;
+  }
   return program;
 }
 

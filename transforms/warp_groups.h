@@ -4,7 +4,8 @@
 //   shared sa, sb;  matmul acc += sa sb using mma
 //     =>  shared sa swizzled, sb swizzled;  matmul acc += sa sb using wgmma
 //
-// It takes the place of stage_registers, and needs specialise to fill its tiles.
+// It takes the place of stage_registers, and needs specialise to fill its tiles. Later products
+// that share those tiles follow the first.
 //
 // Bit-preserving.
 

@@ -67,6 +67,11 @@ ir::Program Product() { return Must(ir::Parse(test::kPlainProduct)); }
 ir::Program ChainOfThree() { return Must(ir::Parse(test::kChainOfThree)); }
 ir::Program Biased() { return Must(ir::Parse(test::kTransposedWithBias)); }
 
+ir::Program Layer(ir::ElementType type, bool transposed, bool bias) {
+  return ir::LayerProblem({.scale = 0.5, .bias = bias, .transposed = transposed, .type = type})
+      .root;
+}
+
 ir::Program ProductUpTo(const std::string& pass) {
   return UpTo(pass, {"tile_blocks(main, m=32, n=32)", "tile_warps(main, m=16, n=32)",
                      "tile_threads(main, m=4, n=4)", "tile_reduction(main, k=8)",
@@ -144,6 +149,11 @@ ir::Case Large(ir::Arithmetic arithmetic, const ir::Sizes& but) {
       arithmetic, {{"m", 4096}, {"n", 4096}, {"k", 4096}, {"r", 16}, {"p", 512}, {"q", 512}}, but);
 }
 
+ir::Case LayerCase(ir::Arithmetic arithmetic, const ir::Sizes& but) {
+  return WithArithmetic(OneChainEach(arithmetic, {{"m", 37}, {"n", 72}, {"k", 136}, {"r", 8}}, but),
+                        "down", ir::kUnknownArithmetic);
+}
+
 ir::Case WithChains(ir::Case values, const std::string& order, const std::vector<int>& starts,
                     const std::vector<int>& seams) {
   ir::Order& changed = values.orders.at(order);
@@ -207,6 +217,21 @@ testing::AssertionResult Close(const ir::Tensors& actual, const ir::Tensors& exp
     }
   }
   return testing::AssertionSuccess();
+}
+
+double RelativeError(const ir::Tensors& actual, const ir::Tensors& expected) {
+  double greatest = 0;
+  for (const auto& [name, wanted] : expected) {
+    double errors = 0;
+    double squares = 0;
+    for (size_t i = 0; i < wanted.size(); ++i) {
+      errors += std::pow(actual.at(name).at(i) - wanted[i], 2);
+      squares += std::pow(wanted[i], 2);
+    }
+    if (std::isnan(errors)) return errors;
+    greatest = std::max(greatest, std::sqrt(errors / squares));
+  }
+  return greatest;
 }
 
 std::vector<std::string> Offered(const ir::Program& program, const std::string& pass,

@@ -33,6 +33,10 @@ ir::Program Product();
 ir::Program ChainOfThree();
 ir::Program Biased();
 
+// The root of a layer whose scale is 0.5.
+ir::Program Layer(ir::ElementType type = ir::ElementType::kBf16, bool transposed = false,
+                  bool bias = false);
+
 // Product() in blocks of 32 x 32, with two warps, FMA and k-tiles of 8. It has been through
 // tile_blocks, tile_warps, tile_threads, tile_reduction, stage_shared, stage_registers and
 // pipeline, as far as `pass`.
@@ -77,6 +81,9 @@ ir::Case Ragged(ir::Arithmetic arithmetic = ir::kFma, const ir::Sizes& but = {})
 ir::Case Aligned(ir::Arithmetic arithmetic = ir::kFma, const ir::Sizes& but = {});
 ir::Case Large(ir::Arithmetic arithmetic = ir::kFma, const ir::Sizes& but = {});
 
+// For Layer(). No tile divides its sizes, but 8 divides those that lines have.
+ir::Case LayerCase(ir::Arithmetic arithmetic = ir::kNarrow, const ir::Sizes& but = {});
+
 // See test::MakeOrder.
 ir::Case WithChains(ir::Case values, const std::string& order, const std::vector<int>& starts,
                     const std::vector<int>& seams = {});
@@ -97,6 +104,9 @@ ir::Tensors ScaledInputs(const ir::Program& program, const ir::Case& values, flo
 // Whether every element lies within `tolerance` of the expected one.
 testing::AssertionResult Close(const ir::Tensors& actual, const ir::Tensors& expected,
                                Tolerance tolerance = kAllclose);
+
+// The greatest norm of an output's error, as a share of the expected output's.
+double RelativeError(const ir::Tensors& actual, const ir::Tensors& expected);
 
 // The arguments of the offered moves that are legal for `values`, such as "m=32, n=64" or "", and
 // "skip" if there are any and making none is offered too.

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "absl/strings/str_cat.h"
+#include "ir/instruction.h"
 #include "ir/launch.h"
 #include "ir/walk.h"
 #include "transforms/support/edit.h"
@@ -30,11 +30,11 @@ ir::Operand Slot(const ir::Step& kernel, const ir::View& view, ir::Coordinates a
   return {view.buffer, ir::LayoutOf(*FindLocal(kernel, view.buffer), view).Locate(at)};
 }
 
-ir::Stmt LoadOrZero(const ir::Operand& to, const Address& from, int width) {
+ir::Stmt LoadOrZero(const ir::Operand& to, const Address& from, int width, ir::ElementType type) {
   const Expr element = width == 1 ? 0 : Expr::Symbol("e");
   const ir::Block zero = {ir::Call{"zero", {{to.buffer, to.index + element}}}};
   return ir::If{from.inside,
-                {ir::Call{absl::StrCat("load.", width), {to, from.operand}}},
+                {ir::Call{ir::MoveName("load", width, type), {to, from.operand}}},
                 width == 1 ? zero : Unrolled(element, width, zero)};
 }
 

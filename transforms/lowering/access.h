@@ -27,8 +27,9 @@ Address AddressAt(const ir::Buffer& buffer, const ir::View& view, ir::Coordinate
 // slot depends on.
 ir::Operand Slot(const ir::Step& kernel, const ir::View& view, ir::Coordinates at);
 
-// Loads `width` elements to the slots from `to` on, or zeros if they lie outside.
-ir::Stmt LoadOrZero(const ir::Operand& to, const Address& from, int width);
+// Loads `width` elements of `type` to the slots from `to` on, or zeros if they lie outside.
+ir::Stmt LoadOrZero(const ir::Operand& to, const Address& from, int width,
+                    ir::ElementType type = ir::ElementType::kF32);
 
 // A call of an instruction whose operands are all integers.
 ir::Call CallWith(const std::string& instruction, const std::vector<ir::Expr>& integers);

@@ -86,7 +86,7 @@ class MapExpander {
   Block Chunk() {
     if (map_.async) {
       const Address from = AddressOf(map_.in[0], 0);
-      return {Call{absl::StrCat("cp.async.", chunk_),
+      return {Call{ir::MoveName("cp.async", chunk_, BufferOf(map_.out).type),
                    {AddressOf(map_.out, 0).operand, from.operand, {"", from.inside}}}};
     }
     const bool copy = map_.function == "copy";
@@ -159,14 +159,15 @@ class MapExpander {
     return nest;
   }
 
-  // Each call fills four slots. Lane 8 * q + r names row r of what the q-th of them is to hold.
+  // Each call fills four words. Lane 8 * q + r names line r of what the q-th of them is to hold.
   Block Matrices() const {
     const Expr lane = Expr::Symbol(kLaneVariable);
     const Expr first = index_[kRows] * chunk_;
+    const Expr slot = first + lane / 8 * ir::PerWord(BufferOf(map_.out).type);
     Coordinates at;
     for (int dim : {kRows, kCols}) {
-      at[dim] = ThreadCoordinate(threads_, dim, Expr::Symbol(kWarpVariable), lane % 8 * chunk_) +
-                CoordinateOfSlot(threads_, dim, first + lane / 8);
+      at[dim] = ThreadCoordinate(threads_, dim, Expr::Symbol(kWarpVariable), 0) +
+                (dim == along_ ? 0 : lane % 8) + CoordinateOfSlot(threads_, dim, slot);
     }
     const Call load{
         map_.instruction,
@@ -176,7 +177,7 @@ class MapExpander {
 
   Block Load(const View& view, const Registers& to) const {
     return EachAccess(view, [&](const Expr& first) {
-      return LoadOrZero(to(first), AddressOf(view, first), view.width);
+      return LoadOrZero(to(first), AddressOf(view, first), view.width, BufferOf(view).type);
     });
   }
 
@@ -184,7 +185,8 @@ class MapExpander {
     return EachAccess(view, [&](const Expr& first) {
       const Address to = AddressOf(view, first);
       return ir::If{to.inside,
-                    {Call{absl::StrCat("store.", view.width), {to.operand, from(first)}}}};
+                    {Call{ir::MoveName("store", view.width, BufferOf(view).type),
+                          {to.operand, from(first)}}}};
     });
   }
 
@@ -194,11 +196,15 @@ class MapExpander {
   }
 
   // An operand in memory passes through the registers `temporary`.
-  Registers RegistersOf(const View& view, const std::string& temporary) {
+  Registers RegistersOf(const View& view, std::string temporary) {
     if (InRegisters(view)) {
       return [this, view](const Expr& element) { return Slot(kernel_, view, InThread(element)); };
     }
-    ReserveRegisters(kernel_, temporary, chunk_);
+    // A plain copy need not widen its elements only to narrow them again.
+    const ir::ElementType type =
+        map_.function == "copy" && !map_.reduce ? BufferOf(view).type : ir::ElementType::kF32;
+    if (ir::IsNarrow(type)) temporary += "_narrow";
+    ReserveRegisters(kernel_, temporary, chunk_, type);
     return [temporary](const Expr& element) { return Operand{temporary, element}; };
   }
 

@@ -81,7 +81,7 @@ ir::Step PlanSharedMemory(ir::Step kernel) {
     }
     // The copy engine and `wgmma` swizzle by address.
     const int64_t alignment =
-        boxed.contains(buffer.name) ? ir::kSwizzlePeriod * ir::BytesOf(buffer.type) : 1;
+        boxed.contains(buffer.name) ? ir::SwizzlePeriod(buffer.type) * ir::BytesOf(buffer.type) : 1;
     buffer.byte_offset = (offset + alignment - 1) / alignment * alignment;
     placed.push_back(&buffer);
   }

@@ -170,18 +170,16 @@ absl::StatusOr<Layout> Distribute(const ir::Program& program, const ir::Step& ke
   if (held) return *held;
 
   const auto contiguous_dim = [&](const ir::View& view) {
-    const ir::Buffer& buffer = *ir::FindBuffer(program, kernel, view.buffer);
-    return ir::LayoutOf(buffer, view).ContiguousDim().value_or(ir::kCols);
+    return ContiguousDim(program, kernel, view).value_or(ir::kCols);
   };
   const ir::View& source = map.in.empty() ? map.out : map.in[0];
   const int along = contiguous_dim(source);
-  constexpr int64_t kCacheLine = 32;
   constexpr int64_t kSector = 8;
   const ir::Buffer& out = *ir::FindBuffer(program, kernel, map.out.buffer);
   if (map.out.width > source.width) {
     return SideBySide(map.out, contiguous_dim(map.out), kSector, kernel.warps);
   }
-  int64_t reach = kCacheLine;
+  int64_t reach = ir::PerLine(TypeOf(program, kernel, source));
   if (map.reduce) {
     // Every lane along a line would update its reduction.
     if (SharesAddress(out, map.out, along)) reach = kSector * source.width;

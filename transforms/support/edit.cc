@@ -149,6 +149,20 @@ bool IsIn(ir::Space space, const ir::Program& program, const ir::Step& step, con
   return ir::FindBuffer(program, step, view.buffer)->space == space;
 }
 
+ir::ElementType TypeOf(const ir::Program& program, const ir::Step& step, const ir::View& view) {
+  return ir::FindBuffer(program, step, view.buffer)->type;
+}
+
+std::optional<int> ContiguousDim(const ir::Program& program, const ir::Step& step,
+                                 const ir::View& view) {
+  return ir::LayoutOf(*ir::FindBuffer(program, step, view.buffer), view).ContiguousDim();
+}
+
+bool CanBeAsync(const ir::Program& program, const ir::Step& step, const ir::Map& copy) {
+  return copy.out.width == copy.in[0].width &&
+         copy.out.width >= ir::PerWord(TypeOf(program, step, copy.out));
+}
+
 absl::Status RequireLanes(const ir::Program& program, const ir::Step& kernel,
                           const ir::Matmul& product) {
   const bool dealt =
@@ -167,10 +181,11 @@ bool IsForWarpGroups(const ir::Step& kernel, const ir::Matmul& product) {
   return row != nullptr && row->threads == ir::kWarpGroupSize && a != nullptr && a->layout.swizzle;
 }
 
-const ir::Instruction* FindWarpGroupRow(const std::string& sums, int64_t n) {
+const ir::Instruction* FindWarpGroupRow(const std::string& sums, int64_t n, int b_along) {
   for (const ir::Instruction& row : ir::Instructions()) {
     if (row.threads == ir::kWarpGroupSize && row.sums == sums &&
-        row.operands[2].fragment->Extent(ir::kCols) == n) {
+        row.operands[2].fragment->Extent(ir::kCols) == n &&
+        row.operands[2].fragment->ContiguousDim() == b_along) {
       return &row;
     }
   }
@@ -209,6 +224,20 @@ void Narrow(ir::Range& range, const ir::Expr& index, int64_t extent) {
   if (!divides && !range.limit) range.limit = Simplify(range.At(range.extent));
   range.origin = range.origin + index * (extent / range.run * range.step);
   range.extent = extent;
+}
+
+ir::Map AlongRows(const ir::Program& program, ir::Map map) {
+  const auto runs_down = [&](const ir::View& view) {
+    return ContiguousDim(program, {}, view) == ir::kRows;
+  };
+  if (!runs_down(map.in[0]) || !(map.reduce || runs_down(map.out))) return map;
+  const auto transpose = [](ir::View& view) {
+    view.ranges = {view.ranges[ir::kCols], view.ranges[ir::kRows]};
+    view.transposed = !view.transposed;
+  };
+  transpose(map.out);
+  std::for_each(map.in.begin(), map.in.end(), transpose);
+  return map;
 }
 
 const char* RoundingFunction(ir::Arithmetic arithmetic) {

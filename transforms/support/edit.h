@@ -4,6 +4,7 @@
 #define TRANSFORMS_SUPPORT_EDIT_H_
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -73,6 +74,15 @@ ir::View Declare(const ir::Program& program, ir::Step& step, ir::Buffer buffer);
 
 bool IsIn(ir::Space space, const ir::Program& program, const ir::Step& step, const ir::View& view);
 
+ir::ElementType TypeOf(const ir::Program& program, const ir::Step& step, const ir::View& view);
+
+// The dimension of the view along which its buffer is contiguous, if there is one.
+std::optional<int> ContiguousDim(const ir::Program& program, const ir::Step& step,
+                                 const ir::View& view);
+
+// Whether `cp.async` can make the copy: its accesses move whole words, and keep their shape.
+bool CanBeAsync(const ir::Program& program, const ir::Step& step, const ir::Map& copy);
+
 // Refuses a product whose accumulator is not yet dealt out to lanes.
 absl::Status RequireLanes(const ir::Program& program, const ir::Step& kernel,
                           const ir::Matmul& product);
@@ -84,8 +94,10 @@ bool IsListed(const ir::Step& kernel, const ir::Matmul& product);
 // Whether the product's instruction is a warp group's, and has its operands laid out for that.
 bool IsForWarpGroups(const ir::Step& kernel, const ir::Matmul& product);
 
-// The `wgmma` of `n` columns with those `sums`; null if there is none.
-const ir::Instruction* FindWarpGroupRow(const std::string& sums, int64_t n);
+// The `wgmma` of `n` columns with those `sums`, whose b is contiguous along `b_along`; null if
+// there is none.
+const ir::Instruction* FindWarpGroupRow(const std::string& sums, int64_t n,
+                                        int b_along = ir::kRows);
 
 // Whether the product's instruction has its operands, or gathers them.
 bool IsFed(const ir::Program& program, const ir::Step& kernel, const ir::Matmul& product);
@@ -113,6 +125,10 @@ void Narrow(ir::Range& range, const ir::Expr& index, int64_t extent);
 inline ir::Map Copy(ir::View to, ir::View from) {
   return {"copy", std::move(to), {std::move(from)}};
 }
+
+// Transposes a map over global buffers that would read and write them down their columns. Its tiles
+// are then chosen as those of any row-major map.
+ir::Map AlongRows(const ir::Program& program, ir::Map map);
 
 inline void Append(ir::Block& block, const ir::Block& more) {
   block.insert(block.end(), more.begin(), more.end());

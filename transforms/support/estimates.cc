@@ -6,6 +6,7 @@
 #include <functional>
 #include <set>
 
+#include "absl/algorithm/container.h"
 #include "ir/instruction.h"
 #include "ir/walk.h"
 #include "transforms/support/distribution.h"
@@ -20,16 +21,24 @@ double Sharpen(double efficiency) { return std::pow(efficiency, 8); }
 
 // How many times longer than its least an access takes, in which each lane asks for `width`
 // elements from `at(lane)` on.
-double ConflictFactor(const ir::Layout& memory, int width,
+double ConflictFactor(const ir::Layout& memory, int per_word, int width,
                       const std::function<ir::Coordinates(int lane)>& at) {
   std::array<std::set<int64_t>, ir::kBanks> words;
   size_t deepest = 1;
-  for (int lane = 0; lane < ir::kWarpSize / width; ++lane) {
-    const int64_t word = *memory.Locate(at(lane)).constant();
+  for (int lane = 0; lane < ir::kWarpSize / std::max(1, width / per_word); ++lane) {
+    const int64_t word = *memory.Locate(at(lane)).constant() / per_word;
     words[word % ir::kBanks].insert(word);
     deepest = std::max(deepest, words[word % ir::kBanks].size());
   }
   return static_cast<double>(deepest);
+}
+
+// The copy engine moves nothing else.
+bool LinesAreWholeVectors(const ir::Program& program, const Context& context) {
+  return absl::c_all_of(ir::Globals(program), [&](const ir::Buffer& buffer) {
+    const ir::Expr line = buffer.layout.Extent(buffer.layout.ContiguousDim().value_or(ir::kCols));
+    return HoldsAlways(ir::Equal(line % ir::PerVector(buffer.type), 0), context);
+  });
 }
 
 }  // namespace
@@ -54,7 +63,8 @@ bool HoldsAlways(const ir::Expr& condition, const Context& context) {
 
 ir::Arithmetic CommonArithmetic(const std::string& order, const Context& context) {
   const bool has_tf32 = context.target.arch >= ir::FindInstruction("mma.m16n8k8.tf32")->least_arch;
-  for (const ir::Arithmetic each : {ir::kFma, ir::kTf32Even, ir::kTf32Away, ir::kTf32Truncate}) {
+  for (const ir::Arithmetic each :
+       {ir::kFma, ir::kTf32Even, ir::kTf32Away, ir::kTf32Truncate, ir::kNarrow}) {
     if (each != ir::kFma && !has_tf32) break;
     if (HoldsAlways(ir::Equal(OrderField(order, "arithmetic"), each), context)) return each;
   }
@@ -70,11 +80,16 @@ bool UsesTensorCores(const ir::Program& program, const Place& place, const Conte
 bool WantsWarpGroups(const ir::Program& program, const Place& place, const Context& context) {
   if (!context.target.specific || !UsesTensorCores(program, place, context)) return false;
   const ir::Matmul& product = *FindProduct(program, place);
-  const auto contiguous_dim = [&](const ir::View& view) {
-    const ir::Step& step = *ir::FindStep(program, place.step);
-    return ir::LayoutOf(*ir::FindBuffer(program, step, view.buffer), view).ContiguousDim();
-  };
-  return contiguous_dim(product.a) == ir::kCols && contiguous_dim(product.b) == ir::kRows;
+  const ir::Step& step = *ir::FindStep(program, place.step);
+  if (ContiguousDim(program, step, product.a) != ir::kCols) return false;
+  if (ir::IsNarrow(TypeOf(program, step, product.a))) {
+    return product.out.buffer == FindProduct(program, {place.step})->out.buffer &&
+           IsDeep(program, {place.step}, context) && LinesAreWholeVectors(program, context);
+  }
+  // Words have to be packed first, for `wgmma` cannot round them.
+  const auto is_b = [&](const ir::Buffer& input) { return input.name == product.b.buffer; };
+  return ContiguousDim(program, step, product.b) == ir::kRows &&
+         absl::c_none_of(program.inputs, is_b);
 }
 
 double WaveEfficiency(const ir::Expr& blocks, const Context& context) {
@@ -102,15 +117,19 @@ double BankWeight(const ir::Program& program, const Place& place) {
       const absl::StatusOr<ir::Layout> threads = Distribute(program, kernel, map);
       if (!threads.ok()) continue;
       const ir::Layout memory = ir::LayoutOf(*ir::FindBuffer(program, kernel, view.buffer), view);
-      const int lane_step =
-          map.instruction.empty() ? 1 : view.width;  // Lanes share a matrix's row.
-      const auto first_element = [&](int lane) {
-        return ir::Coordinates{ThreadCoordinate(*threads, ir::kRows, 0, lane * lane_step),
-                               ThreadCoordinate(*threads, ir::kCols, 0, lane * lane_step)};
+      const auto first_element = [&](int lane) -> ir::Coordinates {
+        if (map.instruction.empty()) {
+          return {ThreadCoordinate(*threads, ir::kRows, 0, lane),
+                  ThreadCoordinate(*threads, ir::kCols, 0, lane)};
+        }
+        // Each lane names a line of a matrix.
+        return memory.ContiguousDim() == ir::kRows ? ir::Coordinates{0, lane}
+                                                   : ir::Coordinates{lane, 0};
       };
+      const int per_word = ir::PerWord(TypeOf(program, kernel, view));
       // An element is written once, and read by several warps.
-      weight *=
-          std::pow(ConflictFactor(memory, view.width, first_element), view == map.out ? -2 : -4);
+      weight *= std::pow(ConflictFactor(memory, per_word, view.width, first_element),
+                         view == map.out ? -2 : -4);
     }
   });
   // Lanes that gather rows are taken to meet neighbouring ones.
@@ -120,7 +139,7 @@ double BankWeight(const ir::Program& program, const Place& place) {
     const auto first_term = [&](int lane) {
       return ir::Coordinates{lane, lane * product->stagger % TileExtent(product->a, ir::kCols)};
     };
-    weight *= std::pow(ConflictFactor(memory, product->a.width, first_term), -4);
+    weight *= std::pow(ConflictFactor(memory, /*per_word=*/1, product->a.width, first_term), -4);
   }
   return weight;
 }

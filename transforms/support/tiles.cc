@@ -47,6 +47,14 @@ std::array<std::string, 2> SharedTiles(const ir::Program& program, const Place& 
   return {source_of(product->a), source_of(product->b)};
 }
 
+std::vector<std::string> ProductsOfRing(const ir::Program& program, const Place& place) {
+  std::vector<std::string> orders = Products(*ir::FindStep(program, place.step));
+  std::erase_if(orders, [&](const std::string& order) {
+    return SharedTiles(program, {place.step, order}) != SharedTiles(program, place);
+  });
+  return orders;
+}
+
 bool ComesFrom(const std::string& function, const ir::Program& program, const ir::Step& kernel,
                const std::string& buffer) {
   const bool global = ir::FindGlobal(program, buffer) != nullptr;
@@ -64,7 +72,7 @@ bool ComesFrom(const std::string& function, const ir::Program& program, const ir
 
 absl::StatusOr<ir::Program> ChangeSharedTiles(
     ir::Program program, const Place& place, std::array<int, 2> amounts,
-    const std::function<absl::Status(ir::Layout& tile, int along, int amount)>& change) {
+    const std::function<absl::Status(ir::Buffer& tile, int along, int words)>& change) {
   LORA_ASSIGN_OR_RETURN(const Site site, FindSite(program, place));
   const std::array<std::string, 2> tiles = SharedTiles(program, place);
   for (int operand : {0, 1}) {
@@ -72,11 +80,13 @@ absl::StatusOr<ir::Program> ChangeSharedTiles(
     if (amounts[operand] == 0) continue;
     // Otherwise the vectors that the tile is read in would lose their alignment.
     if (amounts[operand] % 4 != 0) return Refusal(amounts[operand], " is not a multiple of 4");
-    ir::Layout& tile = FindLocal(*site.kernel, tiles[operand])->layout;
+    ir::Buffer& buffer = *FindLocal(*site.kernel, tiles[operand]);
+    const ir::Layout& tile = buffer.layout;
     if (tile.swizzle || tile.Span() != tile.Extent(ir::kRows) * tile.Extent(ir::kCols)) {
       return Refusal("`", tiles[operand], "` is already padded or swizzled");
     }
-    LORA_RETURN_IF_ERROR(change(tile, tile.ContiguousDim().value_or(ir::kCols), amounts[operand]));
+    LORA_RETURN_IF_ERROR(
+        change(buffer, tile.ContiguousDim().value_or(ir::kCols), amounts[operand]));
   }
   return program;
 }

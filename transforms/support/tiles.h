@@ -6,6 +6,7 @@
 #include <array>
 #include <functional>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "ir/program.h"
@@ -29,15 +30,18 @@ absl::StatusOr<std::array<WarpTiling, 2>> FindWarpTiling(const ir::Layout& accum
 // The shared buffers that the product's a and b come from. Empty names before stage_shared.
 std::array<std::string, 2> SharedTiles(const ir::Program& program, const Place& place);
 
+// The products that read the same shared tiles as the place's, that one included.
+std::vector<std::string> ProductsOfRing(const ir::Program& program, const Place& place);
+
 // Whether `function` made the values of `buffer`, which have only been copied since.
 bool ComesFrom(const std::string& function, const ir::Program& program, const ir::Step& kernel,
                const std::string& buffer);
 
-// Passes each of the product's shared tiles, with its amount, to `change`, unless that is zero. The
-// tile comes with its contiguous dimension, and is neither padded nor swizzled.
+// Passes each of the product's shared tiles, with its amount of words, to `change`, unless that is
+// zero. The tile comes with its contiguous dimension, and is neither padded nor swizzled.
 absl::StatusOr<ir::Program> ChangeSharedTiles(
     ir::Program program, const Place& place, std::array<int, 2> amounts,
-    const std::function<absl::Status(ir::Layout& tile, int along, int amount)>& change);
+    const std::function<absl::Status(ir::Buffer& tile, int along, int words)>& change);
 
 // Offers 0, 4 and 8 for each of `a` and `b`, weighted by the bank conflicts that they leave.
 Offer OfferAgainstConflicts(const ir::Program& program, const Place& place, double weight,

@@ -1,0 +1,39 @@
+#include "test/transforms/fixture.h"
+
+namespace lora::transforms {
+namespace {
+
+TEST(Accumulate, HasTheSecondProductContinueTheFirst) {
+  const ir::Program before = After(Layer(), "fuse(main) fuse(up)");
+  const ir::Program after = After(before, "accumulate(main)");
+  EXPECT_EQ(Diff(before, after), R"(
+   register main_acc[m, n]
+-  register up_acc[m, n]
+   matmul main_acc = X, W order main
+-  matmul up_acc = T, B order up
+-  add Y <- main_acc, up_acc
++  matmul main_acc += T, B order up
++  copy Y <- main_acc
+ }
+)");
+  const auto run = [](const ir::Program& program) {
+    return Must(test::RunOnRandomInputs(program, LayerCase()));
+  };
+  EXPECT_LT(RelativeError(run(after), run(before)), 0x1p-10);
+}
+
+TEST(Accumulate, RefusesAnythingButASumOfTwoProducts) {
+  for (const char* trace : {"accumulate(main)", "fuse(main) accumulate(main)",
+                            "fuse(main) fuse(up) accumulate(main) accumulate(main)"}) {
+    EXPECT_THAT(Try(Layer(), trace), FailsWith("does not start by adding two products"));
+  }
+}
+
+TEST(Accumulate, IsOfferedOnlyForProductsOf16Bits) {
+  EXPECT_THAT(Offered(After(Layer(), "fuse(main) fuse(up)"), "accumulate", {"main"}, LayerCase()),
+              ElementsAre("", "skip"));
+  EXPECT_THAT(Offered(OpenFusedLora(), "accumulate", {"main"}, Large(), 86, kAllclose), IsEmpty());
+}
+
+}  // namespace
+}  // namespace lora::transforms
