@@ -6,14 +6,17 @@
 namespace lora::emitter {
 
 absl::StatusOr<std::string> EmitBaseline(const ir::Problem& problem) {
-  LORA_ASSIGN_OR_RETURN(const std::string binding, EmitReferenceBinding(problem));
+  const ModulePlan root{.name = "baseline", .mode = "fp32", .lowered = problem.root};
+  LORA_ASSIGN_OR_RETURN(const std::string body, problem.FollowsReference()
+                                                    ? EmitReferenceBinding(problem)
+                                                    : EmitModule(problem, {.plans = {root}}));
   return absl::StrCat(
       "// BASELINE: the program `", problem.root.name,
       "` as library calls, emitted by lora-mcts. Do not edit.\n"
       "//\n"
       "// No search has gone into this file, and nothing was measured. It stands in "
       "until a search ends.\n\n",
-      binding);
+      body);
 }
 
 }  // namespace lora::emitter

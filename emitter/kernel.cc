@@ -1,6 +1,7 @@
 #include "emitter/kernel.h"
 
 #include <algorithm>
+#include <array>
 #include <string_view>
 #include <utility>
 
@@ -14,9 +15,12 @@
 namespace lora::emitter {
 namespace {
 
-// The argument that describes the tensor of a call of the copy engine. Each shared tile has its
-// own.
-std::string TensorName(const ir::Call& copy) { return ir::BoxOf(copy)->shared + "_map"; }
+// The argument that describes the tensor of a call of the copy engine. Each pair of buffers
+// has its own.
+std::string TensorName(const ir::Call& copy) {
+  const ir::BoxOperands box = *ir::BoxOf(copy);
+  return absl::StrCat(box.shared, "_of_", box.global);
+}
 
 // Calls `visit(buffer, access)` for every operand in `block` that is elements of a buffer.
 template <typename Visit>
@@ -85,13 +89,13 @@ class BodyPrinter {
     if (ir::SharedBytes(kernel) > 0) Line("extern __shared__ __align__(1024) char shared[];");
     for (const ir::Buffer& buffer : kernel.buffers) {
       if (!buffer.byte_offset) continue;
-      Line("float* const ", buffer.name, " = reinterpret_cast<float*>(shared + ",
+      const std::string type = TypeName(buffer.type);
+      Line(type, "* const ", buffer.name, " = reinterpret_cast<", type, "*>(shared + ",
            *buffer.byte_offset, ");");
     }
     for (const ir::Buffer& buffer : kernel.buffers) {
       if (buffer.byte_offset) continue;
-      Line(buffer.type == ir::ElementType::kI32 ? "int " : "float ", buffer.name, "[",
-           ir::ToString(buffer.layout.Span()), "];");
+      Line(TypeName(buffer.type), " ", buffer.name, "[", ir::ToString(buffer.layout.Span()), "];");
     }
     if (!kernel.buffers.empty()) text_ += "\n";
     Print(kernel.body);
@@ -206,6 +210,11 @@ absl::Status CheckLowered(const ir::Step& kernel) {
 
 }  // namespace
 
+std::string TypeName(ir::ElementType type) {
+  constexpr std::array kNames = {"float", "int", "__nv_bfloat16", "__half"};
+  return kNames[static_cast<int>(type)];
+}
+
 std::set<std::string> Variables(const ir::Expr& expr) {
   std::set<std::string> variables;
   for (const std::string& name : ir::Names(expr)) variables.insert(name.substr(0, name.find('.')));
@@ -224,14 +233,14 @@ absl::StatusOr<KernelText> EmitKernel(const ir::Program& program, const ir::Step
 
   KernelText text{.name = kernel.name + "_kernel"};
   std::vector<std::string> parameters;
-  const auto pass = [&](const std::string& name, const char* type) {
+  const auto pass = [&](const std::string& name, const std::string& type) {
     if (!used.contains(name)) return;
     text.arguments.push_back(name);
     parameters.push_back(absl::StrCat(type, " ", name));
   };
   for (const ir::Buffer& buffer : ir::Globals(program)) {
-    pass(buffer.name,
-         written.contains(buffer.name) ? "float* __restrict__" : "const float* __restrict__");
+    pass(buffer.name, absl::StrCat(written.contains(buffer.name) ? "" : "const ",
+                                   TypeName(buffer.type), "* __restrict__"));
   }
   for (const std::string& size : program.sizes) pass(size, "const int");
   for (const ir::OrderSite& order : program.orders) pass(order.name, "const lora::ir::Order");

@@ -30,6 +30,9 @@ struct KernelText {
 
 absl::StatusOr<KernelText> EmitKernel(const ir::Program& program, const ir::Step& kernel);
 
+// The CUDA name of `type`.
+std::string TypeName(ir::ElementType type);
+
 // The sizes, orders and variables that `expr` reads: `main` for `main.chains`.
 std::set<std::string> Variables(const ir::Expr& expr);
 

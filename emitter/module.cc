@@ -8,6 +8,7 @@
 #include "absl/strings/str_split.h"
 #include "emitter/binding.h"
 #include "emitter/embedded.h"
+#include "emitter/entry.h"
 #include "emitter/plan.h"
 #include "ir/status.h"
 
@@ -53,6 +54,10 @@ std::string Comment(const std::string& lead, const std::string& text) {
 }
 
 std::string DescribeAccuracy(const ir::Problem& problem) {
+  if (!problem.FollowsReference()) {
+    return absl::StrCat("Accuracy: at most ", problem.error_ratio,
+                        " times the error of PyTorch's calls.");
+  }
   if (problem.rtol == 0 && problem.atol == 0) {
     return "Accuracy: exact. A plan is used only where its self-check is bit-identical to PyTorch.";
   }
@@ -63,6 +68,7 @@ std::string DescribeAccuracy(const ir::Problem& problem) {
 std::string Head(const ir::Problem& problem, const Module& module) {
   std::string head = Comment("", absl::StrCat("The program `", problem.root.name,
                                               "`, optimized by lora-mcts. Do not edit."));
+  if (problem.layer) head += Comment("", ir::ToString(*problem.layer));
   head += Comment("", DescribeAccuracy(problem));
   if (!module.notes.empty()) head += "//\n";
   for (const std::string& note : module.notes) head += Comment("", note);
@@ -75,6 +81,7 @@ std::string Head(const ir::Problem& problem, const Module& module) {
         Comment("   trace:", plan.trace.empty() ? "no moves" : plan.trace));
     for (const std::string& note : plan.notes) head += Comment("   -", note);
   }
+  if (!problem.FollowsReference()) return head + "\n";
   const std::string policy =
       module.prefer_generated
           ? "The library computes the main product only where no generated plan passes."
@@ -91,7 +98,8 @@ std::string Head(const ir::Problem& problem, const Module& module) {
 
 // A plan's name becomes that of a namespace, beside those of the binding.
 absl::Status CheckNames(const Module& module) {
-  std::set<std::string> taken = {"at", "c10", "forward", "lora", "plan", "rt", "std", "torch"};
+  std::set<std::string> taken = {"at",   "c10", "entry", "forward", "lora",
+                                 "plan", "rt",  "std",   "torch"};
   for (const ModulePlan& plan : module.plans) {
     const std::string& name = plan.name;
     if (name.empty() || !absl::ascii_isalpha(name[0]) ||
@@ -115,13 +123,21 @@ absl::Status CheckInterface(const ir::Program& root, const ModulePlan& plan) {
                  " in its sizes, orders, inputs or outputs");
 }
 
+absl::StatusOr<std::string> EmitBinding(const ir::Problem& problem, const Module& module) {
+  if (problem.FollowsReference()) return EmitDispatchingBinding(problem, module);
+  if (module.plans.size() != 1) {
+    return Invalid("the file of a ", problem.root.name, " holds one plan, not ",
+                   module.plans.size());
+  }
+  return EmitEntryWithOrders(problem, module.plans[0].name, module.plans[0].mode == "tf32");
+}
+
 }  // namespace
 
 absl::StatusOr<std::string> EmitCandidate(const ir::Program& lowered) {
   LORA_ASSIGN_OR_RETURN(const std::string plan, EmitPlan(lowered, "candidate"));
   return absl::StrCat(kCoreText, EmitInstructionSupport({&lowered, 1}), plan,
-                      "\nextern \"C\" __attribute__((visibility(\"default\")))\n"
-                      "const lora::runtime::Plan* lora_plan() { return &candidate::kPlan; }\n");
+                      EmitEntry("candidate"));
 }
 
 absl::StatusOr<std::string> EmitModule(const ir::Problem& problem, const Module& module) {
@@ -134,7 +150,7 @@ absl::StatusOr<std::string> EmitModule(const ir::Problem& problem, const Module&
     absl::StrAppend(&plans, text, "\n");
     programs.push_back(plan.lowered);
   }
-  LORA_ASSIGN_OR_RETURN(const std::string binding, EmitDispatchingBinding(problem, module));
+  LORA_ASSIGN_OR_RETURN(const std::string binding, EmitBinding(problem, module));
   return absl::StrCat(Head(problem, module), kCoreText, EmitInstructionSupport(programs), plans,
                       binding);
 }

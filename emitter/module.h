@@ -29,10 +29,11 @@ struct Module {
   bool prefer_generated = false;  // The library computes the main product only as a last resort.
 };
 
-// The extension, with `forward` and `plan`.
+// The extension, with `forward` and `plan`. A problem that does not follow the reference has
+// nothing to probe or choose: its file is one plan, exported as a candidate is.
 absl::StatusOr<std::string> EmitModule(const ir::Problem& problem, const Module& module);
 
-// The extension that makes the root program's library calls and nothing else.
+// The file that makes the root program's library calls and nothing else.
 absl::StatusOr<std::string> EmitBaseline(const ir::Problem& problem);
 
 }  // namespace lora::emitter

@@ -1,10 +1,12 @@
 #include "emitter/plan.h"
 
 #include <algorithm>
+#include <array>
 #include <set>
 #include <vector>
 
 #include "absl/algorithm/container.h"
+#include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "emitter/embedded.h"
@@ -107,16 +109,35 @@ void Release(const Scratch& scratch, const ir::Step& step, bool under_mask, Host
 // The fill of an allocation's first buffer takes in the others.
 void Zero(const Scratch& scratch, const ir::Step& step, const ir::Buffer& buffer,
           HostFunction& run) {
-  ir::Expr elements = buffer.layout.Span();
+  ir::Expr bytes = buffer.layout.Span() * ir::BytesOf(buffer.type);
   for (const Allocation& allocation : scratch) {
     if (allocation.zeroed_by != &step || !absl::c_linear_search(allocation.buffers, &buffer)) {
       continue;
     }
     if (&buffer != allocation.buffers.front()) return;
-    elements = allocation.Elements();
+    bytes = allocation.Elements() * sizeof(float);
   }
-  run.Line("if (const cudaError_t error = cudaMemsetAsync(", buffer.name, ", 0, ",
-           run.Use(elements * ir::BytesOf(buffer.type)), ", call.stream)) return error;");
+  run.Line("if (const cudaError_t error = cudaMemsetAsync(", buffer.name, ", 0, ", run.Use(bytes),
+           ", call.stream)) return error;");
+}
+
+// A runtime::Matrix. Fields at its end are left out while they have their defaults.
+std::string MatrixOf(const ir::Buffer& buffer, const ir::View& view, float scale,
+                     HostFunction& run) {
+  constexpr std::array kElements = {"kF32", "kF32", "kBf16", "kF16"};
+  const ir::Layout layout = ir::LayoutOf(buffer, view);
+  const ir::Mode& rows = layout.dims[ir::kRows][0];
+  const ir::Mode& cols = layout.dims[ir::kCols][0];
+  const bool as_it_lies = !view.transposed && cols.stride != 1;
+  std::vector<std::string> fields = {view.buffer, run.Use(rows.extent), run.Use(cols.extent),
+                                     run.Use(rows.stride), run.Use(cols.stride)};
+  if (ir::IsNarrow(buffer.type) || as_it_lies || scale != 1) {
+    fields.push_back(
+        absl::StrCat("lora::runtime::Element::", kElements[static_cast<int>(buffer.type)]));
+    fields.push_back(absl::StrCat("/*as_it_lies=*/", as_it_lies ? "true" : "false"));
+  }
+  if (scale != 1) fields.push_back(absl::StrFormat("/*scale=*/%.8ef", scale));
+  return absl::StrCat("{", absl::StrJoin(fields, ", "), "}");
 }
 
 absl::Status CallLibrary(const ir::Program& program, const Scratch& scratch, const ir::Step& step,
@@ -133,12 +154,8 @@ absl::Status CallLibrary(const ir::Program& program, const Scratch& scratch, con
     std::vector<std::string> matrices;
     const ir::Block operation = {stmt};
     ir::ForEachView(operation, [&](const ir::View& view) {
-      const ir::Layout layout = ir::LayoutOf(*ir::FindGlobal(program, view.buffer), view);
-      const ir::Mode& rows = layout.dims[ir::kRows][0];
-      const ir::Mode& cols = layout.dims[ir::kCols][0];
-      matrices.push_back(absl::StrCat("{", view.buffer, ", ", run.Use(rows.extent), ", ",
-                                      run.Use(cols.extent), ", ", run.Use(rows.stride), ", ",
-                                      run.Use(cols.stride), "}"));
+      const float scale = map == nullptr && matrices.empty() ? stmt.As<ir::Matmul>()->scale : 1;
+      matrices.push_back(MatrixOf(*ir::FindGlobal(program, view.buffer), view, scale, run));
     });
     run.Line("call.host->", map != nullptr ? "Add(" : "Product(", absl::StrJoin(matrices, ", "),
              ");");
@@ -163,23 +180,35 @@ absl::Status RunLibraryStep(const ir::Program& program, const Scratch& scratch,
   return absl::OkStatus();
 }
 
-void Launch(const ir::Step& kernel, const KernelText& text, HostFunction& run) {
+// The host knows all memory as words.
+std::string Argument(const ir::Program& program, const std::string& name) {
+  const ir::Buffer* buffer = ir::FindGlobal(program, name);
+  if (buffer == nullptr || !ir::IsNarrow(buffer->type)) return name;
+  return absl::StrCat("reinterpret_cast<", TypeName(buffer->type), "*>(", name, ")");
+}
+
+void Launch(const ir::Program& program, const ir::Step& kernel, const KernelText& text,
+            HostFunction& run) {
   if (!text.tensors.empty()) run.Begin();
   for (const auto& [name, tensor] : text.tensors) {
     const ir::TensorMap& map = tensor.map;
+    const bool narrow = ir::IsNarrow(ir::FindGlobal(program, tensor.buffer)->type);
     run.Line("CUtensorMap ", name, ";");
     run.Line("if (const cudaError_t error = lora::runtime::MapTensor(", name, ", ", tensor.buffer,
              ",");
     run.Line("    {", run.Use(map.extents[0]), ", ", run.Use(map.extents[1]), "}, ",
              run.Use(map.stride), ", {", map.box[0], ", ", map.box[1], "}, /*swizzled=*/",
-             map.swizzled ? "true" : "false", ")) return error;");
+             map.swizzled ? "true" : "false", narrow ? ", /*narrow=*/true" : "",
+             ")) return error;");
   }
   std::vector<std::string> grid;
   for (const ir::Expr& extent : ir::Grid(kernel)) grid.push_back(run.Use(extent));
-  for (const std::string& argument : text.arguments) run.Use(ir::Expr::Symbol(argument));
+  std::vector<std::string> arguments;
+  for (const std::string& name : text.arguments)
+    arguments.push_back(Argument(program, run.Use(ir::Expr::Symbol(name))));
   run.Line(text.name, "<<<dim3(", absl::StrJoin(grid, ", "), "), ", ir::Threads(kernel), ", ",
            ir::SharedBytes(kernel), ", call.stream>>>(");
-  run.Line("    ", absl::StrJoin(text.arguments, ", "), ");");
+  run.Line("    ", absl::StrJoin(arguments, ", "), ");");
   run.Line("if (const cudaError_t error = cudaGetLastError()) return error;");
   if (!text.tensors.empty()) run.End();
 }
@@ -220,7 +249,7 @@ absl::StatusOr<std::string> EmitPlan(const ir::Program& lowered, const std::stri
       LORA_ASSIGN_OR_RETURN(const KernelText text, EmitKernel(lowered, step));
       absl::StrAppend(&kernels, text.definition, "\n");
       RequireDevice(step, text, unmet);
-      Launch(step, text, run);
+      Launch(lowered, step, text, run);
     } else {
       LORA_RETURN_IF_ERROR(RunLibraryStep(lowered, scratch, step, run));
     }
@@ -239,7 +268,9 @@ absl::StatusOr<std::string> EmitPlan(const ir::Program& lowered, const std::stri
 std::string EmitInstructionSupport(std::span<const ir::Program> lowered) {
   std::set<std::string> called;
   bool specific = false;
+  std::set<ir::ElementType> types;
   for (const ir::Program& program : lowered) {
+    for (const ir::Buffer& buffer : ir::Globals(program)) types.insert(buffer.type);
     for (const ir::Step& step : program.steps) {
       ir::ForEach<ir::Call>(step.body,
                             [&](const ir::Call& call) { called.insert(call.instruction); });
@@ -247,6 +278,8 @@ std::string EmitInstructionSupport(std::span<const ir::Program> lowered) {
     }
   }
   std::string text = specific ? kHopperText : "";
+  if (types.contains(ir::ElementType::kBf16)) text += "#include <cuda_bf16.h>\n\n";
+  if (types.contains(ir::ElementType::kF16)) text += "#include <cuda_fp16.h>\n\n";
   std::set<std::string> defined;
   for (const ir::Instruction& row : ir::Instructions()) {
     if (!called.contains(row.name)) continue;

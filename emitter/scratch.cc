@@ -32,6 +32,10 @@ bool IsSmall(const ir::Buffer& buffer) {
   });
 }
 
+ir::Expr Words(const ir::Buffer& buffer) {
+  return ir::CeilDiv(buffer.layout.Span(), ir::PerWord(buffer.type));
+}
+
 bool OnlyZeroes(const ir::Step& step) {
   return step.executor != ir::Executor::kKernel &&
          absl::c_all_of(step.body, [](const ir::Stmt& stmt) {
@@ -45,7 +49,7 @@ bool OnlyZeroes(const ir::Step& step) {
 ir::Expr Allocation::Elements() const {
   ir::Expr elements = 0;
   for (const ir::Buffer* buffer : buffers) {
-    elements = elements + (buffer == buffers.back() ? buffer->layout.Span() : PaddedSpan(*buffer));
+    elements = elements + (buffer == buffers.back() ? Words(*buffer) : PaddedSpan(*buffer));
   }
   return elements;
 }
@@ -82,7 +86,7 @@ std::vector<Allocation> PlanScratch(const ir::Program& lowered) {
 }
 
 ir::Expr PaddedSpan(const ir::Buffer& buffer) {
-  return ir::CeilDiv(buffer.layout.Span(), kAlignedElements) * kAlignedElements;
+  return ir::CeilDiv(Words(buffer), kAlignedElements) * kAlignedElements;
 }
 
 const ir::Buffer* LibraryMask(const ir::Program& lowered, const ir::Step& step) {

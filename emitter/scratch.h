@@ -18,7 +18,7 @@ struct Allocation {
   const ir::Step* last = nullptr;       // and released after this one, and its join.
   bool under_mask = false;              // Only if the mask of its one step is set.
 
-  ir::Expr Elements() const;
+  ir::Expr Elements() const;  // Counted in words.
 };
 
 // Leaves out the buffers that no step touches.

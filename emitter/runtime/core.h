@@ -1,5 +1,8 @@
 // What a plan and its host know of each other. Nothing here needs PyTorch, so a plan compiles in
 // seconds, and the text that the profiler measures is the text that ships.
+//
+// Users' caches hold layers' plans that were compiled against these types. A change to their binary
+// layout needs a new version in lora_mcts/layers/toolchain.py, and a host for the old one.
 
 #ifndef EMITTER_RUNTIME_CORE_H_
 #define EMITTER_RUNTIME_CORE_H_
@@ -17,13 +20,18 @@ __device__ inline int64_t mul64(int a, int b) { return int64_t{a} * b; }
 
 namespace lora::runtime {
 
-// A strided view of device memory. Strides count elements.
+enum class Element { kF32, kBf16, kF16 };
+
+// A strided view of device memory. Strides count elements. Any memory is pointed to as floats.
 struct Matrix {
   float* data;
   int64_t rows;
   int64_t cols;
   int64_t row_stride;
   int64_t col_stride;
+  Element element = Element::kF32;
+  bool as_it_lies = false;  // An operand that the reference does not make contiguous.
+  float scale = 1;          // Multiplies a product that is written here.
 };
 
 // Memory and library calls, on the call's stream. A failure is thrown.

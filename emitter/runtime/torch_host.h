@@ -30,6 +30,11 @@ inline bool IsCapturing(cudaStream_t stream) {
   return capture != cudaStreamCaptureStatusNone;
 }
 
+inline at::ScalarType ScalarTypeOf(Element element) {
+  if (element == Element::kF32) return at::kFloat;
+  return element == Element::kBf16 ? at::kBFloat16 : at::kHalf;
+}
+
 // Works on the device's current stream, which must be the call's. PyTorch's allocator hands memory
 // on in that stream's order, so it may be released as soon as the work on it is queued.
 class TorchHost : public Host {
@@ -62,10 +67,12 @@ class TorchHost : public Host {
 
   void Product(const Matrix& out, const Matrix& a, const Matrix& b) override {
     at::Tensor result = Wrap(out);
-    if (result.is_contiguous()) {
-      at::mm_out(result, Wrap(a).contiguous(), Wrap(b).contiguous());
+    if (out.scale != 1) {
+      result.addmm_(Factor(a), Factor(b), /*beta=*/0, out.scale);
+    } else if (result.is_contiguous()) {
+      at::mm_out(result, Factor(a), Factor(b));
     } else {
-      result.copy_(at::mm(Wrap(a).contiguous(), Wrap(b).contiguous()));
+      result.copy_(at::mm(Factor(a), Factor(b)));
     }
   }
 
@@ -115,9 +122,13 @@ class TorchHost : public Host {
   at::Tensor Wrap(const Matrix& matrix) const {
     return at::for_blob(matrix.data, {matrix.rows, matrix.cols})
         .strides(at::IntArrayRef({matrix.row_stride, matrix.col_stride}))
-        .options(options_)
+        .options(options_.dtype(ScalarTypeOf(matrix.element)))
         .target_device(options_.device())
         .make_tensor();
+  }
+
+  at::Tensor Factor(const Matrix& matrix) const {
+    return matrix.as_it_lies ? Wrap(matrix) : Wrap(matrix).contiguous();
   }
 
   at::TensorOptions options_;
