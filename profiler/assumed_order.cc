@@ -57,11 +57,26 @@ absl::StatusOr<ir::Case> Resize(const ir::Problem& problem, const ir::Case& full
   return values;
 }
 
+absl::StatusOr<Miniature> ShrinkEverySize(const ir::Problem& problem, int64_t d,
+                                          const ir::Case& full) {
+  constexpr int64_t kVector = 8;
+  const auto shrunk = [](int64_t size) {
+    return std::min(size, 4 * kDepthTile + kVector + size % kVector);
+  };
+  ir::Sizes sizes = full.sizes;
+  for (auto& [name, size] : sizes) size = shrunk(size);
+  const bool tf32 = full.orders.at(problem.main_order).arithmetic == ir::kTf32Even;
+  LORA_ASSIGN_OR_RETURN(const ir::Case values, problem.FreeCase(sizes, tf32));
+  return Miniature{shrunk(d), values};
+}
+
 }  // namespace
 
 absl::StatusOr<ir::Case> AssumedCase(const ir::Problem& problem, int64_t d, MathMode mode,
                                      const ir::Target& target) {
   if (d < 1) return Invalid("d = ", d, " is not a size");
+  if (!problem.FollowsReference())
+    return problem.FreeCase(problem.SizesAt(d), mode == MathMode::kTf32);
   ir::Case values{problem.SizesAt(d)};
   for (const ir::OrderSite& site : problem.root.orders) {
     LORA_ASSIGN_OR_RETURN(const int64_t rows, ir::Evaluate(site.rows, values));
@@ -73,6 +88,7 @@ absl::StatusOr<ir::Case> AssumedCase(const ir::Problem& problem, int64_t d, Math
 
 absl::StatusOr<Miniature> Shrink(const ir::Problem& problem, const ir::Program& program, int64_t d,
                                  const ir::Case& full) {
+  if (!problem.FollowsReference()) return ShrinkEverySize(problem, d, full);
   constexpr int64_t kSmallest = 2 * kDepthTile + 4;  // Two whole tiles of k and a partial one.
   constexpr int64_t kLargest = 512;
   for (int64_t small = kSmallest + d % 4; small <= kLargest; small += 4) {

@@ -74,8 +74,9 @@ absl::StatusOr<double> DramMs(const ir::Program& program, const ir::Step& step,
   return bytes / (kDramShareOfPeak * rates.dram_bytes_per_ms);
 }
 
-absl::StatusOr<KernelRecord> EstimateLibrary(const ir::Step& step, const ir::Case& values,
-                                             MathMode mode, const ir::Target& target) {
+absl::StatusOr<KernelRecord> EstimateLibrary(const ir::Program& program, const ir::Step& step,
+                                             const ir::Case& values, MathMode mode,
+                                             const ir::Target& target) {
   KernelRecord record{.name = "library " + step.name};
   const auto* matmul = ir::FindFirst<ir::Matmul>(step.body);
   if (matmul == nullptr) return record;
@@ -84,7 +85,10 @@ absl::StatusOr<KernelRecord> EstimateLibrary(const ir::Step& step, const ir::Cas
                                                              matmul->b.ranges[ir::kCols].extent,
                                                          values));
   const Rates& rates = RatesOf(target);
-  const double peak = std::max(rates.scalar_fmas, mode == MathMode::kTf32 ? rates.tensor_fmas : 0);
+  const ir::ElementType type = ir::FindGlobal(program, matmul->a.buffer)->type;
+  const bool on_tensor_cores = mode == MathMode::kTf32 || ir::IsNarrow(type);
+  const double peak =
+      std::max(rates.scalar_fmas, on_tensor_cores ? rates.tensor_fmas * ir::PerWord(type) : 0);
   record.ms = fmas / (kLibraryShareOfPeak * peak * target.sms * rates.cycles_per_ms);
   return record;
 }
@@ -174,7 +178,7 @@ absl::StatusOr<std::vector<KernelRecord>> Estimate(const ir::Program& lowered,
     const double active = ActiveShare(lowered, step, masks);
     LORA_ASSIGN_OR_RETURN(KernelRecord record,
                           kernel ? EstimateKernel(lowered, step, compiled, values, target, active)
-                                 : EstimateLibrary(step, values, mode, target));
+                                 : EstimateLibrary(lowered, step, values, mode, target));
     LORA_ASSIGN_OR_RETURN(const double dram_ms, DramMs(lowered, step, values, RatesOf(target)));
     if (!kernel) record.ms *= active;
     const size_t launches = kernel ? 1 : step.body.size();

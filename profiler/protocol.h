@@ -8,12 +8,13 @@
 #include <string>
 #include <vector>
 
+#include "ir/element.h"
 #include "ir/order.h"
 #include "profiler/result.h"
 
 namespace lora::profiler::protocol {
 
-inline constexpr int kVersion = 1;
+inline constexpr int kVersion = 2;
 
 // A descriptor of its own, so that nothing a library prints gets in the way.
 inline constexpr int kChannel = 3;
@@ -33,10 +34,13 @@ struct Hello {
   std::vector<std::string> visible;  // The UUID of each GPU that CUDA shows. It uses the first.
 };
 
+// As it is stored.
 struct Matrix {
   std::string name;
   int64_t rows = 0;
   int64_t cols = 0;
+  ir::ElementType type = ir::ElementType::kF32;
+  bool by_columns = false;  // The program sees its transpose.
 };
 
 struct Site {
@@ -59,9 +63,10 @@ struct Family {
 struct Instance {
   int64_t d = 0;
   std::vector<int64_t> sizes;
-  std::vector<Site> sites;
+  std::vector<Site> sites;        // Where orders are to be probed;
+  std::vector<ir::Order> orders;  // or else those that the problem states.
   std::vector<Matrix> inputs;
-  Matrix output;
+  std::vector<Matrix> outputs;
   std::vector<Family> families;
 };
 
@@ -70,12 +75,13 @@ struct Operand {
   bool transposed = false;
 };
 
-// out = a b, or a + b.
+// out = scale a b, or a + b.
 struct LibraryCall {
   bool product = false;
   std::string out;
   Operand a;
   Operand b;
+  float scale = 1;
 };
 
 // Asks for the library's orders at each instance, and a trial of each plan on all of them.
@@ -84,6 +90,7 @@ struct Request {
   std::vector<LibraryCall> reference;
   double rtol = 0;
   double atol = 0;
+  double error_ratio = 0;  // As in ir/problem.h.
   std::vector<Instance> instances;
   std::vector<std::string> plans;  // Shared objects.
   bool at_length = false;          // Time the plans and the reference in many alternating rounds.

@@ -44,6 +44,19 @@ ir::Tensors DrawInputs(const ir::Problem& problem, const std::vector<protocol::M
   return inputs;
 }
 
+Result JudgeNorm(const std::vector<float>& actual, const std::vector<float>& expected,
+                 double bound) {
+  double error_squares = 0;
+  double squares = 0;
+  for (size_t i = 0; i < expected.size(); ++i) {
+    error_squares += std::pow(actual[i] - expected[i], 2);
+    squares += std::pow(expected[i], 2);
+  }
+  if (error_squares <= bound * bound * squares) return {.bit_identical = actual == expected};
+  return {Verdict::kWrong,
+          absl::StrFormat("the relative error is %.2g", std::sqrt(error_squares / squares))};
+}
+
 // Among the millions of outputs at full size some are near zero, where rtol is no help. So every
 // error is held to atol, unless the program repairs such outputs. Where that passes
 // anything, the norm still shows a wrong term.
@@ -51,23 +64,21 @@ Result Judge(const ir::Problem& problem, const std::vector<float>& actual,
              const std::vector<float>& expected, bool repairs) {
   const double rtol = repairs ? problem.rtol : 0;
   int64_t failing = 0;
-  double error_squares = 0;
-  double squares = 0;
   for (size_t i = 0; i < expected.size(); ++i) {
     const double error = actual[i] - expected[i];
     failing += std::abs(error) <= problem.atol + rtol * std::abs(expected[i]) ? 0 : 1;
-    error_squares += error * error;
-    squares += double{expected[i]} * expected[i];
   }
   if (failing > 0) {
     return {Verdict::kWrong,
             absl::StrFormat("%d of %d elements would fail at full size", failing, expected.size())};
   }
-  const double relative = std::sqrt(error_squares / squares);
-  if (relative > std::max(problem.rtol, problem.atol)) {
-    return {Verdict::kWrong, absl::StrFormat("the relative error is %.2g", relative)};
-  }
-  return {.bit_identical = actual == expected};
+  return JudgeNorm(actual, expected, std::max(problem.rtol, problem.atol));
+}
+
+// A ratio of errors at full size does not show in a miniature, but a wrong term does.
+double FewRoundings(const ir::Order& order, ir::ElementType type) {
+  if (type == ir::ElementType::kBf16) return 0x1p-7;
+  return order.arithmetic == ir::kFma ? 0x1p-19 : 0x1p-10;
 }
 
 bool Repairs(const ir::Program& program) {
@@ -87,8 +98,19 @@ absl::StatusOr<Result> Run(const ir::Problem& problem, const ir::Program& lowere
     const std::vector<float>& mask = inputs.contains(name) ? inputs.at(name) : tensors->at(name);
     share = 1 - static_cast<double>(std::count(mask.begin(), mask.end(), 0.0f)) / mask.size();
   }
-  const std::string& output = problem.root.outputs.front().name;
-  return Judge(problem, tensors->at(output), reference.at(output), Repairs(lowered));
+  bool bit_identical = true;
+  for (const ir::Buffer& output : problem.root.outputs) {
+    const std::vector<float>& actual = tensors->at(output.name);
+    const std::vector<float>& expected = reference.at(output.name);
+    const Result result =
+        problem.FollowsReference()
+            ? Judge(problem, actual, expected, Repairs(lowered))
+            : JudgeNorm(actual, expected,
+                        FewRoundings(values.orders.at(problem.main_order), output.type));
+    if (result.verdict != Verdict::kPassed) return result;
+    bit_identical &= result.bit_identical;
+  }
+  return Result{.bit_identical = bit_identical};
 }
 
 }  // namespace
@@ -100,7 +122,9 @@ absl::StatusOr<Rehearsal> Rehearse(const ir::Problem& problem, const ir::Program
   LORA_ASSIGN_OR_RETURN(const auto shrunk, Instantiate(problem, small.values.sizes));
   const auto run = [&](size_t family, double factor, MaskShares& shares) {
     const ir::Tensors inputs =
-        DrawInputs(problem, shrunk.inputs, full.families[family], factor, seed);
+        problem.FollowsReference()
+            ? DrawInputs(problem, shrunk.inputs, full.families[family], factor, seed)
+            : DrawInputs(problem, shrunk.inputs, shrunk.families[family], /*factor=*/1, seed);
     return Run(problem, lowered, small.values, inputs, shares);
   };
   MaskShares masks;

@@ -253,8 +253,9 @@ class Tracer {
     for (size_t i = 0; i < call.operands.size(); ++i) {
       const ir::Buffer* buffer = ir::FindBuffer(program_, kernel_, call.operands[i].buffer);
       if (buffer == nullptr || buffer->space == ir::Space::kRegister) continue;
-      const Lanes addresses = Evaluate(call.operands[i].index);
-      const int width = row.operands[i].count;
+      const int per_word = ir::PerWord(buffer->type);
+      const Lanes addresses = Evaluate(call.operands[i].index / per_word);
+      const int width = std::max(1, row.operands[i].count / per_word);
       if (buffer->space == ir::Space::kShared) {
         demand_.wavefronts +=
             weight_ * SharedWavefronts(addresses, mask, width, LanesServedTogether(row, width));

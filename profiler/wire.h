@@ -27,15 +27,15 @@ namespace protocol {
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Hello, version, gpu, library, timer, notice, arch, sms,
                                    max_threads_per_sm, shared_bytes_per_block, shared_bytes_per_sm,
                                    visible)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Matrix, name, rows, cols)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Matrix, name, rows, cols, type, by_columns)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Site, rows, depth, cols)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Draw, uniform, scale)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Family, name, draws)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Instance, d, sizes, sites, inputs, output, families)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Instance, d, sizes, sites, orders, inputs, outputs, families)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Operand, buffer, transposed)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LibraryCall, product, out, a, b)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Request, tf32, reference, rtol, atol, instances, plans,
-                                   at_length, counters_from, seed)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LibraryCall, product, out, a, b, scale)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Request, tf32, reference, rtol, atol, error_ratio, instances,
+                                   plans, at_length, counters_from, seed)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Reply, orders, results)
 
 // One line, whatever bytes the message's strings hold.

@@ -23,6 +23,7 @@ Gpus FindGpus(const Options& own) {
 
 absl::StatusOr<std::unique_ptr<Profiler>> OpenAssigned(ir::Problem problem, const Options& own,
                                                        const Assignment& assignment) {
+  if (assignment.layer.in_features > 0) problem = ir::LayerProblem(assignment.layer);
   problem.rtol = assignment.rtol;
   problem.atol = assignment.atol;
   Options options{.work_dir = own.work_dir,

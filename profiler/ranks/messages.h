@@ -20,6 +20,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "ir/layer.h"
 #include "ir/program.h"
 #include "ir/target.h"
 #include "profiler/profiler.h"
@@ -52,6 +53,7 @@ struct Assignment {
   ir::Target target;  // Its architecture is 0 if none was asked for.
   double rtol = 0;
   double atol = 0;
+  ir::Layer layer;  // It has no inputs if the problem is the default one.
 };
 
 struct Opened {

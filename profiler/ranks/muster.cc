@@ -96,7 +96,8 @@ absl::StatusOr<Roster> Muster(Team& team, const ir::Problem& problem, const Opti
                       .seed = options.seed,
                       .target = options.target.value_or(ir::Target()),
                       .rtol = problem.rtol,
-                      .atol = problem.atol};
+                      .atol = problem.atol,
+                      .layer = problem.layer.value_or(ir::Layer())};
   };
   std::set<int> asked;
   for (int rank = 1; rank < team.size(); ++rank) {

@@ -20,6 +20,7 @@ namespace lora::profiler::worker {
 namespace {
 
 using Clock = std::chrono::steady_clock;
+using Outputs = std::vector<Guarded>;
 
 constexpr int kRuns = 3;
 constexpr int kReferenceRuns = 5;
@@ -75,13 +76,18 @@ struct Round {
   Inputs inputs;
 
   std::string Where() const { return "d = " + std::to_string(instance.d) + ", " + family.name; }
-  at::Tensor Reference() const { return inputs.Reference(request.reference, instance.output.name); }
 
-  cudaError_t Launch(const runtime::Plan& plan, const Guarded& output, runtime::Host& host) const {
+  Outputs PoisonedOutputs(at::Device device) const {
+    Outputs outputs;
+    for (const protocol::Matrix& output : instance.outputs) outputs.emplace_back(output, device);
+    return outputs;
+  }
+
+  cudaError_t Launch(const runtime::Plan& plan, const Outputs& outputs, runtime::Host& host) const {
     std::vector<float*> buffers;
-    for (const Guarded& input : inputs.buffers())
-      buffers.push_back(input.values().data_ptr<float>());
-    buffers.push_back(output.values().data_ptr<float>());
+    for (const auto* given : {&inputs.buffers(), &outputs}) {
+      for (const Guarded& buffer : *given) buffers.push_back(buffer.data());
+    }
     return plan.run(
         {instance.sizes.data(), orders.data(), buffers.data(), /*stream=*/nullptr, &host});
   }
@@ -138,7 +144,7 @@ class TorchBench : public Bench {
   }
 
   std::vector<ir::Order> Orders(const protocol::Instance& instance, bool tf32) {
-    std::vector<ir::Order> orders;
+    std::vector<ir::Order> orders = instance.orders;
     for (const protocol::Site& site : instance.sites) {
       const auto [entry, is_new] = orders_.try_emplace({tf32, site.rows, site.depth, site.cols});
       if (is_new) entry->second = runtime::ProbeOrder(site.rows, site.depth, site.cols, device_.id);
@@ -171,12 +177,12 @@ class TorchBench : public Bench {
   }
 
   // Adds a sample, or fails the candidate if it cannot be launched. A fault is thrown.
-  void Run(const Round& round, Candidate& candidate, const Guarded& output, runtime::Host& host) {
+  void Run(const Round& round, Candidate& candidate, const Outputs& outputs, runtime::Host& host) {
     announce_(candidate.index);
     try {
       cudaError_t error = cudaSuccess;
       candidate.samples.push_back(
-          device_.timer->Time([&] { error = round.Launch(*candidate.plan, output, host); }));
+          device_.timer->Time([&] { error = round.Launch(*candidate.plan, outputs, host); }));
       if (error != cudaSuccess) {
         cudaGetLastError();  // Or PyTorch's next launch would report it.
         candidate.Fail(Failure(Verdict::kRefused, "cannot launch: ", cudaGetErrorString(error)),
@@ -190,31 +196,35 @@ class TorchBench : public Bench {
     announce_(protocol::kLibrary);
   }
 
-  void Check(const Round& round, Candidate& candidate, const at::Tensor& expected) {
-    const Guarded output(round.instance.output, device_.id);
+  void Check(const Round& round, Candidate& candidate, const std::vector<Expected>& expected) {
+    const Outputs outputs = round.PoisonedOutputs(device_.id);
     GuardingHost host(device_.id);
     candidate.samples.clear();
-    Run(round, candidate, output, host);
+    Run(round, candidate, outputs, host);
     if (!candidate.alive()) return;
 
-    std::vector<Guarded> all = round.inputs.buffers();
-    all.push_back(output);
+    std::vector<Guarded> given = round.inputs.buffers();
+    given.insert(given.end(), outputs.begin(), outputs.end());
+    std::vector<Guarded> all = given;
     all.insert(all.end(), host.scratch().begin(), host.scratch().end());
     std::optional<Result> found = CheckZones(all);
     if (!found) found = round.inputs.CheckUnchanged();
-    if (!found) found = CheckScratchSize(host.peak(), round.inputs.buffers());
-    if (!found) {
-      found = CheckValues(output.values(), expected, round.request.rtol, round.request.atol);
+    if (!found) found = CheckScratchSize(host.peak(), given);
+    const protocol::Request& request = round.request;
+    for (size_t i = 0; i < outputs.size() && !found; ++i) {
+      const at::Tensor& actual = outputs[i].values();
+      const Result result =
+          request.error_ratio > 0
+              ? CheckErrorRatio(actual, expected[i], request.error_ratio)
+              : CheckValues(actual, expected[i].reference, request.rtol, request.atol);
+      candidate.result.bit_identical &= result.bit_identical;
+      if (result.verdict != Verdict::kPassed) found = result;
     }
-    if (found->verdict == Verdict::kPassed) {
-      candidate.result.bit_identical &= found->bit_identical;
-    } else {
-      candidate.Fail(*found, round.Where());
-    }
+    if (found) candidate.Fail(*found, round.Where());
   }
 
   void CheckAll(const Round& round, std::vector<Candidate>& candidates) {
-    const at::Tensor expected = round.Reference();
+    const std::vector<Expected> expected = round.inputs.Expect(round.request, round.instance);
     for (Candidate& candidate : candidates) {
       if (!candidate.alive()) continue;
       Check(round, candidate, expected);
@@ -223,7 +233,7 @@ class TorchBench : public Bench {
   }
 
   Sample TimeReference(const Round& round) {
-    return device_.timer->Time([&] { round.Reference(); });
+    return device_.timer->Time([&] { round.inputs.Reference(round.request.reference); });
   }
 
   double RecentReferenceMs(const Round& round) {
@@ -245,10 +255,10 @@ class TorchBench : public Bench {
   }
 
   void TimeAll(const Round& round, std::vector<Candidate>& candidates) {
-    const Guarded output(round.instance.output, device_.id);
+    const Outputs outputs = round.PoisonedOutputs(device_.id);
     const auto run = [&](Candidate& candidate) {
       runtime::TorchHost host(device_.id);
-      if (candidate.alive()) Run(round, candidate, output, host);
+      if (candidate.alive()) Run(round, candidate, outputs, host);
     };
     double reference_ms = 0;
     if (round.request.at_length) {
@@ -286,13 +296,13 @@ class TorchBench : public Bench {
     const protocol::Instance& instance = request.instances[0];
     const Round round{request, instance, instance.families[0], orders,
                       Inputs(instance, instance.families[0], device_.id)};
-    const Guarded output(instance.output, device_.id);
+    const Outputs outputs = round.PoisonedOutputs(device_.id);
     Require(cudaDeviceSynchronize(), "drawing inputs");
     device_.timer->Record(false);
     if (counters_ == nullptr) counters_ = CounterReader::Open();
     const auto call = [&] {
       runtime::TorchHost host(device_.id);
-      Require(round.Launch(*candidate.plan, output, host), "launching");
+      Require(round.Launch(*candidate.plan, outputs, host), "launching");
     };
     candidate.result.counters = counters_->Read(call, candidate.result.timings[0].kernels);
     device_.timer->Record(true);

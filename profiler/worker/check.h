@@ -26,7 +26,14 @@ namespace lora::profiler::worker {
 // All bits set: a NaN, and not the one that arithmetic makes.
 inline constexpr int kPoison = -1;
 
-inline at::Tensor Bits(const at::Tensor& values) { return values.view(at::kInt); }
+inline at::Tensor Bits(const at::Tensor& values) {
+  return values.view(values.element_size() == 2 ? at::kShort : at::kInt);
+}
+
+inline at::ScalarType ScalarTypeOf(ir::ElementType type) {
+  if (!ir::IsNarrow(type)) return at::kFloat;
+  return type == ir::ElementType::kBf16 ? at::kBFloat16 : at::kHalf;
+}
 
 template <typename... Parts>
 Result Failure(Verdict verdict, const Parts&... parts) {
@@ -50,22 +57,26 @@ class Guarded {
  public:
   Guarded(const protocol::Matrix& shape, at::Device device)
       : name_(shape.name),
-        whole_(at::empty({shape.rows * shape.cols + 2 * kZone},
-                         at::TensorOptions(at::kFloat).device(device))),
-        values_(whole_.slice(0, kZone, -kZone).view({shape.rows, shape.cols})) {
+        zone_(kZoneWords * ir::PerWord(shape.type)),
+        whole_(at::empty({shape.rows * shape.cols + 2 * zone_},
+                         at::TensorOptions(ScalarTypeOf(shape.type)).device(device))),
+        values_(whole_.slice(0, zone_, -zone_).view({shape.rows, shape.cols})) {
     Poison(whole_);
   }
 
   const std::string& name() const { return name_; }
   const at::Tensor& values() const { return values_; }
-  at::Tensor before() const { return whole_.slice(0, 0, kZone); }
-  at::Tensor after() const { return whole_.slice(0, -kZone); }
+  float* data() const { return static_cast<float*>(values_.data_ptr()); }
+  // As bytes.
+  at::Tensor before() const { return whole_.slice(0, 0, zone_).view(at::kChar); }
+  at::Tensor after() const { return whole_.slice(0, -zone_).view(at::kChar); }
 
  private:
   // Over a dozen rows. A power of two, since the library picks its kernels by alignment.
-  static constexpr int64_t kZone = int64_t{1} << 16;
+  static constexpr int64_t kZoneWords = int64_t{1} << 16;
 
   std::string name_;
+  int64_t zone_;
   at::Tensor whole_;
   at::Tensor values_;
 };
@@ -80,9 +91,7 @@ class GuardingHost : public runtime::TorchHost {
     held_ += elements;
     peak_ = std::max(peak_, held_);
     const std::string name = "scratch buffer " + std::to_string(scratch_.size());
-    return scratch_.emplace_back(protocol::Matrix{name, 1, elements}, device_)
-        .values()
-        .data_ptr<float>();
+    return scratch_.emplace_back(protocol::Matrix{name, 1, elements}, device_).data();
   }
 
   void Release(float* memory) override {
@@ -107,7 +116,7 @@ inline std::optional<Result> CheckZones(const std::vector<Guarded>& buffers) {
   std::vector<at::Tensor> zones;
   for (const Guarded& buffer : buffers)
     zones.insert(zones.end(), {buffer.before(), buffer.after()});
-  const at::Tensor touched = Bits(at::stack(zones)).ne(kPoison).any(1).cpu();
+  const at::Tensor touched = at::stack(zones).ne(kPoison).any(1).cpu();
   for (size_t i = 0; i < zones.size(); ++i) {
     if (!touched.data_ptr<bool>()[i]) continue;
     return Failure(Verdict::kOutOfBounds, "wrote ", i % 2 == 0 ? "before" : "past the end of", ' ',
@@ -116,13 +125,14 @@ inline std::optional<Result> CheckZones(const std::vector<Guarded>& buffers) {
   return std::nullopt;
 }
 
-inline std::optional<Result> CheckScratchSize(int64_t peak, const std::vector<Guarded>& inputs) {
-  constexpr int kMostInputs = 4;
+inline std::optional<Result> CheckScratchSize(int64_t peak, const std::vector<Guarded>& given) {
+  constexpr int kMostMatrices = 4;
   int64_t largest = 0;
-  for (const Guarded& input : inputs) largest = std::max(largest, input.values().numel());
-  if (peak <= kMostInputs * largest) return std::nullopt;
-  return Failure(Verdict::kRefused, "its scratch memory of ", peak, " elements at once is over ",
-                 kMostInputs, " times the largest input, of ", largest);
+  for (const Guarded& each : given)
+    largest = std::max<int64_t>(largest, each.values().nbytes() / sizeof(float));
+  if (peak <= kMostMatrices * largest) return std::nullopt;
+  return Failure(Verdict::kRefused, "its scratch memory of ", peak, " words at once is over ",
+                 kMostMatrices, " times the largest input or output, of ", largest);
 }
 
 // The grader's allclose, and a bound on the error's norm. The latter does not depend on the scale
@@ -152,34 +162,80 @@ inline Result CheckValues(const at::Tensor& actual, const at::Tensor& expected, 
   return {};
 }
 
+// How far a result lies from the exact one.
+struct Error {
+  Error(const at::Tensor& values, const at::Tensor& exact) {
+    const at::Tensor error = values.to(exact.scalar_type()).sub(exact).abs_();
+    norm = error.norm().item<double>();
+    greatest = error.max().item<double>();
+  }
+
+  double norm;
+  double greatest;
+};
+
+// What one output has to be.
+struct Expected {
+  at::Tensor reference;
+  at::Tensor exact;  // With the reference's error, if the request bounds the ratio of errors.
+  std::optional<Error> error;
+};
+
+// A few wrong outputs hardly show in the norm, so the greatest error is bounded too. It varies
+// more from draw to draw.
+inline Result CheckErrorRatio(const at::Tensor& actual, const Expected& expected, double ratio) {
+  constexpr double kSlackOfGreatest = 4;
+  if (Bits(actual).equal(Bits(expected.reference))) return {.bit_identical = true};
+  const Error error(actual, expected.exact);
+  const Error& theirs = *expected.error;
+  // A NaN compares false.
+  if (error.norm <= ratio * theirs.norm &&
+      error.greatest <= kSlackOfGreatest * ratio * theirs.greatest)
+    return {};
+  return Failure(Verdict::kWrong, "the error is ", error.norm / theirs.norm,
+                 " times the reference's, and its greatest ", error.greatest / theirs.greatest,
+                 " times");
+}
+
 // One fresh draw of an instance's inputs.
 class Inputs {
  public:
+  using Tensors = std::map<std::string, at::Tensor>;
+
   Inputs(const protocol::Instance& instance, const protocol::Family& family, at::Device device) {
     for (size_t i = 0; i < instance.inputs.size(); ++i) {
       const at::Tensor& values = buffers_.emplace_back(instance.inputs[i], device).values();
       const protocol::Draw& draw = family.draws.at(i);
       originals_.push_back(
           (draw.uniform ? values.uniform_(0, draw.scale) : values.normal_(0, draw.scale)).clone());
+      seen_[instance.inputs[i].name] =
+          instance.inputs[i].by_columns ? originals_[i].t() : originals_[i];
     }
   }
 
   const std::vector<Guarded>& buffers() const { return buffers_; }
 
-  // The buffer named `output` after `calls`, as the grader's Python makes them.
-  at::Tensor Reference(const std::vector<protocol::LibraryCall>& calls,
-                       const std::string& output) const {
-    std::map<std::string, at::Tensor> tensors;
-    for (size_t i = 0; i < buffers_.size(); ++i) tensors[buffers_[i].name()] = originals_[i];
-    const auto read = [&](const protocol::Operand& operand) {
-      const at::Tensor& tensor = tensors.at(operand.buffer);
-      return operand.transposed ? tensor.t().contiguous() : tensor;
-    };
-    for (const protocol::LibraryCall& call : calls) {
-      tensors[call.out] =
-          call.product ? read(call.a).mm(read(call.b)) : read(call.a).add(read(call.b));
+  // Every buffer after `calls`, as the grader's Python makes them.
+  Tensors Reference(const std::vector<protocol::LibraryCall>& calls) const {
+    return Run(calls, seen_);
+  }
+
+  std::vector<Expected> Expect(const protocol::Request& request,
+                               const protocol::Instance& instance) const {
+    std::vector<Expected> outputs;
+    Tensors tensors = Reference(request.reference);
+    for (const protocol::Matrix& output : instance.outputs)
+      outputs.push_back({tensors.at(output.name)});
+    if (request.error_ratio == 0) return outputs;
+    tensors = seen_;
+    for (auto& [name, input] : tensors)
+      input = input.to(input.element_size() == 2 ? at::kFloat : at::kDouble);
+    tensors = Run(request.reference, std::move(tensors));
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      outputs[i].exact = tensors.at(instance.outputs[i].name);
+      outputs[i].error.emplace(outputs[i].reference, outputs[i].exact);
     }
-    return tensors.at(output);
+    return outputs;
   }
 
   std::optional<Result> CheckUnchanged() const {
@@ -194,14 +250,28 @@ class Inputs {
   void Restore() const {
     for (size_t i = 0; i < buffers_.size(); ++i) {
       buffers_[i].values().copy_(originals_[i]);
-      Bits(buffers_[i].before()).fill_(kPoison);
-      Bits(buffers_[i].after()).fill_(kPoison);
+      buffers_[i].before().fill_(kPoison);
+      buffers_[i].after().fill_(kPoison);
     }
   }
 
  private:
+  static Tensors Run(const std::vector<protocol::LibraryCall>& calls, Tensors tensors) {
+    const auto read = [&](const protocol::Operand& operand) {
+      const at::Tensor& tensor = tensors.at(operand.buffer);
+      return operand.transposed ? tensor.t().contiguous() : tensor;
+    };
+    for (const protocol::LibraryCall& call : calls) {
+      const at::Tensor out =
+          call.product ? read(call.a).mm(read(call.b)) : read(call.a).add(read(call.b));
+      tensors[call.out] = call.scale == 1 ? out : out.mul(call.scale);
+    }
+    return tensors;
+  }
+
   std::vector<Guarded> buffers_;
   std::vector<at::Tensor> originals_;
+  Tensors seen_;  // The originals, as the program sees them.
 };
 
 }  // namespace lora::profiler::worker

@@ -86,14 +86,17 @@ inline Device OpenGpu() {
 
 // On reaching its limit, PyTorch's allocator gives back the blocks that it cached for other sizes.
 // With the context and the driver's local memory, the least limit keeps the worker under 4 GB; it
-// grows only for outputs of over 4800 by 4800.
+// grows only for matrices of over 4800 by 4800, or sooner where they are needed in float64 too.
 inline void LimitMemory(const Device& device, const protocol::Request& request) {
   constexpr double kLeastBytes = 2.25e9;
-  constexpr double kBytesPerOutput = 24 * sizeof(float);
+  const double bytes_per_element = (request.error_ratio > 0 ? 40 : 24) * sizeof(float);
   if (!device.id.is_cuda()) return;
   double bytes = kLeastBytes;
   for (const protocol::Instance& instance : request.instances) {
-    bytes = std::max(bytes, kBytesPerOutput * instance.output.rows * instance.output.cols);
+    for (const auto* matrices : {&instance.inputs, &instance.outputs}) {
+      for (const protocol::Matrix& each : *matrices)
+        bytes = std::max(bytes, bytes_per_element * each.rows * each.cols);
+    }
   }
   c10::cuda::CUDACachingAllocator::setMemoryFraction(std::min(1.0, bytes / device.memory_bytes),
                                                      device.id.index());

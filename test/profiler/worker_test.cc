@@ -111,6 +111,23 @@ TEST_P(WorkerTest, NamesEachDefectAndThenPassesAGoodPlan) {
   EXPECT_EQ(Outcome(kNoDefect), "passed ");
 }
 
+TEST_P(WorkerTest, HoldsALayerToTheReferencesError) {
+  for (const ir::ElementType type : {ir::ElementType::kF32, ir::ElementType::kBf16}) {
+    ir::Layer layer{
+        .in_features = 72, .out_features = 40, .rank = 8, .scale = 0.3, .bias = true, .type = type};
+    layer.transposed = type == ir::ElementType::kF32;
+    problem_ = ir::LayerProblem(layer);
+    UsePlan(Must(emitter::EmitBaseline(problem_)));
+    const Result right = Try(RequestAt({33}));
+    EXPECT_EQ(right.verdict, Verdict::kPassed) << right.detail;
+    EXPECT_EQ(right.timings.size(), 1);
+
+    layer.scale *= ir::IsNarrow(type) ? 1.01 : 1.000002;
+    UsePlan(Must(emitter::EmitBaseline(ir::LayerProblem(layer))));
+    EXPECT_THAT(Try(RequestAt({33})).detail, HasSubstr("times the reference's"));
+  }
+}
+
 TEST_P(WorkerTest, TimesTwoFamiliesAtEachSize) {
   const int64_t large = GetParam() == kGpu ? 4607 : 97;
   protocol::Request request = RequestAt({kNoDefect, large});
