@@ -90,7 +90,7 @@ std::string CommandOf(const ir::Problem& problem, const CampaignOptions& options
     absl::StrAppend(&text, "|", absl::StrJoin(choices, ","));
   }
   for (const std::string& label : options.subspace) absl::StrAppend(&text, "|", label);
-  return HashOf(text);
+  return HashOf(text + StatementOf(problem));
 }
 
 class Campaign {
@@ -107,7 +107,7 @@ class Campaign {
         runner_(profiler, report_.trees, clock,
                 {options.work_dir, options.search.seed,
                  CommandOf(problem, options, profiler.platform()), options.rules,
-                 /*records_priors=*/!options.subspace.empty()},
+                 /*records_priors=*/!options.subspace.empty(), StatementOf(problem)},
                 log) {
     report_.measured = !profiler.platform().gpu.empty();
   }
@@ -139,7 +139,7 @@ class Campaign {
     const std::vector<int64_t>& quoted =
         options_.sizes.empty() ? problem_.quoted_d : options_.sizes;
     std::vector<std::vector<int64_t>> batches = {quoted};
-    if (options_.sizes.empty()) {
+    if (options_.sizes.empty() && problem_.FollowsReference()) {
       for (const int64_t d : SampleSizes(problem_, kSampledSizes, options_.search.seed)) {
         if (batches.size() == 1 || batches.back().size() == kSurveyBatch) batches.emplace_back();
         batches.back().push_back(d);
@@ -166,6 +166,7 @@ class Campaign {
   }
 
   void AddTrees(const SizeClass& size_class) {
+    if (!problem_.FollowsReference()) return AddTreesForOnePlan(size_class);
     const MainProduct exact =
         size_class.library_only ? MainProduct::kLibrary : MainProduct::kGenerated;
     report_.trees.push_back({size_class, exact});
@@ -183,6 +184,15 @@ class Campaign {
     if (!size_class.library_only && !options_.no_library) {
       report_.trees.push_back({size_class, MainProduct::kLibrary});
     }
+  }
+
+  // The file is built for this very GPU, and nothing has to stand behind a split product.
+  void AddTreesForOnePlan(const SizeClass& size_class) {
+    const ir::Target& target = profiler_.platform().target;
+    Standings tree{size_class, MainProduct::kSplit, target.specific};
+    if (!RootOf(tree)->CanSplit()) tree.main = MainProduct::kGenerated;
+    report_.trees.push_back(tree);
+    if (!options_.no_library) report_.trees.push_back({size_class, MainProduct::kLibrary});
   }
 
   std::unique_ptr<ScheduleState> RootOf(const Standings& tree) const {
@@ -267,7 +277,9 @@ class Campaign {
   }
 
   absl::Status Publish(bool is_final) {
-    const Lineup lineup = ChooseLineup(report_.trees, report_.measured);
+    const Lineup lineup = problem_.FollowsReference()
+                              ? ChooseLineup(report_.trees, report_.measured)
+                              : ChooseFastest(report_.trees);
     const profiler::Platform& platform = profiler_.platform();
     const Merit merit{.gpu = platform.gpu,
                       .arch = platform.target.Name(),
@@ -275,7 +287,8 @@ class Campaign {
                       .no_library = options_.no_library,
                       .speedups = ExpectedSpeedups(lineup, report_.trees),
                       .rtol = problem_.rtol,
-                      .atol = problem_.atol};
+                      .atol = problem_.atol,
+                      .problem = StatementOf(problem_)};
     LORA_ASSIGN_OR_RETURN(const std::string text, Emit(lineup));
     LORA_RETURN_IF_ERROR(publisher_.Offer(text, merit, is_final));
     if (!is_final) return absl::OkStatus();

@@ -43,6 +43,7 @@ struct JournalEntry {
   double reward = 0;
   std::vector<profiler::Timing> timings;
   std::vector<profiler::Counters> counters;
+  std::string problem;  // The flags that state it; empty for the default one.
 };
 
 absl::Status AppendToJournal(const std::filesystem::path& work_dir, const JournalEntry& entry);

@@ -125,6 +125,16 @@ Lineup ChooseLineup(const std::vector<Standings>& trees, bool measured) {
   return lineup;
 }
 
+Lineup ChooseFastest(const std::vector<Standings>& trees) {
+  Lineup best;
+  for (const Standings& tree : trees) {
+    if (tree.shortlist.empty()) continue;
+    const Contender& plan = tree.shortlist[0];
+    if (best.empty() || Reward(plan.result) > Reward(best[0].plan->result)) best = {{&tree, &plan}};
+  }
+  return best;
+}
+
 std::vector<Lineup> ChooseFallbacks(const Lineup& chosen) {
   Lineup plain = chosen;
   std::erase_if(plain, [](const Pick& pick) { return IsSplit(*pick.tree) || pick.tree->specific; });

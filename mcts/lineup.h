@@ -27,6 +27,9 @@ using Lineup = std::vector<Pick>;
 // plans. A split plan rules no plain one out, and nor do times that are not `measured`.
 Lineup ChooseLineup(const std::vector<Standings>& trees, bool measured);
 
+// The fastest plan of all, for a file that holds only one.
+Lineup ChooseFastest(const std::vector<Standings>& trees);
+
 // Lineups to try if `chosen` fails its last check, none with a split plan: itself without those,
 // then plans that it lacks, and then only the most general of these.
 std::vector<Lineup> ChooseFallbacks(const Lineup& chosen);

@@ -15,11 +15,12 @@
 
 namespace lora::mcts {
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Merit, gpu, arch, toolchain, no_library, speedups, rtol, atol)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Merit, gpu, arch, toolchain, no_library, speedups, rtol, atol,
+                                   problem)
 
 namespace {
 
-constexpr int kRecordVersion = 2;
+constexpr int kRecordVersion = 3;
 constexpr double kVersion1Tolerance = 1e-4;  // The only one that there was.
 
 // What a call gets. The file falls back on the reference wherever it has no plan, or a slower one
@@ -133,11 +134,10 @@ std::filesystem::path Publisher::RecordPath(const std::string& hash) const {
 std::optional<Merit> Publisher::ReadRecord(const std::string& hash) const {
   try {
     nlohmann::json record = nlohmann::json::parse(ReadFile(RecordPath(hash)).value_or(""));
-    if (record.at("version") == 1) {
-      record["rtol"] = record["atol"] = kVersion1Tolerance;
-    } else if (record.at("version") != kRecordVersion) {
-      return std::nullopt;
-    }
+    const int version = record.at("version");
+    if (version < 1 || version > kRecordVersion) return std::nullopt;
+    if (version < 2) record["rtol"] = record["atol"] = kVersion1Tolerance;
+    if (version < 3) record["problem"] = "";
     return record.get<Merit>();
   } catch (const nlohmann::json::exception&) {
     return std::nullopt;
@@ -152,9 +152,11 @@ std::optional<std::string> Publisher::ReasonToKeep(const std::string& present,
     return std::nullopt;
   }
   const std::optional<Merit> theirs = ReadRecord(hash);
-  // A file that is less accurate than was asked for is worse than any, even the baseline.
-  const bool too_loose = theirs && (theirs->rtol > merit.rtol || theirs->atol > merit.atol);
-  if (too_loose && (is_final || text != baseline_)) return std::nullopt;
+  // A file for another problem, or less accurate than was asked for, is worse than even the
+  // baseline.
+  const bool unfit = theirs && (theirs->problem != merit.problem || theirs->rtol > merit.rtol ||
+                                theirs->atol > merit.atol);
+  if (unfit && (is_final || text != baseline_)) return std::nullopt;
   if (text == baseline_) return "this run found no plan";
   if (!theirs) return std::nullopt;
   if (merit.gpu.empty() && !theirs->gpu.empty()) {

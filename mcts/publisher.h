@@ -26,6 +26,7 @@ struct Merit {
   std::map<std::string, double> speedups;  // By mode and size, as "fp32/4096".
   double rtol = 0;                         // Both are zero for an exact file.
   double atol = 0;
+  std::string problem;  // Empty for the default one.
 };
 
 class Publisher {

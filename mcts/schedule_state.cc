@@ -90,7 +90,7 @@ ScheduleState::ScheduleState(const ir::Problem& problem, const ir::Target& targe
                              std::vector<ir::Case> cases, MainProduct main, Subspace subspace)
     : schedule_{.program = problem.root} {
   const std::string generated_order = main == MainProduct::kLibrary ? "" : problem.main_order;
-  const transforms::Tolerance tolerance{problem.rtol, problem.atol};
+  const transforms::Tolerance tolerance{problem.rtol, problem.atol, !problem.FollowsReference()};
   space_ = std::make_shared<Space>(Space{
       problem, {target, std::move(cases), generated_order, tolerance}, main, std::move(subspace)});
 }

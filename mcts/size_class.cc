@@ -33,6 +33,7 @@ struct Traits {
 Traits TraitsOf(const ir::Problem& problem, const ir::Case& values) {
   Traits traits;
   for (const auto& [name, order] : values.orders) traits.arithmetic[name] = order.arithmetic;
+  if (!problem.FollowsReference()) return traits;  // One plan has to serve every d.
   for (const auto& [name, size] : values.sizes) traits.unaligned |= size % kVectorWidth != 0;
   const ir::Order& main = values.orders.at(problem.main_order);
   if (main.arithmetic == ir::kUnknownArithmetic) {
@@ -89,6 +90,18 @@ void MarkGeneral(std::map<Traits, SizeClass>& classes) {
   }
 }
 
+// An odd size among its cases keeps plans from assuming anything of d.
+SizeClass ClassOfEverySize(const ir::Problem& problem, SizeClass size_class) {
+  const ir::ElementType type = problem.root.outputs.front().type;
+  size_class.name = ir::IsNarrow(type) ? ir::DtypeName(type) : ToString(size_class.mode);
+  size_class.name += "_" + problem.root.name;
+  size_class.workload = WorkloadOf(size_class);
+  ir::Case odd = size_class.cases.back();
+  odd.sizes = problem.SizesAt((size_class.members.rbegin()->first - 1) | 1);
+  size_class.cases.push_back(odd);
+  return size_class;
+}
+
 }  // namespace
 
 std::vector<int64_t> SampleSizes(const ir::Problem& problem, int count, uint64_t seed) {
@@ -122,6 +135,7 @@ std::vector<SizeClass> Classify(const ir::Problem& problem, profiler::MathMode m
       size_class.weight += 1;
     }
   }
+  if (!problem.FollowsReference()) return {ClassOfEverySize(problem, by_traits.begin()->second)};
   if (mode == profiler::MathMode::kFp32) MarkGeneral(by_traits);
 
   std::vector<std::pair<Traits, SizeClass>> sorted(by_traits.begin(), by_traits.end());

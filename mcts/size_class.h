@@ -36,7 +36,7 @@ struct SizeClass {
 // About `count` sizes of the problem's range, none of them quoted, in random order.
 std::vector<int64_t> SampleSizes(const ir::Problem& problem, int count, uint64_t seed);
 
-// The heaviest class comes first.
+// The heaviest class comes first. A problem that does not follow the reference has just one.
 std::vector<SizeClass> Classify(const ir::Problem& problem, profiler::MathMode mode,
                                 const Survey& survey, const std::vector<int64_t>& quoted);
 

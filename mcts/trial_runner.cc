@@ -201,7 +201,8 @@ JournalEntry TrialRunner::EntryFor(const Standings& tree, const Contender& conte
           .bit_identical = contender.result.bit_identical,
           .reward = Reward(contender.result),
           .timings = contender.result.timings,
-          .counters = contender.result.counters};
+          .counters = contender.result.counters,
+          .problem = settings_.problem};
 }
 
 }  // namespace lora::mcts

@@ -27,6 +27,7 @@ struct RunSettings {
   std::string command;
   TrialRules rules;
   bool records_priors = false;
+  std::string problem;
 };
 
 // Its proposals' states must be ScheduleStates, and tree numbers index `trees`.

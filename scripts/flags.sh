@@ -53,6 +53,9 @@ read_flags() {
         ;;
       --dump-tree | --dump-ir) dumps=true table_fd=2 ;;
       --list-passes | --check-flags | --report) action=query ;;
+      --in-features | --out-features)
+        die "$name states a layer, and run.sh makes only optimized_lora.cu: use mcts_cli"
+        ;;
       --help | -h) action=help ;;
       --pack)
         ((count == 1)) || die "--pack takes no other flag"

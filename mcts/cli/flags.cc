@@ -3,6 +3,7 @@
 #include <getopt.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <limits>
 #include <set>
@@ -22,6 +23,8 @@ namespace {
 constexpr size_t kMaxFileBytes = size_t{4} << 20;  // Of traces, or of a subspace.
 
 constexpr int64_t kGreatestSize = 32768;  // Its square still fits a kernel's 32-bit index.
+constexpr int64_t kGreatestLayerSize = 1 << 20;
+constexpr int64_t kMostLayerElements = 1 << 30;  // In one matrix.
 constexpr int kMostJobs = 1024;
 constexpr int kMostSeeds = 10000;
 
@@ -198,6 +201,44 @@ absl::Status SetDumpIr(Text text, Flags& flags) {
   return {};
 }
 
+ir::Layer& LayerOf(Flags& flags) { return flags.layer ? *flags.layer : flags.layer.emplace(); }
+
+template <int64_t ir::Layer::*kSize>
+absl::Status SetLayerSize(Text text, Flags& flags) {
+  return ParseInteger<int64_t>(text, 1, kGreatestLayerSize, LayerOf(flags).*kSize);
+}
+
+absl::Status SetTokens(Text text, Flags& flags) {
+  const size_t dash = text.find('-', 1);
+  LORA_RETURN_IF_ERROR(SetLayerSize<&ir::Layer::least_tokens>(text.substr(0, dash), flags));
+  ir::Layer& layer = LayerOf(flags);
+  return ParseInteger(dash == std::string::npos ? text : text.substr(dash + 1), layer.least_tokens,
+                      kGreatestLayerSize, layer.greatest_tokens);
+}
+
+absl::Status SetScale(Text text, Flags& flags) {
+  float& scale = LayerOf(flags).scale;
+  if (absl::SimpleAtof(text, &scale) && std::isfinite(scale)) return {};
+  return Invalid("`", text, "` is not a finite number");
+}
+
+absl::Status SetBias(Text /*text*/, Flags& flags) {
+  LayerOf(flags).bias = true;
+  return {};
+}
+
+absl::Status SetLayout(Text text, Flags& flags) {
+  return ParseWord(text, {"linear", "transposed"}, LayerOf(flags).transposed);
+}
+
+absl::Status SetDtype(Text text, Flags& flags) {
+  for (const auto type : {ir::ElementType::kF32, ir::ElementType::kBf16, ir::ElementType::kF16}) {
+    LayerOf(flags).type = type;
+    if (text == ir::DtypeName(type)) return {};
+  }
+  return Invalid("`", text, "` is not one of fp32, bf16, fp16");
+}
+
 template <bool Flags::*kSwitch>
 absl::Status TurnOn(Text /*text*/, Flags& flags) {
   flags.*kSwitch = true;
@@ -216,29 +257,37 @@ constexpr Flag kFlags[] = {
     {"arch", required_argument, SetArch},
     {"atol", required_argument, SetTolerance<&Flags::atol>},
     {"backup", required_argument, SetBackup},
+    {"bias", no_argument, SetBias},
     {"budget", required_argument, SetBudget},
     {"check-flags", no_argument, TurnOn<&Flags::check_flags>},
     {"compiled-speedup", required_argument, SetCompiledSpeedup},
     {"counters", required_argument, SetCounters},
+    {"dtype", required_argument, SetDtype},
     {"dump-ir", optional_argument, SetDumpIr},
     {"dump-tree", optional_argument, SetDumpTree},
     {"help", no_argument, TurnOn<&Flags::help>},
+    {"in-features", required_argument, SetLayerSize<&ir::Layer::in_features>},
     {"jobs", required_argument, SetJobs},
+    {"layout", required_argument, SetLayout},
     {"list-passes", no_argument, TurnOn<&Flags::list_passes>},
     {"measure", no_argument, TurnOn<&Flags::measure>},
     {"mode", required_argument, SetMode},
     {"no-library", no_argument, TurnOn<&Flags::no_library>},
     {"no-priors", no_argument, DropPriors},
     {"out", required_argument, SetOut},
+    {"out-features", required_argument, SetLayerSize<&ir::Layer::out_features>},
+    {"rank", required_argument, SetLayerSize<&ir::Layer::rank>},
     {"replay", required_argument, SetReplay},
     {"report", no_argument, TurnOn<&Flags::report>},
     {"reward", required_argument, SetReward},
     {"rtol", required_argument, SetTolerance<&Flags::rtol>},
+    {"scale", required_argument, SetScale},
     {"seed", required_argument, SetSeed},
     {"seeds", required_argument, SetSeeds},
     {"sizes", required_argument, SetSizes},
     {"strategy", required_argument, SetStrategy},
     {"subspace", required_argument, SetSubspace},
+    {"tokens", required_argument, SetTokens},
     {"trials", required_argument, SetTrials},
     {"warm-start", required_argument, AddWarmStart},
     {"work-dir", required_argument, SetWorkDir},
@@ -246,7 +295,36 @@ constexpr Flag kFlags[] = {
 
 constexpr int kFirstCode = 256;  // getopt_long's code for kFlags[0]: above every character.
 
+absl::Status CheckLayer(const Flags& flags) {
+  const ir::Layer& layer = *flags.layer;
+  if (layer.in_features == 0 || layer.out_features == 0) {
+    return Invalid("a layer needs --in-features and --out-features");
+  }
+  std::array sizes = {layer.in_features, layer.out_features, layer.greatest_tokens, layer.rank};
+  std::ranges::sort(sizes);
+  if (sizes[2] * sizes[3] > kMostLayerElements) {
+    return Invalid("a matrix of ", sizes[2], " x ", sizes[3], " has over 2^30 elements");
+  }
+  if (!flags.sizes.empty()) return Invalid("a layer takes --tokens, not --sizes");
+  if (flags.exact || flags.rtol || flags.atol) {
+    return Invalid(
+        "a layer's accuracy is a bound on its error, so it takes no --accuracy exact, --rtol or "
+        "--atol");
+  }
+  if (flags.mode == profiler::MathMode::kTf32 && ir::IsNarrow(layer.type)) {
+    return Invalid("--mode tf32 needs --dtype fp32");
+  }
+  if (flags.reward == RewardKind::kMilestone && !flags.compiled_speedup) {
+    return Invalid("for a layer, --reward milestone needs --compiled-speedup");
+  }
+  if (flags.traces.size() > 1 && (flags.out || !(flags.measure || flags.dump_ir))) {
+    return Invalid("a layer's file holds one plan, so it is made from one trace");
+  }
+  return absl::OkStatus();
+}
+
 absl::Status CheckTogether(const Flags& flags) {
+  if (flags.layer) LORA_RETURN_IF_ERROR(CheckLayer(flags));
   if (flags.measure && flags.traces.empty()) return Invalid("--measure needs --apply");
   if (flags.dump_tree && flags.dump_ir) return Invalid("--dump-tree cannot go with --dump-ir");
   if (flags.exact && (flags.rtol || flags.atol)) {
@@ -278,7 +356,7 @@ absl::Status CheckTogether(const Flags& flags) {
 }  // namespace
 
 std::vector<profiler::MathMode> Flags::Modes() const {
-  if (mode) return {*mode};
+  if (mode || layer) return {mode.value_or(profiler::MathMode::kFp32)};
   return {profiler::MathMode::kFp32, profiler::MathMode::kTf32};
 }
 
@@ -286,6 +364,10 @@ ir::Problem Flags::WithAccuracy(ir::Problem problem) const {
   problem.rtol = exact ? 0 : rtol.value_or(problem.rtol);
   problem.atol = exact ? 0 : atol.value_or(problem.atol);
   return problem;
+}
+
+ir::Problem Flags::Problem() const {
+  return layer ? ir::LayerProblem(*layer) : WithAccuracy(ir::LoraProblem());
 }
 
 absl::StatusOr<Flags> ParseFlags(std::vector<std::string> arguments) {

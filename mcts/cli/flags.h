@@ -34,6 +34,7 @@ struct Flags {
   Subspace subspace;
   std::vector<std::filesystem::path> warm_start;
   std::vector<int64_t> sizes;
+  std::optional<ir::Layer> layer;  // If any flag of one was given.
   std::optional<profiler::MathMode> mode;
   std::optional<ir::Target> target;
   bool exact = false;
@@ -55,10 +56,11 @@ struct Flags {
   bool check_flags = false;
   bool help = false;
 
-  // The one that was asked for, or else both.
+  // The one that was asked for, or else both; for a layer, fp32.
   std::vector<profiler::MathMode> Modes() const;
   // `problem` with the tolerances that were asked for. To be exact is to have none.
   ir::Problem WithAccuracy(ir::Problem problem) const;
+  ir::Problem Problem() const;
 };
 
 // `arguments` come without the program's name. An error is one line that names what is wrong.

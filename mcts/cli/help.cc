@@ -24,6 +24,17 @@ Searching
                     plans are measured anew. May be repeated.
   --counters WHOSE  Read hardware counters for promising (default), all or none of the candidates.
 
+Another problem: a layer, y = x W^T + bias + scale (x A^T) B^T
+  --in-features N, --out-features N
+                    Its widths. The file is then one plan, which the package lora_mcts runs.
+  --tokens N[-M]    The rows of x at which plans are timed. They serve any number. Default 4096.
+  --rank N          Default 16.
+  --scale X         Default 1.
+  --bias            It has one.
+  --layout NAME     linear (default): W is stored as [out, in]. transposed: as [in, out], and A and
+                    B likewise, which is how the gradient for x meets them.
+  --dtype NAME      fp32 (default), bf16 or fp16. fp32 is tuned for one --mode, by default fp32.
+
 Studying the search
   --strategy NAME   mcts (default), random, greedy or beam.
   --no-priors       Start with all moves equally likely.
@@ -43,7 +54,8 @@ Accuracy
                     The tolerances of allclose, from 0 to 1. Default 1e-4 each.
 
 Files
-  --out FILE        Default optimized_lora.cu. A search replaces it only with a better file.
+  --out FILE        Default optimized_lora.cu, or lora_layer.cu for a layer. A search replaces it
+                    only with a better file.
   --work-dir DIR    Holds the journal, the report (output.md and report.html), and this run's own
                     file, candidate.cu. Default .lora-mcts.
 
@@ -64,6 +76,7 @@ Looking inside (with --trials or --budget, these search first)
 
 Examples
   mcts_cli --budget 4m --no-library
+  mcts_cli --in-features 4096 --out-features 14336 --dtype bf16 --budget 1m
   mcts_cli --dump-tree=dot | dot -Tsvg > tree.svg
   mcts_cli --apply @traces.txt --measure --sizes 4096,4607 --mode fp32
 )";

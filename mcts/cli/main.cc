@@ -34,6 +34,7 @@ namespace lora::mcts {
 namespace {
 
 constexpr char kDefaultOut[] = "optimized_lora.cu";
+constexpr char kDefaultLayerOut[] = "lora_layer.cu";
 constexpr char kWorker[] = "lora_worker";
 constexpr char kDefaultArch[] = "sm_86";
 constexpr absl::Duration kDefaultBudget = absl::Minutes(20);
@@ -79,7 +80,7 @@ absl::StatusOr<std::unique_ptr<profiler::Profiler>> OpenProfiler(const ir::Probl
 }
 
 CampaignOptions OptionsOf(const Flags& flags) {
-  CampaignOptions options{.out = flags.out.value_or(kDefaultOut),
+  CampaignOptions options{.out = flags.out.value_or(flags.layer ? kDefaultLayerOut : kDefaultOut),
                           .work_dir = flags.work_dir,
                           .budget = flags.budget.value_or(absl::InfiniteDuration()),
                           .trials = flags.trials,
@@ -188,7 +189,7 @@ absl::Status Run(const Flags& flags, const Clock& clock) {
     return absl::OkStatus();
   }
   if (!flags.replay.empty()) return PrintReplay(flags, std::cout);
-  const ir::Problem problem = flags.WithAccuracy(ir::LoraProblem());
+  const ir::Problem problem = flags.Problem();
   if (flags.report) return ReportLastRun(problem, flags.work_dir, std::cout);
   if (!flags.traces.empty()) return Apply(problem, flags);
   if (flags.dump_tree) return PrintTrees(problem, flags, clock);

@@ -18,6 +18,11 @@ using Entries = absl::StatusOr<std::vector<JournalEntry>>;
 absl::Status Write(const ir::Problem& problem, const std::filesystem::path& work_dir,
                    const Entries& entries, std::ostream& out) {
   LORA_RETURN_IF_ERROR(entries.status());
+  if (!entries->empty() && entries->front().problem != StatementOf(problem)) {
+    const std::string& flags = entries->front().problem;
+    return Refusal("the last search in ", work_dir.string(), " was for another problem; give ",
+                   flags.empty() ? "no flags of a layer" : OneLine(flags));
+  }
   const Findings findings = Examine(*entries);
   const std::filesystem::path markdown = work_dir / "output.md";
   const std::filesystem::path page = work_dir / "report.html";

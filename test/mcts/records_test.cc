@@ -199,6 +199,25 @@ TEST_F(PublisherTest, ReadsARecordOfVersion1AsOfTheDefaultTolerances) {
   EXPECT_THAT(RunOffering("worse", worse), HasSubstr("from an earlier run"));
 }
 
+TEST_F(PublisherTest, ReadsARecordOfVersion2AsOfTheDefaultProblem) {
+  ASSERT_THAT(ReplaceFile(folder_ / "out.cu", "old"), IsOk());
+  ASSERT_THAT(ReplaceFile(folder_ / "work/published" / (HashOf("old") + ".json"),
+                          R"({"version": 2, "gpu": "H100", "arch": "sm_90", "toolchain": "nvcc 13",
+                              "no_library": false, "speedups": {"fp32/4096": 2},
+                              "rtol": 0, "atol": 0})"),
+              IsOk());
+  EXPECT_THAT(RunOffering("worse", Measured(1.1)), HasSubstr("from an earlier run"));
+}
+
+TEST_F(PublisherTest, AFileForAnotherProblemIsNotBetter) {
+  RunOffering("square", Measured(2));
+  Merit layer = Measured(1.1);
+  layer.problem = "--in-features 8";
+  RunOffering("layer", layer);
+  EXPECT_EQ(Read("out.cu"), "layer");
+  EXPECT_EQ(SavedCopyOf("square"), "square");
+}
+
 TEST_F(PublisherTest, SavesAFileThatItDoesNotKnowButNotTheBaselineOrItsOwn) {
   ASSERT_THAT(ReplaceFile(folder_ / "out.cu", "baseline"), IsOk());
   Publisher publisher = NewRun();
