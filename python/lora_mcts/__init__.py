@@ -1,5 +1,29 @@
-"""Loads, checks and times a kernel for Y = W X + A (Bᵀ X), the way its grader does."""
+"""Tuned GPU kernels for LoRA layers, and the checks and benchmarks of an emitted file."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from lora_mcts.layers.accelerate import accelerate
+    from lora_mcts.layers.linear import lora_linear
+    from lora_mcts.layers.tuning import tune
+
+__all__ = ["UserError", "accelerate", "lora_linear", "tune"]
+
+# Imported on first use, since PyTorch and PEFT take seconds to load.
+_HOMES = {"accelerate": "accelerate", "lora_linear": "linear", "tune": "tuning"}
 
 
 class UserError(Exception):
     """A fault in what the user gave. Its message is all that is shown."""
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    try:
+        home = importlib.import_module(f"{__name__}.layers.{_HOMES[name]}")
+    except ModuleNotFoundError as error:
+        raise ImportError(f"{__name__}.{name} needs the package {error.name}") from error
+    globals()[name] = getattr(home, name)
+    return globals()[name]

@@ -33,7 +33,7 @@ def load_extension(path: str | Path, cache: Path = _DEFAULT_CACHE) -> ModuleType
     entry = cache / _cache_key(source)
     for library in entry.glob("*.so"):
         try:
-            return _import(library)
+            return import_library(library)
         except ImportError as error:
             print(f"rebuilding, since the cached module is unusable: {error}", file=sys.stderr)
             shutil.rmtree(entry, ignore_errors=True)
@@ -68,8 +68,12 @@ def _architectures() -> str:
     return str(sorted({torch.cuda.get_device_capability(device) for device in devices}))
 
 
-def _nvcc_version() -> str:
-    nvcc = Path(cpp_extension.CUDA_HOME or os.environ.get("CUDA_HOME", "")) / "bin" / "nvcc"
+def cuda_home() -> Path:
+    return Path(cpp_extension.CUDA_HOME or os.environ.get("CUDA_HOME", ""))
+
+
+def nvcc_version() -> str:
+    nvcc = cuda_home() / "bin" / "nvcc"
     try:
         return subprocess.check_output([nvcc, "--version"], text=True)
     except (OSError, subprocess.CalledProcessError) as error:
@@ -81,7 +85,7 @@ def _cache_key(source: bytes) -> str:
         sys.implementation.cache_tag,
         torch.__version__,
         torch.version.cuda,
-        _nvcc_version(),
+        nvcc_version(),
         _architectures(),
         [os.environ.get(name) for name in _BUILD_VARIABLES],
     )
@@ -89,7 +93,7 @@ def _cache_key(source: bytes) -> str:
     return f"v{_CACHE_VERSION}-{digest[:32]}"
 
 
-def _import(library: Path) -> ModuleType:
+def import_library(library: Path) -> ModuleType:
     # pybind11 hands back the module that it first made for a name, so the key is part of the name.
     spec = importlib.util.spec_from_file_location(f"{library.parent.name}.{library.stem}", library)
     assert spec is not None

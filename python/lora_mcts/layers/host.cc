@@ -1,0 +1,133 @@
+// Runs a compiled plan on PyTorch's tensors. It has no kernel, so one build serves every plan.
+
+#include <ATen/core/Tensor.h>
+#include <ATen/ops/empty.h>
+#include <c10/core/DeviceGuard.h>
+#include <dlfcn.h>
+#include <torch/csrc/utils/pybind.h>
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <utility>
+
+#include "emitter/runtime/core.h"
+#include "emitter/runtime/torch_host.h"
+
+namespace lora::runtime {
+namespace {
+
+constexpr uintptr_t kAlignment = 16;
+
+// A library is never unloaded: a CUDA graph may still hold its kernels.
+const Plan* LoadPlan(const std::string& path) {
+  void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+  TORCH_CHECK(library != nullptr, dlerror());
+  void* entry = dlsym(library, "lora_plan");
+  TORCH_CHECK(entry != nullptr, path, " exports no lora_plan");
+  return reinterpret_cast<const Plan* (*)()>(entry)();
+}
+
+cudaStream_t CurrentStream(at::Device device) {
+  if (!device.is_cuda()) return nullptr;
+  // Tensor maps come from the driver, which needs a context. Autograd's threads start with none.
+  thread_local bool has_context = false;
+  if (!std::exchange(has_context, true)) C10_CUDA_CHECK(cudaSetDevice(device.index()));
+  return c10::cuda::getCurrentCUDAStream(device.index());
+}
+
+class Kernel {
+ public:
+  // `like` gives the plan's dtype and device.
+  Kernel(const std::string& path, const at::Tensor& like, int64_t in, int64_t out, int64_t rank,
+         bool transposed, bool has_bias)
+      : plan_(LoadPlan(path)),
+        options_(like.options()),
+        in_(in),
+        out_(out),
+        rank_(rank),
+        transposed_(transposed),
+        has_bias_(has_bias) {}
+
+  // Must have returned nothing for a number of tokens before Run is given that many.
+  std::optional<std::string> Unmet(int64_t tokens) const {
+    const c10::DeviceGuard device(options_.device());
+    const std::array sizes = {tokens, out_, in_, rank_};
+    const char* reason =
+        plan_->unmet({sizes.data(), nullptr, nullptr, CurrentStream(options_.device()), nullptr});
+    return reason == nullptr ? std::nullopt : std::optional<std::string>(reason);
+  }
+
+  // Y and T. The matrices have nn.Linear's shapes in either layout, and any strides.
+  std::pair<at::Tensor, at::Tensor> Run(const at::Tensor& x,
+                                        const std::optional<at::Tensor>& dropped,
+                                        const at::Tensor& weight, const at::Tensor& lora_a,
+                                        const at::Tensor& lora_b,
+                                        const std::optional<at::Tensor>& bias) const {
+    const c10::DeviceGuard device(options_.device());
+    const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
+    const at::AutoDispatchBelowADInplaceOrView no_autograd;
+    TORCH_CHECK(x.size(-1) == in_, "x has ", x.size(-1), " features, and the weight takes ", in_);
+    TORCH_CHECK(bias.has_value() == has_bias_, "the plan and the call differ in having a bias");
+
+    c10::SmallVector<at::Tensor, 8> tensors = {Dense("x", x, x.sizes())};
+    tensors.push_back(dropped ? Dense("the dropped x", *dropped, x.sizes()) : tensors.front());
+    tensors.push_back(Dense("weight", weight, {out_, in_}, transposed_));
+    tensors.push_back(Dense("lora_a", lora_a, {rank_, in_}, transposed_));
+    tensors.push_back(Dense("lora_b", lora_b, {out_, rank_}, transposed_));
+    if (bias) tensors.push_back(Dense("bias", *bias, {out_}));
+
+    const int64_t tokens = x.numel() / in_;
+    at::DimVector y_sizes(x.sizes());
+    y_sizes.back() = out_;
+    at::Tensor y = tensors.emplace_back(at::empty(y_sizes, options_));
+    at::Tensor t = tensors.emplace_back(at::empty({tokens, rank_}, options_));
+
+    c10::SmallVector<float*, 8> buffers;
+    for (const at::Tensor& tensor : tensors) {
+      buffers.push_back(static_cast<float*>(tensor.data_ptr()));
+    }
+    const std::array sizes = {tokens, out_, in_, rank_};
+    TorchHost host(options_.device());
+    const cudaError_t error = plan_->run(
+        {sizes.data(), nullptr, buffers.data(), CurrentStream(options_.device()), &host});
+    TORCH_CHECK(error == cudaSuccess, "a tuned LoRA kernel failed: ", cudaGetErrorString(error));
+    return {std::move(y), std::move(t)};
+  }
+
+ private:
+  // `given` as the plan reads it, which is a copy only if it has to be.
+  at::Tensor Dense(const char* name, const at::Tensor& given, at::IntArrayRef sizes,
+                   bool transpose = false) const {
+    TORCH_CHECK(given.sizes() == sizes, name, " has shape ", given.sizes(), ", not ", sizes);
+    TORCH_CHECK(given.device() == options_.device(), name, " is on ", given.device(), ", not on ",
+                options_.device());
+    at::Tensor tensor = transpose ? given.t() : given;
+    if (tensor.dtype() == options_.dtype() && tensor.is_contiguous() && !tensor.is_neg() &&
+        reinterpret_cast<uintptr_t>(tensor.const_data_ptr()) % kAlignment == 0) {
+      return tensor;
+    }
+    return at::empty(tensor.sizes(), options_).copy_(tensor);
+  }
+
+  const Plan* plan_;
+  at::TensorOptions options_;
+  int64_t in_;
+  int64_t out_;
+  int64_t rank_;
+  bool transposed_;
+  bool has_bias_;
+};
+
+}  // namespace
+}  // namespace lora::runtime
+
+PYBIND11_MODULE(TORCH_EXTENSION_NAME, module) {
+  using lora::runtime::Kernel;
+  pybind11::class_<Kernel>(module, "Kernel", pybind11::module_local())
+      .def(pybind11::init<const std::string&, const at::Tensor&, int64_t, int64_t, int64_t, bool,
+                          bool>())
+      .def("unmet", &Kernel::Unmet)
+      .def("run", &Kernel::Run, pybind11::call_guard<pybind11::gil_scoped_release>());
+}

@@ -1,0 +1,75 @@
+"""The tuned kernels in the cache, and which of them serves a call."""
+
+import dataclasses
+import functools
+import math
+import warnings
+from pathlib import Path
+
+from lora_mcts import UserError
+from lora_mcts.layers import host, store, toolchain
+from lora_mcts.layers.shape import DTYPE_NAMES, Shape, token_class
+
+_RECORD = "kernel.json"
+
+
+@dataclasses.dataclass(frozen=True)
+class Tuned:
+    """What a search gave. A kernel that is of no use is kept too, and so not sought again."""
+
+    name: str
+    library: str  # Relative to the entry's folder.
+    tokens: int
+    speedup: float  # Over PyTorch's own calls, at `tokens`.
+    error_ratio: float  # Its error against float64, over that of PEFT's calls.
+    least_tokens: int | None  # From where it is used; None if never.
+    rejection: str  # Why never.
+
+
+def entry_folder(shape: Shape, tokens: int) -> Path:
+    return toolchain.platform_folder(shape.device) / shape.name / str(token_class(tokens))
+
+
+def read(folder: Path) -> Tuned | None:
+    tuned = store.read_record(folder / _RECORD, Tuned)
+    return tuned if tuned and store.is_intact(folder / tuned.library) else None
+
+
+def publish(folder: Path, tuned: Tuned) -> None:
+    store.write_record(folder / _RECORD, tuned)
+    forget()
+
+
+def forget() -> None:
+    """Makes later calls look in the cache folder again."""
+    find.cache_clear()
+    _usable.cache_clear()
+
+
+@functools.lru_cache(maxsize=1 << 16)
+def find(tokens: int, *fields: object) -> host.Kernel | None:
+    """The kernel tuned nearest to `tokens`. Takes a Shape's fields, which saves making one."""
+    usable = _usable(Shape._make(fields))
+    for tuned, kernel in sorted(usable, key=lambda pair: abs(math.log(pair[0].tokens / tokens))):
+        if tuned.least_tokens and tokens >= tuned.least_tokens and kernel.unmet(tokens) is None:
+            return kernel
+    return None
+
+
+@functools.cache
+def _usable(shape: Shape) -> list[tuple[Tuned, host.Kernel]]:
+    if shape.dtype not in DTYPE_NAMES or not toolchain.gpu_of(shape.device):
+        return []
+    try:
+        # Those who never tuned need no toolchain.
+        if not any(store.root().glob(f"*/{shape.name}")):
+            return []
+        folders = (toolchain.platform_folder(shape.device) / shape.name).glob("*")
+        return [
+            (tuned, host.load_kernel(folder / tuned.library, shape))
+            for folder in folders
+            if (tuned := read(folder)) and tuned.least_tokens
+        ]
+    except (UserError, OSError, ImportError) as error:
+        warnings.warn(f"{shape.name} takes PyTorch's own calls: {error}", stacklevel=2)
+        return []

@@ -1,0 +1,45 @@
+"""All that a LoRA layer's speed and accuracy depend on. Layers of one kind are judged once."""
+
+import dataclasses
+
+import torch
+
+from lora_mcts.layers.shape import DTYPE_NAMES, Shape, padded_rank, uses_tf32
+
+
+@dataclasses.dataclass(frozen=True)
+class Kind:
+    device: torch.device
+    in_features: int
+    out_features: int
+    tokens: int
+    rank: int
+    scale: float
+    input_dtype: torch.dtype
+    base_dtype: torch.dtype
+    adapter_dtype: torch.dtype
+    autocast: torch.dtype | None = None
+    bias: bool = False
+    dropout: float = 0.0
+    conv1d: bool = False
+    trains: bool = True
+
+    @property
+    def dtype(self) -> torch.dtype:
+        """That of its products and its output."""
+        return self.autocast or self.base_dtype
+
+    def shapes(self) -> list[Shape]:
+        """Of its forward kernel and, if it trains, of its backward one."""
+        sizes = (self.in_features, self.out_features, padded_rank(self.rank))
+        tf32 = uses_tf32(self.dtype)
+        forward = Shape(self.device, self.dtype, tf32, *sizes, self.scale, self.bias, self.conv1d)
+        return [forward, forward.backward()] if self.trains else [forward]
+
+    def __str__(self) -> str:
+        precision = self.shapes()[0].precision
+        if self.autocast:
+            precision += " autocast"
+        elif self.adapter_dtype != self.dtype:
+            precision += f"+{DTYPE_NAMES[self.adapter_dtype]}"
+        return f"{self.in_features}→{self.out_features} r{self.rank} {precision}"

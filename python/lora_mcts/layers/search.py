@@ -1,0 +1,95 @@
+"""Runs mcts_cli for one shape."""
+
+import math
+import os
+import re
+import shutil
+import subprocess
+from collections.abc import Callable
+from pathlib import Path
+
+from lora_mcts import UserError, installation
+from lora_mcts.layers import toolchain
+from lora_mcts.layers.shape import DTYPE_NAMES, Shape
+
+# A search spends about half of this on starting.
+LEAST_SECONDS = 15
+
+_UNITS = {"": 1, "s": 1, "m": 60, "h": 3600}
+
+
+def parse_budget(budget: float | str) -> float:
+    """Seconds, from a number of them or from text such as 90s or 5m."""
+    if isinstance(budget, str):
+        if match := re.fullmatch(r"(\d+(?:\.\d+)?)([smh]?)", budget):
+            return float(match[1]) * _UNITS[match[2]]
+    elif isinstance(budget, int | float) and 0 <= budget < math.inf:
+        return budget
+    raise UserError(f"the budget {budget!r} is neither seconds nor a time such as '90s' or '5m'")
+
+
+def search(
+    shape: Shape, tokens: int, seconds: float, folder: Path, each_second: Callable[[], object]
+) -> Path:
+    """The source of the best plan. A search that was cut short in `folder` goes on."""
+    source, log = folder / "plan.cu", folder / "search.log"
+    flags = {
+        "in-features": shape.in_features,
+        "out-features": shape.out_features,
+        "tokens": tokens,
+        "rank": shape.rank,
+        "scale": float(shape.scale),
+        "layout": shape.layout,
+        "dtype": DTYPE_NAMES[shape.dtype],
+        "mode": shape.precision if shape.dtype.itemsize == 4 else None,
+        "budget": f"{int(seconds)}s",
+        "work-dir": folder / "search",
+        "out": source,
+        "warm-start": _nearest_journal(shape),
+    }
+    command = [str(installation.cli_path()), *(["--bias"] if shape.bias else [])]
+    for name, value in flags.items():
+        command += [] if value is None else [f"--{name}", str(value)]
+    # A search that outlived a killed caller would hold its work folder and the GPU.
+    if setpriv := shutil.which("setpriv"):
+        command = [setpriv, "--pdeathsig", "TERM", *command]
+
+    environment = os.environ | {"CUDA_VISIBLE_DEVICES": _visible_name(shape.device.index or 0)}
+    with log.open("wb") as errors, (folder / "summary.txt").open("wb") as summary:
+        process = subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, stdout=summary, stderr=errors, env=environment
+        )
+    status = _wait(process, each_second)
+    if status != 0:
+        last_lines = log.read_text(errors="replace").strip().splitlines()[-1:]
+        cause = last_lines[0] if last_lines and status > 0 else f"exit status {status}"
+        raise toolchain.TuningError(f"the search failed: {cause}")
+    return source
+
+
+def _wait(process: "subprocess.Popen[bytes]", each_second: Callable[[], object]) -> int:
+    try:
+        while True:
+            try:
+                return process.wait(timeout=1)
+            except subprocess.TimeoutExpired:
+                each_second()
+    finally:
+        process.terminate()
+        process.wait()
+
+
+def _visible_name(index: int) -> str:
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return visible.split(",")[index].strip() if visible else str(index)
+
+
+def _nearest_journal(shape: Shape) -> Path | None:
+    """The latest in this precision, and in this layout if there is one."""
+    platform = toolchain.platform_folder(shape.device)
+    for prefix in (f"{shape.precision}-{shape.layout}", shape.precision):
+        plans = platform.glob(f"{prefix}-*/*/plan.so")  # Of searches that ended well.
+        journals = [plan.parent / "search" / "journal.jsonl" for plan in plans]
+        if found := [journal for journal in journals if journal.is_file()]:
+            return max(found, key=lambda journal: journal.stat().st_mtime)
+    return None

@@ -1,0 +1,65 @@
+"""What one kernel is tuned for."""
+
+from typing import NamedTuple
+
+import torch
+
+DTYPE_NAMES = {torch.float32: "fp32", torch.bfloat16: "bf16", torch.float16: "fp16"}
+
+# Up to here a call is bound by its launches and by reading the weight, and no kernel is tried.
+FEW_TOKENS = 32
+
+_RANK_MULTIPLE = 8  # Rows of 16 bytes, which fast 16-bit kernels need.
+
+
+class Shape(NamedTuple):
+    device: torch.device
+    dtype: torch.dtype
+    tf32: bool
+    in_features: int
+    out_features: int
+    rank: int  # Padded.
+    scale: float
+    bias: bool
+    transposed: bool  # Whether the weight lies in memory as [in, out].
+
+    @property
+    def precision(self) -> str:
+        return "tf32" if self.tf32 else DTYPE_NAMES[self.dtype]
+
+    @property
+    def layout(self) -> str:
+        return "transposed" if self.transposed else "linear"
+
+    @property
+    def name(self) -> str:
+        sizes = f"{self.in_features}to{self.out_features}-r{self.rank}-s{float(self.scale)!r}"
+        return f"{self.precision}-{self.layout}-{sizes}{'-bias' if self.bias else ''}"
+
+    def backward(self) -> "Shape":
+        """That of the gradient for x."""
+        return self._replace(
+            in_features=self.out_features,
+            out_features=self.in_features,
+            bias=False,
+            transposed=not self.transposed,
+        )
+
+
+def padded_rank(rank: int) -> int:
+    return rank + -rank % _RANK_MULTIPLE
+
+
+def token_class(tokens: int) -> int:
+    """Counts that round up to the same power of two share a search."""
+    return 1 << (tokens - 1).bit_length()
+
+
+def uses_tf32(dtype: torch.dtype) -> bool:
+    """Whether PyTorch lets products of this dtype use TF32 just now."""
+    if dtype != torch.float32:
+        return False
+    # From PyTorch 2.9, where reading the older flag may raise.
+    if precision := getattr(torch.backends.cuda.matmul, "fp32_precision", None):
+        return bool(precision == "tf32")
+    return bool(torch.backends.cuda.matmul.allow_tf32)

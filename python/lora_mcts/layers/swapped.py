@@ -1,0 +1,110 @@
+"""The class that `accelerate` gives to a PEFT layer."""
+
+from typing import Any
+
+from peft.tuners import lora
+from torch import Tensor, nn
+from torch.nn.modules import module as modules
+from transformers.pytorch_utils import Conv1D
+
+from lora_mcts.layers.linear import layer_output
+from lora_mcts.layers.product import ORDINARY_TENSORS
+
+# W as [out, in], A, B, the scale, the bias, and the dropout.
+Operands = tuple[Tensor, Tensor, Tensor, float, Tensor | None, nn.Module]
+
+
+class TunedLinear(lora.Linear):
+    """PEFT's layer with another forward. It holds no kernel, and so copies and pickles."""
+
+    least_tokens: int  # With fewer, PEFT's own products are faster.
+
+    def forward(self, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        found = "" if args or kwargs or type(x) not in ORDINARY_TENSORS else operands(self)
+        if isinstance(found, str) or x.is_nested:
+            return super().forward(x, *args, **kwargs)
+        weight, lora_a, lora_b, scale, bias, dropout = found
+        dropped = None
+        if dropout.training and type(dropout) is nn.Dropout:
+            # In the adapters' dtype, as PEFT does it: a seed then gives the same mask.
+            dropped = dropout.forward(x.to(lora_a.dtype))
+        return layer_output(x, dropped, weight, lora_a, lora_b, scale, bias, self.least_tokens)
+
+
+def swap(layer: nn.Module, least_tokens: int) -> None:
+    """In place, so that parameters, hooks and every reference to the layer stay as they are."""
+    layer.__class__ = TunedLinear
+    vars(layer)["least_tokens"] = least_tokens
+
+
+def operands(layer: Any) -> Operands | str:
+    """What the layer computes with just now, or why that takes PEFT's own forward.
+
+    This delays every launch, so it reads the modules' dictionaries: `Module.__getattr__` would
+    take several times as long.
+    """
+    if layer.merged_adapters:
+        return "its adapter is merged"
+    if layer._disable_adapters:
+        return "its adapters are disabled"
+    children = layer._modules
+    downs = children["lora_A"]._modules
+    name = None
+    for active in layer.active_adapters:
+        if active in downs:
+            if name is not None:
+                return "several adapters are active"
+            name = active
+    if name is None:
+        return "none of its adapters is active"
+    if name in layer.lora_variant:
+        return f"it is a variant of LoRA ({type(layer.lora_variant[name]).__name__})"
+    if not layer.cast_input_dtype_enabled:
+        return "its casting of inputs is turned off"
+
+    base, down, up = children["base_layer"], downs[name], children["lora_B"]._modules[name]
+    dropout = children["lora_dropout"]._modules[name]
+    if type(base) is not nn.Linear and type(base) is not Conv1D:
+        return f"its base is quantised or otherwise not a plain Linear ({type(base).__name__})"
+    if not (type(down) is type(up) is nn.Linear and type(dropout) in (nn.Identity, nn.Dropout)):
+        return "a part of its adapter has been replaced"
+    if _has_global_hooks() or _hooked(base) or _hooked(down) or _hooked(up) or _hooked(dropout):
+        return "a part of it has hooks, which a fused call would skip"
+    if up._parameters.get("bias") is not None:
+        return "its adapter has a bias"
+    scale = layer.scaling[name]
+    if isinstance(scale, Tensor):
+        return "its scaling is a tensor"
+
+    weight: Any = base._parameters.get("weight")
+    lora_a: Any = down._parameters.get("weight")
+    lora_b: Any = up._parameters.get("weight")
+    if not (
+        type(weight) in ORDINARY_TENSORS
+        and type(lora_a) in ORDINARY_TENSORS
+        and type(lora_b) in ORDINARY_TENSORS
+        and "bias" in base._parameters
+    ):
+        return "its weights are quantised, sharded or otherwise not plain tensors"
+    if type(base) is Conv1D:
+        weight = weight.t()
+    return weight, lora_a, lora_b, scale, base._parameters["bias"], dropout
+
+
+def _hooked(module: nn.Module) -> bool:
+    return bool(
+        module._forward_hooks
+        or module._forward_pre_hooks
+        or module._backward_hooks
+        or module._backward_pre_hooks
+        or "forward" in module.__dict__
+    )
+
+
+def _has_global_hooks() -> bool:
+    return bool(
+        modules._global_forward_hooks
+        or modules._global_forward_pre_hooks
+        or modules._global_backward_hooks
+        or modules._global_backward_pre_hooks
+    )
