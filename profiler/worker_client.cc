@@ -58,7 +58,8 @@ bool Answers(const protocol::Reply& reply, const protocol::Request& request) {
   if (reply.results.size() != request.plans.size()) return false;
   if (reply.orders.size() != request.instances.size()) return false;
   for (size_t i = 0; i < reply.orders.size(); ++i) {
-    if (reply.orders[i].size() != request.instances[i].sites.size()) return false;
+    const protocol::Instance& asked = request.instances[i];
+    if (reply.orders[i].size() != asked.sites.size() + asked.orders.size()) return false;
   }
   return true;
 }

@@ -28,7 +28,7 @@ constexpr char kLine[] =
     R"("dram":0.2,"fma":0.3,"issue":0.4,"kernel":"k1","l2":0.5,"ms":0.6,"occupancy":0.7,)"
     R"("shared":0.8,"stalls":{"barrier":0.25,"wait":0.75},"tensor":0.9}],"detail":"é\n\"",)"
     R"("elapsed_s":1.5,"gpu":"G","hash":"h","is_final":true,"line":[{"decision":"d","label":"l"}],)"
-    R"("mode":"fp32","priors":[0.125],)"
+    R"("mode":"fp32","priors":[0.125],"problem":"--bias",)"
     R"("reward":1.25,"run":"r","seed":18446744073709551615,"size_class":"s",)"
     R"("timer":"cupti","timings":[{"d":4096,"family":"unit","kernels":[{"blocks":5000000000,)"
     R"("local_bytes":8,"ms":0.001,"name":"k2","registers":32,"shared_bytes":64,"threads":256}],)"
@@ -72,13 +72,14 @@ TEST_F(JournalFileTest, IgnoresUnknownFieldsAndTheOrderOfKnownOnes) {
   EXPECT_EQ(ToJournalLine(Must(Open(swapped)).at(0)), kLine);
 }
 
-TEST_F(JournalFileTest, ALineMayLackItsCommandCountersAndPriors) {
-  const std::string old =
-      absl::StrReplaceAll(kLine, {{"command", "x"}, {"counters", "y"}, {"priors", "z"}});
+TEST_F(JournalFileTest, ALineMayLackItsCommandCountersPriorsAndProblem) {
+  const std::string old = absl::StrReplaceAll(
+      kLine, {{"command", "x"}, {"counters", "y"}, {"priors", "z"}, {"problem", "w"}});
   const JournalEntry entry = Must(Open(old)).at(0);
   EXPECT_EQ(entry.command, "");
   EXPECT_TRUE(entry.counters.empty());
   EXPECT_TRUE(entry.priors.empty());
+  EXPECT_EQ(entry.problem, "");
   EXPECT_EQ(entry.verdict, "passed");
 }
 

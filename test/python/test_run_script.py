@@ -212,6 +212,7 @@ def test_a_dump_has_standard_output_to_itself(box):
         ("--budget --seed 1", "--budget needs a value"),
         ("--out bin", "bin is not a regular file"),
         ("--pack --seed 1", "--pack takes no other flag"),
+        ("--in-features 64 --out-features 64", "--in-features states a layer"),
     ],
 )
 def test_a_bad_flag_is_named(box, flags, message):

@@ -113,7 +113,7 @@ TEST(WarpGroups, Refusals) {
               FailsWith("reads both tiles along k"));
   EXPECT_THAT(
       refusal(HopperUpTo("tensor_cores"), "tile_reduction(main, k=16) stage_shared(main, b=k)"),
-      FailsWith("16 words of k are not a multiple of 32"));
+      FailsWith("16 elements are not a multiple of 32"));
   const std::string staged =
       "tensor_cores(main) tile_reduction(main, k=32) stage_shared(main, b=k)";
   EXPECT_THAT(refusal(HopperUpTo("walk_blocks"), "tile_warps(main, m=32, n=32)" + staged),

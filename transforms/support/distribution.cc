@@ -49,7 +49,7 @@ absl::StatusOr<Layout> SideBySide(const ir::View& source, int along, int64_t rea
   const int64_t vectors = TileExtent(source, along) / source.width;
   const int64_t lines = TileExtent(source, across);
 
-  int64_t lanes_along = std::gcd(vectors, reach / source.width);
+  int64_t lanes_along = std::gcd(std::gcd(vectors, reach / source.width), ir::kWarpSize);
   lanes_along = std::max(lanes_along, ir::kWarpSize / std::gcd<int64_t>(lines, ir::kWarpSize));
   const int64_t lanes_across = ir::kWarpSize / lanes_along;
   if (vectors == 0 || lines == 0 || vectors % lanes_along != 0) {
