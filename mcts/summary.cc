@@ -75,7 +75,9 @@ std::string ProgressLine(const CampaignReport& report, absl::Duration elapsed) {
   }
   std::string bests;
   for (const auto& [kind, tree] : shown) {
-    absl::StrAppend(&bests, "; ", ToString(kind.first), " ", KindOf(kind.second), " ",
+    // A name starts with the math mode, or with a layer's 16-bit dtype.
+    const std::string& name = tree->size_class.name;
+    absl::StrAppend(&bests, "; ", name.substr(0, name.find('_')), " ", KindOf(kind.second), " ",
                     Times(BestSpeedup(*tree)));
   }
   return absl::StrFormat("[%4d s] %d trials, %d failed, %.1f/s%s%s", absl::ToInt64Seconds(elapsed),
