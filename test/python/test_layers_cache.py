@@ -71,6 +71,19 @@ def test_a_kernel_is_used_only_from_where_it_wins(bench, monkeypatch):
         assert bench.layouts_run() == layouts
 
 
+def test_only_the_nearest_search_decides_and_not_far_above_its_tokens(bench, monkeypatch):
+    def served(*counts):
+        for tokens in counts:
+            lora_linear(*operands(leading=(tokens,)))
+            yield bool(bench.layouts_run())
+
+    bench.tune(tokens=128, backward=False)
+    assert list(served(200, 512, 513)) == [True, True, False]
+    monkeypatch.setattr(measure, "race", lambda *_: [1, 2])
+    bench.tune(tokens=512, backward=False)
+    assert list(served(200, 300, 512)) == [True, False, False]
+
+
 def test_another_gpu_or_toolchain_has_kernels_of_its_own(bench, monkeypatch):
     bench.tune(backward=False)
     others = {"gpu_of": lambda device: toolchain.Gpu("Other", "90a"), "fingerprint": lambda: "0"}

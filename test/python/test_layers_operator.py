@@ -40,7 +40,7 @@ def test_without_a_kernel_pytorch_computes_it_and_nothing_is_searched(bench):
 
 @pytest.mark.parametrize("leading", [(), (1,), (16,), (0,), (3, 0), (40,), (1001,)])
 def test_token_counts_that_no_kernel_serves(bench, leading):
-    bench.tune()
+    bench.tune(tokens=512)
     assert_right(operands(leading=leading))
     assert bench.runs == []
 

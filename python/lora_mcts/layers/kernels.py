@@ -12,6 +12,9 @@ from lora_mcts.layers.shape import DTYPE_NAMES, Shape, token_class
 
 _RECORD = "kernel.json"
 
+# Tiles that suit few tokens are slow on many, and no kernel was timed above its own number.
+_MOST_TIMES_THE_TOKENS = 4
+
 
 @dataclasses.dataclass(frozen=True)
 class Tuned:
@@ -24,6 +27,10 @@ class Tuned:
     error_ratio: float  # Its error against float64, over that of PEFT's calls.
     least_tokens: int | None  # From where it is used; None if never.
     rejection: str  # Why never.
+
+    def serves(self, tokens: int) -> bool:
+        least = self.least_tokens or math.inf
+        return least <= tokens <= _MOST_TIMES_THE_TOKENS * self.tokens
 
 
 def entry_folder(shape: Shape, tokens: int) -> Path:
@@ -43,21 +50,22 @@ def publish(folder: Path, tuned: Tuned) -> None:
 def forget() -> None:
     """Makes later calls look in the cache folder again."""
     find.cache_clear()
-    _usable.cache_clear()
+    _entries.cache_clear()
 
 
 @functools.lru_cache(maxsize=1 << 16)
 def find(tokens: int, *fields: object) -> host.Kernel | None:
     """The kernel tuned nearest to `tokens`. Takes a Shape's fields, which saves making one."""
-    usable = _usable(Shape._make(fields))
-    for tuned, kernel in sorted(usable, key=lambda pair: abs(math.log(pair[0].tokens / tokens))):
-        if tuned.least_tokens and tokens >= tuned.least_tokens and kernel.unmet(tokens) is None:
-            return kernel
-    return None
+    entries = _entries(Shape._make(fields))
+    if not entries:
+        return None
+    tuned, kernel = min(entries, key=lambda entry: abs(math.log(entry[0].tokens / tokens)))
+    return kernel if kernel and tuned.serves(tokens) and kernel.unmet(tokens) is None else None
 
 
 @functools.cache
-def _usable(shape: Shape) -> list[tuple[Tuned, host.Kernel]]:
+def _entries(shape: Shape) -> list[tuple[Tuned, host.Kernel | None]]:
+    """A rejected kernel is not loaded, but keeps others from the numbers of tokens near its own."""
     if shape.dtype not in DTYPE_NAMES or not toolchain.gpu_of(shape.device):
         return []
     try:
@@ -66,9 +74,9 @@ def _usable(shape: Shape) -> list[tuple[Tuned, host.Kernel]]:
             return []
         folders = (toolchain.platform_folder(shape.device) / shape.name).glob("*")
         return [
-            (tuned, host.load_kernel(folder / tuned.library, shape))
+            (tuned, None if tuned.rejection else host.load_kernel(folder / tuned.library, shape))
             for folder in folders
-            if (tuned := read(folder)) and tuned.least_tokens
+            if (tuned := read(folder))
         ]
     except (UserError, OSError, ImportError) as error:
         warnings.warn(f"{shape.name} takes PyTorch's own calls: {error}", stacklevel=2)
