@@ -28,13 +28,17 @@ flags = parser.parse_args()
 
 with Path(os.environ["STAND_IN_LOG"]).open("a") as log:
     print(json.dumps(vars(flags) | {"pid": os.getpid()}), file=log)
+if flags.warm_start and Path(flags.warm_start).read_text() == "damaged":
+    sys.exit(f"mcts_cli: {flags.warm_start} holds no trial to start from")
 Path(flags.work_dir).mkdir(exist_ok=True)
 Path(flags.work_dir, "journal.jsonl").touch()
 time.sleep(float(os.environ.get("STAND_IN_SECONDS", 0)))
 if os.environ.get("STAND_IN_FAILS_FOR") == str(flags.out_features):
     sys.exit("starting\nmcts_cli: the worker died")
 
-Path(flags.out).write_text(f"""{ELEMENTS[flags.dtype]}
+heading = os.environ.get("STAND_IN_HEADING", "")
+Path(flags.out).write_text(f"""{heading}
+{ELEMENTS[flags.dtype]}
 constexpr double kScale = {flags.scale};
 constexpr int kBias = {int(flags.bias)};
 constexpr bool kTransposed = {int(flags.layout == "transposed")};

@@ -13,7 +13,7 @@ from transformers.pytorch_utils import Conv1D
 import lora_mcts
 from layers_bench import IN, OUT, TOKENS, error_ratios, outputs_and_gradients, peft_model
 from lora_mcts import UserError
-from lora_mcts.layers import measure
+from lora_mcts.layers import measure, toolchain
 from lora_mcts.layers.swapped import TunedLinear
 
 pytest_plugins = ["layers_bench"]
@@ -172,6 +172,13 @@ def test_a_layer_too_large_to_try_is_left(bench, monkeypatch):
 
     monkeypatch.setattr(measure, "race", race)
     assert "left: the GPU has too little free memory" in str(bench.accelerate(one_layer(), X))
+
+
+def test_a_cache_that_takes_no_verdict_still_serves(bench):
+    bench.tune()
+    (toolchain.platform_folder(X.device) / "verdicts").touch()
+    with pytest.warns(UserWarning, match="timed again next time: cannot write"):
+        assert bench.accelerate(one_layer(), X, budget=0).swapped
 
 
 def test_one_failed_search_does_not_stop_the_others(bench, monkeypatch):

@@ -1,5 +1,6 @@
 """Tuning one shape, and the cache that keeps its kernels."""
 
+import shutil
 import time
 from pathlib import Path
 
@@ -118,6 +119,28 @@ def test_a_damaged_entry_is_ignored_and_then_made_again(bench, pattern, damage):
     assert runs_a_kernel(bench)
 
 
+def test_a_damaged_journal_gives_a_cold_start(bench):
+    bench.tune(backward=False)
+    Path(bench.searches[0]["work_dir"], "journal.jsonl").write_text("damaged")
+    bench.tune()
+    assert [bool(search["warm_start"]) for search in bench.searches] == [False, True, False]
+
+
+def test_a_failed_retuning_keeps_the_kernel(bench, monkeypatch):
+    first = bench.tune(backward=False)
+    monkeypatch.setenv("STAND_IN_FAILS_FOR", str(OUT))
+    with pytest.warns(UserWarning, match="keeps its kernel: .*the worker died"):
+        assert bench.tune(backward=False, retune=True) == first
+    assert runs_a_kernel(bench)
+
+
+def test_a_setpriv_that_lacks_the_flag_is_done_without(bench, monkeypatch, tmp_path):
+    (tmp_path / "setpriv").symlink_to(shutil.which("false"))
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+    bench.tune(backward=False)
+    assert runs_a_kernel(bench)
+
+
 def test_two_processes_search_once_and_a_third_uses_the_kernel(bench):
     processes = [bench.start_process(TUNE, STAND_IN_SECONDS="3") for _ in range(2)]
     assert [process.wait() for process in processes] == [0, 0]
@@ -145,6 +168,7 @@ def test_a_killed_process_leaves_no_lock_no_entry_and_no_search(bench):
     ("variable", "value", "words"),
     [
         ("STAND_IN_FAILS_FOR", str(OUT), "the search failed: mcts_cli: the worker died$"),
+        ("STAND_IN_HEADING", "// BASELINE: the program", "no plan passed in 120 s"),
         ("STAND_IN_ERROR", "undeclared", "nvcc failed on .*undeclared"),
         ("LORA_MCTS_CLI", __file__, "not a program"),
         ("LORA_MCTS_CACHE", __file__, "cannot write .* LORA_MCTS_CACHE moves the cache"),
@@ -171,7 +195,8 @@ def test_a_failure_names_its_cause_and_is_not_remembered(
         ({"scale": float("nan")}, "finite"),
         ({"budget": "soon"}, "the budget 'soon'"),
         ({"budget": -1}, "the budget -1"),
-        ({"budget": 5}, "a search needs 15 s"),
+        ({"budget": 5}, "a search needs 15 s, and so all 2 need 30 s"),
+        ({"device": "gpu"}, "cannot tune on 'gpu'"),
     ],
 )
 def test_bad_settings(bench, change, words):

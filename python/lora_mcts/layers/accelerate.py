@@ -69,6 +69,8 @@ def _decide(
     for direction, each in zip(("forward", "backward"), tuned, strict=False):
         if each.rejection:
             reasons.append(f"{direction} is by PyTorch's calls, as {each.rejection}")
+    if any(each.rejection for each in tuned):
+        reasons.append("retune=True searches again")
     return verdict, "; ".join(reasons)
 
 

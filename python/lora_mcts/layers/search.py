@@ -32,7 +32,7 @@ def search(
     shape: Shape, tokens: int, seconds: float, folder: Path, each_second: Callable[[], object]
 ) -> Path:
     """The source of the best plan. A search that was cut short in `folder` goes on."""
-    source, log = folder / "plan.cu", folder / "search.log"
+    source = folder / "plan.cu"
     flags = {
         "in-features": shape.in_features,
         "out-features": shape.out_features,
@@ -45,26 +45,52 @@ def search(
         "budget": f"{int(seconds)}s",
         "work-dir": folder / "search",
         "out": source,
-        "warm-start": _nearest_journal(shape),
     }
     command = [str(installation.cli_path()), *(["--bias"] if shape.bias else [])]
     for name, value in flags.items():
         command += [] if value is None else [f"--{name}", str(value)]
-    # A search that outlived a killed caller would hold its work folder and the GPU.
-    if setpriv := shutil.which("setpriv"):
-        command = [setpriv, "--pdeathsig", "TERM", *command]
 
+    journal = _nearest_journal(shape)
+    warm_start = ["--warm-start", str(journal)] if journal else []
+    failure = _run(command + warm_start, shape, folder, each_second)
+    if journal and str(journal) in failure:  # It is damaged, and a cold start will do.
+        failure = _run(command, shape, folder, each_second)
+    if not failure and source.read_text().startswith("// BASELINE"):
+        failure = f"no plan passed in {int(seconds)} s; see {folder / 'summary.txt'}"
+    if failure:
+        raise toolchain.TuningError(f"the search failed: {failure}")
+    return source
+
+
+def _run(command: list[str], shape: Shape, folder: Path, each_second: Callable[[], object]) -> str:
+    """Why the command failed, or nothing."""
+    log = folder / "search.log"
     environment = os.environ | {"CUDA_VISIBLE_DEVICES": _visible_name(shape.device.index or 0)}
     with log.open("wb") as errors, (folder / "summary.txt").open("wb") as summary:
         process = subprocess.Popen(
-            command, stdin=subprocess.DEVNULL, stdout=summary, stderr=errors, env=environment
+            [*_dying_with_the_caller(), *command],
+            stdin=subprocess.DEVNULL,
+            stdout=summary,
+            stderr=errors,
+            env=environment,
         )
     status = _wait(process, each_second)
-    if status != 0:
-        last_lines = log.read_text(errors="replace").strip().splitlines()[-1:]
-        cause = last_lines[0] if last_lines and status > 0 else f"exit status {status}"
-        raise toolchain.TuningError(f"the search failed: {cause}")
-    return source
+    if status == 0:
+        return ""
+    last_lines = log.read_text(errors="replace").strip().splitlines()[-1:]
+    return last_lines[0] if last_lines and status > 0 else f"exit status {status}"
+
+
+def _dying_with_the_caller() -> list[str]:
+    """A search that outlived a killed caller would hold its work folder and the GPU."""
+    prefix = ["setpriv", "--pdeathsig", "TERM"]
+    # An older setpriv lacks the flag.
+    if (
+        shutil.which("setpriv")
+        and not subprocess.run([*prefix, "true"], capture_output=True).returncode
+    ):
+        return prefix
+    return []
 
 
 def _wait(process: "subprocess.Popen[bytes]", each_second: Callable[[], object]) -> int:

@@ -1,6 +1,7 @@
 """Shares a budget among the shapes that the cache lacks, and stores what their searches find."""
 
 import math
+import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -50,10 +51,7 @@ def tune(
     if not isinstance(scale, int | float) or not math.isfinite(scale):
         raise UserError(f"scale must be a finite number, not {scale!r}")
     seconds = search.parse_budget(budget)
-    if torch.device(device).type == "cuda" and not torch.cuda.is_available():
-        raise UserError(f"PyTorch {torch.__version__} finds no GPU to tune on")
-
-    place = torch.empty(0, device=device).device  # With its index, as a tensor's has.
+    place = _indexed(device)
     extents = (in_features, out_features, padded_rank(rank))
     shape = Shape(place, dtype, uses_tf32(dtype), *extents, scale, bool(bias), transposed=False)
     jobs = [(shape, tokens), (shape.backward(), tokens)] if backward else [(shape, tokens)]
@@ -65,6 +63,16 @@ def tune(
     return records
 
 
+def _indexed(device: torch.device | str) -> torch.device:
+    """As a tensor names it."""
+    try:
+        if torch.device(device).type == "cuda" and not torch.cuda.is_available():
+            raise UserError(f"PyTorch {torch.__version__} finds no GPU to tune on")
+        return torch.empty(0, device=device).device
+    except RuntimeError as error:
+        raise UserError(f"cannot tune on {device!r}: {error}") from error
+
+
 def tune_all(
     jobs: Sequence[Job], seconds: float, retune: bool, progress: bool
 ) -> dict[Job, Tuned | TuningError]:
@@ -73,12 +81,15 @@ def tune_all(
     outcomes: dict[Path, Tuned | TuningError] = {}
     wanted: dict[Path, Job] = {}
     for job, folder in folders.items():
-        cached = kernels.read(folder)
-        outcomes[folder] = cached or TuningError(
-            f"the budget ran out: a search needs {search.LEAST_SECONDS} s"
-        )
+        if cached := kernels.read(folder):
+            outcomes[folder] = cached
         if retune or not cached:
             wanted.setdefault(folder, job)
+    for folder in wanted.keys() - outcomes.keys():
+        outcomes[folder] = TuningError(
+            f"the budget ran out: a search needs {search.LEAST_SECONDS} s, "
+            f"and so all {len(wanted)} need {len(wanted) * search.LEAST_SECONDS} s"
+        )
 
     if chosen := list(wanted.items())[: int(seconds // search.LEAST_SECONDS)]:
         share = int(seconds / len(chosen))
@@ -94,10 +105,12 @@ def tune_all(
 
                 try:
                     outcomes[folder] = _tune_one(job, share, folder, retune, advance)
-                except TuningError as error:
-                    outcomes[folder] = error
-                except torch.OutOfMemoryError:
-                    outcomes[folder] = TuningError(NO_MEMORY)
+                except (TuningError, torch.OutOfMemoryError) as error:
+                    failure = error if isinstance(error, TuningError) else TuningError(NO_MEMORY)
+                    if isinstance(outcomes[folder], Tuned):
+                        warnings.warn(f"{job[0].name} keeps its kernel: {failure}", stacklevel=3)
+                    else:
+                        outcomes[folder] = failure
                 bar.update(number * share - bar.n)
     kernels.forget()  # Another process may have added some.
     return {job: outcomes[folder] for job, folder in folders.items()}

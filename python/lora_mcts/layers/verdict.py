@@ -2,11 +2,13 @@
 
 import copy
 import dataclasses
+import warnings
 from collections.abc import Sequence
 
 import peft
 from torch import nn
 
+from lora_mcts import UserError
 from lora_mcts.layers import measure, specimen, store, swapped, toolchain
 from lora_mcts.layers.kernels import Tuned
 from lora_mcts.layers.kind import Kind
@@ -41,7 +43,10 @@ def verdict_on(kind: Kind, tuned: Sequence[Tuned], afresh: bool) -> Verdict:
     if verdict is None:
         with measure.undisturbed(kind.device):
             verdict = _judge(kind)
-        store.write_record(path, verdict)
+        try:
+            store.write_record(path, verdict)
+        except UserError as error:  # A cache that is shared read-only still serves.
+            warnings.warn(f"{kind} will be timed again next time: {error}", stacklevel=2)
     return verdict
 
 
