@@ -166,6 +166,15 @@ def test_a_layer_that_would_be_worse_is_left(bench, monkeypatch, name, stand_in,
     assert swapped_in(model) == []
 
 
+def test_a_swap_is_undone_if_a_later_call_finds_it_worse(bench, monkeypatch):
+    model = one_layer()
+    bench.accelerate(model, X)
+    monkeypatch.setattr(measure, "error_ratio", lambda *_: 9.0)
+    assert "swapped: by an earlier call" in str(bench.accelerate(model, X[:, :20]))
+    assert "left: it would have 9 times" in str(bench.accelerate(model, X, retune=True))
+    assert type(model.base_model.model[0]) is peft.tuners.lora.Linear
+
+
 def test_a_layer_too_large_to_try_is_left(bench, monkeypatch):
     def race(*_):
         raise torch.OutOfMemoryError

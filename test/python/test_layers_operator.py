@@ -1,5 +1,6 @@
 """lora_linear: on a stand-in plan through the real host, and on PyTorch's own calls."""
 
+import functools
 import weakref
 
 import pytest
@@ -153,6 +154,33 @@ def test_torch_func_and_forward_mode(bench):
     assert_close(transformed(lora_linear), transformed(formula), atol=1e-4, rtol=1e-4)
 
 
+def test_batched_gradients(bench):
+    bench.tune()
+    arguments = operands()
+    dys = torch.randn(3, 2, TOKENS // 2, OUT)
+
+    def batched(function):
+        y = function(*arguments)
+        gradients = functools.partial(torch.autograd.grad, y, arguments[:4], retain_graph=True)
+        return gradients(dys, is_grads_batched=True), torch.vmap(gradients)(dys)
+
+    assert_close(batched(lora_linear), batched(formula), atol=2e-4, rtol=1e-4)
+
+
+def test_with_frozen_weights_no_activation_is_kept(bench):
+    bench.tune()
+    x, *rest = operands()
+    for matrix in rest[:3]:
+        matrix.requires_grad_(False)
+
+    def residual(function):
+        return lambda x, *rest: (h := x.clone()).add_(function(h, *rest)[..., :IN])
+
+    ours, theirs = (results(residual(each), [x, *rest]) for each in (lora_linear, formula))
+    assert_close(ours, theirs, atol=2e-4, rtol=1e-4)
+    assert bench.layouts_run() == BOTH
+
+
 def test_autocast_takes_the_narrow_kernels(bench):
     bench.tune(dtype=torch.bfloat16, bias=True)
     arguments = operands(bias=True)
@@ -213,7 +241,7 @@ def test_it_compiles_under_autocast(bench):
 def test_a_step_leaves_no_cycle_that_would_hold_memory(bench):
     bench.tune()
     y = lora_linear(*operands())
-    held = weakref.ref(y.grad_fn.saved_tensors[1])
+    held = weakref.ref(y.grad_fn.saved_tensors[-2])
     del y
     assert held() is None
 

@@ -104,6 +104,10 @@ def test_few_tokens_take_pefts_products_and_fewer_calls(bench, models, tokens):
     assert calls[0] < calls[1]
 
 
+def test_a_sparse_input_takes_pefts_forward(models):
+    assert_close(*(model.eval()(X[0].to_sparse()) for model in models), atol=1e-4, rtol=1e-4)
+
+
 def test_weights_saving_and_merging(models, tmp_path):
     saved = []
     for number, model in enumerate(models):

@@ -82,6 +82,9 @@ def _apply(
         for layer in layers.values():
             swapped.swap(layer, verdict.least_tokens)
         return [Row(tuple(names), True, reason, kind, verdict)]
+    if verdict:
+        for layer in layers.values():
+            swapped.restore_if_fused_at(layer, verdict.tokens)
     earlier = tuple(name for name in names if isinstance(layers[name], swapped.TunedLinear))
     rows = [
         Row(earlier, True, f"by an earlier call; this time, {reason}", kind, verdict),

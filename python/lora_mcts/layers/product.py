@@ -4,10 +4,12 @@ D is x after dropout, or None for x itself. D, A and B may be float32 beside a 1
 then rounded for Y and T, and their own gradients keep all of float32's accuracy.
 """
 
+import math
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch._C._functorch import is_legacy_batchedtensor
 from torch.nn import functional
 
 from lora_mcts.layers import kernels
@@ -115,15 +117,12 @@ def _compute(
 def _empty_outputs(
     x: Tensor, dropped: Tensor | None, weight: Tensor, lora_a: Tensor, *rest: object
 ) -> tuple[Tensor, Tensor]:
-    *leading, _ = x.shape
-    tokens = 1
-    for size in leading:
-        tokens *= size
-    return x.new_empty(*leading, weight.shape[0]), x.new_empty(tokens, lora_a.shape[0])
+    leading = x.shape[:-1]
+    return x.new_empty(*leading, weight.shape[0]), x.new_empty(math.prod(leading), lora_a.shape[0])
 
 
 def _rows(tensor: Tensor) -> Tensor:
-    return tensor.flatten(0, -2) if tensor.dim() > 1 else tensor[None]
+    return tensor.reshape(math.prod(tensor.shape[:-1]), tensor.shape[-1])
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
@@ -131,16 +130,26 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> N
     ctx.has_dropout = dropped is not None
     ctx.mark_non_differentiable(output[1])
     ctx.set_materialize_grads(False)
+    ctx.input_shape = x.shape
+    # An activation that no gradient needs would only hold memory.
     source = x if dropped is None else dropped
-    ctx.save_for_backward(
-        x if weight.requires_grad else None, source, weight, lora_a, lora_b, output[1]
+    for_adapters = (
+        (source, output[1]) if lora_a.requires_grad or lora_b.requires_grad else (None, None)
     )
+    ctx.save_for_backward(
+        x if weight.requires_grad else None, weight, lora_a, lora_b, *for_adapters
+    )
+
+
+def _is_batched(gradient: Tensor) -> bool:
+    """As under vmap or `is_grads_batched`, for which the product has no rule."""
+    return torch._C._are_functorch_transforms_active() or is_legacy_batchedtensor(gradient)
 
 
 def _gradients(ctx: Any, dy: Tensor | None, _: object) -> tuple[Tensor | None, ...]:
     if dy is None:
         return (None,) * 7
-    x, source, weight, lora_a, lora_b, t = ctx.saved_tensors
+    x, weight, lora_a, lora_b, source, t = ctx.saved_tensors
     for_x, for_dropped, for_weight, for_a, for_b = ctx.needs_input_grad[:5]
     for_bias = any(ctx.needs_input_grad[6:])  # The dispatcher may leave out a last None.
     dy = dy.contiguous()
@@ -149,10 +158,16 @@ def _gradients(ctx: Any, dy: Tensor | None, _: object) -> tuple[Tensor | None, .
     if for_x:
         # After dropout, the low-rank part belongs to D's gradient.
         up = torch.zeros_like(lora_a) if ctx.has_dropout else lora_a
-        dx, u = product(dy, None, weight.t(), lora_b.t(), up.t(), ctx.scale, None)
+        if _is_batched(dy):
+            dx = dy @ weight + dy @ lora_b.to(dy.dtype) @ up.to(dy.dtype) * ctx.scale
+        else:
+            dx, u = product(dy, None, weight.t(), lora_b.t(), up.t(), ctx.scale, None)
 
     dy_rows = _rows(dy)
-    adapter_dy, adapter_x = dy_rows.to(lora_a.dtype), _rows(source).to(lora_a.dtype)
+    if for_dropped or for_a or for_b:
+        adapter_dy = dy_rows.to(lora_a.dtype)
+    if for_a or for_b:
+        adapter_x = _rows(source).to(lora_a.dtype)
     # A kernel's T is too coarse for wider adapters, and cannot be differentiated a second time.
     if lora_a.dtype != dy.dtype or torch.is_grad_enabled():
         u = None
@@ -161,7 +176,7 @@ def _gradients(ctx: Any, dy: Tensor | None, _: object) -> tuple[Tensor | None, .
         u = adapter_dy @ lora_b * ctx.scale
     return (
         dx,
-        (u @ lora_a).view(source.shape) if for_dropped else None,
+        (u @ lora_a).view(ctx.input_shape) if for_dropped else None,
         dy_rows.t() @ _rows(x) if for_weight else None,
         u.t() @ adapter_x if for_a and u is not None else None,
         adapter_dy.t() @ t if for_b else None,

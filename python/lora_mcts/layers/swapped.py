@@ -1,7 +1,9 @@
 """The class that `accelerate` gives to a PEFT layer."""
 
+import math
 from typing import Any
 
+import torch
 from peft.tuners import lora
 from torch import Tensor, nn
 from torch.nn.modules import module as modules
@@ -21,7 +23,7 @@ class TunedLinear(lora.Linear):
 
     def forward(self, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         found = "" if args or kwargs or type(x) not in ORDINARY_TENSORS else operands(self)
-        if isinstance(found, str) or x.is_nested:
+        if isinstance(found, str) or x.is_nested or x.layout != torch.strided:
             return super().forward(x, *args, **kwargs)
         weight, lora_a, lora_b, scale, bias, dropout = found
         dropped = None
@@ -35,6 +37,13 @@ def swap(layer: nn.Module, least_tokens: int) -> None:
     """In place, so that parameters, hooks and every reference to the layer stay as they are."""
     layer.__class__ = TunedLinear
     vars(layer)["least_tokens"] = least_tokens
+
+
+def restore_if_fused_at(layer: Any, tokens: int) -> None:
+    """Undoes a swap, unless calls with so few tokens take PEFT's products anyway."""
+    if vars(layer).get("least_tokens", math.inf) <= tokens:
+        layer.__class__ = lora.Linear
+        del layer.least_tokens
 
 
 def operands(layer: Any) -> Operands | str:
