@@ -30,7 +30,7 @@ def main() -> int:
         # Both would be inherited: Python ignores SIGPIPE, and PyTorch's OpenMP may pin this thread.
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)
         os.sched_setaffinity(0, cores)
-        os.execv(program, [program, *arguments])
+        os.execv(program, [str(program), *arguments])
     except (UserError, OSError) as error:
         print(f"mcts_cli: {error}", file=sys.stderr)
         return 1

@@ -50,7 +50,7 @@ def product(
         # Autograd's records are made after the launch, while the GPU is at work.
         with torch._C._AutoDispatchBelowAutograd():
             outputs = _compute(*inputs)
-        outputs = LoraProduct.apply(*inputs, outputs)
+        outputs = LoraProduct.apply(*inputs, outputs)  # type: ignore[no-untyped-call]
     else:
         outputs = _compute(*inputs)
     return outputs
