@@ -237,3 +237,9 @@ def test_training_may_go_on_under_the_same_autocast(bench):
 def test_errors_name_the_cause(make, example, words):
     with pytest.raises(UserError, match=words):
         lora_mcts.accelerate(make(), example)
+
+
+def test_an_old_peft_is_named(monkeypatch):
+    monkeypatch.setattr(peft, "__version__", "0.15.2")
+    with pytest.raises(UserError, match="needs PEFT 0.18 or newer, not 0.15.2"):
+        lora_mcts.accelerate(one_layer(), X)

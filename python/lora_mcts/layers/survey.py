@@ -5,7 +5,9 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+import peft
 import torch
+from packaging.version import Version
 from peft.tuners import lora
 from torch import Tensor, nn
 
@@ -15,6 +17,8 @@ from lora_mcts.layers.kind import Kind
 from lora_mcts.layers.shape import DTYPE_NAMES, FEW_TOKENS
 
 ExampleInputs = Tensor | tuple[Any, ...] | list[Any] | Mapping[str, Any]
+
+_OLDEST_PEFT = Version("0.18")  # A swapped layer reads what PEFT keeps in its own.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,6 +30,8 @@ class _Call:
 
 def survey(model: nn.Module, example_inputs: ExampleInputs) -> dict[str, Kind | str]:
     """Each LoRA layer's kind, or why it cannot be served."""
+    if Version(peft.__version__) < _OLDEST_PEFT:
+        raise UserError(f"accelerate needs PEFT {_OLDEST_PEFT} or newer, not {peft.__version__}")
     layers = _lora_layers(model)
     calls = _largest_calls(model, list(layers.values()), example_inputs)
     return {name: _kind(layer, calls.get(layer)) for name, layer in layers.items()}
