@@ -27,5 +27,5 @@ def draw(panels: Mapping[str, Curves], names: Container[str], path: Path) -> Non
         axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
         axes.grid(alpha=0.25)
         axes.label_outer()
-    grid[0].legend(frameon=False, loc="lower right")
+    grid[-1].legend(frameon=False, loc="upper left")
     figure.savefig(path)
