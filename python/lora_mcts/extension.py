@@ -13,14 +13,13 @@ from types import ModuleType
 import torch
 from torch.utils import cpp_extension
 
-from lora_mcts import UserError
+from lora_mcts import UserError, installation
 
 _CACHE_VERSION = 1
-_DEFAULT_CACHE = Path(__file__).resolve().parents[2] / ".lora-mcts" / "extensions"
 _BUILD_VARIABLES = ("CC", "CXX", "NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
 
 
-def load_extension(path: str | Path, cache: Path = _DEFAULT_CACHE) -> ModuleType:
+def load_extension(path: str | Path, cache: Path | None = None) -> ModuleType:
     """The module that `path` defines, from `cache` if it has been built before."""
     path = Path(path)
     if path.suffix != ".cu":
@@ -30,7 +29,7 @@ def load_extension(path: str | Path, cache: Path = _DEFAULT_CACHE) -> ModuleType
     except OSError as error:
         raise UserError(f"cannot read {path}: {error.strerror}") from error
 
-    entry = cache / _cache_key(source)
+    entry = (cache or installation.extension_cache()) / _cache_key(source)
     for library in entry.glob("*.so"):
         try:
             return import_library(library)

@@ -23,6 +23,11 @@ def cache_root() -> Path:
     return platformdirs.user_cache_path("lora-mcts")
 
 
+def extension_cache() -> Path:
+    """Where built .cu files are kept. A checkout keeps its own, and so needs no platformdirs."""
+    return (cache_root() if _native_folder() else _CHECKOUT / ".lora-mcts") / "extensions"
+
+
 def source_root() -> Path:
     """The include root that holds ir/order.h and emitter/runtime/."""
     native = _native_folder()

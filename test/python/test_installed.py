@@ -121,6 +121,11 @@ def test_the_command_may_be_named_as_the_program(prefix, monkeypatch):
     assert "Usage: mcts_cli" in run("mcts_cli", "--help", timeout=60).stdout
 
 
+def test_built_files_are_cached_outside_the_environment(tmp_path):
+    ask = "from lora_mcts.installation import extension_cache; print(extension_cache())"
+    assert Path(run("python", "-c", ask).stdout.strip()) == tmp_path / "cache/extensions"
+
+
 def test_the_runtimes_headers_are_installed(native):
     ask = "from lora_mcts.installation import source_root; print(source_root())"
     root = Path(run("python", "-c", ask).stdout.strip())
