@@ -66,6 +66,16 @@ Program LayerRoot(const Layer& layer) {
   return root;
 }
 
+// Such a kernel only streams long rows of D, in whole vectors. At higher ranks the library has the
+// better tiles, and in fp32 the product is too small a part of the call.
+bool RepaysAKernelForDown(const Layer& layer) {
+  constexpr int kGreatestRank = 32;
+  constexpr int kShortestRow = 256;
+  const int vector = PerVector(layer.type);
+  return IsNarrow(layer.type) && layer.rank <= kGreatestRank && layer.rank % vector == 0 &&
+         layer.in_features >= kShortestRow && layer.in_features % vector == 0;
+}
+
 }  // namespace
 
 Problem LayerProblem(const Layer& layer) {
@@ -75,6 +85,8 @@ Problem LayerProblem(const Layer& layer) {
                 {unit, unit, by_depth, by_depth, {.variance_divisor = Expr::Symbol("r")}}};
   if (layer.bias) scaled.draws.push_back(unit);
   const std::set<int64_t> tokens = {layer.least_tokens, layer.greatest_tokens};
+  std::set<std::string> free_orders = {"main", "up"};
+  if (RepaysAKernelForDown(layer)) free_orders.insert("down");
   return {
       .root = LayerRoot(layer),
       .main_order = "main",
@@ -84,7 +96,7 @@ Problem LayerProblem(const Layer& layer) {
       .greatest_d = layer.greatest_tokens,
       .quoted_d = {tokens.begin(), tokens.end()},
       .error_ratio = kErrorRatio,
-      .free_orders = {"main", "up"},
+      .free_orders = free_orders,
       .layer = layer,
   };
 }

@@ -121,7 +121,7 @@ struct Matmul {
   // For operands in a ring: column j starts `j * stagger % depth` terms in, and makes up for those
   // with the first terms of the next stage.
   int stagger = 0;
-  float scale = 1;  // Multiplies the finished sum. Only the library can do that.
+  float scale = 1;  // Multiplies the finished sum. In a kernel, a map does that.
 
   bool operator==(const Matmul&) const = default;
 };

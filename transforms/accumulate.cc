@@ -32,8 +32,7 @@ absl::StatusOr<ir::Program> Accumulate(ir::Program program, const std::string& s
       sum->in != std::vector{first->out, second->out}) {
     return mismatch;
   }
-  if (first->scale != 1 || second->scale != 1)
-    return Refusal("only the library can scale a product");
+  if (first->scale != 1 || second->scale != 1) return Refusal("a scaled product shares no sums");
 
   std::erase_if(found->buffers,
                 [&](const ir::Buffer& each) { return each.name == second->out.buffer; });

@@ -9,9 +9,9 @@
 namespace lora::transforms {
 namespace {
 
-Offer OfferBlocks(const ir::Program& program, const Place& place, const Context&) {
+Offer OfferBlocks(const ir::Program& program, const Place& place, const Context& context) {
   const ir::Step& kernel = *ir::FindStep(program, place.step);
-  if (kernel.warps == 0 || Products(kernel).empty()) return {};
+  if (kernel.warps == 0 || Products(kernel).empty() || IsThin(program, place, context)) return {};
   // A guess at what a thread needs for its accumulator, operands and addresses.
   const int64_t comfortable = AccumulatorRegisters(kernel) * 3 / 2 + 32;
   Offer offer{.skip_weight = 1};

@@ -55,6 +55,9 @@ bool HasAsyncCopies(const ir::Target& target) {
 
 Offer OfferStages(const ir::Program& program, const Place& place, const Context& context) {
   if (Depth(program, place, context) <= 16) return {};
+  if (IsThin(program, place, context)) {
+    return {0.001, {{0.3, {{"stages", 3}}}, {1, {{"stages", 4}}}, {0.5, {{"stages", 6}}}}};
+  }
   const bool fma = FindProduct(program, place)->instruction == "fma";
   Offer offer{0.02, {{fma ? 0.3 : 0.05, {{"stages", 2}, {"copies", 1}}}}};
   if (!HasAsyncCopies(context.target)) return offer;

@@ -34,7 +34,8 @@ ir::Map LastStore(const ir::Program& program, const ir::Step& kernel) {
 Offer OfferCopies(const ir::Program& program, const Place& place, const Context& context) {
   const ir::Matmul* product = FindProduct(program, place);
   if (product == nullptr || ir::FindStep(program, place.step)->executor != ir::Executor::kKernel ||
-      !IsDeep(program, place, context) || !UsesTensorCores(program, place, context)) {
+      !IsDeep(program, place, context) || IsThin(program, place, context) ||
+      !UsesTensorCores(program, place, context)) {
     return {};
   }
   const ir::Step& kernel = *ir::FindStep(program, place.step);

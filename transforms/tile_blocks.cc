@@ -14,6 +14,26 @@ namespace {
 
 using ir::Expr;
 
+ir::Map Scale(const ir::View& tile, float factor) {
+  int exponent = 0;
+  float significand = std::frexp(factor, &exponent);
+  for (; significand != std::trunc(significand); --exponent) significand *= 2;
+  return {.function = "scale",
+          .out = tile,
+          .in = {tile},
+          .scalars = {static_cast<int64_t>(significand), exponent}};
+}
+
+// No instruction scales its sum.
+void ScaleAfterwards(ir::Step& step) {
+  step.body = ir::RewriteStmts(step.body, [](ir::Stmt stmt) -> ir::Block {
+    auto* matmul = stmt.As<ir::Matmul>();
+    if (matmul == nullptr || matmul->scale == 1) return {stmt};
+    const ir::Map scale = Scale(matmul->out, std::exchange(matmul->scale, 1));
+    return {stmt, scale};
+  });
+}
+
 // A product accumulates in registers, wherever its result goes.
 void AccumulateInRegisters(const ir::Program& program, ir::Step& step) {
   step.body = ir::RewriteStmts(step.body, [&](ir::Stmt stmt) -> ir::Block {
@@ -59,6 +79,21 @@ Offer OfferGroupTiles(const ir::Matmul& product) {
   return {0, {tile(1, 128, FindWarpGroupRow(sums, 128) != nullptr ? 128 : 64)}};
 }
 
+// Whole rows, so that a is read once, and so few that most SMs get a block.
+Offer OfferThinTiles(const ir::Matmul& product, const Context& context) {
+  const int n = HoldsAlways(ir::LessEqual(product.out.ranges[ir::kCols].extent, 16), context)
+                    ? 16
+                    : kThinColumns;
+  Offer offer;
+  for (const int m : {16, 32, 64}) {
+    const Expr blocks = ir::CeilDiv(product.out.ranges[ir::kRows].extent, m);
+    const double own_share = static_cast<double>(m) / (m + n);  // Every block reads all of b.
+    offer.options.push_back(
+        {std::pow(WaveEfficiency(blocks, context) * own_share, 4), {{"m", m}, {"n", n}}});
+  }
+  return offer;
+}
+
 Offer OfferTiles(const ir::Program& program, const Place& place, const Context& context) {
   const ir::Step& step = *ir::FindStep(program, place.step);
   if (step.executor != ir::Executor::kOpen) return {};
@@ -68,6 +103,7 @@ Offer OfferTiles(const ir::Program& program, const Place& place, const Context& 
   if (ir::FindFirst<ir::Compact>(step.body)) {
     return {0, {{1, {{"m", 256}, {"n", 256}}}, {0.15, {{"m", 256}, {"n", 128}}}}};
   }
+  if (IsThin(program, place, context)) return OfferThinTiles(*product, context);
   if (WantsWarpGroups(program, place, context)) return OfferGroupTiles(*product);
   const int tiles_in_registers = product->energy ? 2 : 1;
   const auto [rows, cols] = ResultOf(step).ranges;
@@ -96,13 +132,11 @@ Offer OfferTiles(const ir::Program& program, const Place& place, const Context& 
 absl::StatusOr<ir::Program> TileBlocks(ir::Program program, const std::string& step, int m, int n) {
   LORA_ASSIGN_OR_RETURN(ir::Step * kernel, FindOpenStep(program, step));
   if (m < 1 || n < 1) return Refusal("a tile cannot be empty");
-  bool scaled = false;
-  ir::ForEach<ir::Matmul>(kernel->body, [&](const ir::Matmul& each) { scaled |= each.scale != 1; });
-  if (scaled) return Refusal("only the library can scale a product");
   const auto [rows, cols] = ResultOf(*kernel).ranges;
   if (m % rows.run != 0 || n % cols.run != 0)
     return Refusal("a tile must hold whole runs of ", rows.run, " x ", cols.run);
   AccumulateInRegisters(program, *kernel);
+  ScaleAfterwards(*kernel);
 
   for (ir::Buffer& buffer : kernel->buffers) buffer.layout = ir::Layout::RowMajor(m, n);
   const auto narrow = [&](ir::View& view, int dim) {

@@ -10,6 +10,16 @@
 namespace lora::transforms {
 namespace {
 
+// One block on an SM has to keep enough bytes on their way to hide the latency of DRAM.
+Offer OfferThinDepths(const ir::Matmul& product, const ir::Target& target) {
+  constexpr int kStages = 4;
+  constexpr int kBytes = 2;
+  const int64_t lines = TileExtent(product.out, ir::kRows) + TileExtent(product.out, ir::kCols);
+  int k = 256;
+  while (k > 32 && kStages * lines * k * kBytes >= target.shared_bytes_per_block) k /= 2;
+  return {0, {{1, {{"k", k}}}, {0.3, {{"k", k / 2}}}}};
+}
+
 Offer OfferDepths(const ir::Program& program, const Place& place, const Context& context) {
   const int64_t depth = Depth(program, place, context);
   const ir::Matmul& product = *FindProduct(program, place);
@@ -18,6 +28,7 @@ Offer OfferDepths(const ir::Program& program, const Place& place, const Context&
     const auto line = static_cast<int>(PackedLine(*ir::FindInstruction(product.instruction)));
     return {0, {{1, {{"k", line * per_word}}}}};
   }
+  if (IsThin(program, place, context)) return OfferThinDepths(product, context.target);
   if (product.energy) return {0, {{0.3, {{"k", 16}}}, {1, {{"k", 32}}}}};
   if (depth <= 16) return {0, {{1, {{"k", depth <= 8 ? 8 * per_word : 16}}}}};
   // Only a tile of 32 can be staggered, and a GeForce card has no room for three of those.

@@ -32,6 +32,10 @@ Offer OfferTiles(const ir::Program& program, const Place& place, const Context& 
       offer.options.push_back({rows <= 16 ? 2.0 : 1.0, {{"m", 8}, {"n", 32}}});
     return offer;
   }
+  if (IsThin(program, place, context)) {
+    // The more warps, the sooner a tile's copies are under way.
+    return {0, {{1, {{"m", 16}, {"n", 8}}}, {0.3, {{"m", 16}, {"n", 16}}}}};
+  }
   if (WantsWarpGroups(program, place, context)) {
     const auto slab = [&, cols = cols](double weight, int m) {
       return Offer::Option{weight, {{"m", m}, {"n", static_cast<int>(cols)}}};

@@ -12,6 +12,7 @@ namespace {
 
 Offer OfferBands(const ir::Program& program, const Place& place, const Context& context) {
   if (Depth(program, place, context) <= 32) return {};  // Such operands fit in L2 whole.
+  if (IsThin(program, place, context)) return {};       // Its tiles make one column.
   // Warp groups are fast enough to miss L2, and only blocks that walk can persist.
   return {WantsWarpGroups(program, place, context) ? 0.05 : 1,
           {{0.4, {{"rows", 4}}}, {1, {{"rows", 8}}}, {0.6, {{"rows", 16}}}}};

@@ -52,6 +52,12 @@ std::vector<Instruction> Scalar() {
                    "$0 = __fadd_rn($1, $2);"}),
       Elementwise({"add.zero", 1, 0, [](OperandValues v) { v[0][0] = v[1][0] + 0.0f; },
                    "$0 = __fadd_rn($1, 0.0f);"}),
+      // By s 2^e, since scalars are integers.
+      Elementwise({"scale", 1, 2,
+                   [](OperandValues v) {
+                     v[0][0] = v[1][0] * std::ldexp(v[2][0], static_cast<int>(v[3][0]));
+                   },
+                   "$0 = __fmul_rn($1, ldexpf($2, $3));"}),
       Elementwise({"max.magnitude",
                    2,
                    0,

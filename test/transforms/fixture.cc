@@ -153,7 +153,7 @@ ir::Case LayerCase(ir::Arithmetic arithmetic, const ir::Sizes& but) {
   ir::Sizes sizes = {{"m", 37}, {"n", 72}, {"k", 136}, {"r", 8}};
   for (const auto& [name, size] : but) sizes.at(name) = size;
   return WithArithmetic(Must(ir::OneChainCase(Layer(), sizes, arithmetic)), "down",
-                        ir::kUnknownArithmetic);
+                        arithmetic == ir::kNarrow ? arithmetic : ir::kUnknownArithmetic);
 }
 
 ir::Case WithChains(ir::Case values, const std::string& order, const std::vector<int>& starts,

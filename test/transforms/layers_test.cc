@@ -57,11 +57,45 @@ TEST(Layers, MatricesAreLoadedAsTheyLieOrTransposed) {
   EXPECT_TRUE(SameBits(open, lowered, LayerCase()));
 }
 
+TEST(Layers, TheThinProductIsScaledInItsKernel) {
+  for (const float scale : {2.0f, 1.0f / 3, -1e-3f, 0x1.8p40f, 0.0f}) {
+    for (const bool transposed : {false, true}) {
+      const ir::Program root =
+          ir::LayerProblem({.scale = scale, .transposed = transposed, .type = ElementType::kBf16})
+              .root;
+      const ir::Program scheduled = After(root, absl::StrCat(R"(
+          tile_blocks(down, m=32, n=16) tile_warps(down, m=16, n=8) tensor_cores(down)
+          tile_reduction(down, k=64) stage_shared(down, b=)",
+                                                             transposed ? "n" : "k", R"()
+          stage_registers(down) vectorize(down) load_matrices(down) pipeline(down, stages=4))"));
+      EXPECT_TRUE(SameBits(root, Lowered(scheduled), LayerCase())) << scale;
+    }
+  }
+}
+
+TEST(Layers, TheThinProductIsOfferedWholeRowsAndDeepTiles) {
+  const auto offered = [](const char* trace, const char* pass, int64_t rank = 16,
+                          int arch = kSm90a) {
+    const ir::Problem problem = ir::LayerProblem(
+        {.in_features = 4096, .out_features = 4096, .rank = rank, .type = ElementType::kBf16});
+    return Offered(After(problem.root, trace), pass, {"down"},
+                   Must(problem.FreeCase(problem.SizesAt(4096), /*tf32=*/false)), arch);
+  };
+  EXPECT_THAT(offered("", "library"), Contains("skip"));
+  EXPECT_THAT(offered("", "library", /*rank=*/64), ElementsAre(""));
+  EXPECT_THAT(offered("", "library", /*rank=*/12), ElementsAre(""));
+  EXPECT_THAT(offered("", "tile_blocks"), ElementsAre("m=16, n=16", "m=32, n=16", "m=64, n=16"));
+  EXPECT_THAT(offered("", "tile_blocks", /*rank=*/24), Contains("m=32, n=32"));
+  EXPECT_THAT(offered("tile_blocks(down, m=32, n=16)", "tile_reduction"),
+              ElementsAre("k=256", "k=128"));
+  EXPECT_THAT(offered("tile_blocks(down, m=64, n=16)", "tile_reduction", /*rank=*/16, /*arch=*/86),
+              ElementsAre("k=128", "k=64"));
+}
+
 TEST(Layers, PassesNameWhatTheyCannotDo) {
   const auto refuses = [](const ir::Program& program, const char* trace, const char* why) {
     EXPECT_THAT(Try(program, trace, kSm90a), FailsWith(why)) << trace;
   };
-  refuses(Layer(), "tile_blocks(down)", "only the library can scale a product");
   refuses(Layer(), "pack_operands(main)", "the operands are not fp32");
   refuses(Layer(), "split_precision(main, fallback=none)", "the operands are not fp32");
   refuses(Layer(), "tile_blocks(main) tile_warps(main) tile_threads(main)", "need tensor_cores");

@@ -44,6 +44,18 @@ TEST(TileBlocks, TilesEveryOperationOfAFusedStep) {
   EXPECT_TRUE(SameBits(Biased(), after));
 }
 
+TEST(TileBlocks, ScalesTheAccumulatorOfAScaledProduct) {
+  ir::Program before = Product();
+  before.steps[0].body[0].As<ir::Matmul>()->scale = -0.75;
+  const ir::Program after = After(before, "tile_blocks(main, m=16, n=32)");
+  EXPECT_EQ(Diff(After(Product(), "tile_blocks(main, m=16, n=32)"), after), R"(
+       matmul main_acc = A[bm * 16 +: 16 < m, 0 +: k], B[0 +: k, bn * 32 +: 32 < n] order main
++      scale main_acc <- main_acc with -3, -2
+       copy C[bm * 16 +: 16 < m, bn * 32 +: 32 < n] <- main_acc
+)");
+  EXPECT_TRUE(SameBits(before, after));
+}
+
 TEST(TileBlocks, RefusesEmptyTilesAndStepsThatAreNotOpen) {
   EXPECT_THAT(Try(Product(), "tile_blocks(main, m=0)"), FailsWith("a tile cannot be empty"));
   EXPECT_THAT(Try(ProductUpTo("tile_blocks"), "tile_blocks(main)"), FailsWith("already a kernel"));

@@ -71,6 +71,18 @@ ir::Arithmetic CommonArithmetic(const std::string& order, const Context& context
   return ir::kUnknownArithmetic;
 }
 
+bool IsThin(const ir::Program& program, const Place& place, const Context& context) {
+  const ir::Step& step = *ir::FindStep(program, place.step);
+  const std::vector<std::string> orders = Products(step);
+  if (orders.size() != 1 || !IsDeep(program, place, context) ||
+      CommonArithmetic(orders[0], context) != ir::kNarrow) {
+    return false;
+  }
+  return absl::c_any_of(program.orders, [&](const ir::OrderSite& site) {
+    return site.name == orders[0] && HoldsAlways(ir::LessEqual(site.cols, kThinColumns), context);
+  });
+}
+
 bool UsesTensorCores(const ir::Program& program, const Place& place, const Context& context) {
   const ir::Matmul* product = FindProduct(program, place);
   return product != nullptr &&
@@ -79,6 +91,7 @@ bool UsesTensorCores(const ir::Program& program, const Place& place, const Conte
 
 bool WantsWarpGroups(const ir::Program& program, const Place& place, const Context& context) {
   if (!context.target.specific || !UsesTensorCores(program, place, context)) return false;
+  if (IsThin(program, place, context)) return false;
   const ir::Matmul& product = *FindProduct(program, place);
   const ir::Step& step = *ir::FindStep(program, place.step);
   if (ContiguousDim(program, step, product.a) != ir::kCols) return false;
