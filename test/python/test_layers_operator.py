@@ -46,6 +46,34 @@ def test_token_counts_that_no_kernel_serves(bench, leading):
     assert bench.runs == []
 
 
+@pytest.mark.parametrize("leading", [(), (1,), (3, 0), (4, 3)])
+@pytest.mark.parametrize("bias", [False, True])
+def test_few_tokens_without_gradients(leading, bias):
+    x, *rest = operands(leading=leading, bias=bias)
+    if x.dim() == 3:
+        x = x.transpose(0, 1)
+    compiled = torch.compile(
+        lambda *given: lora_linear(*given), fullgraph=True, backend="aot_eager"
+    )
+    with torch.no_grad():
+        assert_close(lora_linear(x, *rest), formula(x, *rest))
+        assert_close(compiled(x, *rest), formula(x, *rest))
+    torch.compiler.reset()
+
+
+def test_few_tokens_under_vmap_over_adapters_and_under_autocast():
+    x, weight, lora_a, lora_b, *rest = operands(leading=(3,))
+    ups = torch.stack([lora_b, -lora_b])
+
+    def outputs(function):
+        with torch.autocast("cpu", torch.bfloat16):
+            narrow = function(x, weight, lora_a, lora_b, *rest)
+        return narrow, torch.vmap(lambda up: function(x, weight, lora_a, up, *rest))(ups)
+
+    with torch.no_grad():
+        assert_close(outputs(lora_linear), outputs(formula))
+
+
 def test_a_kernel_serves_other_token_counts_but_no_other_scale(bench):
     bench.tune()
     arguments = operands(leading=(3, 5, 7))

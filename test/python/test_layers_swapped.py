@@ -104,6 +104,18 @@ def test_few_tokens_take_pefts_products_and_fewer_calls(bench, models, tokens):
     assert calls[0] < calls[1]
 
 
+@pytest.mark.parametrize("tokens", [0, 1, 16])
+def test_few_tokens_in_inference_add_within_the_last_product(models, tokens):
+    outputs, calls = [], []
+    for model in models:
+        with torch.no_grad(), torch.profiler.profile() as profile:
+            outputs.append(model.eval()(X[:1, :tokens]))
+        calls.append([event.name for event in profile.events() if event.cpu_parent is None])
+    assert_close(*outputs)
+    assert [own.count("aten::addmm_") for own in calls] == [3, 0]
+    assert [own.count("aten::add") for own in calls] == [0, 3]
+
+
 def test_a_sparse_input_takes_pefts_forward(models):
     assert_close(*(model.eval()(X[0].to_sparse()) for model in models), atol=1e-4, rtol=1e-4)
 

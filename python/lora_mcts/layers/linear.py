@@ -1,5 +1,7 @@
 """The operator `lora_linear`: its checks, autocast, and the choice of a path."""
 
+import math
+
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
@@ -49,11 +51,22 @@ def unfused(
     scale: float,
     bias: Tensor | None,
 ) -> Tensor:
-    """PEFT's own products. Its scaling is folded into the sum, which saves a launch."""
+    """PEFT's own products. The scaling is folded into the sum, which saves a launch."""
     base = functional.linear(x, weight, bias)
     if dropped is None:
         dropped = x if x.dtype == lora_a.dtype else x.to(lora_a.dtype)
-    y = base.add(functional.linear(functional.linear(dropped, lora_a), lora_b), alpha=scale)
+    down = functional.linear(dropped, lora_a)
+    # The last product may add as well, where nothing has to follow a change in place.
+    if (
+        not torch.is_grad_enabled()
+        and not torch._C._are_functorch_transforms_active()
+        and type(base) is Tensor
+        and base.dtype == down.dtype == lora_b.dtype
+    ):
+        tokens, (out_features, rank) = math.prod(x.shape[:-1]), lora_b.shape
+        base.view(tokens, out_features).addmm_(down.view(tokens, rank), lora_b.t(), alpha=scale)
+        return base
+    y = base.add(functional.linear(down, lora_b), alpha=scale)
     return y if y.dtype == base.dtype else y.to(base.dtype)
 
 
