@@ -33,7 +33,7 @@ _PRECISIONS = {
 @dataclasses.dataclass(frozen=True)
 class _Result:
     label: str
-    forward_ms: Sequence[float]  # PEFT's, ours, and perhaps compiled PEFT's.
+    forward_ms: Sequence[float]  # PEFT's and ours; then perhaps PEFT's and compiled PEFT's.
     step_ms: Sequence[float]
     error_ratios: dict[str, float]
 
@@ -114,14 +114,15 @@ def _benchmark(precision: str, device: torch.device, flags: argparse.Namespace) 
 
 
 def _measure(theirs: nn.Module, ours: nn.Module, kind: Kind, flags: argparse.Namespace) -> _Result:
-    layers: list[Any] = [theirs, ours]
+    # In pairs: of three that take turns, the middle one would never find the caches its own.
+    pairs: list[list[Any]] = [[theirs, ours]]
     if not flags.no_compile:
         torch.compiler.reset()  # Or it would reach its limit of recompilations, and run eagerly.
-        layers.append(torch.compile(theirs, fullgraph=True, dynamic=False))
+        pairs.append([theirs, torch.compile(theirs, fullgraph=True, dynamic=False)])
     return _Result(
         f"{kind.in_features}→{kind.out_features}",
-        specimen.forward_ms(layers, kind, flags.rounds),
-        specimen.step_ms(layers, kind, flags.rounds),
+        [ms for pair in pairs for ms in specimen.forward_ms(pair, kind, flags.rounds)],
+        [ms for pair in pairs for ms in specimen.step_ms(pair, kind, flags.rounds)],
         specimen.error_ratios(ours, theirs, kind),
     )
 
@@ -141,8 +142,8 @@ def _summary(results: Sequence[_Result]) -> _Result:
 
 def _table(results: Sequence[_Result]) -> str:
     def cells(times: Sequence[float]) -> list[str]:
-        their_ms, our_ms, *compiled_ms = times
-        compiled = format_ratio(their_ms / compiled_ms[0] if compiled_ms else None)
+        their_ms, our_ms, *second_pair = times
+        compiled = format_ratio(second_pair[0] / second_pair[1] if second_pair else None)
         return ["|", f"{their_ms:.3f}", f"{our_ms:.3f}", format_ratio(their_ms / our_ms), compiled]
 
     timed = ["|", "PEFT ms", "ours ms", "ours", "compiled"]
