@@ -3,6 +3,7 @@
 #include <random>
 
 #include "absl/strings/str_cat.h"
+#include "ir/problem.h"
 #include "test/transforms/fixture.h"
 #include "transforms/lowering/lower.h"
 #include "transforms/space.h"
@@ -167,16 +168,19 @@ TEST_P(LayerSpace, HoldsRightPrograms) {
 
 INSTANTIATE_TEST_SUITE_P(
     Kinds, LayerSpace,
-    testing::Values(LayerKind{"Bf16", ElementType::kBf16, ir::kNarrow, 86},
-                    LayerKind{"F16Hopper", ElementType::kF16, ir::kNarrow, kSm90a},
-                    LayerKind{"Bf16OddHopper",
-                              ElementType::kBf16,
-                              ir::kNarrow,
-                              kSm90a,
-                              {{"n", 45}, {"k", 131}, {"r", 5}}},
-                    LayerKind{"Fp32", ElementType::kF32, ir::kFma, 86},
-                    LayerKind{"Fp32Hopper", ElementType::kF32, ir::kFma, kSm90a},
-                    LayerKind{"Tf32Hopper", ElementType::kF32, ir::kTf32Even, kSm90a}),
+    testing::Values(
+        LayerKind{"Bf16", ElementType::kBf16, ir::kNarrow, 86},
+        LayerKind{"F16Hopper", ElementType::kF16, ir::kNarrow, kSm90a},
+        // Rows long enough to go round the deep ring of `down`.
+        LayerKind{"Bf16Long", ElementType::kBf16, ir::kNarrow, kSm90a, {{"n", 40}, {"k", 1576}}},
+        LayerKind{"Bf16OddHopper",
+                  ElementType::kBf16,
+                  ir::kNarrow,
+                  kSm90a,
+                  {{"n", 45}, {"k", 131}, {"r", 5}}},
+        LayerKind{"Fp32", ElementType::kF32, ir::kFma, 86},
+        LayerKind{"Fp32Hopper", ElementType::kF32, ir::kFma, kSm90a},
+        LayerKind{"Tf32Hopper", ElementType::kF32, ir::kTf32Even, kSm90a}),
     testing::PrintToStringParamName());
 
 }  // namespace
