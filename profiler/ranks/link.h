@@ -27,7 +27,8 @@ class Link {
   virtual void Send(int to, std::string bytes) = 0;
   virtual std::optional<Parcel> Poll() = 0;
 
-  // Ends every rank at once, with a failure.
+  // Ends every rank at once, with a failure. None may be closing its link: Open MPI 4.1's mpirun
+  // can hang or crash if it kills a rank that waits in MPI_Finalize.
   virtual void Abort() = 0;
 };
 

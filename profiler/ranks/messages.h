@@ -8,6 +8,7 @@
 //   Abandonment           ->
 //                         <-  Failure          at any time, and in place of any answer
 //   Goodbye               ->  Goodbye          at any time
+//   Goodbye               ->                   again, once all have answered: they may leave
 
 #ifndef PROFILER_RANKS_MESSAGES_H_
 #define PROFILER_RANKS_MESSAGES_H_

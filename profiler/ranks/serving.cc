@@ -39,6 +39,7 @@ class Server {
     }
     profiler_.reset();
     Send(ranks::Goodbye{});
+    while (!link_.Poll()) absl::SleepFor(ranks::kPollInterval);  // For the second goodbye.
   }
 
  private:

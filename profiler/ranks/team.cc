@@ -31,6 +31,8 @@ Team::~Team() {
       present.erase(letter->from);
     }
   }
+  // Only now may they close their links, since there will be no abort.
+  for (const int rank : Others()) Send(rank, ranks::Goodbye{});
 }
 
 std::string Team::NameOf(int rank) const {
