@@ -2,13 +2,13 @@
 
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import pytest
 import torch
 
 from lora_mcts import UserError, installation, launcher, worker
+from waiting import eventually
 
 ROOT = Path(__file__).resolve().parents[2]
 
@@ -36,13 +36,6 @@ def write_program(path, text="#!/bin/sh\n"):
     path.write_text(text)
     path.chmod(0o755)
     return path
-
-
-def eventually(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
 
 
 class Box:

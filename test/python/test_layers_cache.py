@@ -1,7 +1,6 @@
 """Tuning one shape, and the cache that keeps its kernels."""
 
 import shutil
-import time
 from pathlib import Path
 
 import pytest
@@ -12,6 +11,7 @@ import lora_mcts
 from layers_bench import IN, OUT, RANK, SCALE, TOKENS, formula, operands
 from lora_mcts import UserError, lora_linear
 from lora_mcts.layers import kernels, measure, store, toolchain
+from waiting import eventually
 
 pytest_plugins = ["layers_bench"]
 
@@ -25,13 +25,6 @@ def runs_a_kernel(bench):
     arguments = operands()
     assert_close(lora_linear(*arguments), formula(*arguments))
     return bench.layouts_run() == ["linear"]
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
 
 
 def test_the_searches_share_the_budget_and_the_second_starts_from_the_first(bench):
@@ -151,12 +144,12 @@ def test_two_processes_search_once_and_a_third_uses_the_kernel(bench):
 def test_a_killed_process_leaves_no_lock_no_entry_and_no_search(bench):
     process = bench.start_process(TUNE, STAND_IN_SECONDS="600")
     try:
-        wait_until(lambda: bench.searches)
+        eventually(lambda: bench.searches, seconds=120)
     finally:
         process.kill()
         process.wait()
     program = Path(f"/proc/{bench.searches[0]['pid']}/exe")
-    wait_until(lambda: not program.exists())
+    eventually(lambda: not program.exists(), seconds=120)
     assert not runs_a_kernel(bench)
     bench.tune(backward=False)
     assert runs_a_kernel(bench)

@@ -6,10 +6,11 @@ import shutil
 import signal
 import subprocess
 import tarfile
-import time
 from pathlib import Path
 
 import pytest
+
+from waiting import eventually
 
 ROOT = Path(__file__).resolve().parents[2]
 BASELINE = "PYBIND11_MODULE baseline\n"
@@ -111,7 +112,7 @@ class Sandbox:
 
     def start_and_hang(self, stage):
         process = self.start(HANG_AT=stage, FAILING="best")
-        wait_until((self.folder / "hanging").exists)
+        eventually((self.folder / "hanging").exists, seconds=20)
         return process
 
     def calls(self, prefix):
@@ -129,13 +130,6 @@ class Sandbox:
                 if f"SANDBOX={self.folder}\0".encode() in path.read_bytes():
                     found.append(path.parent.name)
         return found
-
-
-def wait_until(condition, seconds=20):
-    give_up = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < give_up
-        time.sleep(0.02)
 
 
 @pytest.fixture
@@ -305,7 +299,7 @@ def test_kill_9_leaves_a_whole_file_and_nothing_else(box, stage, left, kill):
     with box.start_and_hang(stage) as process:
         assert len(box.processes()) > 4
         kill(process.pid, signal.SIGKILL)
-        wait_until(lambda: not box.processes(), seconds=5)
+        eventually(lambda: not box.processes(), seconds=5)
     assert box.out.read_text() == f"PYBIND11_MODULE {left}\n"
     assert list((box.folder / "tmp").iterdir()) == []
 

@@ -13,6 +13,8 @@ from pathlib import Path
 
 import pytest
 
+from waiting import eventually
+
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = ROOT / "build-test"
 MPIRUN = shutil.which("mpirun.openmpi") or shutil.which("mpirun")
@@ -31,13 +33,6 @@ if [ "$1" = --version ]; then echo "release, V${NVCC_VERSION:-13.0}"; exit; fi
 echo "$(nproc)" >>"$MACHINE/compiles"
 sleep "${NVCC_SECONDS:-0}"
 """
-
-
-def eventually(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
 
 
 def lines_of(path):
