@@ -88,6 +88,7 @@ struct Instruction {
   std::string finish;
   bool specific = false;  // Only a build for exactly `least_arch` with the suffix `a` has it.
   ElementType factors = ElementType::kF32;  // Of a product's a and b. Packed words count as fp32.
+  bool of_stores = false;  // A commit or wait for tensor stores, whose groups are counted apart.
 };
 
 inline bool IsInteger(OperandKind kind) { return kind >= OperandKind::kInteger; }

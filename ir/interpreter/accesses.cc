@@ -80,9 +80,7 @@ void ThreadMachine::GatherTile(const Action& call, const Argument& argument,
       return fault_.Update(Invalid("threads ", threads[0].id, " and ", thread.id, " call ",
                                    call.row->name, " on different tiles of ", storage.name));
     }
-    if (thread.id % kWarpSize != 0) continue;
-    NoteReads(thread, storage, *index, count);
-    thread.in_flight.Issue({&storage, *index, 0, count});
+    if (thread.id % kWarpSize == 0) StartReading(thread, thread.in_flight, storage, *index, count);
   }
   std::copy_n(&storage.data[*index], count,
               operands_[argument.spec - call.row->operands.data()].begin());
@@ -97,6 +95,13 @@ void ThreadMachine::NoteReads(const Thread& thread, const Storage& storage, int6
       return ReportRace(thread, "reads", storage, i, *hazard);
     }
   }
+}
+
+void ThreadMachine::StartReading(const Thread& thread, InFlight<Delivery>& moves,
+                                 const Storage& storage, int64_t index, int count) {
+  NoteReads(thread, storage, index, count);
+  for (History& element : std::span(storage.history + index, count)) element.AddReaders(1);
+  moves.Issue({&storage, index, 0, count});
 }
 
 void ThreadMachine::Scatter(const Action& call, const Result& result) {
@@ -120,11 +125,16 @@ void ThreadMachine::Scatter(const Action& call, const Result& result) {
   }
 }
 
-void ThreadMachine::Retire(Thread& thread, int64_t pending) {
+void ThreadMachine::Retire(Thread& thread, InFlight<Delivery>& moves, int64_t pending) {
   if (pending < 0) fault_.Update(Invalid("a wait cannot leave ", pending, " groups pending"));
-  thread.in_flight.Wait(pending, [&](const Delivery& move) {
+  moves.Wait(pending, [&](const Delivery& move) {
     const Storage& storage = *move.storage;
-    if (move.elements_read > 0) return NoteReads(thread, storage, move.index, move.elements_read);
+    if (const int count = move.elements_read; count > 0) {
+      for (History& element : std::span(storage.history + move.index, count)) {
+        element.AddReaders(-1);
+      }
+      return NoteReads(thread, storage, move.index, count);
+    }
     storage.data[thread.id * storage.thread_stride + move.index] = move.value;
     if (storage.history != nullptr) storage.history[move.index].Land(Now(thread));
   });
@@ -170,9 +180,10 @@ void ThreadMachine::ReportRace(const Thread& thread, const char* verb, const Sto
   std::string cause = absl::StrCat(deed, " with no barrier between");
   if (earlier.block != block_) cause = absl::StrCat(" of block ", earlier.block, deed);
   if (hazard.kind == Hazard::Kind::kMoveInFlight) cause = " has a move in flight to";
-  const std::string culprit = earlier.agent < std::ssize(threads_)
-                                  ? absl::StrCat("thread ", earlier.agent, cause)
-                                  : "a copy wrote, with no wait at its mbarrier between";
+  std::string culprit = earlier.agent < std::ssize(threads_)
+                            ? absl::StrCat("thread ", earlier.agent, cause)
+                            : "a copy wrote, with no wait at its mbarrier between";
+  if (hazard.kind == Hazard::Kind::kReadInFlight) culprit = "is being read until a wait";
   fault_.Update(Invalid("race in ", Keyword(storage.space), " memory: thread ", thread.id, " ",
                         verb, " ", storage.name, "[", index, "], which ", culprit));
 }

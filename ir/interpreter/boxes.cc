@@ -49,8 +49,7 @@ void ThreadMachine::StoreBox(const Action& call, Thread& thread) {
   const Storage& from = storage_[call.arguments[0].buffer];
   const Storage& to = storage_[call.arguments[1].buffer];
   ForEachWordOfBox(call, thread, [&](int64_t index, int64_t target) {
-    NoteReads(thread, from, index, 1);
-    thread.in_flight.Issue({&from, index, 0, 1});
+    StartReading(thread, thread.stores, from, index, 1);
     if (target < 0) return;
     if (const auto hazard = to.history[target].Write(Now(thread), /*async=*/true)) {
       return ReportRace(thread, "writes", to, target, *hazard);

@@ -35,7 +35,7 @@ struct Moment : Touch {
 };
 
 struct Hazard {
-  enum class Kind { kRead, kWrite, kAtomic, kMoveInFlight };
+  enum class Kind { kRead, kWrite, kAtomic, kMoveInFlight, kReadInFlight };
 
   Kind kind;
   Touch earlier;
@@ -93,6 +93,7 @@ class History {
     if (auto hazard = RacingWrite(now)) return hazard;
     if (const Touch* other = reads_.Racing(now)) return Hazard{Hazard::Kind::kRead, *other};
     if (const Touch* other = atomics_.Racing(now)) return Hazard{Hazard::Kind::kAtomic, *other};
+    if (readers_ > 0) return Hazard{Hazard::Kind::kReadInFlight, now};
     write_ = now;
     in_flight_ = async;
     return std::nullopt;
@@ -103,6 +104,9 @@ class History {
     write_ = now;
     in_flight_ = false;
   }
+
+  // Counts the asynchronous reads that no wait has retired. No barrier orders a write after those.
+  void AddReaders(int readers) { readers_ += readers; }
 
  private:
   std::optional<Hazard> RacingWrite(const Moment& now) const {
@@ -115,6 +119,7 @@ class History {
   Crowd reads_;
   Crowd atomics_;
   bool in_flight_ = false;
+  int readers_ = 0;
 };
 
 }  // namespace lora::ir::interpreter

@@ -78,7 +78,8 @@ absl::Status ThreadMachine::RunBlock(const Sizes& outer) {
 absl::Status ThreadMachine::CheckEnded() {
   if (Next(threads_[0]) != nullptr || Straggler(threads_) != nullptr) return Deadlock();
   for (const Thread& thread : threads_) {
-    if (const Delivery* move = thread.in_flight.Oldest()) {
+    for (const Delivery* move : {thread.in_flight.Oldest(), thread.stores.Oldest()}) {
+      if (move == nullptr) continue;
       return Invalid("thread ", thread.id, " exits with its move to ", move->storage->name, "[",
                      move->index, "] still in flight");
     }
@@ -132,6 +133,7 @@ bool ThreadMachine::Resume(Thread& thread) {
 
 bool ThreadMachine::Perform(const Action& call, std::span<Thread> threads) {
   Thread& first = threads[0];
+  InFlight<Delivery>& moves = call.row->of_stores ? first.stores : first.in_flight;
   switch (call.row->effect) {
     case Effect::kElementwise:
     case Effect::kMatmul:
@@ -141,10 +143,10 @@ bool ThreadMachine::Perform(const Action& call, std::span<Thread> threads) {
       Execute(call, threads);
       return true;
     case Effect::kCommit:
-      first.in_flight.Commit();
+      moves.Commit();
       return true;
     case Effect::kWait:
-      Retire(first, Value(call.integers[0], first));
+      Retire(first, moves, Value(call.integers[0], first));
       return true;
     case Effect::kBarrier:
       return false;

@@ -63,6 +63,7 @@ class ThreadMachine {
     size_t position = 0;
     std::vector<int64_t> slots;
     InFlight<Delivery> in_flight;
+    InFlight<Delivery> stores;  // Of the copy engine.
     int time = 1;
     SharedClock past;
     std::optional<int> met_in_phase;  // Of the named barrier that it waits at.
@@ -96,7 +97,10 @@ class ThreadMachine {
   void GatherTile(const Action& call, const Argument& argument, std::span<Thread> threads);
   void Scatter(const Action& call, const Result& result);
   void NoteReads(const Thread& thread, const Storage& storage, int64_t index, int count);
-  void Retire(Thread& thread, int64_t pending);
+  // The reading lasts until the thread waits for `moves`.
+  void StartReading(const Thread& thread, InFlight<Delivery>& moves, const Storage& storage,
+                    int64_t index, int count);
+  void Retire(Thread& thread, InFlight<Delivery>& moves, int64_t pending);
   // The operand's index, if `count` elements from there lie in the buffer, suitably aligned.
   std::optional<int64_t> Locate(const Thread& thread, const Action& call, const Argument& argument,
                                 int64_t count, int64_t alignment);

@@ -90,6 +90,11 @@ Instruction Plain(const char* name, Effect effect, int integers, const std::stri
           .specific = true};
 }
 
+Instruction OfStores(Instruction row) {
+  row.of_stores = true;
+  return row;
+}
+
 }  // namespace
 
 std::vector<Instruction> Signals() {
@@ -116,8 +121,8 @@ std::vector<Instruction> Signals() {
        .call = "store_box(&$0, &$1, $2, $3);",
        .support = {kSharedAddress, kTensorStore},
        .specific = true},
-      Plain("tma.commit", Effect::kCommit, 0, "cp.async.bulk.commit_group"),
-      Plain("tma.wait", Effect::kWait, 1, "cp.async.bulk.wait_group.read $0"),
+      OfStores(Plain("tma.commit", Effect::kCommit, 0, "cp.async.bulk.commit_group")),
+      OfStores(Plain("tma.wait", Effect::kWait, 1, "cp.async.bulk.wait_group.read $0")),
       // Shows the copy engine what the thread has done to shared memory.
       Plain("fence.async", Effect::kHint, 0, "fence.proxy.async.shared::cta"),
       Plain("registers.give", Effect::kHint, 1, "setmaxnreg.dec.sync.aligned.u32 $0"),

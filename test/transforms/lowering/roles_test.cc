@@ -51,7 +51,7 @@ TEST_F(Roles, NeedEveryWaitAndEverySignal) {
   EXPECT_THAT(Without("mbarrier.expect", 0), FailsWith("deadlock"));
   EXPECT_THAT(Without("tma.load", 1), FailsWith("deadlock"));
   EXPECT_THAT(Without("mbarrier.arrive", 0), FailsWith("deadlock"));
-  EXPECT_THAT(Without("wgmma.wait", 0), FailsWith("still in flight"));
+  EXPECT_THAT(Without("wgmma.wait", 0), FailsWith("is being read until a wait"));
 }
 
 TEST_F(Roles, MakeTheTurnPassItOnAndTakeItAway) {
