@@ -12,8 +12,6 @@
 namespace lora::transforms {
 namespace {
 
-constexpr char kTensorStore[] = "tma.store";
-
 // Boxes of one cache line's width, swizzled so that neither rows nor columns meet in a bank.
 ir::Layout Boxes(int64_t rows, int64_t cols, ir::ElementType type) {
   const int line = ir::PerLine(type);
@@ -43,7 +41,7 @@ Offer OfferCopies(const ir::Program& program, const Place& place, const Context&
   // By itself, a warp stores only half a sector of each of its narrow rows at a time.
   const bool narrow = ir::IsNarrow(TypeOf(program, kernel, result));
   if (!IsForWarpGroups(kernel, *product)) return {1, {{narrow ? 2 : 0.2, {}}}};
-  if (narrow) return {0.1, {{1, {{"copies", 1}}}, {0.3, {}}}};
+  if (narrow) return {0.1, {{1, {{"copies", 2}}}, {0.1, {{"copies", 1}}}, {0.2, {}}}};
   // The producers' ring, which is never idle, leaves room for a slice and no more.
   constexpr int kRoom = 128 * 64;
   if (TileExtent(result, ir::kRows) * TileExtent(result, ir::kCols) > kRoom) return {};
@@ -52,8 +50,8 @@ Offer OfferCopies(const ir::Program& program, const Place& place, const Context&
 
 }  // namespace
 
-absl::StatusOr<ir::Program> StageResult(ir::Program program, const std::string& step, bool tma,
-                                        const ir::Target& target) {
+absl::StatusOr<ir::Program> StageResult(ir::Program program, const std::string& step,
+                                        ResultCopies copies, const ir::Target& target) {
   LORA_ASSIGN_OR_RETURN(const Site site, FindSite(program, {step}));
   ir::Step& kernel = *site.kernel;
   if (IsListed(kernel, site.matmul())) return Refusal("a repair has no whole lines to store");
@@ -78,12 +76,12 @@ absl::StatusOr<ir::Program> StageResult(ir::Program program, const std::string& 
       program, kernel,
       {result.name + "_tile", ir::Space::kShared, Boxes(rows, cols, result.type), result.type});
   ir::Map store = Copy(last.out, fill.out);
-  if (tma) {
-    if (!target.Has(*ir::FindInstruction(kTensorStore)))
+  if (copies != ResultCopies::kThreads) {
+    store.instruction = copies == ResultCopies::kTma ? "tma.store" : "tma.store.late";
+    if (!target.Has(*ir::FindInstruction(store.instruction)))
       return Refusal(target.Name(), " has no copy engine; sm_90a has");
     LORA_ASSIGN_OR_RETURN(const ir::TensorMap map, ir::MapTensor(result, kernel.buffers.back()));
     Assume(program, ir::Equal(map.stride % ir::PerVector(result.type), 0));
-    store.instruction = kTensorStore;
   }
   const auto sync = [&](ir::SyncKind kind) { return ir::Sync{kind, {fill.out.buffer}}; };
   kernel.body = ir::RewriteStmts(kernel.body, [&](const ir::Stmt& stmt) -> ir::Block {
@@ -98,11 +96,12 @@ Pass StageResultPass() {
   return {.name = "stage_result",
           .phase = Phase::kMemory,
           .summary = "store the result in whole lines, through shared memory",
-          .parameters = {{"copies", "threads", {"threads", "tma"}}},
+          .parameters = {{"copies", "threads", {"threads", "tma", "tma_late"}}},
           .offer = OfferCopies,
           .apply = [](const ir::Program& program, const Place& place, const Arguments& with,
                       const ir::Target& target) {
-            return StageResult(program, place.step, with.at("copies") == 1, target);
+            return StageResult(program, place.step, static_cast<ResultCopies>(with.at("copies")),
+                               target);
           }};
 }
 

@@ -4,7 +4,8 @@
 //   add Y[tile] <- acc, low
 //     =>  acquire s; add s <- acc, low; commit s; wait s; copy Y[tile] <- s; release s
 //
-// With `tma` the copy engine stores the lines, which must then be aligned.
+// With `tma` the copy engine stores the lines, which must then be aligned. With `tma_late` the
+// block also goes on to its next tile meanwhile, and waits only when it needs s again.
 //
 // Bit-preserving.
 
@@ -19,8 +20,10 @@
 
 namespace lora::transforms {
 
-absl::StatusOr<ir::Program> StageResult(ir::Program program, const std::string& step, bool tma,
-                                        const ir::Target& target);
+enum class ResultCopies { kThreads, kTma, kTmaLate };
+
+absl::StatusOr<ir::Program> StageResult(ir::Program program, const std::string& step,
+                                        ResultCopies copies, const ir::Target& target);
 
 Pass StageResultPass();
 

@@ -73,6 +73,18 @@ Instruction OnMbarrier(const char* name, Effect effect, std::vector<OperandSpec>
           .specific = true};
 }
 
+Instruction TensorStore(const char* name) {
+  const OperandSpec index{OperandKind::kIndex};
+  return {
+      .name = name,
+      .effect = Effect::kTensorStore,
+      .least_arch = kHopper,
+      .operands = {{OperandKind::kShared}, {OperandKind::kTensor, Access::kWrite}, index, index},
+      .call = "store_box(&$0, &$1, $2, $3);",
+      .support = {kSharedAddress, kTensorStore},
+      .specific = true};
+}
+
 Instruction OnNamedBarrier(const char* name, Effect effect, const std::string& ptx) {
   return {.name = name,
           .effect = effect,
@@ -114,13 +126,9 @@ std::vector<Instruction> Signals() {
       OnMbarrier("tma.load", Effect::kTensorCopy,
                  {{OperandKind::kShared, Access::kWrite}, {OperandKind::kTensor}, index, index},
                  "copy_box(&$0, &$1, &$2, $3, $4);", kTensorCopy),
-      {.name = "tma.store",
-       .effect = Effect::kTensorStore,
-       .least_arch = kHopper,
-       .operands = {{OperandKind::kShared}, {OperandKind::kTensor, Access::kWrite}, index, index},
-       .call = "store_box(&$0, &$1, $2, $3);",
-       .support = {kSharedAddress, kTensorStore},
-       .specific = true},
+      TensorStore("tma.store"),
+      // The name tells lowering to put off the wait until the tile's memory is needed.
+      TensorStore("tma.store.late"),
       OfStores(Plain("tma.commit", Effect::kCommit, 0, "cp.async.bulk.commit_group")),
       OfStores(Plain("tma.wait", Effect::kWait, 1, "cp.async.bulk.wait_group.read $0")),
       // Shows the copy engine what the thread has done to shared memory.

@@ -29,8 +29,9 @@ ir::Program OnHopperUpToStaging(bool transposed, int depth_of_up = 64) {
 TEST(Layers, OneRingFeedsBothProductsOnHopper) {
   for (const bool transposed : {false, true}) {
     const ir::Program scheduled = After(OnHopperUpToStaging(transposed), R"(
-        stage_shared(main, product=up, tiles=first) warp_groups(main) stage_result(main, copies=tma)
-        vectorize(main) specialise(main, stages=3) persist(main, blocks=1))",
+        stage_shared(main, product=up, tiles=first) warp_groups(main)
+        stage_result(main, copies=tma_late) vectorize(main) specialise(main, stages=3)
+        persist(main, blocks=1))",
                                         kSm90a);
     EXPECT_THAT(ir::ToString(scheduled),
                 HasSubstr(transposed ? "order up using wgmma.bf16.n128.trans\n"
@@ -40,6 +41,15 @@ TEST(Layers, OneRingFeedsBothProductsOnHopper) {
     EXPECT_TRUE(SameBits(open, scheduled, values));
     EXPECT_TRUE(SameBits(open, Lowered(scheduled, kSm90a), values));
   }
+}
+
+TEST(Layers, TheLateStoreIsOfferedFirstOnHopper) {
+  const ir::Program fed =
+      After(OnHopperUpToStaging(/*transposed=*/false),
+            "stage_shared(main, product=up, tiles=first) warp_groups(main)", kSm90a);
+  const ir::Case values = LayerCase(ir::kNarrow, {{"m", 4096}, {"n", 4096}, {"k", 4096}});
+  EXPECT_THAT(Offered(fed, "stage_result", {"main"}, values, kSm90a),
+              ElementsAre("copies=tma_late", "copies=tma", "", "skip"));
 }
 
 TEST(Layers, MatricesAreLoadedAsTheyLieOrTransposed) {

@@ -35,28 +35,41 @@ TEST(StageResult, KeepsTheBitsOfSlicesThatShareMemoryWithTheOperands) {
   EXPECT_TRUE(SameBits(Lora(), Lowered(program), Ragged(ir::kTf32Even)));
 }
 
-ir::Program StoredByTheCopyEngine() {
-  return After(HopperUpTo("warp_groups"), R"(stage_result(main, copies=tma)
+ir::Program StoredBy(const std::string& copies) {
+  return After(HopperUpTo("warp_groups"), "stage_result(main, copies=" + copies + R"()
       vectorize(main, global=none) specialise(main, stages=2) persist(main, blocks=1))",
                kSm90a);
 }
 
+// Runs without the wait for stores that comes at `position` in the lowered text.
+absl::Status RunWithoutWait(const std::string& copies, int position, int tiles = 2) {
+  ir::Program lowered = Lowered(StoredBy(copies), kSm90a);
+  ir::Block& body = lowered.steps.back().body;
+  body = ir::RewriteStmts(body, [&](const ir::Stmt& stmt) {
+    const auto* call = stmt.As<ir::Call>();
+    const bool dropped = call != nullptr && call->instruction == "tma.wait" && position-- == 0;
+    return dropped ? ir::Block{} : ir::Block{stmt};
+  });
+  return test::RunOnRandomInputs(lowered, Aligned(ir::kTf32Even, {{"m", 8}, {"n", 64 * tiles}}))
+      .status();
+}
+
 TEST(StageResult, TheCopyEngineStopsAtTheEdges) {
   const ir::Case values = Aligned(ir::kTf32Even, {{"m", 131}, {"n", 68}});
-  EXPECT_TRUE(SameBits(Product(), StoredByTheCopyEngine(), values));
-  EXPECT_TRUE(SameBits(Product(), Lowered(StoredByTheCopyEngine(), kSm90a), values));
-  EXPECT_THAT(Assumptions(StoredByTheCopyEngine()), Contains("n % 4 == 0"));
+  for (const char* copies : {"tma", "tma_late"}) {
+    EXPECT_TRUE(SameBits(Product(), StoredBy(copies), values));
+    EXPECT_TRUE(SameBits(Product(), Lowered(StoredBy(copies), kSm90a), values));
+    EXPECT_THAT(Assumptions(StoredBy(copies)), Contains("n % 4 == 0"));
+  }
 }
 
 TEST(StageResult, TheCopyEngineMustBeWaitedFor) {
-  ir::Program lowered = Lowered(StoredByTheCopyEngine(), kSm90a);
-  ir::Block& body = lowered.steps.back().body;
-  body = ir::RewriteStmts(body, [](const ir::Stmt& stmt) {
-    const auto* call = stmt.As<ir::Call>();
-    return call != nullptr && call->instruction == "tma.wait" ? ir::Block{} : ir::Block{stmt};
-  });
-  EXPECT_THAT(test::RunOnRandomInputs(lowered, Aligned(ir::kTf32Even)),
-              FailsWith("C_tile[0] still in flight"));
+  EXPECT_THAT(RunWithoutWait("tma", 0, /*tiles=*/1), FailsWith("C_tile[0] still in flight"));
+}
+
+TEST(StageResult, ALateStoreIsWaitedForBeforeTheNextTileAndAtTheEnd) {
+  EXPECT_THAT(RunWithoutWait("tma_late", 0), FailsWith("is being read until a wait"));
+  EXPECT_THAT(RunWithoutWait("tma_late", 1), FailsWith("C_tile[0] still in flight"));
 }
 
 TEST(StageResult, Refusals) {

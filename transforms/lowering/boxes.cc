@@ -34,6 +34,10 @@ ir::Block EachBox(const ir::Program& program, const ir::Step& kernel, const ir::
                   Unrolled(j, TileExtent(global, along) / box[0], {std::move(call)}));
 }
 
+ir::If ByFirstThread(ir::Block calls) {
+  return {ir::Equal(Expr::Symbol(kThreadVariable), 0), std::move(calls)};
+}
+
 }  // namespace
 
 ir::Block LoadBoxes(const ir::Program& program, const ir::Step& kernel, const ir::Map& copy,
@@ -43,9 +47,14 @@ ir::Block LoadBoxes(const ir::Program& program, const ir::Step& kernel, const ir
 
 ir::Block StoreBoxes(const ir::Program& program, const ir::Step& kernel, const ir::Map& copy) {
   ir::Block calls = EachBox(program, kernel, copy.in[0], copy.out, {copy.instruction});
-  Append(calls, {ir::Call{"tma.commit"}, CallWith("tma.wait", {0})});
-  return {ir::If{ir::Equal(Expr::Symbol(kThreadVariable), 0), std::move(calls)}};
+  calls.push_back(ir::Call{"tma.commit"});
+  if (!IsLateStore(copy)) calls.push_back(CallWith("tma.wait", {0}));
+  return {ByFirstThread(std::move(calls))};
 }
+
+ir::Stmt AwaitStores() { return ByFirstThread({CallWith("tma.wait", {0})}); }
+
+bool IsLateStore(const ir::Map& map) { return map.instruction == "tma.store.late"; }
 
 bool IsBoxStore(const ir::Map& map) {
   return !map.instruction.empty() &&

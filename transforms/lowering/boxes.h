@@ -11,10 +11,13 @@ namespace lora::transforms {
 ir::Block LoadBoxes(const ir::Program& program, const ir::Step& kernel, const ir::Map& copy,
                     const ir::Operand& mbarrier);
 
-// For all threads. The first stores the boxes, and waits until they have been read.
+// For all threads. The first stores the boxes, and waits until they have been read. After a late
+// store, that wait is left to AwaitStores.
 ir::Block StoreBoxes(const ir::Program& program, const ir::Step& kernel, const ir::Map& copy);
+ir::Stmt AwaitStores();
 
 bool IsBoxStore(const ir::Map& map);
+bool IsLateStore(const ir::Map& map);
 
 }  // namespace lora::transforms
 

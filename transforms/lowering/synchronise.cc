@@ -9,6 +9,7 @@
 #include "transforms/lowering/access.h"
 #include "transforms/lowering/boxes.h"
 #include "transforms/lowering/resources.h"
+#include "transforms/support/edit.h"
 
 namespace lora::transforms {
 namespace {
@@ -23,8 +24,11 @@ class Synchroniser {
     ir::ForEach<ir::Map>(kernel.body, [&](const ir::Map& map) {
       if (map.async) filled_async_.insert(map.out.buffer);
       if (IsBoxStore(map)) stored_in_boxes_.insert(map.in[0].buffer);
+      stores_late_ |= IsLateStore(map);
     });
   }
+
+  bool stores_late() const { return stores_late_; }
 
   // `released` says whether a slower thread may still be reading what this one has released.
   ir::Block Lower(const ir::Block& block, bool& released) const {
@@ -69,6 +73,7 @@ class Synchroniser {
       case ir::SyncKind::kAcquire:
         if (!released) return;
     }
+    if (released && stores_late_) lowered.push_back(AwaitStores());
     lowered.push_back(barrier_);
     released = false;
   }
@@ -77,13 +82,17 @@ class Synchroniser {
   const ir::Call barrier_;
   std::set<std::string> filled_async_;
   std::set<std::string> stored_in_boxes_;
+  bool stores_late_ = false;
 };
 
 }  // namespace
 
 ir::Step Synchronise(ir::Step kernel) {
   bool released = false;
-  kernel.body = Synchroniser(kernel).Lower(kernel.body, released);
+  const Synchroniser synchroniser(kernel);
+  kernel.body = synchroniser.Lower(kernel.body, released);
+  // A block's shared memory goes to another when it ends.
+  if (synchroniser.stores_late()) BlockBody(kernel).push_back(AwaitStores());
   return kernel;
 }
 
