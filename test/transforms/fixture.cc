@@ -8,6 +8,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "ir/problem.h"
+#include "ir/walk.h"
 #include "transforms/lowering/lower.h"
 #include "transforms/registry.h"
 #include "transforms/support/edit.h"
@@ -118,6 +119,16 @@ ir::Program WithLowered(ir::Program program, const std::string& name, int arch) 
   alone.steps = {step};
   step = Lowered(alone, arch).steps[0];
   return program;
+}
+
+ir::Program WithoutCall(ir::Program lowered, const std::string& instruction, int nth) {
+  ir::Block& body = lowered.steps.back().body;
+  body = ir::RewriteStmts(body, [&](const ir::Stmt& stmt) {
+    const auto* call = stmt.As<ir::Call>();
+    const bool dropped = call != nullptr && call->instruction == instruction && nth-- == 0;
+    return dropped ? ir::Block{} : ir::Block{stmt};
+  });
+  return lowered;
 }
 
 ir::Target Sm(int arch) {

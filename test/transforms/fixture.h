@@ -64,6 +64,9 @@ ir::Program WithoutJudge(ir::Program program);
 // `program` with only the step `name` lowered.
 ir::Program WithLowered(ir::Program program, const std::string& name, int arch = 90);
 
+// `lowered` without its last step's `nth` call of `instruction`, counted from 0, if it has one.
+ir::Program WithoutCall(ir::Program lowered, const std::string& instruction, int nth);
+
 // Stands for sm_90a wherever these helpers take an architecture.
 inline constexpr int kSm90a = -90;
 

@@ -1,4 +1,3 @@
-#include "ir/walk.h"
 #include "test/transforms/fixture.h"
 
 namespace lora::transforms {
@@ -43,13 +42,7 @@ ir::Program StoredBy(const std::string& copies) {
 
 // Runs without the wait for stores that comes at `position` in the lowered text.
 absl::Status RunWithoutWait(const std::string& copies, int position, int tiles = 2) {
-  ir::Program lowered = Lowered(StoredBy(copies), kSm90a);
-  ir::Block& body = lowered.steps.back().body;
-  body = ir::RewriteStmts(body, [&](const ir::Stmt& stmt) {
-    const auto* call = stmt.As<ir::Call>();
-    const bool dropped = call != nullptr && call->instruction == "tma.wait" && position-- == 0;
-    return dropped ? ir::Block{} : ir::Block{stmt};
-  });
+  const ir::Program lowered = WithoutCall(Lowered(StoredBy(copies), kSm90a), "tma.wait", position);
   return test::RunOnRandomInputs(lowered, Aligned(ir::kTf32Even, {{"m", 8}, {"n", 64 * tiles}}))
       .status();
 }

@@ -1,4 +1,3 @@
-#include "ir/walk.h"
 #include "test/transforms/fixture.h"
 #include "transforms/lowering/lower.h"
 
@@ -10,13 +9,7 @@ class Roles : public testing::Test {
  protected:
   // The kernel's run without its `nth` call of `instruction`, counted from 0.
   absl::Status Without(const std::string& instruction, int nth) const {
-    ir::Program program = lowered_;
-    ir::Block& body = program.steps.back().body;
-    body = ir::RewriteStmts(body, [&](const ir::Stmt& stmt) {
-      const auto* call = stmt.As<ir::Call>();
-      return call != nullptr && call->instruction == instruction && nth-- == 0 ? ir::Block{}
-                                                                               : ir::Block{stmt};
-    });
+    const ir::Program program = WithoutCall(lowered_, instruction, nth);
     return test::RunOnRandomInputs(program, Ragged(ir::kTf32Even, {{"k", 140}})).status();
   }
 

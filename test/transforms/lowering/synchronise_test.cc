@@ -61,15 +61,8 @@ TEST(Synchronise, AKernelWithoutSharedMemoryNeedsNone) {
 // One copy of `lowered` for each call of `instruction`, which lacks that call.
 std::vector<ir::Program> WithoutEach(const ir::Program& lowered, const std::string& instruction) {
   std::vector<ir::Program> mutants;
-  while (true) {
-    ir::Program mutant = lowered;
-    size_t seen = 0;
-    ir::Block& body = mutant.steps.back().body;
-    body = ir::RewriteStmts(body, [&](const ir::Stmt& stmt) {
-      const auto* call = stmt.As<ir::Call>();
-      const bool drop = call && call->instruction == instruction && seen++ == mutants.size();
-      return drop ? ir::Block{} : ir::Block{stmt};
-    });
+  for (int nth = 0;; ++nth) {
+    const ir::Program mutant = WithoutCall(lowered, instruction, nth);
     if (mutant == lowered) return mutants;
     mutants.push_back(mutant);
   }
