@@ -64,6 +64,7 @@ void ThreadMachine::Gather(const Action& call, Thread& thread, int lane) {
                 values.begin());
     const bool atomic = call.row->effect == Effect::kAtomic && spec.access == Access::kUpdate;
     if (!atomic) NoteReads(thread, storage, *index, spec.count);
+    NoteGeneric(thread, storage, *index, spec.count, Access::kRead);
   }
 }
 
@@ -97,9 +98,37 @@ void ThreadMachine::NoteReads(const Thread& thread, const Storage& storage, int6
   }
 }
 
+void ThreadMachine::NoteGeneric(const Thread& thread, const Storage& storage, int64_t index,
+                                int count, Access access) {
+  if (storage.generic == nullptr) return;
+  const Moment now = Now(thread);
+  for (GenericTouches& element : std::span(storage.generic + index, count)) {
+    if (access == Access::kRead) {
+      element.reads.Add(now);
+    } else {
+      element.write = now;
+    }
+  }
+}
+
+void ThreadMachine::RequireFences(const Thread& thread, const Storage& storage, int64_t index,
+                                  int count, Access access) {
+  const Moment now = Now(thread);
+  const bool writes = access != Access::kRead;
+  for (int64_t i = index; i < index + count; ++i) {
+    if (const auto hazard = fences_.Missing(storage.generic[i], now, writes)) {
+      return fault_.Update(
+          Invalid("no proxy fence: thread ", thread.id, writes ? " writes " : " reads ",
+                  storage.name, "[", i, "] through the async proxy, which thread ",
+                  hazard->earlier.agent, Deed(hazard->kind), " and did not fence"));
+    }
+  }
+}
+
 void ThreadMachine::StartReading(const Thread& thread, InFlight<Delivery>& moves,
                                  const Storage& storage, int64_t index, int count) {
   NoteReads(thread, storage, index, count);
+  RequireFences(thread, storage, index, count, Access::kRead);
   for (History& element : std::span(storage.history + index, count)) element.AddReaders(1);
   moves.Issue({&storage, index, 0, count});
 }
@@ -120,6 +149,7 @@ void ThreadMachine::Scatter(const Action& call, const Result& result) {
                           *hazard);
       }
     }
+    NoteGeneric(thread, storage, index, 1, Access::kWrite);
     if (async) thread.in_flight.Issue({&storage, index, value});
     storage.data[thread.id * storage.thread_stride + index++] = async ? kPoison : value;
   }
@@ -137,6 +167,7 @@ void ThreadMachine::Retire(Thread& thread, InFlight<Delivery>& moves, int64_t pe
     }
     storage.data[thread.id * storage.thread_stride + move.index] = move.value;
     if (storage.history != nullptr) storage.history[move.index].Land(Now(thread));
+    NoteGeneric(thread, storage, move.index, 1, Access::kWrite);
   });
 }
 

@@ -39,6 +39,7 @@ void ThreadMachine::LoadBox(const Action& call, const Thread& thread, const Touc
     if (const auto hazard = to.history[index].Write(Now(thread), /*async=*/true)) {
       return ReportRace(thread, "writes", to, index, *hazard);
     }
+    RequireFences(thread, to, index, 1, Access::kWrite);
     to.history[index].Land(as);
     to.data[index] = source >= 0 ? from.data[source] : 0;
   });

@@ -53,13 +53,18 @@ class Crowd {
     last = now;
   }
 
-  // Null if none races with `now`.
-  const Touch* Racing(const Moment& now) const {
+  // Null if none of those that are kept matches.
+  template <typename Predicate>
+  const Touch* Find(const Predicate& matches) const {
     for (const auto& [last, rival] : teams_) {
-      if (now.RacesWith(last)) return &last;
-      if (now.RacesWith(rival)) return &rival;
+      if (matches(last)) return &last;
+      if (matches(rival)) return &rival;
     }
     return nullptr;
+  }
+
+  const Touch* Racing(const Moment& now) const {
+    return Find([&](const Touch& earlier) { return now.RacesWith(earlier); });
   }
 
  private:

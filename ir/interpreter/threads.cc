@@ -9,6 +9,16 @@
 #include "ir/walk.h"
 
 namespace lora::ir::interpreter {
+namespace {
+
+bool UsesAsyncProxy(const Action& action) {
+  if (action.row == nullptr) return false;
+  return std::ranges::any_of(action.row->operands, [](const OperandSpec& spec) {
+    return spec.kind == OperandKind::kTile || spec.kind == OperandKind::kTensor;
+  });
+}
+
+}  // namespace
 
 ThreadMachine::ThreadMachine(const Program& program, const Step& kernel, Bytecode code,
                              Tensors& globals)
@@ -18,6 +28,7 @@ ThreadMachine::ThreadMachine(const Program& program, const Step& kernel, Bytecod
   }
   shared_.resize(SharedBytes(kernel) / cell_bytes_);
   shared_history_.resize(shared_.size());
+  if (std::ranges::any_of(code_.actions, UsesAsyncProxy)) generic_touches_.resize(shared_.size());
   for (const std::string& name : code_.buffers) {
     storage_.push_back(Allocate(program, *FindBuffer(program, kernel, name), globals));
   }
@@ -35,6 +46,9 @@ ThreadMachine::Storage ThreadMachine::Allocate(const Program& program, const Buf
     storage.start = *buffer.byte_offset / BytesOf(buffer.type);
     storage.data = &shared_[*buffer.byte_offset / cell_bytes_];
     storage.history = &shared_history_[*buffer.byte_offset / cell_bytes_];
+    if (!generic_touches_.empty()) {
+      storage.generic = &generic_touches_[*buffer.byte_offset / cell_bytes_];
+    }
   } else {
     storage.size = std::ssize(globals.at(buffer.name));
     storage.data = globals.at(buffer.name).data();
@@ -50,6 +64,8 @@ absl::Status ThreadMachine::RunBlock(const Sizes& outer) {
   ++block_;
   std::fill(shared_.begin(), shared_.end(), kPoison);
   std::fill(shared_history_.begin(), shared_history_.end(), History());
+  std::fill(generic_touches_.begin(), generic_touches_.end(), GenericTouches());
+  fences_ = ProxyFences(threads_.size());
   for (auto& [name, slots] : registers_) std::fill(slots.begin(), slots.end(), kPoison);
   named_barriers_.clear();
   mbarriers_.clear();
@@ -155,6 +171,10 @@ bool ThreadMachine::Perform(const Action& call, std::span<Thread> threads) {
       return UseNamedBarrier(call, threads);
     case Effect::kTensorStore:
       StoreBox(call, first);
+      return true;
+    case Effect::kProxyFence:
+      ++first.time;
+      fences_.Add(Now(first));
       return true;
     case Effect::kHint:
       return true;

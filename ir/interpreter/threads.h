@@ -19,6 +19,7 @@
 #include "ir/interpreter/gate.h"
 #include "ir/interpreter/interpret.h"
 #include "ir/interpreter/memory.h"
+#include "ir/interpreter/proxies.h"
 #include "ir/interpreter/races.h"
 #include "ir/program.h"
 
@@ -48,6 +49,7 @@ class ThreadMachine {
     int64_t start = 0;           // Elements from the last address known to be aligned to `data`.
     int64_t thread_stride = 0;   // From one thread's registers to the next's.
     History* history = nullptr;  // Null where nothing can race.
+    GenericTouches* generic = nullptr;  // Null where the async proxy cannot reach.
   };
 
   // An asynchronous instruction's write of one element, or its read of many.
@@ -97,7 +99,12 @@ class ThreadMachine {
   void GatherTile(const Action& call, const Argument& argument, std::span<Thread> threads);
   void Scatter(const Action& call, const Result& result);
   void NoteReads(const Thread& thread, const Storage& storage, int64_t index, int count);
-  // The reading lasts until the thread waits for `moves`.
+  void NoteGeneric(const Thread& thread, const Storage& storage, int64_t index, int count,
+                   Access access);
+  // For an access to shared memory through the async proxy.
+  void RequireFences(const Thread& thread, const Storage& storage, int64_t index, int count,
+                     Access access);
+  // Through the async proxy. The reading lasts until the thread waits for `moves`.
   void StartReading(const Thread& thread, InFlight<Delivery>& moves, const Storage& storage,
                     int64_t index, int count);
   void Retire(Thread& thread, InFlight<Delivery>& moves, int64_t pending);
@@ -146,6 +153,9 @@ class ThreadMachine {
   int64_t cell_bytes_ = sizeof(float);
   std::vector<float> shared_;
   std::vector<History> shared_history_;
+  std::vector<GenericTouches>
+      generic_touches_;  // Empty if the kernel has no use for the async proxy.
+  ProxyFences fences_;
   Tensors registers_;
   std::map<std::string, std::vector<History>> global_history_;
   int block_ = -1;

@@ -131,8 +131,7 @@ std::vector<Instruction> Signals() {
       TensorStore("tma.store.late"),
       OfStores(Plain("tma.commit", Effect::kCommit, 0, "cp.async.bulk.commit_group")),
       OfStores(Plain("tma.wait", Effect::kWait, 1, "cp.async.bulk.wait_group.read $0")),
-      // Shows the copy engine what the thread has done to shared memory.
-      Plain("fence.async", Effect::kHint, 0, "fence.proxy.async.shared::cta"),
+      Plain("fence.async", Effect::kProxyFence, 0, "fence.proxy.async.shared::cta"),
       Plain("registers.give", Effect::kHint, 1, "setmaxnreg.dec.sync.aligned.u32 $0"),
       Plain("registers.take", Effect::kHint, 1, "setmaxnreg.inc.sync.aligned.u32 $0"),
   };

@@ -46,6 +46,7 @@ absl::StatusOr<Tensors> RunRoles(const std::string& producer, const std::string&
 constexpr char kFill[] = "mbarrier.expect(full[0], 8192)\ntma.load(full[0], s[0], X[0], 12, 6)\n";
 constexpr char kAwait[] = "mbarrier.wait(full[0], 0)\n";
 constexpr char kMultiply[] = "wgmma.tf32.n64(r[0], s[0], s[0])\n";
+constexpr char kFence[] = "fence.async()\n";
 
 TEST(Signals, TheCopyEngineSwizzlesItsBoxAndFillsItUpWithZeros) {
   const Tensors outputs =
@@ -77,6 +78,42 @@ TEST(Signals, AStageIsRefilledOnlyAfterEveryWarpHasFinishedWithIt) {
       mbarrier.arrive(empty[0])
     })"),
               FailsWith("thread 128 writes s[0], which thread 32 read"));
+}
+
+TEST(Signals, AStageThatThreadsHaveReadIsRefilledOnlyAfterEachOnesFence) {
+  const std::string refill = absl::StrCat(kFill, "mbarrier.wait(empty[0], 0)\n", kFill);
+  const auto consume = [&](const auto&... calls) {
+    return RunRoles(refill, absl::StrCat(kAwait, calls...));
+  };
+  constexpr char kRead[] = "load.1(r[0], s[t])\n";
+  constexpr char kRelease[] = "mbarrier.arrive(empty[0])\n";
+  const auto unfenced = FailsWith(
+      "no proxy fence: thread 128 writes s[0] through the async proxy, which thread 0 read");
+  EXPECT_THAT(consume(kRead, kFence, kRelease), IsOk());
+  EXPECT_THAT(consume(kRead, kRelease), unfenced);
+  EXPECT_THAT(consume(kFence, kRead, kRelease), unfenced);
+  EXPECT_THAT(consume(kRead, kRelease, kFence), unfenced);
+  EXPECT_THAT(consume(kRead, kMultiply, "wgmma.wait(0)\n", kRelease), unfenced);
+  EXPECT_THAT(consume(kRead, "if t % 32 == 0 {\n", kFence, "}\n", kRelease),
+              FailsWith("which thread 1 read and did not fence"));
+}
+
+TEST(Signals, WhatThreadsWriteReachesTheAsyncProxyOnlyAfterAFence) {
+  const auto multiply_after = [](const auto&... calls) {
+    return RunRoles("",
+                    absl::StrCat(calls..., "barrier.meet(1, 128)\n", kMultiply, "wgmma.wait(0)"));
+  };
+  constexpr char kStore[] = "store.1(s[t], r[0])\n";
+  constexpr char kCopy[] = "cp.async.1(s[t], X[t], 1)\ncp.async.commit()\n";
+  constexpr char kLand[] = "cp.async.wait(0)\n";
+  const auto unfenced = FailsWith("reads s[0] through the async proxy, which thread 0 wrote");
+  EXPECT_THAT(multiply_after(kStore, kFence), IsOk());
+  EXPECT_THAT(multiply_after(kStore), unfenced);
+  EXPECT_THAT(multiply_after(kCopy, kLand, kFence), IsOk());
+  EXPECT_THAT(multiply_after(kCopy, kFence, kLand), unfenced);
+  EXPECT_THAT(RunRoles(absl::StrCat("store.1(s[5], r[0])\n", kFill), ""),
+              FailsWith("writes s[5] through the async proxy, which thread 128 wrote"));
+  EXPECT_THAT(RunRoles(absl::StrCat("store.1(s[5], r[0])\n", kFence, kFill), ""), IsOk());
 }
 
 TEST(Signals, SumsArePoisonUntilTheirWait) {

@@ -26,6 +26,19 @@ using ir::SyncKind;
 constexpr char kFull[] = "full";
 constexpr char kEmpty[] = "empty";
 
+// Whether threads load from the ring themselves, rather than only through `wgmma`.
+bool ThreadsRead(const ir::Step& kernel, const std::set<std::string>& ring) {
+  bool found = false;
+  ir::ForEach<ir::Map>(kernel.body, [&](const ir::Map& map) {
+    for (const ir::View& view : map.in) found |= ring.contains(view.buffer);
+  });
+  ir::ForEach<ir::Matmul>(kernel.body, [&](const ir::Matmul& product) {
+    if (IsForWarpGroups(kernel, product)) return;
+    found |= ring.contains(product.a.buffer) || ring.contains(product.b.buffer);
+  });
+  return found;
+}
+
 class Roles {
  public:
   Roles(const ir::Program& program, ir::Step& kernel)
@@ -33,7 +46,8 @@ class Roles {
         kernel_(kernel),
         ring_(ProducedRing(kernel)),
         stages_(FindLocal(kernel, *ring_.begin())->stages),
-        tma_(UsesCopyEngine(kernel)) {
+        tma_(UsesCopyEngine(kernel)),
+        fenced_(tma_ && ThreadsRead(kernel, ring_)) {
     for (const char* name : {kFull, kEmpty}) {
       kernel.buffers.push_back({.name = name,
                                 .space = ir::Space::kShared,
@@ -119,6 +133,7 @@ class Roles {
       present_ = Read("released", block);
     } else {
       const Expr released = Count("released", block);
+      if (fenced_) block.push_back(Call{"fence.async"});
       block.push_back(
           Call{tma_ ? "mbarrier.arrive" : "mbarrier.arrive.thread", {At(kEmpty, released)}});
     }
@@ -167,6 +182,7 @@ class Roles {
   const std::set<std::string> ring_;
   const int stages_;
   const bool tma_;
+  const bool fenced_;  // A release needs a proxy fence, or TMA could overtake the threads' loads.
   std::map<std::string, int> counters_;  // How often each has been read.
   Expr present_;  // How many stages came before the one that this side now works on.
 };

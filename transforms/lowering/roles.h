@@ -5,7 +5,8 @@
 //         else        { for kt { await full; matmul s; arrive at empty } }
 //
 // Each side counts the stages that it has been through, so the ring runs on from one chain or tile
-// to the next.
+// to the next. Consumers that load from a ring which TMA fills make a proxy fence before they
+// arrive.
 
 #ifndef TRANSFORMS_LOWERING_ROLES_H_
 #define TRANSFORMS_LOWERING_ROLES_H_
