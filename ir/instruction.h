@@ -59,6 +59,8 @@ enum class Effect {
   kTensorStore,  // Operands are as those four. The box is being read until a wait retires its
                  // group.
 
+  kProxyFence,  // Puts the thread's accesses to shared memory before later ones of TMA or `wgmma`.
+
   kHint,  // Nothing that the interpreter models.
 };
 

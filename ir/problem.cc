@@ -53,7 +53,13 @@ Sizes Problem::SizesAt(int64_t d) const {
 
 Arithmetic Problem::ArithmeticOf(const std::string& order, bool tf32) const {
   if (!free_orders.contains(order)) return kUnknownArithmetic;
-  if (IsNarrow(root.outputs.front().type)) return kNarrow;
+  bool narrow = false;
+  for (const Step& step : root.steps) {
+    ForEach<Matmul>(step.body, [&](const Matmul& matmul) {
+      narrow |= matmul.order == order && IsNarrow(FindGlobal(root, matmul.a.buffer)->type);
+    });
+  }
+  if (narrow) return kNarrow;
   return tf32 ? kTf32Even : kFma;
 }
 

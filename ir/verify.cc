@@ -354,8 +354,8 @@ class StepVerifier {
       for (const Expr& expr : {range.origin, range.extent, range.limit.value_or(0)}) {
         LORA_RETURN_IF_ERROR(scope.Check(expr));
       }
-      if (range.step < 1) return Invalid("a range of ", view.buffer, " has a step of ", range.step);
-      if (range.run < 1 || range.run > range.step)
+      if (range.step < 0) return Invalid("a range of ", view.buffer, " has a step of ", range.step);
+      if (range.run < 1 || range.run > std::max(range.step, 1))
         return Invalid("a range of ", view.buffer, " has runs of ", range.run, " that start ",
                        range.step, " apart");
     }

@@ -49,6 +49,15 @@ int UnpackByte(float word, int byte) {
   return static_cast<int>((std::bit_cast<uint32_t>(word) >> (8 * byte) & 0xff) ^ 0x80) - 0x80;
 }
 
+float Profile(float norm, float inflation) {
+  return std::bit_cast<float>((std::bit_cast<uint32_t>(1.01f * norm) & 0xffff0000) |
+                              std::bit_cast<uint32_t>(inflation) >> 16);
+}
+
+float InflationOf(float profile) {
+  return std::bit_cast<float>(std::bit_cast<uint32_t>(profile) << 16);
+}
+
 float Floored(float greatest) { return greatest < 0x1p-60f ? 0x1p-60f : greatest; }
 
 }  // namespace lora::ir

@@ -18,6 +18,14 @@ int Digit(int value, int digit);
 float PackBytes(const std::array<int, 4>& bytes);
 int UnpackByte(float word, int byte);
 
+// What the estimate of an error knows of a line: its norm, and the factor by which its repeated
+// magnitudes widen rounding errors. Each has 16 bits, and the word reads as a bound on the norm.
+float Profile(float norm, float inflation);
+float InflationOf(float profile);
+
+// The inflation of a line that is not noise at all.
+inline constexpr float kNotNoise = 0x1p20f;
+
 // The greatest magnitude in a row or column, raised so that its reciprocal is far from overflowing.
 float Floored(float greatest);
 

@@ -120,11 +120,12 @@ absl::StatusOr<Rehearsal> Rehearse(const ir::Problem& problem, const ir::Program
                                    uint64_t seed) {
   LORA_ASSIGN_OR_RETURN(const auto full, Instantiate(problem, problem.SizesAt(d)));
   LORA_ASSIGN_OR_RETURN(const auto shrunk, Instantiate(problem, small.values.sizes));
-  const auto run = [&](size_t family, double factor, MaskShares& shares) {
+  const auto run = [&](size_t family, double factor, MaskShares& shares, int draw = 0) {
     const ir::Tensors inputs =
         problem.FollowsReference()
-            ? DrawInputs(problem, shrunk.inputs, full.families[family], factor, seed)
-            : DrawInputs(problem, shrunk.inputs, shrunk.families[family], /*factor=*/1, seed);
+            ? DrawInputs(problem, shrunk.inputs, full.families[family], factor, seed + draw)
+            : DrawInputs(problem, shrunk.inputs, shrunk.families[family], /*factor=*/1,
+                         seed + draw);
     return Run(problem, lowered, small.values, inputs, shares);
   };
   MaskShares masks;
@@ -135,10 +136,19 @@ absl::StatusOr<Rehearsal> Rehearse(const ir::Problem& problem, const ir::Program
   Rehearsal rehearsal{{.bit_identical = true}, std::vector(families, masks)};
   // With no mask to choose another path, the hardest family speaks for all.
   for (size_t family = 0; family < (masks.empty() ? 1 : families); ++family) {
-    LORA_ASSIGN_OR_RETURN(const Result result,
-                          run(family, static_cast<double>(d) / small.d, rehearsal.masks[family]));
-    if (result.verdict != Verdict::kPassed) return Rehearsal{result};
-    rehearsal.result.bit_identical &= result.bit_identical;
+    // The easier families are there to show their paths. For the same errors, a miniature's widest
+    // allowance is about twice that at `d`, since some of its terms do not shrink with the depth.
+    const double ratio = static_cast<double>(d) / small.d;
+    const double factor = family == 0 ? ratio : std::max(1.0, ratio / 2);
+    // Lines this short often fail the test for noise, and so take the exact path by chance.
+    const int draws = family == 0 ? 1 : 3;
+    for (int draw = 0; draw < draws; ++draw) {
+      LORA_ASSIGN_OR_RETURN(const Result result,
+                            run(family, factor, rehearsal.masks[family], draw));
+      if (result.verdict != Verdict::kPassed) return Rehearsal{result};
+      rehearsal.result.bit_identical &= result.bit_identical;
+      if (!result.bit_identical) break;
+    }
   }
   if (masks.empty() || !rehearsal.result.bit_identical) return rehearsal;
 

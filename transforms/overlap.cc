@@ -5,6 +5,7 @@
 
 #include "ir/status.h"
 #include "ir/walk.h"
+#include "transforms/default_schedule.h"
 #include "transforms/support/edit.h"
 #include "transforms/support/estimates.h"
 
@@ -29,7 +30,9 @@ absl::StatusOr<ir::Program> Overlap(ir::Program program, const std::string& step
   }
   std::vector<ir::Step>& steps = program.steps;
   for (const ir::Step& each : steps) {
-    if (each.executor == ir::Executor::kOpen) return Refusal("`", each.name, "` is still open");
+    if (each.executor == ir::Executor::kOpen && !NeedsDefaultSchedule(each)) {
+      return Refusal("`", each.name, "` is still open");
+    }
     if (each.beside > 0) return Refusal("`", each.name, "` has the second stream");
   }
 

@@ -1,11 +1,9 @@
-// Skips a fast path where the operands are so large that it would leave nearly every cell in doubt.
+// Skips the packing of a fast path too, where its forecast skips the product.
 //
-//   split; fast; step only where doubt
-//     =>  top      the greatest magnitude of all in each operand
-//         predict  hopeful = whether random operands of that size would pass;  doubt = not hopeful
-//         split and fast only where hopeful;  step only where doubt
+//   survey; split; forecast; fast only where hopeful; step only where doubt
+//     =>  survey; forecast; split and fast only where hopeful; step only where doubt
 //
-// Approximating, though it only trades approximations for the reference's bits.
+// The packing then waits for the forecast, and so for the operands of the step's other products.
 
 #ifndef TRANSFORMS_PREDICT_H_
 #define TRANSFORMS_PREDICT_H_

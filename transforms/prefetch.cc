@@ -21,6 +21,8 @@ absl::StatusOr<ir::Program> Prefetch(ir::Program program, const Place& place) {
   if (FindLocal(kernel, wait.ring[0])->stages == 1) return Refusal("needs pipeline first");
   if (wait.kind != ir::SyncKind::kWait) return Refusal("the operands are already prefetched");
   ir::For& steps = *tiles.body[(position + 1)->index].As<ir::For>();
+  if (tiles.body[(position + 1)->index + 1].As<ir::Map>())
+    return Refusal("must come before promote");
   if (steps.extent == 1) return Refusal("a tile has only one step");
 
   ir::Block loads;

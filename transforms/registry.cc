@@ -24,6 +24,7 @@
 #include "transforms/pipeline.h"
 #include "transforms/predict.h"
 #include "transforms/prefetch.h"
+#include "transforms/promote.h"
 #include "transforms/repair.h"
 #include "transforms/slice_epilogue.h"
 #include "transforms/specialise.h"
@@ -101,14 +102,14 @@ std::string Signature(const Pass& pass) {
 std::span<const Pass> Passes() {
   static const std::vector<Pass> passes = {
       MergePass(),          LibraryPass(),       FusePass(),          AccumulatePass(),
-      SplitPrecisionPass(), RepairPass(),        PredictPass(),       PackOperandsPass(),
+      SplitPrecisionPass(), PredictPass(),       RepairPass(),        PackOperandsPass(),
       TileBlocksPass(),     WalkBlocksPass(),    DealColumnsPass(),   TileWarpsPass(),
       TileThreadsPass(),    TensorCoresPass(),   SliceEpiloguePass(), SplitChainsPass(),
       AlignRunsPass(),      TileReductionPass(), StageSharedPass(),   WarpGroupsPass(),
-      StageRegistersPass(), StageResultPass(),   VectorizePass(),     LoadMatricesPass(),
-      StaggerPass(),        SwizzlePass(),       PadPass(),           SpecialisePass(),
-      PipelinePass(),       PrefetchPass(),      PeelEdgesPass(),     UnrollPass(),
-      OccupyPass(),         PersistPass(),       OverlapPass(),
+      StageRegistersPass(), PromotePass(),       StageResultPass(),   VectorizePass(),
+      LoadMatricesPass(),   StaggerPass(),       SwizzlePass(),       PadPass(),
+      SpecialisePass(),     PipelinePass(),      PrefetchPass(),      PeelEdgesPass(),
+      UnrollPass(),         OccupyPass(),        PersistPass(),       OverlapPass(),
   };
   return passes;
 }

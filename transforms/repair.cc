@@ -4,6 +4,7 @@
 #include "ir/walk.h"
 #include "transforms/support/edit.h"
 #include "transforms/support/fast_path.h"
+#include "transforms/support/forecast.h"
 
 namespace lora::transforms {
 namespace {
@@ -18,7 +19,6 @@ Offer OfferRepair(const ir::Program&, const Place&, const Context& context) {
 absl::StatusOr<ir::Program> Repair(ir::Program program, const std::string& step, int slots) {
   LORA_RETURN_IF_ERROR(FindOpenStep(program, step).status());
   LORA_ASSIGN_OR_RETURN(const FastPath path, FindFastPath(program, step));
-  if (path.fast->body[0].As<ir::Mask>()) return Refusal("a repair needs no prediction");
   if (ir::FindFirst<ir::Compact>(path.exact->body)) return Refusal("`", step, "` is a repair");
   if (slots != 16 && slots != 32 && slots != 64) return Refusal("slots is 16, 32 or 64");
   const std::vector<std::string> orders = Products(*path.exact);
@@ -27,6 +27,7 @@ absl::StatusOr<ir::Program> Repair(ir::Program program, const std::string& step,
   }
   for (const std::string& order : orders) AssumeArithmetic(program, order, ir::kFma);
 
+  ForecastRepair(program, step, slots);
   const ir::View doubt = path.report->out;
   const ir::Buffer marked = DeclareCleared(program, path, step + "_marked",
                                            ir::FindGlobal(program, doubt.buffer)->layout);

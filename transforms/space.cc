@@ -8,6 +8,7 @@
 #include "ir/walk.h"
 #include "transforms/registry.h"
 #include "transforms/support/edit.h"
+#include "transforms/support/range_guard.h"
 
 namespace lora::transforms {
 namespace {
@@ -18,6 +19,7 @@ constexpr int kPlacesForEachPass = 1000;
 std::vector<Place> Places(const ir::Program& program, const Pass& pass) {
   std::vector<Place> places;
   for (const ir::Step& step : program.steps) {
+    if (IsRangeGuard(program, step)) continue;
     if (!pass.per_product) {
       places.push_back({step.name});
     } else if (step.executor == ir::Executor::kKernel) {

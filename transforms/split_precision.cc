@@ -13,7 +13,10 @@
 #include "transforms/support/edit.h"
 #include "transforms/support/estimates.h"
 #include "transforms/support/fast_path.h"
+#include "transforms/support/forecast.h"
+#include "transforms/support/range_guard.h"
 #include "transforms/support/simplify.h"
+#include "transforms/support/survey.h"
 
 namespace lora::transforms {
 namespace {
@@ -23,7 +26,6 @@ using ir::kCols;
 using ir::kRows;
 using ir::View;
 
-constexpr int kCell = 256;  // Every block's tile divides it.
 constexpr int kLine = ir::kPackedLine;
 constexpr int kRun = 8;  // The words of k in one `mma.sync`.
 constexpr int kBillion = 1'000'000'000;
@@ -85,7 +87,6 @@ class Splitter {
         padded_cols_(ir::CeilDiv(shape_[kCols], kLine) * kLine) {
     line_max_ = {Scratch("row_max", ir::Layout::Strided({shape_[kRows], 1}, same_)),
                  Scratch("col_max", ir::Layout::Strided(same_, {shape_[kCols], 1}))};
-    if (options.fallback != Fallback::kNone) DeclareFlags();
     packed_ = {Scratch("a_parts", ir::Layout::RowMajor(shape_[kRows], words_)),
                Scratch("b_parts", options.b_along == kCols
                                       ? ir::Layout::RowMajor(words_, padded_cols_)
@@ -102,23 +103,32 @@ class Splitter {
               Pack(kCols),
               fast};
     }
-    return {Clear({line_max_[0], line_max_[1], repeats_[0], repeats_[1], doubt_}),
-            Scan(kRows),
-            Scan(kCols),
-            Sample(),
-            Pack(kRows),
-            Pack(kCols),
-            Judged(fast),
-            Exact()};
+    return Guarded(fast);
   }
 
+  const std::array<ir::Buffer, 2>& line_max() const { return line_max_; }
+
  private:
-  void DeclareFlags() {
-    // A flag for each column would add a tenth to the epilogue, where a thread has many.
-    repeats_ = {Scratch("row_repeats", line_max_[kRows].layout),
-                Scratch("col_repeats", {{{{same_}, {{kCell, 0}, {Cells(kCols), 1}}}}})};
+  std::vector<ir::Step> Guarded(const ir::Step& unjudged) {
+    const Survey survey(program_, Named(""), product_, line_max_);
+    const ir::Buffer hopeful = Scratch("hopeful", FlagLayout());
     doubt_ = Scratch(
         "doubt", {{{{{kCell, 0}, {Cells(kRows), Cells(kCols)}}, {{kCell, 0}, {Cells(kCols), 1}}}}});
+    ir::Step fast = Judged(unjudged, survey);
+    fast.body.insert(fast.body.begin(), ir::Mask{Over(hopeful, shape_)});
+
+    const auto& [strip_max, strip_norm, strip_inflation] = survey.strip_tops();
+    std::vector<ir::Step> steps = {Clear(
+        {line_max_[0], line_max_[1], strip_max, strip_norm, strip_inflation, hopeful, doubt_})};
+    for (const std::vector<ir::Step>& more :
+         {survey.Steps(),
+          {Pack(kRows), Pack(kCols)},
+          Forecast(program_, step_, survey, *FindMap(fast, "error"), *FindMap(fast, "judge"),
+                   hopeful, doubt_),
+          {fast, Exact()}}) {
+      steps.insert(steps.end(), more.begin(), more.end());
+    }
+    return steps;
   }
 
   ir::Buffer Scratch(const std::string& name, ir::Layout layout) {
@@ -142,29 +152,6 @@ class Splitter {
     return {.name = Named(operand == kRows ? "scan_a" : "scan_b"),
             .body = {AlongRows(
                 program_, Reduce("copy", Over(line_max_[operand], ShapeOf(source)), {source}))}};
-  }
-
-  // Finds the lines in which values repeat, from three near ones in every so many. One launch
-  // serves both operands, with rows enough for either.
-  ir::Step Sample() const {
-    constexpr int kApart = 128;
-    constexpr int kPeriod = 4;  // Patterns whose length divides it show.
-    const Expr samples = ir::CeilDiv(depth_, kApart);
-    ir::Step sample{.name = Named("sample")};
-    for (const int operand : {kRows, kCols}) {
-      const ir::Range lines = {0, shape_[kRows] + shape_[kCols], shape_[operand]};
-      const bool turned = operand == kCols;
-      std::vector<View> values;
-      for (const int first : {0, kPeriod, 2 * kPeriod}) {
-        values.push_back({.buffer = operands_[operand].buffer,
-                          .ranges = {lines, {first, samples, depth_, kApart}},
-                          .transposed = operands_[operand].transposed != turned});
-      }
-      const View flags{
-          .buffer = repeats_[operand].name, .ranges = {lines, {0, samples}}, .transposed = turned};
-      sample.body.push_back(Reduce("alike", flags, values));
-    }
-    return sample;
   }
 
   ir::Step Pack(int operand) const {
@@ -228,23 +215,25 @@ class Splitter {
   }
 
   // The result stays in the registers of the sum until it has been judged.
-  ir::Step Judged(ir::Step fast) const {
+  ir::Step Judged(ir::Step fast, const Survey& survey) const {
     const View sum = ir::FindFirst<ir::Matmul>(fast.body)->out;
     const View energy = *ir::FindFirst<ir::Matmul>(fast.body)->energy;
     const View output = std::exchange(fast.body.back().As<ir::Map>()->out, sum);
     if (step_.body.size() == 1) fast.body.pop_back();
-    // Roundings to nearest cancel, but those of a reference that truncates add up.
-    const Expr drift = options_.form == SplitForm::kF16 ? depth_ / 16 : 0;
-    Append(fast.body, {ir::Map{.function = "error",
-                               .out = energy,
-                               .in = {energy, LineMax(kRows), LineMax(kCols),
-                                      Over(repeats_[kRows], shape_), Over(repeats_[kCols], shape_)},
-                               .scalars = {depth_, drift}},
-                       ir::Map{.function = "judge",
-                               .out = sum,
-                               .in = {sum, energy},
-                               .scalars = {options_.rtol, options_.atol}},
-                       Copy(output, sum), Reduce("is.nan", Over(doubt_, shape_), {sum})});
+    const View rows = survey.Profiles(kRows, {0, shape_[kRows]}, shape_[kCols]);
+    const View cols = Transposed(survey.Profiles(kCols, {0, shape_[kCols]}, shape_[kRows]));
+    const int truncates = options_.form == SplitForm::kF16 ? 1 : 0;
+    const int digits = options_.form == SplitForm::kI8x6 ? 1 : 0;
+    Append(fast.body,
+           {ir::Map{.function = "error",
+                    .out = energy,
+                    .in = {energy, LineMax(kRows), LineMax(kCols), rows, cols},
+                    .scalars = {depth_, OrderField(product_.order, "chains"), truncates, digits}},
+            ir::Map{.function = "judge",
+                    .out = sum,
+                    .in = {sum, energy},
+                    .scalars = {options_.rtol, options_.atol}},
+            Copy(output, sum), Reduce("is.nan", Over(doubt_, shape_), {sum})});
     return fast;
   }
 
@@ -277,7 +266,6 @@ class Splitter {
   const Expr padded_cols_;
   const ir::Mode same_{1, 0};
   std::array<ir::Buffer, 2> line_max_;
-  std::array<ir::Buffer, 2> repeats_;
   std::array<ir::Buffer, 2> packed_;
   ir::Buffer doubt_;
 };
@@ -294,6 +282,8 @@ Offer OfferForms(const ir::Program& program, const Place& place, const Context& 
   const auto add = [&](double weight, SplitForm form, Arguments arguments) {
     arguments["form"] = static_cast<int>(form);
     if (by_norm) {
+      // Its guard would flag any data but the most even.
+      if (form == SplitForm::kI8x6) return;
       arguments["fallback"] = static_cast<int>(Fallback::kNone);
       return offer.options.push_back({weight, std::move(arguments)});
     }
@@ -363,10 +353,14 @@ absl::StatusOr<ir::Program> SplitPrecision(ir::Program program, const std::strin
   const ir::Arithmetic arithmetic = options.form == SplitForm::kF16 ? options.rounding : ir::kFma;
   AssumeArithmetic(program, product->order,
                    options.fallback == Fallback::kLibrary ? ir::kUnknownArithmetic : arithmetic);
-  const std::vector<ir::Step> steps = Splitter(program, *found, options, *row).Steps(row->name);
-  const auto position = program.steps.begin() + (found - program.steps.data());
-  program.steps.insert(program.steps.erase(position), steps.begin(), steps.end());
-  return program;
+  const ir::Step whole = *found;
+  const size_t index = found - program.steps.data();
+  Splitter splitter(program, whole, options, *row);
+  const std::vector<ir::Step> steps = splitter.Steps(row->name);
+  program.steps.insert(program.steps.erase(program.steps.begin() + index), steps.begin(),
+                       steps.end());
+  if (options.fallback != Fallback::kNone) return program;
+  return GuardRange(program, index + steps.size() - 1, whole, splitter.line_max(), options, target);
 }
 
 Pass SplitPrecisionPass() {

@@ -2,20 +2,21 @@
 // to the step as it was only the outputs that this may get wrong.
 //
 //   step { matmul acc = W X; ...; Y = ... }
-//     =>  scan  the greatest magnitude of each row of W and column of X
-//         split W and X, scaled and packed in words
-//         fast  the step on packed operands. An output that may be off by too much becomes NaN,
-//               and sets its cell in doubt
-//         step  only where doubt
+//     =>  survey    the greatest magnitude of each row of W and column of X, and which are noise
+//         split     W and X, scaled and packed in words
+//         forecast  whether the next step is worth running; if not, every cell is in doubt
+//         fast      the step on packed operands. An output that may be off by too much becomes
+//                   NaN, and sets its cell in doubt
+//         step      only where doubt
 //
 // A cell has 256 x 256 outputs. Where the reference's order is not known, no kernel can stand in
 // for it: the library then does the whole step if any cell is in doubt, which the host has to wait
 // for.
 //
-// With no fallback nothing is estimated or judged, and the fast step's outputs stand. That suits a
-// problem which bounds only the norm of the error.
+// With no fallback nothing is estimated or judged, and only the operands' range is guarded: see
+// support/range_guard.h. That suits a problem which bounds only the norm of the error.
 //
-// Approximating: docs/accuracy.md says what the estimate of the error assumes.
+// Approximating: docs/accuracy.md says where the error is bounded, and where estimated.
 
 #ifndef TRANSFORMS_SPLIT_PRECISION_H_
 #define TRANSFORMS_SPLIT_PRECISION_H_

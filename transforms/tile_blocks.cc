@@ -6,8 +6,10 @@
 
 #include "ir/status.h"
 #include "ir/walk.h"
+#include "transforms/support/distribution.h"
 #include "transforms/support/edit.h"
 #include "transforms/support/estimates.h"
+#include "transforms/support/tiles.h"
 
 namespace lora::transforms {
 namespace {
@@ -52,6 +54,13 @@ Offer OfferMapTiles(const ir::Program& program, const ir::Step& step, const Cont
     return Offer::Option{weight, {{"m", m}, {"n", n}}};
   };
   const auto [rows, cols] = ResultOf(step).ranges;
+  if (HasHeavyElements(step)) {
+    // Each element is a loop of its own, so there are few, and they want many small blocks.
+    if (rows.extent == 1) return {0, {tile(1, 1, 64)}};
+    if (HoldsAlways(ir::LessEqual(cols.extent, 256), context)) return {0, {tile(1, 8, 8)}};
+    if (SourceDim(program, step) == ir::kRows) return {0, {tile(1, 32, 8)}};
+    return {0, {tile(1, 4, 64)}};
+  }
   if (HoldsAlways(ir::LessEqual(rows.extent, 32), context)) return {0, {tile(1, 32, 32)}};
   if (HoldsAlways(ir::LessEqual(cols.extent, 64), context)) return {0, {tile(1, 8, 32)}};
   // The more of a reduction a thread does itself, the fewer atomic updates it makes.
@@ -132,9 +141,20 @@ Offer OfferTiles(const ir::Program& program, const Place& place, const Context& 
 absl::StatusOr<ir::Program> TileBlocks(ir::Program program, const std::string& step, int m, int n) {
   LORA_ASSIGN_OR_RETURN(ir::Step * kernel, FindOpenStep(program, step));
   if (m < 1 || n < 1) return Refusal("a tile cannot be empty");
+  if (HasHeavyElements(*kernel)) ShrinkTile(m, n, /*most=*/1024);
   const auto [rows, cols] = ResultOf(*kernel).ranges;
   if (m % rows.run != 0 || n % cols.run != 0)
     return Refusal("a tile must hold whole runs of ", rows.run, " x ", cols.run);
+  bool straddles = false;
+  ir::ForEach<ir::Map>(kernel->body, [&](const ir::Map& map) {
+    for (const ir::View& view : map.in) {
+      for (const auto& [extent, run] :
+           {std::pair{m, view.ranges[0].run}, {n, view.ranges[1].run}}) {
+        straddles |= extent % run != 0 && run % extent != 0;
+      }
+    }
+  });
+  if (straddles) return Refusal("a tile of ", m, " x ", n, " would straddle the runs of an input");
   AccumulateInRegisters(program, *kernel);
   ScaleAfterwards(*kernel);
 

@@ -1,9 +1,11 @@
 #include "transforms/tile_warps.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "ir/status.h"
 #include "ir/walk.h"
+#include "transforms/support/distribution.h"
 #include "transforms/support/edit.h"
 #include "transforms/support/estimates.h"
 #include "transforms/support/tiles.h"
@@ -20,9 +22,22 @@ std::array<int64_t, 2> BlockTile(const ir::Step& kernel) {
   return tile;
 }
 
+// Every element has many tiles in registers, so a thread takes one.
+Offer OfferFewElements(int64_t rows, int64_t cols, int along) {
+  const auto tile = [](double weight, int m, int n) {
+    return Offer::Option{weight, {{"m", m}, {"n", n}}};
+  };
+  if (rows == 1) return {0, {tile(1, 1, 32)}};
+  if (rows * cols <= 64) return {0, {tile(1, 8, 4)}};
+  // Eight threads fill a sector as they load, and the other four half of one as they store.
+  return {0, {along == ir::kRows ? tile(1, 8, 4) : tile(1, 1, 32)}};
+}
+
 Offer OfferTiles(const ir::Program& program, const Place& place, const Context& context) {
-  const auto [rows, cols] = BlockTile(*ir::FindStep(program, place.step));
+  const ir::Step& step = *ir::FindStep(program, place.step);
+  const auto [rows, cols] = BlockTile(step);
   if (FindProduct(program, place) == nullptr) {
+    if (HasHeavyElements(step)) return OfferFewElements(rows, cols, SourceDim(program, step));
     // Only the number of warps matters.
     Offer offer{0, {{1, {{"m", cols == 32 && rows < 32 ? 8 : 32}, {"n", 32}}}}};
     if (rows >= 128) offer.options.push_back({1.5, {{"m", 128}, {"n", 32}}});
@@ -67,14 +82,27 @@ absl::StatusOr<ir::Program> TileWarps(ir::Program program, const std::string& st
   if (kernel->warps != 0) return Refusal("the warps are already chosen");
   if (ir::FindFirst<ir::Compact>(kernel->body)) return Refusal("a repair needs deal_columns");
   const auto [rows, cols] = BlockTile(*kernel);
+  if (HasHeavyElements(*kernel)) {
+    // Beyond one vector of elements, a thread spills, and nvcc takes many minutes over its loops.
+    m = std::min(m, static_cast<int>(rows));
+    n = std::min(n, static_cast<int>(cols));
+    ShrinkTile(m, n, /*most=*/128);
+  }
   if (m < 1 || n < 1 || rows % m != 0 || cols % n != 0) {
     return Refusal(m, " x ", n, " does not divide the block's tile of ", rows, " x ", cols);
   }
   kernel->warps = static_cast<int>(rows / m * (cols / n));
 
+  const std::array<ir::Mode, 2> warps = {
+      {{rows / m, cols / n, ir::Axis::kWarp}, {cols / n, 1, ir::Axis::kWarp}}};
   ir::Layout dealt = ir::Layout::RowMajor(m, n);
-  dealt.dims[ir::kRows].push_back({rows / m, cols / n, ir::Axis::kWarp});
-  dealt.dims[ir::kCols].push_back({cols / n, 1, ir::Axis::kWarp});
+  for (const int dim : {ir::kRows, ir::kCols}) dealt.dims[dim].push_back(warps[dim]);
+  if (HasHeavyElements(*kernel)) {
+    // No later pass chooses the lanes.
+    const int along = SourceDim(program, *kernel);
+    LORA_ASSIGN_OR_RETURN(const ir::Layout lanes, LanesAlong(along, m, n));
+    dealt = Repeat(lanes, {{{warps[ir::kRows]}, {warps[ir::kCols]}}}, along);
+  }
   LORA_RETURN_IF_ERROR(LayOutAccumulators(*kernel, [&](const ir::Layout&) { return dealt; }));
   return program;
 }

@@ -20,7 +20,9 @@ std::vector<Instruction> TensorCore();  // Products, on floats and on packed wor
 std::vector<Instruction> WarpGroup();   // The same by `wgmma`.
 std::vector<Instruction> Signals();     // What producers and consumers tell each other, and TMA.
 std::vector<Instruction> Packing();     // From floats to packed words and back.
+std::vector<Instruction> Noise();       // Whether a line of an operand is noise.
 std::vector<Instruction> Estimate();    // How far a packed product may be from the reference.
+std::vector<Instruction> Range();       // What exceeds the range or the precision of 16 bits.
 std::vector<Instruction> Narrow();      // Moves and `mma.sync` for elements of 16 bits.
 
 inline OperandSpec Registers(Access access, int count = 1) {
@@ -54,6 +56,8 @@ Instruction Elementwise(Function function);
 extern const char kRoundEven[];
 extern const char kRoundAway[];
 extern const char kFloored[];
+extern const char kRoot[];
+extern const char kProfile[];
 extern const char kSharedAddress[];
 
 }  // namespace lora::ir::rows

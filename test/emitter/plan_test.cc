@@ -230,8 +230,7 @@ class SplitPlan : public testing::TestWithParam<std::string> {};
 // Also for a GPU without tensor cores, since one file is built for whichever is there.
 TEST_P(SplitPlan, CompilesWithoutWarnings) {
   std::string trace = "split_precision(main, form=" + GetParam() + ") predict(main)";
-  for (const char* step : {"main_scan_a", "main_scan_b", "main_sample", "main_top", "main_predict",
-                           "main_split_a", "main_split_b", "main_fast", "main"}) {
+  for (const char* step : {"main_fast", "main"}) {
     trace += absl::Substitute(" tile_blocks($0, m=32, n=32) tile_warps($0, m=16, n=32)", step);
   }
   trace += GetParam() == "f16" ? " tensor_cores(main)" : " tile_threads(main, m=4, n=4)";
@@ -246,8 +245,7 @@ TEST_P(SplitPlan, CompilesWithoutWarnings) {
 
 TEST(RepairPlan, CompilesWithoutWarnings) {
   std::string trace = "split_precision(main, b=k) repair(main)";
-  for (const char* step : {"main_scan_a", "main_scan_b", "main_sample", "main_split_a",
-                           "main_split_b", "main_fast", "main"}) {
+  for (const char* step : {"main_fast", "main"}) {
     trace += absl::Substitute(" tile_blocks($0, m=32, n=32) tile_warps($0, m=16, n=32)", step);
   }
   // The exact step's total is global, and must not take a name that the others have used.
@@ -264,12 +262,8 @@ TEST(RepairPlan, CompilesWithoutWarnings) {
 }
 
 TEST(HopperPlan, HasABodyOnlyForSm90aAndSaysSo) {
-  std::string trace = "split_precision(main, b=k, interval=64) repair(main)";
-  for (const char* step :
-       {"main_scan_a", "main_scan_b", "main_sample", "main_split_a", "main_split_b", "main"}) {
-    trace += absl::Substitute(" tile_blocks($0, m=32, n=32) tile_warps($0, m=16, n=32)", step);
-  }
-  trace += R"(
+  const std::string trace = R"(split_precision(main, b=k, interval=64) repair(main)
+      tile_blocks(main, m=32, n=32) tile_warps(main, m=16, n=32)
       tile_blocks(main_fast) walk_blocks(main_fast) tile_warps(main_fast, m=16, n=128)
       tensor_cores(main_fast) tile_reduction(main_fast, k=64) stage_shared(main_fast, b=k)
       warp_groups(main_fast) vectorize(main_fast) specialise(main_fast, stages=3) persist(main_fast)

@@ -200,28 +200,31 @@ TEST(Instructions, AnEnergyBecomesTheRootMeanSquareOfItsSums) {
   EXPECT_EQ(Call("rms", {128 * 9, 32, 4096}), 3);
 }
 
-// In roundings of 2^-24, for 4096 terms.
-float ErrorOf(float rms, float term, float drift = 0) {
-  return Call("error", {rms, term, 1, 0, 1, 4096, drift}) * 0x1p24f;
+// In roundings of 2^-24, for one chain of 4096 terms, and lines with norms of 16.
+float ErrorOf(float rms, float term, float row = 1, float column = 1, bool truncates = false) {
+  const Values operands = {
+      rms, term, 1, Profile(16, row), Profile(16, column), 4096, 1, truncates ? 1.0f : 0.0f, 0};
+  return Call("error", operands) * 0x1p24f;
 }
 
-TEST(Instructions, ErrorsGrowWithTheSumsAndTheTerms) {
-  EXPECT_EQ(ErrorOf(4, 1), 3 * 64 * 5);
-  EXPECT_EQ(ErrorOf(0, 1), 3 * 64 * 3);
-  EXPECT_EQ(ErrorOf(4, 1, 256), (3 * 64 + 256) * 5);
-  // Sums that random terms would not reach count every rounding.
-  EXPECT_LT(ErrorOf(31, 1), 3 * 64 * 32);
-  EXPECT_GT(ErrorOf(33, 1), 4096 * 33);
+TEST(Instructions, TheErrorsOfNoiseGrowWithTheRootOfTheDepth) {
+  EXPECT_NEAR(ErrorOf(20, 0), 3 * 64 * 20.1, 3);
+  EXPECT_GT(ErrorOf(20, 8), ErrorOf(20, 0));
+  EXPECT_NEAR(ErrorOf(20, 0, 1, 1, /*truncates=*/true) / ErrorOf(20, 0), 1 + 4096 / 12.0 / 192,
+              0.01);
 }
 
-// For tolerances of 1e-4.
-TEST(Instructions, OnlyARowAndAColumnThatBothRepeatGetTheWorstCase) {
-  EXPECT_EQ(Call("error", {4, 1, 1, 1, 1, 4096, 0}), 0x1p-24f * 4096 * 5);
-  EXPECT_EQ(Call("error", {4, 1, 1, 1, 0, 4096, 0}), 0x1p-24f * 192 * 5);
-  EXPECT_EQ(Call("alike", {-3, -3.002f, -2.998f}), 1);
-  for (const Values& unlike : {Values{3, 3, 3.004f}, {3, -3, 3}, {0, 0, 0}, {NAN, NAN, NAN}}) {
-    EXPECT_EQ(Call("alike", unlike), 0);
-  }
+TEST(Instructions, TheBetterOfARowAndAColumnDecides) {
+  EXPECT_NEAR(ErrorOf(4, 1, kNotNoise, 1), ErrorOf(4, 1), 1);
+  EXPECT_NEAR(ErrorOf(4, 1, 1, kNotNoise), ErrorOf(4, 1), 1);
+  EXPECT_NEAR(ErrorOf(4, 1, 8, 2), 2 * ErrorOf(4, 1), 1);
+}
+
+TEST(Instructions, EveryRoundingCountsUnlessALineIsNoiseAndTheSumWanders) {
+  EXPECT_GT(ErrorOf(4, 1, kNotNoise, kNotNoise), 4096 * 5 + 256 * 256);
+  // Noise would seldom get beyond 5 deviations, of 4 each, and two terms.
+  EXPECT_LT(ErrorOf(21, 1), 4096 * 2);
+  EXPECT_GT(ErrorOf(23, 1), 4096 * 23);
 }
 
 float Judged(float y, float error) { return Call("judge", {y, error, 1e5, 1e5}); }
@@ -239,12 +242,14 @@ TEST(Instructions, NanIsAlwaysInDoubt) {
   EXPECT_THAT(Judged(0, ErrorOf(0, NAN)), IsNan());
 }
 
-TEST(Instructions, OnlySmallFiniteOperandsAreHopeful) {
-  for (const float greatest : {0.0f, 0.1f, 5.0f, INFINITY, NAN}) {
-    const Values operands = {greatest, 1, 4096, 0, 1e5};
-    EXPECT_EQ(Call("hopeful", operands), greatest < 1 ? 1 : 0) << greatest;
-    EXPECT_EQ(Call("hopeless", operands), greatest < 1 ? 0 : 1) << greatest;
-  }
+TEST(Instructions, AnAuditFailsTermsThatAreLessLikeNoiseThanBothTheirLines) {
+  const auto audited = [](float terms, float row, float column) {
+    return Call("audit", {7, Profile(1, terms), Profile(1, row), Profile(1, column)});
+  };
+  EXPECT_EQ(audited(1.5, 1, 1), 7);
+  EXPECT_EQ(audited(kNotNoise, kNotNoise, kNotNoise), 7);
+  EXPECT_EQ(audited(kNotNoise, kNotNoise, 1), INFINITY);
+  EXPECT_EQ(audited(8, 1, 16), INFINITY);
 }
 
 }  // namespace

@@ -157,7 +157,7 @@ TEST(Verify, MasksReductionsAndPackedProducts) {
                      {"zero r\nonly where X", "a mask must come first"},
                      {"for i < 2 {\nonly where X\n}", "a mask must come first"},
                      {"only where r", "a mask must be a global buffer"},
-                     {"zero r[0 +: 4 by 0, 0 +: 8]", "has a step of 0"},
+                     {"zero r[0 +: 4 by 0 run 2, 0 +: 8]", "has runs of 2 that start 0 apart"},
                      {"reduce copy r <- s", "a reduction's output must be a global buffer"},
                      {"copy r <- s with m", "copy takes 0 scalars, not 1"},
                      {"copy r <- s using load.4", "not a move that a warp makes together"},

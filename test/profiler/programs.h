@@ -4,7 +4,6 @@
 #define TEST_PROFILER_PROGRAMS_H_
 
 #include <string>
-#include <vector>
 
 #include "absl/strings/substitute.h"
 #include "ir/problem.h"
@@ -24,16 +23,12 @@ inline constexpr char kSmallKernel[] =
 inline std::string SplitPlan(const std::string& arguments, bool tf32 = false,
                              const std::string& guard = "predict") {
   std::string trace = "fuse(main); split_precision(main, " + arguments + ");" + guard + "(main);";
-  std::vector<std::string> steps = {"main_scan_a",  "main_scan_b", "main_sample", "main_split_a",
-                                    "main_split_b", "main_fast",   "main"};
-  if (guard == "predict") {
-    steps.insert(steps.end(), {"main_top", "main_predict"});
-  } else {
+  if (guard == "repair") {
     trace +=
         "tile_blocks(main_repair, m=256, n=32); deal_columns(main_repair); "
         "tile_reduction(main_repair);";
   }
-  for (const std::string& step : steps) {
+  for (const char* step : {"main_fast", "main"}) {
     trace += absl::Substitute("tile_blocks($0, m=32, n=32); tile_warps($0, m=32, n=32);", step);
   }
   trace += "tensor_cores(main_fast);";

@@ -51,8 +51,9 @@ TEST(RehearsalTest, SeesARepairAtWorkAndRejectsOneThatWritesNothing) {
   ir::Program lowered = Lowered(SplitPlan("form=f16x3", /*tf32=*/false, "repair"));
   const Rehearsal seen = RehearsalOf(lowered);
   EXPECT_EQ(seen.result.verdict, Verdict::kPassed) << seen.result.detail;
-  EXPECT_THAT(seen.masks, ElementsAre(MaskShares{{"main_doubt", 0}, {"main_marked", 1}},
-                                      MaskShares{{"main_doubt", 0}, {"main_marked", 0}}));
+  const MaskShares repaired = {{"main_doubt", 0}, {"main_hopeful", 1}, {"main_marked", 1}};
+  const MaskShares clear = {{"main_doubt", 0}, {"main_hopeful", 1}, {"main_marked", 0}};
+  EXPECT_THAT(seen.masks, ElementsAre(repaired, clear));
 
   std::erase_if(lowered.steps, [](const ir::Step& step) { return step.name == "main_repair"; });
   EXPECT_EQ(RehearsalOf(lowered).result.verdict, Verdict::kWrong);

@@ -1,5 +1,6 @@
 // The estimate of a split plan's error, against the error itself, at the contract's depth.
 
+#include <algorithm>
 #include <cmath>
 #include <cstdlib>
 #include <tuple>
@@ -8,12 +9,58 @@
 #include "absl/strings/str_replace.h"
 #include "ir/walk.h"
 #include "test/transforms/fixture.h"
+#include "test/transforms/recipes.h"
 #include "transforms/support/edit.h"
 
 namespace lora::transforms {
 namespace {
 
 constexpr int kTerms = 4096;
+
+int FromEnvironment(const char* name, int otherwise) {
+  const char* asked = std::getenv(name);
+  return asked == nullptr ? otherwise : std::stoi(asked);
+}
+
+// The fast path of a form, run whatever its forecast says, beside the reference.
+class EstimatedProduct {
+ public:
+  EstimatedProduct(const std::string& form, int side, const std::vector<int>& chains)
+      : values_(
+            WithChains(Ragged(form == "f16" || form.starts_with("f16,") ? ir::kTf32Even : ir::kFma,
+                              {{"m", side}, {"n", side}, {"k", kTerms}}),
+                       "main", chains)),
+        fast_(WithoutJudge(After(Product(), "split_precision(main, form=" + form + ")", kSm90a))) {
+    fast_.steps.pop_back();
+    ir::Block& body = fast_.steps.back().body;
+    fast_.outputs.push_back({.name = "estimate", .layout = fast_.outputs[0].layout});
+    body.push_back(Copy(ir::WholeView(fast_.outputs[1]), *ir::FindFirst<ir::Matmul>(body)->energy));
+  }
+
+  struct Outcome {
+    std::vector<double> shares;  // Each output's error over its estimate.
+    bool audited;  // Whether the audit would have left every output to the exact step.
+  };
+
+  Outcome Run(const ir::Tensors& inputs) const {
+    const std::vector<float> expected = Must(ir::Interpret(Product(), values_, inputs)).at("C");
+    const ir::Tensors all = Must(ir::InterpretKeepingScratch(fast_, values_, inputs));
+    Outcome outcome{.audited = std::ranges::count(all.at("main_rates"), INFINITY) > 0};
+    for (size_t i = 0; i < expected.size(); ++i) {
+      const double error = all.at("C")[i] - expected[i];
+      // The judge allows as much for the rounding of the result itself.
+      const double allowed = all.at("estimate")[i] + 0x1p-23 * std::abs(expected[i]);
+      outcome.shares.push_back(error == 0 ? 0 : error / allowed);
+    }
+    return outcome;
+  }
+
+  const ir::Case& values() const { return values_; }
+
+ private:
+  const ir::Case values_;
+  ir::Program fast_;
+};
 
 // Reshapes the `k`th term's factors, which start as draws of a normal distribution.
 using Reshape = void (*)(int k, float& a, float& b);
@@ -79,13 +126,9 @@ class Estimates : public testing::TestWithParam<std::tuple<std::string, Structur
 // LORA_TEST_SIDE asks for more outputs than 24 x 24. The figures go to --gtest_output=xml.
 TEST_P(Estimates, ExceedEveryErrorAndLieManyDeviationsOut) {
   const auto& [form, structure] = GetParam();
-  const char* asked = std::getenv("LORA_TEST_SIDE");
-  const int side = asked == nullptr ? 24 : std::stoi(asked);
-  const ir::Case values =
-      WithChains(Ragged(form == "f16" || form == "f16, interval=64" ? ir::kTf32Even : ir::kFma,
-                        {{"m", side}, {"n", side}, {"k", kTerms}}),
-                 "main", structure.chains);
-  ir::Tensors inputs = test::RandomInputs(Product(), values);
+  const int side = FromEnvironment("LORA_TEST_SIDE", 24);
+  const EstimatedProduct product(form, side, structure.chains);
+  ir::Tensors inputs = test::RandomInputs(Product(), product.values());
   for (int i = 0; i < side * kTerms; ++i) {
     const int line = i / kTerms;
     float& a = inputs["A"][i];
@@ -96,25 +139,14 @@ TEST_P(Estimates, ExceedEveryErrorAndLieManyDeviationsOut) {
     b *= 1 + 0.7f * line / side;
   }
 
-  // The fast path alone, with its estimate as a second output.
-  ir::Program fast =
-      WithoutJudge(After(Product(), "split_precision(main, form=" + form + ")", kSm90a));
-  fast.steps.pop_back();
-  ir::Step& step = fast.steps.back();
-  fast.outputs.push_back({.name = "estimate", .layout = fast.outputs[0].layout});
-  step.body.push_back(
-      Copy(ir::WholeView(fast.outputs[1]), *ir::FindFirst<ir::Matmul>(step.body)->energy));
-
-  const std::vector<float> expected = Must(ir::Interpret(Product(), values, inputs)).at("C");
-  const ir::Tensors outputs = Must(ir::Interpret(fast, values, inputs));
+  const std::vector<double> shares = product.Run(inputs).shares;
   double worst = 0;
   double mean = 0;
   double squares = 0;
-  for (size_t i = 0; i < expected.size(); ++i) {
-    const double share = (outputs.at("C")[i] - expected[i]) / outputs.at("estimate")[i];
+  for (const double share : shares) {
     worst = std::max(worst, std::abs(share));
-    mean += share / expected.size();
-    squares += share * share / expected.size();
+    mean += share / shares.size();
+    squares += share * share / shares.size();
   }
   // Truncation gives the errors of sums with one sign a mean.
   const double deviations = (1 - std::abs(mean)) / std::sqrt(squares - mean * mean);
@@ -142,6 +174,54 @@ INSTANTIATE_TEST_SUITE_P(
       return absl::StrReplaceAll(std::get<0>(each.param), {{", interval=", "_k"}}) + "_" +
              std::get<1>(each.param).name;
     });
+
+struct Quarry {
+  std::string name;
+  std::string form;
+  std::vector<int> chains = {0};
+};
+
+void PrintTo(const Quarry& quarry, std::ostream* out) { *out << quarry.name; }
+
+class Hunt : public testing::TestWithParam<Quarry> {};
+
+// LORA_TEST_SEEDS asks for more recipes.
+TEST_P(Hunt, FindsNoErrorAboveItsEstimate) {
+  constexpr int kSide = 8;
+  const EstimatedProduct product(GetParam().form, kSide, GetParam().chains);
+  const int seeds = FromEnvironment("LORA_TEST_SEEDS", 200);
+  int audited = 0;
+  double worst = 0;
+  for (int seed = 0; seed < seeds; ++seed) {
+    const Cooked cooked = CookOperands(seed, kSide, kTerms);
+    ir::Tensors inputs = {{"A", Factors(kSide * kTerms)}, {"B", Factors(kSide * kTerms)}};
+    for (int line = 0; line < kSide; ++line) {
+      std::ranges::copy(cooked.rows[line], &inputs["A"][line * kTerms]);
+      float* column = &inputs["B"][line];
+      for (int k = 0; k < kTerms; ++k) column[k * kSide] = cooked.columns[line][k];
+    }
+    const EstimatedProduct::Outcome outcome = product.Run(inputs);
+    audited += outcome.audited ? 1 : 0;
+    if (outcome.audited) continue;
+    // An estimate of NaN puts its output in doubt.
+    double share = 0;
+    for (const double each : outcome.shares) share = std::fmax(share, std::abs(each));
+    EXPECT_LT(share, 1) << "seed " << seed << ", " << cooked.recipe;
+    worst = std::max(worst, share);
+  }
+  RecordProperty("worst", absl::StrCat(worst));
+  RecordProperty("audited", audited);
+  EXPECT_GT(worst, 0.1);
+  EXPECT_LT(audited, seeds / 3);
+}
+
+INSTANTIATE_TEST_SUITE_P(Each, Hunt,
+                         testing::Values(Quarry{"F16x3", "f16x3, interval=64"},
+                                         Quarry{"F16x3InChains", "f16x3", {0, 1368, 2736}},
+                                         Quarry{"I8x6", "i8x6"}, Quarry{"Tf32x3", "tf32x3"},
+                                         Quarry{"F16", "f16, interval=64"},
+                                         Quarry{"F16InChains", "f16", {0, 2048}}),
+                         testing::PrintToStringParamName());
 
 }  // namespace
 }  // namespace lora::transforms

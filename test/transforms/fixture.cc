@@ -104,13 +104,20 @@ ir::Program HopperUpTo(const std::string& pass, int m) {
               kSm90a);
 }
 
+ir::Program WithoutForecast(ir::Program program) {
+  ir::ForEach<ir::Map>(Must(FindAnyStep(program, "main_predict"))->body, [](ir::Map& map) {
+    if (map.function == "exceeds") map = {.function = "zero", .out = map.out};
+  });
+  return program;
+}
+
 ir::Program WithoutJudge(ir::Program program) {
   for (ir::Step& step : program.steps) {
     std::erase_if(step.body, [](const ir::Stmt& stmt) {
       return stmt.As<ir::Map>() != nullptr && stmt.As<ir::Map>()->function == "judge";
     });
   }
-  return program;
+  return WithoutForecast(program);
 }
 
 ir::Program WithLowered(ir::Program program, const std::string& name, int arch) {

@@ -58,7 +58,10 @@ ir::Program RepairUpTo(const std::string& pass);
 // as `pass`.
 ir::Program HopperUpTo(const std::string& pass, int m = 128);
 
-// A split plan whose fast path marks no output, and so is never corrected.
+// A split plan whose fast path always runs.
+ir::Program WithoutForecast(ir::Program program);
+
+// One whose fast path also marks no output, and so is never corrected.
 ir::Program WithoutJudge(ir::Program program);
 
 // `program` with only the step `name` lowered.

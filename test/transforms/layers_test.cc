@@ -120,13 +120,14 @@ TEST(Layers, PassesNameWhatTheyCannotDo) {
           "tiles that products share");
 }
 
-TEST(Layers, ASplitWithNoFallbackIsItsFastPathAlone) {
+TEST(Layers, ASplitWithNoFallbackIsItsFastPathAndAGuard) {
   const ir::Program root = Layer(ElementType::kF32);
   const ir::Program split = After(root, "fuse(main) fuse(up) split_precision(main, fallback=none)");
   std::vector<std::string> steps;
   for (const ir::Step& step : split.steps) steps.push_back(step.name);
-  EXPECT_THAT(steps, ElementsAre("down", "main_clear", "main_scan_a", "main_scan_b", "main_split_a",
-                                 "main_split_b", "main_fast"));
+  EXPECT_THAT(steps,
+              ElementsAre("down", "main_clear", "main_scan_a", "main_scan_b", "main_split_a",
+                          "main_split_b", "main_fast", "main_scales", "main_check", "main_exact"));
   const auto run = [](const ir::Program& program) {
     return Must(test::RunOnRandomInputs(program, LayerCase(ir::kFma)));
   };

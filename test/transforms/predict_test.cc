@@ -5,18 +5,11 @@ namespace {
 
 ir::Program Unpredicted() { return After(Product(), "split_precision(main)"); }
 
-TEST(Predict, MasksTheFastPathByTheOperandsGreatestMagnitudes) {
-  const std::string diff = Diff(Unpredicted(), After(Unpredicted(), "predict(main)"));
-  EXPECT_THAT(diff, HasSubstr(R"(
-+step main_top {
-+  reduce copy main_a_max[0 +: 1, 0 +: m + n] <- main_row_max'[0 +: 1 < 1, 0 +: m + n < m]
-+  reduce copy main_b_max[0 +: 1, 0 +: m + n] <- main_col_max[0 +: 1 < 1, 0 +: m + n < n]
-+}
-+step main_predict {
-)"));
-  EXPECT_THAT(diff, HasSubstr(" step main_split_a {\n+  only where main_hopeful["));
-  EXPECT_THAT(diff, HasSubstr(" step main_split_b {\n+  only where main_hopeful["));
-  EXPECT_THAT(diff, HasSubstr("+  only where main_hopeful[0 +: m, 0 +: n]\n   zero main_energy"));
+TEST(Predict, MasksThePackingAndPutsItBehindTheForecast) {
+  const std::string text = ir::ToString(After(Unpredicted(), "predict(main)"));
+  EXPECT_THAT(text, HasSubstr("step main_split_a {\n  only where main_hopeful["));
+  EXPECT_THAT(text, HasSubstr("step main_split_b {\n  only where main_hopeful["));
+  EXPECT_LT(text.find("step main_predict"), text.find("step main_split_a"));
 }
 
 TEST(Predict, SkipsTheFastPathOnlyOnLargeInputs) {
@@ -30,6 +23,16 @@ TEST(Predict, SkipsTheFastPathOnlyOnLargeInputs) {
   }
 }
 
+TEST(Predict, LeavesRoomForARepair) {
+  const ir::Program repaired = After(Unpredicted(), "repair(main)");
+  const ir::Program both = After(Unpredicted(), "predict(main) repair(main)");
+  for (const float scale : {0.25f, 100.0f}) {
+    const ir::Tensors inputs = ScaledInputs(Product(), Ragged(), scale);
+    EXPECT_EQ(Must(ir::Interpret(both, Ragged(), inputs)),
+              Must(ir::Interpret(repaired, Ragged(), inputs)));
+  }
+}
+
 TEST(Predict, Refuses) {
   EXPECT_THAT(Try(Product(), "predict(main)"), FailsWith("needs split_precision first"));
   EXPECT_THAT(Try(Unpredicted(), "predict(main) predict(main)"), FailsWith("already predicted"));
@@ -37,10 +40,11 @@ TEST(Predict, Refuses) {
   EXPECT_THAT(Try(Unpredicted(), "tile_blocks(main_fast, m=32) predict(main)"),
               FailsWith("must come before tile_blocks"));
   EXPECT_THAT(Try(RepairUpTo("repair"), "predict(main)"), FailsWith("right behind"));
-  EXPECT_THAT(Try(RepairUpTo("repair"), "predict(main_repair)"), FailsWith("needs no prediction"));
+  EXPECT_THAT(Try(RepairUpTo("repair"), "predict(main_repair)"),
+              FailsWith("must come before repair"));
 }
 
-TEST(Predict, IsTheOnlyChoiceWithoutARepair) {
+TEST(Predict, IsTheOnlyChoiceBeforeARepair) {
   EXPECT_THAT(Offered(Unpredicted(), "predict", {"main"}), ElementsAre(""));
   EXPECT_THAT(Offered(RepairUpTo("repair"), "predict", {"main"}), IsEmpty());
 }

@@ -7,11 +7,19 @@ namespace {
 
 TEST(Repair, PutsTheStepItselfUnderTheMarks) {
   EXPECT_EQ(Diff(RepairUpTo("split_precision"), RepairUpTo("repair")), R"(
- scratch main_b_parts[(k + 31) / 32 * 32, (n + 31) / 32 * 32]
+ scratch main_crowded[1, (n + 255) / 256]
 +scratch main_marked[{256:0, (m + 255) / 256:(n + 255) / 256}, {256:0, (n + 255) / 256:1}]
  library main_clear {
    zero main_doubt
 +  zero main_marked
+ }
+   profile strip_profile <- main_strip_norm[0 +: (min(m, n) + 263) / 264 * 8, 0 +: (n + 255) / 256 by 256], main_strip_inflation[0 +: (min(m, n) + 263) / 264 * 8, 0 +: (n + 255) / 256 by 256]
+-  likely.rms rate <- row_profile, strip_profile with k, 0
++  likely.rms rate <- row_profile, strip_profile with k, 32
+   error rate <- rate, main_row_max[0 +: (min(m, n) + 263) / 264 * 8 by 132 run 4 < m, 0 +: (n + 255) / 256], main_strip_max[0 +: (min(m, n) + 263) / 264 * 8, 0 +: (n + 255) / 256 by 256], row_profile, strip_profile with k, main.chains, 0, 0
+   }
+-  exceeds main_crowded <- total with (min(m, n) + 263) / 264 * 8 * 10
++  exceeds main_crowded <- total with (min(m, n) + 263) / 264 * 8 * 394
  }
    copy C <- main_acc
 -  reduce is.nan main_doubt[0 +: m, 0 +: n] <- main_acc
@@ -57,7 +65,7 @@ class RepairCells : public testing::Test {
   // The cells, row after row, that were left to the exact step.
   std::vector<float> Crowded() const {
     const ir::Tensors all =
-        Must(ir::InterpretKeepingScratch(RepairUpTo("repair"), values_, inputs_));
+        Must(ir::InterpretKeepingScratch(WithoutForecast(RepairUpTo("repair")), values_, inputs_));
     const std::vector<float> expected = Must(ir::Interpret(Product(), values_, inputs_)).at("C");
     EXPECT_THAT(all.at("C"), testing::Pointwise(testing::NanSensitiveFloatNear(1e-4), expected));
     return all.at("main_doubt");
@@ -84,7 +92,6 @@ TEST(Repair, Refuses) {
   const ir::Program split = RepairUpTo("split_precision");
   EXPECT_THAT(Try(Product(), "repair(main)"), FailsWith("needs split_precision first"));
   EXPECT_THAT(Try(split, "repair(main, slots=24)"), FailsWith("slots is 16, 32 or 64"));
-  EXPECT_THAT(Try(split, "predict(main) repair(main)"), FailsWith("needs no prediction"));
   EXPECT_THAT(Try(split, "repair(main) repair(main)"), FailsWith("right behind"));
   EXPECT_THAT(Try(split, "repair(main) repair(main_repair)"), FailsWith("is a repair"));
   EXPECT_THAT(Try(Product(), "split_precision(main, form=f16) repair(main)"),

@@ -62,11 +62,11 @@ ir::Program SpecialisedRepair(const std::string& chains, const std::string& glob
 }
 
 TEST(Specialise, FeedsAStaggeredRepair) {
-  const ir::Program open =
-      After(OpenFusedLora(), "split_precision(main, rtol=20000, atol=1) repair(main)");
+  const ir::Program open = WithoutForecast(
+      After(OpenFusedLora(), "split_precision(main, rtol=20000, atol=1) repair(main)"));
   const auto expect_same_bits = [&](const ir::Program& repair, const ir::Case& values) {
-    EXPECT_TRUE(SameBits(open, repair, values));
-    ir::Program lowered = WithLowered(repair, "main_repair", kSm90a);
+    EXPECT_TRUE(SameBits(open, WithoutForecast(repair), values));
+    ir::Program lowered = WithLowered(WithoutForecast(repair), "main_repair", kSm90a);
     lowered.steps.pop_back();  // The exact step would hide a repair that gives up.
     EXPECT_TRUE(SameBits(open, lowered, values));
   };

@@ -5,6 +5,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/substitute.h"
 #include "test/transforms/fixture.h"
+#include "transforms/support/edit.h"
 
 namespace lora::transforms {
 namespace {
@@ -15,74 +16,33 @@ constexpr float kSmall = 0.25;  // Deviations of inputs.
 constexpr float kHuge = 100;
 
 TEST(SplitPrecision, PutsAFastPathBeforeTheStep) {
-  EXPECT_EQ(Diff(Product(), After(Product(), "split_precision(main, form=i8x6)")), R"(
- order main(m, k, n)
-+assume main.arithmetic == 1
- input A[m, k]
- output C[m, n]
-+scratch main_row_max[m:1, 1:0]
-+scratch main_col_max[1:0, n:1]
-+scratch main_row_repeats[m:1, 1:0]
-+scratch main_col_repeats[1:0, {256:0, (n + 255) / 256:1}]
-+scratch main_doubt[{256:0, (m + 255) / 256:(n + 255) / 256}, {256:0, (n + 255) / 256:1}]
-+scratch main_a_parts[m, (k + 31) / 32 * 32]
-+scratch main_b_parts[(k + 31) / 32 * 32, (n + 31) / 32 * 32]
-+library main_clear {
-+  zero main_row_max
-+  zero main_col_max
-+  zero main_row_repeats
-+  zero main_col_repeats
-+  zero main_doubt
-+}
-+step main_scan_a {
-+  reduce copy main_row_max[0 +: m, 0 +: k] <- A
-+}
-+step main_scan_b {
-+  reduce copy main_col_max[0 +: k, 0 +: n] <- B
-+}
-+step main_sample {
-+  reduce alike main_row_repeats[0 +: m + n < m, 0 +: (k + 127) / 128] <- A[0 +: m + n < m, 0 +: (k + 127) / 128 by 128 < k], A[0 +: m + n < m, 4 +: (k + 127) / 128 by 128 < k], A[0 +: m + n < m, 8 +: (k + 127) / 128 by 128 < k]
-+  reduce alike main_col_repeats'[0 +: m + n < n, 0 +: (k + 127) / 128] <- B'[0 +: m + n < n, 0 +: (k + 127) / 128 by 128 < k], B'[0 +: m + n < n, 4 +: (k + 127) / 128 by 128 < k], B'[0 +: m + n < n, 8 +: (k + 127) / 128 by 128 < k]
-+}
-+step main_split_a {
-+  pack.i8x6.0 main_a_parts[0 +: m, 0 +: (k + 31) / 32 * 8 by 32 run 8 < (k + 31) / 32 * 32] <- A[0 +: m < m, 0 +: (k + 31) / 32 * 8 by 4 < k], A[0 +: m < m, 1 +: (k + 31) / 32 * 8 by 4 < k], A[0 +: m < m, 2 +: (k + 31) / 32 * 8 by 4 < k], A[0 +: m < m, 3 +: (k + 31) / 32 * 8 by 4 < k], main_row_max[0 +: m < m, 0 +: (k + 31) / 32 * 8]
-+  pack.i8x6.1 main_a_parts[0 +: m, 8 +: (k + 31) / 32 * 8 by 32 run 8 < (k + 31) / 32 * 32] <- A[0 +: m < m, 0 +: (k + 31) / 32 * 8 by 4 < k], A[0 +: m < m, 1 +: (k + 31) / 32 * 8 by 4 < k], A[0 +: m < m, 2 +: (k + 31) / 32 * 8 by 4 < k], A[0 +: m < m, 3 +: (k + 31) / 32 * 8 by 4 < k], main_row_max[0 +: m < m, 0 +: (k + 31) / 32 * 8]
-+  pack.i8x6.2 main_a_parts[0 +: m, 16 +: (k + 31) / 32 * 8 by 32 run 8 < (k + 31) / 32 * 32] <- A[0 +: m < m, 0 +: (k + 31) / 32 * 8 by 4 < k], A[0 +: m < m, 1 +: (k + 31) / 32 * 8 by 4 < k], A[0 +: m < m, 2 +: (k + 31) / 32 * 8 by 4 < k], A[0 +: m < m, 3 +: (k + 31) / 32 * 8 by 4 < k], main_row_max[0 +: m < m, 0 +: (k + 31) / 32 * 8]
-+}
-+step main_split_b {
-+  pack.i8x6.0 main_b_parts[0 +: (k + 31) / 32 * 8 by 32 run 8 < (k + 31) / 32 * 32, 0 +: (n + 31) / 32 * 32] <- B[0 +: (k + 31) / 32 * 8 by 4 < k, 0 +: (n + 31) / 32 * 32 < n], B[1 +: (k + 31) / 32 * 8 by 4 < k, 0 +: (n + 31) / 32 * 32 < n], B[2 +: (k + 31) / 32 * 8 by 4 < k, 0 +: (n + 31) / 32 * 32 < n], B[3 +: (k + 31) / 32 * 8 by 4 < k, 0 +: (n + 31) / 32 * 32 < n], main_col_max[0 +: (k + 31) / 32 * 8, 0 +: (n + 31) / 32 * 32 < n]
-+  pack.i8x6.1 main_b_parts[8 +: (k + 31) / 32 * 8 by 32 run 8 < (k + 31) / 32 * 32, 0 +: (n + 31) / 32 * 32] <- B[0 +: (k + 31) / 32 * 8 by 4 < k, 0 +: (n + 31) / 32 * 32 < n], B[1 +: (k + 31) / 32 * 8 by 4 < k, 0 +: (n + 31) / 32 * 32 < n], B[2 +: (k + 31) / 32 * 8 by 4 < k, 0 +: (n + 31) / 32 * 32 < n], B[3 +: (k + 31) / 32 * 8 by 4 < k, 0 +: (n + 31) / 32 * 32 < n], main_col_max[0 +: (k + 31) / 32 * 8, 0 +: (n + 31) / 32 * 32 < n]
-+  pack.i8x6.2 main_b_parts[16 +: (k + 31) / 32 * 8 by 32 run 8 < (k + 31) / 32 * 32, 0 +: (n + 31) / 32 * 32] <- B[0 +: (k + 31) / 32 * 8 by 4 < k, 0 +: (n + 31) / 32 * 32 < n], B[1 +: (k + 31) / 32 * 8 by 4 < k, 0 +: (n + 31) / 32 * 32 < n], B[2 +: (k + 31) / 32 * 8 by 4 < k, 0 +: (n + 31) / 32 * 32 < n], B[3 +: (k + 31) / 32 * 8 by 4 < k, 0 +: (n + 31) / 32 * 32 < n], main_col_max[0 +: (k + 31) / 32 * 8, 0 +: (n + 31) / 32 * 32 < n]
-+}
-+step main_fast {
-+  register main_acc[m, n]
-+  register main_energy[m, n]
-+  zero main_energy
-+  matmul main_acc = main_a_parts, main_b_parts[0 +: (k + 31) / 32 * 32, 0 +: n < (n + 31) / 32 * 32] order main using mma.i8x6.k32 energy main_energy
-+  rms main_energy <- main_energy with 32, k
-+  unscale.i8 main_acc <- main_acc, main_row_max[0 +: m, 0 +: n], main_col_max[0 +: m, 0 +: n]
-+  unscale.i8 main_energy <- main_energy, main_row_max[0 +: m, 0 +: n], main_col_max[0 +: m, 0 +: n]
-+  error main_energy <- main_energy, main_row_max[0 +: m, 0 +: n], main_col_max[0 +: m, 0 +: n], main_row_repeats[0 +: m, 0 +: n], main_col_repeats[0 +: m, 0 +: n] with k, 0
-+  judge main_acc <- main_acc, main_energy with 100000, 100000
-+  copy C <- main_acc
-+  reduce is.nan main_doubt[0 +: m, 0 +: n] <- main_acc
-+}
- step main {
-+  only where main_doubt[0 +: m, 0 +: n]
-   matmul C = A, B order main
-)");
+  const ir::Program split = After(Product(), "split_precision(main, form=i8x6)");
+  std::vector<std::string> names;
+  names.reserve(split.steps.size());
+  for (const ir::Step& step : split.steps) names.push_back(step.name);
+  EXPECT_THAT(names, ElementsAre("main_clear", "main_scan_a", "main_scan_b", "main_sample",
+                                 "main_top", "main_split_a", "main_split_b", "main_rate",
+                                 "main_count", "main_predict", "main_fast", "main"));
+  const std::string text = ir::ToString(split);
+  EXPECT_EQ(text.substr(text.find("step main_fast")), R"(step main_fast {
+  register main_acc[m, n]
+  register main_energy[m, n]
+  only where main_hopeful[0 +: m, 0 +: n]
+  zero main_energy
+  matmul main_acc = main_a_parts, main_b_parts[0 +: (k + 31) / 32 * 32, 0 +: n < (n + 31) / 32 * 32] order main using mma.i8x6.k32 energy main_energy
+  rms main_energy <- main_energy with 32, k
+  unscale.i8 main_acc <- main_acc, main_row_max[0 +: m, 0 +: n], main_col_max[0 +: m, 0 +: n]
+  unscale.i8 main_energy <- main_energy, main_row_max[0 +: m, 0 +: n], main_col_max[0 +: m, 0 +: n]
+  error main_energy <- main_energy, main_row_max[0 +: m, 0 +: n], main_col_max[0 +: m, 0 +: n], main_profiles'[n +: m < n + m, 0 +: n], main_profiles[0 +: m, 0 +: n < n] with k, main.chains, 0, 1
+  judge main_acc <- main_acc, main_energy with 100000, 100000
+  copy C <- main_acc
+  reduce is.nan main_doubt[0 +: m, 0 +: n] <- main_acc
 }
-
-TEST(SplitPrecision, FlagsTheRowsAndTheCellsOfColumnsThatRepeatThemselves) {
-  const ir::Program program = WithLowered(After(Product(), R"(split_precision(main)
-      tile_blocks(main_sample, m=8, n=32) tile_warps(main_sample, m=8, n=32))"),
-                                          "main_sample");
-  const ir::Case values = Ragged(ir::kFma, {{"m", 3}, {"n", 261}, {"k", 137}});
-  ir::Tensors inputs = test::RandomInputs(program, values);
-  for (int k = 128; k < 137; ++k) inputs["A"][137 + k] = inputs["B"][k * 261 + 260] = 0.5;
-  const ir::Tensors buffers = Must(ir::InterpretKeepingScratch(program, values, inputs));
-  EXPECT_THAT(buffers.at("main_row_repeats"), ElementsAre(0, 1, 0));
-  EXPECT_THAT(buffers.at("main_col_repeats"), ElementsAre(0, 1));
+step main {
+  only where main_doubt[0 +: m, 0 +: n]
+  matmul C = A, B order main
+}
+)");
 }
 
 struct Splitting {
@@ -105,7 +65,7 @@ class SplitForms : public testing::TestWithParam<Splitting> {
         std::array{"fma", "even", "away", "truncate"}[GetParam().reference - 1];
     std::string trace;
     for (const ir::Step& step : split.steps) {
-      if (step.executor != ir::Executor::kOpen) continue;
+      if (step.executor != ir::Executor::kOpen || Products(step).empty()) continue;
       std::string moves = " tile_blocks($0, m=32, n=64) tile_warps($0, m=32, n=32)";
       if (step.name == "main_fast") moves += " tensor_cores($0, rest=" + rest + ")";
       if (step.name == "main") {
@@ -182,7 +142,10 @@ TEST_P(SplitForms, TakeRowsAndColumnsOfZeros) {
 }
 
 TEST_P(SplitForms, AreIdenticalOnLargeInputs) {
-  ExpectExact(OpenFusedLora(), At(), ScaledInputs(Lora(), At(), kHuge));
+  ir::Tensors inputs = ScaledInputs(Lora(), At(), kHuge);
+  // A low-rank term as large would widen every output's tolerance.
+  for (float& value : inputs["A"]) value /= kHuge * kHuge;
+  ExpectExact(OpenFusedLora(), At(), inputs);
 }
 
 TEST_P(SplitForms, AreIdenticalIfAnOperandIsNotFinite) {
@@ -251,17 +214,13 @@ INSTANTIATE_TEST_SUITE_P(
                     Splitting{"F16Truncate", "form=f16, rounding=truncate", ir::kTf32Truncate}),
     testing::PrintToStringParamName());
 
-// A product of two by two cells, in which A is small and B holds ones of either sign.
+// A product of two by two cells, whose operands are small.
 class SplitCells : public SplitForms {
  protected:
   static constexpr int kCell = 256;
   static constexpr int kHeight = 260;
   static constexpr int kWidth = 320;
   static constexpr int kDepth = 128;
-
-  SplitCells() {
-    for (float& value : inputs_["B"]) value = std::copysign(1.0f, value);
-  }
 
   float& A(int row, int k) { return inputs_["A"][row * kDepth + k]; }
   float& B(int k, int col) { return inputs_["B"][k * kWidth + col]; }
@@ -285,14 +244,14 @@ class SplitCells : public SplitForms {
 };
 
 TEST_P(SplitCells, OfAnOutlierRowAloneAreExact) {
-  for (int k = 0; k < kDepth; ++k) A(kCell + 1, k) = std::copysign(16.0f, A(kCell + 1, k));
+  for (int k = 0; k < kDepth; ++k) A(kCell + 1, k) *= 1e5;
   EXPECT_THAT(ExactCells(), ElementsAre(false, false, true, true));
 }
 
 TEST_P(SplitCells, OfASumThatGrowsAndCancelsAloneAreExact) {
   for (int k = 0; k < kDepth; ++k) {
-    A(kCell - 1, k) = k < kDepth / 2 ? 1 : -1;
-    B(k, kCell) = 1;
+    A(kCell - 1, k) = k < kDepth / 2 ? 0.25 : -0.25;
+    B(k, kCell) = 0.25;
   }
   EXPECT_THAT(ExactCells(), ElementsAre(false, true, false, false));
 }

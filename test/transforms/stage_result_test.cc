@@ -60,6 +60,12 @@ TEST(StageResult, TheCopyEngineMustBeWaitedFor) {
   EXPECT_THAT(RunWithoutWait("tma", 0, /*tiles=*/1), FailsWith("C_tile[0] still in flight"));
 }
 
+TEST(StageResult, TheCopyEngineNeedsAFenceAfterTheThreadsStores) {
+  const ir::Program lowered = WithoutCall(Lowered(StoredBy("tma"), kSm90a), "fence.async", 1);
+  EXPECT_THAT(test::RunOnRandomInputs(lowered, Aligned(ir::kTf32Even, {{"m", 8}, {"n", 64}})),
+              FailsWith("reads C_tile[0] through the async proxy, which thread 0 wrote"));
+}
+
 TEST(StageResult, ALateStoreIsWaitedForBeforeTheNextTileAndAtTheEnd) {
   EXPECT_THAT(RunWithoutWait("tma_late", 0), FailsWith("is being read until a wait"));
   EXPECT_THAT(RunWithoutWait("tma_late", 1), FailsWith("C_tile[0] still in flight"));

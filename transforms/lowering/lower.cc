@@ -5,6 +5,7 @@
 #include "ir/launch.h"
 #include "ir/status.h"
 #include "ir/walk.h"
+#include "transforms/default_schedule.h"
 #include "transforms/lowering/expand.h"
 #include "transforms/lowering/offsets.h"
 #include "transforms/lowering/resources.h"
@@ -41,7 +42,8 @@ absl::Status CheckScheduled(const ir::Program& program, const ir::Step& step) {
 
 }  // namespace
 
-absl::StatusOr<ir::Program> Lower(const ir::Program& program, const ir::Target& target) {
+absl::StatusOr<ir::Program> Lower(const ir::Program& scheduled, const ir::Target& target) {
+  LORA_ASSIGN_OR_RETURN(const ir::Program program, WithDefaultSchedules(scheduled, target));
   ir::Program lowered = program;
   for (ir::Step& step : lowered.steps) {
     LORA_RETURN_IF_ERROR(CheckScheduled(program, step));

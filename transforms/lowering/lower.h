@@ -9,10 +9,11 @@
 
 namespace lora::transforms {
 
-// Gives open steps to the library. In each kernel: plans shared memory, synchronises, expands tile
-// operations with guards at the edges, then simplifies and hoists indices. Refuses a kernel that is
-// only partly scheduled, naming the pass it lacks, or one that exceeds `target`.
-absl::StatusOr<ir::Program> Lower(const ir::Program& program, const ir::Target& target);
+// Gives open steps to the library, or auxiliary ones their default schedule. In each kernel: plans
+// shared memory, synchronises, expands tile operations with guards at the edges, then simplifies
+// and hoists indices. Refuses a kernel that is only partly scheduled, naming the pass it lacks, or
+// one that exceeds `target`.
+absl::StatusOr<ir::Program> Lower(const ir::Program& scheduled, const ir::Target& target);
 
 }  // namespace lora::transforms
 

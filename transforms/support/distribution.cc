@@ -191,6 +191,21 @@ absl::StatusOr<Layout> Distribute(const ir::Program& program, const ir::Step& ke
   return SideBySide(source, along, reach, kernel.warps);
 }
 
+int SourceDim(const ir::Program& program, const ir::Step& step) {
+  std::optional<int> along;
+  ir::ForEach<ir::Map>(step.body, [&](const ir::Map& map) {
+    if (along || map.in.empty() || !IsIn(ir::Space::kGlobal, program, step, map.in[0])) return;
+    along = ContiguousDim(program, step, map.in[0]);
+  });
+  return along.value_or(ir::kCols);
+}
+
+absl::StatusOr<Layout> LanesAlong(int along, int m, int n) {
+  const int width = std::gcd(std::gcd(m * n / ir::kWarpSize, 4), along == ir::kRows ? m : n);
+  const ir::View tile{.buffer = "registers", .ranges = {{{0, m}, {0, n}}}, .width = width};
+  return SideBySide(tile, along, int64_t{ir::kWarpSize} * width, /*warps=*/1);
+}
+
 std::vector<ir::View> ViewsOf(const ir::Map& map) {
   std::vector<ir::View> views = map.in;
   views.insert(views.begin(), map.out);

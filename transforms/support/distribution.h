@@ -49,6 +49,13 @@ ir::Expr ThreadCoordinate(const ir::Layout& layout, int dim, const ir::Expr& war
 absl::StatusOr<ir::Layout> Distribute(const ir::Program& program, const ir::Step& kernel,
                                       const ir::Map& map);
 
+// The dimension along which the first global buffer that the step reads is contiguous.
+int SourceDim(const ir::Program& program, const ir::Step& step);
+
+// A warp's `m` x `n` elements, with its lanes side by side along `along`, and each with a vector if
+// it has elements enough.
+absl::StatusOr<ir::Layout> LanesAlong(int along, int m, int n);
+
 // The output, then the inputs.
 std::vector<ir::View> ViewsOf(const ir::Map& map);
 

@@ -212,7 +212,7 @@ void SetStages(ir::Step& kernel, ir::For& loop, int stages) {
 
 bool SharesAddress(const ir::Buffer& buffer, const ir::View& view, int dim) {
   const ir::Layout layout = ir::LayoutOf(buffer, view);
-  if (layout.IsBroadcast(dim)) return true;
+  if (layout.IsBroadcast(dim) || view.ranges[dim].step == 0) return true;
   if (layout.dims[dim].empty()) return false;
   const ir::Mode& first = layout.dims[dim][0];
   const int64_t covered = TileExtent(view, dim) * view.ranges[dim].step;
@@ -221,9 +221,19 @@ bool SharesAddress(const ir::Buffer& buffer, const ir::View& view, int dim) {
 
 void Narrow(ir::Range& range, const ir::Expr& index, int64_t extent) {
   const bool divides = range.extent.constant() && *range.extent.constant() % extent == 0;
-  if (!divides && !range.limit) range.limit = Simplify(range.At(range.extent));
-  range.origin = range.origin + index * (extent / range.run * range.step);
+  if (!divides && !range.limit && range.step > 0) range.limit = Simplify(range.At(range.extent));
+  if (extent % range.run == 0) {
+    range.origin = range.origin + index * (extent / range.run * range.step);
+  } else {
+    range = {range.At(index * extent), extent, range.limit};
+  }
   range.extent = extent;
+}
+
+ir::View Transposed(ir::View view) {
+  view.ranges = {view.ranges[ir::kCols], view.ranges[ir::kRows]};
+  view.transposed = !view.transposed;
+  return view;
 }
 
 ir::Map AlongRows(const ir::Program& program, ir::Map map) {
@@ -231,12 +241,8 @@ ir::Map AlongRows(const ir::Program& program, ir::Map map) {
     return ContiguousDim(program, {}, view) == ir::kRows;
   };
   if (!runs_down(map.in[0]) || !(map.reduce || runs_down(map.out))) return map;
-  const auto transpose = [](ir::View& view) {
-    view.ranges = {view.ranges[ir::kCols], view.ranges[ir::kRows]};
-    view.transposed = !view.transposed;
-  };
-  transpose(map.out);
-  std::for_each(map.in.begin(), map.in.end(), transpose);
+  map.out = Transposed(map.out);
+  for (ir::View& view : map.in) view = Transposed(view);
   return map;
 }
 

@@ -119,12 +119,15 @@ inline bool IsPacked(const ir::Matmul& product) {
   return product.b.ranges[ir::kCols].limit.has_value();
 }
 
-// Narrows `range` to its `index`th piece of `extent`, which is a whole number of runs.
+// Narrows `range` to its `index`th piece of `extent`, which is a whole number of runs, or
+// divides one.
 void Narrow(ir::Range& range, const ir::Expr& index, int64_t extent);
 
 inline ir::Map Copy(ir::View to, ir::View from) {
   return {"copy", std::move(to), {std::move(from)}};
 }
+
+ir::View Transposed(ir::View view);
 
 // Transposes a map over global buffers that would read and write them down their columns. Its tiles
 // are then chosen as those of any row-major map.

@@ -8,7 +8,6 @@
 #include "transforms/support/edit.h"
 
 namespace lora::transforms {
-namespace {
 
 ir::Map* FindMap(ir::Step& step, const std::string& function) {
   for (ir::Stmt& stmt : step.body) {
@@ -17,8 +16,6 @@ ir::Map* FindMap(ir::Step& step, const std::string& function) {
   }
   return nullptr;
 }
-
-}  // namespace
 
 absl::StatusOr<FastPath> FindFastPath(ir::Program& program, const std::string& exact) {
   FastPath path{};
@@ -41,8 +38,11 @@ absl::StatusOr<FastPath> FindFastPath(ir::Program& program, const std::string& e
   if (IsPacked(*ir::FindFirst<ir::Matmul>(path.exact->body))) {
     return Refusal("must come before pack_operands");
   }
-  path.error = FindMap(*path.fast, "error");
-  path.judge = FindMap(*path.fast, "judge");
+  const ir::Matmul& product = *ir::FindFirst<ir::Matmul>(path.fast->body);
+  for (ir::Step& step : program.steps) {
+    const std::string& result = ResultOf(step).buffer;
+    if (result == product.a.buffer || result == product.b.buffer) path.packs.push_back(&step);
+  }
   return path;
 }
 

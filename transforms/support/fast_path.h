@@ -14,11 +14,15 @@ namespace lora::transforms {
 struct FastPath {
   ir::Step* clear;  // Zeroes the cells of doubt.
   ir::Step* fast;
-  ir::Step* exact;  // Runs under those cells, and is still open or the library's.
-  ir::Map* error;   // In `fast`: estimates it from the greatest magnitudes of a row and a column,
-  ir::Map* judge;   // marks the outputs for which that is too much,
-  ir::Map* report;  // and sets their cells.
+  ir::Step* exact;               // Runs under those cells, and is still open or the library's.
+  ir::Map* report;               // In `fast`: sets the cells of the outputs that it has marked.
+  std::vector<ir::Step*> packs;  // They write the operands of `fast`, one right after the other.
+
+  bool IsPredicted() const { return packs[0]->body[0].As<ir::Mask>() != nullptr; }
 };
+
+// The step's first map of that function, outside any loop; null if it has none.
+ir::Map* FindMap(ir::Step& step, const std::string& function);
 
 // Refused unless `exact` runs under a mask that a fast path sets, and no step of it is a kernel
 // yet.

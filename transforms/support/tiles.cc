@@ -18,6 +18,14 @@ absl::Status LayOutAccumulators(
   return absl::OkStatus();
 }
 
+bool HasHeavyElements(const ir::Step& step) {
+  return Products(step).empty() && !step.buffers.empty();
+}
+
+void ShrinkTile(int& m, int& n, int most) {
+  while (int64_t{m} * n > most) (m > n ? m : n) /= 2;
+}
+
 absl::StatusOr<std::array<WarpTiling, 2>> FindWarpTiling(const ir::Layout& accumulator) {
   if (accumulator.Count(ir::Axis::kLane) > 1) return Refusal("the lanes are already chosen");
   std::array<WarpTiling, 2> tiling;

@@ -18,6 +18,12 @@ namespace lora::transforms {
 absl::Status LayOutAccumulators(
     ir::Step& kernel, const std::function<absl::StatusOr<ir::Layout>(const ir::Layout&)>& deal);
 
+// Whether the step has no product, and yet keeps values of each element in registers.
+bool HasHeavyElements(const ir::Step& step);
+
+// Halves a tile's longer side until it has at most `most` elements.
+void ShrinkTile(int& m, int& n, int most);
+
 // An accumulator's layout after tile_warps, along one dimension.
 struct WarpTiling {
   int64_t extent;  // Of one warp's tile.

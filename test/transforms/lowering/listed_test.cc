@@ -15,10 +15,10 @@ void PrintTo(const RepairSchedule& schedule, std::ostream* out) { *out << schedu
 
 // So tight a tolerance marks about a twentieth of the outputs of unit inputs.
 ir::Program Repaired(const ir::Program& root, int slots = 32) {
-  return After(
+  return WithoutForecast(After(
       root,
       absl::Substitute(
-          "split_precision(main, form=i8x6, rtol=20000, atol=1) repair(main, slots=$0)", slots));
+          "split_precision(main, form=i8x6, rtol=20000, atol=1) repair(main, slots=$0)", slots)));
 }
 
 ir::Program ScheduleRepair(const ir::Program& program, const std::string& moves) {
