@@ -90,7 +90,7 @@ std::string Head(const ir::Problem& problem, const Module& module) {
   return absl::StrCat(
       head, "//\n",
       Comment("",
-              "The first call with a new shape, device and math mode probes the order in which "
+              "The first call with a new shape, device and settings probes the order in which "
               "PyTorch sums, checks the plans against it, and keeps the fastest that passes. " +
                   policy + " `plan` tells what was chosen, and why."),
       "\n");

@@ -1,5 +1,5 @@
-// Chooses the plan for one shape, device and math mode: by trying them, since the library whose
-// rounding they have to match may be one that they have never met.
+// Chooses the plan for one shape, device and set of settings: by trying them, since the library
+// whose rounding they have to match may be one that they have never met.
 
 #ifndef EMITTER_RUNTIME_DISPATCH_H_
 #define EMITTER_RUNTIME_DISPATCH_H_
@@ -13,10 +13,12 @@
 #include <memory>
 #include <mutex>
 #include <string>
+#include <tuple>
 #include <utility>
 #include <vector>
 
 #include "emitter/runtime/core.h"
+#include "emitter/runtime/settings.h"
 #include "ir/order.h"
 
 namespace lora::runtime {
@@ -247,11 +249,10 @@ inline Choice Choose(const Catalog& catalog, const std::vector<Site>& sites, Ben
 struct Key {
   std::vector<int64_t> sizes;
   int device;
-  bool tf32;
+  Settings settings;
 
   bool operator<(const Key& other) const {
-    if (device != other.device) return device < other.device;
-    return tf32 != other.tf32 ? other.tf32 : sizes < other.sizes;
+    return std::tie(sizes, device, settings) < std::tie(other.sizes, other.device, other.settings);
   }
 };
 

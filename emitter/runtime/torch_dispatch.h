@@ -19,6 +19,7 @@
 #include "emitter/runtime/torch_arguments.h"
 #include "emitter/runtime/torch_bench.h"
 #include "emitter/runtime/torch_host.h"
+#include "emitter/runtime/torch_settings.h"
 
 namespace lora::runtime {
 
@@ -44,7 +45,7 @@ class Dispatcher {
 
  private:
   Key KeyOf(Tensors inputs) const {
-    return {op_.sizes_of(inputs), inputs[0].device().index(), Tf32Allowed()};
+    return {op_.sizes_of(inputs), inputs[0].device().index(), CurrentSettings()};
   }
 
   // Why no plan can take this input; null if one can.
@@ -71,6 +72,8 @@ class Dispatcher {
     for (const at::Tensor& input : inputs) {
       if (const char* obstacle = Obstacle(input)) return ReferenceBecause(obstacle);
     }
+    // Its kernel for a shape changes whenever it tunes, or is given a table of results.
+    if (TunableOpEnabled()) return ReferenceBecause("TunableOp is enabled");
     return choices_.Get(key, [&]() -> Choice {
       if (IsCapturing(c10::cuda::getCurrentCUDAStream())) {
         throw std::runtime_error("the stream is being captured");

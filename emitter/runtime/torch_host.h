@@ -17,7 +17,6 @@
 #include <cstdint>
 #include <map>
 #include <optional>
-#include <type_traits>
 #include <vector>
 
 #include "emitter/runtime/core.h"
@@ -136,38 +135,6 @@ class TorchHost : public Host {
   const SecondStream* second_ = nullptr;
   std::optional<c10::cuda::CUDAStreamGuard> branch_;
 };
-
-// PyTorch's flag has had three forms. They are told apart by their declarations, since vendors'
-// builds lie between releases.
-namespace tf32_flag {
-
-// From 2.9, where the older getter may throw. It takes strings there, and enums from 2.10.
-template <typename Precision, typename Backend, typename Op>
-bool Read(Precision (at::Context::*getter)(Backend, Op) const) {
-  if constexpr (std::is_enum_v<Precision>) {
-    return (at::globalContext().*getter)(Backend::CUDA, Op::MATMUL) == Precision::TF32;
-  } else {
-    return (at::globalContext().*getter)("cuda", "matmul") == "tf32";
-  }
-}
-
-template <typename Context>
-auto Get(const Context& /*context*/, int /*preferred*/)
-    -> decltype(Read(&Context::float32Precision)) {
-  return Read(&Context::float32Precision);
-}
-
-template <typename Context>
-bool Get(const Context& context, ...) {
-  return context.allowTF32CuBLAS();
-}
-
-}  // namespace tf32_flag
-
-// Whether PyTorch lets the library use TF32 just now. Only a probe tells whether it does.
-inline bool Tf32Allowed() {
-  return !at::NoTF32Guard::should_disable_tf32() && tf32_flag::Get(at::globalContext(), 0);
-}
 
 }  // namespace lora::runtime
 

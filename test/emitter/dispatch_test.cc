@@ -186,12 +186,15 @@ TEST_F(DispatchTest, ShortCallsAreTimedMoreOftenButNotForEver) {
   EXPECT_EQ(timed_.size(), 2U * dispatch::kMostRounds);
 }
 
-TEST(ChoicesTest, ChoosesOnceForEachShapeDeviceAndMode) {
+TEST(ChoicesTest, ChoosesOnceForEachShapeDeviceAndSetting) {
   Choices choices;
   int made = 0;
   const auto choose = [&] { return Choice{.why = std::to_string(made++)}; };
-  const std::vector<Key> keys = {
-      {{8, 8}, 0, false}, {{8, 9}, 0, false}, {{8, 8}, 1, false}, {{8, 8}, 0, true}};
+  const std::vector<Key> keys = {{{8, 8}, 0, {}},
+                                 {{8, 9}, 0, {}},
+                                 {{8, 8}, 1, {}},
+                                 {{8, 8}, 0, {.precision = 1}},
+                                 {{8, 8}, 0, {.backend = 2}}};
   for (int pass = 0; pass < 2; ++pass) {
     for (size_t i = 0; i < keys.size(); ++i) {
       EXPECT_EQ(choices.Get(keys[i], choose)->why, std::to_string(i));
@@ -201,7 +204,7 @@ TEST(ChoicesTest, ChoosesOnceForEachShapeDeviceAndMode) {
 
 TEST(ChoicesTest, AFailureTakesTheReferenceAndIsNotRemembered) {
   Choices choices;
-  const Key key{{8}, 0, false};
+  const Key key{{8}, 0, {}};
   const auto fail = []() -> Choice { throw std::runtime_error("out of memory\nframe #0"); };
   EXPECT_EQ(choices.Get(key, fail)->ToString(),
             "library (the reference's own calls): no plan could be tried: out of memory");
@@ -211,7 +214,7 @@ TEST(ChoicesTest, AFailureTakesTheReferenceAndIsNotRemembered) {
 
 TEST(ChoicesTest, ThreadsThatChooseAtOnceAgree) {
   Choices choices;
-  const Key key{{8}, 0, false};
+  const Key key{{8}, 0, {}};
   std::string other;
   const auto overtaken = [&] {
     std::thread([&] {

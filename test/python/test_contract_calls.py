@@ -1,5 +1,6 @@
 """Calls that have broken other LoRA kernels, made on $LORA_MCTS_FILE (./optimized_lora.cu)."""
 
+import contextlib
 import os
 import subprocess
 import sys
@@ -10,6 +11,7 @@ import pytest
 import torch
 from torch.autograd import forward_ad
 
+from blas_settings import SETTINGS, changed
 from lora_mcts.extension import load_extension
 
 FILE = Path(os.environ.get("LORA_MCTS_FILE", "optimized_lora.cu")).resolve()
@@ -196,9 +198,68 @@ def test_follows_fp32_precision(ext):
         assert_right(ext, inputs)
 
 
+@each_mode
+@pytest.mark.parametrize("d", [RAGGED, 3840])  # cuBLAS cuts k at these, which takes a workspace.
+@pytest.mark.parametrize("name", SETTINGS)
+def test_follows_a_setting_of_cublas(ext, name, d):
+    inputs = draw(d)
+    assert_right(ext, inputs)
+    before = ext.plan(*inputs)
+    with contextlib.ExitStack() as stack:
+        for setting in SETTINGS[name]():
+            stack.enter_context(setting)
+            assert_right(ext, inputs)
+            assert_right(ext, draw(d, family="scaled"))
+            assert "no plan could be tried" not in ext.plan(*inputs)
+    assert_right(ext, inputs)
+    assert ext.plan(*inputs) == before
+
+
+def has_chosen(ext, inputs):
+    """No choice can be made during a capture, so `plan` then tells whether there is one."""
+    with torch.cuda.graph(torch.cuda.CUDAGraph()):
+        inputs[0].neg()  # PyTorch warns of an empty graph.
+        return "captured" not in ext.plan(*inputs)
+
+
+@pytest.mark.parametrize("name", SETTINGS)
+def test_chooses_anew_under_a_setting_even_if_it_changes_no_bits(ext, name):
+    inputs = draw(200 + list(SETTINGS).index(name))
+    if ext.plan(*inputs).endswith("this file is the baseline"):
+        pytest.skip("the baseline chooses nothing")
+    with contextlib.ExitStack() as stack:
+        for setting in SETTINGS[name]():
+            stack.enter_context(setting)
+            assert not has_chosen(ext, inputs)
+            assert_right(ext, inputs)
+            assert has_chosen(ext, inputs)
+    assert has_chosen(ext, inputs)
+
+
+@each_mode
+@pytest.mark.parametrize("tuning", [True, False])
+def test_takes_the_references_calls_under_tunableop(ext, tuning, tmp_path):
+    tunable = pytest.importorskip("torch.cuda.tunable")
+    tunable.set_filename(str(tmp_path / "results.csv"))
+    inputs = draw(RAGGED)
+    before = ext.plan(*inputs)
+    with (
+        changed(tunable, "get_max_tuning_iterations", "set_max_tuning_iterations", 1),
+        changed(tunable, "tuning_is_enabled", "tuning_enable", tuning),
+        changed(tunable, "is_enabled", "enable", True),
+    ):
+        assert torch.equal(ext.forward(*inputs), reference(*inputs))
+        assert ext.plan(*inputs).endswith(("TunableOp is enabled", "this file is the baseline"))
+    assert ext.plan(*inputs) == before
+
+
 @pytest.mark.parametrize(
     ("variable", "value"),
-    [("TORCH_ALLOW_TF32_CUBLAS_OVERRIDE", "1"), ("NVIDIA_TF32_OVERRIDE", "0")],
+    [
+        ("TORCH_ALLOW_TF32_CUBLAS_OVERRIDE", "1"),
+        ("NVIDIA_TF32_OVERRIDE", "0"),
+        ("TORCH_BLAS_PREFER_CUBLASLT", "1"),
+    ],
 )
 def test_follows_an_override_set_at_start(ext, variable, value):
     script = f"""
