@@ -37,14 +37,13 @@ function(lora_build_abseil)
   string(APPEND CMAKE_CXX_FLAGS " -w")
   # Only the targets that we link are built.
   add_subdirectory(${LORA_UNPACKED}/abseil ${LORA_UNPACKED}/abseil-build EXCLUDE_FROM_ALL)
-  # This release counts on <cstdint> coming with other headers, which ends with GCC 13.
+  # These releases count on <cstdint> coming with other headers, which ends with GCC 13.
   target_compile_options(absl_config INTERFACE "SHELL:-include cstdint")
   target_include_directories(absl_config SYSTEM INTERFACE ${LORA_UNPACKED}/abseil)
 endfunction()
 
 if(LORA_SYSTEM_DEPENDENCIES)
-  lora_find_at_least(absl 20220623)
-  lora_find_at_least(simdjson 3.0)
+  lora_find_at_least(absl 20210324)
   find_package(nlohmann_json 3.10 QUIET)
   if(LORA_BUILD_TESTS)
     find_package(GTest 1.11 CONFIG QUIET)
@@ -60,15 +59,6 @@ if(NOT TARGET nlohmann_json::nlohmann_json)
   add_library(nlohmann_json::nlohmann_json INTERFACE IMPORTED)
   target_include_directories(nlohmann_json::nlohmann_json
     INTERFACE ${LORA_UNPACKED}/json/single_include)
-endif()
-
-if(NOT TARGET simdjson::simdjson)
-  lora_unpack(simdjson)
-  add_library(simdjson STATIC ${LORA_UNPACKED}/simdjson/singleheader/simdjson.cpp)
-  target_include_directories(simdjson SYSTEM PUBLIC ${LORA_UNPACKED}/simdjson/singleheader)
-  target_compile_options(simdjson PRIVATE -O2 -w)
-  target_link_libraries(simdjson PUBLIC Threads::Threads)
-  add_library(simdjson::simdjson ALIAS simdjson)
 endif()
 
 if(LORA_BUILD_TESTS AND NOT TARGET GTest::gmock)

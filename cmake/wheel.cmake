@@ -12,7 +12,7 @@ target_link_options(mcts_cli PRIVATE LINKER:--disable-new-dtags)
 install(CODE [[
   file(GET_RUNTIME_DEPENDENCIES EXECUTABLES $<TARGET_FILE:mcts_cli>
     RESOLVED_DEPENDENCIES_VAR libraries
-    PRE_INCLUDE_REGEXES "^libabsl" "^libsimdjson" PRE_EXCLUDE_REGEXES ".")
+    PRE_INCLUDE_REGEXES "^libabsl" PRE_EXCLUDE_REGEXES ".")
   foreach(library IN LISTS libraries)
     # Under the name that the loader asks for, since a wheel cannot hold links.
     cmake_path(GET library FILENAME name)

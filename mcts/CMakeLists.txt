@@ -1,7 +1,6 @@
 lora_room(mcts
   SOURCES *.cc search/*.cc report/*.cc
   LINKS lora_profiler lora_emitter lora_transforms lora_ir absl::time nlohmann_json::nlohmann_json)
-target_link_libraries(lora_mcts PRIVATE simdjson::simdjson)
 # Opening a large journal is the one thing that a user waits for this program to compute.
 set_source_files_properties(journal_line.cc PROPERTIES COMPILE_OPTIONS -O2)
 

@@ -37,10 +37,33 @@ size_t StartOfLastLine(std::string_view text) {
   return newline == nullptr ? 0 : newline + 1 - text.data();
 }
 
+// The number of the line in which the file's first `size` bytes end.
+absl::StatusOr<int64_t> LastLineNumber(int file, size_t size, const std::filesystem::path& path,
+                                       size_t max_line_bytes) {
+  int64_t number = 1;
+  size_t length = 0;
+  std::string block;
+  for (size_t offset = 0; offset < size; offset += block.size()) {
+    block.resize(std::min(kBlockBytes, size - offset));
+    if (!ReadAt(file, offset, block.data(), block.size())) return FileError("read", path);
+    for (size_t start = 0;; ++number, length = 0) {
+      const size_t end = std::min(block.find('\n', start), block.size());
+      length += end - start;
+      if (length > max_line_bytes) {
+        return Invalid(path.string(), ":", number, ": the line is longer than the limit of ",
+                       max_line_bytes, " bytes");
+      }
+      if (end == block.size()) break;
+      start = end + 1;
+    }
+  }
+  return number;
+}
+
 }  // namespace
 
 absl::Status ForEachLineBackward(const std::filesystem::path& path, size_t max_line_bytes,
-                                 absl::FunctionRef<absl::Status(std::string_view)> visit) {
+                                 absl::FunctionRef<absl::Status(int64_t, std::string_view)> visit) {
   // Opening a named pipe would otherwise wait for a writer.
   const int file = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
   if (file < 0) return FileError("read", path);
@@ -48,14 +71,11 @@ absl::Status ForEachLineBackward(const std::filesystem::path& path, size_t max_l
   struct stat about {};
   if (fstat(file, &about) != 0) return FileError("read", path);
   if (!S_ISREG(about.st_mode)) return Invalid(path.string(), " is not a regular file");
+  LORA_ASSIGN_OR_RETURN(int64_t number, LastLineNumber(file, about.st_size, path, max_line_bytes));
 
   std::string text;  // What lies between `offset` and the last line that was visited.
   for (size_t offset = about.st_size; offset > 0 || !text.empty();) {
     const size_t start = StartOfLastLine(text);
-    if (text.size() - start > max_line_bytes) {
-      return Invalid(path.string(), ": the line that ends at byte ", offset + text.size(),
-                     " is longer than the limit of ", max_line_bytes, " bytes");
-    }
     if (start == 0 && offset > 0) {
       const size_t count = std::min(offset, std::max(kBlockBytes, text.size()));
       offset -= count;
@@ -64,10 +84,11 @@ absl::Status ForEachLineBackward(const std::filesystem::path& path, size_t max_l
       continue;
     }
     const std::string_view line = std::string_view(text).substr(start);
-    if (const absl::Status status = line.empty() ? absl::OkStatus() : visit(line); !status.ok()) {
-      return {status.code(),
-              absl::StrCat(path.string(), ", at byte ", offset + start, ": ", status.message())};
+    const bool blank = line.find_first_not_of(" \t\r") == std::string_view::npos;
+    if (const absl::Status status = blank ? absl::OkStatus() : visit(number, line); !status.ok()) {
+      return {status.code(), absl::StrCat(path.string(), ":", number, ": ", status.message())};
     }
+    --number;
     text.resize(start == 0 ? 0 : start - 1);
   }
   return absl::OkStatus();

@@ -4,6 +4,7 @@
 #define MCTS_BACKWARD_LINES_H_
 
 #include <cstddef>
+#include <cstdint>
 #include <filesystem>
 #include <string_view>
 
@@ -12,11 +13,11 @@
 
 namespace lora::mcts {
 
-// Visits the lines that are not empty, until `visit` fails. Its error gets the file's name and the
-// line's offset in front. NotFound if there is no such file. What is appended meanwhile is not
-// seen.
+// Visits the lines that are not blank, each with its number, until `visit` fails. Its error gets
+// "FILE:LINE: " in front. Visits none if one is too long. NotFound if there is no such file. What
+// is appended meanwhile is not seen.
 absl::Status ForEachLineBackward(const std::filesystem::path& path, size_t max_line_bytes,
-                                 absl::FunctionRef<absl::Status(std::string_view)> visit);
+                                 absl::FunctionRef<absl::Status(int64_t, std::string_view)> visit);
 
 }  // namespace lora::mcts
 

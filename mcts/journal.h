@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <iostream>
 #include <string>
 #include <vector>
 
@@ -44,26 +45,33 @@ struct JournalEntry {
   std::vector<profiler::Timing> timings;
   std::vector<profiler::Counters> counters;
   std::string problem;  // The flags that state it; empty for the default one.
+  int revision = 0;     // The `kRevision` of the build that measured it.
 };
 
 absl::Status AppendToJournal(const std::filesystem::path& work_dir, const JournalEntry& entry);
 
-// Every entry of the journal at `path`, which may be the file or its folder. Skips damaged lines.
-// Fails if there is nothing else in the file, or if a line is of a later version. All three readers
-// fail at a line that exceeds the limits in mcts/journal_line.h.
-absl::StatusOr<std::vector<JournalEntry>> ReadJournal(const std::filesystem::path& path);
+// Every reader skips damaged lines, such as one that a kill cut short, and counts them to `log`.
+// Each fails at a line that exceeds the limits in mcts/journal_line.h.
 
-// The entries of the run that wrote last; none if there is no journal. Skips damaged lines, such as
-// one that a kill cut short. Fails if that run wrote another version of the format.
-absl::StatusOr<std::vector<JournalEntry>> ReadLastRun(const std::filesystem::path& work_dir);
+// Every entry of the journal at `path`, which may be the file or its folder. Fails if the file has
+// only damaged lines, or one of a later version.
+absl::StatusOr<std::vector<JournalEntry>> ReadJournal(const std::filesystem::path& path,
+                                                      std::ostream& log = std::cerr);
 
-// The same for the run of that name; none if it wrote nothing.
+// The entries of the run that wrote last; none if there is no journal. Fails if that run wrote
+// another version of the format. Warns if an earlier release measured them.
+absl::StatusOr<std::vector<JournalEntry>> ReadLastRun(const std::filesystem::path& work_dir,
+                                                      std::ostream& log = std::cerr);
+
+// The same for the run of that name; none if it wrote nothing. It is for that run itself, which has
+// counted the damaged lines at its start.
 absl::StatusOr<std::vector<JournalEntry>> ReadNamedRun(const std::filesystem::path& work_dir,
                                                        const std::string& run);
 
 // The entries of the last run of `command`, if that never ended.
 absl::StatusOr<std::vector<JournalEntry>> ReadUnfinishedRun(const std::filesystem::path& work_dir,
-                                                            const std::string& command);
+                                                            const std::string& command,
+                                                            std::ostream& log = std::cerr);
 
 }  // namespace lora::mcts
 

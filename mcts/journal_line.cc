@@ -1,13 +1,10 @@
-// Written with nlohmann/json, like the worker's messages. Read with simdjson, since nlohmann/json
-// would take many times as long to open a large journal.
-
 #include "mcts/journal_line.h"
 
-#include <simdjson.h>
-
+#include <algorithm>
 #include <cstdint>
 #include <map>
 #include <nlohmann/json.hpp>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -20,51 +17,37 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Answer, decision, label)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(JournalEntry, run, command, seed, elapsed_s, is_final, tree,
                                    size_class, mode, gpu, arch, toolchain, timer, line, trace, hash,
                                    verdict, detail, bit_identical, reward, timings, counters,
-                                   priors, problem)
+                                   priors, problem, revision)
 
 namespace {
 
-using Json = simdjson::dom::element;
+using Json = nlohmann::json;
 
-// Takes the fields of one object. Each `Read` below says whether its JSON has the right form.
-// Inlining turns the comparison with a key into a few instructions.
+// Takes the fields of one object. Each `Read` below says whether its JSON has the right form, where
+// the library's own conversions would round a number or wrap it.
 class Fields {
  public:
-  explicit Fields(simdjson::dom::object object)
-      : object_(object), next_(object.begin()), end_(object.end()) {}
+  explicit Fields(const Json& object) : object_(object) {}
 
   template <typename T>
-  [[gnu::always_inline]] bool Need(std::string_view key, T& value) {
-    Json json;
-    return Find(key, json) && Read(json, value);
+  bool Need(const char* key, T& value) const {
+    const auto field = object_.find(key);
+    return field != object_.end() && Read(*field, value);
   }
 
   template <typename T>
-  bool Allow(std::string_view key, T& value) {
-    Json json;
-    return !Find(key, json) || Read(json, value);
+  bool Allow(const char* key, T& value) const {
+    return !object_.contains(key) || Need(key, value);
   }
 
  private:
-  // Keys are written in alphabetical order, so asking in that order needs no search.
-  [[gnu::always_inline]] bool Find(std::string_view key, Json& json) {
-    if (next_ == end_ || !next_.key_equals(key)) return !object_.at_key(key).get(json);
-    json = next_.value();
-    ++next_;
-    return true;
-  }
-
   template <typename T>
-  static bool Read(Json json, T& value);
+  static bool Read(const Json& json, T& value);
   template <typename T>
-  static bool Read(Json json, std::vector<T>& values);
-  static bool Read(Json json, std::map<std::string, double>& values);
-  static bool Read(Json json, std::string& value);
-  static bool Read(Json json, int& value);
+  static bool Read(const Json& json, std::vector<T>& values);
+  static bool Read(const Json& json, std::map<std::string, double>& values);
 
-  simdjson::dom::object object_;
-  simdjson::dom::object::iterator next_;
-  simdjson::dom::object::iterator end_;
+  const Json& object_;
 };
 
 // These unpack their records, in the order of declaration, so that a new field cannot be forgotten.
@@ -99,60 +82,69 @@ bool ReadFields(Fields in, profiler::Counters& counters) {
 bool ReadFields(Fields in, JournalEntry& entry) {
   auto& [run, command, seed, elapsed_s, is_final, tree, size_class, mode, gpu, arch, toolchain,
          timer, line, priors, trace, hash, verdict, detail, bit_identical, reward, timings,
-         counters, problem] = entry;
+         counters, problem, revision] = entry;
   return in.Need("arch", arch) && in.Need("bit_identical", bit_identical) &&
          in.Allow("command", command) && in.Allow("counters", counters) &&
          in.Need("detail", detail) && in.Need("elapsed_s", elapsed_s) && in.Need("gpu", gpu) &&
          in.Need("hash", hash) && in.Need("is_final", is_final) && in.Need("line", line) &&
          in.Need("mode", mode) && in.Allow("priors", priors) && in.Allow("problem", problem) &&
-         in.Need("reward", reward) && in.Need("run", run) && in.Need("seed", seed) &&
-         in.Need("size_class", size_class) && in.Need("timer", timer) &&
+         in.Allow("revision", revision) && in.Need("reward", reward) && in.Need("run", run) &&
+         in.Need("seed", seed) && in.Need("size_class", size_class) && in.Need("timer", timer) &&
          in.Need("timings", timings) && in.Need("toolchain", toolchain) &&
          in.Need("trace", trace) && in.Need("tree", tree) && in.Need("verdict", verdict);
 }
 
 template <typename T>
-bool Fields::Read(Json json, T& value) {
-  if constexpr (std::is_arithmetic_v<T>) {
-    return !json.get(value);
+bool Fields::Read(const Json& json, T& value) {
+  bool fits = false;
+  if constexpr (std::is_same_v<T, std::string>) {
+    fits = json.is_string();
+  } else if constexpr (std::is_same_v<T, bool>) {
+    fits = json.is_boolean();
+  } else if constexpr (std::is_integral_v<T>) {
+    fits = json.is_number_unsigned()
+               ? std::in_range<T>(json.get<uint64_t>())
+               : json.is_number_integer() && std::in_range<T>(json.get<int64_t>());
+  } else if constexpr (std::is_floating_point_v<T>) {
+    fits = json.is_number();
   } else {
-    simdjson::dom::object object;
-    return !json.get(object) && ReadFields(Fields(object), value);
+    return ReadFields(Fields(json), value);
   }
+  if (fits) json.get_to(value);
+  return fits;
 }
 
 template <typename T>
-bool Fields::Read(Json json, std::vector<T>& values) {
-  simdjson::dom::array array;
-  if (json.get(array)) return false;
-  values.reserve(array.size());
-  for (const Json each : array) {
-    if (!Read(each, values.emplace_back())) return false;
+bool Fields::Read(const Json& json, std::vector<T>& values) {
+  return json.is_array() && std::all_of(json.begin(), json.end(), [&](const Json& each) {
+           return Read(each, values.emplace_back());
+         });
+}
+
+bool Fields::Read(const Json& json, std::map<std::string, double>& values) {
+  if (!json.is_object()) return false;
+  for (const auto& field : json.items()) {
+    if (!Read(field.value(), values[field.key()])) return false;
   }
   return true;
 }
 
-bool Fields::Read(Json json, std::map<std::string, double>& values) {
-  simdjson::dom::object object;
-  if (json.get(object)) return false;
-  for (const simdjson::dom::key_value_pair field : object) {
-    if (!Read(field.value, values.emplace_hint(values.end(), field.key, 0)->second)) return false;
+// Asked before parsing, since a line of nothing but brackets would take a gigabyte.
+bool IsTooDeep(std::string_view line) {
+  int depth = 0;
+  bool quoted = false;
+  for (size_t i = 0; i < line.size(); ++i) {
+    if (line[i] == '"') {
+      quoted = !quoted;
+    } else if (quoted) {
+      if (line[i] == '\\') ++i;
+    } else if (line[i] == '[' || line[i] == '{') {
+      if (++depth > kMaxJournalNesting) return true;
+    } else if (line[i] == ']' || line[i] == '}') {
+      --depth;
+    }
   }
-  return true;
-}
-
-bool Fields::Read(Json json, std::string& value) {
-  std::string_view text;
-  if (json.get(text)) return false;
-  value = std::string(text);  // Takes less memory than growing the empty string would.
-  return true;
-}
-
-bool Fields::Read(Json json, int& value) {
-  int64_t wide = 0;
-  if (json.get(wide) || !std::in_range<int>(wide)) return false;
-  value = static_cast<int>(wide);
-  return true;
+  return false;
 }
 
 }  // namespace
@@ -164,27 +156,26 @@ std::string ToJournalLine(const JournalEntry& entry) {
 }
 
 absl::StatusOr<std::optional<JournalEntry>> ParseJournalLine(std::string_view line) {
-  thread_local simdjson::dom::parser parser;  // Keeps its buffers from line to line.
-  simdjson::error_code error = simdjson::SUCCESS;
-  // Its count of levels includes the document.
-  if (parser.max_depth() != kMaxJournalNesting + 1) {
-    error = parser.allocate(line.size(), kMaxJournalNesting + 1);
-  }
-  simdjson::dom::object record;
-  if (!error) error = parser.parse(line.data(), line.size()).get(record);
-  if (error == simdjson::DEPTH_ERROR) {
+  if (IsTooDeep(line)) {
+    if (!Json::accept(line)) return std::nullopt;
     return Invalid("the line is nested more than ", kMaxJournalNesting, " deep");
   }
-  if (error == simdjson::MEMALLOC) return absl::ResourceExhaustedError("out of memory");
+  const Json record = Json::parse(line, nullptr, /*allow_exceptions=*/false);
   int64_t version = 0;
-  if (error || record["version"].get(version) || version < kJournalVersion) return std::nullopt;
+  if (!Fields(record).Need("version", version) || version < kJournalVersion) return std::nullopt;
   if (version > kJournalVersion) {
     return Refusal("the line has format version ", version, ", and this build reads version ",
                    kJournalVersion, "; use the build that wrote it, or search again");
   }
   std::optional<JournalEntry> entry(std::in_place);
   if (!ReadFields(Fields(record), *entry)) return std::nullopt;
+  LORA_RETURN_IF_ERROR(CheckChoices(*entry));
   return entry;
+}
+
+absl::Status CheckChoices(const JournalEntry& entry) {
+  if (entry.line.size() <= kMaxJournalChoices) return absl::OkStatus();
+  return Invalid("the line has ", entry.line.size(), " choices; the limit is ", kMaxJournalChoices);
 }
 
 }  // namespace lora::mcts

@@ -15,12 +15,16 @@ namespace lora::mcts {
 
 inline constexpr int kJournalVersion = 1;
 inline constexpr size_t kMaxJournalLineBytes = size_t{16} << 20;
-inline constexpr size_t kMaxJournalNesting = 32;  // Of arrays and objects, the line's own included.
+inline constexpr int kMaxJournalNesting = 32;  // Of arrays and objects, the line's own included.
+// Several times what a plan needs. The trees are walked by recursion, a level for each choice.
+inline constexpr size_t kMaxJournalChoices = 1000;
 
 std::string ToJournalLine(const JournalEntry& entry);
 
-// Nothing for a damaged line. Fails for one of a later version, or one that is nested too deep.
+// Nothing for a damaged line. Fails for one of a later version, or one past a limit.
 absl::StatusOr<std::optional<JournalEntry>> ParseJournalLine(std::string_view line);
+
+absl::Status CheckChoices(const JournalEntry& entry);
 
 }  // namespace lora::mcts
 

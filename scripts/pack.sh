@@ -28,10 +28,10 @@ list_sources() {
   find . \( -false "${ignored[@]}" \) -prune -o ! -type d -printf '%P\0'
 }
 
-for name in abseil json simdjson; do bash scripts/dependency.sh "$name"; done
+for name in abseil json; do bash scripts/dependency.sh "$name"; done
 {
   list_sources
-  printf '%s\0' .deps/{abseil,json,simdjson}-*.tar.gz
+  printf '%s\0' .deps/{abseil,json}-*.tar.gz
 } | LC_ALL=C sort -z | tar --create --gzip --file "$scratch/packed" --owner=0 --group=0 \
   --numeric-owner --transform='s,^,lora-mcts/,S' --null --files-from=-
 copy_atomically "$scratch/packed" "$archive"

@@ -16,8 +16,7 @@ find_cmake() {
   local cure="'apt-get install cmake', or with no root 'pip install --user cmake'" version
   has cmake || die "no CMake: $cure"
   version=$(cmake --version | sed -n '1s/.* //p')
-  printf '3.22\n%s\n' "$version" | sort --check=quiet --version-sort ||
-    die "CMake is version $version, and 3.22 is needed: $cure"
+  is_at_least "$version" 3.22 || die "CMake is version $version, and 3.22 is needed: $cure"
   # shellcheck disable=SC2034
   if has ninja; then
     generator=Ninja

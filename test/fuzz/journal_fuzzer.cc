@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <fstream>
+#include <sstream>
 #include <string>
 
 #include "mcts/journal.h"
@@ -17,9 +18,10 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   std::filesystem::remove(folder / "journal.jsonl");
   std::ofstream(folder / "journal.jsonl") << std::string(data, data + size);
 
-  const auto all = lora::mcts::ReadJournal(folder.path());
-  const auto last = lora::mcts::ReadLastRun(folder.path());
-  const auto unfinished = lora::mcts::ReadUnfinishedRun(folder.path(), "c");
+  std::ostringstream warnings;
+  const auto all = lora::mcts::ReadJournal(folder.path(), warnings);
+  const auto last = lora::mcts::ReadLastRun(folder.path(), warnings);
+  const auto unfinished = lora::mcts::ReadUnfinishedRun(folder.path(), "c", warnings);
   for (const auto* entries : {&all, &last, &unfinished}) {
     lora::test::ExpectReadable(entries->status());
     Expect(!all.ok() || (entries->ok() && (*entries)->size() <= all->size()),

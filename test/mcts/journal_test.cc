@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 
 #include <fstream>
+#include <sstream>
 #include <thread>
 
 #include "absl/strings/str_cat.h"
@@ -12,6 +13,7 @@
 #include "mcts/backward_lines.h"
 #include "mcts/files.h"
 #include "mcts/journal_line.h"
+#include "mcts/tree_dump.h"
 #include "test/mcts/support.h"
 #include "test/support/status.h"
 
@@ -29,7 +31,7 @@ constexpr char kLine[] =
     R"("shared":0.8,"stalls":{"barrier":0.25,"wait":0.75},"tensor":0.9}],"detail":"é\n\"",)"
     R"("elapsed_s":1.5,"gpu":"G","hash":"h","is_final":true,"line":[{"decision":"d","label":"l"}],)"
     R"("mode":"fp32","priors":[0.125],"problem":"--bias",)"
-    R"("reward":1.25,"run":"r","seed":18446744073709551615,"size_class":"s",)"
+    R"("revision":7,"reward":1.25,"run":"r","seed":18446744073709551615,"size_class":"s",)"
     R"("timer":"cupti","timings":[{"d":4096,"family":"unit","kernels":[{"blocks":5000000000,)"
     R"("local_bytes":8,"ms":0.001,"name":"k2","registers":32,"shared_bytes":64,"threads":256}],)"
     R"json("ms":2.0,"reference_ms":2.5}],"toolchain":"nvcc","trace":"fuse(main)","tree":"t",)json"
@@ -43,9 +45,10 @@ class JournalFileTest : public testing::Test {
  protected:
   absl::StatusOr<std::vector<JournalEntry>> Open(const std::string& text) const {
     std::ofstream(path_) << text;
-    return ReadJournal(path_);
+    return ReadJournal(path_, log_);
   }
 
+  mutable std::ostringstream log_;
   const test::TemporaryFolder folder_;
   const std::filesystem::path path_ = folder_ / "journal.jsonl";
 };
@@ -72,26 +75,51 @@ TEST_F(JournalFileTest, IgnoresUnknownFieldsAndTheOrderOfKnownOnes) {
   EXPECT_EQ(ToJournalLine(Must(Open(swapped)).at(0)), kLine);
 }
 
-TEST_F(JournalFileTest, ALineMayLackItsCommandCountersPriorsAndProblem) {
+TEST_F(JournalFileTest, ALineMayLackItsCommandCountersPriorsProblemAndRevision) {
   const std::string old = absl::StrReplaceAll(
-      kLine, {{"command", "x"}, {"counters", "y"}, {"priors", "z"}, {"problem", "w"}});
+      kLine,
+      {{"command", "x"}, {"counters", "y"}, {"priors", "z"}, {"problem", "w"}, {"revision", "v"}});
   const JournalEntry entry = Must(Open(old)).at(0);
   EXPECT_EQ(entry.command, "");
   EXPECT_TRUE(entry.counters.empty());
   EXPECT_TRUE(entry.priors.empty());
   EXPECT_EQ(entry.problem, "");
+  EXPECT_EQ(entry.revision, 0);
   EXPECT_EQ(entry.verdict, "passed");
 }
 
 TEST_F(JournalFileTest, SkipsALineThatIsCutShortOrOfTheWrongForm) {
   std::string text = absl::StrCat(kLine, "\n");
   for (size_t length = 0; kLine[length] != 0; ++length) text.append(kLine, length) += '\n';
-  for (const std::string& line : {Edited("verdict", "x"), Edited("256", "4294967296"),
-                                  Edited("1.25", "null"), Edited("0.75", "[]"), Edited("é", "\xff"),
-                                  Edited(R"(:1})", R"(:"1"})"), std::string(4096, '\0')}) {
+  for (const std::string& line :
+       {Edited("verdict", "x"), Edited("256", "4294967296"), Edited("1.25", "null"),
+        Edited("256", "1e300"), Edited("true", "1"), std::string(100, '['), Edited("0.75", "[]"),
+        Edited("é", "\xff"), Edited(R"(:1})", R"(:"1"})"), std::string(4096, '\0')}) {
     absl::StrAppend(&text, line, "\n");
   }
   EXPECT_EQ(Must(Open(text)).size(), 1);
+}
+
+TEST_F(JournalFileTest, EveryReaderCountsTheDamagedLinesAndNamesThem) {
+  const std::string text = absl::StrCat("\xEF\xBB\xBF", kLine, "\r\n\r\n{\"arch\":\r\n", kLine,
+                                        "\njunk\n", Edited("verdict", "x"), "\n");
+  EXPECT_EQ(Must(Open(text)).size(), 2);
+  EXPECT_EQ(Must(ReadLastRun(folder_.path(), log_)).size(), 2);
+  EXPECT_EQ(Must(ReadUnfinishedRun(folder_.path(), "c", log_)).size(), 2);
+  const std::string warning =
+      absl::StrCat("warning: ", path_.string(), ": skipped 3 damaged lines: lines 3, 5, 6\n");
+  EXPECT_EQ(log_.str(), warning + warning + warning);
+}
+
+TEST_F(JournalFileTest, RefusesALineWithTooManyChoicesAndDumpsOneWithTheMost) {
+  JournalEntry entry{.line = Line(kMaxJournalChoices, {"d", "l"})};
+  EXPECT_THAT(DumpTrees(Must(Open(ToJournalLine(entry))), TreeFormat::kJson),
+              testing::HasSubstr("children"));
+  entry.line.resize(20'000);
+  EXPECT_THAT(Open(absl::StrCat(kLine, "\n", ToJournalLine(entry))),
+              FailsWith("journal.jsonl:2: the line has 20000 choices; the limit is 1000"));
+  EXPECT_THAT(ReadLastRun(folder_.path()), FailsWith("journal.jsonl:2: the line has 20000"));
+  EXPECT_THAT(AppendToJournal(folder_.path(), entry), FailsWith("the limit is 1000"));
 }
 
 TEST_F(JournalFileTest, NamesAFileThatIsNoJournal) {
@@ -110,7 +138,7 @@ TEST_F(JournalFileTest, NamesAFileThatIsNoJournal) {
 
 TEST_F(JournalFileTest, NamesALaterVersionWhereverItStands) {
   EXPECT_THAT(Open(absl::StrCat("\n{\"version\":2}\n", kLine)),
-              FailsWith("journal.jsonl, at byte 1: the line has format version 2"));
+              FailsWith("journal.jsonl:2: the line has format version 2"));
 }
 
 TEST_F(JournalFileTest, RefusesALineThatIsTooDeep) {
@@ -119,7 +147,7 @@ TEST_F(JournalFileTest, RefusesALineThatIsTooDeep) {
                                              std::string(depth - 1, ']'), R"(,"arch")"));
   };
   EXPECT_THAT(Open(nested(kMaxJournalNesting)), IsOk());
-  for (const size_t depth : {kMaxJournalNesting + 1, size_t{1'000'000}}) {
+  for (const size_t depth : {kMaxJournalNesting + 1, 1'000'000}) {
     EXPECT_THAT(Open(nested(depth)), FailsWith("nested more than 32 deep"));
     EXPECT_THAT(ReadLastRun(folder_.path()), FailsWith("nested more than 32 deep"));
   }
@@ -129,7 +157,8 @@ TEST_F(JournalFileTest, NeitherReadsNorWritesALineThatIsTooLong) {
   std::string longest = kLine;
   longest.resize(kMaxJournalLineBytes, ' ');
   EXPECT_THAT(Open(longest), IsOk());
-  EXPECT_THAT(Open(longest + " "), FailsWith("longer than the limit of 16777216 bytes"));
+  EXPECT_THAT(Open(longest + " "),
+              FailsWith("journal.jsonl:1: the line is longer than the limit of 16777216 bytes"));
   std::filesystem::resize_file(path_, size_t{1} << 40);  // A hole, which takes no room.
   EXPECT_THAT(ReadLastRun(folder_.path()), FailsWith("longer than the limit"));
   EXPECT_THAT(AppendToJournal(folder_.path(), {.detail = longest}), FailsWith("than the limit"));
@@ -142,7 +171,8 @@ TEST_F(JournalFileTest, LinesOfAnyLengthComeBackAcrossBlocks) {
     ASSERT_THAT(AppendLine(path_, lines.back()), IsOk());
   }
   std::vector<std::string> read;
-  const auto prepend = [&](std::string_view line) {
+  const auto prepend = [&](int64_t number, std::string_view line) {
+    EXPECT_EQ(number, lines.size() - read.size());
     read.emplace(read.begin(), line);
     return absl::OkStatus();
   };
