@@ -24,8 +24,10 @@ if [[ $action == pack ]]; then
   exit
 fi
 
-if [[ $action == search ]]; then lock_work_dir "$work_dir"; fi
-ensure_valid_file "$out" "$work_dir"
+if [[ $action == search ]]; then
+  lock_work_dir "$work_dir"
+  fill_missing_file "$out"
+fi
 
 deadline='' build_limit=3600
 if [[ $action == search && -z $budget && -z $trials ]]; then deadline=$WHOLE_RUN build_limit=900; fi
@@ -38,14 +40,18 @@ if bounded 120 "$PYTHON" -c 'import torch; assert torch.cuda.is_available()' 2>/
 fi
 # Compilers do not get the lock, since the server of a compiler cache would keep it.
 bounded "$build_limit" bash scripts/build.sh "${targets[@]}" >&2 8>&- ||
-  die "nothing was searched; $out is as it was, and valid"
+  die "nothing was searched"
 
 if [[ $action == help ]]; then sed -n '2,/^$/s/^# \?//p;/^$/{p;q}' run.sh; fi
 if [[ $action != search ]]; then
   bounded 0 build/mcts_cli "${flags[@]}"
   exit
 fi
-bounded 60 build/mcts_cli --check-flags "${flags[@]}" >/dev/null
+bounded 60 build/mcts_cli --check-flags "${flags[@]}" >/dev/null || {
+  status=$?
+  if $placed_baseline && cmp -s "$BASELINE" "$out"; then rm "$out"; fi
+  exit "$status"
+}
 
 if [[ -n $deadline ]]; then
   budget=$((deadline - SECONDS - 2 * SEARCH_GRACE))
@@ -54,9 +60,15 @@ if [[ -n $deadline ]]; then
   say "set up in $SECONDS s, which leaves the search $budget s"
 fi
 
-status=0
+status=0 before=$(fingerprint "$out")
 bounded "$((budget ? budget + SEARCH_GRACE : 0))" build/mcts_cli "${flags[@]}" || status=$?
-if ((status != 0)); then say "the search ended with status $status; taking what it left"; fi
+if ((status != 0)); then
+  if [[ $(fingerprint "$out") == "$before" ]]; then
+    say "the search failed, and $out is as it was"
+    exit "$status"
+  fi
+  say "the search ended with status $status; taking what it left"
+fi
 
 if $gpu; then
   check_or_fall_back "$out" "$work_dir" "$deadline" >&"$table_fd" 8>&-

@@ -5,6 +5,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <utility>
 
 #include "absl/algorithm/container.h"
@@ -14,6 +15,7 @@
 #include "ir/status.h"
 #include "mcts/files.h"
 #include "mcts/lineup.h"
+#include "mcts/merit.h"
 #include "mcts/publisher.h"
 #include "mcts/schedule_state.h"
 #include "mcts/search/forest.h"
@@ -89,7 +91,9 @@ std::string CommandOf(const ir::Problem& problem, const CampaignOptions& options
   if (absl::c_any_of(choices, [](int choice) { return choice != 0; })) {
     absl::StrAppend(&text, "|", absl::StrJoin(choices, ","));
   }
-  for (const std::string& label : options.subspace) absl::StrAppend(&text, "|", label);
+  std::set<std::string> labels;
+  for (const auto& [key, choice] : options.subspace) labels.insert(choice.label);
+  for (const std::string& label : labels) absl::StrAppend(&text, "|", label);
   return HashOf(text + StatementOf(problem));
 }
 
@@ -113,21 +117,25 @@ class Campaign {
   }
 
   absl::StatusOr<CampaignReport> Run() {
-    LORA_ASSIGN_OR_RETURN(const auto earlier, ReadTrials(options_.warm_start));
+    LORA_ASSIGN_OR_RETURN(const auto earlier, ReadTrials(options_.warm_start, log_));
     LORA_RETURN_IF_ERROR(publisher_.SetFallbacks({}));
     // Leaves a valid output from the start, and finds a bad path before the budget is spent.
-    LORA_RETURN_IF_ERROR(Publish(/*is_final=*/false));
+    LORA_RETURN_IF_ERROR(Publish(Progress::kOnTheWay));
     LORA_RETURN_IF_ERROR(SurveySizes());
+    LORA_RETURN_IF_ERROR(CheckSubspace());
     absl::Status status = Search(earlier);
     profiler_.Abandon();
     if (status.ok()) status = HoldFinals();
-    LORA_RETURN_IF_ERROR(Publish(/*is_final=*/true));
+    const bool finished = status.ok() && !options_.interrupted();
+    if (finished) status = CheckAnyPassed();
+    LORA_RETURN_IF_ERROR(
+        Publish(finished && status.ok() ? Progress::kFinished : Progress::kCutShort));
+    if (finished && !subspace_left_ && CountTrials(report_.trees) > 0) {
+      LORA_RETURN_IF_ERROR(runner_.End());
+    }
     if (!status.ok() && !options_.interrupted()) {
       log_ << publisher_.outcome() << "\n";
       return status;
-    }
-    if (!options_.interrupted() && !subspace_left_ && CountTrials(report_.trees) > 0) {
-      LORA_RETURN_IF_ERROR(runner_.End());
     }
     if (CountTrials(report_.trees) > 0) report_.run = runner_.run();
     report_.publication = publisher_.outcome();
@@ -202,6 +210,23 @@ class Campaign {
                                            options_.subspace);
   }
 
+  absl::Status CheckSubspace() const {
+    if (options_.subspace.empty()) return absl::OkStatus();
+    std::vector<std::unique_ptr<State>> roots;
+    for (const Standings& tree : report_.trees) roots.push_back(RootOf(tree));
+    return CheckOffered(options_.subspace, std::move(roots));
+  }
+
+  absl::Status CheckAnyPassed() const {
+    const auto passed = [](const Standings& tree) {
+      return absl::c_any_of(tree.rewards, [](double reward) { return reward > 0; });
+    };
+    if (runner_.first_failure().empty() || absl::c_any_of(report_.trees, passed)) {
+      return absl::OkStatus();
+    }
+    return Refusal("no candidate passed; the first got ", runner_.first_failure());
+  }
+
   void Plant(Forest& forest, const std::vector<JournalEntry>& earlier) const {
     int warm = 0;
     for (int i = 0; i < std::ssize(report_.trees); ++i) {
@@ -248,7 +273,7 @@ class Campaign {
         next_progress = now + kProgressInterval;
       }
       if (now >= next_publishing) {
-        LORA_RETURN_IF_ERROR(Publish(/*is_final=*/false));
+        LORA_RETURN_IF_ERROR(Publish(Progress::kOnTheWay));
         next_publishing = clock_.Elapsed() + kPublishingInterval;
       }
     }
@@ -257,7 +282,7 @@ class Campaign {
 
   // Heavy classes go first. One that runs out of time keeps the order that the search gave it.
   absl::Status HoldFinals() {
-    LORA_RETURN_IF_ERROR(Publish(/*is_final=*/false));
+    LORA_RETURN_IF_ERROR(Publish(Progress::kOnTheWay));
     std::vector<const Standings*> trees;
     for (const Standings& tree : report_.trees) trees.push_back(&tree);
     absl::c_stable_sort(trees, [](const Standings* a, const Standings* b) {
@@ -276,29 +301,20 @@ class Campaign {
     return absl::OkStatus();
   }
 
-  absl::Status Publish(bool is_final) {
+  absl::Status Publish(Progress progress) {
     const Lineup lineup = problem_.FollowsReference()
                               ? ChooseLineup(report_.trees, report_.measured)
                               : ChooseFastest(report_.trees);
-    const profiler::Platform& platform = profiler_.platform();
-    const Merit merit{.gpu = platform.gpu,
-                      .arch = platform.target.Name(),
-                      .toolchain = platform.toolchain,
-                      .no_library = options_.no_library,
-                      .speedups = ExpectedSpeedups(lineup, report_.trees),
-                      .rtol = problem_.rtol,
-                      .atol = problem_.atol,
-                      .problem = StatementOf(problem_)};
     LORA_ASSIGN_OR_RETURN(const std::string text, Emit(lineup));
-    LORA_RETURN_IF_ERROR(publisher_.Offer(text, merit, is_final));
-    if (!is_final) return absl::OkStatus();
+    LORA_RETURN_IF_ERROR(publisher_.Offer(text, MeritOf(lineup), progress));
+    if (progress == Progress::kOnTheWay) return absl::OkStatus();
 
     report_.plans = PlansOf(lineup, report_.measured);
     std::vector<std::string> fallbacks;
     for (const Lineup& fallback : ChooseFallbacks(lineup)) {
       LORA_ASSIGN_OR_RETURN(fallbacks.emplace_back(), Emit(fallback));
     }
-    return publisher_.SetFallbacks(fallbacks);
+    return publisher_.SetFallbacks(std::move(fallbacks));
   }
 
   absl::StatusOr<std::string> Emit(const Lineup& lineup) const {
@@ -308,9 +324,18 @@ class Campaign {
                      options_.search.seed, options_.no_library ? " --no-library" : "",
                      options_.search.use_priors ? "" : " --no-priors",
                      options_.warm_start.empty() ? "" : ", from a warm start", ".");
-    return emitter::EmitModule(problem_, {.notes = {DescribePlatform(profiler_.platform()), origin},
-                                          .plans = PlansOf(lineup, report_.measured),
-                                          .prefer_generated = options_.no_library});
+    LORA_ASSIGN_OR_RETURN(
+        const std::string text,
+        emitter::EmitModule(problem_, {.notes = {DescribePlatform(profiler_.platform()), origin},
+                                       .plans = PlansOf(lineup, report_.measured),
+                                       .prefer_generated = options_.no_library}));
+    return WithRecord(text, MeritOf(lineup));
+  }
+
+  Merit MeritOf(const Lineup& lineup) const {
+    Merit merit = MeritOn(profiler_.platform(), problem_, options_.no_library);
+    merit.speedups = ExpectedSpeedups(lineup, report_.trees);
+    return merit;
   }
 
   const ir::Problem& problem_;

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -12,10 +13,8 @@
 #include <tuple>
 
 #include "absl/cleanup/cleanup.h"
-#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "absl/strings/str_split.h"
 #include "ir/status.h"
 
 namespace lora::mcts {
@@ -60,27 +59,34 @@ absl::StatusOr<std::string> ReadFile(const std::filesystem::path& path, size_t m
   return text;
 }
 
-std::vector<NumberedLine> ListedLines(const std::string& text) {
-  std::vector<NumberedLine> lines;
-  int number = 0;
-  for (absl::string_view line : absl::StrSplit(text, '\n')) {
-    ++number;
-    line = absl::StripAsciiWhitespace(line);
-    if (!line.empty() && line[0] != '#') lines.push_back({number, std::string(line)});
+std::filesystem::path FollowLinks(std::filesystem::path path) {
+  constexpr int kMostLinks = 40;  // The kernel's limit, which ends a loop.
+  for (int i = 0; i < kMostLinks; ++i) {
+    std::error_code no_link;
+    const std::filesystem::path target = read_symlink(path, no_link);
+    if (no_link) break;
+    path = path.parent_path() / target;
   }
-  return lines;
+  return path;
 }
 
-absl::Status ReplaceFile(const std::filesystem::path& path, const std::string& text) {
-  const std::string draft = absl::StrCat(path.string(), ".", getpid(), ".tmp");
+absl::Status ReplaceFile(const std::filesystem::path& path, const std::string& text,
+                         const std::filesystem::path& model) {
+  const std::filesystem::path target = FollowLinks(path);
+  const std::string draft = absl::StrCat(target.string(), ".", getpid(), ".tmp");
   const int file = Create(draft, O_WRONLY | O_TRUNC);
   if (file < 0) return FileError("write", path);
   const absl::Cleanup closer = [&] {
     close(file);
     unlink(draft.c_str());
   };
+  if (struct stat about{}; stat((model.empty() ? target : model).c_str(), &about) == 0) {
+    // Not every user may give a file away, and not every file system has modes.
+    std::ignore = fchown(file, about.st_uid, about.st_gid);
+    fchmod(file, about.st_mode & ACCESSPERMS);
+  }
   const bool done =
-      WriteAll(file, text) && fsync(file) == 0 && rename(draft.c_str(), path.c_str()) == 0;
+      WriteAll(file, text) && fsync(file) == 0 && rename(draft.c_str(), target.c_str()) == 0;
   return done ? absl::OkStatus() : FileError("write", path);
 }
 

@@ -7,7 +7,6 @@
 #include <cstdint>
 #include <filesystem>
 #include <string>
-#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
@@ -21,16 +20,13 @@ absl::Status FileError(const char* verb, const std::filesystem::path& path);
 absl::StatusOr<std::string> ReadFile(const std::filesystem::path& path,
                                      size_t max_bytes = SIZE_MAX);
 
-struct NumberedLine {
-  int number = 0;
-  std::string text;
-};
+// Where `path` leads, though nothing may be there yet.
+std::filesystem::path FollowLinks(std::filesystem::path path);
 
-// The lines of a list, trimmed, without the blank ones and those that start with #.
-std::vector<NumberedLine> ListedLines(const std::string& text);
-
-// Both make the file's folder if need be. A reader sees the old text or the new, never a mixture.
-absl::Status ReplaceFile(const std::filesystem::path& path, const std::string& text);
+// Both make the file's folder if need be. A reader sees the old text or the new, never a mixture. A
+// symbolic link stays, and so do the file's mode and owner, unless it is to have those of `model`.
+absl::Status ReplaceFile(const std::filesystem::path& path, const std::string& text,
+                         const std::filesystem::path& model = {});
 // Starts a new line first if the file's last one was cut short. Appends take turns, and one that
 // fails leaves the file as it was.
 absl::Status AppendLine(const std::filesystem::path& path, const std::string& line);

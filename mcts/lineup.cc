@@ -8,6 +8,7 @@
 #include "absl/algorithm/container.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "mcts/merit.h"
 #include "mcts/reward.h"
 #include "transforms/lowering/offsets.h"
 
@@ -173,7 +174,7 @@ std::map<std::string, double> ExpectedSpeedups(const Lineup& lineup,
         guessed = std::max(guessed.value_or(0), kUntimedDiscount * Reward(pick.plan->result));
       }
       if (!guessed) continue;
-      speedups[absl::StrCat(ToString(size_class.mode), "/", d)] = timed.value_or(*guessed);
+      speedups[SpeedupKey(size_class.mode, d)] = timed.value_or(*guessed);
     }
   }
   return speedups;

@@ -1,12 +1,10 @@
 #include "mcts/publisher.h"
 
-#include <algorithm>
-#include <cmath>
-#include <nlohmann/json.hpp>
-#include <set>
 #include <system_error>
 #include <utility>
 
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "ir/status.h"
@@ -14,51 +12,23 @@
 #include "mcts/work_dir_lock.h"
 
 namespace lora::mcts {
-
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Merit, gpu, arch, toolchain, no_library, speedups, rtol, atol,
-                                   problem)
-
 namespace {
 
-constexpr int kRecordVersion = 3;
-constexpr double kVersion1Tolerance = 1e-4;  // The only one that there was.
-
-// What a call gets. The file falls back on the reference wherever it has no plan, or a slower one
-// that it was not told to prefer.
-double CallSpeedup(const Merit& merit, const std::string& key) {
-  if (!merit.speedups.contains(key)) return 1;
-  return merit.no_library ? merit.speedups.at(key) : std::max(merit.speedups.at(key), 1.0);
-}
-
-// What the plans alone achieve. A size without one is all but lost.
-double PlanSpeedup(const Merit& merit, const std::string& key) {
-  constexpr double kUnserved = 0.01;
-  return merit.speedups.contains(key) ? merit.speedups.at(key) : kUnserved;
-}
-
-// The speed of `ours` over that of `theirs`, at every size that either was made for.
-double RelativeSpeed(const Merit& ours, const Merit& theirs) {
-  std::set<std::string> keys;
-  for (const Merit* merit : {&ours, &theirs}) {
-    for (const auto& [key, speedup] : merit->speedups) keys.insert(key);
-  }
-  const auto ratio_by = [&](const auto& speedup) {
-    double logarithms = 0;
-    for (const std::string& key : keys) {
-      logarithms += std::log(speedup(ours, key) / speedup(theirs, key)) / keys.size();
-    }
-    return std::exp(logarithms);
-  };
-  const double by_calls = ratio_by(CallSpeedup);
-  return ours.no_library || by_calls == 1 ? ratio_by(PlanSpeedup) : by_calls;
-}
-
-// Nothing if there is no such file.
-absl::StatusOr<std::optional<std::string>> ReadIfPresent(const std::filesystem::path& path) {
+// Empty if there is no such file.
+absl::StatusOr<std::string> ReadIfPresent(const std::filesystem::path& path) {
   absl::StatusOr<std::string> text = ReadFile(path);
-  if (absl::IsNotFound(text.status())) return std::nullopt;
-  LORA_RETURN_IF_ERROR(text.status());
-  return *std::move(text);
+  return absl::IsNotFound(text.status()) ? std::string() : std::move(text);
+}
+
+bool IsEmitted(const std::string& text) {
+  return absl::StrContains(text.substr(0, text.find('\n')), "optimized by lora-mcts");
+}
+
+// Whether the scores say which of the two is the better answer to what this run was asked.
+bool CanCompare(const Merit& ours, const Merit& theirs) {
+  return !theirs.speedups.empty() && theirs.gpu == ours.gpu && theirs.arch == ours.arch &&
+         theirs.toolchain == ours.toolchain && theirs.rtol == ours.rtol &&
+         theirs.atol == ours.atol && (theirs.no_library || !ours.no_library);
 }
 
 }  // namespace
@@ -70,50 +40,58 @@ Publisher::Publisher(std::optional<std::filesystem::path> out, std::filesystem::
       baseline_(std::move(baseline)),
       log_(log) {}
 
-absl::Status Publisher::Offer(const std::string& text, const Merit& merit, bool is_final) {
+absl::Status Publisher::Offer(const std::string& text, const Merit& merit, Progress progress) {
   const std::filesystem::path candidate = work_dir_ / "candidate.cu";
   LORA_RETURN_IF_ERROR(ReplaceFile(candidate, text));
-  outcome_ = absl::StrCat("This run's file is ", candidate.string(), ".");
+  const std::string where = absl::StrCat("This run's file is ", candidate.string(), ".");
+  outcome_ = where;
   if (!out_) return absl::OkStatus();
 
-  const profiler::Descriptor lock = LockForPublishing(work_dir_);
-  LORA_ASSIGN_OR_RETURN(const std::optional<std::string> present, ReadIfPresent(*out_));
-  if (const auto reason = present ? ReasonToKeep(*present, text, merit, is_final) : std::nullopt) {
-    outcome_ = absl::StrCat("Kept ", out_->string(), ": ", *reason, ". ", outcome_);
-    return absl::OkStatus();
+  const profiler::Descriptor lock = LockForPublishing(*out_);
+  LORA_ASSIGN_OR_RETURN(std::string present, ReadIfPresent(*out_));
+  // The finals may have shown that the file which this run displaced was the better after all.
+  if (progress != Progress::kOnTheWay && IsOwn(present) && !runner_up_.empty() &&
+      ReasonToKeep(runner_up_, text, merit, progress)) {
+    LORA_RETURN_IF_ERROR(ReplaceFile(*out_, runner_up_));
+    present = runner_up_;
   }
-  // The record goes first, so that a kill never leaves the output without one.
-  nlohmann::json record = merit;
-  record["version"] = kRecordVersion;
-  LORA_RETURN_IF_ERROR(ReplaceFile(RecordPath(HashOf(text)), record.dump(1) + "\n"));
-  const std::string superseded = own_hash_;
-  LORA_RETURN_IF_ERROR(ReplaceOutput(text));
-  if (!superseded.empty() && superseded != own_hash_) {
-    std::error_code ignored;  // A stale record describes no file, and does no harm.
-    std::filesystem::remove(RecordPath(superseded), ignored);
+  const std::optional<std::string> flaw = FlawOf(present, merit);
+  if (const std::optional<std::string> reason = ReasonToKeep(present, text, merit, progress)) {
+    if (!IsOwn(present)) runner_up_ = text == baseline_ ? "" : text;
+    outcome_ = absl::StrCat("Kept ", out_->string(), ": ", *reason, ". ",
+                            flaw ? absl::StrCat("Do not use it: ", *flaw, ".") : where);
+    return flaw && progress == Progress::kFinished ? Refusal(outcome_) : absl::OkStatus();
   }
-  return absl::OkStatus();
+  if (flaw) log_ << "Replacing " << out_->string() << ", since " << *flaw << ".\n";
+  if (!IsOwn(present)) {
+    const std::optional<Merit> theirs = MeritOf(present);
+    runner_up_ = !flaw && theirs && CanCompare(merit, *theirs) && present != text ? present : "";
+  }
+  return ReplaceOutput(present, text);
 }
 
 absl::Status Publisher::Overwrite(const std::string& text) {
-  const profiler::Descriptor lock = LockForPublishing(work_dir_);
-  return ReplaceOutput(text);
+  const profiler::Descriptor lock = LockForPublishing(*out_);
+  LORA_ASSIGN_OR_RETURN(const std::string present, ReadIfPresent(*out_));
+  return ReplaceOutput(present, text);
 }
 
-absl::Status Publisher::ReplaceOutput(const std::string& text) {
-  LORA_ASSIGN_OR_RETURN(const std::optional<std::string> present, ReadIfPresent(*out_));
-  if (present && *present != text && *present != baseline_ && HashOf(*present) != own_hash_) {
-    const std::filesystem::path copy = work_dir_ / "replaced" / (HashOf(*present) + ".cu");
-    LORA_RETURN_IF_ERROR(ReplaceFile(copy, *present));
+absl::Status Publisher::ReplaceOutput(const std::string& present, const std::string& text) {
+  if (present != text && !IsSpare(present) && !IsOwn(present)) {
+    const std::filesystem::path copy =
+        absl::StrCat(FollowLinks(*out_).string(), ".backups/", HashOf(present), ".cu");
+    LORA_RETURN_IF_ERROR(ReplaceFile(copy, present, /*model=*/*out_));
     log_ << "The earlier " << out_->string() << " is saved as " << copy.string() << ".\n";
   }
   LORA_RETURN_IF_ERROR(ReplaceFile(*out_, text));
-  own_hash_ = HashOf(text);
+  // The same text may be an earlier run's, which this one is not free to drop.
+  if (present != text) own_hash_ = HashOf(text);
   outcome_ = absl::StrCat("Wrote ", out_->string(), ".");
   return absl::OkStatus();
 }
 
-absl::Status Publisher::SetFallbacks(const std::vector<std::string>& texts) {
+absl::Status Publisher::SetFallbacks(std::vector<std::string> texts) {
+  if (!runner_up_.empty()) texts.insert(texts.begin(), runner_up_);
   const std::filesystem::path folder = work_dir_ / "fallbacks";
   const auto path_of = [&](size_t i) { return folder / absl::StrCat(i + 1, ".cu"); };
   // All of them first, so that a kill or a full disk never leaves a mixture of two runs' files.
@@ -126,50 +104,47 @@ absl::Status Publisher::SetFallbacks(const std::vector<std::string>& texts) {
   return absl::OkStatus();
 }
 
-std::filesystem::path Publisher::RecordPath(const std::string& hash) const {
-  return work_dir_ / "published" / (hash + ".json");
+bool Publisher::IsOwn(const std::string& text) const { return HashOf(text) == own_hash_; }
+
+bool Publisher::IsSpare(const std::string& text) const {
+  return text == baseline_ || absl::StripAsciiWhitespace(text).empty();
 }
 
-// A record that is damaged, or of an unknown version, is as good as none.
-std::optional<Merit> Publisher::ReadRecord(const std::string& hash) const {
-  try {
-    nlohmann::json record = nlohmann::json::parse(ReadFile(RecordPath(hash)).value_or(""));
-    const int version = record.at("version");
-    if (version < 1 || version > kRecordVersion) return std::nullopt;
-    if (version < 2) record["rtol"] = record["atol"] = kVersion1Tolerance;
-    if (version < 3) record["problem"] = "";
-    return record.get<Merit>();
-  } catch (const nlohmann::json::exception&) {
-    return std::nullopt;
+// Records up to version 3 lie in the work folder, under the hash of their file.
+std::optional<Merit> Publisher::MeritOf(const std::string& text) const {
+  if (const std::optional<std::string> record = RecordIn(text)) return ParseRecord(*record);
+  return ParseRecord(ReadFile(work_dir_ / "published" / (HashOf(text) + ".json")).value_or(""));
+}
+
+std::optional<std::string> Publisher::FlawOf(const std::string& present,
+                                             const Merit& wanted) const {
+  if (IsSpare(present)) return std::nullopt;
+  const std::optional<Merit> theirs = MeritOf(present);
+  if (theirs && theirs->problem != wanted.problem) return "it is for another problem";
+  if (theirs ? theirs->revision < kRevision : IsEmitted(present) && !RecordIn(present)) {
+    return "an earlier release made it, whose kernels can give wrong results (see CHANGELOG.md)";
   }
+  if (theirs && (theirs->rtol > wanted.rtol || theirs->atol > wanted.atol)) {
+    return "it is less accurate than was asked for";
+  }
+  return std::nullopt;
 }
 
 std::optional<std::string> Publisher::ReasonToKeep(const std::string& present,
                                                    const std::string& text, const Merit& merit,
-                                                   bool is_final) const {
-  const std::string hash = HashOf(present);
-  if (present == baseline_ || present == text || (hash == own_hash_ && is_final)) {
+                                                   Progress progress) const {
+  if (IsSpare(present) || present == text || (IsOwn(present) && progress != Progress::kOnTheWay)) {
     return std::nullopt;
   }
-  const std::optional<Merit> theirs = ReadRecord(hash);
-  // A file for another problem, or less accurate than was asked for, is worse than even the
-  // baseline.
-  const bool unfit = theirs && (theirs->problem != merit.problem || theirs->rtol > merit.rtol ||
-                                theirs->atol > merit.atol);
-  if (unfit && (is_final || text != baseline_)) return std::nullopt;
   if (text == baseline_) return "this run found no plan";
-  if (!theirs) return std::nullopt;
-  if (merit.gpu.empty() && !theirs->gpu.empty()) {
+  if (FlawOf(present, merit)) return std::nullopt;
+  const std::optional<Merit> theirs = MeritOf(present);
+  if (theirs && merit.gpu.empty() && !theirs->gpu.empty()) {
     return absl::StrCat("it was measured on ", theirs->gpu, ", and this run measured nothing");
   }
-  if (theirs->gpu != merit.gpu || theirs->arch != merit.arch ||
-      theirs->toolchain != merit.toolchain) {
-    return std::nullopt;
-  }
-  // That file is not what was asked for, however fast it is. It stays until this one is ready.
-  if ((merit.no_library && !theirs->no_library) || merit.rtol != theirs->rtol ||
-      merit.atol != theirs->atol) {
-    return is_final ? std::nullopt : std::optional<std::string>("this run is not finished");
+  if (!theirs || !(IsOwn(present) || CanCompare(merit, *theirs))) {
+    if (progress == Progress::kFinished) return std::nullopt;
+    return "its speed cannot be compared, and this run did not finish";
   }
   const double speed = RelativeSpeed(merit, *theirs);
   if (speed >= 1) return std::nullopt;

@@ -9,11 +9,15 @@
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "ir/status.h"
+#include "mcts/revision.h"
 #include "mcts/reward.h"
 #include "mcts/schedule_state.h"
 
 namespace lora::mcts {
 namespace {
+
+// A legal schedule compiles, so if this many fail from the start, the toolkit is at fault.
+constexpr size_t kMostFailedCompiles = 8;
 
 Contender ContenderOf(const Proposal& proposal) {
   const auto& state = dynamic_cast<const ScheduleState&>(*proposal.state);
@@ -57,7 +61,8 @@ TrialRunner::TrialRunner(profiler::Profiler& profiler, std::vector<Standings>& t
 
 absl::StatusOr<int> TrialRunner::Resume(Forest& forest) {
   LORA_ASSIGN_OR_RETURN(const std::vector<JournalEntry> entries,
-                        ReadUnfinishedRun(settings_.work_dir, settings_.command));
+                        ReadUnfinishedRun(settings_.work_dir, settings_.command, log_));
+  int count = 0;
   for (const JournalEntry& entry : entries) {
     const auto tree =
         absl::c_find_if(trees_, [&](const Standings& each) { return each.Name() == entry.tree; });
@@ -65,11 +70,14 @@ absl::StatusOr<int> TrialRunner::Resume(Forest& forest) {
     const std::optional<profiler::Result> result = ResultOf(entry, tree->size_class.workload);
     if (!result) continue;
     const auto index = static_cast<int>(tree - trees_.begin());
-    stored_[{index, entry.hash}] = *result;
     forest.Recall(index, entry.line);
+    ++count;
+    // Another release's lines are measured again, in a run of their own.
+    if (entry.revision != kRevision) continue;
+    stored_[{index, entry.hash}] = *result;
     run_ = entry.run;
   }
-  return static_cast<int>(stored_.size());
+  return count;
 }
 
 absl::Status TrialRunner::End() const {
@@ -89,6 +97,7 @@ void TrialRunner::Submit(int64_t ticket, int tree, const Proposal& trial) {
     return;
   }
   const Flight& flight = flights_[ticket] = {tree, trial.line, trial.priors, ContenderOf(trial)};
+  if (first_tickets_.size() < kMostFailedCompiles) first_tickets_.insert(ticket);
   const SizeClass& size_class = trees_[tree].size_class;
   const double counters_from =
       counters_denied_ ? 0 : settings_.rules.CountersFrom(BestOf(trees_[tree]));
@@ -97,9 +106,8 @@ void TrialRunner::Submit(int64_t ticket, int tree, const Proposal& trial) {
 }
 
 absl::Status TrialRunner::Skip(int tree, const Proposal& proposal) {
-  JournalEntry entry = EntryFor(trees_[tree], ContenderOf(proposal));
-  entry.line = proposal.line;
-  if (settings_.records_priors) entry.priors = proposal.priors;
+  JournalEntry entry =
+      EntryFor(trees_[tree], ContenderOf(proposal), proposal.line, proposal.priors);
   entry.verdict = proposal.kind == Proposal::Kind::kMerged ? kMergedVerdict : kDeadEndVerdict;
   entry.detail = proposal.cause;
   return AppendToJournal(settings_.work_dir, entry);
@@ -117,13 +125,24 @@ absl::StatusOr<std::optional<Evaluation>> TrialRunner::Await(absl::Duration time
   if (!Land(ticket, flights_.at(ticket), std::move(finished->result))) return std::nullopt;
   Flight flight = std::move(flights_.extract(ticket).mapped());
 
-  JournalEntry entry = EntryFor(trees_[flight.tree], flight.contender);
-  entry.line = std::move(flight.line);
-  if (settings_.records_priors) entry.priors = std::move(flight.priors);
+  const JournalEntry entry =
+      EntryFor(trees_[flight.tree], flight.contender, flight.line, flight.priors);
   const Evaluation evaluation{ticket, FeedbackOf(flight.tree, flight.contender.result)};
   trees_[flight.tree].AddTrial(std::move(flight.contender));
   LORA_RETURN_IF_ERROR(AppendToJournal(settings_.work_dir, entry));
+  LORA_RETURN_IF_ERROR(Tally(ticket, entry));
   return evaluation;
+}
+
+absl::Status TrialRunner::Tally(int64_t ticket, const JournalEntry& trial) {
+  if (trial.reward == 0 && first_failure_.empty()) {
+    first_failure_ = absl::StrCat(trial.verdict, ": ", trial.detail);
+  }
+  any_compiled_ |= trial.verdict != ToString(profiler::Verdict::kCompileError);
+  // Failures come back soonest, so the first to arrive say nothing of those still compiling.
+  failed_compiles_ += first_tickets_.count(ticket);
+  if (any_compiled_ || failed_compiles_ < kMostFailedCompiles) return absl::OkStatus();
+  return Refusal("none of the first ", failed_compiles_, " candidates compiled: ", trial.detail);
 }
 
 // The best of many timings is likely a lucky one, and the search would follow it for long. So a new
@@ -181,7 +200,8 @@ absl::Status TrialRunner::RetimeFinalists(const SizeClass& size_class, absl::Dur
   return absl::OkStatus();
 }
 
-JournalEntry TrialRunner::EntryFor(const Standings& tree, const Contender& contender) const {
+JournalEntry TrialRunner::EntryFor(const Standings& tree, const Contender& contender,
+                                   const Line& line, const std::vector<double>& priors) const {
   const profiler::Platform& platform = profiler_.platform();
   return {.run = run_,
           .command = settings_.command,
@@ -194,6 +214,8 @@ JournalEntry TrialRunner::EntryFor(const Standings& tree, const Contender& conte
           .arch = platform.target.Name(),
           .toolchain = platform.toolchain,
           .timer = platform.timer,
+          .line = line,
+          .priors = settings_.records_priors ? priors : std::vector<double>(),
           .trace = contender.trace,
           .hash = contender.hash,
           .verdict = ToString(contender.result.verdict),
@@ -202,7 +224,8 @@ JournalEntry TrialRunner::EntryFor(const Standings& tree, const Contender& conte
           .reward = Reward(contender.result),
           .timings = contender.result.timings,
           .counters = contender.result.counters,
-          .problem = settings_.problem};
+          .problem = settings_.problem,
+          .revision = kRevision};
 }
 
 }  // namespace lora::mcts

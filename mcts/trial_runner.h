@@ -9,6 +9,7 @@
 #include <map>
 #include <optional>
 #include <ostream>
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
@@ -37,13 +38,15 @@ class TrialRunner final : public Evaluator {
               RunSettings settings, std::ostream& log);
 
   // Takes up the last run of the command, if that never ended: has `forest` retrace its trials,
-  // whose results will then come from the journal. Gives their number.
+  // whose results will then come from the journal if this release wrote them. Gives their number.
   absl::StatusOr<int> Resume(Forest& forest);
   // Closes the run in the journal, so that the next starts afresh.
   absl::Status End() const;
   // How many trials have had their results from the journal.
   int recalled() const { return recalled_; }
   const std::string& run() const { return run_; }
+  // The verdict and cause of the first trial that failed; empty if none did.
+  const std::string& first_failure() const { return first_failure_; }
 
   int Capacity() const override { return profiler_.Capacity(); }
   void Submit(int64_t ticket, int tree, const Proposal& trial) override;
@@ -64,9 +67,12 @@ class TrialRunner final : public Evaluator {
 
   // Takes in a result of `flight`. False if it then has to be measured once more.
   bool Land(int64_t ticket, Flight& flight, profiler::Result result);
+  // Fails once there is no point in going on.
+  absl::Status Tally(int64_t ticket, const JournalEntry& trial);
   Feedback FeedbackOf(int tree, const profiler::Result& result) const;
 
-  JournalEntry EntryFor(const Standings& tree, const Contender& contender) const;
+  JournalEntry EntryFor(const Standings& tree, const Contender& contender, const Line& line = {},
+                        const std::vector<double>& priors = {}) const;
 
   profiler::Profiler& profiler_;
   std::vector<Standings>& trees_;
@@ -79,6 +85,10 @@ class TrialRunner final : public Evaluator {
   std::map<std::pair<int, std::string>, profiler::Result> stored_;
   std::deque<Evaluation> known_;  // Trials that are stored, and wait to be handed out.
   int recalled_ = 0;
+  bool any_compiled_ = false;
+  std::set<int64_t> first_tickets_;
+  size_t failed_compiles_ = 0;  // Among those.
+  std::string first_failure_;
   std::map<int64_t, Flight> flights_;  // By ticket.
 };
 

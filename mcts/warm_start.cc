@@ -20,10 +20,10 @@ absl::string_view KindOf(const std::string& tree, const std::string& size_class)
 }  // namespace
 
 absl::StatusOr<std::vector<JournalEntry>> ReadTrials(
-    const std::vector<std::filesystem::path>& paths) {
+    const std::vector<std::filesystem::path>& paths, std::ostream& log) {
   std::vector<JournalEntry> trials;
   for (const std::filesystem::path& path : paths) {
-    LORA_ASSIGN_OR_RETURN(std::vector<JournalEntry> entries, ReadJournal(path));
+    LORA_ASSIGN_OR_RETURN(std::vector<JournalEntry> entries, ReadJournal(path, log));
     const size_t before = trials.size();
     for (JournalEntry& entry : entries) {
       if (!entry.is_final && profiler::ParseVerdict(entry.verdict))

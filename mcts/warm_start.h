@@ -4,6 +4,7 @@
 #define MCTS_WARM_START_H_
 
 #include <filesystem>
+#include <ostream>
 #include <string>
 #include <vector>
 
@@ -15,7 +16,7 @@ namespace lora::mcts {
 
 // The trials in those journals. Fails if one cannot be read, or holds none.
 absl::StatusOr<std::vector<JournalEntry>> ReadTrials(
-    const std::vector<std::filesystem::path>& paths);
+    const std::vector<std::filesystem::path>& paths, std::ostream& log);
 
 // For the tree of that name, class and mode, from the trees of its kind and mode, whatever their
 // sizes, GPU and toolchain. Empty if there are none.

@@ -25,10 +25,6 @@ using profiler::Descriptor;
 constexpr absl::Duration kPatience = absl::Seconds(3);
 constexpr absl::Duration kPollInterval = absl::Milliseconds(50);
 
-Descriptor OpenLock(const fs::path& path) {
-  return Descriptor(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
-}
-
 bool IsLockedForUs(const fs::path& work_dir) {
   const char* locked = std::getenv("LORA_LOCKED_WORK_DIR");
   std::error_code ignored;
@@ -58,7 +54,7 @@ absl::StatusOr<Descriptor> LockForSearch(const fs::path& work_dir) {
     return Invalid("cannot make the work folder ", work_dir.string(), ": ", error.message());
   }
   const fs::path path = work_dir / "search.lock";
-  Descriptor lock = OpenLock(path);
+  Descriptor lock(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
   if (lock.number() < 0) return FileError("write", path);
   const absl::Time deadline = absl::Now() + kPatience;
   while (flock(lock.number(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
@@ -72,8 +68,11 @@ absl::StatusOr<Descriptor> LockForSearch(const fs::path& work_dir) {
   return lock;
 }
 
-Descriptor LockForPublishing(const fs::path& work_dir) {
-  Descriptor lock = OpenLock(work_dir / "output.lock");
+Descriptor LockForPublishing(const fs::path& out) {
+  std::error_code ignored;  // Writing the output reports it.
+  const fs::path folder = fs::absolute(FollowLinks(out), ignored).parent_path();
+  fs::create_directories(folder, ignored);
+  Descriptor lock(open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
   flock(lock.number(), LOCK_EX);
   return lock;
 }

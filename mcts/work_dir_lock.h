@@ -1,5 +1,6 @@
-// Keeps runs that share a work folder out of each other's way. The kernel drops a lock with its
-// holder, so a killed run leaves none. A file system without locks gives no protection.
+// Keeps runs that share a work folder, or an output, out of each other's way. The kernel drops a
+// lock with its holder, so a killed run leaves none. A file system without locks gives no
+// protection.
 
 #ifndef MCTS_WORK_DIR_LOCK_H_
 #define MCTS_WORK_DIR_LOCK_H_
@@ -17,9 +18,10 @@ namespace lora::mcts {
 // LORA_LOCKED_WORK_DIR names it, then the `run.sh` that has it is the caller's own.
 absl::StatusOr<profiler::Descriptor> LockForSearch(const std::filesystem::path& work_dir);
 
-// For reading the output, judging it and replacing it, which `--apply` may do during a search.
-// Waits its turn. A folder that does not exist has no search in it, and is not made.
-profiler::Descriptor LockForPublishing(const std::filesystem::path& work_dir);
+// For reading the output, judging it and replacing it, which runs with any work folder may do.
+// Waits its turn. It locks the output's folder, since the file itself is replaced, and makes it if
+// need be.
+profiler::Descriptor LockForPublishing(const std::filesystem::path& out);
 
 }  // namespace lora::mcts
 

@@ -22,6 +22,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr char kSource[] = "candidate.cu";
+constexpr char kEmptyKernel[] = "__global__ void empty() {}\n";
 
 absl::StatusOr<fs::path> FindNvcc() {
   std::vector<fs::path> places;
@@ -114,10 +115,15 @@ absl::StatusOr<Compiled> Compiler::Compile(const std::string& text, const std::s
   });
   if (!nobody_building) return absl::CancelledError("abandoned");
   if (const std::optional<Compiled>& known = cache_[text]) return *known;
-  const std::string subfolder = absl::StrCat("candidate-", ++builds_);
+  const int build = ++builds_;
 
   lock.unlock();
-  absl::StatusOr<Compiled> compiled = Build(text, subfolder, stop);
+  absl::StatusOr<Compiled> compiled =
+      Build(text, absl::StrCat("candidate-", build), options_.timeout, stop);
+  if (compiled.ok() && compiled->failure) {
+    const absl::Status works = CheckToolkit(absl::StrCat("control-", build), stop);
+    if (!works.ok()) compiled = works;
+  }
   lock.lock();
 
   if (compiled.ok()) {
@@ -129,7 +135,18 @@ absl::StatusOr<Compiled> Compiler::Compile(const std::string& text, const std::s
   return compiled;
 }
 
+absl::Status Compiler::CheckToolkit(const std::string& subfolder,
+                                    const std::stop_token& stop) const {
+  LORA_ASSIGN_OR_RETURN(const Compiled control,
+                        Build(kEmptyKernel, subfolder, absl::Minutes(1), stop));
+  if (!control.failure) return absl::OkStatus();
+  return absl::UnavailableError(absl::StrCat(nvcc_.string(),
+                                             " cannot compile even an empty kernel for sm_",
+                                             options_.arch, ": ", control.failure->detail));
+}
+
 absl::StatusOr<Compiled> Compiler::Build(const std::string& text, const std::string& subfolder,
+                                         absl::Duration timeout,
                                          const std::stop_token& stop) const {
   LORA_ASSIGN_OR_RETURN(const fs::path folder, folder_.Subfolder(subfolder));
   if (!(std::ofstream(folder / kSource) << text << std::flush)) {
@@ -140,10 +157,9 @@ absl::StatusOr<Compiled> Compiler::Build(const std::string& text, const std::str
   LORA_ASSIGN_OR_RETURN(
       const auto nvcc,
       Process::Start({.arguments = Arguments(binary), .folder = folder, .background = true}));
-  const absl::StatusOr<Exit> exit = nvcc->Wait(absl::Now() + options_.timeout, stop);
+  const absl::StatusOr<Exit> exit = nvcc->Wait(absl::Now() + timeout, stop);
   if (absl::IsDeadlineExceeded(exit.status())) {
-    return Compiled{
-        Result{Verdict::kTimeout, "nvcc took over " + absl::FormatDuration(options_.timeout)}};
+    return Compiled{Result{Verdict::kTimeout, "nvcc took over " + absl::FormatDuration(timeout)}};
   }
   LORA_RETURN_IF_ERROR(exit.status());
   LORA_RETURN_IF_ERROR(CheckRoom(folder, nvcc->Output()));

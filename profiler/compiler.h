@@ -52,9 +52,11 @@ class Compiler {
   Compiler(const WorkFolder& folder, const CompilerOptions& options, std::filesystem::path nvcc)
       : folder_(folder), options_(options), nvcc_(std::move(nvcc)) {}
 
+  // Tells a toolkit that is broken, or lacks the architecture, from a candidate that is.
+  absl::Status CheckToolkit(const std::string& subfolder, const std::stop_token& stop) const;
   // Runs nvcc in a new subfolder.
   absl::StatusOr<Compiled> Build(const std::string& text, const std::string& subfolder,
-                                 const std::stop_token& stop) const;
+                                 absl::Duration timeout, const std::stop_token& stop) const;
   std::vector<std::string> Arguments(const std::string& binary) const;
 
   const WorkFolder& folder_;

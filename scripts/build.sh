@@ -40,6 +40,13 @@ configure() {
   printf '%s\n' "${options[*]}" >"$build/configured-with"
 }
 
+# By name, since a search that was started in the folder has left its results there.
+discard_build() {
+  rm -rf "$build"/{CMakeCache.txt,CMakeFiles,Makefile,build.ninja,.ninja_deps,.ninja_log} \
+    "$build"/{configured-with,deps,include,ir,transforms,emitter,profiler,mcts,test} \
+    "$build"/{mcts_cli,lora_worker,lora_mpi.so}
+}
+
 mark_intact() { printf '%s\n' "$setup" >"$stamp"; }
 
 compile() { cmake --build "$build" --parallel "$(build_jobs)" --target "$@"; }
@@ -66,7 +73,7 @@ flock 9
 
 # The stamp is away during any step that would leave the folder broken if it were cut off.
 setup=$(describe_setup)
-if [[ ! -f $stamp || $(<"$stamp") != "$setup" ]]; then find "$build/" -mindepth 1 -delete; fi
+if [[ ! -f $stamp || $(<"$stamp") != "$setup" ]]; then discard_build; fi
 rm -f "$stamp"
 
 say "building $*"

@@ -14,6 +14,9 @@ die() {
 
 has() { command -v "$1" >/dev/null; }
 
+# is_at_least VERSION LEAST
+is_at_least() { printf '%s\n' "$2" "$1" | sort --check=quiet --version-sort; }
+
 # bounded SECONDS COMMAND...: runs COMMAND for at most SECONDS (0 for no limit). Nothing that it
 # starts outlives it, or this script. Ctrl-C lets it wind up, and then ends this script.
 bounded() {
@@ -26,9 +29,19 @@ bounded() {
   return "$status"
 }
 
-# Copies $1 to $2, which is at every moment either as it was or the whole new file.
+# Copies $1 to $2, which is at every moment either as it was or the whole new file. A symbolic link
+# at $2 stays, and so do the file's mode and, if we may set it, its owner.
 copy_atomically() {
-  local partial
-  partial=$(dirname "$2")/.$(basename "$2").$$.partial
-  cp "$1" "$partial" && sync "$partial" && mv -fT "$partial" "$2"
+  local target partial
+  target=$(realpath -m -- "$2")
+  partial=$(dirname "$target")/.$(basename "$target").$$.partial
+  if cp "$1" "$partial" && sync "$partial"; then
+    if [[ -e $target ]]; then
+      chown --quiet --reference="$target" "$partial" || true
+      chmod --quiet --reference="$target" "$partial" || true
+    fi
+    mv -fT "$partial" "$target" && return
+  fi
+  rm -f "$partial"
+  return 1
 }

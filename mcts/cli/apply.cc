@@ -1,5 +1,6 @@
 #include "mcts/cli/apply.h"
 
+#include <algorithm>
 #include <map>
 #include <utility>
 #include <vector>
@@ -12,6 +13,7 @@
 #include "ir/text/print.h"
 #include "mcts/campaign.h"
 #include "mcts/lineup.h"
+#include "mcts/merit.h"
 #include "mcts/publisher.h"
 #include "mcts/reward.h"
 #include "profiler/bottleneck.h"
@@ -36,6 +38,13 @@ absl::StatusOr<ir::Program> Build(const ir::Problem& problem, const transforms::
   return transforms::Lower(program, target);
 }
 
+absl::StatusOr<ir::Program> Build(const ir::Problem& problem, const GivenTrace& trace,
+                                  const ir::Target& target) {
+  absl::StatusOr<ir::Program> lowered = Build(problem, trace.moves, target);
+  if (!lowered.ok()) return trace.Locate(lowered.status());
+  return lowered;
+}
+
 // A plan is for tf32 mode if it assumes any arithmetic but fused multiply-adds.
 absl::StatusOr<MathMode> ModeOf(const ir::Problem& problem, ir::Program program) {
   std::erase_if(program.assumptions, [](const ir::Expr& assumption) {
@@ -52,16 +61,19 @@ emitter::ModulePlan PlanOf(const Flags& flags, size_t trace, MathMode mode, ir::
   return {.name = absl::StrCat(ToString(mode), "_trace_", trace + 1),
           .mode = ToString(mode),
           .lowered = std::move(lowered),
-          .trace = ToString(flags.traces[trace])};
+          .trace = ToString(flags.traces[trace].moves)};
 }
 
 absl::StatusOr<std::string> Emit(const ir::Problem& problem, const Flags& flags,
                                  const std::string& platform,
-                                 std::vector<emitter::ModulePlan> plans) {
-  return emitter::EmitModule(problem,
-                             {.notes = {platform, "Made by mcts_cli --apply, with no search."},
-                              .plans = std::move(plans),
-                              .prefer_generated = flags.no_library});
+                                 std::vector<emitter::ModulePlan> plans, const Merit& merit) {
+  LORA_ASSIGN_OR_RETURN(
+      const std::string text,
+      emitter::EmitModule(problem,
+                          {.notes = {platform, "Made by mcts_cli --apply, with no search."},
+                           .plans = std::move(plans),
+                           .prefer_generated = flags.no_library}));
+  return WithRecord(text, merit);
 }
 
 absl::Status WriteOut(const ir::Problem& problem, const Flags& flags, const std::string& text,
@@ -175,7 +187,9 @@ absl::Status ApplyTraces(const ir::Problem& problem, const Flags& flags, const i
     plans.push_back(PlanOf(flags, trace, flags.mode.value_or(mode), std::move(lowered)));
   }
   const std::string platform = absl::StrCat("NOT MEASURED. Scheduled for ", target.Name(), ".");
-  LORA_ASSIGN_OR_RETURN(const std::string text, Emit(problem, flags, platform, std::move(plans)));
+  const Merit merit = MeritOn({.target = target}, problem, flags.no_library);
+  LORA_ASSIGN_OR_RETURN(const std::string text,
+                        Emit(problem, flags, platform, std::move(plans), merit));
   if (flags.out) return WriteOut(problem, flags, text, log);
   out << text;
   return absl::OkStatus();
@@ -186,7 +200,7 @@ absl::Status MeasureTraces(const ir::Problem& problem, const Flags& flags,
   const profiler::Platform& platform = profiler.platform();
   std::vector<absl::StatusOr<ir::Program>> programs;
   programs.reserve(flags.traces.size());
-  for (const transforms::Trace& trace : flags.traces) {
+  for (const GivenTrace& trace : flags.traces) {
     programs.push_back(Build(problem, trace, platform.target));
   }
   const std::vector<int64_t>& sizes = flags.sizes.empty() ? problem.quoted_d : flags.sizes;
@@ -198,6 +212,7 @@ absl::Status MeasureTraces(const ir::Problem& problem, const Flags& flags,
   LORA_RETURN_IF_ERROR(Measure(programs, measurements, profiler, log));
 
   std::vector<emitter::ModulePlan> plans;
+  Merit merit = MeritOn(platform, problem, flags.no_library);
   int failures = 0;
   for (size_t trace = 0; trace < programs.size(); ++trace) {
     std::string tables;
@@ -211,17 +226,22 @@ absl::Status MeasureTraces(const ir::Problem& problem, const Flags& flags,
       }
       plans.push_back(PlanOf(flags, trace, measurement.workload.mode, *programs[trace]));
       plans.back().notes = DescribeTimings(measurement.result, !platform.gpu.empty());
+      for (const int64_t d : measurement.workload.d) {
+        double& best = merit.speedups[SpeedupKey(measurement.workload.mode, d)];
+        best =
+            std::max(best, SpeedupAt(measurement.result, d).value_or(Reward(measurement.result)));
+      }
     }
     failures += failed || tables.empty() ? 1 : 0;
     if (tables.empty()) tables = "  not run: its assumptions exclude every size\n";
     if (!programs[trace].ok()) {
       tables = absl::StrCat("  refused: ", programs[trace].status().message(), "\n");
     }
-    out << "Trace " << trace + 1 << ": " << ToString(flags.traces[trace]) << "\n" << tables;
+    out << "Trace " << trace + 1 << ": " << ToString(flags.traces[trace].moves) << "\n" << tables;
   }
   if (flags.out && !plans.empty()) {
-    LORA_ASSIGN_OR_RETURN(const std::string text,
-                          Emit(problem, flags, DescribePlatform(platform), std::move(plans)));
+    LORA_ASSIGN_OR_RETURN(const std::string text, Emit(problem, flags, DescribePlatform(platform),
+                                                       std::move(plans), merit));
     LORA_RETURN_IF_ERROR(WriteOut(problem, flags, text, log));
   }
   if (failures > 0) return Refusal(failures, " of ", programs.size(), " traces did not pass");

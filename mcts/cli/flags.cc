@@ -9,18 +9,16 @@
 #include <set>
 #include <utility>
 
-#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "ir/status.h"
 #include "mcts/files.h"
+#include "mcts/listing.h"
 
 namespace lora::mcts {
 namespace {
-
-constexpr size_t kMaxFileBytes = size_t{4} << 20;  // Of traces, or of a subspace.
 
 constexpr int64_t kGreatestSize = 32768;  // Its square still fits a kernel's 32-bit index.
 constexpr int64_t kGreatestLayerSize = 1 << 20;
@@ -92,10 +90,8 @@ absl::Status SetCompiledSpeedup(Text text, Flags& flags) {
 }
 
 absl::Status SetSubspace(Text text, Flags& flags) {
-  LORA_ASSIGN_OR_RETURN(const std::string contents, ReadFile(text, kMaxFileBytes));
-  absl::StatusOr<Subspace> subspace = ParseSubspace(contents);
-  if (!subspace.ok()) return Invalid(text, ": ", subspace.status().message());
-  flags.subspace = *std::move(subspace);
+  LORA_ASSIGN_OR_RETURN(const std::string contents, ReadFile(text, kMaxListingBytes));
+  LORA_ASSIGN_OR_RETURN(flags.subspace, ParseSubspace(contents, text));
   return {};
 }
 
@@ -169,19 +165,10 @@ absl::Status SetWorkDir(Text text, Flags& flags) {
 }
 
 absl::Status AddTraces(Text text, Flags& flags) {
-  if (!absl::StartsWith(text, "@")) {
-    LORA_ASSIGN_OR_RETURN(flags.traces.emplace_back(), transforms::ParseTrace(text));
-    return {};
-  }
-  const std::string path = text.substr(1);
-  LORA_ASSIGN_OR_RETURN(const std::string contents, ReadFile(path, kMaxFileBytes));
-  const size_t before = flags.traces.size();
-  for (const auto& [number, line] : ListedLines(contents)) {
-    absl::StatusOr<transforms::Trace> trace = transforms::ParseTrace(line);
-    if (!trace.ok()) return Invalid(path, ":", number, ": ", trace.status().message());
-    flags.traces.push_back(*std::move(trace));
-  }
-  return flags.traces.size() > before ? absl::OkStatus() : Invalid(path, " holds no trace");
+  LORA_ASSIGN_OR_RETURN(const std::vector<GivenTrace> traces, ReadGivenTraces(text));
+  flags.traces.insert(flags.traces.end(), traces.begin(), traces.end());
+  if (flags.traces.size() <= kMaxListed) return {};
+  return Invalid("more traces than the limit of ", kMaxListed);
 }
 
 absl::Status SetDumpTree(Text text, Flags& flags) {
@@ -239,6 +226,11 @@ absl::Status SetDtype(Text text, Flags& flags) {
   return Invalid("`", text, "` is not one of fp32, bf16, fp16");
 }
 
+absl::Status SetAdapter(Text text, Flags& flags) {
+  LayerOf(flags);
+  return ParseWord(text, {"down", "up"}, flags.adapter.emplace());
+}
+
 template <bool Flags::*kSwitch>
 absl::Status TurnOn(Text /*text*/, Flags& flags) {
   flags.*kSwitch = true;
@@ -253,6 +245,7 @@ struct Flag {
 
 constexpr Flag kFlags[] = {
     {"accuracy", required_argument, SetAccuracy},
+    {"adapter", required_argument, SetAdapter},
     {"apply", required_argument, AddTraces},
     {"arch", required_argument, SetArch},
     {"atol", required_argument, SetTolerance<&Flags::atol>},
@@ -317,8 +310,29 @@ absl::Status CheckLayer(const Flags& flags) {
   if (flags.reward == RewardKind::kMilestone && !flags.compiled_speedup) {
     return Invalid("for a layer, --reward milestone needs --compiled-speedup");
   }
+  if (flags.adapter && (flags.measure || flags.traces.empty())) {
+    return Invalid("--adapter has no reference, so it needs --apply, without --measure");
+  }
+  if (flags.adapter && !ir::IsNarrow(layer.type))
+    return Invalid("--adapter needs a 16-bit --dtype");
+  if (flags.adapter == ir::AdapterProduct::kDown && layer.type != ir::ElementType::kBf16) {
+    return Invalid("--adapter down needs --dtype bf16");
+  }
   if (flags.traces.size() > 1 && (flags.out || !(flags.measure || flags.dump_ir))) {
     return Invalid("a layer's file holds one plan, so it is made from one trace");
+  }
+  return absl::OkStatus();
+}
+
+// An empty trace is most often a shell variable that was not set.
+absl::Status CheckEmptyTraces(const Flags& flags) {
+  std::error_code absent;
+  if (!flags.out || file_size(*flags.out, absent) == 0 || absent) return absl::OkStatus();
+  for (const GivenTrace& trace : flags.traces) {
+    if (!trace.moves.empty()) continue;
+    return trace.Locate(Invalid("--apply has an empty trace, which would leave ",
+                                flags.out->string(),
+                                " untuned; if that is meant, name a new file"));
   }
   return absl::OkStatus();
 }
@@ -343,6 +357,7 @@ absl::Status CheckTogether(const Flags& flags) {
   if (flags.report && (flags.dump_ir || !flags.traces.empty())) {
     return Invalid(flags.dump_ir ? "--dump-ir" : "--apply", " cannot go with --report");
   }
+  LORA_RETURN_IF_ERROR(CheckEmptyTraces(flags));
   if (flags.traces.empty() && !flags.report) return {};
   const char* of_search = flags.budget      ? "--budget"
                           : flags.trials    ? "--trials"
@@ -367,6 +382,7 @@ ir::Problem Flags::WithAccuracy(ir::Problem problem) const {
 }
 
 ir::Problem Flags::Problem() const {
+  if (adapter) return ir::AdapterProblem(*layer, *adapter);
   return layer ? ir::LayerProblem(*layer) : WithAccuracy(ir::LoraProblem());
 }
 

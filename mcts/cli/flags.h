@@ -11,14 +11,15 @@
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "ir/adapter.h"
 #include "ir/problem.h"
 #include "ir/target.h"
+#include "mcts/cli/given_traces.h"
 #include "mcts/search/options.h"
 #include "mcts/subspace.h"
 #include "mcts/tree_dump.h"
 #include "mcts/trial_rules.h"
 #include "profiler/profiler.h"
-#include "transforms/move.h"
 
 namespace lora::mcts {
 
@@ -35,6 +36,7 @@ struct Flags {
   std::vector<std::filesystem::path> warm_start;
   std::vector<int64_t> sizes;
   std::optional<ir::Layer> layer;  // If any flag of one was given.
+  std::optional<ir::AdapterProduct> adapter;
   std::optional<profiler::MathMode> mode;
   std::optional<ir::Target> target;
   bool exact = false;
@@ -45,7 +47,7 @@ struct Flags {
   std::optional<std::filesystem::path> out;
   std::filesystem::path work_dir = ".lora-mcts";
 
-  std::vector<transforms::Trace> traces;
+  std::vector<GivenTrace> traces;
   bool measure = false;
   std::filesystem::path replay;
   std::optional<int> seeds;

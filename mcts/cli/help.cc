@@ -34,6 +34,7 @@ Another problem: a layer, y = x W^T + bias + scale (x A^T) B^T
   --layout NAME     linear (default): W is stored as [out, in]. transposed: as [in, out], and A and
                     B likewise, which is how the gradient for x meets them.
   --dtype NAME      fp32 (default), bf16 or fp16. fp32 is tuned for one --mode, by default fp32.
+  --adapter NAME    With --apply: only the down or up product, of fp32 adapters on a 16-bit base.
 
 Studying the search
   --strategy NAME   mcts (default), random, greedy or beam.
@@ -55,13 +56,13 @@ Accuracy
 
 Files
   --out FILE        Default optimized_lora.cu, or lora_layer.cu for a layer. A search replaces it
-                    only with a better file.
+                    only with a better file. What is replaced is saved in FILE.backups/.
   --work-dir DIR    Holds the journal, the report (output.md and report.html), and this run's own
                     file, candidate.cu. Default .lora-mcts.
 
 Without searching
   --apply TRACE     Make one plan from TRACE, and write the file to --out, or else print it. May be
-                    repeated; @FILE reads one trace a line.
+                    repeated; @FILE reads one trace a line, or those in an emitted file's head.
   --measure         With --apply: check and time each trace at --sizes, and print a table.
   --report          Write the last search's output.md and report.html again, from its journal.
   --list-passes     The passes that a trace may name, with their arguments.

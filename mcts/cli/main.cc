@@ -118,11 +118,12 @@ absl::Status SetMilestones(const ir::Problem& problem, const Flags& flags,
   return absl::OkStatus();
 }
 
-absl::Status PrintIr(const ir::Problem& problem, const std::vector<transforms::Trace>& traces,
+absl::Status PrintIr(const ir::Problem& problem, const std::vector<GivenTrace>& traces,
                      const ir::Target& target, IrStage stage) {
-  for (const transforms::Trace& trace : traces) {
-    LORA_ASSIGN_OR_RETURN(const std::string text, DumpIr(problem, trace, target, stage));
-    std::cout << (&trace == &traces[0] ? "" : "\n") << text;
+  for (const GivenTrace& trace : traces) {
+    const absl::StatusOr<std::string> text = DumpIr(problem, trace.moves, target, stage);
+    if (!text.ok()) return trace.Locate(text.status());
+    std::cout << (&trace == &traces[0] ? "" : "\n") << *text;
   }
   return absl::OkStatus();
 }
@@ -146,9 +147,9 @@ absl::Status Search(const ir::Problem& problem, const Flags& flags, const Clock&
     return Refusal("no trial finished, so there is no tree to show");
   }
   if (!flags.dump_ir) return absl::OkStatus();
-  std::vector<transforms::Trace> winners;
+  std::vector<GivenTrace> winners;
   for (const emitter::ModulePlan& plan : report.plans) {
-    LORA_ASSIGN_OR_RETURN(winners.emplace_back(), transforms::ParseTrace(plan.trace));
+    LORA_ASSIGN_OR_RETURN(winners.emplace_back().moves, transforms::ParseTrace(plan.trace));
   }
   return PrintIr(problem, winners, opened->platform().target, *flags.dump_ir);
 }
@@ -195,7 +196,7 @@ absl::Status Run(const Flags& flags, const Clock& clock) {
   if (flags.dump_tree) return PrintTrees(problem, flags, clock);
   if (flags.dump_ir && !AsksForSearch(flags)) {
     LORA_ASSIGN_OR_RETURN(const ir::Target target, TargetOf(flags));
-    return PrintIr(problem, {transforms::Trace()}, target, *flags.dump_ir);
+    return PrintIr(problem, {GivenTrace()}, target, *flags.dump_ir);
   }
   return Search(problem, flags, clock);
 }

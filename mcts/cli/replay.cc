@@ -1,5 +1,6 @@
 #include "mcts/cli/replay.h"
 
+#include <iostream>
 #include <nlohmann/json.hpp>
 #include <vector>
 
@@ -19,7 +20,8 @@ absl::Status PrintReplay(const Flags& flags, std::ostream& out) {
   const absl::StatusOr<Recording> recording = Recording::Of(entries);
   if (!recording.ok()) return Refusal(flags.replay.string(), ": ", recording.status().message());
 
-  LORA_ASSIGN_OR_RETURN(const std::vector<JournalEntry> earlier, ReadTrials(flags.warm_start));
+  LORA_ASSIGN_OR_RETURN(const std::vector<JournalEntry> earlier,
+                        ReadTrials(flags.warm_start, std::cerr));
   const ValueModel model = ModelFor(earlier, last.tree, last.size_class, last.mode);
   const Scoring scoring{.kind = flags.reward,
                         .use_counters = flags.counters != CounterUse::kNone,

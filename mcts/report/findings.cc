@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "mcts/revision.h"
 #include "profiler/bottleneck.h"
 
 namespace lora::mcts {
@@ -117,12 +118,16 @@ std::optional<double> Winner::ShareOfLimit() const {
 
 std::string Findings::Provenance() const {
   if (run == nullptr) return "No trial finished, so there is nothing to explain.";
+  const char* age =
+      run->revision < kRevision
+          ? " That was an earlier release: these are not the times of today's kernels."
+          : "";
   if (!measured()) {
     return absl::StrCat("NOT MEASURED: no GPU was used. Every time, speedup and gain is a model's ",
-                        "estimate for ", run->arch, " (", run->toolchain, ").");
+                        "estimate for ", run->arch, " (", run->toolchain, ").", age);
   }
   return absl::StrCat("Measured on ", run->gpu, " (", run->arch, "; ", run->toolchain,
-                      "), timed by ", run->timer, ".");
+                      "), timed by ", run->timer, ".", age);
 }
 
 std::string Findings::WhyNoCounters() const {

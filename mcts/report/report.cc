@@ -1,6 +1,7 @@
 #include "mcts/report/report.h"
 
 #include <exception>
+#include <sstream>
 #include <string>
 
 #include "ir/status.h"
@@ -66,7 +67,8 @@ void ReportSearch(const ir::Problem& problem, const std::filesystem::path& work_
 void ReportFailedSearch(const ir::Problem& problem, const std::filesystem::path& work_dir,
                         std::ostream& log) {
   WarnIfItFails(log, [&] {
-    const Entries entries = ReadLastRun(work_dir);
+    std::ostringstream unheard;  // The search has given its warnings, and its error matters more.
+    const Entries entries = ReadLastRun(work_dir, unheard);
     if (entries.ok() && entries->empty()) return absl::OkStatus();
     return Write(problem, work_dir, entries, log);
   });

@@ -247,10 +247,22 @@ TEST_F(CampaignTest, PublishesWhatItHasWhenTheProfilerFails) {
   EXPECT_THAT(Output(), HasSubstr("in 2 trials"));
 }
 
+TEST_F(CampaignTest, AnInterruptBeforeAnyTrialLeavesEvenAFileOfAnotherAccuracy) {
+  problem_.rtol = 1e-3;
+  options_.trials = 1;
+  Must(Run());
+  const std::string tuned = Output();
+  problem_.rtol = 0;
+  options_.interrupted = [] { return true; };
+  EXPECT_THAT(Must(Run()).publication, HasSubstr("less accurate than was asked for"));
+  EXPECT_EQ(Output(), tuned);
+}
+
 TEST_F(CampaignTest, AWorseRunLeavesTheOutputAlone) {
   options_.trials = 4;
   Must(Run());
   const std::string good = Output();
+  std::filesystem::remove_all(options_.work_dir);
   profiler_.speed = 1.05;
   EXPECT_THAT(Must(Run()).publication, HasSubstr("Kept"));
   options_.budget = absl::Milliseconds(1);

@@ -59,7 +59,7 @@ TEST(FlagsTest, NamesWhatIsWrong) {
       {{"--budget", "-4m"}, "--budget: `-4m`"},
       {{"--strategy", "best"}, "`best` is not one of mcts, random, greedy, beam"},
       {{"--warm-start", "/no/journal"}, "--warm-start: `/no/journal` does not exist"},
-      {{"--subspace", LORA_SOURCE_DIR "/run.sh"}, "run.sh: line 8"},
+      {{"--subspace", LORA_SOURCE_DIR "/run.sh"}, "run.sh:8: "},
       {{"--seeds", "3"}, "--seeds needs --replay"},
       {{"--replay", ".", "--budget", "1s"}, "cannot go with --budget"},
       {{"--compiled-speedup", "1"}, "needs --reward milestone"},
@@ -111,6 +111,23 @@ TEST_F(CliTest, ABadFlagOrTraceGetsOneLine) {
     EXPECT_EQ(std::count(error.begin(), error.end(), '\n'), 1);
     EXPECT_EQ(Read("stdout"), "");
   }
+}
+
+TEST_F(CliTest, ARefusedTraceIsNamedByFileAndLine) {
+  ASSERT_THAT(ReplaceFile(folder_ / "traces", "library(down)\n\nlibrary(dwon)\n"), IsOk());
+  for (const char* flags : {"--apply @traces", "--apply @traces --dump-ir"}) {
+    EXPECT_EQ(Run(flags), 1);
+    EXPECT_THAT(Read("stderr"), HasSubstr("traces:3: library(dwon)"));
+  }
+}
+
+TEST_F(CliTest, AnEmptyTraceReplacesNoFile) {
+  ASSERT_THAT(ReplaceFile(folder_ / "tuned.cu", "tuned"), IsOk());
+  for (const char* trace : {"''", "' ; '", "'# none'"}) {
+    EXPECT_EQ(Run(absl::StrCat("--out tuned.cu --apply ", trace)), 2) << trace;
+    EXPECT_EQ(Read("tuned.cu"), "tuned");
+  }
+  EXPECT_EQ(Run("--out new.cu --apply ''"), 0);
 }
 
 TEST_F(CliTest, AnswersQuestionsWithoutWritingAnything) {

@@ -71,7 +71,7 @@ struct FakeProfiler final : profiler::Profiler {
       return;
     }
     thresholds.push_back(workload.counters_from);
-    if (workload.counters_from > 0) result.detail = denial;
+    if (workload.counters_from > 0 && !failure) result.detail = denial;
     queue.push_back({ticket, std::move(result)});
     ++submitted[workload.mode];
   }
@@ -113,6 +113,7 @@ struct FakeProfiler final : profiler::Profiler {
   }
 
   Result Measure(const ir::Program& lowered, const profiler::Workload& workload) const {
+    if (failure) return *failure;
     const std::string hash = HashOf(Must(emitter::EmitCandidate(lowered)));
     std::map<int64_t, double> speedups;
     for (const int64_t d : workload.d) {
@@ -126,6 +127,7 @@ struct FakeProfiler final : profiler::Profiler {
   test::FakeClock clock;
   double speed = 1.2;
   int results_left = -1;
+  std::optional<Result> failure;  // Of every candidate.
   absl::Duration compare_time = absl::Milliseconds(100);
   bool reject_favourites = false;
   std::deque<profiler::Finished> queue;

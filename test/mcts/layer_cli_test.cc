@@ -40,6 +40,9 @@ TEST(LayerFlagsTest, NameWhatIsWrong) {
       {{"--sizes", "64"}, "--tokens, not --sizes"},
       {{"--rtol", "0.1"}, "a bound on its error"},
       {{"--dtype", "bf16", "--mode", "tf32"}, "needs --dtype fp32"},
+      {{"--adapter", "up", "--dtype", "bf16"}, "needs --apply, without --measure"},
+      {{"--adapter", "up", "--apply", "tile_blocks(up)"}, "needs a 16-bit --dtype"},
+      {{"--adapter", "down", "--dtype", "fp16", "--apply", "tile_blocks(down)"}, "--dtype bf16"},
       {{"--reward", "milestone"}, "needs --compiled-speedup"},
       {{"--apply", "fuse(main)", "--apply", "fuse(up)"}, "holds one plan"},
   };

@@ -1,4 +1,4 @@
-// What the real mcts_cli makes of a kill, a full disk, and a second run in its work folder.
+// What the real mcts_cli makes of a kill, a full disk, a broken compiler, and a second run.
 
 #include <sys/resource.h>
 
@@ -96,7 +96,7 @@ TEST_F(FullDiskTest, AFailedCompileIsNotTakenOverOnResuming) {
 
 TEST_F(FullDiskTest, TheOutputStaysAsItWas) {
   ASSERT_THAT(ReplaceFile(folder_ / kOut, "earlier"), IsOk());
-  CliProcess apply = Start(absl::StrCat("--apply '' --out ", kOut), "ulimit -f 4");
+  CliProcess apply = Start(absl::StrCat("--apply 'library(down)' --out ", kOut), "ulimit -f 4");
   EXPECT_EQ(apply.Wait(), kFailed);
   EXPECT_THAT(apply.Output(), HasSubstr("cannot write optimized_lora.cu: File too large"));
   CliProcess search = Search(1, "ulimit -f 4");
@@ -129,6 +129,21 @@ TEST_F(FullDiskTest, ARealOneEndsTheSearchAndRoomLetsItResume) {
   EXPECT_THAT(Read(kOut), HasSubstr("PYBIND11_MODULE"));
   ExpectOnlyWholeLinesAndNoFailedCompile();
   ExpectToResume();
+}
+
+using BrokenCompilerTest = test::CliProcessTest;
+
+TEST_F(BrokenCompilerTest, TheSearchFailsAtOnceWithItsWordsAndKeepsTheOutput) {
+  ASSERT_THAT(ReplaceFile(folder_ / kOut, "earlier"), IsOk());
+  ASSERT_THAT(ReplaceFile(folder_ / "cuda/bin/nvcc", R"(#!/bin/sh
+      [ "$1" != --version ] || exec echo "release, V13.0"
+      echo "nvcc fatal : Unsupported gpu architecture"; exit 1)"),
+              IsOk());
+  CliProcess search = Search(kEndless, "chmod +x cuda/bin/nvcc; export CUDA_HOME=$PWD/cuda");
+  EXPECT_EQ(search.Wait(), kFailed);
+  EXPECT_THAT(search.Output(), HasSubstr("kernel for sm_86: nvcc fatal : Unsupported gpu"));
+  EXPECT_TRUE(Trials().empty());
+  EXPECT_EQ(Read(kOut), "earlier");
 }
 
 using TwoRunsTest = test::CliProcessTest;
@@ -170,16 +185,15 @@ TEST_F(TwoRunsTest, TheScriptThatHoldsTheFolderLetsItsOwnSearchIn) {
   EXPECT_EQ(Search(1, "export LORA_LOCKED_WORK_DIR=$PWD/.lora-mcts").Wait(), kSucceeded);
 }
 
-TEST_F(TwoRunsTest, ApplyingATraceWaitsUntilTheSearchHasPublished) {
-  fs::create_directory(folder_ / ".lora-mcts");
-  profiler::Descriptor lock = LockForPublishing(folder_ / ".lora-mcts");
-  CliProcess apply = Start(absl::StrCat("--apply '' --out ", kOut));
+TEST_F(TwoRunsTest, RunsWithAnyWorkFoldersTakeTurnsAtOneOutput) {
+  profiler::Descriptor lock = LockForPublishing(folder_ / kOut);
+  CliProcess apply = Start(absl::StrCat("--apply 'library(down)' --work-dir other --out ", kOut));
   const absl::Time later = absl::Now() + absl::Seconds(1);
   ASSERT_TRUE(apply.RunsUntil([&] { return absl::Now() > later; })) << apply.Output();
   ASSERT_THAT(ReplaceFile(folder_ / kOut, "the search's"), IsOk());
   lock = profiler::Descriptor();
   EXPECT_EQ(apply.Wait(), kSucceeded);
-  EXPECT_EQ(Read(".lora-mcts/replaced/" + HashOf("the search's") + ".cu"), "the search's");
+  EXPECT_EQ(Read("optimized_lora.cu.backups/" + HashOf("the search's") + ".cu"), "the search's");
 }
 
 }  // namespace

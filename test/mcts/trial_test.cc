@@ -4,8 +4,11 @@
 
 #include "absl/algorithm/container.h"
 #include "absl/strings/str_replace.h"
+#include "ir/status.h"
 #include "mcts/journal.h"
 #include "mcts/replay.h"
+#include "mcts/report/findings.h"
+#include "mcts/revision.h"
 #include "mcts/summary.h"
 #include "test/mcts/fake_campaign.h"
 
@@ -66,7 +69,8 @@ TEST_F(TrialTest, AWarmStartFromAnotherGpuMeasuresEverythingAnew) {
 TEST_F(TrialTest, ASubspaceIsMeasuredInFullAndOnlyThenReplays) {
   options_.subspace =
       Must(ParseSubspace("prefetch(main)\nno prefetch(main)\n# "
-                         "Stages\npipeline(main,stages=2)\npipeline(main, stages=3)\n"));
+                         "Stages\npipeline(main,stages=2)\npipeline(main, stages=3)\n",
+                         "file"));
   options_.trials = 3;
   Must(Run());
   EXPECT_THAT(Recording::Of(Must(ReadLastRun(options_.work_dir))),
@@ -81,6 +85,53 @@ TEST_F(TrialTest, ASubspaceIsMeasuredInFullAndOnlyThenReplays) {
   ASSERT_EQ(curve.size(), 4);
   EXPECT_THAT(curve, testing::Each(testing::AnyOfArray(rewards)));
   EXPECT_EQ(curve.back(), *absl::c_max_element(rewards));
+}
+
+TEST_F(TrialTest, ASubspacesChoiceMayBeSpelledInAnyWay) {
+  options_.subspace = Must(ParseSubspace(
+      "\xEF\xBB\xBFtile_blocks( main, n=64, m=256 ) # Wide.\r\n"
+      "// Two depths.\r\npipeline(main, stages=2, copies=async); pipeline(main, stages=03)\r\n",
+      "file"));
+  EXPECT_EQ(CountTrials(Must(Run()).trees), 2);
+  for (const JournalEntry& entry : Must(ReadLastRun(options_.work_dir))) {
+    EXPECT_THAT(entry.trace, HasSubstr("tile_blocks(main, m=256, n=64)"));
+  }
+}
+
+TEST_F(TrialTest, ASubspacesLineThatMatchesNothingIsRefusedBeforeAnyTrial) {
+  const std::pair<std::string, std::string> mistakes[] = {
+      {"tile_reduction(mian, k=32)", "this search has no step `mian`"},
+      {"occupy(mian, blocks=2)", "this search has no step `mian`"},
+      {"tile_warps(main, m=7)", "this search never offers `tile_warps(main, m=7)`"},
+      {"no tile_blocks(main)", "this search never offers `no tile_blocks(main)`"},
+      {"tensor_cores(main)", "this search never offers"},
+      {"tile_warps(main, bogus=1)", "tile_warps has no argument `bogus`"},
+      {"tile_warps(main, m=1, m=2)", "`m` is given twice"},
+      {"tile_warps(main, m=wide)", "m is a number"},
+      {"pipeline(main, copies=fast)", "copies is one of"},
+      {"no pipeline(main, stages=2)", "`no` declines a pass whatever its `stages`"},
+      {"tile_wraps(main)", "there is no pass `tile_wraps`"}};
+  const auto search = [&](const std::string& text) -> absl::Status {
+    LORA_ASSIGN_OR_RETURN(options_.subspace, ParseSubspace(text, "file"));
+    return Run().status();
+  };
+  for (const auto& [line, words] : mistakes) {
+    EXPECT_THAT(search("prefetch(main)\n\n" + line), test::FailsWith("file:3: " + words));
+  }
+  EXPECT_TRUE(profiler_.submitted.empty());
+}
+
+TEST_F(TrialTest, StopsEarlyAndQuotesTheCompilerIfNothingCompiles) {
+  options_.trials = 1000;
+  profiler_.failure = {Verdict::kCompileError, "cuda_fp16.h: No such file"};
+  EXPECT_THAT(Run(), test::FailsWith("first 8 candidates compiled: cuda_fp16.h: No such file"));
+  EXPECT_LT(profiler_.submitted[MathMode::kFp32], 20);
+}
+
+TEST_F(TrialTest, ASearchInWhichNothingPassesFails) {
+  options_.trials = 2;
+  profiler_.failure = {Verdict::kWrong, "far off"};
+  EXPECT_THAT(Run(), test::FailsWith("no candidate passed; the first got wrong: far off"));
 }
 
 // A first run that fails after ten trials, with more in flight.
@@ -138,6 +189,29 @@ TEST_F(ResumeTest, TakesNoMeasurementOfAnotherGpuOrToolchain) {
 TEST_F(ResumeTest, MeasuresAgainWhatThisBuildEmitsDifferently) {
   EditJournal(R"("hash":")", R"("hash":"old)");
   EXPECT_EQ(MeasuredByAnotherRun(), 16);
+}
+
+TEST_F(ResumeTest, AnEarlierReleasesTimesAreLabelledAndStayOutOfThisRun) {
+  std::vector<JournalEntry> old = Must(ReadLastRun(options_.work_dir));
+  std::filesystem::remove(options_.work_dir / "journal.jsonl");
+  for (JournalEntry& entry : old) {
+    entry.revision = 0;
+    ASSERT_THAT(AppendToJournal(options_.work_dir, entry), test::IsOk());
+  }
+  EXPECT_EQ(Must(ReadLastRun(options_.work_dir, log_)).size(), old.size());
+  EXPECT_THAT(log_.str(), HasSubstr("not those of today's kernels"));
+  EXPECT_THAT(Examine(old).Provenance(), HasSubstr("an earlier release"));
+
+  EXPECT_EQ(MeasuredByAnotherRun(), 16);
+  EXPECT_THAT(log_.str(), HasSubstr("Resuming the 10 trials"));
+  const std::vector<JournalEntry> entries = Must(ReadLastRun(options_.work_dir));
+  const Findings findings = Examine(entries);
+  EXPECT_EQ(findings.trials, 16);
+  EXPECT_THAT(findings.Provenance(), testing::Not(HasSubstr("an earlier release")));
+  for (const JournalEntry& entry : entries) {
+    EXPECT_EQ(entry.revision, kRevision);
+    EXPECT_NE(entry.run, old[0].run);
+  }
 }
 
 TEST_F(ResumeTest, DropsLinesThatThisBuildDoesNotOffer) {

@@ -77,6 +77,10 @@ TEST_F(CompilerTest, HopperHasItsOwnInstructions) {
   EXPECT_THAT(older.failure->detail, HasSubstr("wgmma.fence"));
 }
 
+TEST_F(CompilerTest, AnArchitectureThatItLacksIsNotTheCandidatesFault) {
+  EXPECT_THAT(Make({.arch = 11})->Compile(kSpilling), test::FailsWith("compute_11"));
+}
+
 TEST_F(CompilerTest, GivesUpInTime) {
   const Compiled compiled =
       Must(Make({.arch = 86, .timeout = absl::Milliseconds(500)})->Compile(kEndless));

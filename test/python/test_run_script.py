@@ -47,21 +47,23 @@ STAND_INS = {
         [[ $* != *--check-flags* ]] || exit 0
         [[ $* != *--dump-tree* ]] || echo tree
         [[ $* == *--budget* || $* == *--trials* ]] || exit 0
+        [[ -z $FRUITLESS ]] || { stage fruitless; exit "$FRUITLESS"; }
         mkdir -p .lora-mcts/fallbacks
         for n in 1 2; do echo "PYBIND11_MODULE fallback$n" >.lora-mcts/fallbacks/$n.cu; done
-        echo "PYBIND11_MODULE best" >new.cu && mv new.cu optimized_lora.cu
+        echo "PYBIND11_MODULE best" >new.cu && mv new.cu "$(realpath optimized_lora.cu)"
         stage search
         exit "${SEARCH_STATUS:-0}" """,
     "python3": r"""
         [[ $1 != -c ]] || { stage probe; [[ $GPU == yes ]]; exit; }
         read -r _ name <"$2"
-        [[ $1 != *benchmark.py ]] || { echo "table of $name"; exit; }
+        [[ $1 != *benchmark.py ]] || { echo "table of $name"; exit "${TABLE_STATUS:-0}"; }
         stage "check-$name"
+        [[ -z $MEANWHILE ]] || echo "$MEANWHILE" >optimized_lora.cu
         [[ $FAILING != *$name* ]]""",
 }
 
-SYSTEM_TOOLS = """awk basename bash cat cp cut date dirname du find flock git grep gzip id mkdir
-    mktemp mv nproc realpath rm sed setsid sha256sum sleep sort sync tar timeout touch"""
+SYSTEM_TOOLS = """awk basename bash cat chmod chown cmp cp cut dirname du find flock git grep gzip
+    id mkdir mktemp mv nproc realpath rm sed setsid sha256sum sleep sort sync tar timeout touch"""
 
 
 class Sandbox:
@@ -110,14 +112,17 @@ class Sandbox:
         output = process.communicate(timeout=60)
         return subprocess.CompletedProcess(flags, process.returncode, *output)
 
-    def start_and_hang(self, stage):
-        process = self.start(HANG_AT=stage, FAILING="best")
+    def start_and_hang(self, stage, **variables):
+        process = self.start(HANG_AT=stage, FAILING="best", **variables)
         eventually((self.folder / "hanging").exists, seconds=20)
         return process
 
     def calls(self, prefix):
         lines = (self.folder / "calls").read_text().splitlines()
         return [line for line in lines if line.startswith(prefix)]
+
+    def backups(self):
+        return [path.read_text() for path in self.root.glob("*.cu.backups/*")]
 
     def search_budget(self):
         return int(self.calls("mcts_cli --budget")[-1].split()[-1].removesuffix("s"))
@@ -217,7 +222,6 @@ def test_a_bad_flag_is_named(box, flags, message):
 
 def test_paths_are_relative_to_the_caller(box):
     box.run("--out=new/mine.cu", "--apply", "@traces", "--apply", "")
-    assert (box.folder / "new/mine.cu").read_text() == BASELINE
     flags = f"--out {box.folder}/new/mine.cu --apply @{box.folder}/traces --apply "
     assert box.calls("mcts_cli") == [f"mcts_cli {flags}"]
     assert not box.out.exists()
@@ -249,11 +253,64 @@ def test_a_failed_build_leaves_an_earlier_result(box):
     assert box.out.read_text() == "PYBIND11_MODULE earlier"
 
 
-def test_a_file_that_is_no_extension_is_set_aside(box):
+@pytest.mark.parametrize(
+    "flags", ["--bogus", "--report", "--list-passes", "--help", "--dump-tree", "--apply x"]
+)
+def test_a_bad_flag_or_a_question_neither_makes_nor_touches_the_output(box, flags):
+    box.run(*flags.split())
+    assert not box.out.exists()
     box.out.write_text("notes")
-    box.run("--list-passes")
-    assert box.out.read_text() == BASELINE
-    assert [path.read_text() for path in box.root.glob(".lora-mcts/rejected/*")] == ["notes"]
+    box.run(*flags.split())
+    assert box.out.read_text() == "notes"
+
+
+def test_a_search_that_fails_or_is_interrupted_with_nothing_leaves_the_output(box):
+    box.out.write_text("notes")
+    run = box.run(FRUITLESS="1")
+    assert run.returncode == 1
+    assert "is as it was" in run.stderr
+    with box.start_and_hang("fruitless", FRUITLESS="0") as process:
+        os.killpg(process.pid, signal.SIGINT)
+    assert box.out.read_text() == "notes"
+    assert not any("check.py" in call for call in box.calls("python3"))
+
+
+def test_a_check_that_runs_out_of_time_does_not_count_against_the_file(box):
+    script = box.root / "scripts/result.sh"
+    script.write_text(script.read_text().replace("CHECK_LIMIT=1200", "CHECK_LIMIT=1"))
+    run = box.run("--trials", "1", HANG_AT="check-best")
+    assert run.returncode == 1
+    assert "the final check ran out of time" in run.stderr
+    assert box.out.read_text() == "PYBIND11_MODULE best\n"
+
+
+def test_a_table_that_cannot_be_made_does_not_count_against_the_file(box):
+    assert box.run(TABLE_STATUS="2").returncode == 0
+    assert box.out.read_text() == "PYBIND11_MODULE best\n"
+
+
+def test_a_failed_check_spares_what_another_run_has_published_meanwhile(box):
+    run = box.run(FAILING="best", MEANWHILE="theirs")
+    assert run.returncode == 1
+    assert "another run has replaced" in run.stderr
+    assert box.out.read_text() == "theirs\n"
+
+
+def test_a_linked_output_stays_a_link_and_keeps_its_mode(box):
+    real = box.folder / "real.cu"
+    box.out.symlink_to(real)
+    box.run(BROKEN="mcts_cli")
+    assert real.read_text() == BASELINE
+    real.write_text("PYBIND11_MODULE best\n")
+    real.chmod(0o460)
+    os.utime(real, (0, 0))
+    box.stand_in(
+        "mcts_cli", "mkdir -p .lora-mcts/fallbacks; echo a plain >.lora-mcts/fallbacks/1.cu"
+    )
+    assert box.run(FAILING="best").returncode == 0
+    assert box.out.is_symlink()
+    assert (real.read_text(), real.stat().st_mode & 0o777) == ("a plain\n", 0o460)
+    assert real.stat().st_mtime > 0  # Or a build that uses the file would not notice.
 
 
 def test_the_search_goes_on_without_its_worker(box):
@@ -273,14 +330,13 @@ def test_what_a_crashed_search_left_is_checked(box):
         ("best", "fallback1", 0),
         ("best fallback1", "fallback2", 0),
         ("best fallback1 fallback2", "baseline", 0),
-        ("best fallback1 fallback2 baseline", "baseline", 1),
+        ("best fallback1 fallback2 baseline", "best", 1),
     ],
 )
 def test_fall_back_order(box, failing, left, status):
     assert box.run(FAILING=failing).returncode == status
     assert box.out.read_text() == f"PYBIND11_MODULE {left}\n"
-    (rejected,) = box.root.glob(".lora-mcts/rejected/*")
-    assert rejected.read_text() == "PYBIND11_MODULE best\n"
+    assert box.backups() == ["PYBIND11_MODULE best\n"]
 
 
 @pytest.mark.parametrize("kill", [os.kill, os.killpg])
@@ -351,9 +407,12 @@ def test_a_build_that_was_cut_off_goes_on_only_where_that_is_safe(box, builder, 
     (box.folder / "bin/ninja").rename(box.folder / "bin" / builder)
     with box.start_and_hang(stage) as process:
         process.kill()
-    (box.root / "build/earlier.o").touch()
+    (box.root / "build/mcts").mkdir()
+    for name in ("mcts/earlier.o", "optimized_lora.cu"):
+        (box.root / "build" / name).touch()
     assert box.run().returncode == 0
-    assert (box.root / "build/earlier.o").exists() == kept
+    assert (box.root / "build/mcts/earlier.o").exists() == kept
+    assert (box.root / "build/optimized_lora.cu").exists()
 
 
 def test_a_build_folder_is_kept_until_its_path_or_tools_change(box):
@@ -368,9 +427,7 @@ def test_a_build_folder_is_kept_until_its_path_or_tools_change(box):
 
 
 def test_pack_from_a_checkout_and_again_from_the_archive(box):
-    dependencies = [
-        f".deps/{name}.tar.gz" for name in ("abseil-20220623.1", "json-3.11.2", "simdjson-3.0.1")
-    ]
+    dependencies = [f".deps/{name}.tar.gz" for name in ("abseil-20220623.1", "json-3.11.2")]
     litter = ["build/a.o", "optimized_lora.cu", "scripts/__pycache__/a.pyc", ".deps/other.tar.gz"]
 
     def pack():
@@ -392,7 +449,8 @@ def test_pack_from_a_checkout_and_again_from_the_archive(box):
 
 
 def test_a_download_with_another_checksum_is_refused(box):
-    box.stand_in("curl", "echo something else >download.tar.gz")
+    box.stand_in("curl", "echo something else >download")
+    box.stand_in("apt-config", "")
     box.stand_in("apt-get", "exit 100")
     run = box.run("--pack")
     assert run.returncode == 1
