@@ -18,6 +18,7 @@ import torch
 from torch import nn
 
 import lora_mcts
+from lora_mcts import UserError, installation
 from lora_mcts.layers import host, kernels, measure, store, toolchain
 
 HERE = Path(__file__).parent
@@ -36,18 +37,22 @@ class Bench:
     def __init__(self, folder):
         self.cache = folder / "cache"
         self.log = folder / "searches.jsonl"
-        self.runs = []  # The shape of each kernel that has run.
+        self.runs = []  # The shape of each tuned kernel that has run, or an adapters' product.
 
     @property
     def searches(self):
+        return [call for call in self._calls() if not call["apply"]]
+
+    @property
+    def replays(self):
+        return [call for call in self._calls() if call["apply"]]
+
+    def _calls(self):
         lines = self.log.read_text().splitlines() if self.log.exists() else []
         return [json.loads(line) for line in lines]
 
     def layouts_run(self):
-        """Since this was last asked."""
-        layouts = [shape.layout for shape in self.runs]
-        self.runs.clear()
-        return layouts
+        return take_layouts(self.runs)
 
     def tune(self, **changes):
         settings = {"tokens": TOKENS, "rank": RANK, "scale": SCALE, "progress": False} | changes
@@ -82,6 +87,13 @@ def start_python(*arguments, **environment):
     )
 
 
+def take_layouts(runs):
+    """Of the tuned kernels, or "down" and "up" for the adapters', since this was last asked."""
+    layouts = [getattr(run, "layout", run) for run in runs]
+    runs.clear()
+    return layouts
+
+
 class _Watched:
     def __init__(self, kernel, shape, runs):
         self.kernel, self.shape, self.runs = kernel, shape, runs
@@ -91,11 +103,23 @@ class _Watched:
         self.runs.append(self.shape)
         return self.kernel.run(*operands)
 
+    def down(self, *operands):
+        self.runs.append("down")
+        return self.kernel.down(*operands)
+
+    def up(self, *operands):
+        self.runs.append("up")
+        return self.kernel.up(*operands)
+
 
 def watch_kernels(monkeypatch, runs):
     load = host.load_kernel
     monkeypatch.setattr(
         host, "load_kernel", lambda path, shape: _Watched(load(path, shape), shape, runs)
+    )
+    load_adapter = host.load_adapter_kernel
+    monkeypatch.setattr(
+        host, "load_adapter_kernel", lambda *given: _Watched(load_adapter(*given), None, runs)
     )
 
 
@@ -140,6 +164,14 @@ def bench(tmp_path, monkeypatch, pytestconfig):
     torch.compiler.reset()
 
 
+@pytest.fixture
+def real_cli():
+    try:
+        installation.plain_cli_path()
+    except UserError as error:
+        pytest.skip(str(error))
+
+
 def operands(dtype=torch.float32, *, leading=(2, TOKENS // 2), rank=RANK, bias=False):
     """The arguments of lora_linear. All take gradients."""
     x = torch.randn(*leading, IN)
@@ -167,23 +199,28 @@ def peft_model(base=None, dtype=torch.float32, **config):
     return model
 
 
-def outputs_and_gradients(model, x, autocast=None):
+def outputs_and_gradients(model, x, autocast=None, dy=None):
     """With the same dropout, and the same gradient from above, for any model in any dtype."""
     x = x.detach().requires_grad_()
     torch.manual_seed(1)
     with torch.autocast(x.device.type, autocast, enabled=autocast is not None):
         y = model(x)
-    dy = torch.randn(y.shape).bfloat16().half().to(y)
+    dy = (torch.randn(y.shape).bfloat16().half() if dy is None else dy).to(y)
     leaves = [x, *(each for each in model.parameters() if each.requires_grad)]
     return [y.detach(), *torch.autograd.grad(y, leaves, dy)]
 
 
-def error_ratios(ours, theirs, x, autocast=None):
-    """For the output and each gradient: our error against float64, over theirs."""
-    exact = outputs_and_gradients(copy.deepcopy(theirs).double(), x.double())
-    found = [outputs_and_gradients(model, x, autocast) for model in (ours, theirs)]
+def error_ratios(ours, theirs, x, autocast=None, dy=None, rows=slice(None)):
+    """For the output and each gradient: our error against float64, over theirs.
+
+    Of the output and of x's gradient, only `rows` count.
+    """
+
+    def results(model, *given):
+        y, dx, *rest = outputs_and_gradients(model, *given, dy)
+        return y[rows], dx[rows], *rest
+
+    exact = results(copy.deepcopy(theirs).double(), x.double(), None)
+    found = [results(model, x, autocast) for model in (ours, theirs)]
     assert [each.dtype for each in found[0]] == [each.dtype for each in found[1]]
-    return [
-        float((our - truth).norm() / (their - truth).norm())
-        for our, their, truth in zip(*found, exact, strict=True)
-    ]
+    return list(map(measure.error_ratio, *found, exact))

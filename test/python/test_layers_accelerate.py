@@ -70,22 +70,22 @@ def test_errors_are_within_the_bound(
     bench, monkeypatch, base, adapters, autocast, kernels_win, dropout
 ):
     theirs = peft_model(nn.Sequential(nn.Linear(IN, OUT)), base, lora_dropout=dropout)
-    # The adapter's term is three quarters of the base's, the most for which the bound is stated.
     layer, x = theirs.base_model.model[0], X.to(base)
-    share = (X @ layer.get_delta_weight("default").t()).norm() / layer.base_layer(x).norm()
-    layer.lora_B.default.weight.data *= 0.75 * (1 - dropout) ** 0.5 / share.item()
+    layer.lora_B.default.weight.data *= 30  # The adapter's term is the greater.
     layer.lora_A.to(adapters)
     layer.lora_B.to(adapters)
     ours = copy.deepcopy(theirs)
-    if not kernels_win:
+    mixed = adapters != base and not autocast  # Such a layer takes no tuned kernel.
+    if not kernels_win and not mixed:
         times = itertools.chain([[1, 2]] * 2, itertools.repeat([2, 1]))
         monkeypatch.setattr(measure, "race", lambda *_: next(times))
     with torch.autocast("cpu", autocast, enabled=autocast is not None):
         report = bench.accelerate(ours, x)
     assert report.swapped
-    assert ("forward is by PyTorch's calls" in str(report)) != kernels_win
+    assert ("forward is by PyTorch's calls" in str(report)) != (kernels_win or mixed)
     assert max(error_ratios(ours, theirs, x, autocast)) <= 1.5
-    assert bench.layouts_run() == ["linear", "transposed"] * kernels_win
+    expected = ["up"] * (1 if dropout else 2) if mixed else ["linear", "transposed"] * kernels_win
+    assert bench.layouts_run() == expected
 
 
 def test_conv1d_takes_the_layouts_the_other_way_round(bench):
@@ -188,6 +188,21 @@ def test_a_cache_that_takes_no_verdict_still_serves(bench):
     (toolchain.platform_folder(X.device) / "verdicts").touch()
     with pytest.warns(UserWarning, match="timed again next time: cannot write"):
         assert bench.accelerate(one_layer(), X, budget=0).swapped
+
+
+def test_float32_adapters_whose_kernel_is_wrong_are_left(bench, monkeypatch):
+    monkeypatch.setenv("STAND_IN_ERROR", "0.01")
+    model = peft_model(nn.Sequential(nn.Linear(IN, OUT)), torch.bfloat16)
+    (row,) = bench.accelerate(model, X.bfloat16()).rows
+    assert (row.swapped, row.reason) == (False, "the adapters' kernel for `down` fails its check")
+
+
+def test_float32_adapters_whose_kernels_cannot_be_stored_are_left(bench):
+    toolchain.platform_folder(X.device).touch()
+    model = peft_model(nn.Sequential(nn.Linear(IN, OUT)), torch.bfloat16)
+    (row,) = bench.accelerate(model, X.bfloat16()).rows
+    assert not row.swapped
+    assert "cannot write" in row.reason
 
 
 def test_one_failed_search_does_not_stop_the_others(bench, monkeypatch):

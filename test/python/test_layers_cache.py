@@ -31,8 +31,8 @@ def test_the_searches_share_the_budget_and_the_second_starts_from_the_first(benc
     bench.tune(rank=4, bias=True, budget="1m")
     names = ("in_features", "out_features", "rank", "scale", "bias", "layout", "budget", "tokens")
     forward, backward = bench.searches
-    assert [forward[name] for name in names] == [IN, OUT, 8, SCALE, True, "linear", "30s", TOKENS]
-    assert [backward[name] for name in names[:6]] == [OUT, IN, 8, SCALE, False, "transposed"]
+    assert [forward[name] for name in names] == [IN, OUT, 8, 1.0, True, "linear", "30s", TOKENS]
+    assert [backward[name] for name in names[:6]] == [OUT, IN, 8, 1.0, False, "transposed"]
     assert forward["warm_start"] is None
     assert Path(backward["warm_start"]).parent == Path(forward["work_dir"])
 

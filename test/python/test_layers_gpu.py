@@ -14,6 +14,7 @@ from layers_bench import (
     peft_model,
     provide_host,
     second_wins,
+    take_layouts,
     watch_kernels,
 )
 from lora_mcts.layers import kernels, measure
@@ -39,9 +40,7 @@ class Tuned:
         return torch.randn(1, tokens, IN, device="cuda", dtype=self.dtype)
 
     def layouts_run(self):
-        layouts = [shape.layout for shape in self.runs]
-        self.runs.clear()
-        return layouts
+        return take_layouts(self.runs)
 
 
 @pytest.fixture(scope="module", params=[torch.bfloat16, torch.float32], ids=str)
@@ -82,11 +81,12 @@ def test_float32_adapters(tuned, autocast):
         assert lora_mcts.accelerate(ours, tuned.draw(), budget=0).swapped
     tuned.runs.clear()
     assert max(error_ratios(ours, theirs, tuned.draw(), autocast)) <= 1.5
-    assert tuned.layouts_run() == BOTH
+    mixed = tuned.dtype != torch.float32 and not autocast
+    assert tuned.layouts_run() == (["up", "up"] if mixed else BOTH)
 
 
 def test_dropout_drops_what_pefts_does(tuned):
-    theirs = tuned.model(lora_dropout=0.25).train()
+    theirs = tuned.model(lora_dropout=0.25).to(tuned.dtype).train()
     ours, x = copy.deepcopy(theirs), tuned.draw()
     lora_mcts.accelerate(ours, x, budget=0)
     tuned.runs.clear()

@@ -74,14 +74,13 @@ def test_few_tokens_under_vmap_over_adapters_and_under_autocast():
         assert_close(outputs(lora_linear), outputs(formula))
 
 
-def test_a_kernel_serves_other_token_counts_but_no_other_scale(bench):
+def test_a_kernel_serves_other_token_counts_and_greater_scales_by_powers_of_two(bench):
     bench.tune()
     arguments = operands(leading=(3, 5, 7))
-    assert_right(arguments)
-    assert bench.layouts_run() == BOTH
-    arguments[4] = 0.5
-    assert_right(arguments)
-    assert bench.runs == []
+    for scale, layouts in ((SCALE, BOTH), (4 * SCALE, BOTH), (0.5, []), (3.0, []), (-3.0, [])):
+        arguments[4] = scale
+        assert_right(arguments)
+        assert bench.layouts_run() == layouts
 
 
 def test_tf32_is_looked_at_on_each_call(bench):
@@ -134,18 +133,16 @@ def test_any_input_may_be_frozen(bench, frozen):
     assert bench.layouts_run() == (["linear"] if 0 in frozen else BOTH)
 
 
+@pytest.mark.parametrize("scale", [0.7, 3.0])
 @pytest.mark.parametrize("dropout", [False, True])
-def test_first_and_second_derivatives_match_finite_differences(dropout):
+def test_first_and_second_derivatives_match_finite_differences(dropout, scale):
     def draw(*sizes):
         return torch.randn(sizes, dtype=torch.float64, requires_grad=True)
 
-    def output(*given):
-        return product.product(*given)[0]
-
     dropped = draw(2, 3, 4) if dropout else None
-    arguments = (draw(2, 3, 4), dropped, draw(5, 4), draw(2, 4), draw(5, 2), 0.7, draw(5))
-    assert torch.autograd.gradcheck(output, arguments)
-    assert torch.autograd.gradgradcheck(output, arguments)
+    arguments = (draw(2, 3, 4), dropped, draw(5, 4), draw(2, 4), draw(5, 2), scale, draw(5))
+    assert torch.autograd.gradcheck(product.product, arguments)
+    assert torch.autograd.gradgradcheck(product.product, arguments)
 
 
 def test_double_backward_through_kernels(bench):

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import nn
 
-from lora_mcts.layers import search, survey, swapped, tuning
+from lora_mcts.layers import adapter_kernels, search, store, survey, swapped, tuning
 from lora_mcts.layers.kernels import Tuned
 from lora_mcts.layers.kind import Kind
 from lora_mcts.layers.report import Report, Row
@@ -62,7 +62,11 @@ def _decide(
             return None, str(outcome)
         tuned.append(outcome)
     try:
+        if kind.mixed:
+            adapter_kernels.prepare(kind.device, kind.dtype)
         verdict = verdict_on(kind, tuned, afresh=retune)
+    except (TuningError, store.UnwritableError) as error:
+        return None, str(error)
     except torch.OutOfMemoryError:
         return None, tuning.NO_MEMORY
     reasons = [verdict.rejection] if verdict.rejection else []

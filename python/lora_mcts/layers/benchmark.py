@@ -157,3 +157,7 @@ def _table(results: Sequence[_Result]) -> str:
             [result.label, *cells(result.forward_ms), *cells(result.step_ms), "|", *errors]
         )
     return format_columns(lines)
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())

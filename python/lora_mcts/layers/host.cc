@@ -37,6 +37,51 @@ cudaStream_t CurrentStream(at::Device device) {
   return c10::cuda::getCurrentCUDAStream(device.index());
 }
 
+using Sizes = std::array<int64_t, 4>;  // Tokens, out, in and rank.
+
+// `given` as a plan reads it, which is a copy only if it has to be.
+at::Tensor Dense(const char* name, const at::Tensor& given, at::IntArrayRef sizes,
+                 const at::TensorOptions& options, bool transpose = false) {
+  TORCH_CHECK(given.sizes() == sizes, name, " has shape ", given.sizes(), ", not ", sizes);
+  TORCH_CHECK(given.device() == options.device(), name, " is on ", given.device(), ", not on ",
+              options.device());
+  TORCH_CHECK(given.dtype() == options.dtype(), name, " is ", given.dtype(), ", not ",
+              options.dtype());
+  at::Tensor tensor = transpose ? given.t() : given;
+  if (tensor.is_contiguous() && !tensor.is_neg() &&
+      reinterpret_cast<uintptr_t>(tensor.const_data_ptr()) % kAlignment == 0) {
+    return tensor;
+  }
+  return at::empty(tensor.sizes(), options).copy_(tensor);
+}
+
+std::optional<std::string> UnmetAt(const Plan& plan, const Sizes& sizes, at::Device device) {
+  const c10::DeviceGuard guard(device);
+  const char* reason = plan.unmet({sizes.data(), nullptr, nullptr, CurrentStream(device), nullptr});
+  return reason == nullptr ? std::nullopt : std::optional<std::string>(reason);
+}
+
+void Launch(const Plan& plan, const Sizes& sizes, at::ArrayRef<at::Tensor> tensors) {
+  c10::SmallVector<float*, 8> buffers;
+  for (const at::Tensor& tensor : tensors) {
+    buffers.push_back(static_cast<float*>(tensor.data_ptr()));
+  }
+  const at::Device device = tensors.front().device();
+  TorchHost host(device);
+  const cudaError_t error =
+      plan.run({sizes.data(), nullptr, buffers.data(), CurrentStream(device), &host});
+  TORCH_CHECK(error == cudaSuccess, "a tuned LoRA kernel failed: ", cudaGetErrorString(error));
+}
+
+// While it lives, PyTorch's calls are plain ones on `device`.
+struct PlainCalls {
+  explicit PlainCalls(at::Device device) : on_device(device) {}
+
+  c10::DeviceGuard on_device;
+  c10::impl::ExcludeDispatchKeyGuard no_autocast{c10::autocast_dispatch_keyset};
+  at::AutoDispatchBelowADInplaceOrView no_autograd;
+};
+
 class Kernel {
  public:
   // `like` gives the plan's dtype and device.
@@ -52,11 +97,7 @@ class Kernel {
 
   // Must have returned nothing for a number of tokens before Run is given that many.
   std::optional<std::string> Unmet(int64_t tokens) const {
-    const c10::DeviceGuard device(options_.device());
-    const std::array sizes = {tokens, out_, in_, rank_};
-    const char* reason =
-        plan_->unmet({sizes.data(), nullptr, nullptr, CurrentStream(options_.device()), nullptr});
-    return reason == nullptr ? std::nullopt : std::optional<std::string>(reason);
+    return UnmetAt(*plan_, {tokens, out_, in_, rank_}, options_.device());
   }
 
   // Y and T. The matrices have nn.Linear's shapes in either layout, and any strides.
@@ -65,52 +106,28 @@ class Kernel {
                                         const at::Tensor& weight, const at::Tensor& lora_a,
                                         const at::Tensor& lora_b,
                                         const std::optional<at::Tensor>& bias) const {
-    const c10::DeviceGuard device(options_.device());
-    const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
-    const at::AutoDispatchBelowADInplaceOrView no_autograd;
+    const PlainCalls plain(options_.device());
     TORCH_CHECK(x.size(-1) == in_, "x has ", x.size(-1), " features, and the weight takes ", in_);
     TORCH_CHECK(bias.has_value() == has_bias_, "the plan and the call differ in having a bias");
 
-    c10::SmallVector<at::Tensor, 8> tensors = {Dense("x", x, x.sizes())};
-    tensors.push_back(dropped ? Dense("the dropped x", *dropped, x.sizes()) : tensors.front());
-    tensors.push_back(Dense("weight", weight, {out_, in_}, transposed_));
-    tensors.push_back(Dense("lora_a", lora_a, {rank_, in_}, transposed_));
-    tensors.push_back(Dense("lora_b", lora_b, {out_, rank_}, transposed_));
-    if (bias) tensors.push_back(Dense("bias", *bias, {out_}));
+    c10::SmallVector<at::Tensor, 8> tensors = {Dense("x", x, x.sizes(), options_)};
+    tensors.push_back(dropped ? Dense("the dropped x", *dropped, x.sizes(), options_)
+                              : tensors.front());
+    tensors.push_back(Dense("weight", weight, {out_, in_}, options_, transposed_));
+    tensors.push_back(Dense("lora_a", lora_a, {rank_, in_}, options_, transposed_));
+    tensors.push_back(Dense("lora_b", lora_b, {out_, rank_}, options_, transposed_));
+    if (bias) tensors.push_back(Dense("bias", *bias, {out_}, options_));
 
     const int64_t tokens = x.numel() / in_;
     at::DimVector y_sizes(x.sizes());
     y_sizes.back() = out_;
     at::Tensor y = tensors.emplace_back(at::empty(y_sizes, options_));
     at::Tensor t = tensors.emplace_back(at::empty({tokens, rank_}, options_));
-
-    c10::SmallVector<float*, 8> buffers;
-    for (const at::Tensor& tensor : tensors) {
-      buffers.push_back(static_cast<float*>(tensor.data_ptr()));
-    }
-    const std::array sizes = {tokens, out_, in_, rank_};
-    TorchHost host(options_.device());
-    const cudaError_t error = plan_->run(
-        {sizes.data(), nullptr, buffers.data(), CurrentStream(options_.device()), &host});
-    TORCH_CHECK(error == cudaSuccess, "a tuned LoRA kernel failed: ", cudaGetErrorString(error));
+    Launch(*plan_, {tokens, out_, in_, rank_}, tensors);
     return {std::move(y), std::move(t)};
   }
 
  private:
-  // `given` as the plan reads it, which is a copy only if it has to be.
-  at::Tensor Dense(const char* name, const at::Tensor& given, at::IntArrayRef sizes,
-                   bool transpose = false) const {
-    TORCH_CHECK(given.sizes() == sizes, name, " has shape ", given.sizes(), ", not ", sizes);
-    TORCH_CHECK(given.device() == options_.device(), name, " is on ", given.device(), ", not on ",
-                options_.device());
-    at::Tensor tensor = transpose ? given.t() : given;
-    if (tensor.dtype() == options_.dtype() && tensor.is_contiguous() && !tensor.is_neg() &&
-        reinterpret_cast<uintptr_t>(tensor.const_data_ptr()) % kAlignment == 0) {
-      return tensor;
-    }
-    return at::empty(tensor.sizes(), options_).copy_(tensor);
-  }
-
   const Plan* plan_;
   at::TensorOptions options_;
   int64_t in_;
@@ -120,14 +137,63 @@ class Kernel {
   bool has_bias_;
 };
 
+// A plan for one product of float32 adapters (ir/adapter.h), at any sizes.
+class AdapterKernel {
+ public:
+  AdapterKernel(const std::string& path, const at::Tensor& like)
+      : plan_(LoadPlan(path)), narrow_(like.options()), wide_(narrow_.dtype(at::kFloat)) {}
+
+  // Must have returned nothing for a call's sizes before that is made.
+  std::optional<std::string> Unmet(int64_t tokens, int64_t features, int64_t rank) const {
+    return UnmetAt(*plan_, {tokens, features, features, rank}, narrow_.device());
+  }
+
+  // x [tokens, in] times the transpose of lora_a [rank, in].
+  at::Tensor Down(const at::Tensor& x, const at::Tensor& lora_a) const {
+    const PlainCalls plain(narrow_.device());
+    const int64_t tokens = x.size(0);
+    const int64_t in = x.size(1);
+    const int64_t rank = lora_a.size(0);
+    at::Tensor t = at::empty({tokens, rank}, wide_);
+    Launch(*plan_, {tokens, in, in, rank},
+           {Dense("x", x, {tokens, in}, narrow_), Dense("lora_a", lora_a, {rank, in}, wide_), t});
+    return t;
+  }
+
+  // base [..., out] plus t [tokens, rank] times up [rank, out].
+  at::Tensor Up(const at::Tensor& base, const at::Tensor& t, const at::Tensor& up) const {
+    const PlainCalls plain(narrow_.device());
+    const int64_t out = base.size(-1);
+    const int64_t tokens = base.numel() / out;
+    const int64_t rank = up.size(0);
+    at::Tensor y = at::empty(base.sizes(), narrow_);
+    Launch(*plan_, {tokens, out, out, rank},
+           {Dense("the base's result", base, base.sizes(), narrow_),
+            Dense("T", t, {tokens, rank}, wide_), Dense("lora_b", up, {rank, out}, wide_), y});
+    return y;
+  }
+
+ private:
+  const Plan* plan_;
+  at::TensorOptions narrow_;
+  at::TensorOptions wide_;
+};
+
 }  // namespace
 }  // namespace lora::runtime
 
 PYBIND11_MODULE(TORCH_EXTENSION_NAME, module) {
+  using lora::runtime::AdapterKernel;
   using lora::runtime::Kernel;
+  using WithoutGil = pybind11::call_guard<pybind11::gil_scoped_release>;
   pybind11::class_<Kernel>(module, "Kernel", pybind11::module_local())
       .def(pybind11::init<const std::string&, const at::Tensor&, int64_t, int64_t, int64_t, bool,
                           bool>())
       .def("unmet", &Kernel::Unmet)
-      .def("run", &Kernel::Run, pybind11::call_guard<pybind11::gil_scoped_release>());
+      .def("run", &Kernel::Run, WithoutGil());
+  pybind11::class_<AdapterKernel>(module, "AdapterKernel", pybind11::module_local())
+      .def(pybind11::init<const std::string&, const at::Tensor&>())
+      .def("unmet", &AdapterKernel::Unmet)
+      .def("down", &AdapterKernel::Down, WithoutGil())
+      .def("up", &AdapterKernel::Up, WithoutGil());
 }

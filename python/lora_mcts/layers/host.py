@@ -6,7 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 from types import ModuleType
-from typing import Protocol
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
@@ -37,14 +37,34 @@ class Kernel(Protocol):
     ) -> tuple[Tensor, Tensor]: ...
 
 
+class AdapterKernel(Protocol):
+    """Likewise. A plan computes either `down` or `up`."""
+
+    def unmet(self, tokens: int, features: int, rank: int, /) -> str | None: ...
+
+    def down(self, x: Tensor, lora_a: Tensor, /) -> Tensor: ...
+
+    def up(self, base: Tensor, t: Tensor, up: Tensor, /) -> Tensor: ...
+
+
 def load_kernel(library: Path, shape: Shape) -> Kernel:
     like = torch.empty(0, dtype=shape.dtype, device=shape.device)
     sizes = (shape.in_features, shape.out_features, shape.rank)
+    kernel: Kernel = _load(module().Kernel, library, like, *sizes, shape.transposed, shape.bias)
+    return kernel
+
+
+def load_adapter_kernel(library: Path, device: torch.device, dtype: torch.dtype) -> AdapterKernel:
+    like = torch.empty(0, dtype=dtype, device=device)
+    kernel: AdapterKernel = _load(module().AdapterKernel, library, like)
+    return kernel
+
+
+def _load(kind: Any, library: Path, *arguments: object) -> Any:
     try:
-        kernel: Kernel = module().Kernel(str(library), like, *sizes, shape.transposed, shape.bias)
+        return kind(str(library), *arguments)
     except RuntimeError as error:
         raise toolchain.TuningError(f"cannot load a kernel: {error}") from error
-    return kernel
 
 
 @functools.cache

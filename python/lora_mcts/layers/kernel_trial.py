@@ -1,13 +1,14 @@
-"""Tries a new kernel against PyTorch's own calls, on generated inputs."""
+"""Admits a new kernel to the cache, after a trial against PyTorch's calls on generated inputs."""
 
 import math
+from pathlib import Path
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from lora_mcts.layers import host, measure, product
+from lora_mcts.layers import host, kernels, measure, product, store, toolchain
 from lora_mcts.layers.shape import Shape
 
 
@@ -15,6 +16,26 @@ class Trial(NamedTuple):
     speedup: float
     error_ratio: float
     rejection: str
+
+
+def admit(source: Path, shape: Shape, tokens: int, folder: Path) -> kernels.Tuned:
+    """Compiles and tries a plan, and makes it the entry of the locked `folder`."""
+    library = store.add_library(toolchain.compile_plan(source, shape.device), folder)
+    kernel = host.load_kernel(library, shape)
+    trial = try_kernel(kernel, shape, tokens)
+
+    def wins(fewer: int) -> bool:
+        return not try_kernel(kernel, shape, fewer).rejection
+
+    tuned = kernels.Tuned(
+        name=shape.name,
+        library=str(library.relative_to(folder)),
+        tokens=tokens,
+        least_tokens=None if trial.rejection else measure.least_tokens(tokens, wins),
+        **trial._asdict(),
+    )
+    kernels.publish(folder, tuned)
+    return tuned
 
 
 def try_kernel(kernel: host.Kernel, shape: Shape, tokens: int) -> Trial:

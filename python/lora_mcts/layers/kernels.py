@@ -7,10 +7,10 @@ import warnings
 from pathlib import Path
 
 from lora_mcts import UserError
-from lora_mcts.layers import host, store, toolchain
+from lora_mcts.layers import adapter_kernels, host, store, toolchain
 from lora_mcts.layers.shape import DTYPE_NAMES, Shape, token_class
 
-_RECORD = "kernel.json"
+RECORD = "kernel.json"
 
 # Tiles that suit few tokens are slow on many, and no kernel was timed above its own number.
 _MOST_TIMES_THE_TOKENS = 4
@@ -38,12 +38,12 @@ def entry_folder(shape: Shape, tokens: int) -> Path:
 
 
 def read(folder: Path) -> Tuned | None:
-    tuned = store.read_record(folder / _RECORD, Tuned)
+    tuned = store.read_record(folder / RECORD, Tuned)
     return tuned if tuned and store.is_intact(folder / tuned.library) else None
 
 
 def publish(folder: Path, tuned: Tuned) -> None:
-    store.write_record(folder / _RECORD, tuned)
+    store.write_record(folder / RECORD, tuned)
     forget()
 
 
@@ -51,6 +51,7 @@ def forget() -> None:
     """Makes later calls look in the cache folder again."""
     find.cache_clear()
     _entries.cache_clear()
+    adapter_kernels.forget()
 
 
 @functools.lru_cache(maxsize=1 << 16)
@@ -68,7 +69,11 @@ def _entries(shape: Shape) -> list[tuple[Tuned, host.Kernel | None]]:
     """A rejected kernel is not loaded, but keeps others from the numbers of tokens near its own."""
     if shape.dtype not in DTYPE_NAMES or not toolchain.gpu_of(shape.device):
         return []
+    # Not at the top: a kernel's trial needs the operator, which needs this module.
+    from lora_mcts.layers import migration
+
     try:
+        migration.remake(shape)
         # Those who never tuned need no toolchain.
         if not any(store.root().glob(f"*/{shape.name}")):
             return []

@@ -4,7 +4,14 @@ import dataclasses
 
 import torch
 
-from lora_mcts.layers.shape import DTYPE_NAMES, Shape, padded_rank, uses_tf32
+from lora_mcts.layers.shape import (
+    DTYPE_NAMES,
+    Shape,
+    padded_rank,
+    shrinks_t,
+    split_scale,
+    uses_tf32,
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,17 +36,25 @@ class Kind:
         """That of its products and its output."""
         return self.autocast or self.base_dtype
 
+    @property
+    def mixed(self) -> bool:
+        """Whether its adapters compute in float32 beside a 16-bit base."""
+        return not self.autocast and self.adapter_dtype != self.dtype
+
     def shapes(self) -> list[Shape]:
-        """Of its forward kernel and, if it trains, of its backward one."""
+        """Of its forward kernel and, if it trains, of its backward one. Some kinds have none."""
+        if self.mixed or shrinks_t(self.scale, self.dtype):
+            return []
         sizes = (self.in_features, self.out_features, padded_rank(self.rank))
         tf32 = uses_tf32(self.dtype)
-        forward = Shape(self.device, self.dtype, tf32, *sizes, self.scale, self.bias, self.conv1d)
+        scale, _ = split_scale(self.scale, self.dtype)
+        forward = Shape(self.device, self.dtype, tf32, *sizes, scale, self.bias, self.conv1d)
         return [forward, forward.backward()] if self.trains else [forward]
 
     def __str__(self) -> str:
-        precision = self.shapes()[0].precision
+        precision = "tf32" if uses_tf32(self.dtype) else DTYPE_NAMES[self.dtype]
         if self.autocast:
             precision += " autocast"
-        elif self.adapter_dtype != self.dtype:
+        elif self.mixed:
             precision += f"+{DTYPE_NAMES[self.adapter_dtype]}"
         return f"{self.in_features}→{self.out_features} r{self.rank} {precision}"

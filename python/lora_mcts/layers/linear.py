@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from lora_mcts import UserError
 from lora_mcts.layers.product import product
-from lora_mcts.layers.shape import FEW_TOKENS
+from lora_mcts.layers.shape import FEW_TOKENS, shrinks_t
 
 _NAME = "lora_mcts::lora_linear"
 
@@ -32,14 +32,24 @@ def layer_output(
         or forward_ad._current_level >= 0
     ):
         return unfused(x, dropped, weight, lora_a, lora_b, scale, bias)
+    given, adapters = x, lora_a.dtype
     if dtype := autocast_dtype(x):
         x, weight = _narrow(x, dtype), _narrow(weight, dtype)
         lora_a, lora_b = _narrow(lora_a, dtype), _narrow(lora_b, dtype)
         dropped = None if dropped is None else _narrow(dropped, dtype)
         bias = None if bias is None else _narrow(bias, dtype)
-    if not dtypes_fit(x.dtype, weight, lora_a, lora_b, bias):
+    if not dtypes_fit(x.dtype, weight, lora_a, lora_b, bias) or shrinks_t(scale, lora_a.dtype):
         return unfused(x, dropped, weight, lora_a, lora_b, scale, bias)
-    return product(x, dropped, weight, lora_a, lora_b, scale, bias)[0]
+    # Where PEFT keeps a copy of x for backward, so must this: x may yet be changed in place, or
+    # come from inference mode.
+    x = x.contiguous()
+    copy = None
+    if dropped is None and x.dtype != adapters and torch.is_grad_enabled():
+        if x.dtype != lora_a.dtype and (lora_a.requires_grad or lora_b.requires_grad):
+            copy = x.to(lora_a.dtype)
+        elif x is given and lora_a.requires_grad:
+            copy = x.clone()
+    return product(x, dropped, weight, lora_a, lora_b, scale, bias, copy)[0]
 
 
 def unfused(

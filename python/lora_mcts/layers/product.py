@@ -1,7 +1,7 @@
-"""The operator that a kernel computes, T = s D Aᵀ and Y = X Wᵀ + T Bᵀ + bias, and its gradients.
+"""The operator that kernels compute, T = p D Aᵀ and Y = X Wᵀ + q T Bᵀ + bias, and its gradients.
 
-D is x after dropout, or None for x itself. D, A and B may be float32 beside a 16-bit x: they are
-then rounded for Y and T, and their own gradients keep all of float32's accuracy.
+D is x after dropout, or None for x itself. p q is the scale. D, A and B may be float32 beside a
+16-bit x, and T is then float32 too.
 """
 
 import math
@@ -12,8 +12,8 @@ from torch import Tensor
 from torch._C._functorch import is_legacy_batchedtensor
 from torch.nn import functional
 
-from lora_mcts.layers import kernels
-from lora_mcts.layers.shape import padded_rank, uses_tf32
+from lora_mcts.layers import kernels, mixed
+from lora_mcts.layers.shape import padded_rank, split_scale, uses_tf32
 
 ORDINARY_TENSORS = (Tensor, torch.nn.Parameter)
 
@@ -28,13 +28,14 @@ def product(
     lora_b: Tensor,
     scale: float,
     bias: Tensor | None,
+    copy: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """Y, and T, which takes no gradient.
+    """Y and T. `copy` is x in the adapters' dtype, and is kept for backward in its place.
 
     The dispatcher's trips through Python would delay the launch, so it is left out where nothing
     traces or intercepts the call.
     """
-    inputs = (x, dropped, weight, lora_a, lora_b, scale, bias)
+    inputs = (x, dropped, weight, lora_a, lora_b, scale, bias, copy)
     outputs: tuple[Tensor, Tensor]
     if (
         torch.compiler.is_compiling()
@@ -65,17 +66,20 @@ def by_pytorch(
     scale: float,
     bias: Tensor | None,
 ) -> tuple[Tensor, Tensor]:
-    # In place, which autocast leaves alone, and so that Y is no view, which callers may modify.
+    inner, outer = split_scale(scale, x.dtype)
     y, t = _empty_outputs(x, dropped, weight, lora_a)
-    x_rows, y_rows = _rows(x), y.view(len(t), len(weight))
-    if bias is None:
-        torch.mm(x_rows, weight.t(), out=y_rows)
-    else:
-        torch.addmm(bias, x_rows, weight.t(), out=y_rows)
-    source = x_rows if dropped is None else _rows(dropped).to(x.dtype)
-    t.addmm_(source, lora_a.to(x.dtype).t(), beta=0, alpha=scale)
-    y_rows.addmm_(t, lora_b.to(x.dtype).t())
+    y_rows = _base_product(y, x, weight, bias)
+    t.addmm_(_rows(x if dropped is None else dropped), lora_a.t(), beta=0, alpha=inner)
+    y_rows.addmm_(t, lora_b.t(), alpha=outer)
     return y, t
+
+
+def _base_product(y: Tensor, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """In place, which autocast leaves alone, and so that Y is no view, which callers may modify."""
+    y_rows = y.view(math.prod(y.shape[:-1]), len(weight))
+    if bias is None:
+        return torch.mm(_rows(x), weight.t(), out=y_rows)
+    return torch.addmm(bias, _rows(x), weight.t(), out=y_rows)
 
 
 def _compute(
@@ -86,11 +90,20 @@ def _compute(
     lora_b: Tensor,
     scale: float,
     bias: Tensor | None,
+    copy: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
+    dtype = x.dtype
+    if lora_a.dtype != dtype:
+        base = x.new_empty(*x.shape[:-1], len(weight))
+        _base_product(base, x, weight, bias)
+        source = next(each for each in (dropped, copy, x) if each is not None)
+        t = mixed.down(_rows(source), lora_a)
+        return mixed.add_up(base, t, lora_b, scale), t
+
+    inner, outer = split_scale(scale, dtype)
     out_features, in_features = weight.shape
     rank = lora_a.shape[0]
     padded = padded_rank(rank)
-    dtype = x.dtype
     elements = x.numel()
     kernel = elements and kernels.find(
         elements // in_features,
@@ -100,12 +113,14 @@ def _compute(
         in_features,
         out_features,
         padded,
-        scale,
+        inner,
         bias is not None,
         not weight.is_contiguous() and weight.stride(0) == 1,
     )
     if not kernel:
         return by_pytorch(x, dropped, weight, lora_a, lora_b, scale, bias)
+    if outer != 1:
+        lora_b = lora_b * outer
     if padded == rank:
         return kernel.run(x, dropped, weight, lora_a, lora_b, bias)
     lora_a = functional.pad(lora_a, (0, 0, 0, padded - rank))
@@ -118,7 +133,8 @@ def _empty_outputs(
     x: Tensor, dropped: Tensor | None, weight: Tensor, lora_a: Tensor, *rest: object
 ) -> tuple[Tensor, Tensor]:
     leading = x.shape[:-1]
-    return x.new_empty(*leading, weight.shape[0]), x.new_empty(math.prod(leading), lora_a.shape[0])
+    t = lora_a.new_empty(math.prod(leading), lora_a.shape[0])
+    return x.new_empty(*leading, weight.shape[0]), t
 
 
 def _rows(tensor: Tensor) -> Tensor:
@@ -126,18 +142,22 @@ def _rows(tensor: Tensor) -> Tensor:
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
-    x, dropped, weight, lora_a, lora_b, ctx.scale, _ = inputs
+    x, dropped, weight, lora_a, lora_b, scale, _, copy = inputs
     ctx.has_dropout = dropped is not None
-    ctx.mark_non_differentiable(output[1])
     ctx.set_materialize_grads(False)
-    ctx.input_shape = x.shape
-    # An activation that no gradient needs would only hold memory.
-    source = x if dropped is None else dropped
-    for_adapters = (
-        (source, output[1]) if lora_a.requires_grad or lora_b.requires_grad else (None, None)
-    )
+    ctx.input_shape, ctx.output_shape = x.shape, output[0].shape
+    ctx.dtype, ctx.adapter_dtype = x.dtype, lora_a.dtype
+    ctx.factors = split_scale(scale, x.dtype) if x.dtype == lora_a.dtype else (1.0, scale)
+    # Only what PEFT keeps: the rest may be changed before backward, or come from inference mode.
+    source = next(each for each in (dropped, copy, x) if each is not None)
+    for_input = x.requires_grad or source.requires_grad
     ctx.save_for_backward(
-        x if weight.requires_grad else None, weight, lora_a, lora_b, *for_adapters
+        x if weight.requires_grad else None,
+        weight if x.requires_grad else None,
+        lora_a if for_input else None,
+        lora_b if for_input or lora_a.requires_grad else None,
+        source if lora_a.requires_grad else None,
+        output[1] if lora_b.requires_grad else None,
     )
 
 
@@ -146,43 +166,61 @@ def _is_batched(gradient: Tensor) -> bool:
     return torch._C._are_functorch_transforms_active() or is_legacy_batchedtensor(gradient)
 
 
-def _gradients(ctx: Any, dy: Tensor | None, _: object) -> tuple[Tensor | None, ...]:
+def _gradients(ctx: Any, dy: Tensor | None, dt: Tensor | None) -> tuple[Tensor | None, ...]:
+    """Only a second derivative gives T a gradient."""
     if dy is None:
-        return (None,) * 7
+        if dt is None:
+            return (None,) * 8
+        dy = dt.new_zeros(ctx.output_shape, dtype=ctx.dtype)
     x, weight, lora_a, lora_b, source, t = ctx.saved_tensors
     for_x, for_dropped, for_weight, for_a, for_b = ctx.needs_input_grad[:5]
-    for_bias = any(ctx.needs_input_grad[6:])  # The dispatcher may leave out a last None.
+    for_bias = any(ctx.needs_input_grad[6:7])  # The dispatcher may leave out a last None.
+    inner, outer = ctx.factors
+    is_mixed = ctx.adapter_dtype != ctx.dtype
     dy = dy.contiguous()
+    dy_rows = _rows(dy)
 
-    dx = u = None  # U = s dY B is the transposed operator's T.
-    if for_x:
+    fused = for_x and dt is None and not _is_batched(dy) and not (is_mixed and ctx.has_dropout)
+    for_u = for_x or for_dropped or for_a
+    if for_a or for_b or (for_u and not fused):
+        adapter_dy = dy_rows.to(ctx.adapter_dtype)
+    if for_u and outer != 1:
+        lora_b = lora_b * outer
+
+    dx = None
+    if fused:
         # After dropout, the low-rank part belongs to D's gradient.
         up = torch.zeros_like(lora_a) if ctx.has_dropout else lora_a
-        if _is_batched(dy):
-            dx = dy @ weight + dy @ lora_b.to(dy.dtype) @ up.to(dy.dtype) * ctx.scale
-        else:
-            dx, u = product(dy, None, weight.t(), lora_b.t(), up.t(), ctx.scale, None)
-
-    dy_rows = _rows(dy)
-    if for_dropped or for_a or for_b:
-        adapter_dy = dy_rows.to(lora_a.dtype)
-    if for_a or for_b:
-        adapter_x = _rows(source).to(lora_a.dtype)
-    # A kernel's T is too coarse for wider adapters, and cannot be differentiated a second time.
-    if lora_a.dtype != dy.dtype or torch.is_grad_enabled():
-        u = None
-        t = adapter_x @ lora_a.t() * ctx.scale if for_b else None
-    if u is None and (for_a or for_dropped):
-        u = adapter_dy @ lora_b * ctx.scale
+        copy = adapter_dy if is_mixed and for_a else None
+        # U = s dY B is the transposed operator's T.
+        dx, u = product(dy, None, weight.t(), lora_b.t(), up.t(), inner, None, copy)
+    elif for_u:
+        u = _scaled_product(adapter_dy, lora_b, inner)
+        if dt is not None:
+            u = u + dt * inner
+        if for_x:
+            dx = dy @ weight
+        if dx is not None and not ctx.has_dropout:
+            dx = (dx + (u @ lora_a).view(ctx.input_shape)).to(ctx.dtype)
     return (
         dx,
         (u @ lora_a).view(ctx.input_shape) if for_dropped else None,
         dy_rows.t() @ _rows(x) if for_weight else None,
-        u.t() @ adapter_x if for_a and u is not None else None,
-        adapter_dy.t() @ t if for_b else None,
+        u.t() @ _rows(source).to(u.dtype) if for_a else None,
+        _scaled_product(adapter_dy.t(), t, outer) if for_b else None,
         None,
         dy_rows.sum(0) if for_bias else None,
+        None,
     )
+
+
+def _scaled_product(left: Tensor, right: Tensor, factor: float) -> Tensor:
+    """Scales where no range is lost: a 16-bit product's sums, or a wider one's terms."""
+    if factor == 1:
+        return left @ right
+    if left.dtype.itemsize == 2:
+        return torch.addmm(left.new_zeros(()), left, right, beta=0, alpha=factor)
+    return left @ (right * factor)
 
 
 class LoraProduct(torch.autograd.Function):
@@ -201,7 +239,7 @@ class LoraProduct(torch.autograd.Function):
 torch.library.define(
     _NAME,
     "(Tensor x, Tensor? dropped, Tensor weight, Tensor lora_a, Tensor lora_b, float scale, "
-    "Tensor? bias) -> (Tensor, Tensor)",
+    "Tensor? bias, Tensor? copy=None) -> (Tensor, Tensor)",
     # The weight's strides say which kernel serves it.
     tags=(torch.Tag.pt2_compliant_tag, torch.Tag.needs_fixed_stride_order),
 )

@@ -1,4 +1,4 @@
-"""Runs mcts_cli for one shape."""
+"""Runs mcts_cli for one plan."""
 
 import math
 import os
@@ -8,8 +8,10 @@ import subprocess
 from collections.abc import Callable
 from pathlib import Path
 
+import torch
+
 from lora_mcts import UserError, installation
-from lora_mcts.layers import toolchain
+from lora_mcts.layers import store, toolchain
 from lora_mcts.layers.shape import DTYPE_NAMES, Shape
 
 # A search spends about half of this on starting.
@@ -33,22 +35,9 @@ def search(
 ) -> Path:
     """The source of the best plan. A search that was cut short in `folder` goes on."""
     source = folder / "plan.cu"
-    flags = {
-        "in-features": shape.in_features,
-        "out-features": shape.out_features,
-        "tokens": tokens,
-        "rank": shape.rank,
-        "scale": float(shape.scale),
-        "layout": shape.layout,
-        "dtype": DTYPE_NAMES[shape.dtype],
-        "mode": shape.precision if shape.dtype.itemsize == 4 else None,
-        "budget": f"{int(seconds)}s",
-        "work-dir": folder / "search",
-        "out": source,
-    }
-    command = [str(installation.cli_path()), *(["--bias"] if shape.bias else [])]
-    for name, value in flags.items():
-        command += [] if value is None else [f"--{name}", str(value)]
+    command = [str(installation.cli_path()), *layer_flags(shape, tokens)]
+    command += ["--budget", f"{int(seconds)}s", "--work-dir", str(folder / "search")]
+    command += ["--out", str(source)]
 
     journal = _nearest_journal(shape)
     warm_start = ["--warm-start", str(journal)] if journal else []
@@ -59,6 +48,35 @@ def search(
         failure = f"no plan passed in {int(seconds)} s; see {folder / 'summary.txt'}"
     if failure:
         raise toolchain.TuningError(f"the search failed: {failure}")
+    return source
+
+
+def layer_flags(shape: Shape, tokens: int) -> list[str]:
+    flags = {
+        "in-features": shape.in_features,
+        "out-features": shape.out_features,
+        "tokens": tokens,
+        "rank": shape.rank,
+        "scale": float(shape.scale),
+        "layout": shape.layout,
+        "dtype": DTYPE_NAMES[shape.dtype],
+        "mode": shape.precision if shape.dtype.itemsize == 4 else None,
+    }
+    words = ["--bias"] if shape.bias else []
+    for name, value in flags.items():
+        words += [] if value is None else [f"--{name}", str(value)]
+    return words
+
+
+def replay(flags: list[str], trace: str, device: torch.device, source: Path) -> Path:
+    """Writes the plan of a trace to `source`, with no search."""
+    arch = f"sm_{toolchain.required_gpu(device).arch}"
+    command = [str(installation.plain_cli_path()), *flags, "--arch", arch, "--apply", trace]
+    cli = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True)
+    if cli.returncode != 0:
+        complaint = cli.stderr.decode(errors="replace").strip() or f"exit status {cli.returncode}"
+        raise toolchain.TuningError(f"a trace does not replay: {complaint}")
+    store.write_file(source, cli.stdout)
     return source
 
 
@@ -112,9 +130,10 @@ def _visible_name(index: int) -> str:
 
 def _nearest_journal(shape: Shape) -> Path | None:
     """The latest in this precision, and in this layout if there is one."""
-    platform = toolchain.platform_folder(shape.device)
+    platforms = toolchain.every_platform_folder(shape.device)
     for prefix in (f"{shape.precision}-{shape.layout}", shape.precision):
-        plans = platform.glob(f"{prefix}-*/*/plan.so")  # Of searches that ended well.
+        # Of searches that ended well.
+        plans = (plan for each in platforms for plan in each.glob(f"{prefix}-*/*/plan.so"))
         journals = [plan.parent / "search" / "journal.jsonl" for plan in plans]
         if found := [journal for journal in journals if journal.is_file()]:
             return max(found, key=lambda journal: journal.stat().st_mtime)

@@ -1,5 +1,6 @@
 """What one kernel is tuned for."""
 
+import math
 from typing import NamedTuple
 
 import torch
@@ -19,7 +20,7 @@ class Shape(NamedTuple):
     in_features: int
     out_features: int
     rank: int  # Padded.
-    scale: float
+    scale: float  # That of T: see `split_scale`.
     bias: bool
     transposed: bool  # Whether the weight lies in memory as [in, out].
 
@@ -44,6 +45,23 @@ class Shape(NamedTuple):
             bias=False,
             transposed=not self.transposed,
         )
+
+
+def split_scale(scale: float, dtype: torch.dtype) -> tuple[float, float]:
+    """The factor of T = x Aᵀ, and the power of two that is left for B, in adapters of `dtype`.
+
+    PEFT scales last, so a T that had grown would overflow where PEFT's does not, and a gradient
+    that had yet to grow would underflow. bf16 has range to spare, and saves the launch for B.
+    """
+    if dtype == torch.bfloat16 or not 1 < abs(scale) < math.inf:
+        return scale, 1.0
+    power = 2.0 ** math.ceil(math.log2(abs(scale)))
+    return scale / power, power
+
+
+def shrinks_t(scale: float, dtype: torch.dtype) -> bool:
+    """Whether a kernel's T may underflow where PEFT's does not, so that none may serve."""
+    return dtype == torch.float16 and abs(split_scale(scale, dtype)[0]) != 1
 
 
 def padded_rank(rank: int) -> int:

@@ -17,13 +17,18 @@ from lora_mcts import UserError, installation
 if TYPE_CHECKING:
     from _typeshed import DataclassInstance
 
-_FORMAT_VERSION = 1
+# Kernels of version 1 lack the guard of their range and a proxy fence: see migration.py.
+_FORMAT_VERSION = 2
 
 _Record = TypeVar("_Record", bound="DataclassInstance")
 
 
-def root() -> Path:
-    return installation.cache_root() / f"layers-v{_FORMAT_VERSION}"
+class UnwritableError(UserError):
+    """A cache that is shared read-only still serves what it has."""
+
+
+def root(version: int = _FORMAT_VERSION) -> Path:
+    return installation.cache_root() / f"layers-v{version}"
 
 
 def digest(content: object) -> str:
@@ -48,7 +53,7 @@ def locked(folder: Path) -> Iterator[None]:
 
 def write_record(path: Path, record: "DataclassInstance") -> None:
     fields = dataclasses.asdict(record)
-    _write(path, json.dumps({"fields": fields, "digest": digest(fields)}, indent=1).encode())
+    write_file(path, json.dumps({"fields": fields, "digest": digest(fields)}, indent=1).encode())
 
 
 def read_record(path: Path, kind: type[_Record]) -> _Record | None:
@@ -69,7 +74,7 @@ def add_library(built: Path, folder: Path) -> Path:
     """Names it by its content, since the loader takes a path that it knows for the same code."""
     content = built.read_bytes()
     path = folder / digest(content) / built.name
-    _write(path, content)
+    write_file(path, content)
     return path
 
 
@@ -82,7 +87,7 @@ def is_intact(library: Path) -> bool:
     return False
 
 
-def _write(path: Path, content: bytes) -> None:
+def write_file(path: Path, content: bytes) -> None:
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -94,8 +99,9 @@ def _write(path: Path, content: bytes) -> None:
         raise _unwritable(path, error) from error
 
 
-def _unwritable(path: Path, error: OSError) -> UserError:
-    return UserError(f"cannot write {path}: {error.strerror}; LORA_MCTS_CACHE moves the cache")
+def _unwritable(path: Path, error: OSError) -> UnwritableError:
+    cure = "LORA_MCTS_CACHE moves the cache"
+    return UnwritableError(f"cannot write {path}: {error.strerror}; {cure}")
 
 
 def _warn_of_damage(path: Path) -> None:

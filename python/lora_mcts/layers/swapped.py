@@ -28,6 +28,9 @@ class TunedLinear(lora.Linear):
         weight, lora_a, lora_b, scale, bias, dropout = found
         dropped = None
         if dropout.training and type(dropout) is nn.Dropout:
+            if dropout.inplace and x.dtype == lora_a.dtype:
+                # It changes x itself, which the base product must have read by then.
+                return super().forward(x)
             # In the adapters' dtype, as PEFT does it: a seed then gives the same mask.
             dropped = dropout.forward(x.to(lora_a.dtype))
         return layer_output(x, dropped, weight, lora_a, lora_b, scale, bias, self.least_tokens)

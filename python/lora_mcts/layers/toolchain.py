@@ -49,14 +49,23 @@ def fingerprint() -> str:
 
 def platform_folder(device: torch.device) -> Path:
     """Where the cache keeps all that was measured on such a GPU, with this toolchain."""
-    gpu = _required_gpu(device)
+    return store.root() / f"{gpu_label(device)}-{fingerprint()}"
+
+
+def every_platform_folder(device: torch.device) -> list[Path]:
+    """Those of such a GPU that exist, for any toolchain and any version of the cache."""
+    return list(installation.cache_root().glob(f"layers-v*/{gpu_label(device)}-*"))
+
+
+def gpu_label(device: torch.device) -> str:
+    gpu = required_gpu(device)
     name = re.sub(r"\W+", "-", gpu.name)
-    return store.root() / f"{name}-sm{gpu.arch}-{fingerprint()}"
+    return f"{name}-sm{gpu.arch}"
 
 
 def compile_plan(source: Path, device: torch.device) -> Path:
     """The shared library, which is left beside `source`."""
-    arch = _required_gpu(device).arch
+    arch = required_gpu(device).arch
     library = source.with_suffix(".so")
     command = [str(extension.cuda_home() / "bin" / "nvcc"), str(source), "-o", str(library)]
     command += [*_NVCC_FLAGS, f"-gencode=arch=compute_{arch},code=sm_{arch}"]
@@ -69,7 +78,7 @@ def compile_plan(source: Path, device: torch.device) -> Path:
     return library
 
 
-def _required_gpu(device: torch.device) -> Gpu:
+def required_gpu(device: torch.device) -> Gpu:
     if gpu := gpu_of(device):
         return gpu
     raise UserError(f"kernels are tuned on an NVIDIA GPU, and {device} is not one")

@@ -9,10 +9,18 @@ import torch
 from tqdm.auto import tqdm
 
 from lora_mcts import UserError
-from lora_mcts.layers import host, kernels, measure, search, store, toolchain
-from lora_mcts.layers.kernel_trial import try_kernel
+from lora_mcts.layers import host, kernels, migration, search, store
+from lora_mcts.layers.kernel_trial import admit
 from lora_mcts.layers.kernels import Tuned
-from lora_mcts.layers.shape import DTYPE_NAMES, FEW_TOKENS, Shape, padded_rank, uses_tf32
+from lora_mcts.layers.shape import (
+    DTYPE_NAMES,
+    FEW_TOKENS,
+    Shape,
+    padded_rank,
+    shrinks_t,
+    split_scale,
+    uses_tf32,
+)
 from lora_mcts.layers.toolchain import TuningError
 
 Job = tuple[Shape, int]  # With its tokens.
@@ -38,7 +46,8 @@ def tune(
     """Tunes `lora_linear` for one shape, unless the cache has it and `retune` is off.
 
     Returns the forward kernel's record and, with `backward`, that of the gradient for x. `tokens`
-    counts the whole batch, and `dtype` is the one that products are computed in.
+    counts the whole batch, and `dtype` is the one that products are computed in. In float16, only
+    a scale of 1, 2, 4 and so on takes kernels, and any other gets no record.
     """
     sizes = {"in_features": in_features, "out_features": out_features, "rank": rank}
     for name, size in (sizes | {"tokens": tokens}).items():
@@ -52,8 +61,11 @@ def tune(
         raise UserError(f"scale must be a finite number, not {scale!r}")
     seconds = search.parse_budget(budget)
     place = _indexed(device)
+    if shrinks_t(scale, dtype):
+        return []
     extents = (in_features, out_features, padded_rank(rank))
-    shape = Shape(place, dtype, uses_tf32(dtype), *extents, scale, bool(bias), transposed=False)
+    inner, _ = split_scale(scale, dtype)
+    shape = Shape(place, dtype, uses_tf32(dtype), *extents, inner, bool(bias), transposed=False)
     jobs = [(shape, tokens), (shape.backward(), tokens)] if backward else [(shape, tokens)]
     records = []
     for outcome in tune_all(jobs, seconds, retune, progress).values():
@@ -80,6 +92,8 @@ def tune_all(
     folders = {job: kernels.entry_folder(*job) for job in jobs}
     outcomes: dict[Path, Tuned | TuningError] = {}
     wanted: dict[Path, Job] = {}
+    for shape in dict.fromkeys(shape for shape, _ in jobs):
+        migration.remake(shape)
     for job, folder in folders.items():
         if cached := kernels.read(folder):
             outcomes[folder] = cached
@@ -125,19 +139,4 @@ def _tune_one(
             return meanwhile
         torch.cuda.empty_cache()  # The search measures in a process of its own.
         source = search.search(shape, tokens, seconds, folder, each_second)
-        library = store.add_library(toolchain.compile_plan(source, shape.device), folder)
-        kernel = host.load_kernel(library, shape)
-        trial = try_kernel(kernel, shape, tokens)
-
-        def wins(fewer: int) -> bool:
-            return not try_kernel(kernel, shape, fewer).rejection
-
-        tuned = Tuned(
-            name=shape.name,
-            library=str(library.relative_to(folder)),
-            tokens=tokens,
-            least_tokens=None if trial.rejection else measure.least_tokens(tokens, wins),
-            **trial._asdict(),
-        )
-        kernels.publish(folder, tuned)
-    return tuned
+        return admit(source, shape, tokens, folder)

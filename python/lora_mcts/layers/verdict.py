@@ -8,7 +8,6 @@ from collections.abc import Sequence
 import peft
 from torch import nn
 
-from lora_mcts import UserError
 from lora_mcts.layers import measure, specimen, store, swapped, toolchain
 from lora_mcts.layers.kernels import Tuned
 from lora_mcts.layers.kind import Kind
@@ -45,7 +44,7 @@ def verdict_on(kind: Kind, tuned: Sequence[Tuned], afresh: bool) -> Verdict:
             verdict = _judge(kind)
         try:
             store.write_record(path, verdict)
-        except UserError as error:  # A cache that is shared read-only still serves.
+        except store.UnwritableError as error:
             warnings.warn(f"{kind} will be timed again next time: {error}", stacklevel=2)
     return verdict
 
