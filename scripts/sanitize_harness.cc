@@ -2,7 +2,7 @@
 // library's order may be one that no plan follows, and dispatch would then run none of them.
 //
 // Inputs are small integers times a power of two, so that every order and rounding gives the same
-// multiple of that. Large ones put the outputs that are zero in doubt, and small ones none.
+// multiple of that. Large ones put the outputs near zero in doubt, and small ones none.
 
 #include <algorithm>
 #include <cmath>
@@ -108,30 +108,28 @@ class Mirror {
 class ExactHost : public Host {
  public:
   ~ExactHost() override {
-    for (const auto& [memory, elements] : extents_) cudaFree(memory);
+    for (float* memory : held_) cudaFree(memory);
   }
 
   float* Allocate(int64_t elements) override {
     void* memory = nullptr;
     Check(cudaMalloc(&memory, elements * sizeof(float)));
-    extents_[static_cast<float*>(memory)] = elements;
+    held_.insert(static_cast<float*>(memory));
     Check(cudaMemset(memory, 0xff, elements * sizeof(float)));
     return static_cast<float*>(memory);
   }
 
-  // Freed, so that memcheck sees a later use. Counting waits for the kernels that are queued.
+  // Freed, so that memcheck sees a later use.
   void Release(float* memory) override {
-    detours_ += CountUnwritten(memory, extents_.at(memory));
-    extents_.erase(memory);
+    Check(cudaDeviceSynchronize());
+    held_.erase(memory);
     Check(cudaFree(memory));
   }
 
   bool AnySet(const float* data, int64_t elements) override {
     std::vector<float> values(elements);
     Check(cudaMemcpy(values.data(), data, elements * sizeof(float), cudaMemcpyDeviceToHost));
-    const bool set = std::any_of(values.begin(), values.end(), [](float x) { return x != 0; });
-    if (set) ++detours_;
-    return set;
+    return std::any_of(values.begin(), values.end(), [](float x) { return x != 0; });
   }
 
   void Product(const Matrix& out, const Matrix& a, const Matrix& b) override {
@@ -160,23 +158,8 @@ class ExactHost : public Host {
     return matrix;
   }
 
-  // Signs that a plan has another path: the elements that stayed as they were handed out, and the
-  // masks that called for the library.
-  int64_t CountDetours() const {
-    int64_t count = detours_;
-    for (const auto& [memory, elements] : extents_) count += CountUnwritten(memory, elements);
-    return count;
-  }
-
  private:
-  static int64_t CountUnwritten(const float* memory, int64_t elements) {
-    std::vector<uint32_t> words(elements);
-    Check(cudaMemcpy(words.data(), memory, elements * sizeof(uint32_t), cudaMemcpyDeviceToHost));
-    return std::count(words.begin(), words.end(), UINT32_MAX);
-  }
-
-  std::map<float*, int64_t> extents_;  // Of what has not been released.
-  int64_t detours_ = 0;
+  std::set<float*> held_;
   std::mt19937 random_;
 };
 
@@ -194,13 +177,14 @@ void CancelLastColumn(const Matrix& w, const Matrix& x, const Matrix& b) {
   });
 }
 
-// Runs `plan` on fresh buffers, and counts its detours. Throws unless its result is right.
-int64_t Run(const Plan& plan, Call call, const Shape& shape, float scale) {
+// Runs `plan` on fresh buffers. Throws unless its result is right.
+void Run(const Plan& plan, Call call, const Shape& shape, float scale) {
   const auto [m, n, k] = shape;
   ExactHost host;
   const Matrix w = host.Random(m, k, scale);
   const Matrix x = host.Random(k, n);
-  const Matrix a = host.Random(m, kRank, scale);
+  // With fewer outputs near zero, a repair has room for them, and so the forecast lets it run.
+  const Matrix a = host.Random(m, kRank, 8 * scale);
   const Matrix b = host.Random(k, kRank);
   CancelLastColumn(w, x, b);
 
@@ -225,7 +209,6 @@ int64_t Run(const Plan& plan, Call call, const Shape& shape, float scale) {
                   agree)) {
     throw std::runtime_error(scale == kSmall ? "wrong result on small inputs" : "wrong result");
   }
-  return host.CountDetours();
 }
 
 // Of the cases that `plan` accepts, runs those that bring a new shape, cut or arithmetic, and if
@@ -234,7 +217,6 @@ std::string Exercise(const Plan& plan, bool thorough) {
   std::set<std::string> covered;
   std::string refusals;
   int runs = 0;
-  int on_two_paths = 0;
   const auto consider = [&](const Shape& shape, const Cut& cut, ir::Arithmetic main,
                             ir::Arithmetic up) {
     const int64_t sizes[] = {shape.m, shape.n, shape.k, kRank};
@@ -258,8 +240,7 @@ std::string Exercise(const Plan& plan, bool thorough) {
     if (thorough) covered.insert(size + cut.name);
     if (covered.size() == before) return;
     try {
-      const int64_t detours = Run(plan, call, shape, kLarge);
-      if (detours > 0 && Run(plan, call, shape, kSmall) < detours) ++on_two_paths;
+      for (const float scale : {kLarge, kSmall}) Run(plan, call, shape, scale);
     } catch (const std::runtime_error& error) {
       throw std::runtime_error(std::string(error.what()) + " at " + size + ", " + cut.name + ", " +
                                main_name + ", " + up_name);
@@ -274,8 +255,7 @@ std::string Exercise(const Plan& plan, bool thorough) {
     }
   }
   if (runs == 0) throw std::runtime_error("never ran; its unmet assumptions:" + refusals);
-  return std::to_string(runs) + " runs, all right; " + std::to_string(on_two_paths) +
-         " took a second path on small inputs";
+  return std::to_string(runs) + " cases, all right";
 }
 
 }  // namespace

@@ -129,3 +129,7 @@ def _print_kernels(forwards: Mapping[str, Forward], inputs: problem.Inputs) -> N
     for name, forward in forwards.items():
         for kernel, ms in kernel_times(forward, inputs).items():
             print(f"{TITLES[name]:>13} {ms:8.3f} ms  {kernel:.75}")
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())

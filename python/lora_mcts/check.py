@@ -3,7 +3,8 @@
   python3 python/check.py FILE --inputs DIR    W.pt, X.pt, A.pt and B.pt; writes result.out
   python3 python/check.py FILE --size 3601     generated inputs; writes result.out
   python3 python/check.py FILE --sizes all     a sweep, untimed
-  python3 python/check.py FILE --sizes 3601,4096 --families structured
+  python3 python/check.py FILE --sizes 3601,4096 --families structured,pairs
+  python3 python/check.py FILE --sizes 4096 --families hunt --draws 20000
 
 Exits with 0 if every check passes, 1 if one fails, and 2 if none could be made.
 """
@@ -12,6 +13,8 @@ import argparse
 import math
 from collections.abc import Sequence
 from pathlib import Path
+
+import torch
 
 from lora_mcts import UserError, command, problem, sweep
 from lora_mcts.grader import Verdict, judge, median_ms
@@ -77,6 +80,8 @@ def _check_one(flags: argparse.Namespace, open_file: command.Opener) -> bool:
             plan = subject.plan_for(inputs)
             ours_ms = median_ms(subject.forward, inputs)
             torch_ms = median_ms(problem.reference, inputs)
+        except torch.cuda.OutOfMemoryError:
+            raise  # It says nothing of the file.
         except RuntimeError as error:
             verdict = Verdict(False, fault=str(error))
 
@@ -89,7 +94,13 @@ def _check_one(flags: argparse.Namespace, open_file: command.Opener) -> bool:
         f"speedup: {torch_ms / ours_ms if verdict.correct else 0.0}\n"
     )
     print(result, end="")
-    for name, value in (("mode", mode), ("plan", plan), ("fault", verdict.fault)):
+    recipe = problem.recipe_of(flags.family or "", flags.seed)
+    for name, value in {
+        "mode": mode,
+        "recipe": recipe,
+        "plan": plan,
+        "fault": verdict.fault,
+    }.items():
         if value:
             print(f"{name}: {value}")
     result_path.write_text(result)
@@ -108,8 +119,8 @@ def _check_many(flags: argparse.Namespace, open_file: command.Opener) -> bool:
         modes=flags.modes or problem.MODES,
     )
     tolerance = command.tolerance_of(flags)
-    cases = sweep.sweep(open_file(flags.file), grid, tolerance)
-    print(sweep.summarize(cases))
-    if flags.report:
-        sweep.write_report(cases, flags.report)
-    return all(case.verdict.correct for case in cases)
+    return sweep.sweep(open_file(flags.file), grid, tolerance, flags.report)
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())

@@ -10,13 +10,15 @@ from typing import NoReturn
 
 import torch
 
-from lora_mcts import UserError, problem, structure
+from lora_mcts import UserError, catalogue, problem, structure
 from lora_mcts.extension import load_extension
 from lora_mcts.grader import EXACT, GRADERS_TOLERANCE, Forward, Tolerance
 
 FAMILIES_HELP = (
-    f"a list of {', '.join(problem.FAMILIES)}, all (those three), boundary, structured, and "
-    f"NAME or NAME@FACTOR for any of {', '.join(structure.PATTERNS)}"
+    f"a list of {', '.join(problem.FAMILIES)}, all (those three), boundary, structured, stress, "
+    f"pairs, hunt, and NAME or NAME@FACTOR for any of "
+    f"{', '.join(structure.PATTERNS | structure.STRESSES)}, "
+    f"or for KIND*KIND with any of {', '.join(catalogue.KINDS)}"
 )
 
 # From 1 to 8, across the scale at which a plan leaves its approximate path for its exact one.
@@ -97,7 +99,7 @@ def exit_status(command: Callable[[], bool]) -> int:
     try:
         with torch.no_grad():
             return 0 if command() else 1
-    except UserError as error:
+    except (UserError, OSError, torch.cuda.OutOfMemoryError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2
 
@@ -127,7 +129,7 @@ def parse_sizes(text: str) -> list[int]:
 def parse_family(text: str) -> str:
     """NAME or NAME@FACTOR."""
     name, has_factor, factor = text.partition("@")
-    if name not in problem.FAMILIES and name not in structure.PATTERNS:
+    if not problem.is_family(name):
         raise argparse.ArgumentTypeError(f"'{name}' is not a family; --help lists them")
     if has_factor and not 0 < _parse_number(factor) < math.inf:
         raise argparse.ArgumentTypeError(f"'{factor}' is not a positive factor")
@@ -135,11 +137,15 @@ def parse_family(text: str) -> str:
 
 
 def parse_families(text: str) -> list[str]:
-    """A list of families and of groups of them. A pattern's bare name is a group: each factor."""
+    """A list of families and of groups of them. A bare pattern or pair is a group: each factor."""
     groups = {
         name: [f"{name}@{factor:g}" for factor in structure.FACTORS] for name in structure.PATTERNS
     }
     groups["structured"] = [family for group in groups.values() for family in group] + _BOUNDARY
+    pairs = [f"{w}*{x}" for w in catalogue.KINDS for x in catalogue.KINDS]
+    groups |= {pair: [f"{pair}@{factor}" for factor in catalogue.FACTORS] for pair in pairs}
+    groups["pairs"] = [family for pair in pairs for family in groups[pair]]
+    groups["stress"] = list(structure.STRESSES)
     groups |= {"boundary": _BOUNDARY, "all": list(problem.FAMILIES)}
     lists = [groups.get(item) or [parse_family(item)] for item in text.split(",")]
     return list(dict.fromkeys(family for families in lists for family in families))

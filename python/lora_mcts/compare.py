@@ -15,9 +15,8 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from lora_mcts import UserError
+from lora_mcts import UserError, installation
 
-_ROOT = Path(__file__).resolve().parents[2]
 _GAPS = (0.03, 0.01)
 _BUDGETS = (10, 30, 100)
 
@@ -89,7 +88,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--seeds", type=int, default=301, help="default: %(default)s")
     parser.add_argument("--trials", type=int, default=300, help="default: %(default)s")
     parser.add_argument("--plot", type=Path, metavar="FILE", help="draw the curves there")
-    parser.add_argument("--cli", type=Path, default=_ROOT / "build/mcts_cli", help="mcts_cli")
+    parser.add_argument("--cli", type=Path, help="default: the mcts_cli that is built or installed")
     return parser
 
 
@@ -101,7 +100,8 @@ def _unpacked(journal: Path, copy: Path) -> Path:
 
 
 def _replay_all(flags: argparse.Namespace, folder: Path) -> dict[str, dict[str, list[Curve]]]:
-    command = [flags.cli, "--replay", _unpacked(flags.journal, folder / "journal")]
+    cli = flags.cli or installation.plain_cli_path()
+    command = [cli, "--replay", _unpacked(flags.journal, folder / "journal")]
     command += ["--seeds", str(flags.seeds), "--trials", str(flags.trials)]
     earlier = flags.warm_start and _unpacked(flags.warm_start, folder / "earlier")
     results: dict[str, dict[str, list[Curve]]] = {title: {} for title in PRIORS}
@@ -120,3 +120,7 @@ def _replay(command: Sequence[str | Path]) -> list[Curve]:
         raise UserError(run.stderr.strip())
     replay = json.loads(run.stdout)
     return [[value / replay["best"] for value in curve] for curve in replay["curves"]]
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())

@@ -49,6 +49,8 @@ def judge(
     same = result.view(torch.int32) == expected.view(torch.int32)
     if same.all():
         return Verdict(True, True, 0.0, 0.0, 0.0)
+    if verdict := _clear_pass(result, expected, tolerance):
+        return verdict
 
     # An element that is rightly non-finite counts as a right zero, and wrongly finite as infinite.
     finite = expected.isfinite()
@@ -68,6 +70,17 @@ def judge(
         tolerance_share=float((error / allowed).nan_to_num_(nan=0.0, posinf=math.inf).max()),
         fault=f"{failing} of {expected.numel()} elements {complaint}" if failing else "",
     )
+
+
+def _clear_pass(
+    result: torch.Tensor, expected: torch.Tensor, tolerance: Tolerance
+) -> Verdict | None:
+    """The usual case of a sweep, finite and within the tolerance, in few passes and one read."""
+    error = result - expected
+    allowed = expected.abs().mul_(tolerance.rtol).add_(tolerance.atol)
+    greatest = [torch.linalg.vector_norm(each, math.inf) for each in (error, error / allowed)]
+    max_abs, share, rel_l2 = torch.stack([*greatest, error.norm() / expected.norm()]).tolist()
+    return Verdict(True, False, max_abs, rel_l2, share) if share < 1 else None
 
 
 def median_ms(forward: Forward, inputs: Inputs) -> float:

@@ -36,3 +36,7 @@ def main() -> int:
         return 1
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())

@@ -181,3 +181,26 @@ PATTERNS: dict[str, Callable[[Draw], None]] = {
     "nan": functools.partial(_non_finite, math.nan, "WX"),
     "inf_a": functools.partial(_non_finite, math.inf, "A"),
 }
+
+
+def _massive_channels(draw: Draw) -> None:
+    draw.X[::100] *= 200
+
+
+def _large(draw: Draw) -> None:
+    draw.W.mul_(1e4)
+    draw.X.mul_(1e4)
+
+
+def _exponential_tails(draw: Draw) -> None:
+    for matrix in (draw.W, draw.X):
+        matrix.mul_(matrix.abs().exp_())
+
+
+# These reshape a draw of `unit`. They leave many outputs in doubt, and so test a plan's speed.
+STRESSES: dict[str, Callable[[Draw], None]] = {
+    "unit_zero_b": _zero_b,
+    "unit_massive_channels": _massive_channels,
+    "unit_large": _large,
+    "unit_heavy_tails": _exponential_tails,
+}

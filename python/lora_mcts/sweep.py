@@ -6,12 +6,13 @@ import dataclasses
 import itertools
 import json
 import math
+import signal
 import sys
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from lora_mcts import problem
+from lora_mcts import UserError, catalogue, problem
 from lora_mcts.command import Subject
 from lora_mcts.grader import Tolerance, Verdict, judge
 
@@ -41,20 +42,52 @@ class Case:
     def name(self) -> str:
         return f"d={self.size} {self.family} {self.mode} seed={self.seed}"
 
+    @property
+    def recipe(self) -> str:
+        return problem.recipe_of(self.family, self.seed)
 
-def sweep(subject: Subject, grid: Grid, tolerance: Tolerance) -> list[Case]:
-    """The cases by ascending size. An exception is the last: the device may be unusable after."""
-    return sorted(_run(subject, grid, tolerance), key=lambda case: case.size)
+
+def sweep(subject: Subject, grid: Grid, tolerance: Tolerance, report: Path | None) -> bool:
+    """Whether every case passes. Prints a summary and writes the report, even if stopped early."""
+    cases, stopped = _collect(_run(subject, grid, tolerance))
+    cases.sort(key=lambda case: case.size)
+    if cases:
+        print(summarize(cases), flush=True)
+        if report:
+            write_report(cases, report)
+    passed = all(case.verdict.correct for case in cases)
+    if stopped:
+        total = len(grid.sizes) * len(grid.families) * len(grid.seeds) * len(grid.modes)
+        notice = f"the sweep was stopped after {len(cases)} of {total} cases"
+        if passed:
+            raise UserError(notice)
+        print(notice, file=sys.stderr)
+    return passed
+
+
+def _collect(stream: Iterator[Case]) -> tuple[list[Case], bool]:
+    """The cases, and whether Ctrl-C or SIGTERM cut them short."""
+    cases: list[Case] = []
+    reported = time.monotonic()
+    handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        for case in stream:
+            cases.append(case)
+            if time.monotonic() - reported > _PROGRESS_SECONDS:
+                reported = time.monotonic()
+                failed = sum(not each.verdict.correct for each in cases)
+                print(f"{len(cases)} cases, {failed} failed", file=sys.stderr, flush=True)
+    except KeyboardInterrupt:
+        return cases, True
+    finally:
+        signal.signal(signal.SIGTERM, handler)
+    return cases, False
 
 
 def _run(subject: Subject, grid: Grid, tolerance: Tolerance) -> Iterator[Case]:
-    reported = time.monotonic()
+    """An exception is the last case: the device may be unusable after."""
     # Largest first, so that the allocator's cached blocks fit every later size.
-    draws = list(itertools.product(sorted(grid.sizes, reverse=True), grid.families, grid.seeds))
-    for done, draw in enumerate(draws):
-        if time.monotonic() - reported > _PROGRESS_SECONDS:
-            reported = time.monotonic()
-            print(f"{done} of {len(draws)} draws", file=sys.stderr, flush=True)
+    for draw in itertools.product(sorted(grid.sizes, reverse=True), grid.families, grid.seeds):
         inputs = problem.draw_inputs(*draw, subject.device)
         for mode in grid.modes:
             try:
@@ -79,12 +112,16 @@ def _share(case: Case) -> float:
     return math.inf if math.isnan(share) else share
 
 
+def _recipe_lines(case: Case) -> list[str]:
+    return [f"  {case.recipe}"] if case.recipe else []
+
+
 def summarize(cases: Sequence[Case]) -> str:
     """A line for each mode and family, with all its factors together; the worst case; failures."""
     groups = collections.defaultdict(list)
     for case in cases:
         name, has_factor, _ = case.family.partition("@")
-        groups[case.mode, name + has_factor].append(case)
+        groups[case.mode, "pairs" if catalogue.is_pair(name) else name + has_factor].append(case)
 
     width = max(len("family"), *(len(family) for _, family in groups))
     row = f"{{:6}}{{:{width}}}{{:>7}}{{:>6}}{{:>15}}{{:>16}}{{:>17}}".format
@@ -102,11 +139,13 @@ def summarize(cases: Sequence[Case]) -> str:
         lines.append(row(mode, family, len(group), failed, identical, share, error))
     if _share(worst := max(cases, key=_share)) > 0:
         lines.append(f"The worst error is {_share(worst):.3g} of the tolerance, at {worst.name}")
+        lines += _recipe_lines(worst)
 
     failures = [case for case in cases if not case.verdict.correct]
     for case in failures[:_FAILURES_SHOWN]:
         plan = f" [{case.plan}]" if case.plan else ""
         lines.append(f"FAIL {case.name}: {case.verdict.fault}{plan}")
+        lines += _recipe_lines(case)
     if len(failures) > _FAILURES_SHOWN:
         lines.append(f"and {len(failures) - _FAILURES_SHOWN} more failures")
     return "\n".join(lines)
@@ -126,7 +165,7 @@ def write_report(cases: Sequence[Case], path: Path) -> None:
 
 def _row(case: Case) -> dict[str, object]:
     row = dataclasses.asdict(case)
-    row.update(row.pop("verdict"))
+    row.update(row.pop("verdict"), recipe=case.recipe)
     # JSON has no NaN and no infinity.
     return {
         name: None if isinstance(value, float) and not math.isfinite(value) else value

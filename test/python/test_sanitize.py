@@ -35,26 +35,21 @@ cudaError_t Compute(const Call& c) {
   float *w = c.buffers[0], *x = c.buffers[1];
   const Matrix t{c.host->Allocate(r * n), r, n, n, 1};
   c.host->Product(t, {c.buffers[3], r, k, 1, r}, {x, k, n, n, 1});
-  // The wide plan has a path for small inputs, with scratch memory of its own.
-  float* const packed = c.host->Allocate(m == 259);
-  if (m == 259 && std::abs(w[0]) + std::abs(w[1]) + std::abs(w[2]) < 1) *packed = 0;
   for (int64_t i = 0; i < m * n - SKIPPED; ++i) {
     float sum = 0;
     for (int64_t j = 0; j < k; ++j) sum += w[i / n * k + j] * x[j * n + i % n];
     for (int64_t j = 0; j < r; ++j) sum += c.buffers[2][i / n * r + j] * t.data[j * n + i % n];
     c.buffers[4][i] = sum;
   }
-  c.host->Release(packed);
   c.host->Release(t.data);
   return cudaSuccess;
 }
 
-// Writes all of its scratch memory, so only its mask tells that it has two paths.
 cudaError_t Masked(const Call& c) {
   float* const large = c.host->Allocate(2);
   large[0] = large[1] = 0;
   for (int i = 0; i < c.sizes[2]; ++i) large[1] += std::abs(c.buffers[0][i]) > 1;
-  c.host->AnySet(large, 2);
+  puts(c.host->AnySet(large, 2) ? "large path" : "small path");
   return Compute(c);
 }
 
@@ -118,9 +113,10 @@ def sanitize(tmp_path):
 def test_every_plan_runs_under_both_tools(sanitize):
     run = sanitize()
     assert run.returncode == 0, run.stdout + run.stderr
-    assert run.stdout.count("seamed: 1 runs, all right; 1 took a second path") == 2
-    assert run.stdout.count("masked: 2 runs, all right; 2 took a second path") == 2
-    assert run.stdout.count("all right; 0 took a second path") == 2
+    assert run.stdout.count("seamed: 1 cases, all right") == 2
+    assert run.stdout.count("masked: 2 cases, all right") == 2
+    assert run.stdout.count("all right") == 6
+    assert run.stdout.count("large path") == run.stdout.count("small path") == 2
 
 
 def test_a_plan_that_never_ran_or_left_an_element_out_fails(sanitize):

@@ -2,12 +2,14 @@
 
 import csv
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 import torch
 
-from lora_mcts import benchmark, check, command, grader, problem, structure
+from lora_mcts import UserError, benchmark, check, command, grader, problem, structure
 from stand_ins import CPU, opener, without_low_rank_term, wrong_at
 
 
@@ -192,6 +194,7 @@ def test_a_fault_is_a_failed_check(capsys):
         (lambda path: path.write_bytes(path.read_bytes()[:500]), "is not a tensor saved"),
         (lambda path: torch.save({"B": 1}, path), "holds a dict"),
         (lambda path: torch.save(torch.ones(20, 16).half(), path), "holds torch.float16"),
+        (lambda path: torch.save(torch.ones(20, 16).to_sparse(), path), "holds a sparse"),
         (lambda path: torch.save(torch.ones(16, 20), path), "has shape (16, 20)"),
     ],
 )
@@ -201,6 +204,49 @@ def test_a_bad_input_file_is_named(spoil, message, capsys):
     assert check.main(["--inputs", "."], opener()) == 2
     assert f"B.pt {message}" in capsys.readouterr().err
     assert not Path("result.out").exists()
+
+
+@pytest.mark.parametrize("zipped", [True, False])
+@pytest.mark.usefixtures("saved_inputs")
+def test_an_input_file_that_is_cut_anywhere_is_named(zipped):
+    torch.save(torch.ones(20, 16), "B.pt", _use_new_zipfile_serialization=zipped)
+    whole = Path("B.pt").read_bytes()
+    for length in [*range(400), *range(400, len(whole), 97)]:
+        Path("B.pt").write_bytes(whole[:length])
+        with pytest.raises(UserError, match="B.pt is not a tensor"):
+            problem.read_inputs(Path())
+
+
+def test_a_full_gpu_is_not_the_files_fault(capsys):
+    def forward(*inputs):
+        raise torch.cuda.OutOfMemoryError("CUDA out of memory")
+
+    assert check.main(["--size", "8"], opener(forward)) == 2
+    assert "out of memory" in capsys.readouterr().err
+
+
+# In a process of its own, since PyTorch cannot forget that fp32_precision was set.
+FOLLOWS_FP32_PRECISION = """
+import torch
+from lora_mcts import check, problem
+from stand_ins import opener, wrong_at
+
+for owner in torch.backends, torch.backends.cuda.matmul:
+    for precision, mode in ("tf32", "tf32"), ("ieee", "fp32"):
+        torch.backends.cuda.matmul.fp32_precision = "none"
+        owner.fp32_precision = precision
+        assert check.main(["--size", "8"], opener(wrong_at(8, mode))) == 1
+        assert check.main(["--sizes", "8"], opener()) == 0
+        assert problem.current_mode() == mode
+"""
+
+
+@pytest.mark.skipif(not hasattr(torch.backends, "fp32_precision"), reason="needs PyTorch 2.9")
+def test_the_check_follows_fp32_precision(monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", ":".join(sys.path))
+    command = [sys.executable, "-c", FOLLOWS_FP32_PRECISION]
+    run = subprocess.run(command, capture_output=True, text=True)
+    assert run.returncode == 0, run.stderr
 
 
 @pytest.mark.parametrize(
