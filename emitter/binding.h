@@ -7,7 +7,7 @@
 
 #include "absl/status/statusor.h"
 #include "emitter/module.h"
-#include "ir/problem.h"
+#include "ir/problem/problem.h"
 
 namespace lora::emitter {
 

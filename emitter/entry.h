@@ -5,7 +5,7 @@
 
 #include <string>
 
-#include "ir/problem.h"
+#include "ir/problem/problem.h"
 
 namespace lora::emitter {
 

@@ -7,8 +7,8 @@
 
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
-#include "ir/instruction.h"
 #include "ir/launch.h"
+#include "ir/ops/instruction.h"
 #include "ir/status.h"
 #include "ir/walk.h"
 

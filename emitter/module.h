@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "ir/problem.h"
+#include "ir/problem/problem.h"
 #include "ir/program.h"
 
 namespace lora::emitter {

@@ -12,8 +12,8 @@
 #include "emitter/embedded.h"
 #include "emitter/kernel.h"
 #include "emitter/scratch.h"
-#include "ir/instruction.h"
 #include "ir/launch.h"
+#include "ir/ops/instruction.h"
 #include "ir/status.h"
 #include "ir/walk.h"
 

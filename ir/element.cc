@@ -3,7 +3,7 @@
 #include <bit>
 #include <cmath>
 
-#include "ir/words.h"
+#include "ir/numerics/words.h"
 
 namespace lora::ir {
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "ir/instruction.h"
+#include "ir/ops/instruction.h"
 #include "ir/walk.h"
 
 namespace lora::ir {

@@ -4,7 +4,7 @@
 #include <array>
 
 #include "absl/strings/str_join.h"
-#include "ir/instruction.h"
+#include "ir/ops/instruction.h"
 #include "ir/status.h"
 
 namespace lora::ir {

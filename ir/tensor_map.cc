@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "ir/instruction.h"
+#include "ir/ops/instruction.h"
 #include "ir/status.h"
 
 namespace lora::ir {

@@ -4,7 +4,7 @@
 #include <map>
 #include <utility>
 
-#include "ir/instruction.h"
+#include "ir/ops/instruction.h"
 
 namespace lora::ir {
 namespace {

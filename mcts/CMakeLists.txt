@@ -1,8 +1,8 @@
 lora_room(mcts
-  SOURCES *.cc search/*.cc report/*.cc
+  SOURCES evaluate/*.cc report/*.cc search/*.cc store/*.cc study/*.cc tuner/*.cc
   LINKS lora_profiler lora_emitter lora_transforms lora_ir absl::time nlohmann_json::nlohmann_json)
 # Opening a large journal is the one thing that a user waits for this program to compute.
-set_source_files_properties(journal_line.cc PROPERTIES COMPILE_OPTIONS -O2)
+set_source_files_properties(store/journal_line.cc PROPERTIES COMPILE_OPTIONS -O2)
 
 # The report's page is written as HTML, CSS and JavaScript files, and reaches the program as text.
 file(GLOB page_files CONFIGURE_DEPENDS report/page/*)

@@ -6,10 +6,10 @@
 #include <utility>
 
 #include "ir/status.h"
-#include "profiler/estimating.h"
-#include "profiler/measuring.h"
-#include "profiler/work_folder.h"
-#include "profiler/worker_pool.h"
+#include "profiler/compile/work_folder.h"
+#include "profiler/gpu/measuring.h"
+#include "profiler/gpu/worker_pool.h"
+#include "profiler/model/estimating.h"
 
 namespace lora::profiler {
 namespace {

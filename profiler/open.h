@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "ir/problem.h"
+#include "ir/problem/problem.h"
 #include "ir/target.h"
 #include "profiler/profiler.h"
 

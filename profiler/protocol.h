@@ -90,7 +90,7 @@ struct Request {
   std::vector<LibraryCall> reference;
   double rtol = 0;
   double atol = 0;
-  double error_ratio = 0;  // As in ir/problem.h.
+  double error_ratio = 0;  // As in ir/problem/problem.h.
   std::vector<Instance> instances;
   std::vector<std::string> plans;  // Shared objects.
   bool at_length = false;          // Time the plans and the reference in many alternating rounds.

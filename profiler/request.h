@@ -4,7 +4,7 @@
 #define PROFILER_REQUEST_H_
 
 #include "absl/status/statusor.h"
-#include "ir/problem.h"
+#include "ir/problem/problem.h"
 #include "profiler/profiler.h"
 #include "profiler/protocol.h"
 

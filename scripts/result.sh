@@ -6,7 +6,7 @@ readonly BASELINE=$ROOT/baseline/optimized_lora.cu
 readonly CHECK_LIMIT=1200
 
 # Holds the work directory $1 until this script ends, since the final check still needs the search's
-# files. It is the lock of mcts/work_dir_lock.h, which the kernel drops with its last holder.
+# files. It is the lock of mcts/store/work_dir_lock.h, which the kernel drops with its last holder.
 lock_work_dir() {
   local lock=$1/search.lock status=0 busy=99 holder
   { mkdir -p "$1" && exec 8>>"$lock"; } || die "cannot write $lock"
@@ -54,7 +54,7 @@ check_file() {
 }
 
 # swap_in FILE OUT FINGERPRINT: copies FILE over OUT, unless another run has replaced that meanwhile.
-# The lock is that of LockForPublishing, in mcts/work_dir_lock.h.
+# The lock is that of LockForPublishing, in mcts/store/work_dir_lock.h.
 swap_in() {
   {
     flock 7 || true

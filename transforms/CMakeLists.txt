@@ -1,1 +1,1 @@
-lora_room(transforms SOURCES *.cc lowering/*.cc support/*.cc LINKS lora_ir)
+lora_room(transforms SOURCES *.cc */*.cc LINKS lora_ir)

@@ -6,9 +6,9 @@
 
 #include "absl/strings/str_cat.h"
 #include "ir/walk.h"
+#include "transforms/precision/range_guard.h"
 #include "transforms/registry.h"
 #include "transforms/support/edit.h"
-#include "transforms/support/range_guard.h"
 
 namespace lora::transforms {
 namespace {

@@ -13,7 +13,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "ir/case.h"
-#include "ir/instruction.h"
+#include "ir/ops/instruction.h"
 #include "ir/program.h"
 
 namespace lora::ir::interpreter {

@@ -5,13 +5,13 @@
 #include <utility>
 #include <variant>
 
-#include "ir/instruction.h"
 #include "ir/interpreter/bytecode.h"
 #include "ir/interpreter/memory.h"
 #include "ir/interpreter/threads.h"
 #include "ir/interpreter/tiles.h"
+#include "ir/ops/instruction.h"
 #include "ir/status.h"
-#include "ir/verify.h"
+#include "ir/verify/verify.h"
 #include "ir/walk.h"
 
 namespace lora::ir {

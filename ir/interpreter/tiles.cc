@@ -5,8 +5,8 @@
 #include <limits>
 #include <span>
 
-#include "ir/arithmetic.h"
-#include "ir/instruction.h"
+#include "ir/numerics/arithmetic.h"
+#include "ir/ops/instruction.h"
 #include "ir/status.h"
 #include "ir/text/print.h"
 #include "ir/walk.h"

@@ -13,9 +13,9 @@
 
 #include "absl/status/statusor.h"
 #include "ir/case.h"
-#include "ir/instruction.h"
 #include "ir/interpreter/interpret.h"
 #include "ir/interpreter/memory.h"
+#include "ir/ops/instruction.h"
 #include "ir/program.h"
 
 namespace lora::ir::interpreter {

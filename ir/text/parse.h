@@ -17,7 +17,7 @@ inline constexpr size_t kMaxTextBytes = size_t{4} << 20;
 inline constexpr int kMaxNesting = 200;
 
 // An error gives the line, the column and what was expected. Only the syntax is checked: whether
-// the program makes sense is for ir/verify.h to say.
+// the program makes sense is for ir/verify/verify.h to say.
 absl::StatusOr<Program> Parse(std::string_view text);
 
 // One expression, exactly as written: nothing is folded.

@@ -7,7 +7,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "ir/problem.h"
+#include "ir/problem/problem.h"
 #include "mcts/cli/flags.h"
 #include "profiler/profiler.h"
 

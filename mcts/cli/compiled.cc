@@ -9,8 +9,8 @@
 #include "absl/strings/str_split.h"
 #include "absl/time/clock.h"
 #include "ir/status.h"
-#include "profiler/process.h"
-#include "profiler/work_folder.h"
+#include "profiler/compile/process.h"
+#include "profiler/compile/work_folder.h"
 
 namespace lora::mcts {
 namespace {

@@ -14,8 +14,8 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "ir/status.h"
-#include "mcts/files.h"
-#include "mcts/listing.h"
+#include "mcts/store/files.h"
+#include "mcts/store/listing.h"
 
 namespace lora::mcts {
 namespace {

@@ -11,14 +11,14 @@
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
-#include "ir/adapter.h"
-#include "ir/problem.h"
+#include "ir/problem/adapter.h"
+#include "ir/problem/problem.h"
 #include "ir/target.h"
 #include "mcts/cli/given_traces.h"
+#include "mcts/evaluate/subspace.h"
+#include "mcts/evaluate/trial_rules.h"
+#include "mcts/report/tree_dump.h"
 #include "mcts/search/options.h"
-#include "mcts/subspace.h"
-#include "mcts/tree_dump.h"
-#include "mcts/trial_rules.h"
 #include "profiler/profiler.h"
 
 namespace lora::mcts {

@@ -4,8 +4,8 @@
 #include <utility>
 
 #include "ir/status.h"
-#include "mcts/files.h"
-#include "mcts/listing.h"
+#include "mcts/store/files.h"
+#include "mcts/store/listing.h"
 
 namespace lora::mcts {
 namespace {

@@ -5,9 +5,9 @@
 #include <vector>
 
 #include "ir/status.h"
-#include "mcts/journal.h"
-#include "mcts/replay.h"
-#include "mcts/warm_start.h"
+#include "mcts/evaluate/warm_start.h"
+#include "mcts/store/journal.h"
+#include "mcts/study/replay.h"
 
 namespace lora::mcts {
 

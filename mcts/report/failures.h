@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "mcts/journal.h"
+#include "mcts/store/journal.h"
 
 namespace lora::mcts {
 

@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "mcts/revision.h"
+#include "mcts/store/revision.h"
 #include "profiler/bottleneck.h"
 
 namespace lora::mcts {

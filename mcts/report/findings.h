@@ -7,11 +7,11 @@
 #include <string>
 #include <vector>
 
-#include "mcts/journal.h"
 #include "mcts/report/attempts.h"
 #include "mcts/report/evidence.h"
 #include "mcts/report/failures.h"
 #include "mcts/report/rivals.h"
+#include "mcts/store/journal.h"
 
 namespace lora::mcts {
 

@@ -9,7 +9,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
-#include "mcts/plain_text.h"
+#include "mcts/report/plain_text.h"
 #include "profiler/bottleneck.h"
 
 namespace lora::mcts {

@@ -9,8 +9,8 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
-#include "mcts/plain_text.h"
 #include "mcts/report/page_template.h"
+#include "mcts/report/plain_text.h"
 #include "mcts/report/replay.h"
 #include "profiler/bottleneck.h"
 

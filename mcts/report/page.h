@@ -5,7 +5,7 @@
 
 #include <string>
 
-#include "ir/problem.h"
+#include "ir/problem/problem.h"
 #include "mcts/report/findings.h"
 
 namespace lora::mcts {

@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "absl/status/status.h"
-#include "ir/problem.h"
-#include "mcts/journal.h"
+#include "ir/problem/problem.h"
+#include "mcts/store/journal.h"
 
 namespace lora::mcts {
 

@@ -5,11 +5,11 @@
 #include <string>
 
 #include "ir/status.h"
-#include "mcts/files.h"
-#include "mcts/journal.h"
-#include "mcts/plain_text.h"
 #include "mcts/report/markdown.h"
 #include "mcts/report/page.h"
+#include "mcts/report/plain_text.h"
+#include "mcts/store/files.h"
+#include "mcts/store/journal.h"
 
 namespace lora::mcts {
 namespace {

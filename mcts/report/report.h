@@ -9,7 +9,7 @@
 #include <string>
 
 #include "absl/status/status.h"
-#include "ir/problem.h"
+#include "ir/problem/problem.h"
 
 namespace lora::mcts {
 

@@ -6,7 +6,7 @@
 #include <span>
 #include <vector>
 
-#include "ir/arithmetic.h"
+#include "ir/numerics/arithmetic.h"
 
 namespace lora::runtime {
 namespace {

@@ -6,8 +6,8 @@
 #include <sstream>
 #include <string>
 
-#include "mcts/journal.h"
-#include "mcts/journal_line.h"
+#include "mcts/store/journal.h"
+#include "mcts/store/journal_line.h"
 #include "test/fuzz/expect.h"
 #include "test/mcts/support.h"
 

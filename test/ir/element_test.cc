@@ -4,7 +4,7 @@
 
 #include <cmath>
 
-#include "ir/problem.h"
+#include "ir/problem/problem.h"
 #include "test/support/programs.h"
 
 namespace lora::ir {

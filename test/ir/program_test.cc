@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "ir/launch.h"
-#include "ir/problem.h"
+#include "ir/problem/problem.h"
 #include "ir/target.h"
 #include "ir/walk.h"
 #include "test/support/programs.h"

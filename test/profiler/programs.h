@@ -6,7 +6,7 @@
 #include <string>
 
 #include "absl/strings/substitute.h"
-#include "ir/problem.h"
+#include "ir/problem/problem.h"
 #include "test/support/status.h"
 #include "transforms/lowering/lower.h"
 #include "transforms/registry.h"

@@ -15,7 +15,7 @@
 #include <string>
 
 #include "absl/time/clock.h"
-#include "profiler/process.h"
+#include "profiler/compile/process.h"
 
 namespace lora::test {
 

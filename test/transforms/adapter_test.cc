@@ -1,6 +1,6 @@
 // The products of float32 adapters on a 16-bit base, as the package schedules them.
 
-#include "ir/adapter.h"
+#include "ir/problem/adapter.h"
 
 #include <cmath>
 

@@ -7,7 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
-#include "ir/problem.h"
+#include "ir/problem/problem.h"
 #include "ir/walk.h"
 #include "transforms/lowering/lower.h"
 #include "transforms/registry.h"

@@ -3,7 +3,7 @@
 #include <random>
 
 #include "absl/strings/str_cat.h"
-#include "ir/problem.h"
+#include "ir/problem/problem.h"
 #include "test/transforms/fixture.h"
 #include "transforms/lowering/lower.h"
 #include "transforms/space.h"

@@ -7,7 +7,7 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "ir/verify.h"
+#include "ir/verify/verify.h"
 #include "ir/walk.h"
 #include "test/transforms/fixture.h"
 #include "transforms/lowering/lower.h"

@@ -5,7 +5,7 @@
 #include <random>
 #include <set>
 
-#include "ir/problem.h"
+#include "ir/problem/problem.h"
 #include "test/transforms/fixture.h"
 #include "transforms/lowering/lower.h"
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "ir/instruction.h"
 #include "ir/launch.h"
+#include "ir/ops/instruction.h"
 #include "ir/walk.h"
 #include "transforms/support/edit.h"
 

@@ -2,8 +2,8 @@
 
 #include <utility>
 
-#include "ir/instruction.h"
 #include "ir/launch.h"
+#include "ir/ops/instruction.h"
 #include "ir/tensor_map.h"
 #include "ir/walk.h"
 #include "transforms/lowering/access.h"

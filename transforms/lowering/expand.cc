@@ -8,8 +8,8 @@
 #include <utility>
 #include <vector>
 
-#include "ir/instruction.h"
 #include "ir/launch.h"
+#include "ir/ops/instruction.h"
 #include "ir/status.h"
 #include "ir/walk.h"
 #include "transforms/lowering/access.h"

@@ -1,6 +1,6 @@
 #include "transforms/lowering/groups.h"
 
-#include "ir/instruction.h"
+#include "ir/ops/instruction.h"
 #include "ir/walk.h"
 #include "transforms/lowering/access.h"
 #include "transforms/lowering/synchronise.h"

@@ -10,7 +10,7 @@
 #include "ir/status.h"
 #include "ir/walk.h"
 #include "transforms/lowering/boxes.h"
-#include "transforms/support/estimates.h"
+#include "transforms/priors/estimates.h"
 
 namespace lora::transforms {
 namespace {

@@ -6,8 +6,8 @@
 #include <string>
 #include <utility>
 
-#include "ir/instruction.h"
 #include "ir/launch.h"
+#include "ir/ops/instruction.h"
 #include "ir/walk.h"
 #include "transforms/lowering/access.h"
 #include "transforms/lowering/boxes.h"

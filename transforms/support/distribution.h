@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "ir/instruction.h"
 #include "ir/layout.h"
+#include "ir/ops/instruction.h"
 #include "ir/program.h"
 
 namespace lora::transforms {

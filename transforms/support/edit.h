@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "ir/instruction.h"
+#include "ir/ops/instruction.h"
 #include "ir/order.h"
 #include "ir/program.h"
 #include "transforms/pass.h"

@@ -2,9 +2,9 @@
 
 #include "ir/status.h"
 #include "ir/walk.h"
+#include "transforms/priors/estimates.h"
 #include "transforms/support/distribution.h"
 #include "transforms/support/edit.h"
-#include "transforms/support/estimates.h"
 
 namespace lora::transforms {
 

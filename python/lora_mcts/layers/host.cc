@@ -137,7 +137,7 @@ class Kernel {
   bool has_bias_;
 };
 
-// A plan for one product of float32 adapters (ir/adapter.h), at any sizes.
+// A plan for one product of float32 adapters (ir/problem/adapter.h), at any sizes.
 class AdapterKernel {
  public:
   AdapterKernel(const std::string& path, const at::Tensor& like)

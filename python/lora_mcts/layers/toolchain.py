@@ -14,7 +14,7 @@ from lora_mcts.layers import store
 # Of what emitter/runtime/core.h lays down between a compiled plan and its host.
 _INTERFACE_VERSION = 1
 
-# As in profiler/compiler.cc, so that what runs is what the search measured.
+# As in profiler/compile/compiler.cc, so that what runs is what the search measured.
 _NVCC_FLAGS = (
     "-std=c++17",
     "-O3",

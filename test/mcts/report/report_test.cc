@@ -5,11 +5,11 @@
 #include <sstream>
 
 #include "absl/strings/str_join.h"
-#include "mcts/files.h"
 #include "mcts/report/findings.h"
 #include "mcts/report/markdown.h"
 #include "mcts/report/page.h"
 #include "mcts/report/replay.h"
+#include "mcts/store/files.h"
 #include "test/mcts/support.h"
 #include "test/support/status.h"
 

@@ -1,0 +1,86 @@
+#include "ir/numerics/arithmetic.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cmath>
+#include <cstdint>
+
+namespace lora::ir {
+
+float RoundToTf32(float value, Arithmetic arithmetic) {
+  constexpr uint32_t kDropped = 0x1fff;
+  if (!std::isfinite(value)) return value;
+  uint32_t bits = std::bit_cast<uint32_t>(value);
+  if (arithmetic == kTf32Even) bits += kDropped / 2 + (bits / (kDropped + 1) % 2);
+  if (arithmetic == kTf32Away) bits += kDropped / 2 + 1;
+  return std::bit_cast<float>(bits & ~kDropped);
+}
+
+float TensorCoreStep(float sum, std::span<const float> a, std::span<const float> b) {
+  constexpr int kKeptBits = 25;  // Below the leading bit of the largest term.
+  std::array<double, 2 * kTensorCoreDepth + 1> terms{sum};
+  double exact = sum;
+  double largest = std::abs(sum);
+  for (size_t k = 0; k < a.size(); ++k) {
+    terms[k + 1] = double{RoundToTf32(a[k], kTf32Truncate)} * RoundToTf32(b[k], kTf32Truncate);
+    exact += terms[k + 1];
+    largest = std::max(largest, std::abs(terms[k + 1]));
+  }
+  if (!std::isfinite(exact) || largest == 0) return static_cast<float>(exact);
+
+  const double unit = std::ldexp(1.0, std::ilogb(largest) - kKeptBits);
+  double total = 0;
+  for (const double term : terms) total += std::trunc(term / unit) * unit;
+  const auto nearest = static_cast<float>(total);
+  const bool rounded_up = std::isfinite(nearest) && std::abs(nearest) > std::abs(total);
+  return rounded_up ? std::nextafter(nearest, 0.0f) : nearest;
+}
+
+float MaxMagnitude(float a, float b) {
+  const auto bits = [](float value) { return std::bit_cast<uint32_t>(std::abs(value)); };
+  return std::bit_cast<float>(std::max(bits(a), bits(b)));
+}
+
+float ContinueChain(float sum, std::span<const float> a, std::span<const float> b,
+                    Arithmetic arithmetic) {
+  if (arithmetic == kFma || arithmetic == kUnknownArithmetic) {
+    for (size_t k = 0; k < a.size(); ++k) sum = std::fma(a[k], b[k], sum);
+    return sum;
+  }
+  if (arithmetic == kNarrow) {
+    for (size_t start = 0; start < a.size(); start += kNarrowDepth) {
+      const size_t terms = std::min<size_t>(kNarrowDepth, a.size() - start);
+      sum = TensorCoreStep(sum, a.subspan(start, terms), b.subspan(start, terms));
+    }
+    return sum;
+  }
+  for (size_t start = 0; start < a.size(); start += kTensorCoreDepth) {
+    std::array<float, kTensorCoreDepth> rounded_a{};
+    std::array<float, kTensorCoreDepth> rounded_b{};
+    for (size_t k = 0; k < kTensorCoreDepth && start + k < a.size(); ++k) {
+      rounded_a[k] = RoundToTf32(a[start + k], arithmetic);
+      rounded_b[k] = RoundToTf32(b[start + k], arithmetic);
+    }
+    sum = TensorCoreStep(sum, rounded_a, rounded_b);
+  }
+  return sum;
+}
+
+float Dot(std::span<const float> a, std::span<const float> b, const Order& order) {
+  const auto arithmetic = static_cast<Arithmetic>(order.arithmetic);
+  if (arithmetic == kUnknownArithmetic) return ContinueChain(0, a, b, kFma);
+  float total = 0;
+  for (int chain = 0; chain < order.chains; ++chain) {
+    float sum = 0;
+    for (const int run : {2 * chain, 2 * chain + 1}) {
+      const int start = order.bounds[run];
+      const int length = order.bounds[run + 1] - start;
+      sum = ContinueChain(sum, a.subspan(start, length), b.subspan(start, length), arithmetic);
+    }
+    total = order.chains == 1 ? sum : total + sum;
+  }
+  return total;
+}
+
+}  // namespace lora::ir

@@ -1,0 +1,63 @@
+#include "ir/numerics/words.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <cstdint>
+
+namespace lora::ir {
+namespace {
+
+constexpr int kLeastHalfExponent = -14;
+constexpr int kHalfMantissaBits = 10;
+
+uint32_t HalfBits(float value) {
+  const uint32_t sign = std::signbit(value) ? 0x8000 : 0;
+  if (!std::isfinite(value)) return sign | 0x7e00;
+  const int exponent = std::max(std::ilogb(value), kLeastHalfExponent);
+  // The leading bit counts into the exponent's field, and so does a carry out of the mantissa.
+  const auto mantissa = static_cast<uint32_t>(
+      std::nearbyint(std::ldexp(std::abs(value), kHalfMantissaBits - exponent)));
+  return sign | (((exponent - kLeastHalfExponent) << kHalfMantissaBits) + mantissa);
+}
+
+}  // namespace
+
+float PackHalves(float first, float second) {
+  return std::bit_cast<float>(HalfBits(first) | HalfBits(second) << 16);
+}
+
+float UnpackHalf(float word, int half) {
+  const uint32_t bits = std::bit_cast<uint32_t>(word) >> (16 * half);
+  const int field = static_cast<int>(bits >> kHalfMantissaBits & 31);
+  if (field == 31) return NAN;
+  const auto mantissa = static_cast<float>((bits & 0x3ff) + (field == 0 ? 0 : 0x400));
+  const float magnitude =
+      std::ldexp(mantissa, std::max(field, 1) - 1 + kLeastHalfExponent - kHalfMantissaBits);
+  return (bits & 0x8000) != 0 ? -magnitude : magnitude;
+}
+
+int Digit(int value, int digit) { return ((value + 0x808080) >> (8 * digit) & 0xff) - 0x80; }
+
+float PackBytes(const std::array<int, 4>& bytes) {
+  uint32_t word = 0;
+  for (int i = 0; i < 4; ++i) word |= static_cast<uint32_t>(bytes[i] & 0xff) << (8 * i);
+  return std::bit_cast<float>(word);
+}
+
+int UnpackByte(float word, int byte) {
+  return static_cast<int>((std::bit_cast<uint32_t>(word) >> (8 * byte) & 0xff) ^ 0x80) - 0x80;
+}
+
+float Profile(float norm, float inflation) {
+  return std::bit_cast<float>((std::bit_cast<uint32_t>(1.01f * norm) & 0xffff0000) |
+                              std::bit_cast<uint32_t>(inflation) >> 16);
+}
+
+float InflationOf(float profile) {
+  return std::bit_cast<float>(std::bit_cast<uint32_t>(profile) << 16);
+}
+
+float Floored(float greatest) { return greatest < 0x1p-60f ? 0x1p-60f : greatest; }
+
+}  // namespace lora::ir

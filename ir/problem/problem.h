@@ -1,0 +1,72 @@
+// What is to be computed, on which inputs, and how closely. Nothing else knows the operator.
+
+#ifndef IR_PROBLEM_PROBLEM_H_
+#define IR_PROBLEM_PROBLEM_H_
+
+#include <cstdint>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "ir/case.h"
+#include "ir/problem/layer.h"
+#include "ir/program.h"
+
+namespace lora::ir {
+
+enum class Distribution { kNormal, kUniform };  // Mean 0 and deviation 1; or in [0, 1).
+
+// How one input is drawn: from `distribution`, divided by the square root of `variance_divisor`.
+struct Draw {
+  Distribution distribution = Distribution::kNormal;
+  Expr variance_divisor = 1;
+};
+
+struct Family {
+  std::string name;
+  std::vector<Draw> draws;  // One for each input of the root.
+};
+
+struct Problem {
+  Program root;                  // Run by the library, it is the reference.
+  std::string main_order;        // The product whose executor makes a plan "generated".
+  std::vector<Family> families;  // The first is the hardest to pass.
+  double rtol = 0;
+  double atol = 0;
+
+  // The problem's shapes are named by one number, d: these sizes are fixed, and the rest equal d.
+  Sizes fixed_sizes;
+  int64_t least_d = 0;
+  int64_t greatest_d = 0;
+  std::vector<int64_t> quoted_d;  // Where speed is quoted.
+
+  // If set, it replaces the tolerances: an output's error against the exact answer may be so many
+  // times the reference's. Nothing is then probed. The free orders are one chain each, and the
+  // other products stay with the library.
+  double error_ratio = 0;
+  std::set<std::string> free_orders;
+
+  std::optional<Layer> layer;  // If the problem is one.
+
+  Sizes SizesAt(int64_t d) const;
+  bool FollowsReference() const { return error_ratio == 0; }
+  // The arithmetic of an order, where the reference is not followed.
+  Arithmetic ArithmeticOf(const std::string& order, bool tf32) const;
+  // The case with those orders.
+  absl::StatusOr<Case> FreeCase(Sizes sizes, bool tf32) const;
+};
+
+// Y = W X + A (Bᵀ X), with the steps `main` (W X), `down` (Bᵀ X), `up` (A T) and `sum`. Each
+// product follows the order of its step's name.
+Problem LoraProblem();
+
+// What tells the problem from others: a layer's flags, or nothing for the default one.
+std::string StatementOf(const Problem& problem);
+
+// Whether a kernel, rather than the library, computes the problem's main product in `program`.
+bool GeneratesMainProduct(const Problem& problem, const Program& program);
+
+}  // namespace lora::ir
+
+#endif  // IR_PROBLEM_PROBLEM_H_

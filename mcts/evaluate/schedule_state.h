@@ -1,0 +1,63 @@
+// The passes' space of schedules, as states for the tree search.
+
+#ifndef MCTS_EVALUATE_SCHEDULE_STATE_H_
+#define MCTS_EVALUATE_SCHEDULE_STATE_H_
+
+#include <map>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "ir/problem/problem.h"
+#include "mcts/evaluate/subspace.h"
+#include "mcts/search/state.h"
+#include "transforms/space.h"
+
+namespace lora::mcts {
+
+// Who computes the problem's main product: one kernel, the library, or split precision with that
+// kernel behind it.
+enum class MainProduct { kGenerated, kLibrary, kSplit };
+
+class ScheduleState final : public State {
+ public:
+  // The problem's root. Every schedule below it serves all of `cases`. `problem` must outlive it.
+  ScheduleState(const ir::Problem& problem, const ir::Target& target, std::vector<ir::Case> cases,
+                MainProduct main, Subspace subspace = {});
+
+  // Whether any schedule below has the move `split_precision`.
+  bool CanSplit() const { return space_->LeadsToSplit(schedule_); }
+
+  Decision Next() const override;
+  // Lowers the schedule. The key is the hash of the emitted text.
+  absl::StatusOr<std::string> Finish() override;
+
+  const transforms::Trace& trace() const { return schedule_.trace; }
+  // Null until `Finish` has succeeded.
+  const std::shared_ptr<const ir::Program>& lowered() const { return lowered_; }
+
+ private:
+  struct Space {
+    const ir::Problem& problem;
+    transforms::SpaceOptions options;
+    MainProduct main;
+    Subspace subspace;
+    // By trace and decisions passed. Every proposal asks again.
+    mutable std::map<std::pair<std::string, int>, bool> leads_to_split;
+
+    bool LeadsToSplit(const transforms::Schedule& schedule) const;
+    // The passes' next decision, without the choices that leave this tree's kind of plan.
+    transforms::Decision NextDecision(const transforms::Schedule& schedule) const;
+  };
+
+  ScheduleState(std::shared_ptr<const Space> space, transforms::Schedule schedule);
+
+  std::shared_ptr<const Space> space_;
+  transforms::Schedule schedule_;
+  std::shared_ptr<const ir::Program> lowered_;
+};
+
+}  // namespace lora::mcts
+
+#endif  // MCTS_EVALUATE_SCHEDULE_STATE_H_

@@ -1,0 +1,159 @@
+#include "mcts/evaluate/size_class.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <iterator>
+#include <tuple>
+#include <utility>
+
+#include "absl/algorithm/container.h"
+#include "absl/strings/str_cat.h"
+#include "mcts/search/random.h"
+
+namespace lora::mcts {
+namespace {
+
+constexpr int kVectorWidth = 4;
+constexpr double kWeightOfRange = 3;  // The whole range counts as this many quoted sizes.
+
+enum class Summation { kOneChain, kChains, kSeams, kUnknown };
+
+// Among traits of one arithmetic, the greater assume less.
+struct Traits {
+  std::map<std::string, int> arithmetic;  // Of each order.
+  bool unaligned = false;
+  Summation summation = Summation::kOneChain;
+
+  bool operator<(const Traits& other) const {
+    return std::tie(arithmetic, unaligned, summation) <
+           std::tie(other.arithmetic, other.unaligned, other.summation);
+  }
+};
+
+Traits TraitsOf(const ir::Problem& problem, const ir::Case& values) {
+  Traits traits;
+  for (const auto& [name, order] : values.orders) traits.arithmetic[name] = order.arithmetic;
+  if (!problem.FollowsReference()) return traits;  // One plan has to serve every d.
+  for (const auto& [name, size] : values.sizes) traits.unaligned |= size % kVectorWidth != 0;
+  const ir::Order& main = values.orders.at(problem.main_order);
+  if (main.arithmetic == ir::kUnknownArithmetic) {
+    traits.summation = Summation::kUnknown;
+    return traits;
+  }
+  traits.unaligned |= main.alignment % kVectorWidth != 0;
+  if (main.chains > 1) traits.summation = Summation::kChains;
+  if (main.seams > 0) traits.summation = Summation::kSeams;
+  return traits;
+}
+
+// Mentions an order's arithmetic only where it is not the usual one.
+std::string NameOf(profiler::MathMode mode, const Traits& traits, const Traits& usual) {
+  constexpr const char* kSummations[] = {"one_chain", "chains", "seams", "unknown"};
+  constexpr const char* kArithmetics[] = {"unknown", "fma", "even", "away", "truncate"};
+  std::string name = absl::StrCat(ToString(mode), traits.unaligned ? "_unaligned_" : "_aligned_",
+                                  kSummations[static_cast<int>(traits.summation)]);
+  for (const auto& [order, arithmetic] : traits.arithmetic) {
+    const auto usual_one = usual.arithmetic.find(order);
+    if (usual_one == usual.arithmetic.end() || usual_one->second != arithmetic) {
+      absl::StrAppend(&name, "_", order, "_", kArithmetics[arithmetic]);
+    }
+  }
+  return name;
+}
+
+// Two sizes well apart: quoted ones where it has them, and otherwise odd ones, the hardest.
+std::vector<int64_t> WorkloadOf(const SizeClass& size_class) {
+  const std::vector<int64_t>& quoted = size_class.quoted;
+  if (quoted.size() >= 2) return {quoted[(quoted.size() - 1) / 4], quoted[quoted.size() * 3 / 4]};
+  std::vector<int64_t> workload = quoted;
+  while (workload.size() < std::min<size_t>(2, size_class.members.size())) {
+    const int64_t other = workload.empty() ? 0 : workload[0];
+    std::tuple<int64_t, int64_t, int64_t> best{-1, 0, 0};
+    for (const auto& [d, values] : size_class.members) {
+      if (d != other) best = std::max(best, {d % 2, std::abs(d - other), d});
+    }
+    workload.push_back(std::get<2>(best));
+  }
+  absl::c_sort(workload);
+  return workload;
+}
+
+// Makes the last class of each arithmetic, which assumes the least, serve the others' sizes too.
+void MarkGeneral(std::map<Traits, SizeClass>& classes) {
+  std::map<std::map<std::string, int>, SizeClass*> general;
+  for (auto entry = classes.rbegin(); entry != classes.rend(); ++entry) {
+    SizeClass& size_class = entry->second;
+    if (size_class.library_only) continue;
+    const auto [weakest, is_first] = general.try_emplace(entry->first.arithmetic, &size_class);
+    size_class.general = is_first;
+    if (!is_first) absl::c_copy(size_class.cases, std::back_inserter(weakest->second->cases));
+  }
+}
+
+// An odd size among its cases keeps plans from assuming anything of d.
+SizeClass ClassOfEverySize(const ir::Problem& problem, SizeClass size_class) {
+  const ir::ElementType type = problem.root.outputs.front().type;
+  size_class.name = ir::IsNarrow(type) ? ir::DtypeName(type) : ToString(size_class.mode);
+  size_class.name += "_" + problem.root.name;
+  size_class.workload = WorkloadOf(size_class);
+  ir::Case odd = size_class.cases.back();
+  odd.sizes = problem.SizesAt((size_class.members.rbegin()->first - 1) | 1);
+  size_class.cases.push_back(odd);
+  return size_class;
+}
+
+}  // namespace
+
+std::vector<int64_t> SampleSizes(const ir::Problem& problem, int count, uint64_t seed) {
+  std::vector<int64_t> pool;
+  for (int64_t d = problem.least_d; d <= problem.greatest_d; ++d) {
+    if (!absl::c_linear_search(problem.quoted_d, d)) pool.push_back(d);
+  }
+  Random random(seed);
+  std::vector<int64_t> sample;
+  while (std::ssize(sample) < count && !pool.empty()) {
+    std::swap(pool[random.Below(pool.size())], pool.back());
+    sample.push_back(pool.back());
+    pool.pop_back();
+  }
+  return sample;
+}
+
+std::vector<SizeClass> Classify(const ir::Problem& problem, profiler::MathMode mode,
+                                const Survey& survey, const std::vector<int64_t>& quoted) {
+  std::map<Traits, SizeClass> by_traits;
+  for (const auto& [d, values] : survey) {
+    const Traits traits = TraitsOf(problem, values);
+    SizeClass& size_class = by_traits[traits];
+    size_class.mode = mode;
+    size_class.library_only = traits.summation == Summation::kUnknown;
+    size_class.members[d] = values;
+    size_class.cases.push_back(values);
+    size_class.weight += kWeightOfRange / survey.size();
+    if (absl::c_linear_search(quoted, d)) {
+      size_class.quoted.push_back(d);
+      size_class.weight += 1;
+    }
+  }
+  if (!problem.FollowsReference()) return {ClassOfEverySize(problem, by_traits.begin()->second)};
+  if (mode == profiler::MathMode::kFp32) MarkGeneral(by_traits);
+
+  std::vector<std::pair<Traits, SizeClass>> sorted(by_traits.begin(), by_traits.end());
+  absl::c_stable_sort(
+      sorted, [](const auto& a, const auto& b) { return a.second.weight > b.second.weight; });
+  const auto known =
+      absl::c_find_if(sorted, [](const auto& entry) { return !entry.second.library_only; });
+  const auto commonest = known != sorted.end() ? known : sorted.begin();
+  std::vector<SizeClass> classes;
+  for (auto& [traits, size_class] : sorted) {
+    Traits usual = commonest->first;
+    // "unknown" is in the name already.
+    if (size_class.library_only) usual.arithmetic[problem.main_order] = ir::kUnknownArithmetic;
+    size_class.name = NameOf(mode, traits, usual);
+    size_class.workload = WorkloadOf(size_class);
+    classes.push_back(std::move(size_class));
+  }
+  return classes;
+}
+
+}  // namespace lora::mcts

@@ -1,0 +1,79 @@
+#include "mcts/evaluate/standings.h"
+
+#include <cstddef>
+#include <utility>
+
+#include "absl/algorithm/container.h"
+#include "ir/ops/instruction.h"
+#include "ir/walk.h"
+#include "mcts/evaluate/reward.h"
+
+namespace lora::mcts {
+namespace {
+
+constexpr size_t kGeneratedFinalists = 4;
+constexpr size_t kLibraryFinalists = 2;
+constexpr size_t kFirstTrials = 20;
+
+bool MultipliesIntegers(const Contender& plan) {
+  bool found = false;
+  for (const ir::Step& step : plan.lowered->steps) {
+    ir::ForEach<ir::Call>(step.body, [&](const ir::Call& call) {
+      found |= ir::FindInstruction(call.instruction)->integer_mmas;
+    });
+  }
+  return found;
+}
+
+}  // namespace
+
+std::string Standings::Name() const {
+  std::string name = size_class.name;
+  if (main != MainProduct::kGenerated)
+    name += main == MainProduct::kLibrary ? "_library" : "_split";
+  return specific ? name + "_sm90a" : name;
+}
+
+void Standings::AddTrial(Contender contender) {
+  rewards.push_back(Reward(contender.result));
+  shortlist.push_back(std::move(contender));
+  Rank();
+
+  const auto is_best_at_a_size = [&](const Contender& one) {
+    return absl::c_any_of(size_class.workload, [&](int64_t d) {
+      return absl::c_all_of(shortlist, [&](const Contender& other) {
+        return &other == &one || SpeedupAt(other.result, d) < SpeedupAt(one.result, d);
+      });
+    });
+  };
+  const size_t few = main == MainProduct::kLibrary ? kLibraryFinalists : kGeneratedFinalists;
+  for (size_t i = shortlist.size(); i-- > few;) {
+    if (is_best_at_a_size(shortlist[i]) || &shortlist[i] == IntegerPlan()) continue;
+    shortlist.erase(shortlist.begin() + i);
+  }
+}
+
+void Standings::Rank() {
+  std::erase_if(shortlist, [](const Contender& c) { return Reward(c.result) == 0; });
+  absl::c_stable_sort(shortlist, [](const Contender& a, const Contender& b) {
+    return Reward(a.result) > Reward(b.result);
+  });
+}
+
+const Contender* Standings::IntegerPlan() const {
+  if (!keeps_integer_plan) return nullptr;
+  const auto found = absl::c_find_if(shortlist, MultipliesIntegers);
+  return found == shortlist.end() ? nullptr : &*found;
+}
+
+std::optional<double> Standings::GainOverFirstTrials() const {
+  std::vector<double> first = rewards;
+  std::erase(first, 0.0);
+  if (first.size() < kFirstTrials) return std::nullopt;
+  first.resize(kFirstTrials);
+  absl::c_sort(first);
+  const double median = (first[kFirstTrials / 2 - 1] + first[kFirstTrials / 2]) / 2;
+  return *absl::c_max_element(rewards) / median;
+}
+
+}  // namespace lora::mcts

@@ -1,0 +1,28 @@
+// The trials of other runs, as a value model for a new tree.
+
+#ifndef MCTS_EVALUATE_WARM_START_H_
+#define MCTS_EVALUATE_WARM_START_H_
+
+#include <filesystem>
+#include <ostream>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "mcts/search/value_model.h"
+#include "mcts/store/journal.h"
+
+namespace lora::mcts {
+
+// The trials in those journals. Fails if one cannot be read, or holds none.
+absl::StatusOr<std::vector<JournalEntry>> ReadTrials(
+    const std::vector<std::filesystem::path>& paths, std::ostream& log);
+
+// For the tree of that name, class and mode, from the trees of its kind and mode, whatever their
+// sizes, GPU and toolchain. Empty if there are none.
+ValueModel ModelFor(const std::vector<JournalEntry>& trials, const std::string& tree,
+                    const std::string& size_class, const std::string& mode);
+
+}  // namespace lora::mcts
+
+#endif  // MCTS_EVALUATE_WARM_START_H_

@@ -1,0 +1,78 @@
+// The record of every trial: a file of JSON lines that only grows. docs/cli.md has the format.
+
+#ifndef MCTS_STORE_JOURNAL_H_
+#define MCTS_STORE_JOURNAL_H_
+
+#include <cstdint>
+#include <filesystem>
+#include <iostream>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "mcts/search/state.h"
+#include "profiler/profiler.h"
+
+namespace lora::mcts {
+
+// The verdicts of lines that needed no trial, beside the profiler's.
+inline constexpr char kDeadEndVerdict[] = "dead_end";
+inline constexpr char kMergedVerdict[] = "merged";
+// Of the entry that closes a run, unless that was killed, interrupted or failed.
+inline constexpr char kEndedVerdict[] = "ended";
+
+struct JournalEntry {
+  std::string run;
+  std::string command;  // Equal for runs that search the same space on the same platform.
+  uint64_t seed = 0;
+  double elapsed_s = 0;
+  bool is_final = false;  // A finalist's retiming, which has no line and is not part of a tree.
+  std::string tree;
+  std::string size_class;
+  std::string mode;
+  std::string gpu;  // Empty where times are a model's estimates.
+  std::string arch;
+  std::string toolchain;
+  std::string timer;
+  Line line;
+  std::vector<double> priors;  // Of the line's choices; only in a run on a subspace.
+  std::string trace;
+  std::string hash;  // Of the emitted text.
+  std::string verdict;
+  std::string detail;
+  bool bit_identical = false;
+  double reward = 0;
+  std::vector<profiler::Timing> timings;
+  std::vector<profiler::Counters> counters;
+  std::string problem;  // The flags that state it; empty for the default one.
+  int revision = 0;     // The `kRevision` of the build that measured it.
+};
+
+absl::Status AppendToJournal(const std::filesystem::path& work_dir, const JournalEntry& entry);
+
+// Every reader skips damaged lines, such as one that a kill cut short, and counts them to `log`.
+// Each fails at a line that exceeds the limits in mcts/store/journal_line.h.
+
+// Every entry of the journal at `path`, which may be the file or its folder. Fails if the file has
+// only damaged lines, or one of a later version.
+absl::StatusOr<std::vector<JournalEntry>> ReadJournal(const std::filesystem::path& path,
+                                                      std::ostream& log = std::cerr);
+
+// The entries of the run that wrote last; none if there is no journal. Fails if that run wrote
+// another version of the format. Warns if an earlier release measured them.
+absl::StatusOr<std::vector<JournalEntry>> ReadLastRun(const std::filesystem::path& work_dir,
+                                                      std::ostream& log = std::cerr);
+
+// The same for the run of that name; none if it wrote nothing. It is for that run itself, which has
+// counted the damaged lines at its start.
+absl::StatusOr<std::vector<JournalEntry>> ReadNamedRun(const std::filesystem::path& work_dir,
+                                                       const std::string& run);
+
+// The entries of the last run of `command`, if that never ended.
+absl::StatusOr<std::vector<JournalEntry>> ReadUnfinishedRun(const std::filesystem::path& work_dir,
+                                                            const std::string& command,
+                                                            std::ostream& log = std::cerr);
+
+}  // namespace lora::mcts
+
+#endif  // MCTS_STORE_JOURNAL_H_

@@ -1,0 +1,50 @@
+// Searches a space that was measured in full, from its journal alone: no passes, compiler or GPU.
+
+#ifndef MCTS_STUDY_REPLAY_H_
+#define MCTS_STUDY_REPLAY_H_
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "mcts/evaluate/feedback.h"
+#include "mcts/search/options.h"
+#include "mcts/search/value_model.h"
+#include "mcts/store/journal.h"
+
+namespace lora::mcts {
+
+class Recording {
+ public:
+  // Of one run's entries. Fails unless they are all the lines of one tree, each with its result.
+  static absl::StatusOr<Recording> Of(const std::vector<JournalEntry>& entries);
+
+  // The best speedup so far after each trial, until the space is exhausted or `trials` are spent.
+  // As on a GPU, several are in flight.
+  std::vector<double> Replay(const SearchOptions& options, const Scoring& scoring,
+                             const ValueModel& warm_start, int trials) const;
+
+  int programs() const { return static_cast<int>(results_.size()); }
+  double BestSpeedup() const;
+
+ private:
+  class Position;
+
+  struct Fork {
+    Answer answer;  // The one that leads here.
+    double prior = 0;
+    std::vector<int> children;
+    std::string key;  // Of a leaf's program; empty for a dead end.
+  };
+
+  void Add(const JournalEntry& entry);
+  absl::Status CheckWhole() const;
+
+  std::vector<Fork> forks_{1};                       // The root comes first.
+  std::map<std::string, profiler::Result> results_;  // By key.
+};
+
+}  // namespace lora::mcts
+
+#endif  // MCTS_STUDY_REPLAY_H_

@@ -1,0 +1,372 @@
+#include "mcts/tuner/campaign.h"
+
+#include <algorithm>
+#include <limits>
+#include <map>
+#include <memory>
+#include <optional>
+#include <set>
+#include <utility>
+
+#include "absl/algorithm/container.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "ir/status.h"
+#include "mcts/evaluate/schedule_state.h"
+#include "mcts/evaluate/trial_runner.h"
+#include "mcts/evaluate/warm_start.h"
+#include "mcts/search/forest.h"
+#include "mcts/store/files.h"
+#include "mcts/store/merit.h"
+#include "mcts/store/publisher.h"
+#include "mcts/tuner/lineup.h"
+#include "mcts/tuner/summary.h"
+
+namespace lora::mcts {
+namespace {
+
+constexpr int kSampledSizes = 100;
+constexpr size_t kSurveyBatch = 10;
+
+// Parts of the budget.
+constexpr double kSurveyPart = 0.12;  // Sampling ends here, however far it got.
+constexpr double kFinalsPart = 0.12;
+constexpr absl::Duration kLongestFinals = absl::Seconds(90);
+constexpr absl::Duration kClosingTime = absl::Seconds(1);  // For writing the files.
+
+constexpr absl::Duration kProgressInterval = absl::Seconds(5);
+constexpr absl::Duration kPublishingInterval = absl::Seconds(10);
+
+// A library plan's kernels do a small part of the work, so there is less to gain by tuning them.
+constexpr double kLibraryTreeWeight = 0.2;
+
+// A split plan has several kernels to tune, and so more ways to gain.
+constexpr int kSplitTreePatience = 2;
+
+// Where a class has a tree for sm_90a, its twin serves only builds that did not ask for that.
+constexpr double kTwinWeight = 0.3;
+
+Role RoleOf(const std::vector<Standings>& trees, const Standings& tree) {
+  const auto find = [&](MainProduct main, bool specific) -> std::optional<int> {
+    const auto found = absl::c_find_if(trees, [&](const Standings& other) {
+      return other.size_class.name == tree.size_class.name && other.main == main &&
+             other.specific == specific;
+    });
+    return found == trees.end() ? std::nullopt : std::optional<int>(found - trees.begin());
+  };
+  double weight = tree.size_class.weight;
+  if (tree.main == MainProduct::kLibrary) weight *= kLibraryTreeWeight;
+  if (!tree.specific && find(tree.main, true)) weight *= kTwinWeight;
+  Role role{.group = static_cast<int>(tree.size_class.mode),
+            .weight = weight,
+            .kind = 2 * static_cast<int>(tree.main) + (tree.specific ? 1 : 0),
+            .patience = std::min(20 + static_cast<int>(40 * weight), 150),
+            .essential = tree.IsEssential()};
+  if (tree.main == MainProduct::kSplit) {
+    role.patience *= kSplitTreePatience;
+    role.base = find(MainProduct::kGenerated, tree.specific);
+    if (!role.base) role.base = find(MainProduct::kGenerated, false);
+  }
+  return role;
+}
+
+std::string Explain(Stop stop) {
+  if (stop == Stop::kDeadline) return "the budget was spent";
+  return stop == Stop::kTrials ? "the trials were spent" : "it stopped gaining";
+}
+
+// The limits are no part of it, so a run may be resumed with others.
+std::string CommandOf(const ir::Problem& problem, const CampaignOptions& options,
+                      const profiler::Platform& platform) {
+  std::string text = absl::StrFormat(
+      "%s|%s|%s|%s|%d|%s|%d|%d|%a|%a", platform.gpu, platform.target.Name(), platform.toolchain,
+      platform.timer, options.search.seed, absl::StrJoin(options.sizes, ","), options.no_library,
+      options.search.use_priors, problem.rtol, problem.atol);
+  for (const profiler::MathMode mode : options.modes) absl::StrAppend(&text, "|", ToString(mode));
+  // Defaults add nothing, so that a flag which is new does not stop older runs from resuming.
+  const int choices[] = {
+      static_cast<int>(options.search.strategy), static_cast<int>(options.search.backup),
+      static_cast<int>(options.rules.reward), static_cast<int>(options.rules.counters)};
+  if (absl::c_any_of(choices, [](int choice) { return choice != 0; })) {
+    absl::StrAppend(&text, "|", absl::StrJoin(choices, ","));
+  }
+  std::set<std::string> labels;
+  for (const auto& [key, choice] : options.subspace) labels.insert(choice.label);
+  for (const std::string& label : labels) absl::StrAppend(&text, "|", label);
+  return HashOf(text + StatementOf(problem));
+}
+
+class Campaign {
+ public:
+  Campaign(const ir::Problem& problem, const CampaignOptions& options, profiler::Profiler& profiler,
+           const Clock& clock, std::ostream& log, std::string baseline)
+      : problem_(problem),
+        options_(options),
+        profiler_(profiler),
+        clock_(clock),
+        log_(log),
+        baseline_(std::move(baseline)),
+        publisher_(options.out, options.work_dir, baseline_, log),
+        runner_(profiler, report_.trees, clock,
+                {options.work_dir, options.search.seed,
+                 CommandOf(problem, options, profiler.platform()), options.rules,
+                 /*records_priors=*/!options.subspace.empty(), StatementOf(problem)},
+                log) {
+    report_.measured = !profiler.platform().gpu.empty();
+  }
+
+  absl::StatusOr<CampaignReport> Run() {
+    LORA_ASSIGN_OR_RETURN(const auto earlier, ReadTrials(options_.warm_start, log_));
+    LORA_RETURN_IF_ERROR(publisher_.SetFallbacks({}));
+    // Leaves a valid output from the start, and finds a bad path before the budget is spent.
+    LORA_RETURN_IF_ERROR(Publish(Progress::kOnTheWay));
+    LORA_RETURN_IF_ERROR(SurveySizes());
+    LORA_RETURN_IF_ERROR(CheckSubspace());
+    absl::Status status = Search(earlier);
+    profiler_.Abandon();
+    if (status.ok()) status = HoldFinals();
+    const bool finished = status.ok() && !options_.interrupted();
+    if (finished) status = CheckAnyPassed();
+    LORA_RETURN_IF_ERROR(
+        Publish(finished && status.ok() ? Progress::kFinished : Progress::kCutShort));
+    if (finished && !subspace_left_ && CountTrials(report_.trees) > 0) {
+      LORA_RETURN_IF_ERROR(runner_.End());
+    }
+    if (!status.ok() && !options_.interrupted()) {
+      log_ << publisher_.outcome() << "\n";
+      return status;
+    }
+    if (CountTrials(report_.trees) > 0) report_.run = runner_.run();
+    report_.publication = publisher_.outcome();
+    return std::move(report_);
+  }
+
+ private:
+  absl::Status SurveySizes() {
+    const std::vector<int64_t>& quoted =
+        options_.sizes.empty() ? problem_.quoted_d : options_.sizes;
+    std::vector<std::vector<int64_t>> batches = {quoted};
+    if (options_.sizes.empty() && problem_.FollowsReference()) {
+      for (const int64_t d : SampleSizes(problem_, kSampledSizes, options_.search.seed)) {
+        if (batches.size() == 1 || batches.back().size() == kSurveyBatch) batches.emplace_back();
+        batches.back().push_back(d);
+      }
+    }
+    const absl::Duration deadline = clock_.Elapsed() + options_.budget * kSurveyPart;
+    std::map<profiler::MathMode, Survey> surveys;
+    for (const std::vector<int64_t>& batch : batches) {
+      for (const profiler::MathMode mode : options_.modes) {
+        LORA_ASSIGN_OR_RETURN(const std::vector<ir::Case> cases, profiler_.Survey({mode, batch}));
+        for (size_t i = 0; i < batch.size(); ++i) surveys[mode][batch[i]] = cases[i];
+      }
+      if (clock_.Elapsed() > deadline || options_.interrupted()) break;
+    }
+    for (const auto& [mode, survey] : surveys) {
+      for (const SizeClass& size_class : Classify(problem_, mode, survey, quoted)) {
+        log_ << absl::StrFormat("Class %s: %d of %d sizes, timed at %s\n", size_class.name,
+                                size_class.members.size(), survey.size(),
+                                absl::StrJoin(size_class.workload, " and "));
+        AddTrees(size_class);
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  void AddTrees(const SizeClass& size_class) {
+    if (!problem_.FollowsReference()) return AddTreesForOnePlan(size_class);
+    const MainProduct exact =
+        size_class.library_only ? MainProduct::kLibrary : MainProduct::kGenerated;
+    report_.trees.push_back({size_class, exact});
+    const Standings split{.size_class = size_class,
+                          .main = MainProduct::kSplit,
+                          .keeps_integer_plan = profiler_.platform().target.IsGeForce()};
+    const bool can_split = RootOf(split)->CanSplit();
+    if (can_split) report_.trees.push_back(split);
+    if (profiler_.platform().target.specific) {
+      // FMAs gain nothing by sm_90a.
+      const int arithmetic = size_class.cases[0].orders.at(problem_.main_order).arithmetic;
+      if (arithmetic > ir::kFma) report_.trees.push_back({size_class, exact, /*specific=*/true});
+      if (can_split) report_.trees.push_back({size_class, MainProduct::kSplit, /*specific=*/true});
+    }
+    if (!size_class.library_only && !options_.no_library) {
+      report_.trees.push_back({size_class, MainProduct::kLibrary});
+    }
+  }
+
+  // The file is built for this very GPU, and nothing has to stand behind a split product.
+  void AddTreesForOnePlan(const SizeClass& size_class) {
+    const ir::Target& target = profiler_.platform().target;
+    Standings tree{size_class, MainProduct::kSplit, target.specific};
+    if (!RootOf(tree)->CanSplit()) tree.main = MainProduct::kGenerated;
+    report_.trees.push_back(tree);
+    if (!options_.no_library) report_.trees.push_back({size_class, MainProduct::kLibrary});
+  }
+
+  std::unique_ptr<ScheduleState> RootOf(const Standings& tree) const {
+    ir::Target target = profiler_.platform().target;
+    target.specific = tree.specific;
+    return std::make_unique<ScheduleState>(problem_, target, tree.size_class.cases, tree.main,
+                                           options_.subspace);
+  }
+
+  absl::Status CheckSubspace() const {
+    if (options_.subspace.empty()) return absl::OkStatus();
+    std::vector<std::unique_ptr<State>> roots;
+    for (const Standings& tree : report_.trees) roots.push_back(RootOf(tree));
+    return CheckOffered(options_.subspace, std::move(roots));
+  }
+
+  absl::Status CheckAnyPassed() const {
+    const auto passed = [](const Standings& tree) {
+      return absl::c_any_of(tree.rewards, [](double reward) { return reward > 0; });
+    };
+    if (runner_.first_failure().empty() || absl::c_any_of(report_.trees, passed)) {
+      return absl::OkStatus();
+    }
+    return Refusal("no candidate passed; the first got ", runner_.first_failure());
+  }
+
+  void Plant(Forest& forest, const std::vector<JournalEntry>& earlier) const {
+    int warm = 0;
+    for (int i = 0; i < std::ssize(report_.trees); ++i) {
+      const Standings& standings = report_.trees[i];
+      SearchOptions search = options_.search;
+      search.seed = (search.seed << 16) + i;
+      Tree tree(RootOf(standings), search);
+      const ValueModel model = ModelFor(earlier, standings.Name(), standings.size_class.name,
+                                        ToString(standings.size_class.mode));
+      tree.WarmStart(model);
+      warm += model.favourites.empty() ? 0 : 1;
+      Role role = RoleOf(report_.trees, standings);
+      if (!options_.subspace.empty()) role.patience = std::numeric_limits<int>::max();
+      forest.Add(std::move(tree), role);
+    }
+    if (earlier.empty()) return;
+    log_ << absl::StrFormat("%d earlier trials give %d of %d trees a warm start\n", earlier.size(),
+                            warm, report_.trees.size());
+  }
+
+  absl::Status Search(const std::vector<JournalEntry>& earlier) {
+    const absl::Duration finals = std::min(options_.budget * kFinalsPart, kLongestFinals);
+    Forest forest(runner_, clock_, {options_.budget - finals, options_.trials});
+    Plant(forest, earlier);
+    LORA_ASSIGN_OR_RETURN(const int stored, runner_.Resume(forest));
+    if (stored > 0) log_ << "Resuming the " << stored << " trials of a run that was cut short\n";
+
+    const absl::Duration began = clock_.Elapsed();
+    absl::Duration next_progress = began + kProgressInterval;
+    absl::Duration next_publishing = began + kProgressInterval;
+    report_.ending = "it was interrupted";
+    while (!options_.interrupted()) {
+      LORA_ASSIGN_OR_RETURN(const std::optional<Stop> stop, forest.Step());
+      const absl::Duration now = clock_.Elapsed();
+      report_.search_time = now - began;
+      report_.recalled = runner_.recalled();
+      if (stop) {
+        subspace_left_ = !options_.subspace.empty() && stop != Stop::kNoGain;
+        report_.ending = Explain(*stop);
+        break;
+      }
+      if (now >= next_progress) {
+        log_ << ProgressLine(report_, now) << "\n";
+        next_progress = now + kProgressInterval;
+      }
+      if (now >= next_publishing) {
+        LORA_RETURN_IF_ERROR(Publish(Progress::kOnTheWay));
+        next_publishing = clock_.Elapsed() + kPublishingInterval;
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  // Heavy classes go first. One that runs out of time keeps the order that the search gave it.
+  absl::Status HoldFinals() {
+    LORA_RETURN_IF_ERROR(Publish(Progress::kOnTheWay));
+    std::vector<const Standings*> trees;
+    for (const Standings& tree : report_.trees) trees.push_back(&tree);
+    absl::c_stable_sort(trees, [](const Standings* a, const Standings* b) {
+      return a->size_class.weight > b->size_class.weight;
+    });
+    for (const Standings* tree : trees) {
+      const absl::Duration left = options_.budget - kClosingTime - clock_.Elapsed();
+      if (left <= absl::ZeroDuration() || options_.interrupted()) break;
+      if (tree->retimed || tree->shortlist.empty()) continue;
+      log_ << "Retiming the finalists of " << tree->size_class.name << "\n";
+      const absl::Status status =
+          runner_.RetimeFinalists(tree->size_class, std::min(left, kLongestFinals));
+      if (absl::IsDeadlineExceeded(status)) break;
+      LORA_RETURN_IF_ERROR(status);
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status Publish(Progress progress) {
+    const Lineup lineup = problem_.FollowsReference()
+                              ? ChooseLineup(report_.trees, report_.measured)
+                              : ChooseFastest(report_.trees);
+    LORA_ASSIGN_OR_RETURN(const std::string text, Emit(lineup));
+    LORA_RETURN_IF_ERROR(publisher_.Offer(text, MeritOf(lineup), progress));
+    if (progress == Progress::kOnTheWay) return absl::OkStatus();
+
+    report_.plans = PlansOf(lineup, report_.measured);
+    std::vector<std::string> fallbacks;
+    for (const Lineup& fallback : ChooseFallbacks(lineup)) {
+      LORA_ASSIGN_OR_RETURN(fallbacks.emplace_back(), Emit(fallback));
+    }
+    return publisher_.SetFallbacks(std::move(fallbacks));
+  }
+
+  absl::StatusOr<std::string> Emit(const Lineup& lineup) const {
+    if (lineup.empty()) return baseline_;
+    const std::string origin =
+        absl::StrCat("Found by mcts_cli in ", CountTrials(report_.trees), " trials, with --seed ",
+                     options_.search.seed, options_.no_library ? " --no-library" : "",
+                     options_.search.use_priors ? "" : " --no-priors",
+                     options_.warm_start.empty() ? "" : ", from a warm start", ".");
+    LORA_ASSIGN_OR_RETURN(
+        const std::string text,
+        emitter::EmitModule(problem_, {.notes = {DescribePlatform(profiler_.platform()), origin},
+                                       .plans = PlansOf(lineup, report_.measured),
+                                       .prefer_generated = options_.no_library}));
+    return WithRecord(text, MeritOf(lineup));
+  }
+
+  Merit MeritOf(const Lineup& lineup) const {
+    Merit merit = MeritOn(profiler_.platform(), problem_, options_.no_library);
+    merit.speedups = ExpectedSpeedups(lineup, report_.trees);
+    return merit;
+  }
+
+  const ir::Problem& problem_;
+  const CampaignOptions& options_;
+  profiler::Profiler& profiler_;
+  const Clock& clock_;
+  std::ostream& log_;
+  const std::string baseline_;
+  CampaignReport report_;
+  Publisher publisher_;
+  TrialRunner runner_;
+  bool subspace_left_ = false;  // The run stays open, so that the next one measures the rest.
+};
+
+}  // namespace
+
+absl::StatusOr<CampaignReport> RunCampaign(const ir::Problem& problem,
+                                           const CampaignOptions& options,
+                                           profiler::Profiler& profiler, const Clock& clock,
+                                           std::ostream& log) {
+  LORA_ASSIGN_OR_RETURN(std::string baseline, emitter::EmitBaseline(problem));
+  return Campaign(problem, options, profiler, clock, log, std::move(baseline)).Run();
+}
+
+std::string DescribePlatform(const profiler::Platform& platform) {
+  if (platform.gpu.empty()) {
+    return absl::StrCat("NOT MEASURED: no GPU was used. Times are a model's estimates for ",
+                        platform.target.Name(), " (", platform.toolchain, ").");
+  }
+  return absl::StrCat("Measured on ", platform.gpu, " (", platform.target.Name(), "; ",
+                      platform.toolchain, "), timed by ", platform.timer, ".");
+}
+
+}  // namespace lora::mcts

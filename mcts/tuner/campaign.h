@@ -1,0 +1,65 @@
+// One whole search: survey the sizes, grow a tree for each class of them, retime the finalists, and
+// publish the file. It publishes on the way too, so a kill leaves a good one.
+
+#ifndef MCTS_TUNER_CAMPAIGN_H_
+#define MCTS_TUNER_CAMPAIGN_H_
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <ostream>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "emitter/module.h"
+#include "ir/problem/problem.h"
+#include "mcts/evaluate/standings.h"
+#include "mcts/evaluate/subspace.h"
+#include "mcts/evaluate/trial_rules.h"
+#include "mcts/search/clock.h"
+#include "mcts/search/options.h"
+#include "profiler/profiler.h"
+
+namespace lora::mcts {
+
+struct CampaignOptions {
+  std::optional<std::filesystem::path> out;
+  std::filesystem::path work_dir;
+  absl::Duration budget = absl::InfiniteDuration();  // On the clock, finals included.
+  std::optional<int> trials;
+  SearchOptions search;
+  TrialRules rules;
+  Subspace subspace;  // If there is one, a tree goes on until it has none of it left.
+  std::vector<std::filesystem::path> warm_start;  // Journals.
+  std::vector<int64_t> sizes;  // If empty: the quoted sizes, and a sample of the range.
+  std::vector<profiler::MathMode> modes = {profiler::MathMode::kFp32, profiler::MathMode::kTf32};
+  bool no_library = false;
+  std::function<bool()> interrupted = [] { return false; };  // Once true, it publishes and ends.
+};
+
+struct CampaignReport {
+  std::string run;  // Its name in the journal; empty if no trial finished.
+  std::vector<Standings> trees;
+  std::vector<emitter::ModulePlan> plans;  // Those of this run's file.
+  bool measured = false;
+  int recalled = 0;            // Trials whose results came from the journal.
+  absl::Duration search_time;  // Without the survey and the finals.
+  std::string ending;          // Why the search stopped.
+  std::string publication;     // Where the file went.
+};
+
+// Writes progress to `log`. If the profiler fails, what was found until then is still published.
+absl::StatusOr<CampaignReport> RunCampaign(const ir::Problem& problem,
+                                           const CampaignOptions& options,
+                                           profiler::Profiler& profiler, const Clock& clock,
+                                           std::ostream& log);
+
+// Where times come from, for the head of a file.
+std::string DescribePlatform(const profiler::Platform& platform);
+
+}  // namespace lora::mcts
+
+#endif  // MCTS_TUNER_CAMPAIGN_H_

@@ -1,0 +1,216 @@
+#include "mcts/tuner/lineup.h"
+
+#include <algorithm>
+#include <array>
+#include <optional>
+#include <utility>
+
+#include "absl/algorithm/container.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "mcts/evaluate/reward.h"
+#include "mcts/store/merit.h"
+#include "transforms/lowering/offsets.h"
+
+namespace lora::mcts {
+namespace {
+
+constexpr int kMostKernels = 14;  // Of plain plans.
+constexpr int kMostSplitPlans = 6;
+constexpr double kMayWin = 0.9;     // This close to its rival, a plan may win at other sizes.
+constexpr double kClearWin = 1.02;  // What a second plan must gain at some size.
+constexpr double kSecondPlanWeight = 0.1;  // Of its class's weight.
+constexpr double kUntimedDiscount = 0.9;   // On a speedup that is carried over from other sizes.
+
+struct Applicant {
+  Pick pick;
+  bool required = false;  // It ships even if the file is full.
+  double weight = 0;
+};
+
+bool IsSplit(const Standings& tree) { return tree.main == MainProduct::kSplit; }
+
+int KernelsOf(const Contender& plan) {
+  return absl::c_count_if(plan.lowered->steps, [](const ir::Step& step) {
+    return step.executor == ir::Executor::kKernel;
+  });
+}
+
+// The greatest ratio of `a`'s speed to `b`'s at any one size.
+double GreatestLead(const Contender& a, const Contender& b) {
+  double lead = 0;
+  for (const profiler::Timing& timing : a.result.timings) {
+    const std::optional<double> ours = SpeedupAt(a.result, timing.d);
+    const std::optional<double> theirs = SpeedupAt(b.result, timing.d);
+    if (ours && theirs) lead = std::max(lead, *ours / *theirs);
+  }
+  return lead;
+}
+
+bool MayWin(const Contender& plan, const Standings& tree, const std::vector<Standings>& trees) {
+  // A build that is not for sm_90a cannot turn to the plans that are.
+  return absl::c_none_of(trees, [&](const Standings& rival) {
+    return rival.size_class.name == tree.size_class.name && !IsSplit(rival) &&
+           (tree.specific || !rival.specific) && !rival.shortlist.empty() &&
+           GreatestLead(plan, rival.shortlist[0]) < kMayWin;
+  });
+}
+
+const Contender* SecondPlan(const Standings& tree) {
+  const Contender* second = nullptr;
+  double greatest = kClearWin;
+  for (const Contender& contender : tree.shortlist) {
+    const double lead = GreatestLead(contender, tree.shortlist[0]);
+    if (lead > greatest) {
+      greatest = lead;
+      second = &contender;
+    }
+  }
+  return second;
+}
+
+bool Holds(const Lineup& lineup, const Pick& pick) {
+  return absl::c_any_of(lineup, [&](const Pick& other) {
+    return other.plan->hash == pick.plan->hash &&
+           other.tree->size_class.mode == pick.tree->size_class.mode;
+  });
+}
+
+// The fastest of the plans that generate the main product at every fp32 size; null if none.
+const Pick* BestGeneralPlan(const Lineup& lineup) {
+  const Pick* best = nullptr;
+  for (const Pick& pick : lineup) {
+    if (!pick.tree->size_class.general || pick.tree->main == MainProduct::kLibrary) continue;
+    if (best == nullptr || Reward(pick.plan->result) > Reward(best->plan->result)) best = &pick;
+  }
+  return best;
+}
+
+}  // namespace
+
+Lineup ChooseLineup(const std::vector<Standings>& trees, bool measured) {
+  std::vector<Applicant> applicants;
+  for (const Standings& tree : trees) {
+    if (tree.shortlist.empty()) continue;
+    const SizeClass& size_class = tree.size_class;
+    if (tree.IsEssential() || !measured || MayWin(tree.shortlist[0], tree, trees)) {
+      const bool required =
+          tree.IsEssential() || (IsSplit(tree) && size_class.general) || !size_class.quoted.empty();
+      applicants.push_back({{&tree, &tree.shortlist[0]}, required, size_class.weight});
+    }
+    if (const Contender* integer = tree.IntegerPlan()) {
+      applicants.push_back({{&tree, integer}, size_class.general, size_class.weight});
+    }
+    const Contender* second = tree.retimed && !IsSplit(tree) ? SecondPlan(tree) : nullptr;
+    if (second != nullptr && MayWin(*second, tree, trees)) {
+      applicants.push_back({{&tree, second}, false, kSecondPlanWeight * size_class.weight});
+    }
+  }
+  absl::c_stable_sort(applicants, [](const Applicant& a, const Applicant& b) {
+    return std::pair(a.required, a.weight) > std::pair(b.required, b.weight);
+  });
+
+  Lineup lineup;
+  // Plans for sm_90a have room of their own: in any other build their largest kernels are empty.
+  std::array kernels_left = {kMostKernels, kMostKernels};
+  std::array split_plans_left = {kMostSplitPlans, kMostSplitPlans};
+  for (const Applicant& applicant : applicants) {
+    const bool split = IsSplit(*applicant.pick.tree);
+    int& room = (split ? split_plans_left : kernels_left)[applicant.pick.tree->specific ? 1 : 0];
+    const int needed = split ? 1 : KernelsOf(*applicant.pick.plan);
+    if (Holds(lineup, applicant.pick)) continue;
+    if (!applicant.required && needed > room) continue;
+    room -= needed;
+    lineup.push_back(applicant.pick);
+  }
+  return lineup;
+}
+
+Lineup ChooseFastest(const std::vector<Standings>& trees) {
+  Lineup best;
+  for (const Standings& tree : trees) {
+    if (tree.shortlist.empty()) continue;
+    const Contender& plan = tree.shortlist[0];
+    if (best.empty() || Reward(plan.result) > Reward(best[0].plan->result)) best = {{&tree, &plan}};
+  }
+  return best;
+}
+
+std::vector<Lineup> ChooseFallbacks(const Lineup& chosen) {
+  Lineup plain = chosen;
+  std::erase_if(plain, [](const Pick& pick) { return IsSplit(*pick.tree) || pick.tree->specific; });
+  Lineup runners_up;
+  Lineup general;
+  for (const Pick& pick : plain) {
+    const std::vector<Contender>& shortlist = pick.tree->shortlist;
+    const auto spare = absl::c_find_if(shortlist, [&](const Contender& plan) {
+      return !Holds(chosen, {pick.tree, &plan});
+    });
+    if (spare == shortlist.end() || Holds(runners_up, {pick.tree, &*spare})) continue;
+    runners_up.push_back({pick.tree, &*spare});
+    if (pick.tree->IsEssential()) general.push_back(runners_up.back());
+  }
+  std::vector<Lineup> fallbacks;
+  if (!plain.empty() && plain.size() < chosen.size()) fallbacks.push_back(plain);
+  if (!runners_up.empty()) fallbacks.push_back(runners_up);
+  if (!general.empty() && general.size() < runners_up.size()) fallbacks.push_back(general);
+  return fallbacks;
+}
+
+std::map<std::string, double> ExpectedSpeedups(const Lineup& lineup,
+                                               const std::vector<Standings>& trees) {
+  std::map<std::string, double> speedups;
+  for (const Standings& tree : trees) {
+    const SizeClass& size_class = tree.size_class;
+    for (const int64_t d : size_class.quoted) {
+      std::optional<double> timed;
+      std::optional<double> guessed;
+      for (const Pick& pick : lineup) {
+        if (pick.tree->size_class.mode != size_class.mode ||
+            !ir::CheckAssumptions(*pick.plan->lowered, size_class.members.at(d)).ok()) {
+          continue;
+        }
+        timed = std::max(timed, SpeedupAt(pick.plan->result, d));
+        guessed = std::max(guessed.value_or(0), kUntimedDiscount * Reward(pick.plan->result));
+      }
+      if (!guessed) continue;
+      speedups[SpeedupKey(size_class.mode, d)] = timed.value_or(*guessed);
+    }
+  }
+  return speedups;
+}
+
+std::vector<emitter::ModulePlan> PlansOf(const Lineup& lineup, bool measured) {
+  std::vector<emitter::ModulePlan> plans;
+  std::map<const Standings*, int> taken;
+  for (const Pick& pick : lineup) {
+    const int nth = ++taken[pick.tree];
+    plans.push_back({.name = pick.tree->Name() + (nth > 1 ? absl::StrCat("_", nth) : ""),
+                     .mode = ToString(pick.tree->size_class.mode),
+                     .lowered = *pick.plan->lowered,
+                     .trace = pick.plan->trace,
+                     .notes = DescribeTimings(pick.plan->result, measured)});
+  }
+  if (const Pick* general = BestGeneralPlan(lineup)) {
+    emitter::ModulePlan wide = plans[general - lineup.data()];
+    wide.name += "_wide";
+    wide.lowered = transforms::WidenOffsets(std::move(wide.lowered));
+    wide.notes = {"With 64-bit offsets, for matrices of over 2^30 elements. Not timed."};
+    plans.push_back(std::move(wide));
+  }
+  return plans;
+}
+
+std::vector<std::string> DescribeTimings(const profiler::Result& result, bool measured) {
+  std::vector<std::string> lines;
+  for (const profiler::Timing& timing : result.timings) {
+    lines.push_back(absl::StrFormat("d = %d, %s: %.3f ms, reference %.3f ms (%.2fx)%s", timing.d,
+                                    timing.family, timing.ms, timing.reference_ms,
+                                    timing.reference_ms / timing.ms,
+                                    measured ? "" : ", estimated by a model"));
+  }
+  if (measured && result.bit_identical) lines.emplace_back("Bit-identical to the reference.");
+  return lines;
+}
+
+}  // namespace lora::mcts

@@ -1,0 +1,49 @@
+// Chooses which of the plans that were found go into a file. The file times its plans at each new
+// shape, so a spare plan costs only compile time.
+
+#ifndef MCTS_TUNER_LINEUP_H_
+#define MCTS_TUNER_LINEUP_H_
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "emitter/module.h"
+#include "mcts/evaluate/standings.h"
+
+namespace lora::mcts {
+
+// Points into the standings, and lasts until they change.
+struct Pick {
+  const Standings* tree = nullptr;
+  const Contender* plan = nullptr;
+};
+
+using Lineup = std::vector<Pick>;
+
+// Each tree's winner, unless another of its class is clearly faster, and a second plan where that
+// clearly wins at some size; heavy classes first, up to about a dozen kernels and a few split
+// plans. A split plan rules no plain one out, and nor do times that are not `measured`.
+Lineup ChooseLineup(const std::vector<Standings>& trees, bool measured);
+
+// The fastest plan of all, for a file that holds only one.
+Lineup ChooseFastest(const std::vector<Standings>& trees);
+
+// Lineups to try if `chosen` fails its last check, none with a split plan: itself without those,
+// then plans that it lacks, and then only the most general of these.
+std::vector<Lineup> ChooseFallbacks(const Lineup& chosen);
+
+// The speedup to expect at each quoted size that the lineup serves, by a key such as "fp32/4096".
+std::map<std::string, double> ExpectedSpeedups(const Lineup& lineup,
+                                               const std::vector<Standings>& trees);
+
+// The picks, and a twin of the best general one for matrices too large for 32-bit offsets.
+std::vector<emitter::ModulePlan> PlansOf(const Lineup& lineup, bool measured);
+
+// A line for each timing, for a file's head.
+std::vector<std::string> DescribeTimings(const profiler::Result& result, bool measured);
+
+}  // namespace lora::mcts
+
+#endif  // MCTS_TUNER_LINEUP_H_

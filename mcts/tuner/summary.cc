@@ -1,0 +1,121 @@
+#include "mcts/tuner/summary.h"
+
+#include <algorithm>
+#include <map>
+#include <optional>
+#include <utility>
+
+#include "absl/algorithm/container.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "mcts/evaluate/reward.h"
+
+namespace lora::mcts {
+namespace {
+
+int CountFailures(const Standings& tree) { return absl::c_count(tree.rewards, 0.0); }
+
+std::optional<double> BestSpeedup(const Standings& tree) {
+  if (tree.shortlist.empty()) return std::nullopt;
+  return Reward(tree.shortlist[0].result);
+}
+
+std::string Times(std::optional<double> ratio) {
+  return ratio ? absl::StrFormat("%.3fx", *ratio) : "-";
+}
+
+std::vector<std::string> TimedFamilies(const CampaignReport& report) {
+  std::vector<std::string> families;
+  for (const Standings& tree : report.trees) {
+    if (tree.shortlist.empty()) continue;
+    for (const profiler::Timing& timing : tree.shortlist[0].result.timings) {
+      if (!absl::c_linear_search(families, timing.family)) families.push_back(timing.family);
+    }
+  }
+  return families;
+}
+
+const char* KindOf(MainProduct main) {
+  if (main == MainProduct::kGenerated) return "generated";
+  return main == MainProduct::kLibrary ? "library" : "split";
+}
+
+double TrialsPerSecond(const CampaignReport& report) {
+  const double seconds = absl::ToDoubleSeconds(report.search_time);
+  return seconds > 0 ? (CountTrials(report.trees) - report.recalled) / seconds : 0;
+}
+
+bool Ships(const CampaignReport& report, const Standings& tree) {
+  return !tree.shortlist.empty() &&
+         absl::c_any_of(report.plans, [&](const emitter::ModulePlan& plan) {
+           return plan.mode == ToString(tree.size_class.mode) &&
+                  (plan.name == tree.Name() || plan.trace == tree.shortlist[0].trace);
+         });
+}
+
+}  // namespace
+
+int CountTrials(const std::vector<Standings>& trees) {
+  int trials = 0;
+  for (const Standings& tree : trees) trials += tree.rewards.size();
+  return trials;
+}
+
+std::string ProgressLine(const CampaignReport& report, absl::Duration elapsed) {
+  int failures = 0;
+  // Of the first class that has a plan of each mode and kind.
+  std::map<std::pair<profiler::MathMode, MainProduct>, const Standings*> shown;
+  for (const Standings& tree : report.trees) {
+    failures += CountFailures(tree);
+    if (tree.shortlist.empty()) continue;
+    const Standings*& best =
+        shown.try_emplace({tree.size_class.mode, tree.main}, &tree).first->second;
+    if (best->size_class.name == tree.size_class.name && BestSpeedup(tree) > BestSpeedup(*best))
+      best = &tree;
+  }
+  std::string bests;
+  for (const auto& [kind, tree] : shown) {
+    // A name starts with the math mode, or with a layer's 16-bit dtype.
+    const std::string& name = tree->size_class.name;
+    absl::StrAppend(&bests, "; ", name.substr(0, name.find('_')), " ", KindOf(kind.second), " ",
+                    Times(BestSpeedup(*tree)));
+  }
+  return absl::StrFormat("[%4d s] %d trials, %d failed, %.1f/s%s%s", absl::ToInt64Seconds(elapsed),
+                         CountTrials(report.trees), failures, TrialsPerSecond(report), bests,
+                         report.measured || bests.empty() ? "" : " (estimates)");
+}
+
+std::string Summary(const CampaignReport& report) {
+  int width = 0;
+  for (const Standings& tree : report.trees) width = std::max<int>(width, tree.Name().size());
+  const std::vector<std::string> families = TimedFamilies(report);
+  std::string text = absl::StrFormat("%-*s %6s %6s %9s", width, "tree", "trials", "failed",
+                                     report.measured ? "speedup" : "estimate");
+  for (const std::string& family : families) absl::StrAppendFormat(&text, " %8s", family);
+  absl::StrAppendFormat(&text, " %12s %8s %8s\n", "vs first 20", "retimed", "shipped");
+  std::string warnings;
+  for (const Standings& tree : report.trees) {
+    absl::StrAppendFormat(&text, "%-*s %6d %6d %9s", width, tree.Name(), tree.rewards.size(),
+                          CountFailures(tree), Times(BestSpeedup(tree)));
+    for (const std::string& family : families) {
+      absl::StrAppendFormat(
+          &text, " %8s",
+          Times(tree.shortlist.empty() ? std::nullopt
+                                       : SpeedupOn(tree.shortlist[0].result, family)));
+    }
+    absl::StrAppendFormat(&text, " %12s %8s %8s\n", Times(tree.GainOverFirstTrials()),
+                          tree.retimed ? "yes" : "no", Ships(report, tree) ? "yes" : "no");
+    if (tree.IsEssential() && tree.shortlist.empty()) {
+      absl::StrAppend(&warnings, "No plan passed in ", tree.Name(),
+                      ", so some fp32 sizes are left to the library.\n");
+    }
+  }
+  absl::StrAppendFormat(
+      &text, "%s %d candidates in %.0f s, %.2f a second; the search ended as %s.\n",
+      report.measured ? "Measured" : "Estimated", CountTrials(report.trees) - report.recalled,
+      absl::ToDoubleSeconds(report.search_time), TrialsPerSecond(report), report.ending);
+  if (report.plans.empty()) warnings = "No plan passed, so this run's file is the baseline.\n";
+  return absl::StrCat(text, warnings, report.publication, "\n");
+}
+
+}  // namespace lora::mcts

@@ -1,0 +1,215 @@
+#include "ir/verify/verify.h"
+
+#include <initializer_list>
+#include <string>
+#include <utility>
+
+#include "ir/problem/problem.h"
+#include "test/support/programs.h"
+
+namespace lora::ir {
+namespace {
+
+using test::FailsWith;
+using test::IsOk;
+using test::Must;
+
+constexpr char kDeclarations[] = R"(program p v1 (m, n)
+order o(m, n, m)
+input X[m, n]
+output Y[m, n]
+scratch S[m, m]
+)";
+
+// Each of these puts `text` in one place of a valid program.
+std::string AfterDeclarations(const std::string& text) { return kDeclarations + text; }
+std::string InLibrary(const std::string& text) {
+  return AfterDeclarations("library l {\n" + text + "\n}");
+}
+std::string InKernel(const std::string& text) {
+  return AfterDeclarations("kernel k warps 1 {\nshared s[4, 8] stages 2 at 0\nregister r[4, 8]\n" +
+                           text + "\n}");
+}
+std::string InThreads(const std::string& text) {
+  return InKernel("for t < 32 threads {\n" + text + "\n}");
+}
+
+absl::Status VerifyText(const std::string& text) { return Verify(Must(Parse(text))); }
+
+void ExpectRefusals(std::string (*place)(const std::string&),
+                    std::initializer_list<std::pair<const char*, const char*>> cases) {
+  for (const auto& [text, words] : cases) {
+    EXPECT_THAT(VerifyText(place(text)), FailsWith(words)) << text;
+  }
+}
+
+TEST(Verify, AcceptsEveryStage) {
+  EXPECT_THAT(Verify(LoraProblem().root), IsOk());
+  for (const std::string& text : {
+           AfterDeclarations("step fused {\nregister r[m, n]\nmatmul r = S, X order o\n"
+                             "add Y <- r, X\n}"),
+           InLibrary("matmul S = X, X' order o\nadd Y <- X, X\nzero S"),
+           InKernel("for i < m blocks {\nlet j = i\nonly where S[j +: 1, 0 +: 1]\nzero r\n}"),
+           InKernel("let a = m\nfor i < a blocks {\nlet b = n\nfor j < b blocks {\nzero r\n}\n}"),
+           InKernel("for i < 4 unrolled {\nzero r[i +: 1, 0 +: 8]\n}\nfor i < o.chains {\n}"),
+           InKernel("copy s@1 <- X[0 +: 4 < m, 0 +: 8 < n] x4 async\ncommit s\nbarrier()"),
+           InThreads("for i < 2 unrolled {\nlet left = 1 - i\ncp.async.wait(left)\n}"),
+       }) {
+    EXPECT_THAT(VerifyText(text), IsOk()) << text;
+  }
+}
+
+TEST(Verify, Declarations) {
+  ExpectRefusals(AfterDeclarations,
+                 {
+                     {"input X[1, 1]", "`X` is declared twice"},
+                     {"input m[1, 1]", "`m` is declared twice"},
+                     {"input a.b[1, 1]", "`a.b` is not a name"},
+                     {"input Z[q, 1]", "buffer Z: `q` is not a size"},
+                     {"input Z[0, 1]", "an extent is below 1"},
+                     {"input Z[2:-1, 1:1]", "a stride is negative"},
+                     {"input Z[2, 2] stages 2", "only a shared buffer has stages"},
+                     {"order o(1, 1, 1)", "the order `o` is declared twice"},
+                     {"order q(1, o.chains, 1)", "order q: `o.chains` is not a size"},
+                     {"assume o.length == 1", "`o.length` is not a size"},
+                     {"assume o.chains[0]", "`o.chains` is not a table"},
+                     {"step a {\n}\nstep a {\n}", "two steps are named a"},
+                     {"kernel k warps 33 {\n}", "cannot have 33 warps"},
+                     {"kernel k resident 0 {\n}", "at least one block"},
+                     {"step a {\nfor i < 1 blocks {\n}\n}", "only a kernel has blocks"},
+                 });
+  Program program = Must(Parse(kDeclarations));
+  program.scratch[0].space = Space::kShared;
+  EXPECT_THAT(Verify(program), FailsWith("S must be in global memory"));
+}
+
+TEST(Verify, LocalBuffers) {
+  ExpectRefusals(InKernel, {
+                               {"register Y[1, 1]", "step k: `Y` is declared twice"},
+                               {"global g[1, 1]", "cannot declare a global buffer"},
+                               {"shared z[m, 1]", "layout must be constant"},
+                               {"shared z[2:1 lane, 1:1]", "only registers are dealt out"},
+                               {"shared z[1, 1] stages 0", "at least one stage"},
+                               {"shared z[1, 1] at 2", "no element starts at byte 2"},
+                               {"shared z[1, 1] swizzle(3, 2, 60)", "outside an offset"},
+                               {"register z[8:1 lane, 8:8 lane]", "has 64 lanes"},
+                               {"register z[2:1 warp, 1:1]", "more than the block's 1 warps"},
+                           });
+}
+
+TEST(Verify, Scopes) {
+  ExpectRefusals(InKernel, {
+                               {"let a = a", "`a` is not a size, a variable"},
+                               {"let a = X", "`X` is not a size, a variable"},
+                               {"for i < 2 {\n}\nlet a = i", "`i` is not"},
+                               {"if 1 {\nlet a = 1\n} else {\nlet b = a\n}", "`a` is not"},
+                               {"zero r[0 +: 1 < q, 0 +: 1]", "`q` is not"},
+                               {"zero s@(q)", "`q` is not"},
+                               {"for i < 2 {\nlet i = 0\n}", "`i` is declared twice"},
+                               {"zero Z[0 +: 1, 0 +: 1]", "no buffer is named Z"},
+                           });
+}
+
+TEST(Verify, Loops) {
+  ExpectRefusals(
+      InKernel,
+      {
+          {"for i < 2 {\nfor b < 2 blocks {\n}\n}", "`b` must be outermost"},
+          {"if 1 {\nfor b < 2 blocks {\n}\n}", "`b` must be outermost"},
+          {"zero r\nfor b < 2 blocks {\n}", "`b` must be outermost"},
+          {"for b < 2 blocks {\n}\nzero r", "`b` must be outermost"},
+          {"for a < 2 blocks {\nfor b < 2 blocks {\nfor c < 2 blocks {\n}\n}\n}", "at most 2"},
+          {"for i < m unrolled {\n}", "needs a constant extent"},
+          {"for i < 2 blocks unroll 2 {\n}", "cannot be unrolled by 2"},
+          {"for t < 64 threads {\n}", "has 64 threads, and the block 1 warps"},
+          {"shared z[1, 1]\nfor t < 32 threads {\n}", "z has no place in shared memory"},
+          {"register z[m, 1]\nfor t < 32 threads {\n}", "z needs a constant number of slots"},
+      });
+}
+
+TEST(Verify, TileOperations) {
+  ExpectRefusals(InKernel,
+                 {
+                     {"zero X", "the input X is written"},
+                     {"fma r <- r, r", "`fma` is not an element-wise instruction"},
+                     {"add r <- r", "add takes 2 inputs, not 1"},
+                     {"copy r <- s'", "`r[0 +: 4, 0 +: 8]` and `s'[0 +: 8, 0 +: 4]` disagree"},
+                     {"copy Y <- S", "disagree"},
+                     {"copy s <- r async", "only a copy from global to shared"},
+                     {"copy Y <- X async", "only a copy from global to shared"},
+                     {"zero s@2", "s has no stage 2"},
+                     {"zero s x3", "not a power of two"},
+                     {"matmul Y = S, X order q", "no order is named q"},
+                     {"matmul Y = S, X order o using add", "`add` is not a matmul instruction"},
+                     {"matmul Y = X', X order o", "disagree"},
+                     {"matmul S = S, X order o", "disagree"},
+                     {"matmul Y = X, X order o", "disagree"},
+                     {"acquire", "acquire names no buffer"},
+                     {"acquire s, r", "r is not a shared buffer"},
+                     {"commit s pending 1", "commit cannot leave 1 commits pending"},
+                     {"zero(r[0])", "outside the thread loop"},
+                 });
+}
+
+TEST(Verify, MasksReductionsAndPackedProducts) {
+  ExpectRefusals(InKernel,
+                 {
+                     {"zero r\nonly where X", "a mask must come first"},
+                     {"for i < 2 {\nonly where X\n}", "a mask must come first"},
+                     {"only where r", "a mask must be a global buffer"},
+                     {"zero r[0 +: 4 by 0 run 2, 0 +: 8]", "has runs of 2 that start 0 apart"},
+                     {"reduce copy r <- s", "a reduction's output must be a global buffer"},
+                     {"copy r <- s with m", "copy takes 0 scalars, not 1"},
+                     {"copy r <- s using load.4", "not a move that a warp makes together"},
+                     {"add r <- s, s using ldmatrix.x4", "can only copy"},
+                     {"copy s <- r using ldmatrix.x4", "cannot copy from r to s"},
+                     {"matmul Y += S, X order o energy Y", "an energy needs an instruction"},
+                     {"matmul Y += S, X order o using fma energy Y", "fma keeps no energy"},
+                     {"matmul Y += S, X order o using mma.f16x3.k16", "needs an energy"},
+                     {"matmul Y += S, X order o stagger 4", "from a ring of several stages"},
+                     {"zero r\ncompact Y slots 8 else Y", "a compact must come first"},
+                     {"compact Y slots 0 else Y", "at least one slot"},
+                     {"compact Y slots 8 else X", "the input X is written"},
+                     {"compact S slots 8 else Y", "disagree"},
+                     {"compact r slots 8 else r", "must be global buffers"},
+                     {"shared counts[1, 1] int", "only registers hold integers"},
+                     {"matmul Y += S, X order o using mma.f16x3.k16 energy S", "disagree"},
+                     {"if X[0] {\n}", "only an if or a let in a thread loop may load `X[0]`"},
+                 });
+  ExpectRefusals(InThreads, {
+                                {"only where X", "a thread loop holds only"},
+                                {"if s[0] {\n}", "`s` is not a table, a global buffer"},
+                                {"if r[0] {\n}", "or an int register"},
+                                {"zero(r[X[0]])", "only an if or a let"},
+                                {"atomic.max(s[0], r[0])", "cannot be the shared buffer s"},
+                            });
+}
+
+TEST(Verify, LibrarySteps) {
+  for (const char* text : {"copy Y <- X", "reduce add Y <- X, X", "zero Y[0 +: 1, 0 +: 1]",
+                           "only where X[0 +: 1, 0 +: 1]", "matmul Y += S, X order o",
+                           "matmul Y = S, X order o using fma", "add Y <- X, X[1 +: m, 0 +: n]",
+                           "register r[m, n]\nadd r <- X, X", "for i < 1 {\n}"}) {
+    EXPECT_THAT(VerifyText(InLibrary(text)), FailsWith("adds and zeroes whole")) << text;
+  }
+}
+
+TEST(Verify, Calls) {
+  ExpectRefusals(InThreads,
+                 {
+                     {"zero r", "a thread loop holds only"},
+                     {"for u < 32 threads {\n}", "`u` must be outermost"},
+                     {"halt()", "no instruction is named halt"},
+                     {"barrier(0)", "barrier takes 0 operands, not 1"},
+                     {"zero(0)", "operand 0 of zero: expected a buffer"},
+                     {"zero(s[0])", "cannot be the shared buffer s"},
+                     {"load.1(r[0], r[0])", "operand 1 of load.1: it cannot be the register"},
+                     {"cp.async.1(Y[0], X[0], 1)", "cannot be the global buffer Y"},
+                     {"cp.async.1(s[0], X[0], r[0])", "expected an integer, not r"},
+                     {"cp.async.wait(t)", "constant once loops are unrolled"},
+                     {"store.1(X[0], r[0])", "the input X is written"},
+                 });
+}
+
+}  // namespace
+}  // namespace lora::ir

@@ -1,0 +1,71 @@
+#include "mcts/evaluate/feedback.h"
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+namespace lora::mcts {
+namespace {
+
+using profiler::Counters;
+using profiler::Result;
+
+Result Timed(double speedup, std::vector<Counters> counters = {}) {
+  return {.timings = {{4096, "unit", 1, speedup}}, .counters = std::move(counters)};
+}
+
+TEST(FeedbackTest, CountersBreakTiesButNeverOutweighTheClock) {
+  const Counters busy{.kernel = "plan::main_kernel", .ms = 1, .fma = 1, .issue = 1};
+  const Counters idle{.kernel = "plan::main_kernel", .ms = 1};
+  EXPECT_GT(Assess(Timed(1, {busy}), {}).value, Assess(Timed(1, {idle}), {}).value);
+  EXPECT_LT(Assess(Timed(1, {busy}), {}).value, Assess(Timed(1.006), {}).value);
+  EXPECT_EQ(Assess(Timed(1, {idle}), {.use_counters = false}).value, 1);
+
+  Result wrong = Timed(100, {busy});
+  wrong.verdict = profiler::Verdict::kWrong;
+  EXPECT_EQ(Assess(wrong, {}).value, 0);
+}
+
+TEST(FeedbackTest, HintsAtThePassesForEachKernelsLossByItsShareOfTheTime) {
+  Counters starved{.kernel = "plan::main_kernel",
+                   .ms = 3,
+                   .fma = 0.5,
+                   .issue = 0.5,
+                   .occupancy = 0.25,
+                   .stalls = {{"long_scoreboard", 0.4}}};
+  Counters brief = starved;
+  brief.kernel = "plan::repair_kernel";
+  brief.ms = 0.1;
+  const Hints hints = Assess(Timed(1, {starved, brief}), {}).hints;
+  EXPECT_EQ(hints({"pipeline(main)", "no pipeline(main)"}, "pipeline(main, stages=2)"), 1);
+  EXPECT_EQ(hints({"swizzle(main)", "no swizzle(main)"}, "swizzle(main, a=4, b=0)"), 0);
+  EXPECT_NEAR(hints({"pipeline(repair)", "no pipeline(repair)"}, "pipeline(repair, stages=2)"),
+              0.08, 0.01);
+  EXPECT_FALSE(Assess(Timed(1, {starved}), {.use_counters = false}).hints);
+}
+
+TEST(FeedbackTest, HintsOnlyInTheDirectionThatWouldHelp) {
+  Counters kernel{.kernel = "plan::main_kernel", .ms = 1, .fma = 0.4, .l2 = 0.9};
+  const Answer taken = {"tile_blocks(main)", "tile_blocks(main, m=128, n=128)"};
+  const std::string larger = "tile_blocks(main, m=128, n=256)";
+  const std::string smaller = "tile_blocks(main, m=64, n=128)";
+  kernel.stalls = {{"barrier", 0.1}};
+  kernel.occupancy = 0.5;
+  EXPECT_EQ(Assess(Timed(1, {kernel}), {}).hints(taken, larger), 1);
+  EXPECT_EQ(Assess(Timed(1, {kernel}), {}).hints(taken, smaller), 0);
+
+  kernel.l2 = 0.1;
+  kernel.stalls = {{"wait", 0.3}};
+  EXPECT_EQ(Assess(Timed(1, {kernel}), {}).hints(taken, larger), 0);
+  EXPECT_EQ(Assess(Timed(1, {kernel}), {}).hints(taken, smaller), 1);
+}
+
+TEST(FeedbackTest, Milestones) {
+  const Scoring scoring{.kind = RewardKind::kMilestone, .compiled_speedup = 1.2};
+  EXPECT_EQ(Assess({.verdict = profiler::Verdict::kWrong}, scoring).value, -1);
+  EXPECT_EQ(Assess(Timed(1.04), scoring).value, 1);
+  EXPECT_EQ(Assess(Timed(1.25), scoring).value, 2);
+  EXPECT_EQ(Assess(Timed(1.27), scoring).value, 3);
+}
+
+}  // namespace
+}  // namespace lora::mcts

@@ -1,0 +1,386 @@
+#include <algorithm>
+#include <deque>
+#include <map>
+#include <set>
+
+#include "mcts/search/forest.h"
+#include "mcts/search/tree.h"
+#include "test/mcts/search/synthetic.h"
+#include "test/mcts/support.h"
+#include "test/support/status.h"
+
+namespace lora::mcts {
+namespace {
+
+using test::Landscape;
+using test::Must;
+using test::SyntheticState;
+
+constexpr int kPatient = 1 << 20;
+
+// Finishes one trial a second, in order, with values that are off by up to `noise`.
+struct FakeEvaluator final : Evaluator {
+  int Capacity() const override { return capacity; }
+
+  void Submit(int64_t ticket, int tree, const Proposal& trial) override {
+    queue.push_back({ticket, {test::ValueOf(*trial.state), hints}});
+    most_in_flight = std::max<int>(most_in_flight, queue.size());
+    trees.push_back(tree);
+    keys.push_back(trial.key);
+    values.push_back(queue.back().feedback.value);
+  }
+
+  absl::Status Skip(int /*tree*/, const Proposal& proposal) override {
+    ++skipped[proposal.kind];
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<std::optional<Evaluation>> Await(absl::Duration timeout) override {
+    clock.now += timeout;
+    if (clock.now < next_result) return std::nullopt;
+    next_result = clock.now + absl::Seconds(1);
+    Evaluation evaluation = queue.front();
+    queue.pop_front();
+    const double truth = evaluation.feedback.value;
+    evaluation.feedback.value *= 1 + noise * (2 * random.Uniform() - 1);
+    winner = std::max(winner, {evaluation.feedback.value, truth});
+    return evaluation;
+  }
+
+  int capacity = 4;
+  double noise = 0;
+  Hints hints;
+  test::FakeClock clock;
+  Random random{1};
+  absl::Duration next_result = absl::Seconds(1);
+  std::deque<Evaluation> queue;
+  int most_in_flight = 0;
+  std::vector<int> trees;
+  std::vector<std::string> keys;
+  std::vector<double> values;
+  std::map<Proposal::Kind, int> skipped;
+  std::pair<double, double> winner;  // As measured, and in truth.
+};
+
+Tree TreeOn(const Landscape& landscape, uint64_t seed = 0, bool use_priors = true) {
+  return {std::make_unique<SyntheticState>(landscape), {seed, use_priors}};
+}
+
+Stop Grow(Forest& forest) {
+  while (true) {
+    if (const std::optional<Stop> stop = Must(forest.Step())) return *stop;
+  }
+}
+
+Stop SearchOne(Tree tree, FakeEvaluator& evaluator, const Limits& limits, int patience = kPatient) {
+  Forest forest(evaluator, evaluator.clock, limits);
+  forest.Add(std::move(tree), {.patience = patience});
+  return Grow(forest);
+}
+
+// The best of `trials` programs drawn by the priors.
+double SampleAtRandom(const Landscape& landscape, int trials) {
+  Random random(7);
+  double best = 0;
+  while (trials > 0) {
+    std::vector<int> choices;
+    while (choices.size() < Landscape::kDecisions) {
+      choices.push_back(random.Weighted(landscape.Priors(choices)));
+    }
+    if (landscape.IsDeadEnd(choices)) continue;
+    best = std::max(best, landscape.Value(choices));
+    --trials;
+  }
+  return best;
+}
+
+TEST(SearchTest, FindsTheKnownBestAmongTrillions) {
+  constexpr int kProblems = 8;
+  int found = 0;
+  double mean = 0;
+  for (int seed = 0; seed < kProblems; ++seed) {
+    const Landscape landscape(seed);
+    ASSERT_EQ(landscape.Value(landscape.best()), 1);
+    FakeEvaluator evaluator;
+    SearchOne(TreeOn(landscape, seed), evaluator, {.trials = 500});
+    found += evaluator.winner.second == 1 ? 1 : 0;
+    mean += evaluator.winner.second / kProblems;
+  }
+  EXPECT_GE(found, kProblems / 2);
+  EXPECT_GT(mean, 0.99);  // What the rest lack is mostly a choice that is worth 0.1%.
+}
+
+TEST(SearchTest, ComesCloseInFewNoisyTrialsAndBeatsRandomSampling) {
+  constexpr int kProblems = 20;
+  double searched = 0;
+  double sampled = 0;
+  for (int seed = 0; seed < kProblems; ++seed) {
+    const Landscape landscape(seed);
+    FakeEvaluator evaluator;
+    evaluator.noise = 0.005;
+    SearchOne(TreeOn(landscape, seed), evaluator, {.trials = 120});
+    searched += evaluator.winner.second / kProblems;
+    sampled += SampleAtRandom(landscape, 120) / kProblems;
+  }
+  RecordProperty("searched", std::to_string(searched));
+  RecordProperty("sampled", std::to_string(sampled));
+  EXPECT_GT(searched, 0.94);
+  EXPECT_GT(searched, 1.15 * sampled);
+}
+
+TEST(SearchTest, LearnsWithoutPriors) {
+  const Landscape landscape(3);
+  FakeEvaluator with;
+  FakeEvaluator without;
+  SearchOne(TreeOn(landscape), with, {.trials = 1});
+  SearchOne(TreeOn(landscape, 0, /*use_priors=*/false), without, {.trials = 150});
+  EXPECT_NE(with.keys[0], without.keys[0]);
+  std::vector<double> first(without.values.begin(), without.values.begin() + 20);
+  std::sort(first.begin(), first.end());
+  EXPECT_GT(without.winner.second, 1.5 * first[10]);
+}
+
+TEST(SearchTest, TheSameSeedGivesTheSameSearch) {
+  const Landscape landscape(1);
+  const auto keys = [&](uint64_t seed) {
+    FakeEvaluator evaluator;
+    SearchOne(TreeOn(landscape, seed), evaluator, {.trials = 60});
+    return evaluator.keys;
+  };
+  EXPECT_EQ(keys(5), keys(5));
+  EXPECT_NE(keys(5), keys(6));
+}
+
+TEST(SearchTest, KeepsManyInFlightAndEvaluatesNoProgramTwice) {
+  const Landscape landscape(2);
+  FakeEvaluator evaluator;
+  evaluator.capacity = 16;
+  EXPECT_EQ(SearchOne(TreeOn(landscape), evaluator, {.trials = 300}), Stop::kTrials);
+  EXPECT_EQ(evaluator.most_in_flight, 16);
+  EXPECT_TRUE(evaluator.queue.empty());
+  EXPECT_EQ(std::set(evaluator.keys.begin(), evaluator.keys.end()).size(), 300);
+  EXPECT_GT(evaluator.skipped[Proposal::Kind::kMerged], 0);
+}
+
+TEST(SearchTest, EndsAtTheDeadlineWithTrialsInFlight) {
+  const Landscape landscape(1);
+  FakeEvaluator evaluator;
+  const absl::Duration deadline = absl::Milliseconds(30'050);
+  EXPECT_EQ(SearchOne(TreeOn(landscape), evaluator, {.deadline = deadline}), Stop::kDeadline);
+  EXPECT_EQ(evaluator.clock.now, deadline);
+  EXPECT_FALSE(evaluator.queue.empty());
+}
+
+TEST(SearchTest, StopsWhenItStopsGaining) {
+  const Landscape landscape(1);
+  FakeEvaluator evaluator;
+  EXPECT_EQ(SearchOne(TreeOn(landscape), evaluator, {}, /*patience=*/30), Stop::kNoGain);
+  EXPECT_THAT(evaluator.keys.size(), testing::AllOf(testing::Gt(30), testing::Lt(300)));
+}
+
+TEST(SearchTest, ExhaustsASmallSpace) {
+  const Landscape landscape(4);
+  const std::vector<int> start(landscape.best().begin(), landscape.best().end() - 3);
+  FakeEvaluator evaluator;
+  EXPECT_EQ(SearchOne({std::make_unique<SyntheticState>(landscape, start), {}}, evaluator, {}),
+            Stop::kNoGain);
+  EXPECT_EQ(evaluator.keys.size(), 3 * 2 * 4);
+  EXPECT_EQ(evaluator.winner.second, 1);
+}
+
+TEST(SearchTest, GivesUpWhereEveryLineIsADeadEnd) {
+  const Landscape landscape(4);
+  std::vector<int> start(landscape.best().begin(), landscape.best().begin() + 14);
+  start[1] = (start[1] + 1) % 15;
+  start[13] = (start[13] + 2) % 4;
+  FakeEvaluator evaluator;
+  EXPECT_EQ(SearchOne({std::make_unique<SyntheticState>(landscape, start), {}}, evaluator, {}),
+            Stop::kNoGain);
+  EXPECT_TRUE(evaluator.keys.empty());
+  EXPECT_GT(evaluator.skipped[Proposal::Kind::kDeadEnd], 0);
+}
+
+TEST(SearchTest, FollowsASuggestionOnce) {
+  const Landscape landscape(5);
+  Line line;
+  for (const int choice : landscape.best()) {
+    line.push_back({std::to_string(line.size()), std::to_string(choice)});
+  }
+  Tree tree = TreeOn(landscape);
+  tree.Suggest(line);
+  tree.Suggest(line);
+  const Proposal first = tree.Propose();
+  EXPECT_EQ(first.line, line);
+  tree.Report(first.leaf, {1});
+  EXPECT_EQ(tree.BestLine(), line);
+  EXPECT_NE(tree.Propose().line, line);
+}
+
+TEST(SearchTest, QuestionsHintedDecisionsMoreOften) {
+  const auto answers_tried = [](const Hints& hints) {
+    size_t count = 0;
+    for (int seed = 0; seed < 20; ++seed) {
+      const Landscape landscape(seed);
+      FakeEvaluator evaluator;
+      evaluator.hints = hints;
+      SearchOne(TreeOn(landscape, seed), evaluator, {.trials = 20});
+      std::set<char> answers;
+      for (const std::string& key : evaluator.keys) answers.insert(key[6]);
+      count += answers.size();
+    }
+    return count;
+  };
+  const auto at_six = [](const Answer& taken, const std::string&) { return taken.decision == "6"; };
+  EXPECT_GT(answers_tried(at_six), 1.2 * answers_tried({}));
+}
+
+class StrategyTest : public testing::TestWithParam<SearchOptions> {};
+
+TEST_P(StrategyTest, ReachesEachProgramOfASmallSpaceOnce) {
+  const Landscape landscape(4);
+  const std::vector<int> start(landscape.best().begin(), landscape.best().end() - 5);
+  FakeEvaluator evaluator;
+  SearchOne({std::make_unique<SyntheticState>(landscape, start), GetParam()}, evaluator, {});
+  EXPECT_EQ(evaluator.keys.size(), 5 * 2 * 3 * 2 * 4);
+  EXPECT_EQ(std::set(evaluator.keys.begin(), evaluator.keys.end()).size(), evaluator.keys.size());
+}
+
+TEST_P(StrategyTest, BeatsSamplingUnlessItIsSampling) {
+  double searched = 0;
+  double sampled = 0;
+  for (int seed = 0; seed < 6; ++seed) {
+    const Landscape landscape(seed);
+    FakeEvaluator evaluator;
+    SearchOne({std::make_unique<SyntheticState>(landscape), GetParam()}, evaluator,
+              {.trials = 250});
+    searched += evaluator.winner.second;
+    sampled += SampleAtRandom(landscape, 250);
+  }
+  EXPECT_EQ(searched > 1.1 * sampled, GetParam().strategy != Strategy::kRandom)
+      << searched / sampled;
+}
+
+INSTANTIATE_TEST_SUITE_P(Each, StrategyTest,
+                         testing::Values(SearchOptions{}, SearchOptions{.backup = Backup::kMean},
+                                         SearchOptions{.strategy = Strategy::kRandom},
+                                         SearchOptions{.strategy = Strategy::kGreedy},
+                                         SearchOptions{.strategy = Strategy::kBeam}),
+                         [](const auto& info) { return std::to_string(info.index); });
+
+TEST(WarmStartTest, BeginsNearTheBestButTakesNoValueOver) {
+  const Landscape landscape(2);
+  Tree earlier = TreeOn(landscape);
+  std::vector<Example> examples;
+  while (examples.size() < 150) {
+    const Proposal proposal = earlier.Propose();
+    if (proposal.kind != Proposal::Kind::kTrial) continue;
+    examples.push_back({proposal.line, test::ValueOf(*proposal.state)});
+    earlier.Report(proposal.leaf, {examples.back().value});
+  }
+  Tree warm = TreeOn(landscape, 1);
+  warm.WarmStart(FitValueModel(examples));
+  EXPECT_EQ(warm.best_value(), 0);
+
+  FakeEvaluator with;
+  FakeEvaluator without;
+  SearchOne(std::move(warm), with, {.trials = 4});
+  SearchOne(TreeOn(landscape, 1), without, {.trials = 20});
+  EXPECT_GT(with.winner.second, 0.97 * earlier.best_value());
+  EXPECT_GT(with.winner.second, without.winner.second);
+}
+
+TEST(ForestTest, SharesTrialsEquallyBetweenGroupsAndByWeightWithin) {
+  const Landscape landscape(1);
+  FakeEvaluator evaluator;
+  Forest forest(evaluator, evaluator.clock, {.trials = 200});
+  forest.Add(TreeOn(landscape, 0), {.group = 0, .weight = 3, .patience = kPatient});
+  forest.Add(TreeOn(landscape, 1), {.group = 0, .weight = 1, .patience = kPatient});
+  forest.Add(TreeOn(landscape, 2), {.group = 1, .weight = 0.1, .patience = kPatient});
+  Grow(forest);
+  const std::vector<int>& trees = evaluator.trees;
+  EXPECT_EQ(std::count(trees.begin(), trees.end(), 0), 75);
+  EXPECT_EQ(std::count(trees.begin(), trees.end(), 1), 25);
+  EXPECT_EQ(std::count(trees.begin(), trees.end(), 2), 100);
+
+  // The lighter tree waited, and began where the heavier had got to.
+  const auto first = std::find(trees.begin(), trees.end(), 1) - trees.begin();
+  EXPECT_GE(first, 50);
+  const auto seed = std::find(evaluator.keys.begin(), evaluator.keys.end(), evaluator.keys[first]);
+  EXPECT_LT(seed - evaluator.keys.begin(), first);
+  EXPECT_GT(evaluator.values[first], evaluator.values[0]);
+}
+
+// The base has the first decisions of the landscape, and the best answers to the rest.
+class FirstDecisions final : public State {
+ public:
+  static constexpr int kCount = 10;
+
+  FirstDecisions(const Landscape& landscape, std::vector<int> choices)
+      : landscape_(landscape), choices_(std::move(choices)) {}
+
+  Decision Next() const override {
+    Decision decision = SyntheticState(landscape_, choices_).Next();
+    for (Choice& choice : decision.choices) {
+      std::vector<int> next = choices_;
+      next.push_back(std::stoi(choice.label));
+      choice.next = std::make_unique<FirstDecisions>(landscape_, next);
+      if (next.size() < kCount) continue;
+      next.insert(next.end(), landscape_.best().begin() + kCount, landscape_.best().end());
+      choice.next = std::make_unique<SyntheticState>(landscape_, next);
+    }
+    return decision;
+  }
+  absl::StatusOr<std::string> Finish() override { return absl::InternalError("not finished"); }
+
+ private:
+  const Landscape& landscape_;
+  std::vector<int> choices_;
+};
+
+TEST(ForestTest, ATreeTakesItsBasesAnswersAndTunesTheOtherDecisions) {
+  const Landscape landscape(1);
+  FakeEvaluator evaluator;
+  Forest forest(evaluator, evaluator.clock, {});
+  forest.Add({std::make_unique<FirstDecisions>(landscape, std::vector<int>()), {}},
+             {.patience = 60});
+  forest.Add(TreeOn(landscape, 1), {.kind = 1, .patience = 30, .base = 0});
+  Grow(forest);
+
+  std::set<std::string> of_base;
+  int trials = 0;
+  int inherited = 0;
+  for (size_t i = 0; i < evaluator.keys.size(); ++i) {
+    const std::string answers = evaluator.keys[i].substr(0, FirstDecisions::kCount);
+    if (evaluator.trees[i] == 0) {
+      of_base.insert(answers);
+    } else {
+      ++trials;
+      inherited += of_base.contains(answers) ? 1 : 0;
+    }
+  }
+  EXPECT_GT(inherited, 0.75 * trials);
+  EXPECT_GT(forest.tree(1).best_value(), 0.9 * forest.tree(0).best_value());
+}
+
+TEST(ForestTest, ATreeThatHasStoppedStillFollowsItsBase) {
+  const Landscape landscape(1);
+  FakeEvaluator evaluator;
+  Forest forest(evaluator, evaluator.clock, {});
+  forest.Add(TreeOn(landscape, 0), {.patience = 60});
+  forest.Add(TreeOn(landscape, 1), {.kind = 1, .patience = 0, .base = 0});
+  Grow(forest);
+  EXPECT_GT(forest.tree(1).best_value(), 0.99 * forest.tree(0).best_value());
+}
+
+TEST(ForestTest, AnEssentialTreeGoesFirstHoweverLight) {
+  const Landscape landscape(1);
+  FakeEvaluator evaluator;
+  Forest forest(evaluator, evaluator.clock, {.trials = 2});
+  forest.Add(TreeOn(landscape), {.weight = 10, .patience = kPatient});
+  forest.Add(TreeOn(landscape), {.weight = 0.01, .patience = kPatient, .essential = true});
+  Grow(forest);
+  EXPECT_THAT(evaluator.trees, testing::ElementsAre(1, 0));
+}
+
+}  // namespace
+}  // namespace lora::mcts

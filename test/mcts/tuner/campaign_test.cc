@@ -1,0 +1,274 @@
+// Classes, lineups and whole campaigns over the real passes, on a simulated GPU.
+
+#include "mcts/tuner/campaign.h"
+
+#include "absl/algorithm/container.h"
+#include "absl/strings/match.h"
+#include "emitter/module.h"
+#include "mcts/evaluate/reward.h"
+#include "mcts/store/files.h"
+#include "mcts/store/journal.h"
+#include "mcts/tuner/lineup.h"
+#include "mcts/tuner/summary.h"
+#include "test/mcts/tuner/fake_campaign.h"
+#include "test/support/status.h"
+
+namespace lora::mcts {
+namespace {
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+
+std::vector<SizeClass> ClassesOf(MathMode mode, const std::vector<int64_t>& sizes) {
+  Survey survey;
+  for (const int64_t d : sizes) survey[d] = CaseAt(mode, d);
+  return Classify(Lora(), mode, survey, Lora().quoted_d);
+}
+
+std::vector<std::string> NamesOf(const auto& things) {
+  std::vector<std::string> names;
+  names.reserve(things.size());
+  for (const auto& thing : things) names.push_back(thing.name);
+  return names;
+}
+
+TEST(SizeClassTest, GroupsByAlignmentAndChainsAndMakesTheWeakestServeAll) {
+  const auto classes = ClassesOf(MathMode::kFp32, {3584, 3602, 3603, 3604, 3840, 4096, 4607, 4608});
+  ASSERT_THAT(NamesOf(classes), ElementsAre("fp32_aligned_one_chain", "fp32_aligned_chains",
+                                            "fp32_unaligned_one_chain", "fp32_unaligned_chains"));
+  EXPECT_THAT(classes[0].workload, ElementsAre(3584, 4608));
+  EXPECT_THAT(classes[1].workload, ElementsAre(3604, 3840));
+  EXPECT_THAT(classes[3].workload, ElementsAre(3602, 3603));
+  EXPECT_EQ(classes[0].cases.size(), 3);
+  EXPECT_FALSE(classes[0].general);
+  EXPECT_EQ(classes[3].cases.size(), 8);
+  EXPECT_TRUE(classes[3].general);
+}
+
+TEST(SizeClassTest, AnUnknownOrderIsForTheLibrary) {
+  const auto classes = ClassesOf(MathMode::kTf32, {3584, 3601, 4096, 4607, 4605});
+  ASSERT_THAT(NamesOf(classes), ElementsAre("tf32_aligned_one_chain", "tf32_unaligned_seams",
+                                            "tf32_unaligned_unknown"));
+  EXPECT_FALSE(classes[1].library_only);
+  EXPECT_TRUE(classes[2].library_only);
+}
+
+TEST(RewardTest, IsAGeometricMeanAndZeroForAnyFailure) {
+  Result result = ResultOf({{1, 0.5}, {2, 8}});
+  EXPECT_DOUBLE_EQ(Reward(result), 2);
+  result.timings[0].ms = 0;
+  EXPECT_EQ(Reward(result), 0);
+  result = ResultOf({{1, 100}});
+  result.verdict = Verdict::kWrong;
+  EXPECT_EQ(Reward(result), 0);
+}
+
+TEST(LineupTest, ShipsWhatMayWinSomewhere) {
+  const SizeClass size_class = ClassesOf(MathMode::kTf32, {3584, 4608})[0];
+  std::vector<Standings> trees = {{size_class, MainProduct::kGenerated},
+                                  {size_class, MainProduct::kLibrary}};
+  const auto add = [&](int tree, const std::string& name, double small, double large) {
+    trees[tree].AddTrial({name, name, std::make_shared<ir::Program>(Lora().root),
+                          ResultOf({{3584, small}, {4608, large}})});
+  };
+  const auto traces = [](const Lineup& lineup) {
+    std::vector<std::string> names;
+    for (const Pick& pick : lineup) names.push_back(pick.plan->trace);
+    return names;
+  };
+  add(0, "specialist", 0.5, 1.4);
+  for (const char* name : {"a", "b", "c", "d"}) add(0, name, 1.1, 1.1);
+  add(0, "winner", 1.2, 1.2);
+  add(1, "slow library", 1, 1);
+  EXPECT_THAT(traces(ChooseLineup(trees, true)), ElementsAre("winner"));
+  EXPECT_THAT(traces(ChooseLineup(trees, false)), ElementsAre("winner", "slow library"));
+  add(1, "close library", 1.15, 1);
+  trees[0].retimed = true;
+  const Lineup lineup = ChooseLineup(trees, true);
+  EXPECT_THAT(traces(lineup), ElementsAre("winner", "close library", "specialist"));
+  EXPECT_DOUBLE_EQ(ExpectedSpeedups(lineup, trees).at("tf32/4608"), 1.4);
+  EXPECT_THAT(traces(ChooseFallbacks(lineup).at(0)), ElementsAre("a", "slow library"));
+}
+
+TEST(LineupTest, KeepsAnIntegerPlanOnRequestHoweverSlowItIsHere) {
+  for (const bool keeps : {false, true}) {
+    std::vector<Standings> trees = {{.size_class = ClassesOf(MathMode::kFp32, {4096})[0],
+                                     .main = MainProduct::kSplit,
+                                     .keeps_integer_plan = keeps}};
+    const auto add = [&](const std::string& name, const char* instruction, double speedup) {
+      const ir::Program lowered{.steps = {{.body = {ir::Call{instruction}}}}};
+      trees[0].AddTrial(
+          {name, name, std::make_shared<ir::Program>(lowered), ResultOf({{4096, speedup}})});
+    };
+    add("worse integer", "mma.i8x6.k32", 0.4);
+    add("integer", "mma.i8x6.k32", 0.5);
+    for (const char* name : {"a", "b", "c", "d", "e"}) add(name, "mma.f16x3.k32", 2);
+    const Lineup lineup = ChooseLineup(trees, true);
+    EXPECT_EQ(lineup.size(), keeps ? 2 : 1);
+    EXPECT_EQ(lineup.back().plan->trace, keeps ? "integer" : "a");
+  }
+}
+
+TEST(LineupTest, ShipsASplitPlanBesideThePlainOneAndFallsBackWithoutIt) {
+  const SizeClass size_class = ClassesOf(MathMode::kTf32, {4096})[0];
+  std::vector<Standings> trees = {{size_class, MainProduct::kGenerated},
+                                  {size_class, MainProduct::kSplit}};
+  for (Standings& tree : trees) {
+    for (const double unit : {1.0, 0.9}) {
+      Result result = ResultOf({{4096, unit}});
+      result.timings.push_back({4096, "scaled", tree.main == MainProduct::kSplit ? 0.25 : 1, 1});
+      const std::string name = tree.Name() + std::to_string(unit);
+      tree.AddTrial({name, name, std::make_shared<ir::Program>(Lora().root), result});
+    }
+  }
+  const Lineup lineup = ChooseLineup(trees, true);
+  EXPECT_THAT(NamesOf(PlansOf(lineup, true)),
+              ElementsAre("tf32_aligned_one_chain", "tf32_aligned_one_chain_split"));
+  const std::vector<Lineup> fallbacks = ChooseFallbacks(lineup);
+  ASSERT_EQ(fallbacks.size(), 2);
+  for (size_t i = 0; i < fallbacks.size(); ++i) {
+    ASSERT_EQ(fallbacks[i].size(), 1);
+    EXPECT_EQ(fallbacks[i][0].plan, &trees[0].shortlist[i]);
+  }
+  EXPECT_THAT(Summary({.trees = trees}),
+              testing::ContainsRegex("unit +scaled.*_split +2 +0 +2.000x +1.000x +4.000x"));
+}
+
+TEST_F(CampaignTest, OneTrialServesEveryFp32Size) {
+  options_.trials = 1;
+  const CampaignReport report = Must(Run());
+  ASSERT_THAT(NamesOf(report.plans),
+              ElementsAre("fp32_unaligned_chains", "fp32_unaligned_chains_wide"));
+  EXPECT_THAT(ir::CheckAssumptions(report.plans[1].lowered, CaseAt(MathMode::kFp32, 50001)),
+              test::IsOk());
+  EXPECT_TRUE(ir::GeneratesMainProduct(Lora(), report.plans[0].lowered));
+  for (int d = Lora().least_d; d <= Lora().greatest_d; ++d) {
+    ASSERT_THAT(ir::CheckAssumptions(report.plans[0].lowered, CaseAt(MathMode::kFp32, d)),
+                test::IsOk());
+  }
+}
+
+TEST_F(CampaignTest, SharesTheBudgetBetweenModesAndEndsWithinIt) {
+  options_.budget = absl::Seconds(40);
+  profiler_.compare_time = absl::Seconds(2);
+  const CampaignReport report = Must(Run());
+  EXPECT_LE(profiler_.clock.now, options_.budget);
+  EXPECT_NEAR(profiler_.submitted[MathMode::kFp32], profiler_.submitted[MathMode::kTf32], 1);
+  EXPECT_THAT(Summary(report), HasSubstr("the budget was spent"));
+  EXPECT_THAT(log_.str(), HasSubstr("trials, 0 failed"));
+  EXPECT_THAT(Output(), HasSubstr("Measured on Fake GPU"));
+  EXPECT_EQ(Output(), Must(ReadFile(options_.work_dir / "candidate.cu")));
+  EXPECT_NE(Output(), Must(ReadFile(options_.work_dir / "fallbacks/1.cu")));
+
+  const std::vector<JournalEntry> journal = Must(ReadLastRun(options_.work_dir));
+  const auto is_trial = [](const JournalEntry& e) { return !e.is_final && e.verdict == "passed"; };
+  EXPECT_EQ(absl::c_count_if(journal, is_trial), CountTrials(report.trees));
+  for (const Standings& tree : report.trees) {
+    for (const Contender& plan : tree.shortlist) {
+      EXPECT_EQ(ir::GeneratesMainProduct(Lora(), *plan.lowered),
+                tree.main == MainProduct::kGenerated);
+    }
+  }
+}
+
+TEST_F(CampaignTest, NoLibraryLeavesTheLibraryOnlyUnknownOrders) {
+  options_.no_library = true;
+  options_.trials = 12;
+  options_.modes = {MathMode::kTf32};
+  options_.sizes = {3601, 4096};
+  EXPECT_THAT(
+      NamesOf(Must(Run()).plans),
+      testing::UnorderedElementsAre("tf32_aligned_one_chain", "tf32_unaligned_unknown_library"));
+}
+
+TEST_F(CampaignTest, WithAToleranceSplitPlansHaveATreeOfTheirOwnAndShipBesideThePlainOnes) {
+  problem_ = Lora();
+  options_.no_library = true;
+  options_.trials = 16;
+  options_.modes = {MathMode::kTf32};
+  options_.sizes = {3601, 4096};
+  EXPECT_THAT(NamesOf(Must(Run()).plans),
+              testing::UnorderedElementsAre(
+                  "tf32_aligned_one_chain", "tf32_aligned_one_chain_split",
+                  "tf32_unaligned_unknown_library", "tf32_unaligned_unknown_split"));
+  for (const JournalEntry& entry : Must(ReadLastRun(options_.work_dir))) {
+    EXPECT_EQ(absl::StrContains(entry.trace, "split_precision"), entry.tree.ends_with("_split"));
+  }
+  EXPECT_THAT(Must(ReadFile(options_.work_dir / "fallbacks/1.cu")),
+              testing::Not(HasSubstr("split_precision")));
+}
+
+TEST_F(CampaignTest, OnHopperOnlyTreesOfTheirOwnUseItsInstructions) {
+  problem_ = Lora();
+  profiler_.where.target = Must(ir::FindTarget("sm_90a"));
+  options_.no_library = true;
+  options_.trials = 40;
+  options_.modes = {MathMode::kTf32};
+  options_.sizes = {4096};
+  EXPECT_THAT(NamesOf(Must(Run()).plans),
+              testing::IsSupersetOf({"tf32_aligned_one_chain", "tf32_aligned_one_chain_sm90a",
+                                     "tf32_aligned_one_chain_split_sm90a"}));
+  for (const JournalEntry& entry : Must(ReadLastRun(options_.work_dir))) {
+    EXPECT_EQ(absl::StrContains(entry.trace, "warp_groups"), entry.tree.ends_with("_sm90a"));
+  }
+  EXPECT_THAT(Must(ReadFile(options_.work_dir / "fallbacks/1.cu")),
+              testing::Not(HasSubstr("wgmma")));
+}
+
+TEST_F(CampaignTest, AFavouriteThatFailsTheFinalsDoesNotShip) {
+  options_.trials = 6;
+  options_.sizes = {4096};
+  options_.no_library = true;
+  profiler_.reject_favourites = true;
+  const CampaignReport report = Must(Run());
+  ASSERT_EQ(report.plans.size(), 3);  // With a wide twin.
+  ASSERT_EQ(profiler_.rejected.size(), 2);
+  for (const emitter::ModulePlan& plan : report.plans) {
+    EXPECT_FALSE(absl::c_linear_search(profiler_.rejected, plan.lowered));
+  }
+}
+
+TEST_F(CampaignTest, PublishesOnTheWayAndWhenInterrupted) {
+  std::string before_the_end;
+  options_.interrupted = [&] {
+    if (profiler_.clock.now < absl::Seconds(8)) return false;
+    if (before_the_end.empty()) before_the_end = Output();
+    return true;
+  };
+  const CampaignReport report = Must(Run());
+  EXPECT_THAT(before_the_end, HasSubstr("Measured on"));
+  EXPECT_THAT(Output(), HasSubstr("in 8 trials"));
+  EXPECT_EQ(report.ending, "it was interrupted");
+}
+
+TEST_F(CampaignTest, PublishesWhatItHasWhenTheProfilerFails) {
+  profiler_.results_left = 2;
+  EXPECT_THAT(Run(), test::FailsWith("fell off the bus"));
+  EXPECT_THAT(Output(), HasSubstr("in 2 trials"));
+}
+
+TEST_F(CampaignTest, AnInterruptBeforeAnyTrialLeavesEvenAFileOfAnotherAccuracy) {
+  problem_.rtol = 1e-3;
+  options_.trials = 1;
+  Must(Run());
+  const std::string tuned = Output();
+  problem_.rtol = 0;
+  options_.interrupted = [] { return true; };
+  EXPECT_THAT(Must(Run()).publication, HasSubstr("less accurate than was asked for"));
+  EXPECT_EQ(Output(), tuned);
+}
+
+TEST_F(CampaignTest, AWorseRunLeavesTheOutputAlone) {
+  options_.trials = 4;
+  Must(Run());
+  const std::string good = Output();
+  std::filesystem::remove_all(options_.work_dir);
+  profiler_.speed = 1.05;
+  EXPECT_THAT(Must(Run()).publication, HasSubstr("Kept"));
+  options_.budget = absl::Milliseconds(1);
+  EXPECT_THAT(Summary(Must(Run())), HasSubstr("this run found no plan"));
+  EXPECT_EQ(Output(), good);
+}
+
+}  // namespace
+}  // namespace lora::mcts

@@ -1,0 +1,94 @@
+#include "transforms/graph/fuse.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "ir/status.h"
+#include "ir/walk.h"
+#include "transforms/priors/estimates.h"
+#include "transforms/support/edit.h"
+
+namespace lora::transforms {
+namespace {
+
+// The map in an open step that is the only reader of `result`.
+absl::StatusOr<std::pair<ir::Step*, Position>> FindConsumer(ir::Program& program,
+                                                            const ir::Step& producer,
+                                                            const ir::View& result) {
+  std::vector<std::pair<ir::Step*, Position>> maps;
+  int readers = 0;
+  for (ir::Step& step : program.steps) {
+    if (&step == &producer) continue;
+    ir::ForEachView(step.body,
+                    [&](const ir::View& view) { readers += view.buffer == result.buffer; });
+    if (step.executor != ir::Executor::kOpen) continue;
+    for (size_t index = 0; index < step.body.size(); ++index) {
+      const auto* map = step.body[index].As<ir::Map>();
+      if (map != nullptr && std::count(map->in.begin(), map->in.end(), result) > 0) {
+        maps.push_back({&step, {&step.body, index}});
+      }
+    }
+  }
+  if (readers != 1 || maps.size() != 1) {
+    return Refusal("`", result.buffer, "` is not read by just one map in an open step");
+  }
+  return maps[0];
+}
+
+// A kernel's first product lays out every accumulator, and tensor cores cannot use FMA's layout.
+Offer OfferFusing(const ir::Program& program, const Place& place, const Context& context) {
+  const absl::StatusOr<ir::Program> fused = Fuse(program, place.step);
+  if (!fused.ok()) return {};
+  for (const ir::Step& step : fused->steps) {
+    const std::vector<std::string> orders = Products(step);
+    const auto by_fma = [&](const std::string& order) {
+      return CommonArithmetic(order, context) == ir::kFma;
+    };
+    if (!orders.empty() && by_fma(orders[0]) &&
+        !std::all_of(orders.begin(), orders.end(), by_fma)) {
+      return {};
+    }
+  }
+  return {0.03, {{1, {}}}};
+}
+
+}  // namespace
+
+absl::StatusOr<ir::Program> Fuse(ir::Program program, const std::string& step) {
+  LORA_ASSIGN_OR_RETURN(ir::Step * producer, FindOpenStep(program, step));
+  const ir::View result = ResultOf(*producer);
+  const auto scratch =
+      std::find_if(program.scratch.begin(), program.scratch.end(),
+                   [&](const ir::Buffer& buffer) { return buffer.name == result.buffer; });
+  if (scratch == program.scratch.end()) return Refusal("`", result.buffer, "` is an output");
+  LORA_ASSIGN_OR_RETURN(const auto found, FindConsumer(program, *producer, result));
+  const auto [consumer, reader] = found;
+
+  if (Products(*consumer).empty()) consumer->name = step;
+  consumer->buffers.insert(consumer->buffers.end(), producer->buffers.begin(),
+                           producer->buffers.end());
+  const ir::View kept =
+      Declare(program, *consumer, {step + "_acc", ir::Space::kRegister, scratch->layout});
+  ir::Block moved = producer->body;
+  moved.push_back(reader.stmt());
+  ir::ForEachView(moved, [&](ir::View& view) {
+    if (view == result) view = kept;
+  });
+  reader.Replace(std::move(moved));
+
+  program.scratch.erase(scratch);
+  program.steps.erase(program.steps.begin() + (producer - program.steps.data()));
+  return program;
+}
+
+Pass FusePass() {
+  return {.name = "fuse",
+          .phase = Phase::kAlgebra,
+          .summary = "move the step into the one that adds its result",
+          .offer = OfferFusing,
+          .apply = [](const ir::Program& program, const Place& place, auto&&...) {
+            return Fuse(program, place.step);
+          }};
+}
+
+}  // namespace lora::transforms

@@ -1,0 +1,27 @@
+// Moves a step into the one that maps over its result, so that the result stays in registers.
+// Fusing both products into their sum makes the low-rank term an epilogue, and writes Y once.
+//
+//   step main { matmul WX = W X }  step sum { add Y = WX, AT }
+//     =>  step main { matmul acc = W X; add Y = acc, AT }
+//
+// Bit-preserving, but that a result of 16 bits is no longer rounded on the way. The fused step is
+// named after its first product.
+
+#ifndef TRANSFORMS_GRAPH_FUSE_H_
+#define TRANSFORMS_GRAPH_FUSE_H_
+
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "ir/program.h"
+#include "transforms/pass.h"
+
+namespace lora::transforms {
+
+absl::StatusOr<ir::Program> Fuse(ir::Program program, const std::string& step);
+
+Pass FusePass();
+
+}  // namespace lora::transforms
+
+#endif  // TRANSFORMS_GRAPH_FUSE_H_

@@ -1,0 +1,100 @@
+#include "transforms/graph/merge.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "ir/status.h"
+#include "ir/walk.h"
+#include "transforms/support/edit.h"
+
+namespace lora::transforms {
+namespace {
+
+// The open step that is nothing but the product `result`, if only one operation reads that.
+const ir::Step* SoleProducer(const ir::Program& program, const ir::View& result) {
+  const ir::Step* producer = nullptr;
+  int mentions = 0;
+  for (const ir::Step& step : program.steps) {
+    ir::ForEachView(step.body,
+                    [&](const ir::View& view) { mentions += view.buffer == result.buffer; });
+    const auto* product = step.body[0].As<ir::Matmul>();
+    const bool alone = step.executor == ir::Executor::kOpen && step.body.size() == 1;
+    if (alone && product != nullptr && product->out == result && !IsPacked(*product))
+      producer = &step;
+  }
+  const bool scratch =
+      std::any_of(program.scratch.begin(), program.scratch.end(),
+                  [&](const ir::Buffer& buffer) { return buffer.name == result.buffer; });
+  return scratch && mentions == 2 ? producer : nullptr;
+}
+
+ir::Matmul& ProductOf(ir::Step& step) { return *step.body[0].As<ir::Matmul>(); }
+
+// Gives the scratch buffer behind `view` the shape of `like`, and returns all of it.
+ir::View Reshape(ir::Program& program, const ir::View& view, const ir::View& like) {
+  ir::Buffer& buffer =
+      *std::find_if(program.scratch.begin(), program.scratch.end(),
+                    [&](const ir::Buffer& each) { return each.name == view.buffer; });
+  buffer.layout =
+      ir::Layout::RowMajor(like.ranges[ir::kRows].extent, like.ranges[ir::kCols].extent);
+  return ir::WholeView(buffer);
+}
+
+Offer OfferMerge(const ir::Program&, const Place&, const Context& context) {
+  if (context.tolerance.rtol == 0 && context.tolerance.atol == 0) return {};
+  return {1, {{0.03, {}}}};
+}
+
+}  // namespace
+
+absl::StatusOr<ir::Program> Merge(ir::Program program, const std::string& step) {
+  LORA_ASSIGN_OR_RETURN(ir::Step * sum, FindOpenStep(program, step));
+  const absl::Status mismatch = Refusal("`", step, "` is not P X + A (Q X) in open steps");
+  const auto* add = sum->body[0].As<ir::Map>();
+  if (sum->body.size() != 1 || add == nullptr || add->function != "add") return mismatch;
+  const ir::Step* full_step = SoleProducer(program, add->in[0]);
+  const ir::Step* outer_step = SoleProducer(program, add->in[1]);
+  if (full_step == nullptr || outer_step == nullptr) return mismatch;
+  ir::Step full = *full_step;
+  ir::Step outer = *outer_step;
+  const ir::Step* inner_step = SoleProducer(program, ProductOf(outer).b);
+  if (inner_step == nullptr) return mismatch;
+  ir::Step inner = *inner_step;
+  if (ProductOf(inner).b != ProductOf(full).b) return mismatch;
+
+  const ir::View p = ProductOf(full).a;
+  const ir::View low_rank = Reshape(program, ProductOf(outer).out, p);
+  const ir::View merged = Reshape(program, ProductOf(full).out, p);
+  ProductOf(outer).out = low_rank;
+  ProductOf(outer).b = ProductOf(inner).a;
+  ProductOf(full).out = add->out;
+  ProductOf(full).a = merged;
+  sum->body = {ir::Map{"add", merged, {p, low_rank}}};
+
+  std::vector<ir::Step> steps;
+  for (const ir::Step& each : program.steps) {
+    if (each.name == step) {
+      steps.insert(steps.end(), {outer, each, full});
+    } else if (each.name != full.name && each.name != outer.name && each.name != inner.name) {
+      steps.push_back(each);
+    }
+  }
+  program.steps = std::move(steps);
+  std::erase_if(program.scratch, [&](const ir::Buffer& buffer) {
+    return buffer.name == ProductOf(inner).out.buffer;
+  });
+  return program;
+}
+
+Pass MergePass() {
+  return {.name = "merge",
+          .phase = Phase::kAlgebra,
+          .summary = "rewrite P X + A (Q X) as (P + A Q) X",
+          .preserves_bits = false,
+          .offer = OfferMerge,
+          .apply = [](const ir::Program& program, const Place& place, auto&&...) {
+            return Merge(program, place.step);
+          }};
+}
+
+}  // namespace lora::transforms

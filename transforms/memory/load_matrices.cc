@@ -1,0 +1,76 @@
+#include "transforms/memory/load_matrices.h"
+
+#include <algorithm>
+#include <vector>
+
+#include "ir/status.h"
+#include "ir/walk.h"
+#include "transforms/priors/estimates.h"
+#include "transforms/support/edit.h"
+
+namespace lora::transforms {
+namespace {
+
+constexpr int kWords = 4;  // In a row of one matrix, and matrices in one load.
+
+// Whether each lane holds a word along `dim` of every matrix.
+bool HoldsMatrices(const ir::Buffer& registers, int dim) {
+  const int per_word = ir::PerWord(registers.type);
+  std::vector<ir::Mode> line = {{kWords, 1, ir::Axis::kLane}};
+  if (per_word > 1) line.insert(line.begin(), {per_word, 1});
+  const auto& dims = registers.layout.dims;
+  return dims[dim].size() >= line.size() &&
+         std::equal(line.begin(), line.end(), dims[dim].begin()) && !dims[1 - dim].empty() &&
+         dims[1 - dim][0] == ir::Mode{8, kWords, ir::Axis::kLane} &&
+         registers.layout.Count(ir::Axis::kOffset) % (kWords * per_word) == 0;
+}
+
+// The row that fills `registers` from a tile that is contiguous `along`; null if there is none.
+const char* RowFor(const ir::Buffer& registers, int along) {
+  const bool narrow = ir::IsNarrow(registers.type);
+  if (HoldsMatrices(registers, along)) return narrow ? "ldmatrix.x4.narrow" : "ldmatrix.x4";
+  return narrow && HoldsMatrices(registers, 1 - along) ? "ldmatrix.x4.narrow.trans" : nullptr;
+}
+
+Offer OfferMatrices(const ir::Program& program, const Place& place, const Context& context) {
+  if (Depth(program, place, context) <= 16) return {};
+  return {0.15, {{1, {}}}};
+}
+
+}  // namespace
+
+absl::StatusOr<ir::Program> LoadMatrices(ir::Program program, const Place& place) {
+  LORA_ASSIGN_OR_RETURN(const Site site, FindSite(program, place));
+  ir::Step& kernel = *site.kernel;
+  if (!IsIn(ir::Space::kRegister, program, kernel, site.matmul().a))
+    return Refusal("needs stage_registers first");
+  bool found = false;
+  for (ir::Stmt& stmt : *site.path.back().block) {
+    auto* load = stmt.As<ir::Map>();
+    if (load == nullptr || !IsIn(ir::Space::kShared, program, kernel, load->in[0])) continue;
+    const ir::Buffer& tile = *FindLocal(kernel, load->in[0].buffer);
+    if (tile.stages > 1) return Refusal("must come before pipeline");
+    const char* row = RowFor(*FindLocal(kernel, load->out.buffer),
+                             tile.layout.ContiguousDim().value_or(ir::kCols));
+    if (row == nullptr) continue;
+    load->instruction = row;
+    load->in[0].width = ir::PerVector(tile.type);
+    found = true;
+  }
+  if (!found)
+    return Refusal("no tensor-core operand comes from a shared tile that is contiguous along k");
+  return program;
+}
+
+Pass LoadMatricesPass() {
+  return {.name = "load_matrices",
+          .phase = Phase::kCopies,
+          .summary = "load tensor-core operands from shared memory by ldmatrix",
+          .per_product = true,
+          .offer = OfferMatrices,
+          .apply = [](const ir::Program& program, const Place& place, auto&&...) {
+            return LoadMatrices(program, place);
+          }};
+}
+
+}  // namespace lora::transforms

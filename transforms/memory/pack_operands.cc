@@ -1,0 +1,117 @@
+#include "transforms/memory/pack_operands.h"
+
+#include <array>
+#include <vector>
+
+#include "ir/status.h"
+#include "ir/walk.h"
+#include "transforms/priors/estimates.h"
+#include "transforms/support/edit.h"
+#include "transforms/support/fast_path.h"
+
+namespace lora::transforms {
+namespace {
+
+constexpr int kLine = 32;
+
+// What the words of `rounding` mean, in their order.
+constexpr std::array<std::optional<ir::Arithmetic>, 3> kRoundings = {std::nullopt, ir::kTf32Even,
+                                                                     ir::kTf32Away};
+
+// Points `operand` at a new scratch buffer, and returns the step that fills it.
+ir::Step Pack(ir::Program& program, const ir::Step& step, const char* name, ir::View& operand,
+              int along, const char* function) {
+  const ir::Expr extent = operand.ranges[along].extent;
+  const ir::Expr padded = ir::CeilDiv(extent, kLine) * kLine;
+  const ir::Layout lines = ir::Layout::RowMajor(operand.ranges[1 - along].extent, padded);
+  const ir::Buffer packed = DeclareScratch(program, absl::StrCat(step.name, "_", name, "_packed"),
+                                           along == ir::kCols ? lines : lines.Transposed());
+
+  ir::View source = operand;
+  source.ranges[along] = {0, padded, extent};
+  operand = ir::WholeView(packed);
+  operand.ranges[along] = {0, extent, padded};  // The padding is zeros, which vectors may read.
+  const ir::Map copy{function, ir::WholeView(packed), {source}};
+  return {.name = absl::StrCat(step.name, "_pack_", name), .body = {AlongRows(program, copy)}};
+}
+
+// A whole operand is needed as soon as one cell is, so one more step gathers the cells in a flag.
+void MaskByAnyDoubt(ir::Program& program, const FastPath& path, std::vector<ir::Step>& packs) {
+  const std::string name = path.exact->name + "_any";
+  const ir::View cells =
+      EachCell(*ir::FindGlobal(program, path.exact->body[0].As<ir::Mask>()->view.buffer));
+  const ir::Buffer any = DeclareCleared(program, path, name + "_doubt", FlagLayout());
+  for (ir::Step& pack : packs) {
+    pack.body.insert(pack.body.begin(), ir::Mask{Over(any, ShapeOf(ResultOf(pack)))});
+  }
+  packs.insert(packs.begin(),
+               {.name = name, .body = {Reduce("copy", Over(any, ShapeOf(cells)), {cells})}});
+}
+
+Offer OfferPacking(const ir::Program& program, const Place& place, const Context& context) {
+  if (Depth(program, place, context) <= kLine) return {};
+  // Behind a repair the exact step seldom runs, and every launch costs the fast path a little.
+  for (const ir::Step& step : program.steps) {
+    if (ir::FindFirst<ir::Compact>(step.body)) return {};
+  }
+  const ir::Matmul& product = *FindProduct(program, place);
+  const ir::Arithmetic arithmetic = CommonArithmetic(product.order, context);
+  if (arithmetic == ir::kNarrow) return {};
+  const int rounding = arithmetic == ir::kTf32Even ? 1 : arithmetic == ir::kTf32Away ? 2 : 0;
+  const bool aligned =
+      HoldsAlways(ir::Equal(OrderField(product.order, "alignment") % 4, 0), context);
+  // The copies take a fiftieth of the time of FMAs, which gain little, and a tenth of a tensor
+  // core's.
+  if (arithmetic == ir::kFma) return {1, {{aligned ? 0.1 : 0.3, {{"a", ir::kRows}}}}};
+  if (context.target.specific && arithmetic != ir::kUnknownArithmetic) {
+    // `wgmma` takes TF32 operands only along k, and cannot round them.
+    return {0, {{1, {{"a", ir::kCols}, {"rounding", rounding}, {"b", ir::kRows}}}}};
+  }
+  return {1,
+          {{aligned ? 1.5 : 4, {{"a", aligned ? ir::kCols : ir::kRows}, {"rounding", rounding}}}}};
+}
+
+}  // namespace
+
+absl::StatusOr<ir::Program> PackOperands(ir::Program program, const std::string& step, int a_along,
+                                         int b_along, std::optional<ir::Arithmetic> rounding) {
+  LORA_ASSIGN_OR_RETURN(ir::Step * found, FindOpenStep(program, step));
+  const bool masked = found->body[0].As<ir::Mask>() != nullptr;
+  auto* product = found->body[masked ? 1 : 0].As<ir::Matmul>();
+  if (product == nullptr) return Refusal("`", step, "` does not start with a product");
+  if (IsPacked(*product)) return Refusal("the operands are already packed");
+  if (ir::IsNarrow(TypeOf(program, *found, product->a)))
+    return Refusal("the operands are not fp32");
+  std::optional<FastPath> path;
+  if (masked) {
+    LORA_ASSIGN_OR_RETURN(path, FindFastPath(program, step));
+  }
+  if (rounding) AssumeArithmetic(program, product->order, *rounding);
+
+  const char* function = rounding ? RoundingFunction(*rounding) : "copy";
+  std::vector<ir::Step> packs = {Pack(program, *found, "a", product->a, a_along, function),
+                                 Pack(program, *found, "b", product->b, b_along, function)};
+  ir::Range& cols = product->b.ranges[ir::kCols];
+  if (!cols.limit) cols.limit = cols.extent;  // Which tells a packed product.
+  if (path) MaskByAnyDoubt(program, *path, packs);
+  program.steps.insert(program.steps.begin() + (found - program.steps.data()), packs.begin(),
+                       packs.end());
+  return program;
+}
+
+Pass PackOperandsPass() {
+  return {
+      .name = "pack_operands",
+      .phase = Phase::kAlgebra,
+      .summary = "copy the operands to padded scratch, along m, n or k, rounded to TF32 or not",
+      .parameters = {{"a", "m", {"m", "k"}},
+                     {"rounding", "none", {"none", "even", "away"}},
+                     {"b", "n", {"k", "n"}}},
+      .offer = OfferPacking,
+      .apply = [](const ir::Program& program, const Place& place, const Arguments& with, auto&&) {
+        return PackOperands(program, place.step, with.at("a"), with.at("b"),
+                            kRoundings[with.at("rounding")]);
+      }};
+}
+
+}  // namespace lora::transforms

@@ -1,0 +1,33 @@
+// Copies the operands of a step's first product to scratch whose rows are whole cache lines, and
+// rounds them on the way if the order does. The product then loads vectors at any size, and from
+// any chain's start if `a` is stored along m, and has nothing left to round.
+//
+//   step { matmul acc = W X; ... }
+//     =>  step { round Wp <- W }  step { round Xp <- X }  step { matmul acc = Wp Xp; ... }
+//
+// Behind a fast path, the copies are made only if some cell is in doubt.
+//
+// Bit-preserving, assuming the arithmetic that it rounds for.
+
+#ifndef TRANSFORMS_MEMORY_PACK_OPERANDS_H_
+#define TRANSFORMS_MEMORY_PACK_OPERANDS_H_
+
+#include <optional>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "ir/order.h"
+#include "ir/program.h"
+#include "transforms/pass.h"
+
+namespace lora::transforms {
+
+// `a_along` and `b_along` are the dimensions that become contiguous: ir::kRows or ir::kCols.
+absl::StatusOr<ir::Program> PackOperands(ir::Program program, const std::string& step, int a_along,
+                                         int b_along, std::optional<ir::Arithmetic> rounding);
+
+Pass PackOperandsPass();
+
+}  // namespace lora::transforms
+
+#endif  // TRANSFORMS_MEMORY_PACK_OPERANDS_H_

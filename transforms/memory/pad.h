@@ -1,0 +1,23 @@
+// Lengthens the lines of a product's shared tiles by `a` and `b` elements, so that lanes in one
+// column meet different banks.
+//
+//   sa: (128 : 32, 32 : 1)   =>   sa: (128 : 36, 32 : 1)
+//
+// Bit-preserving.
+
+#ifndef TRANSFORMS_MEMORY_PAD_H_
+#define TRANSFORMS_MEMORY_PAD_H_
+
+#include "absl/status/statusor.h"
+#include "ir/program.h"
+#include "transforms/pass.h"
+
+namespace lora::transforms {
+
+absl::StatusOr<ir::Program> Pad(const ir::Program& program, const Place& place, int a, int b);
+
+Pass PadPass();
+
+}  // namespace lora::transforms
+
+#endif  // TRANSFORMS_MEMORY_PAD_H_

@@ -1,0 +1,96 @@
+#include "transforms/memory/stage_registers.h"
+
+#include "ir/ops/instruction.h"
+#include "ir/status.h"
+#include "ir/walk.h"
+#include "transforms/support/distribution.h"
+#include "transforms/support/edit.h"
+#include "transforms/support/tiles.h"
+
+namespace lora::transforms {
+namespace {
+
+ir::Layout FragmentOf(const ir::Instruction& instruction, int operand) {
+  return instruction.operands[operand].fragment.value_or(ir::Layout{});
+}
+
+// `kept` is the dimension that the operand shares with the accumulator. Slots follow the source's
+// contiguous dimension, so that vectors can fill them.
+ir::Layout OperandLayout(const ir::Layout& accumulator, const ir::Layout& atom, int kept, int64_t k,
+                         const ir::Layout& source) {
+  std::array<std::vector<ir::Mode>, 2> outer;
+  outer[kept] = Beyond(accumulator.dims[kept], *atom.Extent(kept).constant());
+  outer[1 - kept] = {{k / *atom.Extent(1 - kept).constant(), 0}};
+  return Repeat(atom, outer, source.ContiguousDim().value_or(kept));
+}
+
+Offer OfferDepths(const ir::Program& program, const Place& place, const Context&) {
+  const ir::Matmul& product = *FindProduct(program, place);
+  const ir::Buffer& a =
+      *ir::FindBuffer(program, *ir::FindStep(program, place.step), product.a.buffer);
+  const bool vectors_along_k =
+      product.instruction == "fma" && ir::LayoutOf(a, product.a).ContiguousDim() == ir::kCols;
+  if (!vectors_along_k) return {0, {{1, {}}}};
+  return {0, {{0.1, {}}, {0.5, {{"k", 2}}}, {1, {{"k", 4}}}}};
+}
+
+}  // namespace
+
+absl::StatusOr<ir::Program> StageRegisters(ir::Program program, const Place& place, int k) {
+  LORA_ASSIGN_OR_RETURN(const Site site, FindSite(program, place));
+  ir::Step& kernel = *site.kernel;
+  ir::Matmul product = site.matmul();
+  const int64_t depth = TileExtent(product.a, ir::kCols);
+  LORA_RETURN_IF_ERROR(RequireLanes(program, *site.kernel, product));
+  if (IsListed(kernel, product)) return Refusal("a repair gathers its own operands");
+  if (!product.accumulate || depth == 0) return Refusal("needs tile_reduction first");
+  if (IsIn(ir::Space::kRegister, program, kernel, product.a))
+    return Refusal("the operands are already in registers");
+  const ir::Instruction& instruction = *ir::FindInstruction(product.instruction);
+  if (instruction.threads == ir::kWarpGroupSize) {
+    return Refusal(instruction.name, " reads its operands from shared memory");
+  }
+  const int64_t step = InstructionDepth(instruction);
+  if (k == 0) k = static_cast<int>(step);
+  if (k % step != 0 || depth % k != 0) {
+    return Refusal("k must be a multiple of ", step, " that divides the tile's ", depth);
+  }
+
+  const ir::Layout accumulator = FindLocal(kernel, product.out.buffer)->layout;
+  const char* rounding =
+      product.energy ? nullptr : RoundingFunction(AssumedArithmetic(program, product.order));
+  ir::Block body;
+  ir::Block roundings;
+  for (int kept : {ir::kRows, ir::kCols}) {
+    ir::View& operand = kept == ir::kRows ? product.a : product.b;
+    ir::View source = operand;
+    Narrow(source.ranges[1 - kept], ir::Expr::Symbol("kk"), k);
+    const ir::Layout layout =
+        OperandLayout(accumulator, FragmentOf(instruction, 1 + kept), kept, k,
+                      ir::LayoutOf(*ir::FindBuffer(program, kernel, source.buffer), source));
+    const std::string name = product.order + (kept == ir::kRows ? "_a" : "_b");
+    operand = Declare(program, kernel,
+                      {name, ir::Space::kRegister, layout, TypeOf(program, kernel, source)});
+    body.push_back(Copy(operand, source));
+    if (rounding != nullptr && !ComesFrom(rounding, program, kernel, source.buffer)) {
+      roundings.push_back(ir::Map{rounding, operand, {operand}});
+    }
+  }
+  Append(body, roundings);
+  body.push_back(product);
+  site.path.back().Replace({ir::For{"kk", depth / k, ir::LoopKind::kSerial, 1, body}});
+  return program;
+}
+
+Pass StageRegistersPass() {
+  return {.name = "stage_registers",
+          .phase = Phase::kMemory,
+          .summary = "load the operands to registers, k terms at a time (0: the instruction's)",
+          .per_product = true,
+          .parameters = {{"k", "0"}},
+          .offer = OfferDepths,
+          .apply = [](const ir::Program& program, const Place& place, const Arguments& with,
+                      auto&&) { return StageRegisters(program, place, with.at("k")); }};
+}
+
+}  // namespace lora::transforms

@@ -1,0 +1,108 @@
+#include "transforms/memory/stage_result.h"
+
+#include <utility>
+
+#include "ir/ops/instruction.h"
+#include "ir/status.h"
+#include "ir/tensor_map.h"
+#include "ir/walk.h"
+#include "transforms/priors/estimates.h"
+#include "transforms/support/edit.h"
+
+namespace lora::transforms {
+namespace {
+
+// Boxes of one cache line's width, swizzled so that neither rows nor columns meet in a bank.
+ir::Layout Boxes(int64_t rows, int64_t cols, ir::ElementType type) {
+  const int line = ir::PerLine(type);
+  ir::Layout layout = ir::Layout::RowMajor(rows, line);
+  if (cols > line) layout.dims[ir::kCols].push_back({cols / line, rows * line});
+  layout.swizzle = ir::LineSwizzle(type);
+  return layout;
+}
+
+ir::Map LastStore(const ir::Program& program, const ir::Step& kernel) {
+  ir::Map last;
+  ir::ForEach<ir::Map>(kernel.body, [&](const ir::Map& map) {
+    if (!map.reduce && IsIn(ir::Space::kGlobal, program, kernel, map.out)) last = map;
+  });
+  return last;
+}
+
+Offer OfferCopies(const ir::Program& program, const Place& place, const Context& context) {
+  const ir::Matmul* product = FindProduct(program, place);
+  if (product == nullptr || ir::FindStep(program, place.step)->executor != ir::Executor::kKernel ||
+      !IsDeep(program, place, context) || IsThin(program, place, context) ||
+      !UsesTensorCores(program, place, context)) {
+    return {};
+  }
+  const ir::Step& kernel = *ir::FindStep(program, place.step);
+  const ir::View result = LastStore(program, kernel).out;
+  // By itself, a warp stores only half a sector of each of its narrow rows at a time.
+  const bool narrow = ir::IsNarrow(TypeOf(program, kernel, result));
+  if (!IsForWarpGroups(kernel, *product)) return {1, {{narrow ? 2 : 0.2, {}}}};
+  if (narrow) return {0.1, {{1, {{"copies", 2}}}, {0.1, {{"copies", 1}}}, {0.2, {}}}};
+  // The producers' ring, which is never idle, leaves room for a slice and no more.
+  constexpr int kRoom = 128 * 64;
+  if (TileExtent(result, ir::kRows) * TileExtent(result, ir::kCols) > kRoom) return {};
+  return {0.7, {{1, {{"copies", 1}}}, {0.8, {}}}};
+}
+
+}  // namespace
+
+absl::StatusOr<ir::Program> StageResult(ir::Program program, const std::string& step,
+                                        ResultCopies copies, const ir::Target& target) {
+  LORA_ASSIGN_OR_RETURN(const Site site, FindSite(program, {step}));
+  ir::Step& kernel = *site.kernel;
+  if (IsListed(kernel, site.matmul())) return Refusal("a repair has no whole lines to store");
+  bool fed = true;
+  ir::ForEach<ir::Matmul>(kernel.body,
+                          [&](const ir::Matmul& each) { fed &= IsFed(program, kernel, each); });
+  if (!fed) return Refusal("needs stage_registers of every product first");
+  const ir::Map last = LastStore(program, kernel);
+  if (IsIn(ir::Space::kShared, program, kernel, last.in[0]))
+    return Refusal("the result is already staged");
+  if (last.out.width > 1) return Refusal("must come before vectorize");
+  const ir::Buffer result = *ir::FindGlobal(program, last.out.buffer);
+  const int64_t rows = TileExtent(last.out, ir::kRows);
+  const int64_t cols = TileExtent(last.out, ir::kCols);
+  if (ir::LayoutOf(result, last.out).ContiguousDim() != ir::kCols || rows % 8 != 0 ||
+      cols % ir::PerLine(result.type) != 0) {
+    return Refusal("needs a row-major result, in multiples of 8 x ", ir::PerLine(result.type));
+  }
+
+  ir::Map fill = last;
+  fill.out = Declare(
+      program, kernel,
+      {result.name + "_tile", ir::Space::kShared, Boxes(rows, cols, result.type), result.type});
+  ir::Map store = Copy(last.out, fill.out);
+  if (copies != ResultCopies::kThreads) {
+    store.instruction = copies == ResultCopies::kTma ? "tma.store" : "tma.store.late";
+    if (!target.Has(*ir::FindInstruction(store.instruction)))
+      return Refusal(target.Name(), " has no copy engine; sm_90a has");
+    LORA_ASSIGN_OR_RETURN(const ir::TensorMap map, ir::MapTensor(result, kernel.buffers.back()));
+    Assume(program, ir::Equal(map.stride % ir::PerVector(result.type), 0));
+  }
+  const auto sync = [&](ir::SyncKind kind) { return ir::Sync{kind, {fill.out.buffer}}; };
+  kernel.body = ir::RewriteStmts(kernel.body, [&](const ir::Stmt& stmt) -> ir::Block {
+    if (stmt.As<ir::Map>() == nullptr || *stmt.As<ir::Map>() != last) return {stmt};
+    return {sync(ir::SyncKind::kAcquire), fill,  sync(ir::SyncKind::kCommit),
+            sync(ir::SyncKind::kWait),    store, sync(ir::SyncKind::kRelease)};
+  });
+  return program;
+}
+
+Pass StageResultPass() {
+  return {.name = "stage_result",
+          .phase = Phase::kMemory,
+          .summary = "store the result in whole lines, through shared memory",
+          .parameters = {{"copies", "threads", {"threads", "tma", "tma_late"}}},
+          .offer = OfferCopies,
+          .apply = [](const ir::Program& program, const Place& place, const Arguments& with,
+                      const ir::Target& target) {
+            return StageResult(program, place.step, static_cast<ResultCopies>(with.at("copies")),
+                               target);
+          }};
+}
+
+}  // namespace lora::transforms

@@ -1,0 +1,70 @@
+#include "transforms/pipelining/persist.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "ir/status.h"
+#include "ir/walk.h"
+#include "transforms/support/edit.h"
+
+namespace lora::transforms {
+namespace {
+
+Offer OfferBlocks(const ir::Program& program, const Place& place, const Context& context) {
+  const ir::Step& kernel = *ir::FindStep(program, place.step);
+  if (kernel.producers == 0) return {};
+  // One product of 16 bits ends so soon that filling the ring is a large part of a tile's time.
+  const bool brief = ir::IsNarrow(TypeOf(program, kernel, FindProduct(program, place)->a));
+  return {1, {{brief ? 6 : 0.9, {{"blocks", context.target.sms}}}}};
+}
+
+}  // namespace
+
+absl::StatusOr<ir::Program> Persist(ir::Program program, const std::string& step, int blocks) {
+  using ir::Expr;
+  LORA_ASSIGN_OR_RETURN(ir::Step * kernel, FindKernel(program, step));
+  ir::For tiles = *kernel->body[0].As<ir::For>();
+  if (tiles.extent.op() == ir::Op::kMin) return Refusal("the blocks are already persistent");
+  if (!tiles.body[0].As<ir::Let>()) return Refusal("needs walk_blocks first");
+  if (blocks < 1) return Refusal("a kernel needs at least one block");
+  if (kernel->warps == 0 || ir::FindFirst<ir::Compact>(tiles.body)) {
+    return Refusal("needs tile_warps first, and a kernel that is no repair");
+  }
+
+  ir::Block body;
+  const auto mask = std::find_if(tiles.body.begin(), tiles.body.end(),
+                                 [](const ir::Stmt& stmt) { return stmt.As<ir::Mask>(); });
+  if (mask != tiles.body.end()) {
+    ir::View flag = mask->As<ir::Mask>()->view;
+    for (const int dim : {ir::kRows, ir::kCols}) {
+      if (!ir::FindGlobal(program, flag.buffer)->layout.IsBroadcast(dim)) {
+        return Refusal("`", flag.buffer,
+                       "` masks single tiles, which a persistent block cannot skip");
+      }
+      flag.ranges[dim].origin = 0;
+    }
+    body.push_back(ir::Mask{flag});
+    tiles.body.erase(mask);
+  }
+
+  const Expr first = Expr::Symbol("first_block");
+  const Expr wave = Expr::Symbol(kWaveVariable);
+  tiles.body.insert(tiles.body.begin(), ir::Let{tiles.variable, first + wave * blocks});
+  body.push_back(ir::For{wave.name(), ir::CeilDiv(tiles.extent - first, blocks),
+                         ir::LoopKind::kSerial, 1, std::move(tiles.body)});
+  kernel->body = {ir::For{first.name(), ir::Min(tiles.extent, blocks), ir::LoopKind::kBlocks, 1,
+                          std::move(body)}};
+  return program;
+}
+
+Pass PersistPass() {
+  return {.name = "persist",
+          .phase = Phase::kOverlap,
+          .summary = "keep so many blocks, each of which takes tile after tile",
+          .parameters = {{"blocks", "132"}},
+          .offer = OfferBlocks,
+          .apply = [](const ir::Program& program, const Place& place, const Arguments& with,
+                      auto&&) { return Persist(program, place.step, with.at("blocks")); }};
+}
+
+}  // namespace lora::transforms

@@ -1,0 +1,77 @@
+#include "transforms/pipelining/prefetch.h"
+
+#include <utility>
+
+#include "ir/status.h"
+#include "ir/walk.h"
+#include "transforms/support/edit.h"
+
+namespace lora::transforms {
+
+absl::StatusOr<ir::Program> Prefetch(ir::Program program, const Place& place) {
+  using ir::Expr;
+  LORA_ASSIGN_OR_RETURN(const Site site, FindSite(program, place));
+  ir::Step& kernel = *site.kernel;
+  if (IsListed(kernel, site.matmul())) return Refusal("a repair gathers its own operands");
+  if (kernel.producers > 0) return Refusal("the kernel's producers already run ahead");
+  const Position* position = site.RingLoop();
+  if (position == nullptr) return Refusal("needs pipeline first");
+  ir::For tiles = *position->stmt().As<ir::For>();
+  const ir::Sync wait = *tiles.body[0].As<ir::Sync>();
+  if (FindLocal(kernel, wait.ring[0])->stages == 1) return Refusal("needs pipeline first");
+  if (wait.kind != ir::SyncKind::kWait) return Refusal("the operands are already prefetched");
+  ir::For& steps = *tiles.body[(position + 1)->index].As<ir::For>();
+  if (tiles.body[(position + 1)->index + 1].As<ir::Map>())
+    return Refusal("must come before promote");
+  if (steps.extent == 1) return Refusal("a tile has only one step");
+
+  ir::Block loads;
+  ir::Block advance;
+  ir::Block arithmetic;
+  for (const ir::Stmt& stmt : steps.body) {
+    const auto* load = stmt.As<ir::Map>();
+    if (load == nullptr || !IsIn(ir::Space::kShared, program, kernel, load->in[0])) {
+      arithmetic.push_back(stmt);
+      continue;
+    }
+    ir::Buffer ahead = *FindLocal(kernel, load->out.buffer);
+    ahead.name += "_next";
+    const ir::View next = Declare(program, kernel, ahead);
+    loads.emplace_back(*load).As<ir::Map>()->out = next;
+    advance.push_back(Copy(load->out, next));
+  }
+  const ir::Block first_loads = ir::Substitute(loads, steps.variable, 0);
+
+  steps.extent = steps.extent - 1;
+  steps.body = advance;
+  Append(steps.body, ir::Substitute(loads, steps.variable, Expr::Symbol(steps.variable) + 1));
+  Append(steps.body, arithmetic);
+
+  const ir::Stmt release = tiles.body.back();
+  tiles.body.erase(tiles.body.begin());
+  tiles.body.push_back(wait);
+  Append(tiles.body, advance);
+  Append(tiles.body, ir::Substitute(first_loads, tiles.variable, Expr::Symbol(tiles.variable) + 1));
+  Append(tiles.body, arithmetic);
+
+  ir::Block rotated = {wait};
+  Append(rotated, ir::Substitute(first_loads, tiles.variable, 0));
+  Append(rotated, {tiles, release});
+  position->Replace(std::move(rotated));
+  return program;
+}
+
+Pass PrefetchPass() {
+  return {.name = "prefetch",
+          .phase = Phase::kOverlap,
+          .summary = "load the operands to registers one step ahead, across the barrier too",
+          .per_product = true,
+          .offer =
+              [](auto&&...) {
+                return Offer{0.25, {{1, {}}}};
+              },
+          .apply = [](const ir::Program& program, const Place& place,
+                      auto&&...) { return Prefetch(program, place); }};
+}
+
+}  // namespace lora::transforms

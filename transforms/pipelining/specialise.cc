@@ -1,0 +1,153 @@
+#include "transforms/pipelining/specialise.h"
+
+#include <algorithm>
+#include <vector>
+
+#include "ir/ops/instruction.h"
+#include "ir/status.h"
+#include "ir/tensor_map.h"
+#include "ir/walk.h"
+#include "transforms/priors/estimates.h"
+#include "transforms/support/edit.h"
+#include "transforms/support/simplify.h"
+#include "transforms/support/tiles.h"
+
+namespace lora::transforms {
+namespace {
+
+using ir::Expr;
+
+constexpr char kTensorCopy[] = "tma.load";
+constexpr char kTooLate[] = "must come before pipeline, peel_edges and occupy";
+
+// Whether the loop's tiles end exactly at the limit, which then cuts none of them.
+bool EndsOnATile(const ir::Range& range, const Site& site) {
+  if (site.matmul().stagger > 0) return false;  // It reads one tile more.
+  Expr length = *range.limit - range.origin;
+  std::vector<ir::Let> lets;
+  ir::ForEach<ir::Let>(site.kernel->body, [&](const ir::Let& let) { lets.push_back(let); });
+  for (auto let = lets.rbegin(); let != lets.rend(); ++let) {
+    length = ir::Substitute(length, let->variable, let->value);
+  }
+  return IsMultiple(length, *range.extent.constant());
+}
+
+absl::Status UseCopyEngine(const ir::Program& program, const Site& site, ir::Map& copy) {
+  ir::View& from = copy.in[0];
+  const ir::Buffer& global = *ir::FindGlobal(program, from.buffer);
+  LORA_RETURN_IF_ERROR(ir::MapTensor(global, *FindLocal(*site.kernel, copy.out.buffer)).status());
+  if (const int vector = ir::PerVector(global.type);
+      from.width != vector || copy.out.width != vector) {
+    return Refusal("the copy engine needs `", from.buffer, "` to be copied in vectors of ", vector);
+  }
+  for (const int dim : {ir::kRows, ir::kCols}) {
+    ir::Range& range = from.ranges[dim];
+    const Expr edge = ir::LayoutOf(global, from).Extent(dim);
+    if (range.limit && Simplify(*range.limit - edge) != 0 && !EndsOnATile(range, site)) {
+      return Refusal("the copy engine cannot stop at `", ToString(*range.limit), "`, inside `",
+                     from.buffer, "`");
+    }
+    range.limit = edge;
+  }
+  copy.instruction = kTensorCopy;
+  return absl::OkStatus();
+}
+
+// The zeros that a staggered product starts on become the producers' first stage: a copy of the
+// tile after the last. The consumers hold one stage more than they have released.
+void ProduceFirstStage(const Position& position) {
+  const ir::For loop = *position.stmt().As<ir::For>();
+  const auto sync = [&](ir::SyncKind kind) {
+    return ir::Sync{kind, loop.body[0].As<ir::Sync>()->ring};
+  };
+  ir::Block first;
+  ir::ForEach<ir::Map>(loop.body, [&](ir::Map copy) {
+    copy.out.stage = 0;
+    first.push_back(copy);
+  });
+  const auto zeroings = std::ssize(first);
+  first = ir::Substitute(first, loop.variable, loop.extent - 1);
+  Append(first, {sync(ir::SyncKind::kCommit), sync(ir::SyncKind::kWait), loop,
+                 sync(ir::SyncKind::kRelease)});
+  position.Replace(first);
+  const auto replaced = position.block->begin() + position.index;
+  position.block->erase(replaced - zeroings, replaced);
+}
+
+// Makes the copies of the site's loop asynchronous, and has the loop go round `stages`.
+absl::Status HandCopiesOver(const ir::Program& program, const Site& site, int stages, bool tma) {
+  ir::For& loop = *site.RingLoop()->stmt().As<ir::For>();
+  const auto copies_end = std::find_if(loop.body.begin() + 1, loop.body.end(),
+                                       [](const ir::Stmt& stmt) { return !stmt.As<ir::Map>(); });
+  if (!copies_end->As<ir::Sync>()) return Refusal(kTooLate);
+  for (auto stmt = loop.body.begin() + 1; stmt != copies_end; ++stmt) {
+    ir::Map& copy = *stmt->As<ir::Map>();
+    if (!CanBeAsync(program, *site.kernel, copy))
+      return Refusal("a copy that transposes vectors, or moves half words, cannot be async");
+    copy.async = true;
+    if (tma) LORA_RETURN_IF_ERROR(UseCopyEngine(program, site, copy));
+  }
+  SetStages(*site.kernel, loop, stages);
+  return absl::OkStatus();
+}
+
+Offer OfferStages(const ir::Program& program, const Place& place, const Context& context) {
+  const ir::Step& kernel = *ir::FindStep(program, place.step);
+  const ir::Matmul* product = FindProduct(program, place);
+  if (product == nullptr || !context.target.specific) return {};
+  if (IsListed(kernel, *product)) {
+    return {0.15, {{1, {{"stages", 3}}}, {0.25, {{"stages", 3}, {"copies", 1}}}}};
+  }
+  if (!IsForWarpGroups(kernel, *product)) return {};
+  return {0, {{0.3, {{"stages", 3}}}, {0.7, {{"stages", 4}}}, {1, {{"stages", 6}}}}};
+}
+
+}  // namespace
+
+absl::StatusOr<ir::Program> Specialise(ir::Program program, const std::string& step, int stages,
+                                       bool tma, const ir::Target& target) {
+  LORA_ASSIGN_OR_RETURN(const Site site, FindSite(program, {step}));
+  ir::Step& kernel = *site.kernel;
+  const ir::Matmul& product = site.matmul();
+  if (!target.Has(*ir::FindInstruction(kTensorCopy))) {
+    return Refusal(target.Name(), " cannot specialise warps; sm_90a can");
+  }
+  const Position* position = site.RingLoop();
+  if (position == nullptr) return Refusal("needs stage_shared first");
+  if (!IsFed(program, kernel, product))
+    return Refusal("needs warp_groups or stage_registers first");
+  if (kernel.producers > 0) return Refusal("the kernel already has producers");
+  if (kernel.warps % ir::kWarpsInGroup != 0) return Refusal("the warps must come in fours");
+  if (!tma && IsForWarpGroups(kernel, product))
+    return Refusal("only the copy engine can feed a `wgmma`");
+  const int in_use = product.stagger > 0 ? 2 : 1;
+  if (stages <= in_use) return Refusal("producers need at least ", in_use + 1, " stages");
+
+  const auto is_pipelined = [&](const ir::Buffer& buffer) { return buffer.stages > in_use; };
+  if (kernel.resident_blocks > 1 ||
+      std::any_of(kernel.buffers.begin(), kernel.buffers.end(), is_pipelined)) {
+    return Refusal(kTooLate);
+  }
+  for (const std::string& order : ProductsOfRing(program, {step})) {
+    LORA_ASSIGN_OR_RETURN(const Site sharing, FindSite(program, {step, order}));
+    LORA_RETURN_IF_ERROR(HandCopiesOver(program, sharing, stages, tma));
+  }
+  kernel.producers = ir::kWarpsInGroup;
+  if (product.stagger > 0) ProduceFirstStage(*position);
+  return program;
+}
+
+Pass SpecialisePass() {
+  return {.name = "specialise",
+          .phase = Phase::kOverlap,
+          .summary = "add warps that only fill the first product's ring (sm_90a)",
+          .parameters = {{"stages", "4"}, {"copies", "tma", {"tma", "async"}}},
+          .offer = OfferStages,
+          .apply = [](const ir::Program& program, const Place& place, const Arguments& with,
+                      const ir::Target& target) {
+            return Specialise(program, place.step, with.at("stages"), with.at("copies") == 0,
+                              target);
+          }};
+}
+
+}  // namespace lora::transforms

@@ -1,0 +1,49 @@
+#include "transforms/pipelining/unroll.h"
+
+#include "ir/status.h"
+#include "ir/walk.h"
+#include "transforms/priors/estimates.h"
+#include "transforms/support/edit.h"
+
+namespace lora::transforms {
+namespace {
+
+Offer OfferFactors(const ir::Program& program, const Place& place, const Context& context) {
+  if (Depth(program, place, context) <= 16) return {0.5, {{1, {}}}};
+  return {0.02, {{1, {}}, {0.1, {{"factor", 4}}}, {0.15, {{"factor", 8}}}}};
+}
+
+}  // namespace
+
+absl::StatusOr<ir::Program> Unroll(ir::Program program, const Place& place, int factor) {
+  LORA_ASSIGN_OR_RETURN(const Site site, FindSite(program, place));
+  if (!IsIn(ir::Space::kRegister, program, *site.kernel, site.matmul().a)) {
+    return Refusal("needs stage_registers first");
+  }
+  ir::For& loop = *site.path[site.path.size() - 2].stmt().As<ir::For>();
+  if (loop.kind == ir::LoopKind::kUnrolled || loop.unroll > 1) {
+    return Refusal("`", loop.variable, "` is already unrolled");
+  }
+  const int64_t steps = *loop.extent.constant();
+  if (factor == 0) {
+    loop.kind = ir::LoopKind::kUnrolled;
+  } else if (factor > 1 && factor < steps) {
+    loop.unroll = factor;
+  } else {
+    return Refusal("`", loop.variable, "` has ", steps, " steps; a factor lies between 1 and that");
+  }
+  return program;
+}
+
+Pass UnrollPass() {
+  return {.name = "unroll",
+          .phase = Phase::kOverlap,
+          .summary = "unroll the steps of a tile by factor (0: wholly)",
+          .per_product = true,
+          .parameters = {{"factor", "0"}},
+          .offer = OfferFactors,
+          .apply = [](const ir::Program& program, const Place& place, const Arguments& with,
+                      auto&&) { return Unroll(program, place, with.at("factor")); }};
+}
+
+}  // namespace lora::transforms

@@ -1,0 +1,40 @@
+#include "transforms/precision/predict.h"
+
+#include <algorithm>
+#include <vector>
+
+#include "ir/status.h"
+#include "ir/walk.h"
+#include "transforms/support/edit.h"
+#include "transforms/support/fast_path.h"
+
+namespace lora::transforms {
+
+absl::StatusOr<ir::Program> Predict(ir::Program program, const std::string& step) {
+  LORA_ASSIGN_OR_RETURN(const FastPath path, FindFastPath(program, step));
+  if (path.IsPredicted()) return Refusal("the fast path is already predicted");
+  if (ir::FindFirst<ir::Compact>(path.exact->body)) return Refusal("must come before repair");
+
+  const ir::Buffer hopeful =
+      *ir::FindGlobal(program, path.fast->body[0].As<ir::Mask>()->view.buffer);
+  for (ir::Step* pack : path.packs) {
+    pack->body.insert(pack->body.begin(), ir::Mask{Over(hopeful, ShapeOf(ResultOf(*pack)))});
+  }
+  std::rotate(path.packs.front(), path.packs.back() + 1, path.fast);
+  return program;
+}
+
+Pass PredictPass() {
+  return {.name = "predict",
+          .phase = Phase::kAlgebra,
+          .summary = "skip the packing of split_precision too, where its fast path is hopeless",
+          // The search may time no hopeless operands, and so cannot see what this saves.
+          .offer =
+              [](auto&&...) {
+                return Offer{0, {{1, {}}}};
+              },
+          .apply = [](const ir::Program& program, const Place& place,
+                      auto&&...) { return Predict(program, place.step); }};
+}
+
+}  // namespace lora::transforms

@@ -1,0 +1,41 @@
+#include "transforms/precision/promote.h"
+
+#include <utility>
+
+#include "ir/status.h"
+#include "ir/walk.h"
+#include "transforms/support/edit.h"
+
+namespace lora::transforms {
+
+absl::StatusOr<ir::Program> Promote(ir::Program program, const Place& place) {
+  LORA_ASSIGN_OR_RETURN(const Site site, FindSite(program, place));
+  ir::Step& kernel = *site.kernel;
+  ir::Matmul& product = site.matmul();
+  if (product.energy) return Refusal("a packed product promotes its own sums");
+  if (!IsIn(ir::Space::kRegister, program, kernel, product.a))
+    return Refusal("needs stage_registers first");
+  const ir::Buffer total = *FindLocal(kernel, product.out.buffer);
+  if (product.out != ir::WholeView(total)) return Refusal("the product is computed in slices");
+
+  const ir::View part =
+      Declare(program, kernel, {product.order + "_part", ir::Space::kRegister, total.layout});
+  const ir::View sum = std::exchange(product.out, part);
+  const Position& steps = site.path[site.path.size() - 2];
+  steps.Replace({ir::Map{"zero", part}, steps.stmt(), ir::Map{"add", sum, {sum, part}}});
+  return program;
+}
+
+Pass PromotePass() {
+  return {.name = "promote",
+          .phase = Phase::kMemory,
+          .summary = "sum each tile of the reduction from zero, and add it to the total",
+          .per_product = true,
+          .preserves_bits = false,
+          // It buys accuracy with time, and the search is paid only for time.
+          .offer = [](auto&&...) { return Offer{}; },
+          .apply = [](const ir::Program& program, const Place& place,
+                      auto&&...) { return Promote(program, place); }};
+}
+
+}  // namespace lora::transforms

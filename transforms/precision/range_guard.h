@@ -1,0 +1,37 @@
+// Guards a split product that nothing judges. Its operands have one scale for each row of a and
+// column of b, and whatever lies far below that scale underflows in fp16.
+//
+//   fast  Y = ...
+//     =>  fast    Y = ...
+//         scales  of each row and column; infinite where one scale cannot cover it
+//         check   only where some row or column is uneven: flags the tiles of Y with outputs that
+//                 are tiny beside their scales, or not finite
+//         exact   only where flagged: the step on its fp32 operands, with a blocked sum
+//
+// The three are kernels at once, and the search leaves them alone: its inputs never reach `exact`.
+// docs/layers.md gives the thresholds.
+
+#ifndef TRANSFORMS_PRECISION_RANGE_GUARD_H_
+#define TRANSFORMS_PRECISION_RANGE_GUARD_H_
+
+#include <array>
+
+#include "absl/status/statusor.h"
+#include "ir/program.h"
+#include "ir/target.h"
+#include "transforms/precision/split_precision.h"
+
+namespace lora::transforms {
+
+// `program` has had `step` split with no fallback, and its step number `fast` gives the result.
+// `line_max` holds the greatest magnitudes of a's rows and b's columns.
+absl::StatusOr<ir::Program> GuardRange(ir::Program program, size_t fast, const ir::Step& step,
+                                       const std::array<ir::Buffer, 2>& line_max,
+                                       const SplitOptions& options, const ir::Target& target);
+
+// Whether GuardRange has added the step.
+bool IsRangeGuard(const ir::Program& program, const ir::Step& step);
+
+}  // namespace lora::transforms
+
+#endif  // TRANSFORMS_PRECISION_RANGE_GUARD_H_

@@ -1,0 +1,55 @@
+#include "transforms/precision/repair.h"
+
+#include "ir/status.h"
+#include "ir/walk.h"
+#include "transforms/precision/forecast.h"
+#include "transforms/support/edit.h"
+#include "transforms/support/fast_path.h"
+
+namespace lora::transforms {
+namespace {
+
+// A repair is bound by shared memory. Beside the FMAs of a GeForce card, it leaves little to gain.
+Offer OfferRepair(const ir::Program&, const Place&, const Context& context) {
+  return {context.target.IsGeForce() ? 2 : 0.1, {{1, {}}}};
+}
+
+}  // namespace
+
+absl::StatusOr<ir::Program> Repair(ir::Program program, const std::string& step, int slots) {
+  LORA_RETURN_IF_ERROR(FindOpenStep(program, step).status());
+  LORA_ASSIGN_OR_RETURN(const FastPath path, FindFastPath(program, step));
+  if (ir::FindFirst<ir::Compact>(path.exact->body)) return Refusal("`", step, "` is a repair");
+  if (slots != 16 && slots != 32 && slots != 64) return Refusal("slots is 16, 32 or 64");
+  const std::vector<std::string> orders = Products(*path.exact);
+  if (AssumedArithmetic(program, orders[0]) != ir::kFma) {
+    return Refusal("one thread cannot repeat the sums of a tensor core");
+  }
+  for (const std::string& order : orders) AssumeArithmetic(program, order, ir::kFma);
+
+  ForecastRepair(program, step, slots);
+  const ir::View doubt = path.report->out;
+  const ir::Buffer marked = DeclareCleared(program, path, step + "_marked",
+                                           ir::FindGlobal(program, doubt.buffer)->layout);
+  path.report->out.buffer = marked.name;
+
+  ir::Step repair = *path.exact;
+  repair.name += "_repair";
+  repair.body[0] = ir::Mask{path.report->out};
+  repair.body.insert(repair.body.begin() + 1, ir::Compact{ResultOf(repair), slots, doubt});
+  program.steps.insert(program.steps.begin() + (path.exact - program.steps.data()), repair);
+  return program;
+}
+
+Pass RepairPass() {
+  return {.name = "repair",
+          .phase = Phase::kAlgebra,
+          .summary = "recompute single outputs of split_precision, up to slots in a cell's column",
+          .preserves_bits = false,
+          .parameters = {{"slots", "32"}},
+          .offer = OfferRepair,
+          .apply = [](const ir::Program& program, const Place& place, const Arguments& with,
+                      auto&&) { return Repair(program, place.step, with.at("slots")); }};
+}
+
+}  // namespace lora::transforms

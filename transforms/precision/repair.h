@@ -1,0 +1,31 @@
+// Computes again just the outputs that a fast path has marked, rather than their whole cells.
+//
+//   fast { ...; doubt |= Y is NaN };  step { only where doubt; ... }
+//     =>  fast   { ...; marked |= Y is NaN }
+//         repair { only where marked; compact Y else doubt; ... }
+//         step   { only where doubt; ... }
+//
+// The repair is the step's own text, so it sums in the reference's order. A cell with more than
+// `slots` marks in one column is still left to the step.
+//
+// Approximating: the other outputs of a marked cell keep the fast path's values.
+
+#ifndef TRANSFORMS_PRECISION_REPAIR_H_
+#define TRANSFORMS_PRECISION_REPAIR_H_
+
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "ir/program.h"
+#include "transforms/pass.h"
+
+namespace lora::transforms {
+
+// `step` is the exact step of split_precision.
+absl::StatusOr<ir::Program> Repair(ir::Program program, const std::string& step, int slots);
+
+Pass RepairPass();
+
+}  // namespace lora::transforms
+
+#endif  // TRANSFORMS_PRECISION_REPAIR_H_

@@ -1,0 +1,60 @@
+// Computes a step's first product on tensor cores from narrower parts of its operands, and leaves
+// to the step as it was only the outputs that this may get wrong.
+//
+//   step { matmul acc = W X; ...; Y = ... }
+//     =>  survey    the greatest magnitude of each row of W and column of X, and which are noise
+//         split     W and X, scaled and packed in words
+//         forecast  whether the next step is worth running; if not, every cell is in doubt
+//         fast      the step on packed operands. An output that may be off by too much becomes
+//                   NaN, and sets its cell in doubt
+//         step      only where doubt
+//
+// A cell has 256 x 256 outputs. Where the reference's order is not known, no kernel can stand in
+// for it: the library then does the whole step if any cell is in doubt, which the host has to wait
+// for.
+//
+// With no fallback nothing is estimated or judged, and only the operands' range is guarded: see
+// support/range_guard.h. That suits a problem which bounds only the norm of the error.
+//
+// Approximating: docs/accuracy.md says where the error is bounded, and where estimated.
+
+#ifndef TRANSFORMS_PRECISION_SPLIT_PRECISION_H_
+#define TRANSFORMS_PRECISION_SPLIT_PRECISION_H_
+
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "ir/order.h"
+#include "ir/program.h"
+#include "transforms/pass.h"
+
+namespace lora::transforms {
+
+enum class SplitForm {
+  kF16x3,   // Two fp16 parts, three products.
+  kI8x6,    // Three int8 digits, six products.
+  kTf32x3,  // Two TF32 parts, three products.
+  kF16,     // For a reference that rounds to TF32: one fp16 product of the same operands.
+};
+
+// Who computes the outputs that are in doubt.
+enum class Fallback { kKernel, kLibrary, kNone };
+
+struct SplitOptions {
+  SplitForm form = SplitForm::kF16x3;
+  ir::Arithmetic rounding = ir::kTf32Even;  // The reference's, for kF16.
+  int interval = 32;  // The terms after which a sum is promoted to fp32 and its size noted.
+  int rtol = 0;       // In billionths.
+  int atol = 0;
+  int b_along = ir::kCols;  // The dimension along which the packed b is contiguous.
+  Fallback fallback = Fallback::kKernel;
+};
+
+absl::StatusOr<ir::Program> SplitPrecision(ir::Program program, const std::string& step,
+                                           const SplitOptions& options, const ir::Target& target);
+
+Pass SplitPrecisionPass();
+
+}  // namespace lora::transforms
+
+#endif  // TRANSFORMS_PRECISION_SPLIT_PRECISION_H_

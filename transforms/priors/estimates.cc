@@ -1,0 +1,172 @@
+#include "transforms/priors/estimates.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <functional>
+#include <set>
+
+#include "absl/algorithm/container.h"
+#include "ir/ops/instruction.h"
+#include "ir/walk.h"
+#include "transforms/support/distribution.h"
+#include "transforms/support/edit.h"
+#include "transforms/support/tiles.h"
+
+namespace lora::transforms {
+namespace {
+
+// A small gain in speed is a large one in the chance of being the best.
+double Sharpen(double efficiency) { return std::pow(efficiency, 8); }
+
+// How many times longer than its least an access takes, in which each lane asks for `width`
+// elements from `at(lane)` on.
+double ConflictFactor(const ir::Layout& memory, int per_word, int width,
+                      const std::function<ir::Coordinates(int lane)>& at) {
+  std::array<std::set<int64_t>, ir::kBanks> words;
+  size_t deepest = 1;
+  for (int lane = 0; lane < ir::kWarpSize / std::max(1, width / per_word); ++lane) {
+    const int64_t word = *memory.Locate(at(lane)).constant() / per_word;
+    words[word % ir::kBanks].insert(word);
+    deepest = std::max(deepest, words[word % ir::kBanks].size());
+  }
+  return static_cast<double>(deepest);
+}
+
+// The copy engine moves nothing else.
+bool LinesAreWholeVectors(const ir::Program& program, const Context& context) {
+  return absl::c_all_of(ir::Globals(program), [&](const ir::Buffer& buffer) {
+    const ir::Expr line = buffer.layout.Extent(buffer.layout.ContiguousDim().value_or(ir::kCols));
+    return HoldsAlways(ir::Equal(line % ir::PerVector(buffer.type), 0), context);
+  });
+}
+
+}  // namespace
+
+int64_t Depth(const ir::Program& program, const Place& place, const Context& context) {
+  const ir::Matmul* product = FindProduct(program, place);
+  int64_t depth = 0;
+  for (const ir::OrderSite& site : program.orders) {
+    if (product == nullptr || site.name != product->order) continue;
+    for (const ir::Case& values : context.cases) {
+      depth = std::max(depth, ir::Evaluate(site.depth, values).value_or(0));
+    }
+  }
+  return depth;
+}
+
+bool HoldsAlways(const ir::Expr& condition, const Context& context) {
+  return std::all_of(context.cases.begin(), context.cases.end(), [&](const ir::Case& values) {
+    return ir::Evaluate(condition, values).value_or(0) != 0;
+  });
+}
+
+ir::Arithmetic CommonArithmetic(const std::string& order, const Context& context) {
+  const bool has_tf32 = context.target.arch >= ir::FindInstruction("mma.m16n8k8.tf32")->least_arch;
+  for (const ir::Arithmetic each :
+       {ir::kFma, ir::kTf32Even, ir::kTf32Away, ir::kTf32Truncate, ir::kNarrow}) {
+    if (each != ir::kFma && !has_tf32) break;
+    if (HoldsAlways(ir::Equal(OrderField(order, "arithmetic"), each), context)) return each;
+  }
+  return ir::kUnknownArithmetic;
+}
+
+bool IsThin(const ir::Program& program, const Place& place, const Context& context) {
+  const ir::Step& step = *ir::FindStep(program, place.step);
+  const std::vector<std::string> orders = Products(step);
+  if (orders.size() != 1 || !IsDeep(program, place, context) ||
+      CommonArithmetic(orders[0], context) != ir::kNarrow) {
+    return false;
+  }
+  return absl::c_any_of(program.orders, [&](const ir::OrderSite& site) {
+    return site.name == orders[0] && HoldsAlways(ir::LessEqual(site.cols, kThinColumns), context);
+  });
+}
+
+bool UsesTensorCores(const ir::Program& program, const Place& place, const Context& context) {
+  const ir::Matmul* product = FindProduct(program, place);
+  return product != nullptr &&
+         (product->energy || CommonArithmetic(product->order, context) > ir::kFma);
+}
+
+bool WantsWarpGroups(const ir::Program& program, const Place& place, const Context& context) {
+  if (!context.target.specific || !UsesTensorCores(program, place, context)) return false;
+  if (IsThin(program, place, context)) return false;
+  const ir::Matmul& product = *FindProduct(program, place);
+  const ir::Step& step = *ir::FindStep(program, place.step);
+  if (ContiguousDim(program, step, product.a) != ir::kCols) return false;
+  if (ir::IsNarrow(TypeOf(program, step, product.a))) {
+    return product.out.buffer == FindProduct(program, {place.step})->out.buffer &&
+           IsDeep(program, {place.step}, context) && LinesAreWholeVectors(program, context);
+  }
+  // Words have to be packed first, for `wgmma` cannot round them.
+  const auto is_b = [&](const ir::Buffer& input) { return input.name == product.b.buffer; };
+  return ContiguousDim(program, step, product.b) == ir::kRows &&
+         absl::c_none_of(program.inputs, is_b);
+}
+
+double WaveEfficiency(const ir::Expr& blocks, const Context& context) {
+  double total = 0;
+  for (const ir::Case& values : context.cases) {
+    const double waves =
+        static_cast<double>(ir::Evaluate(blocks, values).value_or(1)) / context.target.sms;
+    total += waves / std::ceil(waves);
+  }
+  return context.cases.empty() ? 1 : total / static_cast<double>(context.cases.size());
+}
+
+double ReuseWeight(int64_t m, int64_t n, double load_cost) {
+  const auto work = static_cast<double>(m * n);
+  return Sharpen(work / (work + load_cost * static_cast<double>(m + n)));
+}
+
+double BankWeight(const ir::Program& program, const Place& place) {
+  const ir::Step& kernel = *ir::FindStep(program, place.step);
+  const std::array<std::string, 2> tiles = SharedTiles(program, place);
+  double weight = 1;
+  ir::ForEach<ir::Map>(kernel.body, [&](const ir::Map& map) {
+    for (const ir::View& view : ViewsOf(map)) {
+      if (view.buffer != tiles[0] && view.buffer != tiles[1]) continue;
+      const absl::StatusOr<ir::Layout> threads = Distribute(program, kernel, map);
+      if (!threads.ok()) continue;
+      const ir::Layout memory = ir::LayoutOf(*ir::FindBuffer(program, kernel, view.buffer), view);
+      const auto first_element = [&](int lane) -> ir::Coordinates {
+        if (map.instruction.empty()) {
+          return {ThreadCoordinate(*threads, ir::kRows, 0, lane),
+                  ThreadCoordinate(*threads, ir::kCols, 0, lane)};
+        }
+        // Each lane names a line of a matrix.
+        return memory.ContiguousDim() == ir::kRows ? ir::Coordinates{0, lane}
+                                                   : ir::Coordinates{lane, 0};
+      };
+      const int per_word = ir::PerWord(TypeOf(program, kernel, view));
+      // An element is written once, and read by several warps.
+      weight *= std::pow(ConflictFactor(memory, per_word, view.width, first_element),
+                         view == map.out ? -2 : -4);
+    }
+  });
+  // Lanes that gather rows are taken to meet neighbouring ones.
+  if (const ir::Matmul* product = FindProduct(program, place);
+      !tiles[0].empty() && IsListed(kernel, *product)) {
+    const ir::Layout memory = ir::FindBuffer(program, kernel, tiles[0])->layout;
+    const auto first_term = [&](int lane) {
+      return ir::Coordinates{lane, lane * product->stagger % TileExtent(product->a, ir::kCols)};
+    };
+    weight *= std::pow(ConflictFactor(memory, /*per_word=*/1, product->a.width, first_term), -4);
+  }
+  return weight;
+}
+
+int64_t AccumulatorRegisters(const ir::Step& kernel) {
+  if (const auto* compact = ir::FindFirst<ir::Compact>(kernel.body)) {
+    return 3 * compact->slots;  // The sums, their rows, and about as many terms of b.
+  }
+  int64_t elements = 0;
+  ir::ForEach<ir::Matmul>(kernel.body, [&](const ir::Matmul& matmul) {
+    const int64_t tile = TileExtent(matmul.out, ir::kRows) * TileExtent(matmul.out, ir::kCols);
+    elements = std::max(elements, matmul.energy ? 2 * tile : tile);
+  });
+  return kernel.warps == 0 ? 0 : elements / kernel.warps / ir::kWarpSize;
+}
+
+}  // namespace lora::transforms

@@ -1,0 +1,57 @@
+// The small analytic model behind the weights of offers.
+
+#ifndef TRANSFORMS_PRIORS_ESTIMATES_H_
+#define TRANSFORMS_PRIORS_ESTIMATES_H_
+
+#include <cstdint>
+#include <string>
+
+#include "ir/program.h"
+#include "transforms/pass.h"
+
+namespace lora::transforms {
+
+// The greatest length of the place's reduction among the cases; 0 for a step without a product.
+int64_t Depth(const ir::Program& program, const Place& place, const Context& context);
+
+// Whether the place's time goes to arithmetic rather than to moving its output.
+inline bool IsDeep(const ir::Program& program, const Place& place, const Context& context) {
+  return Depth(program, place, context) >= 128;
+}
+
+inline constexpr int kThinColumns = 32;
+
+// Whether the place's step is one deep product of 16 bits with at most so many columns. Its time
+// then goes to reading a.
+bool IsThin(const ir::Program& program, const Place& place, const Context& context);
+
+// Whether the reference computes the place's product on tensor cores.
+bool UsesTensorCores(const ir::Program& program, const Place& place, const Context& context);
+
+// Whether the place's product is one for `wgmma`, on a target that has it. Offers then keep to the
+// choices that lead there.
+bool WantsWarpGroups(const ir::Program& program, const Place& place, const Context& context);
+
+// Whether `condition` is true in every case.
+bool HoldsAlways(const ir::Expr& condition, const Context& context);
+
+// The arithmetic that `order` has in every case. Unknown if they differ, or the target lacks it.
+ir::Arithmetic CommonArithmetic(const std::string& order, const Context& context);
+
+// The share of the SMs' time that `blocks` equal blocks fill, averaged over the cases.
+double WaveEfficiency(const ir::Expr& blocks, const Context& context);
+
+// The weight of an m x n tile that does m * n multiplications for m + n loads, each of which costs
+// as much as `load_cost` of them.
+double ReuseWeight(int64_t m, int64_t n, double load_cost);
+
+// The weight of a program by how few bank conflicts the shared tiles of the place's product have:
+// 1 for none.
+double BankWeight(const ir::Program& program, const Place& place);
+
+// The registers of one thread that the kernel's longest-lived tiles take.
+int64_t AccumulatorRegisters(const ir::Step& kernel);
+
+}  // namespace lora::transforms
+
+#endif  // TRANSFORMS_PRIORS_ESTIMATES_H_

@@ -1,0 +1,120 @@
+#include "transforms/tiling/align_runs.h"
+
+#include <utility>
+
+#include "ir/ops/instruction.h"
+#include "ir/status.h"
+#include "ir/walk.h"
+#include "transforms/priors/estimates.h"
+#include "transforms/support/edit.h"
+#include "transforms/support/simplify.h"
+
+namespace lora::transforms {
+namespace {
+
+using ir::Expr;
+
+constexpr int kLine = ir::kPackedLine;
+
+// The terms between two bounds of an order, and where they go.
+struct Run {
+  Run(const std::string& order, const Expr& from, const Expr& to)
+      : start(Expr::Symbol(order + "_start")),
+        end(Expr::Symbol(order + "_end")),
+        place(Expr::Symbol(order + "_place")),
+        padded(Expr::Symbol(order + "_padded")) {
+    const std::string bounds = OrderField(order, "bounds").name();
+    // Each earlier bound has added less than a line.
+    lets = {ir::Let{start.name(), Expr::Load(bounds, from)},
+            ir::Let{end.name(), Expr::Load(bounds, to)},
+            ir::Let{place.name(), (start / kLine + from) * kLine},
+            ir::Let{padded.name(), ir::CeilDiv(end - start, kLine) * kLine}};
+  }
+
+  Expr start;
+  Expr end;
+  Expr place;
+  Expr padded;
+  ir::Block lets;
+};
+
+// Has the kernel that fills `packed` do so run by run. A run spans `bounds_apart` of the bounds.
+absl::Status PackByRuns(ir::Program& program, const std::string& packed, int along,
+                        const std::string& order, const Expr& bounds_apart) {
+  for (ir::Step& step : program.steps) {
+    if (step.executor != ir::Executor::kKernel) continue;
+    ir::Stmt& last = BlockBody(step).back();
+    if (!last.As<ir::Map>() || last.As<ir::Map>()->out.buffer != packed) continue;
+    ir::Map pack = *last.As<ir::Map>();
+    if (pack.out.width > 1 || pack.in[0].width > 1) return Refusal("must come before vectorize");
+
+    const Expr from = Expr::Symbol("run") * bounds_apart;
+    Run run(order, from, from + bounds_apart);
+    ir::Range& to = pack.out.ranges[along];
+    ir::Range& source = pack.in[0].ranges[along];
+    const Expr reached = ir::Less(to.origin, run.padded);
+    to = {run.place + to.origin, to.extent, run.place + run.padded};
+    source = {run.start + source.origin, source.extent, run.end};
+    run.lets.push_back(ir::If{reached, {pack}});
+    const Expr bounds = OrderField(order, "chains") * 2;
+    last = ir::For{"run", Simplify(bounds / bounds_apart), ir::LoopKind::kSerial, 1, run.lets};
+
+    for (ir::Buffer& buffer : program.scratch) {
+      if (buffer.name != packed) continue;
+      const Expr words = buffer.layout.Extent(along) + bounds * kLine;
+      const ir::Layout lines = ir::Layout::RowMajor(buffer.layout.Extent(1 - along), words);
+      buffer.layout = along == ir::kCols ? lines : lines.Transposed();
+    }
+    return absl::OkStatus();
+  }
+  return Refusal("`", packed, "` is not made by a kernel of pack_operands");
+}
+
+Offer OfferAligning(const ir::Program& program, const Place& place, const Context& context) {
+  if (!WantsWarpGroups(program, place, context)) return {};
+  return {0, {{1, {}}}};
+}
+
+}  // namespace
+
+absl::StatusOr<ir::Program> AlignRuns(ir::Program program, const std::string& step) {
+  LORA_ASSIGN_OR_RETURN(const Site site, FindSite(program, {step}));
+  ir::Matmul product = site.matmul();
+  if (product.energy) return Refusal("the chains of split operands start at whole lines already");
+  ir::Block& block = *site.path.back().block;
+  const auto bound_before = [&](size_t back) -> const ir::Let* {
+    const size_t index = site.path.back().index;
+    const ir::Let* let = index < back ? nullptr : block[index - back].As<ir::Let>();
+    return let != nullptr && let->value.op() == ir::Op::kLoad ? let : nullptr;
+  };
+  if (bound_before(2) == nullptr || bound_before(1) == nullptr) {
+    return Refusal("must come right after split_chains");
+  }
+  const Expr from = bound_before(2)->value.lhs();
+  const Expr to = bound_before(1)->value.lhs();
+
+  Run run(product.order, from, to);
+  for (const auto& [operand, along] : {std::pair{&product.a, ir::kCols}, {&product.b, ir::kRows}}) {
+    if (operand->transposed ||
+        ir::FindGlobal(program, operand->buffer)->layout.ContiguousDim() != along) {
+      return Refusal("needs both operands packed along k");
+    }
+    LORA_RETURN_IF_ERROR(
+        PackByRuns(program, operand->buffer, along, product.order, Simplify(to - from)));
+    operand->ranges[along] = {run.place, run.padded};
+  }
+  site.path.back().Replace({run.lets[2], run.lets[3], product});
+  return program;
+}
+
+Pass AlignRunsPass() {
+  return {.name = "align_runs",
+          .phase = Phase::kCompute,
+          .summary = "start each chain and seam at a whole line of the packed operands",
+          .offer = OfferAligning,
+          .apply = [](const ir::Program& program, const Place& place, auto&&...) {
+            return AlignRuns(program, place.step);
+          }};
+}
+
+}  // namespace lora::transforms

@@ -1,0 +1,28 @@
+// Runs what follows a kernel's first product on one slice of rows or columns at a time, so that a
+// product there needs an accumulator for only that slice. A product that continues the first one's
+// sums is no part of the epilogue.
+//
+//   matmul acc = W X; matmul low = A T; add Y = acc, low
+//     =>  matmul acc = W X; for slice { matmul low = A[slice] T; add Y[slice] = acc[slice], low }
+//
+// Bit-preserving.
+
+#ifndef TRANSFORMS_TILING_SLICE_EPILOGUE_H_
+#define TRANSFORMS_TILING_SLICE_EPILOGUE_H_
+
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "ir/program.h"
+#include "transforms/pass.h"
+
+namespace lora::transforms {
+
+absl::StatusOr<ir::Program> SliceEpilogue(ir::Program program, const std::string& step, int parts,
+                                          int dim);
+
+Pass SliceEpiloguePass();
+
+}  // namespace lora::transforms
+
+#endif  // TRANSFORMS_TILING_SLICE_EPILOGUE_H_

@@ -1,0 +1,150 @@
+#include "transforms/tiling/split_chains.h"
+
+#include <array>
+#include <numeric>
+#include <optional>
+#include <utility>
+
+#include "ir/launch.h"
+#include "ir/ops/instruction.h"
+#include "ir/status.h"
+#include "ir/walk.h"
+#include "transforms/priors/estimates.h"
+#include "transforms/support/distribution.h"
+#include "transforms/support/edit.h"
+
+namespace lora::transforms {
+namespace {
+
+using ir::Expr;
+
+// Each thread keeps its own elements, a vector at a time beside its neighbours'. So the accesses
+// need no barrier and no guard, and are aligned and side by side whatever the sizes.
+ir::Layout InMemory(ir::Layout registers, int threads) {
+  const std::optional<int> along = registers.ContiguousDim();
+  const int64_t vector = along ? std::gcd<int64_t>(ExtentOf(registers.dims[*along][0]), 4) : 1;
+  for (auto& modes : registers.dims) {
+    for (ir::Mode& mode : modes) {
+      const int64_t stride = *mode.stride.constant();
+      if (mode.axis == ir::Axis::kLane) mode.stride = stride * vector;
+      if (mode.axis == ir::Axis::kWarp) mode.stride = stride * vector * ir::kWarpSize;
+      if (mode.axis == ir::Axis::kOffset && stride >= vector) mode.stride = stride * threads;
+      mode.axis = ir::Axis::kOffset;
+    }
+  }
+  return registers;
+}
+
+// A place in global scratch for every tile of the product.
+ir::View ScratchTile(ir::Program& program, const ir::Step& kernel, const ir::Matmul& product,
+                     ir::Buffer total) {
+  const ir::View& block_tile = FindProduct(program, {kernel.name})->out;
+  std::array<ir::Range, 2> ranges = {product.a.ranges[ir::kRows], product.b.ranges[ir::kCols]};
+  Expr stride = total.layout.Span();
+  for (int dim : {ir::kCols, ir::kRows}) {
+    const int64_t extent = TileExtent(block_tile, dim);
+    const ir::View& operand = dim == ir::kRows ? product.a : product.b;
+    const Expr size = ir::LayoutOf(*ir::FindGlobal(program, operand.buffer), operand).Extent(dim);
+    const Expr tiles = ir::CeilDiv(size, extent) * (extent / TileExtent(product.out, dim));
+    total.layout.dims[dim].push_back({tiles, stride});
+    stride = tiles * stride;
+    ranges[dim].limit.reset();
+  }
+  return {DeclareScratch(program, total.name, total.layout).name, ranges};
+}
+
+ir::View MakeTotal(ir::Program& program, ir::Step& kernel, const ir::Matmul& product,
+                   ir::Space space) {
+  ir::Buffer total{product.order + "_total", space, FindLocal(kernel, product.out.buffer)->layout};
+  if (space != ir::Space::kRegister) total.layout = InMemory(total.layout, ir::Threads(kernel));
+  return space == ir::Space::kGlobal ? ScratchTile(program, kernel, product, total)
+                                     : Declare(program, kernel, total);
+}
+
+// Continues the accumulator from the order's `from`th bound to its `to`th.
+ir::Block Run(ir::Matmul product, const Expr& from, const Expr& to) {
+  const std::string bounds = OrderField(product.order, "bounds").name();
+  const Expr start = Expr::Symbol(product.order + "_start");
+  const Expr end = Expr::Symbol(product.order + "_end");
+  const auto bound = [&](const Expr& index) {
+    const Expr term = Expr::Load(bounds, index);
+    return product.energy ? ir::PackedBound(*ir::FindInstruction(product.instruction), term) : term;
+  };
+  product.a.ranges[ir::kCols] = product.b.ranges[ir::kRows] = {start, end - start};
+  product.accumulate = true;
+  return {ir::Let{start.name(), bound(from)}, ir::Let{end.name(), bound(to)}, product};
+}
+
+Offer OfferSpaces(const ir::Program& program, const Place& place, const Context& context) {
+  const ir::Step& kernel = *ir::FindStep(program, place.step);
+  const ir::Matmul& product = *FindProduct(program, place);
+  const std::string& order = product.order;
+  const bool seamless =
+      product.energy || HoldsAlways(ir::Equal(OrderField(order, "seams"), 0), context);
+  const int seams = seamless ? 0 : 1;
+  const bool one_chain = HoldsAlways(ir::Equal(OrderField(order, "chains"), 1), context);
+  if (one_chain && seams == 0) return {};
+  const auto option = [&](double weight, ir::Space space) {
+    return Offer::Option{weight, {{"total", static_cast<int>(space)}, {"seams", seams}}};
+  };
+  if (IsListed(kernel, product)) return {0, {option(1, ir::Space::kRegister)}};
+  if (one_chain) return {0, {option(1, ir::Space::kGlobal)}};  // The total is never touched.
+  // Two warp groups need most of the shared memory for their ring, and have no registers to spare.
+  if (WantsWarpGroups(program, place, context)) return {0, {option(1, ir::Space::kGlobal)}};
+  const bool roomy = AccumulatorRegisters(kernel) <= 64;
+  return {0,
+          {option(1, ir::Space::kGlobal), option(0.7, ir::Space::kShared),
+           option(roomy ? 0.4 : 0.02, ir::Space::kRegister)}};
+}
+
+}  // namespace
+
+absl::StatusOr<ir::Program> SplitChains(ir::Program program, const Place& place, ir::Space total,
+                                        bool seams) {
+  LORA_ASSIGN_OR_RETURN(const Site site, FindSite(program, place));
+  const ir::Matmul product = site.matmul();
+  LORA_RETURN_IF_ERROR(RequireLanes(program, *site.kernel, product));
+  if (product.accumulate) return Refusal("the product is already split or tiled");
+  if (product.energy && seams) return Refusal("a packed product follows no seams");
+  if (IsListed(*site.kernel, product) && total != ir::Space::kRegister) {
+    return Refusal("a repair keeps its total in registers");
+  }
+
+  const Expr chain = Expr::Symbol("chain");
+  const Expr chains = OrderField(product.order, "chains");
+  ir::Block body = {ir::Map{"zero", product.out}};
+  if (seams) {
+    const Expr bound = chain * 2 + Expr::Symbol("part");
+    body.push_back(ir::For{"part", 2, ir::LoopKind::kSerial, 1, Run(product, bound, bound + 1)});
+  } else {
+    if (!product.energy) Assume(program, ir::Equal(OrderField(product.order, "seams"), 0));
+    Append(body, Run(product, chain * 2, chain * 2 + 2));
+  }
+  const ir::View finished = MakeTotal(program, *site.kernel, product, total);
+  body.push_back(
+      ir::If{ir::Less(0, chain), {ir::Map{"add", product.out, {finished, product.out}}}});
+  // A plain copy would pin the accumulator to the aligned registers that vector stores need, where
+  // it shares banks with its operands all through the main loop.
+  body.push_back(
+      ir::If{ir::Less(chain + 1, chains), {ir::Map{"add.zero", finished, {product.out}}}});
+  site.path.back().Replace(
+      {ir::For{chain.name(), chains, ir::LoopKind::kSerial, 1, std::move(body)}});
+  return program;
+}
+
+Pass SplitChainsPass() {
+  return {
+      .name = "split_chains",
+      .phase = Phase::kCompute,
+      .summary = "follow the reference's chains, keeping the finished ones in total",
+      .per_product = true,
+      .parameters = {{"total", "global", {"global", "shared", "registers"}},
+                     {"seams", "no", {"no", "yes"}}},
+      .offer = OfferSpaces,
+      .apply = [](const ir::Program& program, const Place& place, const Arguments& with, auto&&) {
+        return SplitChains(program, place, static_cast<ir::Space>(with.at("total")),
+                           with.at("seams") == 1);
+      }};
+}
+
+}  // namespace lora::transforms

@@ -1,0 +1,25 @@
+// Makes a step a kernel, in which each block computes one m x n tile of the output.
+//
+//   matmul Y = W X
+//     =>  for bm, bn in blocks { matmul acc = W[bm] X[:, bn]; copy Y[bm, bn] <- acc }
+//
+// A scaled product becomes a plain one, and a `scale` of its accumulator. Bit-preserving.
+
+#ifndef TRANSFORMS_TILING_TILE_BLOCKS_H_
+#define TRANSFORMS_TILING_TILE_BLOCKS_H_
+
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "ir/program.h"
+#include "transforms/pass.h"
+
+namespace lora::transforms {
+
+absl::StatusOr<ir::Program> TileBlocks(ir::Program program, const std::string& step, int m, int n);
+
+Pass TileBlocksPass();
+
+}  // namespace lora::transforms
+
+#endif  // TRANSFORMS_TILING_TILE_BLOCKS_H_

@@ -1,0 +1,80 @@
+#include "transforms/tiling/tile_threads.h"
+
+#include "ir/status.h"
+#include "ir/walk.h"
+#include "transforms/priors/estimates.h"
+#include "transforms/support/distribution.h"
+#include "transforms/support/edit.h"
+#include "transforms/support/tiles.h"
+
+namespace lora::transforms {
+namespace {
+
+constexpr int kSquare = 4;
+
+absl::StatusOr<ir::Layout> DealToLanes(const ir::Layout& accumulator, int m, int n) {
+  using ir::Axis;
+  LORA_ASSIGN_OR_RETURN(const auto tiling, FindWarpTiling(accumulator));
+  const auto& [rows, cols] = tiling;
+  const int64_t down = rows.extent / m;
+  const int64_t across = cols.extent / n;
+  if (rows.extent % m != 0 || cols.extent % n != 0 || down * across != ir::kWarpSize) {
+    return Refusal("32 tiles of ", m, " x ", n, " do not make the warp's ", rows.extent, " x ",
+                   cols.extent);
+  }
+  // Shared memory serves a vector load in half the time if lanes ask in pairs for the same address.
+  // Neighbours therefore share their columns, and next neighbours their rows.
+  const int64_t pair = down == 1 ? 1 : 2;
+  return Repeat({},
+                {{{{kSquare, 0},
+                   {pair, 1, Axis::kLane},
+                   {down / pair, pair * across, Axis::kLane},
+                   rows.warps,
+                   {m / kSquare, 0}},
+                  {{kSquare, 0}, {across, pair, Axis::kLane}, cols.warps, {n / kSquare, 0}}}},
+                ir::kCols);
+}
+
+Offer OfferTiles(const ir::Program&, const Place&, const Context&) {
+  Offer offer;
+  for (const int m : {4, 8, 16}) {
+    for (const int n : {4, 8, 16})
+      offer.options.push_back({ReuseWeight(m, n, 12), {{"m", m}, {"n", n}}});
+  }
+  return offer;
+}
+
+}  // namespace
+
+absl::StatusOr<ir::Program> TileThreads(ir::Program program, const std::string& step, int m,
+                                        int n) {
+  LORA_ASSIGN_OR_RETURN(const Site site, FindSite(program, {step}));
+  if (site.matmul().energy) return Refusal("a packed product needs tensor_cores");
+  if (ir::IsNarrow(TypeOf(program, *site.kernel, site.matmul().a))) {
+    return Refusal("operands of 16 bits need tensor_cores");
+  }
+  if (m < 1 || n < 1 || m % kSquare != 0 || n % kSquare != 0) {
+    return Refusal(m, " x ", n, " is not made of 4 x 4 squares");
+  }
+  LORA_RETURN_IF_ERROR(LayOutAccumulators(
+      *site.kernel, [&](const ir::Layout& layout) { return DealToLanes(layout, m, n); }));
+  ir::ForEach<ir::Matmul>(site.kernel->body, [&](ir::Matmul& matmul) {
+    matmul.instruction = "fma";
+    AssumeArithmetic(program, matmul.order, ir::kFma);
+  });
+  return program;
+}
+
+Pass TileThreadsPass() {
+  return {
+      .name = "tile_threads",
+      .phase = Phase::kCompute,
+      .summary = "give each thread m x n elements, computed by FMA",
+      .parameters = {{"m", "8"}, {"n", "8"}},
+      .offer = OfferTiles,
+      .apply = [](const ir::Program& program, const Place& place, const Arguments& with, auto&&) {
+        return TileThreads(program, place.step, with.at("m"), with.at("n"));
+      }};
+}
+
+}  // namespace lora::transforms

@@ -1,0 +1,59 @@
+#include "transforms/tiling/walk_blocks.h"
+
+#include <utility>
+
+#include "ir/status.h"
+#include "ir/walk.h"
+#include "transforms/priors/estimates.h"
+#include "transforms/support/edit.h"
+
+namespace lora::transforms {
+namespace {
+
+Offer OfferBands(const ir::Program& program, const Place& place, const Context& context) {
+  if (Depth(program, place, context) <= 32) return {};  // Such operands fit in L2 whole.
+  if (IsThin(program, place, context)) return {};       // Its tiles make one column.
+  // Warp groups are fast enough to miss L2, and only blocks that walk can persist.
+  return {WantsWarpGroups(program, place, context) ? 0.05 : 1,
+          {{0.4, {{"rows", 4}}}, {1, {{"rows", 8}}}, {0.6, {{"rows", 16}}}}};
+}
+
+}  // namespace
+
+absl::StatusOr<ir::Program> WalkBlocks(ir::Program program, const std::string& step, int rows) {
+  using ir::Expr;
+  LORA_ASSIGN_OR_RETURN(ir::Step * kernel, FindKernel(program, step));
+  const ir::For& down = *kernel->body[0].As<ir::For>();
+  const auto* across = down.body[0].As<ir::For>();
+  if (across == nullptr || across->kind != ir::LoopKind::kBlocks)
+    return Refusal("the walk is already chosen");
+  if (rows < 1) return Refusal("a band cannot be empty");
+
+  const Expr block = Expr::Symbol("block");
+  const Expr band_top = Expr::Symbol("band_top");
+  const Expr band_rows = Expr::Symbol("band_rows");
+  const Expr in_band = Expr::Symbol("in_band");
+  ir::Block body = {
+      ir::Let{band_top.name(), block / (across->extent * rows) * rows},
+      ir::Let{band_rows.name(), ir::Min(down.extent - band_top, rows)},
+      ir::Let{in_band.name(), block % (across->extent * rows)},
+      ir::Let{down.variable, band_top + in_band % band_rows},
+      ir::Let{across->variable, in_band / band_rows},
+  };
+  Append(body, across->body);
+  kernel->body = {ir::For{block.name(), down.extent * across->extent, ir::LoopKind::kBlocks, 1,
+                          std::move(body)}};
+  return program;
+}
+
+Pass WalkBlocksPass() {
+  return {.name = "walk_blocks",
+          .phase = Phase::kBlocks,
+          .summary = "walk the tiles in bands of so many tile rows, for reuse in L2",
+          .parameters = {{"rows", "8"}},
+          .offer = OfferBands,
+          .apply = [](const ir::Program& program, const Place& place, const Arguments& with,
+                      auto&&) { return WalkBlocks(program, place.step, with.at("rows")); }};
+}
+
+}  // namespace lora::transforms

@@ -1,0 +1,85 @@
+#include "transforms/tiling/warp_groups.h"
+
+#include "ir/ops/instruction.h"
+#include "ir/status.h"
+#include "ir/walk.h"
+#include "transforms/priors/estimates.h"
+#include "transforms/support/distribution.h"
+#include "transforms/support/edit.h"
+#include "transforms/support/tiles.h"
+
+namespace lora::transforms {
+namespace {
+
+// Lays `tile` out as copies of the instruction's operand, back to back.
+absl::Status TileWith(const ir::Layout& operand, ir::Layout& tile) {
+  if (tile.ContiguousDim() != operand.ContiguousDim())
+    return Refusal("`wgmma` reads both tiles along k");
+  std::array<std::vector<ir::Mode>, 2> copies;
+  for (const int dim : {ir::kRows, ir::kCols}) {
+    const int64_t whole = *tile.Extent(dim).constant();
+    const int64_t part = *operand.Extent(dim).constant();
+    if (whole % part != 0)
+      return Refusal("a tile's ", whole, " elements are not a multiple of ", part);
+    copies[dim] = {{whole / part, 0}};
+  }
+  tile = Repeat(operand, copies, ir::kRows);
+  return absl::OkStatus();
+}
+
+Offer OfferGroups(const ir::Program& program, const Place& place, const Context& context) {
+  if (!WantsWarpGroups(program, place, context)) return {};
+  return {0, {{1, {}}}};
+}
+
+}  // namespace
+
+absl::StatusOr<ir::Program> UseWarpGroups(ir::Program program, const std::string& step,
+                                          const ir::Target& target) {
+  LORA_ASSIGN_OR_RETURN(const Site site, FindSite(program, {step}));
+  ir::Step& kernel = *site.kernel;
+  ir::Matmul& product = site.matmul();
+  if (!IsIn(ir::Space::kShared, program, kernel, product.a)) {
+    return Refusal("needs stage_shared first, and not stage_registers");
+  }
+  if (IsForWarpGroups(kernel, product)) return Refusal("the product is already the warp groups'");
+  const std::string& sums = ir::FindInstruction(product.instruction)->sums;
+  if (sums.empty()) return Refusal("needs tensor_cores first");
+  const int64_t n = TileExtent(product.out, ir::kCols);
+  const bool turns_b = ir::IsNarrow(TypeOf(program, kernel, product.b)) &&
+                       ContiguousDim(program, kernel, product.b) == ir::kCols;
+  const ir::Instruction* row = FindWarpGroupRow(sums, n, turns_b ? ir::kCols : ir::kRows);
+  if (row == nullptr) return Refusal("no `wgmma` computes ", n, " columns of ", sums);
+  if (!target.Has(*row)) return Refusal(target.Name(), " has no `wgmma`; sm_90a has");
+
+  const ir::Layout& accumulator = FindLocal(kernel, product.out.buffer)->layout;
+  if (kernel.warps % ir::kWarpsInGroup != 0 || SlotCount(accumulator, ir::kCols) * 4 != n) {
+    return Refusal("the warps must come in fours, and each take whole rows");
+  }
+  const char* rounding = RoundingFunction(AssumedArithmetic(program, product.order));
+  for (const int operand : {1, 2}) {
+    const std::string& tile = (operand == 1 ? product.a : product.b).buffer;
+    if (!product.energy && rounding != nullptr && !ComesFrom(rounding, program, kernel, tile)) {
+      return Refusal("`wgmma` cannot round, so it needs pack_operands to");
+    }
+    LORA_RETURN_IF_ERROR(
+        TileWith(*row->operands[operand].fragment, FindLocal(kernel, tile)->layout));
+  }
+  for (const std::string& order : ProductsOfRing(program, {step})) {
+    LORA_ASSIGN_OR_RETURN(const Site sharing, FindSite(program, {step, order}));
+    sharing.matmul().instruction = row->name;
+  }
+  return program;
+}
+
+Pass WarpGroupsPass() {
+  return {
+      .name = "warp_groups",
+      .phase = Phase::kMemory,
+      .summary = "compute by wgmma, from swizzled shared tiles (sm_90a)",
+      .offer = OfferGroups,
+      .apply = [](const ir::Program& program, const Place& place, const Arguments&,
+                  const ir::Target& target) { return UseWarpGroups(program, place.step, target); }};
+}
+
+}  // namespace lora::transforms

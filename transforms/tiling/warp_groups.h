@@ -1,0 +1,30 @@
+// Computes a tensor-core product by Hopper's `wgmma`: four warps multiply 64 rows of a by all of b,
+// straight from shared memory. The tiles get the swizzled layout that the instruction reads.
+//
+//   shared sa, sb;  matmul acc += sa sb using mma
+//     =>  shared sa swizzled, sb swizzled;  matmul acc += sa sb using wgmma
+//
+// It takes the place of stage_registers, and needs specialise to fill its tiles. Later products
+// that share those tiles follow the first.
+//
+// Bit-preserving.
+
+#ifndef TRANSFORMS_TILING_WARP_GROUPS_H_
+#define TRANSFORMS_TILING_WARP_GROUPS_H_
+
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "ir/program.h"
+#include "transforms/pass.h"
+
+namespace lora::transforms {
+
+absl::StatusOr<ir::Program> UseWarpGroups(ir::Program program, const std::string& step,
+                                          const ir::Target& target);
+
+Pass WarpGroupsPass();
+
+}  // namespace lora::transforms
+
+#endif  // TRANSFORMS_TILING_WARP_GROUPS_H_
