@@ -3,31 +3,35 @@
 #include <string>
 #include <vector>
 
-#include "absl/strings/str_cat.h"
-#include "absl/strings/substitute.h"
-#include "ir/status.h"
 #include "ir/walk.h"
-#include "transforms/registry.h"
+#include "transforms/memory/stage_registers.h"
+#include "transforms/memory/stage_shared.h"
+#include "transforms/move.h"
 #include "transforms/support/edit.h"
+#include "transforms/tiling/tile_blocks.h"
+#include "transforms/tiling/tile_reduction.h"
+#include "transforms/tiling/tile_threads.h"
+#include "transforms/tiling/tile_warps.h"
 
 namespace lora::transforms {
 namespace {
 
-// $0 stands for the step.
-std::string DefaultMoves(const ir::Step& step) {
+void AppendDefaultMoves(const ir::Step& step, Trace& trace) {
+  const Place whole{step.name};
+  const auto tile = [&](TileBlocksArgs block, TileWarpsArgs warp) {
+    trace.insert(trace.end(), {kTileBlocksPass(whole, block), kTileWarpsPass(whole, warp)});
+  };
   const std::vector<std::string> orders = Products(step);
   if (orders.empty()) {
-    return ResultOf(step).ranges[ir::kRows].extent == 1
-               ? "tile_blocks($0, m=1, n=64) tile_warps($0, m=1, n=32)"
-               : "tile_blocks($0, m=8, n=32) tile_warps($0, m=8, n=4)";
+    if (ResultOf(step).ranges[ir::kRows].extent == 1)
+      return tile({.m = 1, .n = 64}, {.m = 1, .n = 32});
+    return tile({.m = 8, .n = 32}, {.m = 8, .n = 4});
   }
-  std::string moves =
-      "tile_blocks($0, m=64, n=128) tile_warps($0, m=32, n=32) tile_threads($0, m=4, n=8)";
-  for (const char* pass : {"tile_reduction", "stage_shared", "stage_registers"}) {
-    for (const std::string& order : orders)
-      absl::StrAppend(&moves, pass, "($0, product=", order, ")");
-  }
-  return moves;
+  tile({.m = 64, .n = 128}, {.m = 32, .n = 32});
+  trace.push_back(kTileThreadsPass(whole, {.m = 4, .n = 8}));
+  for (const std::string& order : orders) trace.push_back(kTileReductionPass({step.name, order}));
+  for (const std::string& order : orders) trace.push_back(kStageSharedPass({step.name, order}));
+  for (const std::string& order : orders) trace.push_back(kStageRegistersPass({step.name, order}));
 }
 
 }  // namespace
@@ -39,13 +43,12 @@ bool NeedsDefaultSchedule(const ir::Step& step) {
                                 ir::FindFirst<ir::Compact>(step.body) == nullptr);
 }
 
-absl::StatusOr<ir::Program> WithDefaultSchedules(ir::Program program, const ir::Target& target) {
-  std::string moves;
+absl::StatusOr<ir::Program> WithDefaultSchedules(const ir::Program& program,
+                                                 const ir::Target& target) {
+  Trace trace;
   for (const ir::Step& step : program.steps) {
-    if (NeedsDefaultSchedule(step)) moves += absl::Substitute(DefaultMoves(step), step.name);
+    if (NeedsDefaultSchedule(step)) AppendDefaultMoves(step, trace);
   }
-  if (moves.empty()) return program;
-  LORA_ASSIGN_OR_RETURN(const Trace trace, ParseTrace(moves));
   return Apply(program, trace, target);
 }
 

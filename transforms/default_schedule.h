@@ -15,7 +15,8 @@ namespace lora::transforms {
 bool NeedsDefaultSchedule(const ir::Step& step);
 
 // Makes a kernel of every such step. Products are computed by FMA, in one chain.
-absl::StatusOr<ir::Program> WithDefaultSchedules(ir::Program program, const ir::Target& target);
+absl::StatusOr<ir::Program> WithDefaultSchedules(const ir::Program& program,
+                                                 const ir::Target& target);
 
 }  // namespace lora::transforms
 

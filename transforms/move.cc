@@ -1,96 +1,70 @@
 #include "transforms/move.h"
 
-#include <cctype>
-#include <string_view>
-
-#include "absl/strings/escaping.h"
-#include "absl/strings/str_join.h"
+#include "absl/strings/str_cat.h"
 #include "ir/status.h"
+#include "ir/verify/verify.h"
+#include "transforms/lowering/resources.h"
 
 namespace lora::transforms {
 namespace {
 
-class TraceParser {
- public:
-  explicit TraceParser(std::string_view text) : rest_(text) {}
-
-  absl::StatusOr<Trace> Parse() {
-    Trace trace;
-    while (true) {
-      while (Accept(';')) continue;
-      if (rest_.empty()) return trace;
-      LORA_ASSIGN_OR_RETURN(trace.emplace_back(), ParseMove());
-    }
+absl::StatusOr<ir::Program> Rewrite(const ir::Program& program, const Move& move,
+                                    const ir::Target& target) {
+  LORA_ASSIGN_OR_RETURN(ir::Program result,
+                        move.pass->rewrite(program, move.place, move.arguments, target));
+  if (result == program) return Refusal("changes nothing");
+  for (const ir::Step& step : result.steps) {
+    LORA_RETURN_IF_ERROR(CheckResources(step, target));
   }
-
- private:
-  absl::StatusOr<Move> ParseMove() {
-    Move move;
-    LORA_ASSIGN_OR_RETURN(move.pass, Word("a pass"));
-    if (!Accept('(')) return Expected("`(`");
-    LORA_ASSIGN_OR_RETURN(move.step, Word("a step"));
-    while (Accept(',')) {
-      auto& [key, value] = move.arguments.emplace_back();
-      LORA_ASSIGN_OR_RETURN(key, Word("an argument"));
-      if (!Accept('=')) return Expected("`=`");
-      LORA_ASSIGN_OR_RETURN(value, Word("a value"));
-    }
-    if (!Accept(')')) return Expected("`,` or `)`");
-    return move;
+  if (const absl::Status verdict = ir::Verify(result); !verdict.ok()) {
+    return absl::InternalError(absl::StrCat("the pass broke the program: ", verdict.message()));
   }
-
-  void SkipSpace() {
-    while (!rest_.empty() && std::isspace(static_cast<unsigned char>(rest_[0])))
-      rest_.remove_prefix(1);
-  }
-
-  bool Accept(char symbol) {
-    SkipSpace();
-    if (!rest_.starts_with(symbol)) return false;
-    rest_.remove_prefix(1);
-    return true;
-  }
-
-  absl::StatusOr<std::string> Word(const char* what) {
-    SkipSpace();
-    std::string word;
-    while (!rest_.empty() &&
-           (std::isalnum(static_cast<unsigned char>(rest_[0])) || rest_[0] == '_')) {
-      word += rest_[0];
-      rest_.remove_prefix(1);
-    }
-    if (word.empty()) return Expected(what);
-    return word;
-  }
-
-  absl::Status Expected(const char* what) const {
-    constexpr size_t kQuoted = 30;
-    if (rest_.empty()) return Invalid("trace: expected ", what, " at the end");
-    const std::string quoted(rest_.substr(0, std::min(kQuoted, rest_.find('\n'))));
-    return Invalid("trace: expected ", what, " at `", absl::CHexEscape(quoted), "`");
-  }
-
-  std::string_view rest_;
-};
+  return result;
+}
 
 }  // namespace
 
-std::string ToString(const Move& move) {
-  std::string text = absl::StrCat(move.pass, "(", move.step);
-  for (const auto& [key, value] : move.arguments) absl::StrAppend(&text, ", ", key, "=", value);
-  return text + ")";
+absl::StatusOr<ir::Program> Apply(const ir::Program& program, const Move& move,
+                                  const ir::Target& target) {
+  absl::StatusOr<ir::Program> result = Rewrite(program, move, target);
+  if (result.ok()) return result;
+  return absl::Status(result.status().code(),
+                      absl::StrCat(ToString(move), ": ", result.status().message()));
 }
+
+absl::StatusOr<ir::Program> Apply(const ir::Program& program, const Trace& trace,
+                                  const ir::Target& target) {
+  ir::Program result = program;
+  for (const Move& move : trace) {
+    LORA_ASSIGN_OR_RETURN(result, Apply(result, move, target));
+  }
+  return result;
+}
+
+MoveText Spell(const Move& move) {
+  MoveText text{move.pass->name, move.place.step};
+  if (!move.place.product.empty()) text.arguments.emplace_back("product", move.place.product);
+  for (const Parameter& parameter : move.pass->parameters) {
+    if (const std::optional<int> code = parameter.given(move.arguments)) {
+      text.arguments.emplace_back(parameter.name, parameter.Spell(*code));
+    }
+  }
+  return text;
+}
+
+std::string ToString(const Move& move) { return ToString(Spell(move)); }
 
 std::string ToString(const Trace& trace) {
-  return absl::StrJoin(trace, "; ",
-                       [](std::string* out, const Move& move) { *out += ToString(move); });
+  TraceText text;
+  for (const Move& move : trace) text.push_back(Spell(move));
+  return ToString(text);
 }
 
-absl::StatusOr<Trace> ParseTrace(const std::string& text) {
-  if (text.size() > kMaxTraceBytes) {
-    return Invalid("trace: it has ", text.size(), " bytes; the limit is ", kMaxTraceBytes);
+Move WithAllArguments(Move move) {
+  for (const Parameter& parameter : move.pass->parameters) {
+    parameter.give(move.arguments, parameter.given(move.arguments).value_or(parameter.fallback));
   }
-  return TraceParser(text).Parse();
+  return move;
 }
 
 }  // namespace lora::transforms

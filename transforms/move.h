@@ -1,36 +1,33 @@
-// Moves and traces, and their text: `tile_blocks(main, m=128, n=256); pipeline(main, stages=3)`.
+// Applying moves, and their text.
 
 #ifndef TRANSFORMS_MOVE_H_
 #define TRANSFORMS_MOVE_H_
 
-#include <cstddef>
 #include <string>
-#include <utility>
-#include <vector>
 
 #include "absl/status/statusor.h"
+#include "ir/program.h"
+#include "ir/target.h"
+#include "transforms/pass.h"
+#include "transforms/trace_text.h"
 
 namespace lora::transforms {
 
-// One application of a pass to a step. An argument that is left out takes the pass's default.
-struct Move {
-  std::string pass;
-  std::string step;
-  std::vector<std::pair<std::string, std::string>> arguments;
+// The result is verified, and fits the target. A refusal starts with the move:
+// "pipeline(main, stages=5): needs 122880 bytes of...".
+absl::StatusOr<ir::Program> Apply(const ir::Program& program, const Move& move,
+                                  const ir::Target& target);
+absl::StatusOr<ir::Program> Apply(const ir::Program& program, const Trace& trace,
+                                  const ir::Target& target);
 
-  bool operator==(const Move&) const = default;
-};
-
-using Trace = std::vector<Move>;
-
-// Far more than any plan needs. A trace does not nest, so this is its only limit.
-inline constexpr size_t kMaxTraceBytes = size_t{64} << 10;
+// With the arguments that were given, in the order of the pass's parameters.
+MoveText Spell(const Move& move);
 
 std::string ToString(const Move& move);
 std::string ToString(const Trace& trace);
 
-// Moves are separated by semicolons or white space. The error quotes the text it stopped at.
-absl::StatusOr<Trace> ParseTrace(const std::string& text);
+// The same move with every argument given, so that equal moves have equal text.
+Move WithAllArguments(Move move);
 
 }  // namespace lora::transforms
 

@@ -1,17 +1,19 @@
-// What every searched pass tells the registry and the search about itself.
+// A pass rewrites a program, or refuses to. It says what is legal; transforms/priors/ says what is
+// promising.
 
 #ifndef TRANSFORMS_PASS_H_
 #define TRANSFORMS_PASS_H_
 
+#include <any>
 #include <functional>
-#include <map>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "ir/case.h"
 #include "ir/program.h"
 #include "ir/target.h"
+#include "transforms/parameter.h"
 
 namespace lora::transforms {
 
@@ -23,40 +25,6 @@ struct Place {
   std::string product;  // Empty for the step's first.
 };
 
-struct Parameter {
-  std::string name;
-  std::string fallback;            // Stored traces rely on it, so it never changes.
-  std::vector<std::string> words;  // The values it takes; none for a number.
-  int greatest = 1024;
-};
-
-// A value for every parameter: a number, or the position of a word in its list.
-using Arguments = std::map<std::string, int>;
-
-// How far a result may lie from the reference's. With none, no approximating move is offered.
-struct Tolerance {
-  double rtol = 0;
-  double atol = 0;
-  bool by_norm = false;  // Only the norm of the error counts, and no single output.
-};
-
-// What a search knows of the calls to come. Only offers see it, so a trace replays without it.
-struct Context {
-  const ir::Target& target;
-  const std::vector<ir::Case>& cases;
-  Tolerance tolerance;
-};
-
-// The moves worth trying at a place. Weights are relative guesses at how often each is the best.
-struct Offer {
-  struct Option {
-    double weight;
-    Arguments arguments;
-  };
-  double skip_weight = 0;  // Of making no move. Zero if the schedule cannot do without one.
-  std::vector<Option> options;
-};
-
 struct Pass {
   std::string name;
   Phase phase = Phase::kAlgebra;
@@ -64,10 +32,47 @@ struct Pass {
   bool per_product = false;
   bool preserves_bits = true;  // Under the assumptions that it adds.
   std::vector<Parameter> parameters;
-  std::function<Offer(const ir::Program&, const Place&, const Context&)> offer;
-  std::function<absl::StatusOr<ir::Program>(const ir::Program&, const Place&, const Arguments&,
+
+  // PassOf fills these in.
+  std::any defaults;
+  std::function<absl::StatusOr<ir::Program>(const ir::Program&, const Place&, const std::any&,
                                             const ir::Target&)>
-      apply;
+      rewrite;
+};
+
+// One application of a pass.
+struct Move {
+  const Pass* pass;
+  Place place;
+  std::any arguments;  // The pass's struct.
+
+  // Null for a move of a pass with other arguments.
+  template <typename Args>
+  const Args* As() const {
+    return std::any_cast<Args>(&arguments);
+  }
+};
+
+using Trace = std::vector<Move>;
+
+struct NoArgs {};
+
+template <typename Args = NoArgs>
+struct PassOf : Pass {
+  // `typed` is called with a program, a Place, an Args and a target.
+  template <typename Rewrite>
+  PassOf(Pass description, Rewrite typed) : Pass(std::move(description)) {
+    defaults = Args{};
+    rewrite = [=](const ir::Program& program, const Place& place, const std::any& arguments,
+                  const ir::Target& target) {
+      return typed(program, place, std::any_cast<const Args&>(arguments), target);
+    };
+  }
+
+  // Makes a move: `kTileBlocksPass({"main"}, {.m = 128, .n = 256})`.
+  Move operator()(Place place, Args arguments = {}) const {
+    return {this, std::move(place), arguments};
+  }
 };
 
 }  // namespace lora::transforms

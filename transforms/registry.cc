@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <set>
 #include <vector>
 
 #include "absl/strings/numbers.h"
@@ -11,7 +12,6 @@
 #include "transforms/graph/fuse.h"
 #include "transforms/graph/library.h"
 #include "transforms/graph/merge.h"
-#include "transforms/lowering/resources.h"
 #include "transforms/memory/load_matrices.h"
 #include "transforms/memory/pack_operands.h"
 #include "transforms/memory/pad.h"
@@ -60,38 +60,24 @@ absl::StatusOr<int> ParseValue(const Parameter& parameter, const std::string& te
   return Invalid(parameter.name, " is a number up to ", parameter.greatest);
 }
 
-absl::StatusOr<ir::Program> ApplyPass(const Pass& pass, const ir::Program& program,
-                                      const Move& move, const ir::Target& target) {
-  std::map<std::string, std::string> given;
-  for (const auto& [key, value] : move.arguments) {
-    if (!given.emplace(key, value).second) return Invalid("`", key, "` is given twice");
-  }
-  const auto take = [&](const std::string& key, const std::string& fallback) {
-    const auto entry = given.extract(key);
-    return entry.empty() ? fallback : entry.mapped();
-  };
-  const Place place{move.step, pass.per_product ? take("product", "") : ""};
-  Arguments arguments;
-  for (const Parameter& parameter : pass.parameters) {
-    LORA_ASSIGN_OR_RETURN(arguments[parameter.name],
-                          ParseValue(parameter, take(parameter.name, parameter.fallback)));
-  }
-  if (!given.empty()) return Invalid(pass.name, " has no argument `", given.begin()->first, "`");
-
-  LORA_ASSIGN_OR_RETURN(ir::Program result, pass.apply(program, place, arguments, target));
-  if (result == program) return Refusal("changes nothing");
-  for (const ir::Step& step : result.steps) {
-    LORA_RETURN_IF_ERROR(CheckResources(step, target));
-  }
-  return result;
-}
+constexpr auto kPasses = std::to_array<const Pass*>(
+    {&kMergePass,          &kLibraryPass,       &kFusePass,          &kAccumulatePass,
+     &kSplitPrecisionPass, &kPredictPass,       &kRepairPass,        &kPackOperandsPass,
+     &kTileBlocksPass,     &kWalkBlocksPass,    &kDealColumnsPass,   &kTileWarpsPass,
+     &kTileThreadsPass,    &kTensorCoresPass,   &kSliceEpiloguePass, &kSplitChainsPass,
+     &kAlignRunsPass,      &kTileReductionPass, &kStageSharedPass,   &kWarpGroupsPass,
+     &kStageRegistersPass, &kPromotePass,       &kStageResultPass,   &kVectorizePass,
+     &kLoadMatricesPass,   &kStaggerPass,       &kSwizzlePass,       &kPadPass,
+     &kSpecialisePass,     &kPipelinePass,      &kPrefetchPass,      &kPeelEdgesPass,
+     &kUnrollPass,         &kOccupyPass,        &kPersistPass,       &kOverlapPass});
 
 std::string Signature(const Pass& pass) {
   std::string text = pass.name + (pass.per_product ? "(STEP, product=FIRST" : "(STEP");
   for (const Parameter& parameter : pass.parameters) {
-    absl::StrAppend(&text, ", ", parameter.name, "=", parameter.fallback);
+    const std::string fallback = parameter.Spell(parameter.fallback);
+    absl::StrAppend(&text, ", ", parameter.name, "=", fallback);
     for (const std::string& word : parameter.words) {
-      if (word != parameter.fallback) absl::StrAppend(&text, "|", word);
+      if (word != fallback) absl::StrAppend(&text, "|", word);
     }
   }
   return text + ")";
@@ -99,53 +85,59 @@ std::string Signature(const Pass& pass) {
 
 }  // namespace
 
-std::span<const Pass> Passes() {
-  static const std::vector<Pass> passes = {
-      MergePass(),          LibraryPass(),       FusePass(),          AccumulatePass(),
-      SplitPrecisionPass(), PredictPass(),       RepairPass(),        PackOperandsPass(),
-      TileBlocksPass(),     WalkBlocksPass(),    DealColumnsPass(),   TileWarpsPass(),
-      TileThreadsPass(),    TensorCoresPass(),   SliceEpiloguePass(), SplitChainsPass(),
-      AlignRunsPass(),      TileReductionPass(), StageSharedPass(),   WarpGroupsPass(),
-      StageRegistersPass(), PromotePass(),       StageResultPass(),   VectorizePass(),
-      LoadMatricesPass(),   StaggerPass(),       SwizzlePass(),       PadPass(),
-      SpecialisePass(),     PipelinePass(),      PrefetchPass(),      PeelEdgesPass(),
-      UnrollPass(),         OccupyPass(),        PersistPass(),       OverlapPass(),
-  };
-  return passes;
+std::span<const Pass* const> Passes() { return kPasses; }
+
+bool Precedes(const Pass* a, const Pass* b) {
+  return std::ranges::find(kPasses, a) < std::ranges::find(kPasses, b);
 }
 
-absl::StatusOr<ir::Program> Apply(const ir::Program& program, const Move& move,
-                                  const ir::Target& target) {
-  for (const Pass& pass : Passes()) {
-    if (pass.name != move.pass) continue;
-    absl::StatusOr<ir::Program> result = ApplyPass(pass, program, move, target);
-    if (result.ok()) return result;
-    return absl::Status(result.status().code(),
-                        absl::StrCat(ToString(move), ": ", result.status().message()));
+absl::StatusOr<Move> Resolve(const MoveText& text) {
+  const auto* found = std::ranges::find(kPasses, text.pass, &Pass::name);
+  if (found == kPasses.end()) return Invalid("there is no pass `", text.pass, "`");
+  const Pass& pass = **found;
+  Move move{&pass, {text.step}, pass.defaults};
+  std::set<std::string> seen;
+  for (const auto& [name, value] : text.arguments) {
+    if (!seen.insert(name).second) return Invalid("`", name, "` is given twice");
+    if (pass.per_product && name == "product") {
+      move.place.product = value;
+      continue;
+    }
+    const auto parameter = std::ranges::find(pass.parameters, name, &Parameter::name);
+    if (parameter == pass.parameters.end())
+      return Invalid(pass.name, " has no argument `", name, "`");
+    LORA_ASSIGN_OR_RETURN(const int code, ParseValue(*parameter, value));
+    parameter->give(move.arguments, code);
   }
-  return Invalid(ToString(move), ": there is no pass `", move.pass, "`");
+  return move;
 }
 
-absl::StatusOr<ir::Program> Apply(const ir::Program& program, const Trace& trace,
-                                  const ir::Target& target) {
-  ir::Program result = program;
-  for (const Move& move : trace) {
-    LORA_ASSIGN_OR_RETURN(result, Apply(result, move, target));
+absl::StatusOr<Trace> Resolve(const TraceText& text) {
+  Trace trace;
+  for (const MoveText& each : text) {
+    absl::StatusOr<Move> move = Resolve(each);
+    if (!move.ok()) return Invalid(ToString(each), ": ", move.status().message());
+    trace.push_back(*std::move(move));
   }
-  return result;
+  return trace;
+}
+
+absl::StatusOr<Trace> ParseTrace(const std::string& text) {
+  LORA_ASSIGN_OR_RETURN(const TraceText parsed, ParseTraceText(text));
+  return Resolve(parsed);
 }
 
 std::string DescribePasses() {
   constexpr std::array kPhases = {"algebra", "blocks", "compute", "memory", "copies", "overlap"};
   std::string text = "The first value of an argument is its default.\n";
   const Pass* previous = nullptr;
-  for (const Pass& pass : Passes()) {
-    if (previous == nullptr || previous->phase != pass.phase) {
-      absl::StrAppend(&text, "\n", kPhases[static_cast<int>(pass.phase)], "\n");
+  for (const Pass* pass : Passes()) {
+    if (previous == nullptr || previous->phase != pass->phase) {
+      absl::StrAppend(&text, "\n", kPhases[static_cast<int>(pass->phase)], "\n");
     }
-    absl::StrAppend(&text, "  ", Signature(pass), "\n      ", pass.summary,
-                    pass.preserves_bits ? "" : " (approximating)", "\n");
-    previous = &pass;
+    absl::StrAppend(&text, "  ", Signature(*pass), "\n      ", pass->summary,
+                    pass->preserves_bits ? "" : " (approximating)", "\n");
+    previous = pass;
   }
   return text;
 }

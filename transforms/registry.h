@@ -1,4 +1,4 @@
-// All searched passes, and replaying moves by name.
+// All passes, and reading their moves from text.
 
 #ifndef TRANSFORMS_REGISTRY_H_
 #define TRANSFORMS_REGISTRY_H_
@@ -7,21 +7,24 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "ir/program.h"
-#include "ir/target.h"
 #include "transforms/move.h"
 #include "transforms/pass.h"
+#include "transforms/trace_text.h"
 
 namespace lora::transforms {
 
 // In the order in which a search considers them.
-std::span<const Pass> Passes();
+std::span<const Pass* const> Passes();
 
-// A refusal starts with the move: "pipeline(main, stages=5): needs 122880 bytes of...".
-absl::StatusOr<ir::Program> Apply(const ir::Program& program, const Move& move,
-                                  const ir::Target& target);
-absl::StatusOr<ir::Program> Apply(const ir::Program& program, const Trace& trace,
-                                  const ir::Target& target);
+// Whether a search decides on `a` before `b`.
+bool Precedes(const Pass* a, const Pass* b);
+
+// Fails for a pass, an argument or a value that does not exist.
+absl::StatusOr<Move> Resolve(const MoveText& text);
+
+// An error of these starts with the move.
+absl::StatusOr<Trace> Resolve(const TraceText& text);
+absl::StatusOr<Trace> ParseTrace(const std::string& text);
 
 // A table of the passes for people: phase, arguments with their defaults, and what each does.
 std::string DescribePasses();

@@ -4,7 +4,8 @@
 #include <optional>
 #include <utility>
 
-#include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
+#include "ir/status.h"
 #include "ir/walk.h"
 #include "transforms/precision/range_guard.h"
 #include "transforms/registry.h"
@@ -15,6 +16,8 @@ namespace {
 
 // A decision's number is its pass's position times this, plus its place's.
 constexpr int kPlacesForEachPass = 1000;
+
+constexpr char kDeclining[] = "no ";
 
 std::vector<Place> Places(const ir::Program& program, const Pass& pass) {
   std::vector<Place> places;
@@ -29,19 +32,6 @@ std::vector<Place> Places(const ir::Program& program, const Pass& pass) {
     }
   }
   return places;
-}
-
-Move MakeMove(const Pass& pass, const Place& place, const Arguments& arguments) {
-  Move move{pass.name, place.step};
-  if (!place.product.empty()) move.arguments.emplace_back("product", place.product);
-  for (const Parameter& parameter : pass.parameters) {
-    const auto value = arguments.find(parameter.name);
-    if (value == arguments.end()) continue;
-    move.arguments.emplace_back(parameter.name, parameter.words.empty()
-                                                    ? absl::StrCat(value->second)
-                                                    : parameter.words[value->second]);
-  }
-  return move;
 }
 
 bool Suits(const ir::Program& program, const SpaceOptions& options) {
@@ -60,22 +50,21 @@ bool Suits(const ir::Program& program, const SpaceOptions& options) {
 // Has no choices if no move is legal.
 Decision Decide(const Schedule& schedule, const Pass& pass, const Place& place, int number,
                 const SpaceOptions& options) {
-  Decision decision{ToString(MakeMove(pass, place, {}))};
-  const Offer offer =
-      pass.offer(schedule.program, place, {options.target, options.cases, options.tolerance});
-  for (const Offer::Option& option : offer.options) {
-    const Move move = MakeMove(pass, place, option.arguments);
+  Decision decision{.pass = &pass, .name = ToString(Move{&pass, place, pass.defaults})};
+  const Offer<Move> offer =
+      OfferMoves(pass, schedule.program, place, {options.target, options.cases, options.tolerance});
+  for (const auto& [weight, move] : offer.choices) {
     absl::StatusOr<ir::Program> program = Apply(schedule.program, move, options.target);
     if (!program.ok() || !Suits(*program, options)) continue;
     // When a move removes a step, the next place takes this one's number.
     const bool removed = program->steps.size() < schedule.program.steps.size();
     Schedule next{*std::move(program), schedule.trace, removed ? number : number + 1};
     next.trace.push_back(move);
-    decision.choices.push_back({ToString(move), option.weight, std::move(next)});
+    decision.choices.push_back({ToString(move), weight, std::move(next)});
   }
-  if (!decision.choices.empty() && offer.skip_weight > 0) {
+  if (!decision.choices.empty() && offer.skip > 0) {
     decision.choices.push_back(
-        {"no " + decision.name, offer.skip_weight, {schedule.program, schedule.trace, number + 1}});
+        {kDeclining + decision.name, offer.skip, {schedule.program, schedule.trace, number + 1}});
   }
 
   double total = 0;
@@ -86,13 +75,35 @@ Decision Decide(const Schedule& schedule, const Pass& pass, const Place& place, 
 
 }  // namespace
 
+std::string ToString(const Label& label) {
+  return (label.declines ? kDeclining : "") + ToString(label.move);
+}
+
+absl::StatusOr<std::vector<Label>> ParseLabels(absl::string_view text) {
+  const bool declines = absl::ConsumePrefix(&text, kDeclining);
+  LORA_ASSIGN_OR_RETURN(const TraceText moves, ParseTraceText(std::string(text)));
+  if (moves.empty()) return Invalid("the line names no choice");
+  if (declines && moves.size() > 1) return Invalid("a line that starts with `no` holds one choice");
+  std::vector<Label> labels;
+  for (const MoveText& each : moves) {
+    LORA_ASSIGN_OR_RETURN(Move move, Resolve(each));
+    for (const Parameter& parameter : move.pass->parameters) {
+      if (declines && parameter.given(move.arguments)) {
+        return Invalid("`no` declines a pass whatever its `", parameter.name, "`");
+      }
+    }
+    labels.push_back({declines, std::move(move)});
+  }
+  return labels;
+}
+
 Decision NextDecision(const Schedule& schedule, const SpaceOptions& options) {
   int first_number = 0;
-  for (const Pass& pass : Passes()) {
+  for (const Pass* pass : Passes()) {
     int number = first_number;
-    for (const Place& place : Places(schedule.program, pass)) {
+    for (const Place& place : Places(schedule.program, *pass)) {
       if (number >= schedule.decisions_passed) {
-        Decision decision = Decide(schedule, pass, place, number, options);
+        Decision decision = Decide(schedule, *pass, place, number, options);
         if (!decision.choices.empty()) return decision;
       }
       ++number;

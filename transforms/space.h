@@ -9,11 +9,14 @@
 #include <string>
 #include <vector>
 
+#include "absl/status/statusor.h"
+#include "absl/strings/string_view.h"
 #include "ir/case.h"
 #include "ir/program.h"
 #include "ir/target.h"
 #include "transforms/move.h"
 #include "transforms/pass.h"
+#include "transforms/priors/prior.h"
 
 namespace lora::transforms {
 
@@ -30,9 +33,21 @@ struct Choice {
 };
 
 struct Decision {
+  const Pass* pass = nullptr;
   std::string name;  // Such as "pipeline(main)". Equal for the same question in any schedule.
   std::vector<Choice> choices;
 };
+
+// What a choice's label means. Journals and subspaces hold labels.
+struct Label {
+  bool declines = false;
+  Move move;
+};
+
+std::string ToString(const Label& label);
+
+// A trace, or one move after `no`.
+absl::StatusOr<std::vector<Label>> ParseLabels(absl::string_view text);
 
 struct SpaceOptions {
   ir::Target target;

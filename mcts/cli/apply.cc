@@ -32,15 +32,17 @@ struct Measurement {
   profiler::Result result;
 };
 
-absl::StatusOr<ir::Program> Build(const ir::Problem& problem, const transforms::Trace& trace,
-                                  const ir::Target& target) {
-  LORA_ASSIGN_OR_RETURN(const ir::Program program, transforms::Apply(problem.root, trace, target));
+absl::StatusOr<ir::Program> Build(const ir::Problem& problem, const transforms::TraceText& trace,
+                                  const ir::Target& target, IrStage stage) {
+  LORA_ASSIGN_OR_RETURN(const transforms::Trace moves, Resolve(trace));
+  LORA_ASSIGN_OR_RETURN(ir::Program program, transforms::Apply(problem.root, moves, target));
+  if (stage != IrStage::kLowered) return program;
   return transforms::Lower(program, target);
 }
 
 absl::StatusOr<ir::Program> Build(const ir::Problem& problem, const GivenTrace& trace,
                                   const ir::Target& target) {
-  absl::StatusOr<ir::Program> lowered = Build(problem, trace.moves, target);
+  absl::StatusOr<ir::Program> lowered = Build(problem, trace.moves, target, IrStage::kLowered);
   if (!lowered.ok()) return trace.Locate(lowered.status());
   return lowered;
 }
@@ -169,12 +171,9 @@ absl::Status Measure(const std::vector<absl::StatusOr<ir::Program>>& programs,
 
 }  // namespace
 
-absl::StatusOr<std::string> DumpIr(const ir::Problem& problem, const transforms::Trace& trace,
+absl::StatusOr<std::string> DumpIr(const ir::Problem& problem, const transforms::TraceText& trace,
                                    const ir::Target& target, IrStage stage) {
-  LORA_ASSIGN_OR_RETURN(const ir::Program program,
-                        stage == IrStage::kLowered
-                            ? Build(problem, trace, target)
-                            : transforms::Apply(problem.root, trace, target));
+  LORA_ASSIGN_OR_RETURN(const ir::Program program, Build(problem, trace, target, stage));
   return ir::ToString(program);
 }
 

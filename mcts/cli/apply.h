@@ -14,7 +14,7 @@
 namespace lora::mcts {
 
 // The text of the root program after `trace`.
-absl::StatusOr<std::string> DumpIr(const ir::Problem& problem, const transforms::Trace& trace,
+absl::StatusOr<std::string> DumpIr(const ir::Problem& problem, const transforms::TraceText& trace,
                                    const ir::Target& target, IrStage stage);
 
 // Makes a plan of each of the flags' traces, and writes the file to --out, or else to `out`.

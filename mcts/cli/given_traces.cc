@@ -17,7 +17,7 @@ absl::StatusOr<std::vector<GivenTrace>> TracesOf(const std::vector<Listed>& entr
   for (const Listed& entry : entries) {
     GivenTrace trace{.place = entry.place};
     if (entry.text != kNoMoves) {
-      absl::StatusOr<transforms::Trace> moves = transforms::ParseTrace(entry.text);
+      absl::StatusOr<transforms::TraceText> moves = transforms::ParseTraceText(entry.text);
       if (!moves.ok()) return trace.Locate(moves.status());
       if (moves->empty()) return trace.Locate(Invalid("the trace has no move"));
       trace.moves = *std::move(moves);
@@ -51,7 +51,7 @@ absl::StatusOr<std::vector<GivenTrace>> ReadGivenTraces(const std::string& value
   if (entries.empty() && value.find_first_of("#/") != std::string::npos) {
     return Invalid("the argument is only a comment");
   }
-  LORA_ASSIGN_OR_RETURN(transforms::Trace moves, transforms::ParseTrace(text));
+  LORA_ASSIGN_OR_RETURN(transforms::TraceText moves, transforms::ParseTraceText(text));
   return std::vector<GivenTrace>{{std::move(moves)}};
 }
 

@@ -7,12 +7,12 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "transforms/move.h"
+#include "transforms/trace_text.h"
 
 namespace lora::mcts {
 
 struct GivenTrace {
-  transforms::Trace moves;
+  transforms::TraceText moves;
   std::string place;  // "FILE:LINE"; empty for one from the command line.
 
   // `status`, with the place in front of its message.

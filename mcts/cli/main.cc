@@ -149,7 +149,7 @@ absl::Status Search(const ir::Problem& problem, const Flags& flags, const Clock&
   if (!flags.dump_ir) return absl::OkStatus();
   std::vector<GivenTrace> winners;
   for (const emitter::ModulePlan& plan : report.plans) {
-    LORA_ASSIGN_OR_RETURN(winners.emplace_back().moves, transforms::ParseTrace(plan.trace));
+    LORA_ASSIGN_OR_RETURN(winners.emplace_back().moves, transforms::ParseTraceText(plan.trace));
   }
   return PrintIr(problem, winners, opened->platform().target, *flags.dump_ir);
 }

@@ -6,67 +6,86 @@
 #include <utility>
 #include <vector>
 
-#include "absl/strings/match.h"
-#include "absl/strings/numbers.h"
-#include "absl/strings/str_cat.h"
-#include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "mcts/evaluate/reward.h"
 #include "profiler/bottleneck.h"
+#include "transforms/memory/load_matrices.h"
+#include "transforms/memory/pack_operands.h"
+#include "transforms/memory/pad.h"
+#include "transforms/memory/stage_registers.h"
+#include "transforms/memory/stage_result.h"
+#include "transforms/memory/stage_shared.h"
+#include "transforms/memory/stagger.h"
+#include "transforms/memory/swizzle.h"
+#include "transforms/memory/vectorize.h"
+#include "transforms/pipelining/occupy.h"
+#include "transforms/pipelining/peel_edges.h"
+#include "transforms/pipelining/pipeline.h"
+#include "transforms/pipelining/prefetch.h"
+#include "transforms/pipelining/specialise.h"
+#include "transforms/pipelining/unroll.h"
+#include "transforms/priors/amount.h"
+#include "transforms/space.h"
+#include "transforms/tiling/slice_epilogue.h"
+#include "transforms/tiling/tile_blocks.h"
+#include "transforms/tiling/tile_reduction.h"
+#include "transforms/tiling/tile_threads.h"
+#include "transforms/tiling/tile_warps.h"
+#include "transforms/tiling/walk_blocks.h"
 
 namespace lora::mcts {
 namespace {
 
 using profiler::Bottleneck;
 using profiler::Counters;
+using transforms::Pass;
 
 constexpr double kGreatestPenalty = 0.005;  // The noise of a timing.
 constexpr double kFullLoss = 0.2;  // Of the call's time. It gives a hint its full strength.
 constexpr double kMilestoneMargin = 1.05;
 
-// The passes of which a bottleneck wants more, and those of which it wants less: see Amount.
+// The passes of which a bottleneck wants more, and those of which it wants less: see
+// transforms::Amount.
 struct Remedies {
-  std::vector<const char*> more;
-  std::vector<const char*> less;
+  std::vector<const Pass*> more;
+  std::vector<const Pass*> less;
 };
 
 Remedies RemediesOf(Bottleneck bottleneck) {
+  using namespace transforms;
   switch (bottleneck) {
     case Bottleneck::kTensorPipe:
     case Bottleneck::kFmaPipe:
       return {};
     case Bottleneck::kIssue:
-      return {{"tile_blocks", "tile_warps", "tile_threads", "tile_reduction", "vectorize",
-               "load_matrices", "peel_edges", "unroll", "pack_operands"}};
+      return {{&kTileBlocksPass, &kTileWarpsPass, &kTileThreadsPass, &kTileReductionPass,
+               &kVectorizePass, &kLoadMatricesPass, &kPeelEdgesPass, &kUnrollPass,
+               &kPackOperandsPass}};
     case Bottleneck::kSharedMemory:
-      return {{"tile_warps", "tile_threads", "vectorize", "load_matrices"}};
+      return {{&kTileWarpsPass, &kTileThreadsPass, &kVectorizePass, &kLoadMatricesPass}};
     case Bottleneck::kBankConflicts:
-      return {{"swizzle", "pad", "stagger"}};
+      return {{&kSwizzlePass, &kPadPass, &kStaggerPass}};
     case Bottleneck::kL2:
     case Bottleneck::kDram:
-      return {{"tile_blocks", "walk_blocks", "vectorize", "stage_result"}};
+      return {{&kTileBlocksPass, &kWalkBlocksPass, &kVectorizePass, &kStageResultPass}};
     case Bottleneck::kGlobalLatency:
-      return {{"pipeline", "specialise", "tile_blocks", "tile_reduction", "stage_shared",
-               "pack_operands"}};
+      return {{&kPipelinePass, &kSpecialisePass, &kTileBlocksPass, &kTileReductionPass,
+               &kStageSharedPass, &kPackOperandsPass}};
     case Bottleneck::kSharedLatency:
-      return {
-          {"prefetch", "tile_warps", "stage_registers", "unroll", "vectorize", "load_matrices"}};
+      return {{&kPrefetchPass, &kTileWarpsPass, &kStageRegistersPass, &kUnrollPass, &kVectorizePass,
+               &kLoadMatricesPass}};
     case Bottleneck::kBarriers:
-      return {{"tile_reduction", "pipeline", "specialise", "prefetch"}};
+      return {{&kTileReductionPass, &kPipelinePass, &kSpecialisePass, &kPrefetchPass}};
     case Bottleneck::kOccupancy:
-      return {{"occupy", "slice_epilogue"}, {"tile_blocks", "tile_warps"}};
+      return {{&kOccupyPass, &kSliceEpiloguePass}, {&kTileBlocksPass, &kTileWarpsPass}};
   }
   return {};
 }
 
-// How much of its pass a choice applies: none if it declines, or else the product of its numbers.
-double Amount(absl::string_view label) {
-  if (absl::StartsWith(label, "no ")) return 0;
-  double amount = 1;
-  for (const absl::string_view word : absl::StrSplit(label, absl::ByAnyChar("=,)"))) {
-    if (int number = 0; absl::SimpleAtoi(word, &number)) amount *= std::max(number, 1);
-  }
-  return amount;
+// None if the choice declines its pass. A replayed journal may hold any label.
+double Amount(const std::string& text) {
+  const absl::StatusOr<std::vector<transforms::Label>> labels = transforms::ParseLabels(text);
+  return !labels.ok() || labels->front().declines ? 0 : Amount(labels->front().move);
 }
 
 // By decision, the shares of the call's time that more of its pass, and less, might win back.
@@ -109,12 +128,12 @@ Feedback Assess(const profiler::Result& result, const Scoring& scoring) {
       const double share = ms > 0 ? kernel.ms / ms : 0;
       useful += share * std::min(profiler::Utilisation(kernel), 1.0);
       for (const auto& [cause, loss] : profiler::Losses(kernel)) {
-        const auto at = [&](const char* pass) {
-          return absl::StrCat(pass, "(", StepOf(kernel), ")");
+        const auto at = [&](const Pass* pass) {
+          return ToString(transforms::Move{pass, {StepOf(kernel)}, pass->defaults});
         };
         const Remedies remedies = RemediesOf(cause);
-        for (const char* pass : remedies.more) wishes.more[at(pass)] += share * loss;
-        for (const char* pass : remedies.less) wishes.less[at(pass)] += share * loss;
+        for (const Pass* pass : remedies.more) wishes.more[at(pass)] += share * loss;
+        for (const Pass* pass : remedies.less) wishes.less[at(pass)] += share * loss;
       }
     }
     feedback.hints = std::move(wishes);

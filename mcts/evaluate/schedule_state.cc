@@ -8,27 +8,18 @@
 #include "ir/status.h"
 #include "mcts/store/files.h"
 #include "transforms/lowering/lower.h"
+#include "transforms/precision/split_precision.h"
 #include "transforms/registry.h"
 
 namespace lora::mcts {
 namespace {
 
-constexpr char kSplitPass[] = "split_precision";
+using transforms::kSplitPrecisionPass;
 
 bool IsSplit(const transforms::Schedule& schedule) {
-  return absl::c_any_of(schedule.trace,
-                        [](const transforms::Move& move) { return move.pass == kSplitPass; });
-}
-
-// Whether `decision` comes no later than those of the splitting pass.
-bool MayPrecedeSplit(const transforms::Decision& decision) {
-  const auto passes = transforms::Passes();
-  const auto position = [&](const std::string& name) {
-    return absl::c_find_if(passes, [&](const transforms::Pass& pass) { return pass.name == name; });
-  };
-  const auto split = position(kSplitPass);
-  return split != passes.end() &&
-         position(decision.name.substr(0, decision.name.find('('))) <= split;
+  return absl::c_any_of(schedule.trace, [](const transforms::Move& move) {
+    return move.pass == &kSplitPrecisionPass;
+  });
 }
 
 // How near the main product is to being the library's: 2 if it is, 1 if it still can be, or 0.
@@ -61,7 +52,7 @@ bool ScheduleState::Space::LeadsToSplit(const transforms::Schedule& schedule) co
       leads_to_split.try_emplace({ToString(schedule.trace), schedule.decisions_passed});
   if (is_new) {
     const transforms::Decision decision = transforms::NextDecision(schedule, options);
-    known->second = MayPrecedeSplit(decision) &&
+    known->second = !transforms::Precedes(&kSplitPrecisionPass, decision.pass) &&
                     absl::c_any_of(decision.choices, [&](const transforms::Choice& choice) {
                       return LeadsToSplit(choice.next);
                     });

@@ -6,77 +6,30 @@
 #include <set>
 #include <utility>
 
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
-#include "absl/strings/strip.h"
 #include "ir/status.h"
 #include "mcts/store/listing.h"
-#include "transforms/move.h"
 #include "transforms/registry.h"
+#include "transforms/trace_text.h"
 
 namespace lora::mcts {
 namespace {
 
-using transforms::Move;
+using transforms::Label;
+using transforms::ParseLabels;
+using transforms::Precedes;
 
-constexpr char kDeclining[] = "no ";
 // More than a subspace has that can be measured in an hour.
 constexpr int kMostDecisionsWalked = 50000;
 
-struct Label {
-  bool declines = false;
-  Move move;
-
-  std::string Text() const { return (declines ? kDeclining : "") + ToString(move); }
-};
-
-absl::StatusOr<std::vector<Label>> ParseLabels(absl::string_view text) {
-  const bool declines = absl::ConsumePrefix(&text, kDeclining);
-  LORA_ASSIGN_OR_RETURN(const transforms::Trace trace, transforms::ParseTrace(std::string(text)));
-  if (trace.empty()) return Invalid("the line names no choice");
-  if (declines && trace.size() > 1) return Invalid("a line that starts with `no` holds one choice");
-  std::vector<Label> labels;
-  for (const Move& move : trace) labels.push_back({declines, move});
-  return labels;
-}
-
-// Past the last pass if there is none of that name.
-size_t PositionOfPass(const std::string& name) {
-  const auto passes = transforms::Passes();
-  return std::ranges::find(passes, name, &transforms::Pass::name) - passes.begin();
-}
-
-absl::StatusOr<std::string> KeyOf(const Label& label) {
-  const Move& move = label.move;
-  const size_t position = PositionOfPass(move.pass);
-  if (position == transforms::Passes().size()) return Invalid("there is no pass `", move.pass, "`");
-  const transforms::Pass& pass = transforms::Passes()[position];
-  std::map<std::string, std::string> arguments;
-  for (const auto& [name, value] : move.arguments) {
-    const bool is_place = pass.per_product && name == "product";
-    if (!is_place && std::ranges::count(pass.parameters, name, &transforms::Parameter::name) == 0) {
-      return Invalid(pass.name, " has no argument `", name, "`");
-    }
-    if (!is_place && label.declines) {
-      return Invalid("`no` declines a pass whatever its `", name, "`");
-    }
-    if (!arguments.emplace(name, value).second) return Invalid("`", name, "` is given twice");
-  }
-  for (const transforms::Parameter& parameter : pass.parameters) {
-    std::string& value = arguments.emplace(parameter.name, parameter.fallback).first->second;
-    if (int number = 0; parameter.words.empty()) {
-      if (!absl::SimpleAtoi(value, &number)) return Invalid(parameter.name, " is a number");
-      value = absl::StrCat(number);
-    } else if (std::ranges::count(parameter.words, value) == 0) {
-      return Invalid(parameter.name, " is one of ", absl::StrJoin(parameter.words, ", "));
-    }
-  }
-  return Label{label.declines, {move.pass, move.step, {arguments.begin(), arguments.end()}}}.Text();
+std::string KeyOf(const Label& label) {
+  return ToString(
+      Label{label.declines, label.declines ? label.move : WithAllArguments(label.move)});
 }
 
 // For a label that the passes wrote, or a key, which always parse.
 Label Parsed(const std::string& text) { return ParseLabels(text).value()[0]; }
-std::string KeyOf(const std::string& text) { return KeyOf(Parsed(text)).value(); }
+std::string KeyOf(const std::string& text) { return KeyOf(Parsed(text)); }
 
 struct Walk {
   Subspace unseen;
@@ -92,18 +45,19 @@ Walk LookFor(const Subspace& subspace, std::vector<std::unique_ptr<State>> roots
   std::minstd_rand random;
   int decisions = 0;
   while (!walk.unseen.empty() && !passed_over.empty() && decisions < kMostDecisionsWalked) {
-    size_t last_pass = 0;  // Decisions come in the order of the passes.
+    // Decisions come in the order of the passes.
+    const transforms::Pass* last_pass = transforms::Passes().front();
     for (const auto& [key, choice] : walk.unseen) {
-      last_pass = std::max(last_pass, PositionOfPass(Parsed(key).move.pass));
+      last_pass = std::max(last_pass, Parsed(key).move.pass, Precedes);
     }
     auto start = passed_over.extract(passed_over.begin());
     std::unique_ptr<State> state = std::move(start.mapped());
     for (int depth = start.key() + 1;; ++depth, ++decisions) {
       Decision decision = state->Next();
       if (decision.choices.empty()) break;
-      const Move place = Parsed(decision.name).move;
-      walk.steps.insert(place.step);
-      if (PositionOfPass(place.pass) > last_pass) break;
+      const transforms::Move move = Parsed(decision.name).move;
+      walk.steps.insert(move.place.step);
+      if (Precedes(last_pass, move.pass)) break;
       for (const Choice& choice : decision.choices) walk.unseen.erase(KeyOf(choice.label));
       state = std::move(decision.choices[random() % decision.choices.size()].next);
       for (Choice& choice : decision.choices) {
@@ -124,9 +78,7 @@ absl::StatusOr<Subspace> ParseSubspace(const std::string& text, const std::strin
     const absl::StatusOr<std::vector<Label>> labels = ParseLabels(entry.text);
     if (!labels.ok()) return Invalid(entry.place, ": ", labels.status().message());
     for (const Label& label : *labels) {
-      const absl::StatusOr<std::string> key = KeyOf(label);
-      if (!key.ok()) return Invalid(entry.place, ": ", key.status().message());
-      subspace.insert({*key, {label.Text(), entry.place}});
+      subspace.insert({KeyOf(label), {ToString(label), entry.place}});
       if (subspace.size() > kMaxListed) {
         return Invalid(entry.place, ": more choices than the limit of ", kMaxListed);
       }
@@ -140,7 +92,7 @@ absl::Status CheckOffered(const Subspace& subspace, std::vector<std::unique_ptr<
   const Walk walk = LookFor(subspace, std::move(roots));
   std::vector<std::string> faults;
   for (const auto& [key, choice] : walk.unseen) {
-    const std::string step = Parsed(key).move.step;
+    const std::string step = Parsed(key).move.place.step;
     if (!walk.steps.contains(step)) {
       faults.push_back(absl::StrCat(choice.place, ": this search has no step `", step, "`"));
     } else if (walk.whole) {

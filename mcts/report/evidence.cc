@@ -8,7 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "profiler/bottleneck.h"
-#include "transforms/move.h"
+#include "transforms/trace_text.h"
 
 namespace lora::mcts {
 namespace {
@@ -57,7 +57,7 @@ const Counters* CountersOf(const JournalEntry& entry, const std::string& name) {
 }
 
 std::string KernelFor(const JournalEntry& winner, const std::string& decision) {
-  if (const auto moves = transforms::ParseTrace(decision); moves.ok() && moves->size() == 1) {
+  if (const auto moves = transforms::ParseTraceText(decision); moves.ok() && moves->size() == 1) {
     const std::string& step = moves->front().step;
     // The emitter adds the suffix, and the cost model does not.
     for (const std::string& name : {step + "_kernel", step}) {

@@ -9,7 +9,7 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "ir/status.h"
-#include "transforms/move.h"
+#include "transforms/trace_text.h"
 
 namespace lora::mcts {
 namespace {
@@ -44,7 +44,7 @@ absl::StatusOr<bool> Continues(const Row& first, const Row& row) {
   if (row.labelled || row.text.empty()) return false;
   if (!row.commented) return row.column > first.column;
   if (first.labelled) return true;
-  if (!transforms::ParseTrace(std::string(row.text)).ok()) return false;
+  if (!transforms::ParseTraceText(std::string(row.text)).ok()) return false;
   if (row.column >= kHeadIndent) return true;
   return Invalid(
       "these moves may be a comment, or go on from the line above: drop the `//` and "

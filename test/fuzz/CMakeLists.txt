@@ -17,7 +17,7 @@ function(lora_fuzzer name)
   target_link_libraries(${name}_fuzzer PRIVATE absl::statusor absl::str_format absl::strings)
 endfunction()
 
-lora_fuzzer(trace transforms/move.cc)
+lora_fuzzer(trace transforms/trace_text.cc)
 lora_fuzzer(ir ir/text/parse.cc ir/text/print.cc ir/text/scanner.cc
   ir/expr.cc ir/layout.cc ir/program.cc ir/walk.cc)
 # walk.cc also refers to the instruction table, in functions that neither parser nor printer calls.

@@ -8,6 +8,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "ir/problem/problem.h"
+#include "ir/status.h"
 #include "ir/walk.h"
 #include "transforms/lowering/lower.h"
 #include "transforms/registry.h"
@@ -143,7 +144,8 @@ ir::Target Sm(int arch) {
 }
 
 absl::StatusOr<ir::Program> Try(const ir::Program& program, const std::string& trace, int arch) {
-  return Apply(program, Must(ParseTrace(trace)), Sm(arch));
+  LORA_ASSIGN_OR_RETURN(const Trace moves, Resolve(Must(ParseTraceText(trace))));
+  return Apply(program, moves, Sm(arch));
 }
 
 ir::Program After(const ir::Program& program, const std::string& trace, int arch) {
@@ -257,25 +259,16 @@ double RelativeError(const ir::Tensors& actual, const ir::Tensors& expected) {
 std::vector<std::string> Offered(const ir::Program& program, const std::string& pass,
                                  const Place& place, const ir::Case& values, int arch,
                                  Tolerance tolerance) {
-  const Pass& found = *std::find_if(Passes().begin(), Passes().end(),
-                                    [&](const Pass& each) { return each.name == pass; });
-  const Offer offer = found.offer(program, place, {Sm(arch), {values}, tolerance});
+  const Pass& found = *Must(Resolve(MoveText{pass})).pass;
+  const Offer<Move> offer = OfferMoves(found, program, place, {Sm(arch), {values}, tolerance});
   std::vector<std::string> offered;
-  for (const Offer::Option& option : offer.options) {
-    Move move{pass, place.step};
-    for (const Parameter& parameter : found.parameters) {
-      if (!option.arguments.contains(parameter.name)) continue;
-      const int value = option.arguments.at(parameter.name);
-      move.arguments.emplace_back(parameter.name, parameter.words.empty()
-                                                      ? absl::StrCat(value)
-                                                      : parameter.words.at(value));
-    }
-    const std::string label = absl::StrJoin(move.arguments, ", ", absl::PairFormatter("="));
-    if (!place.product.empty()) move.arguments.emplace_back("product", place.product);
+  for (const auto& [weight, move] : offer.choices) {
+    const MoveText text = Spell({move.pass, {place.step}, move.arguments});
+    const std::string label = absl::StrJoin(text.arguments, ", ", absl::PairFormatter("="));
     const absl::StatusOr<ir::Program> moved = Apply(program, move, Sm(arch));
     if (moved.ok() && ir::CheckAssumptions(*moved, values).ok()) offered.push_back(label);
   }
-  if (!offered.empty() && offer.skip_weight > 0) offered.emplace_back("skip");
+  if (!offered.empty() && offer.skip > 0) offered.emplace_back("skip");
   return offered;
 }
 

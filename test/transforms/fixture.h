@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "test/support/programs.h"
-#include "transforms/pass.h"
+#include "transforms/priors/prior.h"
 
 namespace lora::transforms {
 

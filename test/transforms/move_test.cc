@@ -1,41 +1,49 @@
 #include "transforms/move.h"
 
 #include "test/transforms/fixture.h"
+#include "transforms/pipelining/pipeline.h"
+#include "transforms/registry.h"
 
 namespace lora::transforms {
 namespace {
 
-TEST(Trace, ReadsBackWhatItPrints) {
-  const Trace trace = {{"fuse", "main"},
-                       {"pipeline", "main", {{"stages", "3"}, {"copies", "async"}}}};
-  EXPECT_EQ(ToString(trace), "fuse(main); pipeline(main, stages=3, copies=async)");
-  EXPECT_EQ(Must(ParseTrace(ToString(trace))), trace);
+TEST(Move, PrintsJustTheArgumentsThatWereGiven) {
+  EXPECT_EQ(ToString(kPipelinePass({"main"})), "pipeline(main)");
+  EXPECT_EQ(ToString(kPipelinePass({"main"}, {.stages = 2})), "pipeline(main, stages=2)");
+  EXPECT_EQ(ToString(kPipelinePass({"main", "up"}, {.async = false})),
+            "pipeline(main, product=up, copies=registers)");
+  EXPECT_EQ(ToString(WithAllArguments(kPipelinePass({"main"}, {.stages = 3}))),
+            "pipeline(main, stages=3, copies=async)");
 }
 
-TEST(Trace, TakesSemicolonsOrWhiteSpaceBetweenMoves) {
-  EXPECT_EQ(ToString(Must(ParseTrace(" ;a ( s , x = 1 )b(s)\n\tc(s);; "))),
-            "a(s, x=1); b(s); c(s)");
-  EXPECT_THAT(Must(ParseTrace(" \n")), IsEmpty());
+TEST(Move, IsReadAsTypedArguments) {
+  const Move move = Must(ParseTrace("pipeline(main, copies=registers, product=up)"))[0];
+  EXPECT_EQ(move.pass, &kPipelinePass);
+  EXPECT_EQ(move.place.product, "up");
+  EXPECT_EQ(*move.As<PipelineArgs>()->stages, 2);
+  EXPECT_FALSE(*move.As<PipelineArgs>()->async);
 }
 
-TEST(Trace, QuotesWhereItStopped) {
-  EXPECT_THAT(ParseTrace("fuse"), FailsWith("trace: expected `(` at the end"));
-  EXPECT_THAT(ParseTrace("fuse()"), FailsWith("expected a step at `)`"));
-  EXPECT_THAT(ParseTrace("fuse(main"), FailsWith("expected `,` or `)` at the end"));
-  EXPECT_THAT(ParseTrace("pad(main,)"), FailsWith("expected an argument at `)`"));
-  EXPECT_THAT(ParseTrace("pad(main, 4)"), FailsWith("expected `=` at `)`"));
-  EXPECT_THAT(ParseTrace("pad(main, a=-4)\nfuse(up)"), FailsWith("expected a value at `-4)`"));
-  EXPECT_THAT(ParseTrace("fuse(main), fuse(up)"), FailsWith("expected a pass at `, fuse(up)`"));
+TEST(Move, ReadsBackEveryWordOfEveryPass) {
+  for (const Pass* pass : Passes()) {
+    for (const Parameter& parameter : pass->parameters) {
+      for (const std::string& word : parameter.words) {
+        const MoveText text{pass->name, "main", {{parameter.name, word}}};
+        EXPECT_EQ(Spell(Must(Resolve(text))), text);
+      }
+    }
+  }
 }
 
-TEST(Trace, QuotesNoRawBytes) {
-  EXPECT_THAT(ParseTrace("li\x90\x1b[2J\r"), FailsWith(R"(expected `(` at `\x90\x1b[2J\r`)"));
-}
-
-TEST(Trace, RefusesWhatIsTooLong) {
-  const std::string longest = "fuse(main)" + std::string(kMaxTraceBytes - 10, ';');
-  EXPECT_EQ(Must(ParseTrace(longest)).size(), 1);
-  EXPECT_THAT(ParseTrace(longest + ";"), FailsWith("65537 bytes; the limit is 65536"));
+TEST(Move, OfAPassThatBreaksTheProgramIsAnError) {
+  const PassOf<> careless({.name = "careless"}, [](ir::Program program, auto&&...) {
+    program.inputs.pop_back();
+    return program;
+  });
+  const absl::Status status = Apply(Product(), careless({"main"}), Sm(86)).status();
+  EXPECT_TRUE(absl::IsInternal(status));
+  EXPECT_THAT(std::string(status.message()),
+              HasSubstr("careless(main): the pass broke the program: "));
 }
 
 }  // namespace

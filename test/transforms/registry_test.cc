@@ -30,11 +30,11 @@ TEST(Registry, CallsWrongArgumentsInvalid) {
 }
 
 TEST(Registry, NamesAPlaceThatDoesNotExist) {
-  for (const Pass& pass : Passes()) {
-    EXPECT_THAT(Try(Lora(), pass.name + "(side)"),
+  for (const Pass* pass : Passes()) {
+    EXPECT_THAT(Try(Lora(), pass->name + "(side)"),
                 FailsWith("there is no step `side`; the steps are main, down, up, sum"));
-    if (!pass.per_product) continue;
-    EXPECT_THAT(Try(FusedLora(), pass.name + "(main, product=down)"),
+    if (!pass->per_product) continue;
+    EXPECT_THAT(Try(FusedLora(), pass->name + "(main, product=down)"),
                 FailsWith("`main` has no product `down`"));
   }
 }
@@ -49,9 +49,10 @@ TEST(Registry, FillsInDefaults) {
 // Stored traces leave these out, so passes and parameters may be added, but none may change.
 TEST(Registry, KeepsItsDefaults) {
   std::vector<std::string> defaults;
-  for (const Pass& pass : Passes()) {
-    for (const Parameter& parameter : pass.parameters) {
-      defaults.push_back(absl::StrCat(pass.name, " ", parameter.name, "=", parameter.fallback));
+  for (const Pass* pass : Passes()) {
+    for (const Parameter& parameter : pass->parameters) {
+      defaults.push_back(
+          absl::StrCat(pass->name, " ", parameter.name, "=", parameter.Spell(parameter.fallback)));
     }
   }
   EXPECT_THAT(defaults, IsSupersetOf({"split_precision form=f16x3",
@@ -100,7 +101,7 @@ TEST(Registry, KeepsItsDefaults) {
 
 TEST(Registry, ListsPassesPhaseByPhase) {
   EXPECT_TRUE(std::is_sorted(Passes().begin(), Passes().end(),
-                             [](const Pass& a, const Pass& b) { return a.phase < b.phase; }));
+                             [](const Pass* a, const Pass* b) { return a->phase < b->phase; }));
   const std::string text = DescribePasses();
   EXPECT_THAT(text, HasSubstr("\noverlap\n  specialise(STEP, stages=4, copies=tma|async)"));
   EXPECT_THAT(text, HasSubstr("\n  pipeline(STEP, product=FIRST, stages=2, copies=async|"));

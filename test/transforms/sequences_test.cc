@@ -66,18 +66,17 @@ Move ArbitraryMove(const Pass& pass, const ir::Program& program, std::mt19937& r
   static constexpr int kUsual[] = {2, 4, 4, 8, 8, 16, 16, 32, 32, 64};
   static constexpr int kTiles[] = {32, 32, 32, 64, 64, 96};
   static constexpr int kOdd[] = {0, 1, 3, 5, 6, 12, 20, 24, 40, 48, 96, 1024};
-  Move move{pass.name, PickFrom(program.steps, random).name};
+  Move move{&pass, {PickFrom(program.steps, random).name}, pass.defaults};
   if (pass.per_product && random() % 2 == 0) {
-    move.arguments.emplace_back("product", PickFrom(program.orders, random).name);
+    move.place.product = PickFrom(program.orders, random).name;
   }
   // A block's or a warp's tile cannot be taken back, and few odd ones can be dealt out to lanes.
   const bool decisive = pass.name == "tile_blocks" || pass.name == "tile_warps";
   for (const Parameter& parameter : pass.parameters) {
     int number = decisive ? PickFrom(kTiles, random) : PickFrom(kUsual, random);
     if (random() % (decisive ? 12 : 3) == 0) number = PickFrom(kOdd, random);
-    move.arguments.emplace_back(parameter.name, parameter.words.empty()
-                                                    ? absl::StrCat(number)
-                                                    : PickFrom(parameter.words, random));
+    parameter.give(move.arguments,
+                   parameter.words.empty() ? number : random() % parameter.words.size());
   }
   return move;
 }
@@ -108,7 +107,7 @@ TEST_P(Sequences, OfOfferedMovesKeepTheBitsAtEveryStage) {
       const std::vector<Choice> choices = NextDecision(schedule, options).choices;
       if (choices.empty()) break;
       const Schedule& next = PickFrom(choices, random).next;
-      if (next.trace != schedule.trace) {
+      if (next.trace.size() > schedule.trace.size()) {
         ASSERT_TRUE(SameBits(root, next.program, values)) << ToString(next.trace);
       }
       schedule = next;
@@ -129,18 +128,18 @@ TEST_P(Sequences, OfArbitraryMovesAreRefusedOrRight) {
     ir::Program program = root;
     Trace trace;
     for (int attempt = 0; attempt < 4000; ++attempt) {
-      const Pass& pass = PickFrom(Passes(), random);
+      const Pass& pass = *PickFrom(Passes(), random);
       const Move move = ArbitraryMove(pass, program, random);
       const bool again = std::count_if(trace.begin(), trace.end(), [&](const Move& made) {
-                           return made.pass == move.pass && made.step == move.step;
+                           return made.pass == move.pass && made.place.step == move.place.step;
                          }) > 1;
       if (!pass.preserves_bits || again) continue;
       const absl::StatusOr<ir::Program> moved = Apply(program, move, Sm(arch));
       if (!moved.ok()) {
-        ASSERT_TRUE(absl::IsFailedPrecondition(moved.status())) << moved.status();
+        ASSERT_TRUE(absl::IsFailedPrecondition(moved.status()))
+            << ToString(trace) << "; " << moved.status();
         continue;
       }
-      ASSERT_THAT(ir::Verify(*moved), IsOk()) << ToString(trace) << "; " << ToString(move);
       if (!ir::CheckAssumptions(*moved, values).ok() || !IsModest(*moved)) continue;
       program = *moved;
       trace.push_back(move);

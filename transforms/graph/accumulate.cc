@@ -4,20 +4,9 @@
 
 #include "ir/status.h"
 #include "ir/walk.h"
-#include "transforms/priors/estimates.h"
 #include "transforms/support/edit.h"
 
 namespace lora::transforms {
-namespace {
-
-// Products of 16 bits can share one instruction, and nobody asks for their reference's bits.
-Offer OfferAccumulating(const ir::Program& program, const Place& place, const Context& context) {
-  const ir::Matmul* product = FindProduct(program, place);
-  if (product == nullptr || CommonArithmetic(product->order, context) != ir::kNarrow) return {};
-  return {0.03, {{1, {}}}};
-}
-
-}  // namespace
 
 absl::StatusOr<ir::Program> Accumulate(ir::Program program, const std::string& step) {
   LORA_ASSIGN_OR_RETURN(ir::Step * found, FindOpenStep(program, step));
@@ -42,15 +31,11 @@ absl::StatusOr<ir::Program> Accumulate(ir::Program program, const std::string& s
   return program;
 }
 
-Pass AccumulatePass() {
-  return {.name = "accumulate",
-          .phase = Phase::kAlgebra,
-          .summary = "have the second product continue the first one's sums",
-          .preserves_bits = false,
-          .offer = OfferAccumulating,
-          .apply = [](const ir::Program& program, const Place& place, auto&&...) {
-            return Accumulate(program, place.step);
-          }};
-}
+const PassOf<> kAccumulatePass({.name = "accumulate",
+                                .phase = Phase::kAlgebra,
+                                .summary = "have the second product continue the first one's sums",
+                                .preserves_bits = false},
+                               [](const ir::Program& program, const Place& place, NoArgs,
+                                  const ir::Target&) { return Accumulate(program, place.step); });
 
 }  // namespace lora::transforms

@@ -19,7 +19,7 @@ namespace lora::transforms {
 
 absl::StatusOr<ir::Program> Accumulate(ir::Program program, const std::string& step);
 
-Pass AccumulatePass();
+extern const PassOf<> kAccumulatePass;
 
 }  // namespace lora::transforms
 

@@ -5,7 +5,6 @@
 
 #include "ir/status.h"
 #include "ir/walk.h"
-#include "transforms/priors/estimates.h"
 #include "transforms/support/edit.h"
 
 namespace lora::transforms {
@@ -33,23 +32,6 @@ absl::StatusOr<std::pair<ir::Step*, Position>> FindConsumer(ir::Program& program
     return Refusal("`", result.buffer, "` is not read by just one map in an open step");
   }
   return maps[0];
-}
-
-// A kernel's first product lays out every accumulator, and tensor cores cannot use FMA's layout.
-Offer OfferFusing(const ir::Program& program, const Place& place, const Context& context) {
-  const absl::StatusOr<ir::Program> fused = Fuse(program, place.step);
-  if (!fused.ok()) return {};
-  for (const ir::Step& step : fused->steps) {
-    const std::vector<std::string> orders = Products(step);
-    const auto by_fma = [&](const std::string& order) {
-      return CommonArithmetic(order, context) == ir::kFma;
-    };
-    if (!orders.empty() && by_fma(orders[0]) &&
-        !std::all_of(orders.begin(), orders.end(), by_fma)) {
-      return {};
-    }
-  }
-  return {0.03, {{1, {}}}};
 }
 
 }  // namespace
@@ -81,14 +63,10 @@ absl::StatusOr<ir::Program> Fuse(ir::Program program, const std::string& step) {
   return program;
 }
 
-Pass FusePass() {
-  return {.name = "fuse",
-          .phase = Phase::kAlgebra,
-          .summary = "move the step into the one that adds its result",
-          .offer = OfferFusing,
-          .apply = [](const ir::Program& program, const Place& place, auto&&...) {
-            return Fuse(program, place.step);
-          }};
-}
+const PassOf<> kFusePass({.name = "fuse",
+                          .phase = Phase::kAlgebra,
+                          .summary = "move the step into the one that adds its result"},
+                         [](const ir::Program& program, const Place& place, NoArgs,
+                            const ir::Target&) { return Fuse(program, place.step); });
 
 }  // namespace lora::transforms

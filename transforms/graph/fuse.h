@@ -20,7 +20,7 @@ namespace lora::transforms {
 
 absl::StatusOr<ir::Program> Fuse(ir::Program program, const std::string& step);
 
-Pass FusePass();
+extern const PassOf<> kFusePass;
 
 }  // namespace lora::transforms
 

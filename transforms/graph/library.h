@@ -17,7 +17,7 @@ namespace lora::transforms {
 
 absl::StatusOr<ir::Program> LeaveToLibrary(ir::Program program, const std::string& step);
 
-Pass LibraryPass();
+extern const PassOf<> kLibraryPass;
 
 }  // namespace lora::transforms
 

@@ -40,11 +40,6 @@ ir::View Reshape(ir::Program& program, const ir::View& view, const ir::View& lik
   return ir::WholeView(buffer);
 }
 
-Offer OfferMerge(const ir::Program&, const Place&, const Context& context) {
-  if (context.tolerance.rtol == 0 && context.tolerance.atol == 0) return {};
-  return {1, {{0.03, {}}}};
-}
-
 }  // namespace
 
 absl::StatusOr<ir::Program> Merge(ir::Program program, const std::string& step) {
@@ -86,15 +81,11 @@ absl::StatusOr<ir::Program> Merge(ir::Program program, const std::string& step) 
   return program;
 }
 
-Pass MergePass() {
-  return {.name = "merge",
-          .phase = Phase::kAlgebra,
-          .summary = "rewrite P X + A (Q X) as (P + A Q) X",
-          .preserves_bits = false,
-          .offer = OfferMerge,
-          .apply = [](const ir::Program& program, const Place& place, auto&&...) {
-            return Merge(program, place.step);
-          }};
-}
+const PassOf<> kMergePass({.name = "merge",
+                           .phase = Phase::kAlgebra,
+                           .summary = "rewrite P X + A (Q X) as (P + A Q) X",
+                           .preserves_bits = false},
+                          [](const ir::Program& program, const Place& place, NoArgs,
+                             const ir::Target&) { return Merge(program, place.step); });
 
 }  // namespace lora::transforms

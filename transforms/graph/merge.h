@@ -18,7 +18,7 @@ namespace lora::transforms {
 // `step` is the one that adds the two products.
 absl::StatusOr<ir::Program> Merge(ir::Program program, const std::string& step);
 
-Pass MergePass();
+extern const PassOf<> kMergePass;
 
 }  // namespace lora::transforms
 

@@ -4,6 +4,7 @@
 
 #include "ir/launch.h"
 #include "ir/status.h"
+#include "ir/verify/verify.h"
 #include "ir/walk.h"
 #include "transforms/default_schedule.h"
 #include "transforms/lowering/expand.h"
@@ -62,6 +63,9 @@ absl::StatusOr<ir::Program> Lower(const ir::Program& scheduled, const ir::Target
       return Refusal("`", step.name, "` needs sm_", ir::LeastArch(step), specific ? "a" : "",
                      ", not ", target.Name());
     }
+  }
+  if (const absl::Status verdict = ir::Verify(lowered); !verdict.ok()) {
+    return absl::InternalError(absl::StrCat("lowering broke the program: ", verdict.message()));
   }
   return lowered;
 }

@@ -10,7 +10,7 @@
 #include "ir/status.h"
 #include "ir/walk.h"
 #include "transforms/lowering/boxes.h"
-#include "transforms/priors/estimates.h"
+#include "transforms/support/tiles.h"
 
 namespace lora::transforms {
 namespace {

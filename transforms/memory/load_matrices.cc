@@ -5,7 +5,6 @@
 
 #include "ir/status.h"
 #include "ir/walk.h"
-#include "transforms/priors/estimates.h"
 #include "transforms/support/edit.h"
 
 namespace lora::transforms {
@@ -30,11 +29,6 @@ const char* RowFor(const ir::Buffer& registers, int along) {
   const bool narrow = ir::IsNarrow(registers.type);
   if (HoldsMatrices(registers, along)) return narrow ? "ldmatrix.x4.narrow" : "ldmatrix.x4";
   return narrow && HoldsMatrices(registers, 1 - along) ? "ldmatrix.x4.narrow.trans" : nullptr;
-}
-
-Offer OfferMatrices(const ir::Program& program, const Place& place, const Context& context) {
-  if (Depth(program, place, context) <= 16) return {};
-  return {0.15, {{1, {}}}};
 }
 
 }  // namespace
@@ -62,15 +56,13 @@ absl::StatusOr<ir::Program> LoadMatrices(ir::Program program, const Place& place
   return program;
 }
 
-Pass LoadMatricesPass() {
-  return {.name = "load_matrices",
-          .phase = Phase::kCopies,
-          .summary = "load tensor-core operands from shared memory by ldmatrix",
-          .per_product = true,
-          .offer = OfferMatrices,
-          .apply = [](const ir::Program& program, const Place& place, auto&&...) {
-            return LoadMatrices(program, place);
-          }};
-}
+const PassOf<> kLoadMatricesPass(
+    {.name = "load_matrices",
+     .phase = Phase::kCopies,
+     .summary = "load tensor-core operands from shared memory by ldmatrix",
+     .per_product = true},
+    [](const ir::Program& program, const Place& place, NoArgs, const ir::Target&) {
+      return LoadMatrices(program, place);
+    });
 
 }  // namespace lora::transforms

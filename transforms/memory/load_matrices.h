@@ -16,7 +16,7 @@ namespace lora::transforms {
 
 absl::StatusOr<ir::Program> LoadMatrices(ir::Program program, const Place& place);
 
-Pass LoadMatricesPass();
+extern const PassOf<> kLoadMatricesPass;
 
 }  // namespace lora::transforms
 

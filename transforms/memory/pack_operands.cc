@@ -5,7 +5,6 @@
 
 #include "ir/status.h"
 #include "ir/walk.h"
-#include "transforms/priors/estimates.h"
 #include "transforms/support/edit.h"
 #include "transforms/support/fast_path.h"
 
@@ -13,10 +12,6 @@ namespace lora::transforms {
 namespace {
 
 constexpr int kLine = 32;
-
-// What the words of `rounding` mean, in their order.
-constexpr std::array<std::optional<ir::Arithmetic>, 3> kRoundings = {std::nullopt, ir::kTf32Even,
-                                                                     ir::kTf32Away};
 
 // Points `operand` at a new scratch buffer, and returns the step that fills it.
 ir::Step Pack(ir::Program& program, const ir::Step& step, const char* name, ir::View& operand,
@@ -48,33 +43,10 @@ void MaskByAnyDoubt(ir::Program& program, const FastPath& path, std::vector<ir::
                {.name = name, .body = {Reduce("copy", Over(any, ShapeOf(cells)), {cells})}});
 }
 
-Offer OfferPacking(const ir::Program& program, const Place& place, const Context& context) {
-  if (Depth(program, place, context) <= kLine) return {};
-  // Behind a repair the exact step seldom runs, and every launch costs the fast path a little.
-  for (const ir::Step& step : program.steps) {
-    if (ir::FindFirst<ir::Compact>(step.body)) return {};
-  }
-  const ir::Matmul& product = *FindProduct(program, place);
-  const ir::Arithmetic arithmetic = CommonArithmetic(product.order, context);
-  if (arithmetic == ir::kNarrow) return {};
-  const int rounding = arithmetic == ir::kTf32Even ? 1 : arithmetic == ir::kTf32Away ? 2 : 0;
-  const bool aligned =
-      HoldsAlways(ir::Equal(OrderField(product.order, "alignment") % 4, 0), context);
-  // The copies take a fiftieth of the time of FMAs, which gain little, and a tenth of a tensor
-  // core's.
-  if (arithmetic == ir::kFma) return {1, {{aligned ? 0.1 : 0.3, {{"a", ir::kRows}}}}};
-  if (context.target.specific && arithmetic != ir::kUnknownArithmetic) {
-    // `wgmma` takes TF32 operands only along k, and cannot round them.
-    return {0, {{1, {{"a", ir::kCols}, {"rounding", rounding}, {"b", ir::kRows}}}}};
-  }
-  return {1,
-          {{aligned ? 1.5 : 4, {{"a", aligned ? ir::kCols : ir::kRows}, {"rounding", rounding}}}}};
-}
-
 }  // namespace
 
 absl::StatusOr<ir::Program> PackOperands(ir::Program program, const std::string& step, int a_along,
-                                         int b_along, std::optional<ir::Arithmetic> rounding) {
+                                         int b_along, ir::Arithmetic rounding) {
   LORA_ASSIGN_OR_RETURN(ir::Step * found, FindOpenStep(program, step));
   const bool masked = found->body[0].As<ir::Mask>() != nullptr;
   auto* product = found->body[masked ? 1 : 0].As<ir::Matmul>();
@@ -86,9 +58,10 @@ absl::StatusOr<ir::Program> PackOperands(ir::Program program, const std::string&
   if (masked) {
     LORA_ASSIGN_OR_RETURN(path, FindFastPath(program, step));
   }
-  if (rounding) AssumeArithmetic(program, product->order, *rounding);
+  const bool rounds = rounding != ir::kFma;
+  if (rounds) AssumeArithmetic(program, product->order, rounding);
 
-  const char* function = rounding ? RoundingFunction(*rounding) : "copy";
+  const char* function = rounds ? RoundingFunction(rounding) : "copy";
   std::vector<ir::Step> packs = {Pack(program, *found, "a", product->a, a_along, function),
                                  Pack(program, *found, "b", product->b, b_along, function)};
   ir::Range& cols = product->b.ranges[ir::kCols];
@@ -99,19 +72,17 @@ absl::StatusOr<ir::Program> PackOperands(ir::Program program, const std::string&
   return program;
 }
 
-Pass PackOperandsPass() {
-  return {
-      .name = "pack_operands",
-      .phase = Phase::kAlgebra,
-      .summary = "copy the operands to padded scratch, along m, n or k, rounded to TF32 or not",
-      .parameters = {{"a", "m", {"m", "k"}},
-                     {"rounding", "none", {"none", "even", "away"}},
-                     {"b", "n", {"k", "n"}}},
-      .offer = OfferPacking,
-      .apply = [](const ir::Program& program, const Place& place, const Arguments& with, auto&&) {
-        return PackOperands(program, place.step, with.at("a"), with.at("b"),
-                            kRoundings[with.at("rounding")]);
-      }};
-}
+const PassOf<PackOperandsArgs> kPackOperandsPass(
+    {.name = "pack_operands",
+     .phase = Phase::kAlgebra,
+     .summary = "copy the operands to padded scratch, along m, n or k, rounded to TF32 or not",
+     .parameters = {Word("a", &PackOperandsArgs::a_along, {{"m", ir::kRows}, {"k", ir::kCols}}),
+                    Word("rounding", &PackOperandsArgs::rounding,
+                         {{"none", ir::kFma}, {"even", ir::kTf32Even}, {"away", ir::kTf32Away}}),
+                    Word("b", &PackOperandsArgs::b_along, {{"k", ir::kRows}, {"n", ir::kCols}})}},
+    [](const ir::Program& program, const Place& place, const PackOperandsArgs& with,
+       const ir::Target&) {
+      return PackOperands(program, place.step, *with.a_along, *with.b_along, *with.rounding);
+    });
 
 }  // namespace lora::transforms

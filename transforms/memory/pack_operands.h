@@ -12,7 +12,6 @@
 #ifndef TRANSFORMS_MEMORY_PACK_OPERANDS_H_
 #define TRANSFORMS_MEMORY_PACK_OPERANDS_H_
 
-#include <optional>
 #include <string>
 
 #include "absl/status/statusor.h"
@@ -24,9 +23,14 @@ namespace lora::transforms {
 
 // `a_along` and `b_along` are the dimensions that become contiguous: ir::kRows or ir::kCols.
 absl::StatusOr<ir::Program> PackOperands(ir::Program program, const std::string& step, int a_along,
-                                         int b_along, std::optional<ir::Arithmetic> rounding);
+                                         int b_along, ir::Arithmetic rounding);
 
-Pass PackOperandsPass();
+struct PackOperandsArgs {
+  Default<ir::kRows> a_along;
+  Default<ir::kFma> rounding;  // Whose operands are not rounded.
+  Default<ir::kCols> b_along;
+};
+extern const PassOf<PackOperandsArgs> kPackOperandsPass;
 
 }  // namespace lora::transforms
 

@@ -12,16 +12,14 @@ absl::StatusOr<ir::Program> Pad(const ir::Program& program, const Place& place, 
   });
 }
 
-Pass PadPass() {
-  return {.name = "pad",
-          .phase = Phase::kCopies,
-          .summary = "lengthen the lines of the shared tiles, against bank conflicts",
-          .per_product = true,
-          .parameters = {{"a", "0"}, {"b", "0"}},
-          .offer = [](const ir::Program& program, const Place& place,
-                      const Context&) { return OfferAgainstConflicts(program, place, 1, Pad); },
-          .apply = [](const ir::Program& program, const Place& place, const Arguments& with,
-                      auto&&) { return Pad(program, place, with.at("a"), with.at("b")); }};
-}
+const PassOf<PadArgs> kPadPass(
+    {.name = "pad",
+     .phase = Phase::kCopies,
+     .summary = "lengthen the lines of the shared tiles, against bank conflicts",
+     .per_product = true,
+     .parameters = {Number("a", &PadArgs::a), Number("b", &PadArgs::b)}},
+    [](const ir::Program& program, const Place& place, const PadArgs& with, const ir::Target&) {
+      return Pad(program, place, *with.a, *with.b);
+    });
 
 }  // namespace lora::transforms

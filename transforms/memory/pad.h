@@ -16,7 +16,11 @@ namespace lora::transforms {
 
 absl::StatusOr<ir::Program> Pad(const ir::Program& program, const Place& place, int a, int b);
 
-Pass PadPass();
+struct PadArgs {
+  Default<0> a;
+  Default<0> b;
+};
+extern const PassOf<PadArgs> kPadPass;
 
 }  // namespace lora::transforms
 

@@ -24,16 +24,6 @@ ir::Layout OperandLayout(const ir::Layout& accumulator, const ir::Layout& atom, 
   return Repeat(atom, outer, source.ContiguousDim().value_or(kept));
 }
 
-Offer OfferDepths(const ir::Program& program, const Place& place, const Context&) {
-  const ir::Matmul& product = *FindProduct(program, place);
-  const ir::Buffer& a =
-      *ir::FindBuffer(program, *ir::FindStep(program, place.step), product.a.buffer);
-  const bool vectors_along_k =
-      product.instruction == "fma" && ir::LayoutOf(a, product.a).ContiguousDim() == ir::kCols;
-  if (!vectors_along_k) return {0, {{1, {}}}};
-  return {0, {{0.1, {}}, {0.5, {{"k", 2}}}, {1, {{"k", 4}}}}};
-}
-
 }  // namespace
 
 absl::StatusOr<ir::Program> StageRegisters(ir::Program program, const Place& place, int k) {
@@ -82,15 +72,13 @@ absl::StatusOr<ir::Program> StageRegisters(ir::Program program, const Place& pla
   return program;
 }
 
-Pass StageRegistersPass() {
-  return {.name = "stage_registers",
-          .phase = Phase::kMemory,
-          .summary = "load the operands to registers, k terms at a time (0: the instruction's)",
-          .per_product = true,
-          .parameters = {{"k", "0"}},
-          .offer = OfferDepths,
-          .apply = [](const ir::Program& program, const Place& place, const Arguments& with,
-                      auto&&) { return StageRegisters(program, place, with.at("k")); }};
-}
+const PassOf<StageRegistersArgs> kStageRegistersPass(
+    {.name = "stage_registers",
+     .phase = Phase::kMemory,
+     .summary = "load the operands to registers, k terms at a time (0: the instruction's)",
+     .per_product = true,
+     .parameters = {Number("k", &StageRegistersArgs::k)}},
+    [](const ir::Program& program, const Place& place, const StageRegistersArgs& with,
+       const ir::Target&) { return StageRegisters(program, place, *with.k); });
 
 }  // namespace lora::transforms

@@ -17,7 +17,10 @@ namespace lora::transforms {
 // A `k` of 0 is the instruction's own depth.
 absl::StatusOr<ir::Program> StageRegisters(ir::Program program, const Place& place, int k);
 
-Pass StageRegistersPass();
+struct StageRegistersArgs {
+  Default<0> k;
+};
+extern const PassOf<StageRegistersArgs> kStageRegistersPass;
 
 }  // namespace lora::transforms
 

@@ -6,8 +6,8 @@
 #include "ir/status.h"
 #include "ir/tensor_map.h"
 #include "ir/walk.h"
-#include "transforms/priors/estimates.h"
 #include "transforms/support/edit.h"
+#include "transforms/support/tiles.h"
 
 namespace lora::transforms {
 namespace {
@@ -19,33 +19,6 @@ ir::Layout Boxes(int64_t rows, int64_t cols, ir::ElementType type) {
   if (cols > line) layout.dims[ir::kCols].push_back({cols / line, rows * line});
   layout.swizzle = ir::LineSwizzle(type);
   return layout;
-}
-
-ir::Map LastStore(const ir::Program& program, const ir::Step& kernel) {
-  ir::Map last;
-  ir::ForEach<ir::Map>(kernel.body, [&](const ir::Map& map) {
-    if (!map.reduce && IsIn(ir::Space::kGlobal, program, kernel, map.out)) last = map;
-  });
-  return last;
-}
-
-Offer OfferCopies(const ir::Program& program, const Place& place, const Context& context) {
-  const ir::Matmul* product = FindProduct(program, place);
-  if (product == nullptr || ir::FindStep(program, place.step)->executor != ir::Executor::kKernel ||
-      !IsDeep(program, place, context) || IsThin(program, place, context) ||
-      !UsesTensorCores(program, place, context)) {
-    return {};
-  }
-  const ir::Step& kernel = *ir::FindStep(program, place.step);
-  const ir::View result = LastStore(program, kernel).out;
-  // By itself, a warp stores only half a sector of each of its narrow rows at a time.
-  const bool narrow = ir::IsNarrow(TypeOf(program, kernel, result));
-  if (!IsForWarpGroups(kernel, *product)) return {1, {{narrow ? 2 : 0.2, {}}}};
-  if (narrow) return {0.1, {{1, {{"copies", 2}}}, {0.1, {{"copies", 1}}}, {0.2, {}}}};
-  // The producers' ring, which is never idle, leaves room for a slice and no more.
-  constexpr int kRoom = 128 * 64;
-  if (TileExtent(result, ir::kRows) * TileExtent(result, ir::kCols) > kRoom) return {};
-  return {0.7, {{1, {{"copies", 1}}}, {0.8, {}}}};
 }
 
 }  // namespace
@@ -92,17 +65,17 @@ absl::StatusOr<ir::Program> StageResult(ir::Program program, const std::string& 
   return program;
 }
 
-Pass StageResultPass() {
-  return {.name = "stage_result",
-          .phase = Phase::kMemory,
-          .summary = "store the result in whole lines, through shared memory",
-          .parameters = {{"copies", "threads", {"threads", "tma", "tma_late"}}},
-          .offer = OfferCopies,
-          .apply = [](const ir::Program& program, const Place& place, const Arguments& with,
-                      const ir::Target& target) {
-            return StageResult(program, place.step, static_cast<ResultCopies>(with.at("copies")),
-                               target);
-          }};
-}
+const PassOf<StageResultArgs> kStageResultPass(
+    {.name = "stage_result",
+     .phase = Phase::kMemory,
+     .summary = "store the result in whole lines, through shared memory",
+     .parameters = {Word("copies", &StageResultArgs::copies,
+                         {{"threads", ResultCopies::kThreads},
+                          {"tma", ResultCopies::kTma},
+                          {"tma_late", ResultCopies::kTmaLate}})}},
+    [](const ir::Program& program, const Place& place, const StageResultArgs& with,
+       const ir::Target& target) {
+      return StageResult(program, place.step, *with.copies, target);
+    });
 
 }  // namespace lora::transforms

@@ -25,7 +25,10 @@ enum class ResultCopies { kThreads, kTma, kTmaLate };
 absl::StatusOr<ir::Program> StageResult(ir::Program program, const std::string& step,
                                         ResultCopies copies, const ir::Target& target);
 
-Pass StageResultPass();
+struct StageResultArgs {
+  Default<ResultCopies::kThreads> copies;
+};
+extern const PassOf<StageResultArgs> kStageResultPass;
 
 }  // namespace lora::transforms
 

@@ -4,7 +4,6 @@
 
 #include "ir/status.h"
 #include "ir/walk.h"
-#include "transforms/priors/estimates.h"
 #include "transforms/support/edit.h"
 
 namespace lora::transforms {
@@ -15,29 +14,6 @@ ir::Layout TileLayout(const ir::View& operand, int along) {
   const int64_t cols = TileExtent(operand, ir::kCols);
   return along == ir::kCols ? ir::Layout::RowMajor(rows, cols)
                             : ir::Layout::RowMajor(cols, rows).Transposed();
-}
-
-Offer OfferLayouts(const ir::Program& program, const Place& place, const Context& context) {
-  // A thread's FMAs want its rows of a as one vector. A tensor core's lanes take single elements.
-  const ir::Matmul& product = *FindProduct(program, place);
-  if (IsListed(*ir::FindStep(program, place.step), product)) {
-    // A second ring cannot share the memory of one that producers fill.
-    const double unstaged = context.target.specific ? 3 : 0.5;
-    return {IsDeep(program, place, context) ? 0 : unstaged, {{1, {}}}};
-  }
-  const auto stored_by_rows = [&](const ir::View& operand) {
-    const ir::Buffer* buffer = ir::FindGlobal(program, operand.buffer);
-    return buffer != nullptr && ir::LayoutOf(*buffer, operand).ContiguousDim() == ir::kRows;
-  };
-  const double a_by_rows = stored_by_rows(product.a) ? 50 : product.instruction == "fma" ? 6 : 0.03;
-  const int b_along = stored_by_rows(product.b) ? ir::kRows : ir::kCols;
-  if (WantsWarpGroups(program, place, context)) {
-    return {0, {{1, place.product.empty() ? Arguments{{"b", b_along}} : Arguments{{"tiles", 1}}}}};
-  }
-  const double unstaged = IsDeep(program, place, context) ? 0.01 : 0.2;
-  return {
-      unstaged,
-      {{1, {{"a", ir::kCols}, {"b", b_along}}}, {a_by_rows, {{"a", ir::kRows}, {"b", b_along}}}}};
 }
 
 absl::StatusOr<Site> FindUnstaged(ir::Program& program, const Place& place) {
@@ -97,20 +73,19 @@ absl::StatusOr<ir::Program> StageInFirstTiles(ir::Program program, const Place& 
   return program;
 }
 
-Pass StageSharedPass() {
-  return {
-      .name = "stage_shared",
-      .phase = Phase::kMemory,
-      .summary = "copy the operand tiles to shared memory, each contiguous along m, n or k",
-      .per_product = true,
-      .parameters = {{"a", "k", {"m", "k"}},
-                     {"b", "n", {"k", "n"}},
-                     {"tiles", "own", {"own", "first"}}},
-      .offer = OfferLayouts,
-      .apply = [](const ir::Program& program, const Place& place, const Arguments& with, auto&&) {
-        if (with.at("tiles") == 1) return StageInFirstTiles(program, place);
-        return StageShared(program, place, with.at("a"), with.at("b"));
-      }};
-}
+const PassOf<StageSharedArgs> kStageSharedPass(
+    {.name = "stage_shared",
+     .phase = Phase::kMemory,
+     .summary = "copy the operand tiles to shared memory, each contiguous along m, n or k",
+     .per_product = true,
+     .parameters = {Word("a", &StageSharedArgs::a_along, {{"m", ir::kRows}, {"k", ir::kCols}}),
+                    Word("b", &StageSharedArgs::b_along, {{"k", ir::kRows}, {"n", ir::kCols}}),
+                    Word("tiles", &StageSharedArgs::in_first_tiles,
+                         {{"own", false}, {"first", true}})}},
+    [](const ir::Program& program, const Place& place, const StageSharedArgs& with,
+       const ir::Target&) {
+      if (*with.in_first_tiles) return StageInFirstTiles(program, place);
+      return StageShared(program, place, *with.a_along, *with.b_along);
+    });
 
 }  // namespace lora::transforms

@@ -21,7 +21,12 @@ absl::StatusOr<ir::Program> StageShared(ir::Program program, const Place& place,
 // Takes a later product through the first one's tiles instead, so that one ring serves both.
 absl::StatusOr<ir::Program> StageInFirstTiles(ir::Program program, const Place& place);
 
-Pass StageSharedPass();
+struct StageSharedArgs {
+  Default<ir::kCols> a_along;
+  Default<ir::kCols> b_along;
+  Default<false> in_first_tiles;
+};
+extern const PassOf<StageSharedArgs> kStageSharedPass;
 
 }  // namespace lora::transforms
 

@@ -35,17 +35,13 @@ absl::StatusOr<ir::Program> Stagger(ir::Program program, const Place& place) {
   return program;
 }
 
-Pass StaggerPass() {
-  return {.name = "stagger",
-          .phase = Phase::kCopies,
-          .summary = "run a repair's lanes at different k, against bank conflicts",
-          .per_product = true,
-          .offer =
-              [](auto&&...) {
-                return Offer{0.15, {{1, {}}}};
-              },
-          .apply = [](const ir::Program& program, const Place& place,
-                      auto&&...) { return Stagger(program, place); }};
-}
+const PassOf<> kStaggerPass(
+    {.name = "stagger",
+     .phase = Phase::kCopies,
+     .summary = "run a repair's lanes at different k, against bank conflicts",
+     .per_product = true},
+    [](const ir::Program& program, const Place& place, NoArgs, const ir::Target&) {
+      return Stagger(program, place);
+    });
 
 }  // namespace lora::transforms

@@ -20,7 +20,7 @@ namespace lora::transforms {
 
 absl::StatusOr<ir::Program> Stagger(ir::Program program, const Place& place);
 
-Pass StaggerPass();
+extern const PassOf<> kStaggerPass;
 
 }  // namespace lora::transforms
 

@@ -30,27 +30,20 @@ absl::Status SwizzleTile(ir::Buffer& tile, int along, int run) {
   return absl::OkStatus();
 }
 
-Offer OfferRuns(const ir::Program& program, const Place& place, const Context&) {
-  Offer offer = OfferAgainstConflicts(program, place, 0.6, Swizzle);
-  offer.skip_weight = 1;  // Padding comes next, and can remove the same conflicts.
-  return offer;
-}
-
 }  // namespace
 
 absl::StatusOr<ir::Program> Swizzle(const ir::Program& program, const Place& place, int a, int b) {
   return ChangeSharedTiles(program, place, {a, b}, SwizzleTile);
 }
 
-Pass SwizzlePass() {
-  return {.name = "swizzle",
-          .phase = Phase::kCopies,
-          .summary = "permute runs of so many words in the shared tiles, against bank conflicts",
-          .per_product = true,
-          .parameters = {{"a", "0"}, {"b", "0"}},
-          .offer = OfferRuns,
-          .apply = [](const ir::Program& program, const Place& place, const Arguments& with,
-                      auto&&) { return Swizzle(program, place, with.at("a"), with.at("b")); }};
-}
+const PassOf<SwizzleArgs> kSwizzlePass(
+    {.name = "swizzle",
+     .phase = Phase::kCopies,
+     .summary = "permute runs of so many words in the shared tiles, against bank conflicts",
+     .per_product = true,
+     .parameters = {Number("a", &SwizzleArgs::a), Number("b", &SwizzleArgs::b)}},
+    [](const ir::Program& program, const Place& place, const SwizzleArgs& with, const ir::Target&) {
+      return Swizzle(program, place, *with.a, *with.b);
+    });
 
 }  // namespace lora::transforms

@@ -17,7 +17,11 @@ namespace lora::transforms {
 
 absl::StatusOr<ir::Program> Swizzle(const ir::Program& program, const Place& place, int a, int b);
 
-Pass SwizzlePass();
+struct SwizzleArgs {
+  Default<0> a;
+  Default<0> b;
+};
+extern const PassOf<SwizzleArgs> kSwizzlePass;
 
 }  // namespace lora::transforms
 

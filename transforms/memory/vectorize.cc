@@ -7,7 +7,6 @@
 
 #include "ir/status.h"
 #include "ir/walk.h"
-#include "transforms/priors/estimates.h"
 #include "transforms/support/distribution.h"
 #include "transforms/support/edit.h"
 #include "transforms/support/simplify.h"
@@ -119,22 +118,6 @@ class Vectorizer {
   std::map<std::string, Expr> lets_;
 };
 
-Offer OfferReach(const ir::Program& program, const Place& place, const Context&) {
-  const auto option = [](double weight, GlobalVectors global) {
-    return Offer::Option{weight, {{"global", static_cast<int>(global)}}};
-  };
-  // The copy engine, which alone feeds warp groups, takes nothing but vectors.
-  const ir::Matmul* product = FindProduct(program, place);
-  const bool needed = product && IsForWarpGroups(*ir::FindStep(program, place.step), *product);
-  Offer offer{needed ? 0 : 0.001,
-              {option(0.03, GlobalVectors::kNone), option(1, GlobalVectors::kStraight)}};
-  if (Vectorize(program, place.step, GlobalVectors::kAll) !=
-      Vectorize(program, place.step, GlobalVectors::kStraight)) {
-    offer.options.push_back(option(1, GlobalVectors::kAll));
-  }
-  return offer;
-}
-
 }  // namespace
 
 absl::StatusOr<ir::Program> Vectorize(ir::Program program, const std::string& step,
@@ -158,16 +141,15 @@ absl::StatusOr<ir::Program> Vectorize(ir::Program program, const std::string& st
   return program;
 }
 
-Pass VectorizePass() {
-  return {
-      .name = "vectorize",
-      .phase = Phase::kCopies,
-      .summary = "access shared memory in vectors, and global memory as far as global says",
-      .parameters = {{"global", "all", {"none", "straight", "all"}}},
-      .offer = OfferReach,
-      .apply = [](const ir::Program& program, const Place& place, const Arguments& with, auto&&) {
-        return Vectorize(program, place.step, static_cast<GlobalVectors>(with.at("global")));
-      }};
-}
+const PassOf<VectorizeArgs> kVectorizePass(
+    {.name = "vectorize",
+     .phase = Phase::kCopies,
+     .summary = "access shared memory in vectors, and global memory as far as global says",
+     .parameters = {Word("global", &VectorizeArgs::global,
+                         {{"none", GlobalVectors::kNone},
+                          {"straight", GlobalVectors::kStraight},
+                          {"all", GlobalVectors::kAll}})}},
+    [](const ir::Program& program, const Place& place, const VectorizeArgs& with,
+       const ir::Target&) { return Vectorize(program, place.step, *with.global); });
 
 }  // namespace lora::transforms

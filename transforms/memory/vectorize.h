@@ -27,7 +27,10 @@ enum class GlobalVectors {
 absl::StatusOr<ir::Program> Vectorize(ir::Program program, const std::string& step,
                                       GlobalVectors global);
 
-Pass VectorizePass();
+struct VectorizeArgs {
+  Default<GlobalVectors::kAll> global;
+};
+extern const PassOf<VectorizeArgs> kVectorizePass;
 
 }  // namespace lora::transforms
 

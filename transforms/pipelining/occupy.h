@@ -18,7 +18,10 @@ namespace lora::transforms {
 
 absl::StatusOr<ir::Program> Occupy(ir::Program program, const std::string& step, int blocks);
 
-Pass OccupyPass();
+struct OccupyArgs {
+  Default<2> blocks;
+};
+extern const PassOf<OccupyArgs> kOccupyPass;
 
 }  // namespace lora::transforms
 

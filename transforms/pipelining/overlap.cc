@@ -6,22 +6,9 @@
 #include "ir/status.h"
 #include "ir/walk.h"
 #include "transforms/default_schedule.h"
-#include "transforms/priors/estimates.h"
 #include "transforms/support/edit.h"
 
 namespace lora::transforms {
-namespace {
-
-// The second stream's work is queued last, so it had better be the short product.
-Offer OfferOverlap(const ir::Program& program, const Place& place, const Context& context) {
-  const ir::Matmul* product = FindProduct(program, place);
-  if (product == nullptr) return {};
-  const auto [rows, cols] = product->out.ranges;
-  const bool flat = HoldsAlways(ir::LessEqual(ir::Min(rows.extent, cols.extent), 128), context);
-  return {flat ? 0.4 : 3, {{1, {}}}};
-}
-
-}  // namespace
 
 absl::StatusOr<ir::Program> Overlap(ir::Program program, const std::string& step) {
   LORA_ASSIGN_OR_RETURN(ir::Step * found, FindAnyStep(program, step));
@@ -49,14 +36,12 @@ absl::StatusOr<ir::Program> Overlap(ir::Program program, const std::string& step
   return program;
 }
 
-Pass OverlapPass() {
-  return {.name = "overlap",
-          .phase = Phase::kOverlap,
-          .summary = "run a library product on a second stream, beside the steps that allow it",
-          .offer = OfferOverlap,
-          .apply = [](const ir::Program& program, const Place& place, auto&&...) {
-            return Overlap(program, place.step);
-          }};
-}
+const PassOf<> kOverlapPass(
+    {.name = "overlap",
+     .phase = Phase::kOverlap,
+     .summary = "run a library product on a second stream, beside the steps that allow it"},
+    [](const ir::Program& program, const Place& place, NoArgs, const ir::Target&) {
+      return Overlap(program, place.step);
+    });
 
 }  // namespace lora::transforms

@@ -19,7 +19,7 @@ namespace lora::transforms {
 
 absl::StatusOr<ir::Program> Overlap(ir::Program program, const std::string& step);
 
-Pass OverlapPass();
+extern const PassOf<> kOverlapPass;
 
 }  // namespace lora::transforms
 

@@ -5,7 +5,6 @@
 
 #include "ir/status.h"
 #include "ir/walk.h"
-#include "transforms/priors/estimates.h"
 #include "transforms/support/edit.h"
 #include "transforms/support/simplify.h"
 
@@ -47,11 +46,6 @@ bool PeelFirstRun(ir::Block& block) {
   return true;
 }
 
-Offer OfferPeeling(const ir::Program& program, const Place& place, const Context& context) {
-  if (Depth(program, place, context) <= 16) return {};
-  return {0.6, {{1, {}}}};
-}
-
 }  // namespace
 
 absl::StatusOr<ir::Program> PeelEdges(ir::Program program, const Place& place) {
@@ -63,15 +57,13 @@ absl::StatusOr<ir::Program> PeelEdges(ir::Program program, const Place& place) {
   return program;
 }
 
-Pass PeelEdgesPass() {
-  return {.name = "peel_edges",
-          .phase = Phase::kOverlap,
-          .summary = "copy tiles that lie wholly inside their matrices without guards",
-          .per_product = true,
-          .offer = OfferPeeling,
-          .apply = [](const ir::Program& program, const Place& place, auto&&...) {
-            return PeelEdges(program, place);
-          }};
-}
+const PassOf<> kPeelEdgesPass(
+    {.name = "peel_edges",
+     .phase = Phase::kOverlap,
+     .summary = "copy tiles that lie wholly inside their matrices without guards",
+     .per_product = true},
+    [](const ir::Program& program, const Place& place, NoArgs, const ir::Target&) {
+      return PeelEdges(program, place);
+    });
 
 }  // namespace lora::transforms

@@ -17,7 +17,7 @@ namespace lora::transforms {
 
 absl::StatusOr<ir::Program> PeelEdges(ir::Program program, const Place& place);
 
-Pass PeelEdgesPass();
+extern const PassOf<> kPeelEdgesPass;
 
 }  // namespace lora::transforms
 

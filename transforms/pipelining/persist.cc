@@ -8,17 +8,6 @@
 #include "transforms/support/edit.h"
 
 namespace lora::transforms {
-namespace {
-
-Offer OfferBlocks(const ir::Program& program, const Place& place, const Context& context) {
-  const ir::Step& kernel = *ir::FindStep(program, place.step);
-  if (kernel.producers == 0) return {};
-  // One product of 16 bits ends so soon that filling the ring is a large part of a tile's time.
-  const bool brief = ir::IsNarrow(TypeOf(program, kernel, FindProduct(program, place)->a));
-  return {1, {{brief ? 6 : 0.9, {{"blocks", context.target.sms}}}}};
-}
-
-}  // namespace
 
 absl::StatusOr<ir::Program> Persist(ir::Program program, const std::string& step, int blocks) {
   using ir::Expr;
@@ -57,14 +46,13 @@ absl::StatusOr<ir::Program> Persist(ir::Program program, const std::string& step
   return program;
 }
 
-Pass PersistPass() {
-  return {.name = "persist",
-          .phase = Phase::kOverlap,
-          .summary = "keep so many blocks, each of which takes tile after tile",
-          .parameters = {{"blocks", "132"}},
-          .offer = OfferBlocks,
-          .apply = [](const ir::Program& program, const Place& place, const Arguments& with,
-                      auto&&) { return Persist(program, place.step, with.at("blocks")); }};
-}
+const PassOf<PersistArgs> kPersistPass(
+    {.name = "persist",
+     .phase = Phase::kOverlap,
+     .summary = "keep so many blocks, each of which takes tile after tile",
+     .parameters = {Number("blocks", &PersistArgs::blocks)}},
+    [](const ir::Program& program, const Place& place, const PersistArgs& with, const ir::Target&) {
+      return Persist(program, place.step, *with.blocks);
+    });
 
 }  // namespace lora::transforms

@@ -19,7 +19,10 @@ namespace lora::transforms {
 
 absl::StatusOr<ir::Program> Persist(ir::Program program, const std::string& step, int blocks);
 
-Pass PersistPass();
+struct PersistArgs {
+  Default<132> blocks;
+};
+extern const PassOf<PersistArgs> kPersistPass;
 
 }  // namespace lora::transforms
 

@@ -6,7 +6,6 @@
 #include "ir/ops/instruction.h"
 #include "ir/status.h"
 #include "ir/walk.h"
-#include "transforms/priors/estimates.h"
 #include "transforms/support/distribution.h"
 #include "transforms/support/edit.h"
 #include "transforms/support/tiles.h"
@@ -49,25 +48,11 @@ ir::Block ForTile(const ir::Block& block, const ir::For& loop, const Expr& tile)
   return {ir::If{ir::Less(tile, loop.extent), ir::Substitute(block, loop.variable, tile)}};
 }
 
+}  // namespace
+
 bool HasAsyncCopies(const ir::Target& target) {
   return target.arch >= ir::FindInstruction("cp.async.1")->least_arch;
 }
-
-Offer OfferStages(const ir::Program& program, const Place& place, const Context& context) {
-  if (Depth(program, place, context) <= 16) return {};
-  if (IsThin(program, place, context)) {
-    return {0.001, {{0.3, {{"stages", 3}}}, {1, {{"stages", 4}}}, {0.5, {{"stages", 6}}}}};
-  }
-  const bool fma = FindProduct(program, place)->instruction == "fma";
-  Offer offer{0.02, {{fma ? 0.3 : 0.05, {{"stages", 2}, {"copies", 1}}}}};
-  if (!HasAsyncCopies(context.target)) return offer;
-  offer.options.push_back({fma ? 1 : 0.4, {{"stages", 2}}});
-  offer.options.push_back({1, {{"stages", 3}}});
-  offer.options.push_back({0.6, {{"stages", 4}}});
-  return offer;
-}
-
-}  // namespace
 
 absl::StatusOr<ir::Program> Pipeline(ir::Program program, const Place& place, int stages,
                                      bool async, const ir::Target& target) {
@@ -116,17 +101,16 @@ absl::StatusOr<ir::Program> Pipeline(ir::Program program, const Place& place, in
   return program;
 }
 
-Pass PipelinePass() {
-  return {.name = "pipeline",
-          .phase = Phase::kOverlap,
-          .summary = "copy later tiles to shared memory while computing on this one",
-          .per_product = true,
-          .parameters = {{"stages", "2"}, {"copies", "async", {"async", "registers"}}},
-          .offer = OfferStages,
-          .apply = [](const ir::Program& program, const Place& place, const Arguments& with,
-                      const ir::Target& target) {
-            return Pipeline(program, place, with.at("stages"), with.at("copies") == 0, target);
-          }};
-}
+const PassOf<PipelineArgs> kPipelinePass(
+    {.name = "pipeline",
+     .phase = Phase::kOverlap,
+     .summary = "copy later tiles to shared memory while computing on this one",
+     .per_product = true,
+     .parameters = {Number("stages", &PipelineArgs::stages),
+                    Word("copies", &PipelineArgs::async, {{"async", true}, {"registers", false}})}},
+    [](const ir::Program& program, const Place& place, const PipelineArgs& with,
+       const ir::Target& target) {
+      return Pipeline(program, place, *with.stages, *with.async, target);
+    });
 
 }  // namespace lora::transforms

@@ -21,7 +21,13 @@ namespace lora::transforms {
 absl::StatusOr<ir::Program> Pipeline(ir::Program program, const Place& place, int stages,
                                      bool async, const ir::Target& target);
 
-Pass PipelinePass();
+bool HasAsyncCopies(const ir::Target& target);
+
+struct PipelineArgs {
+  Default<2> stages;
+  Default<true> async;
+};
+extern const PassOf<PipelineArgs> kPipelinePass;
 
 }  // namespace lora::transforms
 

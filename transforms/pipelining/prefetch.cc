@@ -61,17 +61,13 @@ absl::StatusOr<ir::Program> Prefetch(ir::Program program, const Place& place) {
   return program;
 }
 
-Pass PrefetchPass() {
-  return {.name = "prefetch",
-          .phase = Phase::kOverlap,
-          .summary = "load the operands to registers one step ahead, across the barrier too",
-          .per_product = true,
-          .offer =
-              [](auto&&...) {
-                return Offer{0.25, {{1, {}}}};
-              },
-          .apply = [](const ir::Program& program, const Place& place,
-                      auto&&...) { return Prefetch(program, place); }};
-}
+const PassOf<> kPrefetchPass(
+    {.name = "prefetch",
+     .phase = Phase::kOverlap,
+     .summary = "load the operands to registers one step ahead, across the barrier too",
+     .per_product = true},
+    [](const ir::Program& program, const Place& place, NoArgs, const ir::Target&) {
+      return Prefetch(program, place);
+    });
 
 }  // namespace lora::transforms

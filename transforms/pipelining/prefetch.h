@@ -21,7 +21,7 @@ namespace lora::transforms {
 
 absl::StatusOr<ir::Program> Prefetch(ir::Program program, const Place& place);
 
-Pass PrefetchPass();
+extern const PassOf<> kPrefetchPass;
 
 }  // namespace lora::transforms
 

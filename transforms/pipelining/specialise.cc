@@ -7,7 +7,6 @@
 #include "ir/status.h"
 #include "ir/tensor_map.h"
 #include "ir/walk.h"
-#include "transforms/priors/estimates.h"
 #include "transforms/support/edit.h"
 #include "transforms/support/simplify.h"
 #include "transforms/support/tiles.h"
@@ -91,17 +90,6 @@ absl::Status HandCopiesOver(const ir::Program& program, const Site& site, int st
   return absl::OkStatus();
 }
 
-Offer OfferStages(const ir::Program& program, const Place& place, const Context& context) {
-  const ir::Step& kernel = *ir::FindStep(program, place.step);
-  const ir::Matmul* product = FindProduct(program, place);
-  if (product == nullptr || !context.target.specific) return {};
-  if (IsListed(kernel, *product)) {
-    return {0.15, {{1, {{"stages", 3}}}, {0.25, {{"stages", 3}, {"copies", 1}}}}};
-  }
-  if (!IsForWarpGroups(kernel, *product)) return {};
-  return {0, {{0.3, {{"stages", 3}}}, {0.7, {{"stages", 4}}}, {1, {{"stages", 6}}}}};
-}
-
 }  // namespace
 
 absl::StatusOr<ir::Program> Specialise(ir::Program program, const std::string& step, int stages,
@@ -137,17 +125,15 @@ absl::StatusOr<ir::Program> Specialise(ir::Program program, const std::string& s
   return program;
 }
 
-Pass SpecialisePass() {
-  return {.name = "specialise",
-          .phase = Phase::kOverlap,
-          .summary = "add warps that only fill the first product's ring (sm_90a)",
-          .parameters = {{"stages", "4"}, {"copies", "tma", {"tma", "async"}}},
-          .offer = OfferStages,
-          .apply = [](const ir::Program& program, const Place& place, const Arguments& with,
-                      const ir::Target& target) {
-            return Specialise(program, place.step, with.at("stages"), with.at("copies") == 0,
-                              target);
-          }};
-}
+const PassOf<SpecialiseArgs> kSpecialisePass(
+    {.name = "specialise",
+     .phase = Phase::kOverlap,
+     .summary = "add warps that only fill the first product's ring (sm_90a)",
+     .parameters = {Number("stages", &SpecialiseArgs::stages),
+                    Word("copies", &SpecialiseArgs::tma, {{"tma", true}, {"async", false}})}},
+    [](const ir::Program& program, const Place& place, const SpecialiseArgs& with,
+       const ir::Target& target) {
+      return Specialise(program, place.step, *with.stages, *with.tma, target);
+    });
 
 }  // namespace lora::transforms

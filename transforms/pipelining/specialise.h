@@ -24,7 +24,11 @@ namespace lora::transforms {
 absl::StatusOr<ir::Program> Specialise(ir::Program program, const std::string& step, int stages,
                                        bool tma, const ir::Target& target);
 
-Pass SpecialisePass();
+struct SpecialiseArgs {
+  Default<4> stages;
+  Default<true> tma;
+};
+extern const PassOf<SpecialiseArgs> kSpecialisePass;
 
 }  // namespace lora::transforms
 

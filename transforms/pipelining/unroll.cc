@@ -2,18 +2,9 @@
 
 #include "ir/status.h"
 #include "ir/walk.h"
-#include "transforms/priors/estimates.h"
 #include "transforms/support/edit.h"
 
 namespace lora::transforms {
-namespace {
-
-Offer OfferFactors(const ir::Program& program, const Place& place, const Context& context) {
-  if (Depth(program, place, context) <= 16) return {0.5, {{1, {}}}};
-  return {0.02, {{1, {}}, {0.1, {{"factor", 4}}}, {0.15, {{"factor", 8}}}}};
-}
-
-}  // namespace
 
 absl::StatusOr<ir::Program> Unroll(ir::Program program, const Place& place, int factor) {
   LORA_ASSIGN_OR_RETURN(const Site site, FindSite(program, place));
@@ -35,15 +26,14 @@ absl::StatusOr<ir::Program> Unroll(ir::Program program, const Place& place, int 
   return program;
 }
 
-Pass UnrollPass() {
-  return {.name = "unroll",
-          .phase = Phase::kOverlap,
-          .summary = "unroll the steps of a tile by factor (0: wholly)",
-          .per_product = true,
-          .parameters = {{"factor", "0"}},
-          .offer = OfferFactors,
-          .apply = [](const ir::Program& program, const Place& place, const Arguments& with,
-                      auto&&) { return Unroll(program, place, with.at("factor")); }};
-}
+const PassOf<UnrollArgs> kUnrollPass({.name = "unroll",
+                                      .phase = Phase::kOverlap,
+                                      .summary = "unroll the steps of a tile by factor (0: wholly)",
+                                      .per_product = true,
+                                      .parameters = {Number("factor", &UnrollArgs::factor)}},
+                                     [](const ir::Program& program, const Place& place,
+                                        const UnrollArgs& with, const ir::Target&) {
+                                       return Unroll(program, place, *with.factor);
+                                     });
 
 }  // namespace lora::transforms

@@ -17,7 +17,10 @@ namespace lora::transforms {
 // A `factor` of 0 unrolls the whole loop.
 absl::StatusOr<ir::Program> Unroll(ir::Program program, const Place& place, int factor);
 
-Pass UnrollPass();
+struct UnrollArgs {
+  Default<0> factor;
+};
+extern const PassOf<UnrollArgs> kUnrollPass;
 
 }  // namespace lora::transforms
 

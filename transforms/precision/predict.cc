@@ -24,17 +24,12 @@ absl::StatusOr<ir::Program> Predict(ir::Program program, const std::string& step
   return program;
 }
 
-Pass PredictPass() {
-  return {.name = "predict",
-          .phase = Phase::kAlgebra,
-          .summary = "skip the packing of split_precision too, where its fast path is hopeless",
-          // The search may time no hopeless operands, and so cannot see what this saves.
-          .offer =
-              [](auto&&...) {
-                return Offer{0, {{1, {}}}};
-              },
-          .apply = [](const ir::Program& program, const Place& place,
-                      auto&&...) { return Predict(program, place.step); }};
-}
+const PassOf<> kPredictPass(
+    {.name = "predict",
+     .phase = Phase::kAlgebra,
+     .summary = "skip the packing of split_precision too, where its fast path is hopeless"},
+    [](const ir::Program& program, const Place& place, NoArgs, const ir::Target&) {
+      return Predict(program, place.step);
+    });
 
 }  // namespace lora::transforms

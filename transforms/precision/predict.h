@@ -19,7 +19,7 @@ namespace lora::transforms {
 // `step` is the exact step of split_precision.
 absl::StatusOr<ir::Program> Predict(ir::Program program, const std::string& step);
 
-Pass PredictPass();
+extern const PassOf<> kPredictPass;
 
 }  // namespace lora::transforms
 

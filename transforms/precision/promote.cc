@@ -26,16 +26,14 @@ absl::StatusOr<ir::Program> Promote(ir::Program program, const Place& place) {
   return program;
 }
 
-Pass PromotePass() {
-  return {.name = "promote",
-          .phase = Phase::kMemory,
-          .summary = "sum each tile of the reduction from zero, and add it to the total",
-          .per_product = true,
-          .preserves_bits = false,
-          // It buys accuracy with time, and the search is paid only for time.
-          .offer = [](auto&&...) { return Offer{}; },
-          .apply = [](const ir::Program& program, const Place& place,
-                      auto&&...) { return Promote(program, place); }};
-}
+const PassOf<> kPromotePass(
+    {.name = "promote",
+     .phase = Phase::kMemory,
+     .summary = "sum each tile of the reduction from zero, and add it to the total",
+     .per_product = true,
+     .preserves_bits = false},
+    [](const ir::Program& program, const Place& place, NoArgs, const ir::Target&) {
+      return Promote(program, place);
+    });
 
 }  // namespace lora::transforms

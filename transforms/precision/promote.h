@@ -17,7 +17,7 @@ namespace lora::transforms {
 
 absl::StatusOr<ir::Program> Promote(ir::Program program, const Place& place);
 
-Pass PromotePass();
+extern const PassOf<> kPromotePass;
 
 }  // namespace lora::transforms
 

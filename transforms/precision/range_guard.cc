@@ -7,12 +7,22 @@
 
 #include "absl/algorithm/container.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/substitute.h"
 #include "ir/status.h"
 #include "ir/walk.h"
-#include "transforms/registry.h"
+#include "transforms/memory/pad.h"
+#include "transforms/memory/stage_registers.h"
+#include "transforms/memory/stage_shared.h"
+#include "transforms/memory/vectorize.h"
+#include "transforms/move.h"
+#include "transforms/pipelining/pipeline.h"
+#include "transforms/precision/promote.h"
 #include "transforms/support/edit.h"
 #include "transforms/support/fast_path.h"
+#include "transforms/tiling/tensor_cores.h"
+#include "transforms/tiling/tile_blocks.h"
+#include "transforms/tiling/tile_reduction.h"
+#include "transforms/tiling/tile_threads.h"
+#include "transforms/tiling/tile_warps.h"
 
 namespace lora::transforms {
 namespace {
@@ -86,27 +96,32 @@ ir::Map Check(const View& result, const std::array<ir::Buffer, 2>& scales, const
   return Reduce(kCheck, out, in, {depth, bits});
 }
 
-// $0, $1 and $2 stand for the three steps.
-std::string Moves(const ir::Step& step, const SplitOptions& options) {
-  constexpr std::array kRoundings = {"even", "away", "truncate"};
-  std::string moves = R"(
-      tile_blocks($0, m=1, n=64) tile_warps($0, m=1, n=32)
-      tile_blocks($1, m=64, n=32) tile_warps($1, m=8, n=32)
-      tile_blocks($2, m=64, n=64) tile_warps($2, m=32, n=32))";
-  const bool tf32 = options.form == SplitForm::kF16;
-  moves +=
-      tf32 ? absl::StrCat(
-                 "tensor_cores($2, rounding=", kRoundings[options.rounding - ir::kTf32Even], ")")
-           : "tile_threads($2, m=8, n=4)";
-  for (const std::string& order : Products(step)) {
-    const std::string place = absl::StrCat("($2, product=", order);
-    absl::StrAppend(&moves, "tile_reduction", place, ", k=16) stage_shared", place,
-                    tf32 ? ", b=k)" : ", a=m)", "stage_registers", place, ") pad", place,
-                    ", a=4, b=4)");
+Trace ScheduleOf(const std::array<ir::Step, 3>& guard, const SplitPrecisionArgs& options) {
+  const Place scales{guard[0].name};
+  const Place check{guard[1].name};
+  const Place exact{guard[2].name};
+  const bool tf32 = *options.form == SplitForm::kF16;
+  Trace trace = {kTileBlocksPass(scales, {.m = 1, .n = 64}),
+                 kTileWarpsPass(scales, {.m = 1, .n = 32}),
+                 kTileBlocksPass(check, {.m = 64, .n = 32}),
+                 kTileWarpsPass(check, {.m = 8, .n = 32}),
+                 kTileBlocksPass(exact, {.m = 64, .n = 64}),
+                 kTileWarpsPass(exact, {.m = 32, .n = 32}),
+                 tf32 ? kTensorCoresPass(exact, {.rounding = *options.rounding})
+                      : kTileThreadsPass(exact, {.m = 8, .n = 4})};
+  const StageSharedArgs tiles =
+      tf32 ? StageSharedArgs{.b_along = kRows} : StageSharedArgs{.a_along = kRows};
+  for (const std::string& order : Products(guard[2])) {
+    const Place product{exact.step, order};
+    trace.insert(trace.end(),
+                 {kTileReductionPass(product, {.k = 16}), kStageSharedPass(product, tiles),
+                  kStageRegistersPass(product), kPadPass(product, {.a = 4, .b = 4})});
   }
   // The library may split k, and so have less error than one chain.
-  return absl::StrCat(moves, "promote($2)", tf32 ? "" : "vectorize($2, global=none)",
-                      "pipeline($2, stages=3)");
+  trace.push_back(kPromotePass(exact));
+  if (!tf32) trace.push_back(kVectorizePass(exact, {.global = GlobalVectors::kNone}));
+  trace.push_back(kPipelinePass(exact, {.stages = 3}));
+  return trace;
 }
 
 bool Calls(const ir::Step& step, const char* function, const std::string& out = "") {
@@ -121,7 +136,8 @@ bool Calls(const ir::Step& step, const char* function, const std::string& out = 
 
 absl::StatusOr<ir::Program> GuardRange(ir::Program program, size_t fast, const ir::Step& step,
                                        const std::array<ir::Buffer, 2>& line_max,
-                                       const SplitOptions& options, const ir::Target& target) {
+                                       const SplitPrecisionArgs& options,
+                                       const ir::Target& target) {
   const ir::Matmul& product = *step.body[0].As<ir::Matmul>();
   const ir::Coordinates shape = ShapeOf(product.out);
   const auto named = [&](const char* suffix) { return step.name + suffix; };
@@ -139,7 +155,7 @@ absl::StatusOr<ir::Program> GuardRange(ir::Program program, size_t fast, const i
   Append(clear->body,
          {ir::Map{"zero", ir::WholeView(uneven)}, ir::Map{"zero", ir::WholeView(flags)}});
 
-  const Range range = RangeOf(options.form);
+  const Range range = RangeOf(*options.form);
   const ir::Map check =
       Check(ResultOf(step), scales, flags, product.a.ranges[kCols].extent, range.output);
   std::array<ir::Step, 3> guard = {
@@ -151,10 +167,7 @@ absl::StatusOr<ir::Program> GuardRange(ir::Program program, size_t fast, const i
   guard[2].body.insert(guard[2].body.begin(), ir::Mask{Over(flags, shape)});
   program.steps.insert(program.steps.begin() + fast + 1, guard.begin(), guard.end());
 
-  LORA_ASSIGN_OR_RETURN(const Trace trace,
-                        ParseTrace(absl::Substitute(Moves(step, options), guard[0].name,
-                                                    guard[1].name, guard[2].name)));
-  LORA_ASSIGN_OR_RETURN(ir::Program guarded, Apply(program, trace, target));
+  LORA_ASSIGN_OR_RETURN(ir::Program guarded, Apply(program, ScheduleOf(guard, options), target));
   // Those that the moves add are for the reference's bits, which the guard does not promise.
   guarded.assumptions = std::move(program.assumptions);
   return guarded;

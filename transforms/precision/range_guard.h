@@ -27,7 +27,7 @@ namespace lora::transforms {
 // `line_max` holds the greatest magnitudes of a's rows and b's columns.
 absl::StatusOr<ir::Program> GuardRange(ir::Program program, size_t fast, const ir::Step& step,
                                        const std::array<ir::Buffer, 2>& line_max,
-                                       const SplitOptions& options, const ir::Target& target);
+                                       const SplitPrecisionArgs& options, const ir::Target& target);
 
 // Whether GuardRange has added the step.
 bool IsRangeGuard(const ir::Program& program, const ir::Step& step);

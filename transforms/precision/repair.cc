@@ -7,14 +7,6 @@
 #include "transforms/support/fast_path.h"
 
 namespace lora::transforms {
-namespace {
-
-// A repair is bound by shared memory. Beside the FMAs of a GeForce card, it leaves little to gain.
-Offer OfferRepair(const ir::Program&, const Place&, const Context& context) {
-  return {context.target.IsGeForce() ? 2 : 0.1, {{1, {}}}};
-}
-
-}  // namespace
 
 absl::StatusOr<ir::Program> Repair(ir::Program program, const std::string& step, int slots) {
   LORA_RETURN_IF_ERROR(FindOpenStep(program, step).status());
@@ -41,15 +33,14 @@ absl::StatusOr<ir::Program> Repair(ir::Program program, const std::string& step,
   return program;
 }
 
-Pass RepairPass() {
-  return {.name = "repair",
-          .phase = Phase::kAlgebra,
-          .summary = "recompute single outputs of split_precision, up to slots in a cell's column",
-          .preserves_bits = false,
-          .parameters = {{"slots", "32"}},
-          .offer = OfferRepair,
-          .apply = [](const ir::Program& program, const Place& place, const Arguments& with,
-                      auto&&) { return Repair(program, place.step, with.at("slots")); }};
-}
+const PassOf<RepairArgs> kRepairPass(
+    {.name = "repair",
+     .phase = Phase::kAlgebra,
+     .summary = "recompute single outputs of split_precision, up to slots in a cell's column",
+     .preserves_bits = false,
+     .parameters = {Number("slots", &RepairArgs::slots)}},
+    [](const ir::Program& program, const Place& place, const RepairArgs& with, const ir::Target&) {
+      return Repair(program, place.step, *with.slots);
+    });
 
 }  // namespace lora::transforms

@@ -24,7 +24,10 @@ namespace lora::transforms {
 // `step` is the exact step of split_precision.
 absl::StatusOr<ir::Program> Repair(ir::Program program, const std::string& step, int slots);
 
-Pass RepairPass();
+struct RepairArgs {
+  Default<32> slots;
+};
+extern const PassOf<RepairArgs> kRepairPass;
 
 }  // namespace lora::transforms
 

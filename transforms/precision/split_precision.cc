@@ -13,7 +13,6 @@
 #include "transforms/precision/forecast.h"
 #include "transforms/precision/range_guard.h"
 #include "transforms/precision/survey.h"
-#include "transforms/priors/estimates.h"
 #include "transforms/support/edit.h"
 #include "transforms/support/fast_path.h"
 #include "transforms/support/simplify.h"
@@ -28,8 +27,6 @@ using ir::View;
 
 constexpr int kLine = ir::kPackedLine;
 constexpr int kRun = 8;  // The words of k in one `mma.sync`.
-constexpr int kBillion = 1'000'000'000;
-constexpr int kUsualTolerance = 100'000;
 constexpr std::array kRoundings = {"even", "away", "truncate"};
 
 // The rows of the instruction table that make up a form.
@@ -43,8 +40,8 @@ struct Form {
   int Planes() const { return static_cast<int>(std::bit_ceil(packs.size())); }
 };
 
-Form FormOf(const SplitOptions& options) {
-  switch (options.form) {
+Form FormOf(const SplitPrecisionArgs& options) {
+  switch (*options.form) {
     case SplitForm::kF16x3:
       return {"f16x3", {"pack.f16x3.high", "pack.f16x3.low"}, "unscale.f16", 2};
     case SplitForm::kI8x6:
@@ -53,7 +50,7 @@ Form FormOf(const SplitOptions& options) {
       return {"tf32x3", {"copy"}, ""};
     default:
       return {"f16",
-              {absl::StrCat("pack.f16.", kRoundings[options.rounding - ir::kTf32Even])},
+              {absl::StrCat("pack.f16.", kRoundings[*options.rounding - ir::kTf32Even])},
               "unscale.f16",
               2};
   }
@@ -73,7 +70,7 @@ bool AddsUpToOutput(const ir::Program& program, const ir::Step& step) {
 // The operands are numbered by the dimension that they share with the product: a is 0, b is 1.
 class Splitter {
  public:
-  Splitter(ir::Program& program, const ir::Step& step, const SplitOptions& options,
+  Splitter(ir::Program& program, const ir::Step& step, const SplitPrecisionArgs& options,
            const ir::Instruction& row)
       : program_(program),
         step_(step),
@@ -88,14 +85,14 @@ class Splitter {
     line_max_ = {Scratch("row_max", ir::Layout::Strided({shape_[kRows], 1}, same_)),
                  Scratch("col_max", ir::Layout::Strided(same_, {shape_[kCols], 1}))};
     packed_ = {Scratch("a_parts", ir::Layout::RowMajor(shape_[kRows], words_)),
-               Scratch("b_parts", options.b_along == kCols
+               Scratch("b_parts", *options.b_along == kCols
                                       ? ir::Layout::RowMajor(words_, padded_cols_)
                                       : ir::Layout::RowMajor(padded_cols_, words_).Transposed())};
   }
 
   std::vector<ir::Step> Steps(const std::string& instruction) {
     const ir::Step fast = Fast(instruction);
-    if (options_.fallback == Fallback::kNone) {
+    if (*options_.fallback == Fallback::kNone) {
       return {Clear({line_max_[0], line_max_[1]}),
               Scan(kRows),
               Scan(kCols),
@@ -191,18 +188,18 @@ class Splitter {
     View b = Over(packed_[kCols], {words_, shape_[kCols]});
     b.ranges[kCols].limit = padded_cols_;  // Which vectors never straddle.
 
-    const bool unordered = options_.fallback == Fallback::kLibrary;
+    const bool unordered = *options_.fallback == Fallback::kLibrary;
     fast.body = {ir::Map{"zero", energy}};
     if (unordered) fast.body.push_back(ir::Map{"zero", sum});
     fast.body.push_back(ir::Matmul{sum, ir::WholeView(packed_[kRows]), b, product_.order,
                                    /*accumulate=*/unordered, instruction, energy});
     std::vector<View> scaled = {sum};
     // Nothing reads the energy otherwise, and the compiler drops it.
-    if (options_.fallback != Fallback::kNone) {
+    if (*options_.fallback != Fallback::kNone) {
       fast.body.push_back(ir::Map{.function = "rms",
                                   .out = energy,
                                   .in = {energy},
-                                  .scalars = {options_.interval, depth_}});
+                                  .scalars = {*options_.interval, depth_}});
       scaled.push_back(energy);
     }
     for (const View& each : scaled) {
@@ -222,8 +219,8 @@ class Splitter {
     if (step_.body.size() == 1) fast.body.pop_back();
     const View rows = survey.Profiles(kRows, {0, shape_[kRows]}, shape_[kCols]);
     const View cols = Transposed(survey.Profiles(kCols, {0, shape_[kCols]}, shape_[kRows]));
-    const int truncates = options_.form == SplitForm::kF16 ? 1 : 0;
-    const int digits = options_.form == SplitForm::kI8x6 ? 1 : 0;
+    const int truncates = *options_.form == SplitForm::kF16 ? 1 : 0;
+    const int digits = *options_.form == SplitForm::kI8x6 ? 1 : 0;
     Append(fast.body,
            {ir::Map{.function = "error",
                     .out = energy,
@@ -232,7 +229,7 @@ class Splitter {
             ir::Map{.function = "judge",
                     .out = sum,
                     .in = {sum, energy},
-                    .scalars = {options_.rtol, options_.atol}},
+                    .scalars = {*options_.rtol, *options_.atol}},
             Copy(output, sum), Reduce("is.nan", Over(doubt_, shape_), {sum})});
     return fast;
   }
@@ -240,7 +237,7 @@ class Splitter {
   ir::Step Exact() {
     ir::Step exact = step_;
     exact.body.insert(exact.body.begin(), ir::Mask{Over(doubt_, shape_)});
-    if (options_.fallback == Fallback::kKernel) return exact;
+    if (*options_.fallback == Fallback::kKernel) return exact;
 
     // The library keeps in memory what the step kept in registers.
     exact.executor = ir::Executor::kLibrary;
@@ -256,7 +253,7 @@ class Splitter {
 
   ir::Program& program_;
   const ir::Step step_;
-  const SplitOptions options_;
+  const SplitPrecisionArgs options_;
   const Form form_;
   const ir::Matmul product_;
   const std::array<View, 2> operands_;
@@ -270,67 +267,11 @@ class Splitter {
   ir::Buffer doubt_;
 };
 
-Offer OfferForms(const ir::Program& program, const Place& place, const Context& context) {
-  const bool by_norm = context.tolerance.by_norm;
-  if ((context.tolerance.atol == 0 && !by_norm) || Depth(program, place, context) <= kLine)
-    return {};
-  const std::vector<std::string> orders = Products(*ir::FindStep(program, place.step));
-  const bool unknown =
-      HoldsAlways(ir::Equal(OrderField(orders[0], "arithmetic"), ir::kUnknownArithmetic), context);
-  if (by_norm && (unknown || orders.size() < 2)) return {};
-  Offer offer{.skip_weight = 1};
-  const auto add = [&](double weight, SplitForm form, Arguments arguments) {
-    arguments["form"] = static_cast<int>(form);
-    if (by_norm) {
-      // Its guard would flag any data but the most even.
-      if (form == SplitForm::kI8x6) return;
-      arguments["fallback"] = static_cast<int>(Fallback::kNone);
-      return offer.options.push_back({weight, std::move(arguments)});
-    }
-    if (unknown) {
-      arguments["fallback"] = static_cast<int>(Fallback::kLibrary);
-      // Only the check can tell which form is right, but the other products give a hint.
-      const int arithmetic =
-          form == SplitForm::kF16 ? ir::kTf32Even + arguments.at("rounding") : ir::kFma;
-      if (arithmetic != CommonArithmetic(orders.back(), context)) weight /= 10;
-    }
-    for (const auto& [name, value] :
-         {std::pair{"rtol", context.tolerance.rtol}, {"atol", context.tolerance.atol}}) {
-      const auto billionths = static_cast<int>(std::min(value, 1.0) * kBillion + 1e-6);
-      if (billionths != kUsualTolerance) arguments[name] = billionths;
-    }
-    offer.options.push_back({weight, std::move(arguments)});
-  };
-  if (context.target.specific) {
-    // Each promotion holds up a `wgmma`, whose operands both lie along k.
-    const Arguments wide = {{"interval", 64}, {"b", kRows}};
-    add(1, SplitForm::kF16x3, wide);
-    add(0.01, SplitForm::kI8x6, {{"b", kRows}});
-    for (int rounding = 0; rounding < std::ssize(kRoundings); ++rounding) {
-      Arguments rounded = wide;
-      rounded["rounding"] = rounding;
-      add(1, SplitForm::kF16, rounded);
-    }
-    return offer;
-  }
-  add(0.25, SplitForm::kF16x3, {{"interval", 16}});
-  add(0.8, SplitForm::kF16x3, {});
-  // Packing b along k takes a transposition, and lets ldmatrix load it.
-  add(0.6, SplitForm::kF16x3, {{"b", kRows}});
-  add(context.target.IsGeForce() ? 1.5 : 0.05, SplitForm::kI8x6, {});
-  add(context.target.IsGeForce() ? 1.5 : 0.05, SplitForm::kI8x6, {{"b", kRows}});
-  add(0.03, SplitForm::kTf32x3, {{"interval", 16}});
-  for (int rounding = 0; rounding < std::ssize(kRoundings); ++rounding) {
-    add(1, SplitForm::kF16, {{"rounding", rounding}});
-    add(0.7, SplitForm::kF16, {{"rounding", rounding}, {"b", kRows}});
-  }
-  return offer;
-}
-
 }  // namespace
 
 absl::StatusOr<ir::Program> SplitPrecision(ir::Program program, const std::string& step,
-                                           const SplitOptions& options, const ir::Target& target) {
+                                           const SplitPrecisionArgs& options,
+                                           const ir::Target& target) {
   LORA_ASSIGN_OR_RETURN(const ir::Step* found, FindOpenStep(program, step));
   const auto* product = found->body[0].As<ir::Matmul>();
   if (product == nullptr) return Refusal("`", step, "` does not start with a product");
@@ -338,58 +279,54 @@ absl::StatusOr<ir::Program> SplitPrecision(ir::Program program, const std::strin
   if (ir::IsNarrow(TypeOf(program, *found, product->a)))
     return Refusal("the operands are not fp32");
   if (product->scale != 1) return Refusal("only the library can scale a product");
-  if (options.fallback != Fallback::kNone && !AddsUpToOutput(program, *found)) {
+  if (*options.fallback != Fallback::kNone && !AddsUpToOutput(program, *found)) {
     return Refusal("the tolerance is for outputs, and `", step,
                    "` does not add its product to one");
   }
   const std::string form = FormOf(options).name;
-  const std::string sums = absl::StrCat(form, ".k", options.interval);
+  const std::string sums = absl::StrCat(form, ".k", *options.interval);
   const auto rows = ir::Instructions();
   const auto row =
       std::find_if(rows.begin(), rows.end(), [&](auto& each) { return each.sums == sums; });
-  if (row == rows.end()) return Refusal(form, " has no interval of ", options.interval);
+  if (row == rows.end()) return Refusal(form, " has no interval of ", *options.interval);
   if (!target.Has(*row)) return Refusal(target.Name(), " has no tensor cores for ", sums);
 
-  const ir::Arithmetic arithmetic = options.form == SplitForm::kF16 ? options.rounding : ir::kFma;
+  const ir::Arithmetic arithmetic = *options.form == SplitForm::kF16 ? *options.rounding : ir::kFma;
   AssumeArithmetic(program, product->order,
-                   options.fallback == Fallback::kLibrary ? ir::kUnknownArithmetic : arithmetic);
+                   *options.fallback == Fallback::kLibrary ? ir::kUnknownArithmetic : arithmetic);
   const ir::Step whole = *found;
   const size_t index = found - program.steps.data();
   Splitter splitter(program, whole, options, *row);
   const std::vector<ir::Step> steps = splitter.Steps(row->name);
   program.steps.insert(program.steps.erase(program.steps.begin() + index), steps.begin(),
                        steps.end());
-  if (options.fallback != Fallback::kNone) return program;
+  if (*options.fallback != Fallback::kNone) return program;
   return GuardRange(program, index + steps.size() - 1, whole, splitter.line_max(), options, target);
 }
 
-Pass SplitPrecisionPass() {
-  const std::string usual = absl::StrCat(kUsualTolerance);
-  return {.name = "split_precision",
-          .phase = Phase::kAlgebra,
-          .summary =
-              "multiply narrower parts on tensor cores where that passes; tolerances in billionths",
-          .preserves_bits = false,
-          .parameters = {{"form", "f16x3", {"f16x3", "i8x6", "tf32x3", "f16"}},
-                         {"rounding", "even", {kRoundings.begin(), kRoundings.end()}},
-                         {"interval", "32"},
-                         {"rtol", usual, {}, kBillion},
-                         {"atol", usual, {}, kBillion},
-                         {"b", "n", {"k", "n"}},
-                         {"fallback", "kernel", {"kernel", "library", "none"}}},
-          .offer = OfferForms,
-          .apply = [](const ir::Program& program, const Place& place, const Arguments& with,
-                      const ir::Target& target) {
-            const SplitOptions options{
-                static_cast<SplitForm>(with.at("form")),
-                static_cast<ir::Arithmetic>(ir::kTf32Even + with.at("rounding")),
-                with.at("interval"),
-                with.at("rtol"),
-                with.at("atol"),
-                with.at("b"),
-                static_cast<Fallback>(with.at("fallback"))};
-            return SplitPrecision(program, place.step, options, target);
-          }};
-}
+const PassOf<SplitPrecisionArgs> kSplitPrecisionPass(
+    {.name = "split_precision",
+     .phase = Phase::kAlgebra,
+     .summary =
+         "multiply narrower parts on tensor cores where that passes; tolerances in billionths",
+     .preserves_bits = false,
+     .parameters =
+         {Word("form", &SplitPrecisionArgs::form,
+               {{"f16x3", SplitForm::kF16x3},
+                {"i8x6", SplitForm::kI8x6},
+                {"tf32x3", SplitForm::kTf32x3},
+                {"f16", SplitForm::kF16}}),
+          Word("rounding", &SplitPrecisionArgs::rounding,
+               {{"even", ir::kTf32Even}, {"away", ir::kTf32Away}, {"truncate", ir::kTf32Truncate}}),
+          Number("interval", &SplitPrecisionArgs::interval),
+          Number("rtol", &SplitPrecisionArgs::rtol, kBillion),
+          Number("atol", &SplitPrecisionArgs::atol, kBillion),
+          Word("b", &SplitPrecisionArgs::b_along, {{"k", ir::kRows}, {"n", ir::kCols}}),
+          Word("fallback", &SplitPrecisionArgs::fallback,
+               {{"kernel", Fallback::kKernel},
+                {"library", Fallback::kLibrary},
+                {"none", Fallback::kNone}})}},
+    [](const ir::Program& program, const Place& place, const SplitPrecisionArgs& with,
+       const ir::Target& target) { return SplitPrecision(program, place.step, with, target); });
 
 }  // namespace lora::transforms

@@ -40,20 +40,23 @@ enum class SplitForm {
 // Who computes the outputs that are in doubt.
 enum class Fallback { kKernel, kLibrary, kNone };
 
-struct SplitOptions {
-  SplitForm form = SplitForm::kF16x3;
-  ir::Arithmetic rounding = ir::kTf32Even;  // The reference's, for kF16.
-  int interval = 32;  // The terms after which a sum is promoted to fp32 and its size noted.
-  int rtol = 0;       // In billionths.
-  int atol = 0;
-  int b_along = ir::kCols;  // The dimension along which the packed b is contiguous.
-  Fallback fallback = Fallback::kKernel;
+inline constexpr int kBillion = 1'000'000'000;
+
+struct SplitPrecisionArgs {
+  Default<SplitForm::kF16x3> form;
+  Default<ir::kTf32Even> rounding;  // The reference's, for kF16.
+  Default<32> interval;   // The terms after which a sum is promoted to fp32 and its size noted.
+  Default<100'000> rtol;  // In billionths.
+  Default<100'000> atol;
+  Default<ir::kCols> b_along;  // The dimension along which the packed b is contiguous.
+  Default<Fallback::kKernel> fallback;
 };
 
 absl::StatusOr<ir::Program> SplitPrecision(ir::Program program, const std::string& step,
-                                           const SplitOptions& options, const ir::Target& target);
+                                           const SplitPrecisionArgs& options,
+                                           const ir::Target& target);
 
-Pass SplitPrecisionPass();
+extern const PassOf<SplitPrecisionArgs> kSplitPrecisionPass;
 
 }  // namespace lora::transforms
 

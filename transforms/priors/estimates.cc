@@ -157,16 +157,4 @@ double BankWeight(const ir::Program& program, const Place& place) {
   return weight;
 }
 
-int64_t AccumulatorRegisters(const ir::Step& kernel) {
-  if (const auto* compact = ir::FindFirst<ir::Compact>(kernel.body)) {
-    return 3 * compact->slots;  // The sums, their rows, and about as many terms of b.
-  }
-  int64_t elements = 0;
-  ir::ForEach<ir::Matmul>(kernel.body, [&](const ir::Matmul& matmul) {
-    const int64_t tile = TileExtent(matmul.out, ir::kRows) * TileExtent(matmul.out, ir::kCols);
-    elements = std::max(elements, matmul.energy ? 2 * tile : tile);
-  });
-  return kernel.warps == 0 ? 0 : elements / kernel.warps / ir::kWarpSize;
-}
-
 }  // namespace lora::transforms

@@ -3,13 +3,16 @@
 #ifndef TRANSFORMS_PRIORS_ESTIMATES_H_
 #define TRANSFORMS_PRIORS_ESTIMATES_H_
 
+#include <array>
 #include <cstdint>
 #include <string>
 
 #include "ir/program.h"
-#include "transforms/pass.h"
+#include "transforms/priors/prior.h"
 
 namespace lora::transforms {
+
+inline constexpr std::array kTf32Roundings = {ir::kTf32Even, ir::kTf32Away, ir::kTf32Truncate};
 
 // The greatest length of the place's reduction among the cases; 0 for a step without a product.
 int64_t Depth(const ir::Program& program, const Place& place, const Context& context);
@@ -48,9 +51,6 @@ double ReuseWeight(int64_t m, int64_t n, double load_cost);
 // The weight of a program by how few bank conflicts the shared tiles of the place's product have:
 // 1 for none.
 double BankWeight(const ir::Program& program, const Place& place);
-
-// The registers of one thread that the kernel's longest-lived tiles take.
-int64_t AccumulatorRegisters(const ir::Step& kernel);
 
 }  // namespace lora::transforms
 

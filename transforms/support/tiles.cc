@@ -2,7 +2,6 @@
 
 #include "ir/status.h"
 #include "ir/walk.h"
-#include "transforms/priors/estimates.h"
 #include "transforms/support/distribution.h"
 #include "transforms/support/edit.h"
 
@@ -99,23 +98,32 @@ absl::StatusOr<ir::Program> ChangeSharedTiles(
   return program;
 }
 
-Offer OfferAgainstConflicts(const ir::Program& program, const Place& place, double weight,
-                            absl::StatusOr<ir::Program> (*pass)(const ir::Program&, const Place&,
-                                                                int a, int b)) {
-  Offer offer{.skip_weight = BankWeight(program, place)};
-  std::array<std::array<double, 3>, 3> weights{{{offer.skip_weight}}};
-  for (int a = 0; a < 3; ++a) {
-    for (int b = a == 0 ? 1 : 0; b < 3; ++b) {
-      const absl::StatusOr<ir::Program> changed = pass(program, place, 4 * a, 4 * b);
-      if (!changed.ok()) continue;
-      weights[a][b] = BankWeight(*changed, place);
-      // A change that a smaller one equals would only spend trials.
-      const bool gains = (a == 0 || weights[a][b] > std::max(weights[0][b], weights[a - 1][b])) &&
-                         (b == 0 || weights[a][b] > std::max(weights[a][0], weights[a][b - 1]));
-      if (gains) offer.options.push_back({weight * weights[a][b], {{"a", 4 * a}, {"b", 4 * b}}});
-    }
+int64_t AccumulatorRegisters(const ir::Step& kernel) {
+  if (const auto* compact = ir::FindFirst<ir::Compact>(kernel.body)) {
+    return 3 * compact->slots;  // The sums, their rows, and about as many terms of b.
   }
-  return offer;
+  int64_t elements = 0;
+  ir::ForEach<ir::Matmul>(kernel.body, [&](const ir::Matmul& matmul) {
+    const int64_t tile = TileExtent(matmul.out, ir::kRows) * TileExtent(matmul.out, ir::kCols);
+    elements = std::max(elements, matmul.energy ? 2 * tile : tile);
+  });
+  return kernel.warps == 0 ? 0 : elements / kernel.warps / ir::kWarpSize;
+}
+
+std::array<int64_t, 2> BlockTile(const ir::Step& kernel) {
+  std::array<int64_t, 2> tile{};
+  ir::ForEachView(kernel.body, [&](const ir::View& view) {
+    if (tile[0] == 0) tile = {TileExtent(view, ir::kRows), TileExtent(view, ir::kCols)};
+  });
+  return tile;
+}
+
+ir::Map LastStore(const ir::Program& program, const ir::Step& kernel) {
+  ir::Map last;
+  ir::ForEach<ir::Map>(kernel.body, [&](const ir::Map& map) {
+    if (!map.reduce && IsIn(ir::Space::kGlobal, program, kernel, map.out)) last = map;
+  });
+  return last;
 }
 
 }  // namespace lora::transforms

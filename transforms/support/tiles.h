@@ -49,10 +49,14 @@ absl::StatusOr<ir::Program> ChangeSharedTiles(
     ir::Program program, const Place& place, std::array<int, 2> amounts,
     const std::function<absl::Status(ir::Buffer& tile, int along, int words)>& change);
 
-// Offers 0, 4 and 8 for each of `a` and `b`, weighted by the bank conflicts that they leave.
-Offer OfferAgainstConflicts(const ir::Program& program, const Place& place, double weight,
-                            absl::StatusOr<ir::Program> (*pass)(const ir::Program&, const Place&,
-                                                                int a, int b));
+// The registers of one thread that the kernel's longest-lived tiles take.
+int64_t AccumulatorRegisters(const ir::Step& kernel);
+
+// The tile of the first operation's output.
+std::array<int64_t, 2> BlockTile(const ir::Step& kernel);
+
+// The last map that writes to global memory without reducing.
+ir::Map LastStore(const ir::Program& program, const ir::Step& kernel);
 
 }  // namespace lora::transforms
 

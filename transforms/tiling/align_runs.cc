@@ -5,7 +5,6 @@
 #include "ir/ops/instruction.h"
 #include "ir/status.h"
 #include "ir/walk.h"
-#include "transforms/priors/estimates.h"
 #include "transforms/support/edit.h"
 #include "transforms/support/simplify.h"
 
@@ -70,11 +69,6 @@ absl::Status PackByRuns(ir::Program& program, const std::string& packed, int alo
   return Refusal("`", packed, "` is not made by a kernel of pack_operands");
 }
 
-Offer OfferAligning(const ir::Program& program, const Place& place, const Context& context) {
-  if (!WantsWarpGroups(program, place, context)) return {};
-  return {0, {{1, {}}}};
-}
-
 }  // namespace
 
 absl::StatusOr<ir::Program> AlignRuns(ir::Program program, const std::string& step) {
@@ -107,14 +101,12 @@ absl::StatusOr<ir::Program> AlignRuns(ir::Program program, const std::string& st
   return program;
 }
 
-Pass AlignRunsPass() {
-  return {.name = "align_runs",
-          .phase = Phase::kCompute,
-          .summary = "start each chain and seam at a whole line of the packed operands",
-          .offer = OfferAligning,
-          .apply = [](const ir::Program& program, const Place& place, auto&&...) {
-            return AlignRuns(program, place.step);
-          }};
-}
+const PassOf<> kAlignRunsPass(
+    {.name = "align_runs",
+     .phase = Phase::kCompute,
+     .summary = "start each chain and seam at a whole line of the packed operands"},
+    [](const ir::Program& program, const Place& place, NoArgs, const ir::Target&) {
+      return AlignRuns(program, place.step);
+    });
 
 }  // namespace lora::transforms

@@ -21,7 +21,7 @@ namespace lora::transforms {
 
 absl::StatusOr<ir::Program> AlignRuns(ir::Program program, const std::string& step);
 
-Pass AlignRunsPass();
+extern const PassOf<> kAlignRunsPass;
 
 }  // namespace lora::transforms
 

@@ -35,17 +35,12 @@ absl::StatusOr<ir::Program> DealColumns(ir::Program program, const std::string& 
   return program;
 }
 
-Pass DealColumnsPass() {
-  return {.name = "deal_columns",
-          .phase = Phase::kCompute,
-          .summary = "give each thread of a repair one column, and so many of its marks together",
-          .parameters = {{"together", "2"}},
-          .offer =
-              [](auto&&...) {
-                return Offer{0, {{0.1, {{"together", 1}}}, {0.9, {}}, {1, {{"together", 4}}}}};
-              },
-          .apply = [](const ir::Program& program, const Place& place, const Arguments& with,
-                      auto&&) { return DealColumns(program, place.step, with.at("together")); }};
-}
+const PassOf<DealColumnsArgs> kDealColumnsPass(
+    {.name = "deal_columns",
+     .phase = Phase::kCompute,
+     .summary = "give each thread of a repair one column, and so many of its marks together",
+     .parameters = {Number("together", &DealColumnsArgs::together)}},
+    [](const ir::Program& program, const Place& place, const DealColumnsArgs& with,
+       const ir::Target&) { return DealColumns(program, place.step, *with.together); });
 
 }  // namespace lora::transforms

@@ -22,7 +22,10 @@ namespace lora::transforms {
 
 absl::StatusOr<ir::Program> DealColumns(ir::Program program, const std::string& step, int together);
 
-Pass DealColumnsPass();
+struct DealColumnsArgs {
+  Default<2> together;
+};
+extern const PassOf<DealColumnsArgs> kDealColumnsPass;
 
 }  // namespace lora::transforms
 

@@ -4,28 +4,10 @@
 
 #include "ir/status.h"
 #include "ir/walk.h"
-#include "transforms/priors/estimates.h"
 #include "transforms/support/distribution.h"
 #include "transforms/support/edit.h"
 
 namespace lora::transforms {
-namespace {
-
-Offer OfferParts(const ir::Program& program, const Place& place, const Context& context) {
-  if (WantsWarpGroups(program, place, context)) {
-    // A thread has only two rows.
-    const auto columns = [](double weight, int parts) {
-      return Offer::Option{weight, {{"parts", parts}, {"of", ir::kCols}}};
-    };
-    const bool wide = TileExtent(FindProduct(program, place)->out, ir::kCols) > 128;
-    return {wide ? 0 : 0.7, {columns(1, 2), columns(wide ? 1 : 0.2, 4)}};
-  }
-  // Two whole accumulators are no burden while they are small.
-  const bool small = AccumulatorRegisters(*ir::FindStep(program, place.step)) <= 32;
-  return {small ? 3 : 0.05, {{1, {{"parts", 2}}}, {1, {{"parts", 4}}}}};
-}
-
-}  // namespace
 
 absl::StatusOr<ir::Program> SliceEpilogue(ir::Program program, const std::string& step, int parts,
                                           int dim) {
@@ -75,16 +57,14 @@ absl::StatusOr<ir::Program> SliceEpilogue(ir::Program program, const std::string
   return program;
 }
 
-Pass SliceEpiloguePass() {
-  return {
-      .name = "slice_epilogue",
-      .phase = Phase::kCompute,
-      .summary = "run what follows the first product in slices, to save registers",
-      .parameters = {{"parts", "2"}, {"of", "rows", {"rows", "columns"}}},
-      .offer = OfferParts,
-      .apply = [](const ir::Program& program, const Place& place, const Arguments& with, auto&&) {
-        return SliceEpilogue(program, place.step, with.at("parts"), with.at("of"));
-      }};
-}
+const PassOf<SliceEpilogueArgs> kSliceEpiloguePass(
+    {.name = "slice_epilogue",
+     .phase = Phase::kCompute,
+     .summary = "run what follows the first product in slices, to save registers",
+     .parameters = {Number("parts", &SliceEpilogueArgs::parts),
+                    Word("of", &SliceEpilogueArgs::of,
+                         {{"rows", ir::kRows}, {"columns", ir::kCols}})}},
+    [](const ir::Program& program, const Place& place, const SliceEpilogueArgs& with,
+       const ir::Target&) { return SliceEpilogue(program, place.step, *with.parts, *with.of); });
 
 }  // namespace lora::transforms

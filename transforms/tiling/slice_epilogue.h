@@ -21,7 +21,11 @@ namespace lora::transforms {
 absl::StatusOr<ir::Program> SliceEpilogue(ir::Program program, const std::string& step, int parts,
                                           int dim);
 
-Pass SliceEpiloguePass();
+struct SliceEpilogueArgs {
+  Default<2> parts;
+  Default<ir::kRows> of;
+};
+extern const PassOf<SliceEpilogueArgs> kSliceEpiloguePass;
 
 }  // namespace lora::transforms
 

@@ -9,7 +9,6 @@
 #include "ir/ops/instruction.h"
 #include "ir/status.h"
 #include "ir/walk.h"
-#include "transforms/priors/estimates.h"
 #include "transforms/support/distribution.h"
 #include "transforms/support/edit.h"
 
@@ -75,28 +74,6 @@ ir::Block Run(ir::Matmul product, const Expr& from, const Expr& to) {
   return {ir::Let{start.name(), bound(from)}, ir::Let{end.name(), bound(to)}, product};
 }
 
-Offer OfferSpaces(const ir::Program& program, const Place& place, const Context& context) {
-  const ir::Step& kernel = *ir::FindStep(program, place.step);
-  const ir::Matmul& product = *FindProduct(program, place);
-  const std::string& order = product.order;
-  const bool seamless =
-      product.energy || HoldsAlways(ir::Equal(OrderField(order, "seams"), 0), context);
-  const int seams = seamless ? 0 : 1;
-  const bool one_chain = HoldsAlways(ir::Equal(OrderField(order, "chains"), 1), context);
-  if (one_chain && seams == 0) return {};
-  const auto option = [&](double weight, ir::Space space) {
-    return Offer::Option{weight, {{"total", static_cast<int>(space)}, {"seams", seams}}};
-  };
-  if (IsListed(kernel, product)) return {0, {option(1, ir::Space::kRegister)}};
-  if (one_chain) return {0, {option(1, ir::Space::kGlobal)}};  // The total is never touched.
-  // Two warp groups need most of the shared memory for their ring, and have no registers to spare.
-  if (WantsWarpGroups(program, place, context)) return {0, {option(1, ir::Space::kGlobal)}};
-  const bool roomy = AccumulatorRegisters(kernel) <= 64;
-  return {0,
-          {option(1, ir::Space::kGlobal), option(0.7, ir::Space::kShared),
-           option(roomy ? 0.4 : 0.02, ir::Space::kRegister)}};
-}
-
 }  // namespace
 
 absl::StatusOr<ir::Program> SplitChains(ir::Program program, const Place& place, ir::Space total,
@@ -132,19 +109,17 @@ absl::StatusOr<ir::Program> SplitChains(ir::Program program, const Place& place,
   return program;
 }
 
-Pass SplitChainsPass() {
-  return {
-      .name = "split_chains",
-      .phase = Phase::kCompute,
-      .summary = "follow the reference's chains, keeping the finished ones in total",
-      .per_product = true,
-      .parameters = {{"total", "global", {"global", "shared", "registers"}},
-                     {"seams", "no", {"no", "yes"}}},
-      .offer = OfferSpaces,
-      .apply = [](const ir::Program& program, const Place& place, const Arguments& with, auto&&) {
-        return SplitChains(program, place, static_cast<ir::Space>(with.at("total")),
-                           with.at("seams") == 1);
-      }};
-}
+const PassOf<SplitChainsArgs> kSplitChainsPass(
+    {.name = "split_chains",
+     .phase = Phase::kCompute,
+     .summary = "follow the reference's chains, keeping the finished ones in total",
+     .per_product = true,
+     .parameters = {Word("total", &SplitChainsArgs::total,
+                         {{"global", ir::Space::kGlobal},
+                          {"shared", ir::Space::kShared},
+                          {"registers", ir::Space::kRegister}}),
+                    Word("seams", &SplitChainsArgs::seams, {{"no", false}, {"yes", true}})}},
+    [](const ir::Program& program, const Place& place, const SplitChainsArgs& with,
+       const ir::Target&) { return SplitChains(program, place, *with.total, *with.seams); });
 
 }  // namespace lora::transforms

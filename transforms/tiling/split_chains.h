@@ -21,7 +21,11 @@ namespace lora::transforms {
 absl::StatusOr<ir::Program> SplitChains(ir::Program program, const Place& place, ir::Space total,
                                         bool seams);
 
-Pass SplitChainsPass();
+struct SplitChainsArgs {
+  Default<ir::Space::kGlobal> total;
+  Default<false> seams;
+};
+extern const PassOf<SplitChainsArgs> kSplitChainsPass;
 
 }  // namespace lora::transforms
 

@@ -14,10 +14,6 @@ namespace {
 
 constexpr char kInstruction[] = "mma.m16n8k8.tf32";
 
-// What the words of the two parameters mean, in their order.
-constexpr std::array kArithmetics = {ir::kTf32Even, ir::kTf32Away, ir::kTf32Truncate, ir::kFma};
-constexpr int kSame = kArithmetics.size();
-
 absl::StatusOr<ir::Layout> DealToFragments(const ir::Layout& accumulator, const ir::Layout& atom) {
   LORA_ASSIGN_OR_RETURN(const auto tiling, FindWarpTiling(accumulator));
   std::array<std::vector<ir::Mode>, 2> outer;
@@ -30,28 +26,6 @@ absl::StatusOr<ir::Layout> DealToFragments(const ir::Layout& accumulator, const 
     outer[dim] = {tiling[dim].warps, {tiling[dim].extent / extent, 0}};
   }
   return Repeat(atom, outer, ir::kCols);
-}
-
-// The cases leave at most one of these legal.
-Offer OfferArithmetics(const ir::Program& program, const Place& place, const Context&) {
-  const ir::Step& step = *ir::FindStep(program, place.step);
-  const bool several = Products(step).size() > 1;
-  const ir::Matmul* product = FindProduct(program, place);
-  if (product == nullptr) return {};
-  if (ir::IsNarrow(TypeOf(program, step, product->a))) return {0, {{1, {}}}};
-  Offer offer;
-  if (product->energy) {
-    if (!several) return {0, {{1, {}}}};
-    for (int rest = 0; rest < kSame; ++rest) offer.options.push_back({1, {{"rest", rest}}});
-    return offer;
-  }
-  for (int first = 0; kArithmetics[first] != ir::kFma; ++first) {
-    offer.options.push_back({1, {{"rounding", first}}});
-    for (int rest = 0; several && rest < kSame; ++rest) {
-      if (rest != first) offer.options.push_back({1, {{"rounding", first}, {"rest", rest}}});
-    }
-  }
-  return offer;
 }
 
 }  // namespace
@@ -79,21 +53,24 @@ absl::StatusOr<ir::Program> UseTensorCores(ir::Program program, const std::strin
   return program;
 }
 
-Pass TensorCoresPass() {
-  return {
-      .name = "tensor_cores",
-      .phase = Phase::kCompute,
-      .summary = "compute by mma.sync; for fp32 operands, rest is the later products' arithmetic",
-      .parameters = {{"rounding", "even", {"even", "away", "truncate"}},
-                     {"rest", "same", {"even", "away", "truncate", "fma", "same"}}},
-      .offer = OfferArithmetics,
-      .apply = [](const ir::Program& program, const Place& place, const Arguments& with,
-                  const ir::Target& target) {
-        const ir::Arithmetic first = kArithmetics[with.at("rounding")];
-        const ir::Arithmetic rest =
-            with.at("rest") == kSame ? first : kArithmetics[with.at("rest")];
-        return UseTensorCores(program, place.step, first, rest, target);
-      }};
-}
+const PassOf<TensorCoresArgs> kTensorCoresPass(
+    {.name = "tensor_cores",
+     .phase = Phase::kCompute,
+     .summary = "compute by mma.sync; for fp32 operands, rest is the later products' arithmetic",
+     .parameters =
+         {Word("rounding", &TensorCoresArgs::rounding,
+               {{"even", ir::kTf32Even}, {"away", ir::kTf32Away}, {"truncate", ir::kTf32Truncate}}),
+          Word("rest", &TensorCoresArgs::rest,
+               {{"even", ir::kTf32Even},
+                {"away", ir::kTf32Away},
+                {"truncate", ir::kTf32Truncate},
+                {"fma", ir::kFma},
+                {"same", TensorCoresArgs::kSame}})}},
+    [](const ir::Program& program, const Place& place, const TensorCoresArgs& with,
+       const ir::Target& target) {
+      const ir::Arithmetic rest =
+          *with.rest == TensorCoresArgs::kSame ? *with.rounding : *with.rest;
+      return UseTensorCores(program, place.step, *with.rounding, rest, target);
+    });
 
 }  // namespace lora::transforms

@@ -21,7 +21,13 @@ absl::StatusOr<ir::Program> UseTensorCores(ir::Program program, const std::strin
                                            ir::Arithmetic first, ir::Arithmetic rest,
                                            const ir::Target& target);
 
-Pass TensorCoresPass();
+struct TensorCoresArgs {
+  static constexpr ir::Arithmetic kSame = ir::kUnknownArithmetic;
+
+  Default<ir::kTf32Even> rounding;
+  Default<kSame> rest;
+};
+extern const PassOf<TensorCoresArgs> kTensorCoresPass;
 
 }  // namespace lora::transforms
 

@@ -6,7 +6,6 @@
 
 #include "ir/status.h"
 #include "ir/walk.h"
-#include "transforms/priors/estimates.h"
 #include "transforms/support/distribution.h"
 #include "transforms/support/edit.h"
 #include "transforms/support/tiles.h"
@@ -46,94 +45,6 @@ void AccumulateInRegisters(const ir::Program& program, ir::Step& step) {
     matmul->out = Declare(program, step, {matmul->order + "_acc", ir::Space::kRegister, layout});
     return {stmt, Copy(result, matmul->out)};
   });
-}
-
-// A step without a product only moves memory, and any fair tile does that well.
-Offer OfferMapTiles(const ir::Program& program, const ir::Step& step, const Context& context) {
-  const auto tile = [](double weight, int m, int n) {
-    return Offer::Option{weight, {{"m", m}, {"n", n}}};
-  };
-  const auto [rows, cols] = ResultOf(step).ranges;
-  if (HasHeavyElements(step)) {
-    // Each element is a loop of its own, so there are few, and they want many small blocks.
-    if (rows.extent == 1) return {0, {tile(1, 1, 64)}};
-    if (HoldsAlways(ir::LessEqual(cols.extent, 256), context)) return {0, {tile(1, 8, 8)}};
-    if (SourceDim(program, step) == ir::kRows) return {0, {tile(1, 32, 8)}};
-    return {0, {tile(1, 4, 64)}};
-  }
-  if (HoldsAlways(ir::LessEqual(rows.extent, 32), context)) return {0, {tile(1, 32, 32)}};
-  if (HoldsAlways(ir::LessEqual(cols.extent, 64), context)) return {0, {tile(1, 8, 32)}};
-  // The more of a reduction a thread does itself, the fewer atomic updates it makes.
-  const ir::Map& last = *step.body.back().As<ir::Map>();
-  const ir::Layout out = ir::LayoutOf(*ir::FindGlobal(program, last.out.buffer), last.out);
-  if (!last.reduce) {
-    // A thread that loads several elements for each that it stores soon runs out of registers.
-    if (out.ContiguousDim() == ir::kRows)
-      return {0, {tile(1, 16, 128), tile(0.4, 32, 64), tile(0.2, 32, 128)}};
-    return {0, {tile(1, 8, 256), tile(0.4, 32, 128), tile(0.4, 32, 64)}};
-  }
-  if (out.IsBroadcast(ir::kRows)) {
-    return {0, {tile(1, 256, 32), tile(0.4, 256, 64), tile(0.3, 128, 32)}};
-  }
-  return {0, {tile(1, 32, 256), tile(0.3, 32, 128)}};
-}
-
-// Two warp groups, each with all the sums that its registers hold.
-Offer OfferGroupTiles(const ir::Matmul& product) {
-  const auto tile = [](double weight, int m, int n) {
-    return Offer::Option{weight, {{"m", m}, {"n", n}}};
-  };
-  if (!product.energy) return {0, {tile(1, 128, 256), tile(0.3, 256, 128), tile(0.1, 128, 128)}};
-  const std::string& sums = ir::FindInstruction(product.instruction)->sums;
-  return {0, {tile(1, 128, FindWarpGroupRow(sums, 128) != nullptr ? 128 : 64)}};
-}
-
-// Whole rows, so that a is read once, and so few that most SMs get a block.
-Offer OfferThinTiles(const ir::Matmul& product, const Context& context) {
-  const int n = HoldsAlways(ir::LessEqual(product.out.ranges[ir::kCols].extent, 16), context)
-                    ? 16
-                    : kThinColumns;
-  Offer offer;
-  for (const int m : {16, 32, 64}) {
-    const Expr blocks = ir::CeilDiv(product.out.ranges[ir::kRows].extent, m);
-    const double own_share = static_cast<double>(m) / (m + n);  // Every block reads all of b.
-    offer.options.push_back(
-        {std::pow(WaveEfficiency(blocks, context) * own_share, 4), {{"m", m}, {"n", n}}});
-  }
-  return offer;
-}
-
-Offer OfferTiles(const ir::Program& program, const Place& place, const Context& context) {
-  const ir::Step& step = *ir::FindStep(program, place.step);
-  if (step.executor != ir::Executor::kOpen) return {};
-  const ir::Matmul* product = FindProduct(program, place);
-  if (product == nullptr) return OfferMapTiles(program, step, context);
-  // Loading the operands' tiles is most of a repair's time, and wide ones are loaded least often.
-  if (ir::FindFirst<ir::Compact>(step.body)) {
-    return {0, {{1, {{"m", 256}, {"n", 256}}}, {0.15, {{"m", 256}, {"n", 128}}}}};
-  }
-  if (IsThin(program, place, context)) return OfferThinTiles(*product, context);
-  if (WantsWarpGroups(program, place, context)) return OfferGroupTiles(*product);
-  const int tiles_in_registers = product->energy ? 2 : 1;
-  const auto [rows, cols] = ResultOf(step).ranges;
-  Offer offer;
-  for (const int m : {32, 64, 128, 256}) {
-    for (const int n : {32, 64, 128, 256}) {
-      if (m * n * tiles_in_registers > ir::kRegistersPerSm / 2) continue;
-      const Expr blocks = ir::CeilDiv(rows.extent, m) * ir::CeilDiv(cols.extent, n);
-      // A block that fills an SM leaves it idle during its barriers and its epilogue.
-      const double alone = m * n * tiles_in_registers > ir::kRegistersPerSm / 4 ? 0.3 : 1;
-      const double load_cost = UsesTensorCores(program, place, context) ? 40 : 16;
-      const double computing =
-          ReuseWeight(m, n, load_cost) * alone * std::pow(WaveEfficiency(blocks, context), 12);
-      // Moving memory wants long rows, and many blocks on an SM.
-      const double moving =
-          (n >= m ? 1.0 : 0.3) * std::pow(0.4, std::abs(std::log2(m * n / 4096.0)));
-      offer.options.push_back(
-          {IsDeep(program, place, context) ? computing : moving, {{"m", m}, {"n", n}}});
-    }
-  }
-  return offer;
 }
 
 }  // namespace
@@ -207,16 +118,12 @@ absl::StatusOr<ir::Program> TileBlocks(ir::Program program, const std::string& s
   return program;
 }
 
-Pass TileBlocksPass() {
-  return {
-      .name = "tile_blocks",
-      .phase = Phase::kBlocks,
-      .summary = "make the step a kernel, with an m x n tile of the output for each block",
-      .parameters = {{"m", "128"}, {"n", "128"}},
-      .offer = OfferTiles,
-      .apply = [](const ir::Program& program, const Place& place, const Arguments& with, auto&&) {
-        return TileBlocks(program, place.step, with.at("m"), with.at("n"));
-      }};
-}
+const PassOf<TileBlocksArgs> kTileBlocksPass(
+    {.name = "tile_blocks",
+     .phase = Phase::kBlocks,
+     .summary = "make the step a kernel, with an m x n tile of the output for each block",
+     .parameters = {Number("m", &TileBlocksArgs::m), Number("n", &TileBlocksArgs::n)}},
+    [](const ir::Program& program, const Place& place, const TileBlocksArgs& with,
+       const ir::Target&) { return TileBlocks(program, place.step, *with.m, *with.n); });
 
 }  // namespace lora::transforms

@@ -18,7 +18,11 @@ namespace lora::transforms {
 
 absl::StatusOr<ir::Program> TileBlocks(ir::Program program, const std::string& step, int m, int n);
 
-Pass TileBlocksPass();
+struct TileBlocksArgs {
+  Default<128> m;
+  Default<128> n;
+};
+extern const PassOf<TileBlocksArgs> kTileBlocksPass;
 
 }  // namespace lora::transforms
 

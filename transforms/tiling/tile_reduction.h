@@ -15,7 +15,10 @@ namespace lora::transforms {
 
 absl::StatusOr<ir::Program> TileReduction(ir::Program program, const Place& place, int k);
 
-Pass TileReductionPass();
+struct TileReductionArgs {
+  Default<16> k;
+};
+extern const PassOf<TileReductionArgs> kTileReductionPass;
 
 }  // namespace lora::transforms
 

@@ -2,7 +2,6 @@
 
 #include "ir/status.h"
 #include "ir/walk.h"
-#include "transforms/priors/estimates.h"
 #include "transforms/support/distribution.h"
 #include "transforms/support/edit.h"
 #include "transforms/support/tiles.h"
@@ -35,15 +34,6 @@ absl::StatusOr<ir::Layout> DealToLanes(const ir::Layout& accumulator, int m, int
                 ir::kCols);
 }
 
-Offer OfferTiles(const ir::Program&, const Place&, const Context&) {
-  Offer offer;
-  for (const int m : {4, 8, 16}) {
-    for (const int n : {4, 8, 16})
-      offer.options.push_back({ReuseWeight(m, n, 12), {{"m", m}, {"n", n}}});
-  }
-  return offer;
-}
-
 }  // namespace
 
 absl::StatusOr<ir::Program> TileThreads(ir::Program program, const std::string& step, int m,
@@ -65,16 +55,12 @@ absl::StatusOr<ir::Program> TileThreads(ir::Program program, const std::string& 
   return program;
 }
 
-Pass TileThreadsPass() {
-  return {
-      .name = "tile_threads",
-      .phase = Phase::kCompute,
-      .summary = "give each thread m x n elements, computed by FMA",
-      .parameters = {{"m", "8"}, {"n", "8"}},
-      .offer = OfferTiles,
-      .apply = [](const ir::Program& program, const Place& place, const Arguments& with, auto&&) {
-        return TileThreads(program, place.step, with.at("m"), with.at("n"));
-      }};
-}
+const PassOf<TileThreadsArgs> kTileThreadsPass(
+    {.name = "tile_threads",
+     .phase = Phase::kCompute,
+     .summary = "give each thread m x n elements, computed by FMA",
+     .parameters = {Number("m", &TileThreadsArgs::m), Number("n", &TileThreadsArgs::n)}},
+    [](const ir::Program& program, const Place& place, const TileThreadsArgs& with,
+       const ir::Target&) { return TileThreads(program, place.step, *with.m, *with.n); });
 
 }  // namespace lora::transforms

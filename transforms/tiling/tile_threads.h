@@ -18,7 +18,11 @@ namespace lora::transforms {
 
 absl::StatusOr<ir::Program> TileThreads(ir::Program program, const std::string& step, int m, int n);
 
-Pass TileThreadsPass();
+struct TileThreadsArgs {
+  Default<8> m;
+  Default<8> n;
+};
+extern const PassOf<TileThreadsArgs> kTileThreadsPass;
 
 }  // namespace lora::transforms
 

@@ -17,7 +17,11 @@ namespace lora::transforms {
 
 absl::StatusOr<ir::Program> TileWarps(ir::Program program, const std::string& step, int m, int n);
 
-Pass TileWarpsPass();
+struct TileWarpsArgs {
+  Default<32> m;
+  Default<64> n;
+};
+extern const PassOf<TileWarpsArgs> kTileWarpsPass;
 
 }  // namespace lora::transforms
 

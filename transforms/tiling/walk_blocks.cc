@@ -4,21 +4,9 @@
 
 #include "ir/status.h"
 #include "ir/walk.h"
-#include "transforms/priors/estimates.h"
 #include "transforms/support/edit.h"
 
 namespace lora::transforms {
-namespace {
-
-Offer OfferBands(const ir::Program& program, const Place& place, const Context& context) {
-  if (Depth(program, place, context) <= 32) return {};  // Such operands fit in L2 whole.
-  if (IsThin(program, place, context)) return {};       // Its tiles make one column.
-  // Warp groups are fast enough to miss L2, and only blocks that walk can persist.
-  return {WantsWarpGroups(program, place, context) ? 0.05 : 1,
-          {{0.4, {{"rows", 4}}}, {1, {{"rows", 8}}}, {0.6, {{"rows", 16}}}}};
-}
-
-}  // namespace
 
 absl::StatusOr<ir::Program> WalkBlocks(ir::Program program, const std::string& step, int rows) {
   using ir::Expr;
@@ -46,14 +34,12 @@ absl::StatusOr<ir::Program> WalkBlocks(ir::Program program, const std::string& s
   return program;
 }
 
-Pass WalkBlocksPass() {
-  return {.name = "walk_blocks",
-          .phase = Phase::kBlocks,
-          .summary = "walk the tiles in bands of so many tile rows, for reuse in L2",
-          .parameters = {{"rows", "8"}},
-          .offer = OfferBands,
-          .apply = [](const ir::Program& program, const Place& place, const Arguments& with,
-                      auto&&) { return WalkBlocks(program, place.step, with.at("rows")); }};
-}
+const PassOf<WalkBlocksArgs> kWalkBlocksPass(
+    {.name = "walk_blocks",
+     .phase = Phase::kBlocks,
+     .summary = "walk the tiles in bands of so many tile rows, for reuse in L2",
+     .parameters = {Number("rows", &WalkBlocksArgs::rows)}},
+    [](const ir::Program& program, const Place& place, const WalkBlocksArgs& with,
+       const ir::Target&) { return WalkBlocks(program, place.step, *with.rows); });
 
 }  // namespace lora::transforms

@@ -18,7 +18,10 @@ namespace lora::transforms {
 
 absl::StatusOr<ir::Program> WalkBlocks(ir::Program program, const std::string& step, int rows);
 
-Pass WalkBlocksPass();
+struct WalkBlocksArgs {
+  Default<8> rows;
+};
+extern const PassOf<WalkBlocksArgs> kWalkBlocksPass;
 
 }  // namespace lora::transforms
 

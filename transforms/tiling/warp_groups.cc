@@ -3,7 +3,6 @@
 #include "ir/ops/instruction.h"
 #include "ir/status.h"
 #include "ir/walk.h"
-#include "transforms/priors/estimates.h"
 #include "transforms/support/distribution.h"
 #include "transforms/support/edit.h"
 #include "transforms/support/tiles.h"
@@ -25,11 +24,6 @@ absl::Status TileWith(const ir::Layout& operand, ir::Layout& tile) {
   }
   tile = Repeat(operand, copies, ir::kRows);
   return absl::OkStatus();
-}
-
-Offer OfferGroups(const ir::Program& program, const Place& place, const Context& context) {
-  if (!WantsWarpGroups(program, place, context)) return {};
-  return {0, {{1, {}}}};
 }
 
 }  // namespace
@@ -72,14 +66,12 @@ absl::StatusOr<ir::Program> UseWarpGroups(ir::Program program, const std::string
   return program;
 }
 
-Pass WarpGroupsPass() {
-  return {
-      .name = "warp_groups",
-      .phase = Phase::kMemory,
-      .summary = "compute by wgmma, from swizzled shared tiles (sm_90a)",
-      .offer = OfferGroups,
-      .apply = [](const ir::Program& program, const Place& place, const Arguments&,
-                  const ir::Target& target) { return UseWarpGroups(program, place.step, target); }};
-}
+const PassOf<> kWarpGroupsPass({.name = "warp_groups",
+                                .phase = Phase::kMemory,
+                                .summary = "compute by wgmma, from swizzled shared tiles (sm_90a)"},
+                               [](const ir::Program& program, const Place& place, NoArgs,
+                                  const ir::Target& target) {
+                                 return UseWarpGroups(program, place.step, target);
+                               });
 
 }  // namespace lora::transforms

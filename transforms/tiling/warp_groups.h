@@ -23,7 +23,7 @@ namespace lora::transforms {
 absl::StatusOr<ir::Program> UseWarpGroups(ir::Program program, const std::string& step,
                                           const ir::Target& target);
 
-Pass WarpGroupsPass();
+extern const PassOf<> kWarpGroupsPass;
 
 }  // namespace lora::transforms
 

@@ -59,6 +59,18 @@ TEST(FeedbackTest, HintsOnlyInTheDirectionThatWouldHelp) {
   EXPECT_EQ(Assess(Timed(1, {kernel}), {}).hints(taken, smaller), 1);
 }
 
+TEST(FeedbackTest, HintsReadWhatAMoveMeansAndNotItsDigits) {
+  const Counters kernel{.kernel = "plan::main_kernel", .ms = 1, .fma = 0.4, .issue = 0.9};
+  const Hints hints = Assess(Timed(1, {kernel}), {}).hints;
+  for (const auto& [decision, less, more] : std::vector<std::array<std::string, 3>>{
+           {"unroll(main)", "unroll(main, factor=8)", "unroll(main)"},
+           {"vectorize(main)", "vectorize(main, global=none)", "vectorize(main, global=all)"},
+           {"tile_blocks(main)", "tile_blocks(main, m=64, n=64)", "tile_blocks(main, m=64)"}}) {
+    EXPECT_EQ(hints({decision, less}, more), 1) << more;
+    EXPECT_EQ(hints({decision, more}, less), 0) << more;
+  }
+}
+
 TEST(FeedbackTest, Milestones) {
   const Scoring scoring{.kind = RewardKind::kMilestone, .compiled_speedup = 1.2};
   EXPECT_EQ(Assess({.verdict = profiler::Verdict::kWrong}, scoring).value, -1);

@@ -1,0 +1,65 @@
+// The priors of the passes in transforms/graph/.
+
+#include <algorithm>
+#include <vector>
+
+#include "ir/walk.h"
+#include "transforms/graph/accumulate.h"
+#include "transforms/graph/fuse.h"
+#include "transforms/graph/library.h"
+#include "transforms/graph/merge.h"
+#include "transforms/priors/estimates.h"
+#include "transforms/priors/prior.h"
+#include "transforms/support/edit.h"
+
+namespace lora::transforms {
+namespace {
+
+Offer<> OfferMerge(const ir::Program&, const Place&, const Context& context) {
+  if (context.tolerance.rtol == 0 && context.tolerance.atol == 0) return {};
+  return {.skip = 1, .choices = {{0.03, {}}}};
+}
+
+Offer<> OfferLibrary(const ir::Program& program, const Place& place, const Context& context) {
+  const ir::Matmul* product = FindProduct(program, place);
+  const bool can_follow =
+      product == nullptr || CommonArithmetic(product->order, context) != ir::kUnknownArithmetic;
+  // A shallow step left to the library costs a trip through memory that fusing would save.
+  return {.skip = can_follow ? 1.0 : 0.0,
+          .choices = {{IsDeep(program, place, context) ? 0.25 : 0.02, {}}}};
+}
+
+// A kernel's first product lays out every accumulator, and tensor cores cannot use FMA's layout.
+Offer<> OfferFuse(const ir::Program& program, const Place& place, const Context& context) {
+  const absl::StatusOr<ir::Program> fused = Fuse(program, place.step);
+  if (!fused.ok()) return {};
+  for (const ir::Step& step : fused->steps) {
+    const std::vector<std::string> orders = Products(step);
+    const auto by_fma = [&](const std::string& order) {
+      return CommonArithmetic(order, context) == ir::kFma;
+    };
+    if (!orders.empty() && by_fma(orders[0]) &&
+        !std::all_of(orders.begin(), orders.end(), by_fma)) {
+      return {};
+    }
+  }
+  return {.skip = 0.03, .choices = {{1, {}}}};
+}
+
+// Products of 16 bits can share one instruction, and nobody asks for their reference's bits.
+Offer<> OfferAccumulate(const ir::Program& program, const Place& place, const Context& context) {
+  const ir::Matmul* product = FindProduct(program, place);
+  if (product == nullptr || CommonArithmetic(product->order, context) != ir::kNarrow) return {};
+  return {.skip = 0.03, .choices = {{1, {}}}};
+}
+
+}  // namespace
+
+std::vector<Prior> GraphPriors() {
+  return {{kMergePass, OfferMerge},
+          {kLibraryPass, OfferLibrary},
+          {kFusePass, OfferFuse},
+          {kAccumulatePass, OfferAccumulate}};
+}
+
+}  // namespace lora::transforms

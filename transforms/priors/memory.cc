@@ -1,0 +1,179 @@
+// The priors of the passes in transforms/memory/.
+
+#include <algorithm>
+#include <array>
+#include <vector>
+
+#include "ir/numerics/words.h"
+#include "ir/walk.h"
+#include "transforms/memory/load_matrices.h"
+#include "transforms/memory/pack_operands.h"
+#include "transforms/memory/pad.h"
+#include "transforms/memory/stage_registers.h"
+#include "transforms/memory/stage_result.h"
+#include "transforms/memory/stage_shared.h"
+#include "transforms/memory/stagger.h"
+#include "transforms/memory/swizzle.h"
+#include "transforms/memory/vectorize.h"
+#include "transforms/priors/estimates.h"
+#include "transforms/priors/prior.h"
+#include "transforms/support/edit.h"
+#include "transforms/support/tiles.h"
+
+namespace lora::transforms {
+namespace {
+
+Offer<PackOperandsArgs> OfferPackOperands(const ir::Program& program, const Place& place,
+                                          const Context& context) {
+  if (Depth(program, place, context) <= ir::kPackedLine) return {};
+  // Behind a repair the exact step seldom runs, and every launch costs the fast path a little.
+  for (const ir::Step& step : program.steps) {
+    if (ir::FindFirst<ir::Compact>(step.body)) return {};
+  }
+  const ir::Matmul& product = *FindProduct(program, place);
+  const ir::Arithmetic arithmetic = CommonArithmetic(product.order, context);
+  if (arithmetic == ir::kNarrow) return {};
+  const ir::Arithmetic rounding = RoundingFunction(arithmetic) != nullptr ? arithmetic : ir::kFma;
+  const bool aligned =
+      HoldsAlways(ir::Equal(OrderField(product.order, "alignment") % 4, 0), context);
+  // The copies take a fiftieth of the time of FMAs, which gain little, and a tenth of a tensor
+  // core's.
+  if (arithmetic == ir::kFma)
+    return {.skip = 1, .choices = {{aligned ? 0.1 : 0.3, {.a_along = ir::kRows}}}};
+  if (context.target.specific && arithmetic != ir::kUnknownArithmetic) {
+    // `wgmma` takes TF32 operands only along k, and cannot round them.
+    return {.choices = {{1, {.a_along = ir::kCols, .rounding = rounding, .b_along = ir::kRows}}}};
+  }
+  return {.skip = 1,
+          .choices = {{aligned ? 1.5 : 4,
+                       {.a_along = aligned ? ir::kCols : ir::kRows, .rounding = rounding}}}};
+}
+
+Offer<StageSharedArgs> OfferStageShared(const ir::Program& program, const Place& place,
+                                        const Context& context) {
+  // A thread's FMAs want its rows of a as one vector. A tensor core's lanes take single elements.
+  const ir::Matmul& product = *FindProduct(program, place);
+  if (IsListed(*ir::FindStep(program, place.step), product)) {
+    // A second ring cannot share the memory of one that producers fill.
+    const double unstaged = context.target.specific ? 3 : 0.5;
+    return {.skip = IsDeep(program, place, context) ? 0 : unstaged, .choices = {{1, {}}}};
+  }
+  const auto stored_by_rows = [&](const ir::View& operand) {
+    const ir::Buffer* buffer = ir::FindGlobal(program, operand.buffer);
+    return buffer != nullptr && ir::LayoutOf(*buffer, operand).ContiguousDim() == ir::kRows;
+  };
+  const double a_by_rows = stored_by_rows(product.a) ? 50 : product.instruction == "fma" ? 6 : 0.03;
+  const int b_along = stored_by_rows(product.b) ? ir::kRows : ir::kCols;
+  if (WantsWarpGroups(program, place, context)) {
+    if (!place.product.empty()) return {.choices = {{1, {.in_first_tiles = true}}}};
+    return {.choices = {{1, {.b_along = b_along}}}};
+  }
+  const double unstaged = IsDeep(program, place, context) ? 0.01 : 0.2;
+  return {.skip = unstaged,
+          .choices = {{1, {.a_along = ir::kCols, .b_along = b_along}},
+                      {a_by_rows, {.a_along = ir::kRows, .b_along = b_along}}}};
+}
+
+Offer<StageRegistersArgs> OfferStageRegisters(const ir::Program& program, const Place& place,
+                                              const Context&) {
+  const ir::Matmul& product = *FindProduct(program, place);
+  const ir::Buffer& a =
+      *ir::FindBuffer(program, *ir::FindStep(program, place.step), product.a.buffer);
+  const bool vectors_along_k =
+      product.instruction == "fma" && ir::LayoutOf(a, product.a).ContiguousDim() == ir::kCols;
+  if (!vectors_along_k) return {.choices = {{1, {}}}};
+  return {.choices = {{0.1, {}}, {0.5, {.k = 2}}, {1, {.k = 4}}}};
+}
+
+Offer<StageResultArgs> OfferStageResult(const ir::Program& program, const Place& place,
+                                        const Context& context) {
+  using enum ResultCopies;
+  const ir::Matmul* product = FindProduct(program, place);
+  if (product == nullptr || ir::FindStep(program, place.step)->executor != ir::Executor::kKernel ||
+      !IsDeep(program, place, context) || IsThin(program, place, context) ||
+      !UsesTensorCores(program, place, context)) {
+    return {};
+  }
+  const ir::Step& kernel = *ir::FindStep(program, place.step);
+  const ir::View result = LastStore(program, kernel).out;
+  // By itself, a warp stores only half a sector of each of its narrow rows at a time.
+  const bool narrow = ir::IsNarrow(TypeOf(program, kernel, result));
+  if (!IsForWarpGroups(kernel, *product)) return {.skip = 1, .choices = {{narrow ? 2 : 0.2, {}}}};
+  if (narrow)
+    return {.skip = 0.1,
+            .choices = {{1, {.copies = kTmaLate}}, {0.1, {.copies = kTma}}, {0.2, {}}}};
+  // The producers' ring, which is never idle, leaves room for a slice and no more.
+  constexpr int kRoom = 128 * 64;
+  if (TileExtent(result, ir::kRows) * TileExtent(result, ir::kCols) > kRoom) return {};
+  return {.skip = 0.7, .choices = {{1, {.copies = kTma}}, {0.8, {}}}};
+}
+
+Offer<VectorizeArgs> OfferVectorize(const ir::Program& program, const Place& place,
+                                    const Context&) {
+  using enum GlobalVectors;
+  // The copy engine, which alone feeds warp groups, takes nothing but vectors.
+  const ir::Matmul* product = FindProduct(program, place);
+  const bool needed = product && IsForWarpGroups(*ir::FindStep(program, place.step), *product);
+  Offer<VectorizeArgs> offer{.skip = needed ? 0 : 0.001,
+                             .choices = {{0.03, {.global = kNone}}, {1, {.global = kStraight}}}};
+  if (Vectorize(program, place.step, kAll) != Vectorize(program, place.step, kStraight)) {
+    offer.choices.push_back({1, {.global = kAll}});
+  }
+  return offer;
+}
+
+Offer<> OfferLoadMatrices(const ir::Program& program, const Place& place, const Context& context) {
+  if (Depth(program, place, context) <= 16) return {};
+  return {.skip = 0.15, .choices = {{1, {}}}};
+}
+
+Offer<> OfferStagger(const ir::Program&, const Place&, const Context&) {
+  return {.skip = 0.15, .choices = {{1, {}}}};
+}
+
+// Offers 0, 4 and 8 for each of `a` and `b`, weighted by the bank conflicts that they leave.
+template <typename Args>
+Offer<Args> OfferAgainstConflicts(const ir::Program& program, const Place& place, double weight,
+                                  absl::StatusOr<ir::Program> (*pass)(const ir::Program&,
+                                                                      const Place&, int a, int b)) {
+  Offer<Args> offer{.skip = BankWeight(program, place)};
+  std::array<std::array<double, 3>, 3> weights{{{offer.skip}}};
+  for (int a = 0; a < 3; ++a) {
+    for (int b = a == 0 ? 1 : 0; b < 3; ++b) {
+      const absl::StatusOr<ir::Program> changed = pass(program, place, 4 * a, 4 * b);
+      if (!changed.ok()) continue;
+      weights[a][b] = BankWeight(*changed, place);
+      // A change that a smaller one equals would only spend trials.
+      const bool gains = (a == 0 || weights[a][b] > std::max(weights[0][b], weights[a - 1][b])) &&
+                         (b == 0 || weights[a][b] > std::max(weights[a][0], weights[a][b - 1]));
+      if (gains) offer.choices.push_back({weight * weights[a][b], {.a = 4 * a, .b = 4 * b}});
+    }
+  }
+  return offer;
+}
+
+Offer<SwizzleArgs> OfferSwizzle(const ir::Program& program, const Place& place, const Context&) {
+  auto offer = OfferAgainstConflicts<SwizzleArgs>(program, place, 0.6, Swizzle);
+  offer.skip = 1;  // Padding comes next, and can remove the same conflicts.
+  return offer;
+}
+
+Offer<PadArgs> OfferPad(const ir::Program& program, const Place& place, const Context&) {
+  return OfferAgainstConflicts<PadArgs>(program, place, 1, Pad);
+}
+
+}  // namespace
+
+std::vector<Prior> MemoryPriors() {
+  return {{kPackOperandsPass, OfferPackOperands},
+          {kStageSharedPass, OfferStageShared},
+          {kStageRegistersPass, OfferStageRegisters},
+          {kStageResultPass, OfferStageResult},
+          {kVectorizePass, OfferVectorize},
+          {kLoadMatricesPass, OfferLoadMatrices},
+          {kStaggerPass, OfferStagger},
+          {kSwizzlePass, OfferSwizzle},
+          {kPadPass, OfferPad}};
+}
+
+}  // namespace lora::transforms

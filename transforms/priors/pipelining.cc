@@ -1,0 +1,109 @@
+// The priors of the passes in transforms/pipelining/.
+
+#include <vector>
+
+#include "ir/launch.h"
+#include "ir/walk.h"
+#include "transforms/pipelining/occupy.h"
+#include "transforms/pipelining/overlap.h"
+#include "transforms/pipelining/peel_edges.h"
+#include "transforms/pipelining/persist.h"
+#include "transforms/pipelining/pipeline.h"
+#include "transforms/pipelining/prefetch.h"
+#include "transforms/pipelining/specialise.h"
+#include "transforms/pipelining/unroll.h"
+#include "transforms/priors/estimates.h"
+#include "transforms/priors/prior.h"
+#include "transforms/support/edit.h"
+#include "transforms/support/tiles.h"
+
+namespace lora::transforms {
+namespace {
+
+Offer<SpecialiseArgs> OfferSpecialise(const ir::Program& program, const Place& place,
+                                      const Context& context) {
+  const ir::Step& kernel = *ir::FindStep(program, place.step);
+  const ir::Matmul* product = FindProduct(program, place);
+  if (product == nullptr || !context.target.specific) return {};
+  if (IsListed(kernel, *product)) {
+    return {.skip = 0.15, .choices = {{1, {.stages = 3}}, {0.25, {.stages = 3, .tma = false}}}};
+  }
+  if (!IsForWarpGroups(kernel, *product)) return {};
+  return {.choices = {{0.3, {.stages = 3}}, {0.7, {.stages = 4}}, {1, {.stages = 6}}}};
+}
+
+Offer<PipelineArgs> OfferPipeline(const ir::Program& program, const Place& place,
+                                  const Context& context) {
+  if (Depth(program, place, context) <= 16) return {};
+  if (IsThin(program, place, context)) {
+    return {.skip = 0.001,
+            .choices = {{0.3, {.stages = 3}}, {1, {.stages = 4}}, {0.5, {.stages = 6}}}};
+  }
+  const bool fma = FindProduct(program, place)->instruction == "fma";
+  Offer<PipelineArgs> offer{.skip = 0.02,
+                            .choices = {{fma ? 0.3 : 0.05, {.stages = 2, .async = false}}}};
+  if (!HasAsyncCopies(context.target)) return offer;
+  offer.choices.push_back({fma ? 1 : 0.4, {.stages = 2}});
+  offer.choices.push_back({1, {.stages = 3}});
+  offer.choices.push_back({0.6, {.stages = 4}});
+  return offer;
+}
+
+Offer<> OfferPrefetch(const ir::Program&, const Place&, const Context&) {
+  return {.skip = 0.25, .choices = {{1, {}}}};
+}
+
+Offer<> OfferPeelEdges(const ir::Program& program, const Place& place, const Context& context) {
+  if (Depth(program, place, context) <= 16) return {};
+  return {.skip = 0.6, .choices = {{1, {}}}};
+}
+
+Offer<UnrollArgs> OfferUnroll(const ir::Program& program, const Place& place,
+                              const Context& context) {
+  if (Depth(program, place, context) <= 16) return {.skip = 0.5, .choices = {{1, {}}}};
+  return {.skip = 0.02, .choices = {{1, {}}, {0.1, {.factor = 4}}, {0.15, {.factor = 8}}}};
+}
+
+Offer<OccupyArgs> OfferOccupy(const ir::Program& program, const Place& place,
+                              const Context& context) {
+  const ir::Step& kernel = *ir::FindStep(program, place.step);
+  if (kernel.warps == 0 || Products(kernel).empty() || IsThin(program, place, context)) return {};
+  // A guess at what a thread needs for its accumulator, operands and addresses.
+  const int64_t comfortable = AccumulatorRegisters(kernel) * 3 / 2 + 32;
+  Offer<OccupyArgs> offer{.skip = 1};
+  for (const int blocks : {2, 3, 4}) {
+    const int registers = ir::kRegistersPerSm / (blocks * ir::Threads(kernel));
+    if (registers > ir::kMaxRegistersPerThread) continue;  // No constraint at all.
+    offer.choices.push_back({registers >= comfortable ? 4.0 : 0.1, {.blocks = blocks}});
+  }
+  return offer;
+}
+
+Offer<PersistArgs> OfferPersist(const ir::Program& program, const Place& place,
+                                const Context& context) {
+  const ir::Step& kernel = *ir::FindStep(program, place.step);
+  if (kernel.producers == 0) return {};
+  // One product of 16 bits ends so soon that filling the ring is a large part of a tile's time.
+  const bool brief = ir::IsNarrow(TypeOf(program, kernel, FindProduct(program, place)->a));
+  return {.skip = 1, .choices = {{brief ? 6 : 0.9, {.blocks = context.target.sms}}}};
+}
+
+// The second stream's work is queued last, so it had better be the short product.
+Offer<> OfferOverlap(const ir::Program& program, const Place& place, const Context& context) {
+  const ir::Matmul* product = FindProduct(program, place);
+  if (product == nullptr) return {};
+  const auto [rows, cols] = product->out.ranges;
+  const bool flat = HoldsAlways(ir::LessEqual(ir::Min(rows.extent, cols.extent), 128), context);
+  return {.skip = flat ? 0.4 : 3, .choices = {{1, {}}}};
+}
+
+}  // namespace
+
+std::vector<Prior> PipeliningPriors() {
+  return {{kSpecialisePass, OfferSpecialise}, {kPipelinePass, OfferPipeline},
+          {kPrefetchPass, OfferPrefetch},     {kPeelEdgesPass, OfferPeelEdges},
+          {kUnrollPass, OfferUnroll},         {kOccupyPass, OfferOccupy},
+          {kPersistPass, OfferPersist},       {kOverlapPass, OfferOverlap}};
+}
+
+}  // namespace lora::transforms

@@ -1,0 +1,102 @@
+// The priors of the passes in transforms/precision/.
+
+#include <algorithm>
+#include <vector>
+
+#include "ir/walk.h"
+#include "transforms/precision/predict.h"
+#include "transforms/precision/repair.h"
+#include "transforms/precision/split_precision.h"
+#include "transforms/priors/estimates.h"
+#include "transforms/priors/prior.h"
+#include "transforms/support/edit.h"
+
+namespace lora::transforms {
+namespace {
+
+using Forms = std::vector<Offer<SplitPrecisionArgs>::Weighted>;
+
+Forms FormsFor(const ir::Target& target) {
+  using enum SplitForm;
+  if (target.specific) {
+    // Each promotion holds up a `wgmma`, whose operands both lie along k.
+    Forms forms = {{1, {.form = kF16x3, .interval = 64, .b_along = ir::kRows}},
+                   {0.01, {.form = kI8x6, .b_along = ir::kRows}}};
+    for (const ir::Arithmetic rounding : kTf32Roundings) {
+      forms.push_back(
+          {1, {.form = kF16, .rounding = rounding, .interval = 64, .b_along = ir::kRows}});
+    }
+    return forms;
+  }
+  const double digits = target.IsGeForce() ? 1.5 : 0.05;
+  Forms forms = {{0.25, {.form = kF16x3, .interval = 16}},
+                 {0.8, {.form = kF16x3}},
+                 // Packing b along k takes a transposition, and lets ldmatrix load it.
+                 {0.6, {.form = kF16x3, .b_along = ir::kRows}},
+                 {digits, {.form = kI8x6}},
+                 {digits, {.form = kI8x6, .b_along = ir::kRows}},
+                 {0.03, {.form = kTf32x3, .interval = 16}}};
+  for (const ir::Arithmetic rounding : kTf32Roundings) {
+    forms.push_back({1, {.form = kF16, .rounding = rounding}});
+    forms.push_back({0.7, {.form = kF16, .rounding = rounding, .b_along = ir::kRows}});
+  }
+  return forms;
+}
+
+// The usual tolerance is left out of the move.
+void SetTolerance(decltype(SplitPrecisionArgs::rtol)& argument, double tolerance) {
+  const auto billionths = static_cast<int>(std::min(tolerance, 1.0) * kBillion + 1e-6);
+  if (billionths != *argument) argument = billionths;
+}
+
+Offer<SplitPrecisionArgs> OfferSplitPrecision(const ir::Program& program, const Place& place,
+                                              const Context& context) {
+  const bool by_norm = context.tolerance.by_norm;
+  if ((context.tolerance.atol == 0 && !by_norm) ||
+      Depth(program, place, context) <= ir::kPackedLine)
+    return {};
+  const std::vector<std::string> orders = Products(*ir::FindStep(program, place.step));
+  const bool unknown =
+      HoldsAlways(ir::Equal(OrderField(orders[0], "arithmetic"), ir::kUnknownArithmetic), context);
+  if (by_norm && (unknown || orders.size() < 2)) return {};
+  Offer<SplitPrecisionArgs> offer{.skip = 1};
+  for (auto [weight, with] : FormsFor(context.target)) {
+    if (by_norm) {
+      if (*with.form == SplitForm::kI8x6)
+        continue;  // Its guard would flag any data but the most even.
+      with.fallback = Fallback::kNone;
+    } else {
+      SetTolerance(with.rtol, context.tolerance.rtol);
+      SetTolerance(with.atol, context.tolerance.atol);
+    }
+    if (unknown) {
+      with.fallback = Fallback::kLibrary;
+      // Only the check can tell which form is right, but the other products give a hint.
+      const ir::Arithmetic arithmetic = *with.form == SplitForm::kF16 ? *with.rounding : ir::kFma;
+      if (arithmetic != CommonArithmetic(orders.back(), context)) weight /= 10;
+    }
+    offer.choices.push_back({weight, with});
+  }
+  return offer;
+}
+
+// The search may time no hopeless operands, and so cannot see what this saves.
+Offer<> OfferPredict(const ir::Program&, const Place&, const Context&) {
+  return {.choices = {{1, {}}}};
+}
+
+// A repair is bound by shared memory. Beside the FMAs of a GeForce card, it leaves little to gain.
+Offer<RepairArgs> OfferRepair(const ir::Program&, const Place&, const Context& context) {
+  return {.skip = context.target.IsGeForce() ? 2 : 0.1, .choices = {{1, {}}}};
+}
+
+}  // namespace
+
+// `promote` has none: it buys accuracy with time, and the search is paid only for time.
+std::vector<Prior> PrecisionPriors() {
+  return {{kSplitPrecisionPass, OfferSplitPrecision},
+          {kPredictPass, OfferPredict},
+          {kRepairPass, OfferRepair}};
+}
+
+}  // namespace lora::transforms

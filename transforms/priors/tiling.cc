@@ -1,0 +1,310 @@
+// The priors of the passes in transforms/tiling/.
+
+#include <array>
+#include <cmath>
+#include <vector>
+
+#include "ir/launch.h"
+#include "ir/ops/instruction.h"
+#include "ir/walk.h"
+#include "transforms/priors/estimates.h"
+#include "transforms/priors/prior.h"
+#include "transforms/support/distribution.h"
+#include "transforms/support/edit.h"
+#include "transforms/support/tiles.h"
+#include "transforms/tiling/align_runs.h"
+#include "transforms/tiling/deal_columns.h"
+#include "transforms/tiling/slice_epilogue.h"
+#include "transforms/tiling/split_chains.h"
+#include "transforms/tiling/tensor_cores.h"
+#include "transforms/tiling/tile_blocks.h"
+#include "transforms/tiling/tile_reduction.h"
+#include "transforms/tiling/tile_threads.h"
+#include "transforms/tiling/tile_warps.h"
+#include "transforms/tiling/walk_blocks.h"
+#include "transforms/tiling/warp_groups.h"
+
+namespace lora::transforms {
+namespace {
+
+// A step without a product only moves memory, and any fair tile does that well.
+Offer<TileBlocksArgs> OfferMapTiles(const ir::Program& program, const ir::Step& step,
+                                    const Context& context) {
+  const auto [rows, cols] = ResultOf(step).ranges;
+  if (HasHeavyElements(step)) {
+    // Each element is a loop of its own, so there are few, and they want many small blocks.
+    if (rows.extent == 1) return {.choices = {{1, {.m = 1, .n = 64}}}};
+    if (HoldsAlways(ir::LessEqual(cols.extent, 256), context))
+      return {.choices = {{1, {.m = 8, .n = 8}}}};
+    if (SourceDim(program, step) == ir::kRows) return {.choices = {{1, {.m = 32, .n = 8}}}};
+    return {.choices = {{1, {.m = 4, .n = 64}}}};
+  }
+  if (HoldsAlways(ir::LessEqual(rows.extent, 32), context))
+    return {.choices = {{1, {.m = 32, .n = 32}}}};
+  if (HoldsAlways(ir::LessEqual(cols.extent, 64), context))
+    return {.choices = {{1, {.m = 8, .n = 32}}}};
+  // The more of a reduction a thread does itself, the fewer atomic updates it makes.
+  const ir::Map& last = *step.body.back().As<ir::Map>();
+  const ir::Layout out = ir::LayoutOf(*ir::FindGlobal(program, last.out.buffer), last.out);
+  if (!last.reduce) {
+    // A thread that loads several elements for each that it stores soon runs out of registers.
+    if (out.ContiguousDim() == ir::kRows)
+      return {.choices = {
+                  {1, {.m = 16, .n = 128}}, {0.4, {.m = 32, .n = 64}}, {0.2, {.m = 32, .n = 128}}}};
+    return {.choices = {
+                {1, {.m = 8, .n = 256}}, {0.4, {.m = 32, .n = 128}}, {0.4, {.m = 32, .n = 64}}}};
+  }
+  if (out.IsBroadcast(ir::kRows)) {
+    return {.choices = {
+                {1, {.m = 256, .n = 32}}, {0.4, {.m = 256, .n = 64}}, {0.3, {.m = 128, .n = 32}}}};
+  }
+  return {.choices = {{1, {.m = 32, .n = 256}}, {0.3, {.m = 32, .n = 128}}}};
+}
+
+// Two warp groups, each with all the sums that its registers hold.
+Offer<TileBlocksArgs> OfferGroupTiles(const ir::Matmul& product) {
+  if (!product.energy)
+    return {.choices = {{1, {.m = 128, .n = 256}},
+                        {0.3, {.m = 256, .n = 128}},
+                        {0.1, {.m = 128, .n = 128}}}};
+  const std::string& sums = ir::FindInstruction(product.instruction)->sums;
+  return {.choices = {{1, {.m = 128, .n = FindWarpGroupRow(sums, 128) != nullptr ? 128 : 64}}}};
+}
+
+// Whole rows, so that a is read once, and so few that most SMs get a block.
+Offer<TileBlocksArgs> OfferThinTiles(const ir::Matmul& product, const Context& context) {
+  const int n = HoldsAlways(ir::LessEqual(product.out.ranges[ir::kCols].extent, 16), context)
+                    ? 16
+                    : kThinColumns;
+  Offer<TileBlocksArgs> offer;
+  for (const int m : {16, 32, 64}) {
+    const ir::Expr blocks = ir::CeilDiv(product.out.ranges[ir::kRows].extent, m);
+    const double own_share = static_cast<double>(m) / (m + n);  // Every block reads all of b.
+    offer.choices.push_back(
+        {std::pow(WaveEfficiency(blocks, context) * own_share, 4), {.m = m, .n = n}});
+  }
+  return offer;
+}
+
+Offer<TileBlocksArgs> OfferTileBlocks(const ir::Program& program, const Place& place,
+                                      const Context& context) {
+  const ir::Step& step = *ir::FindStep(program, place.step);
+  if (step.executor != ir::Executor::kOpen) return {};
+  const ir::Matmul* product = FindProduct(program, place);
+  if (product == nullptr) return OfferMapTiles(program, step, context);
+  // Loading the operands' tiles is most of a repair's time, and wide ones are loaded least often.
+  if (ir::FindFirst<ir::Compact>(step.body)) {
+    return {.choices = {{1, {.m = 256, .n = 256}}, {0.15, {.m = 256, .n = 128}}}};
+  }
+  if (IsThin(program, place, context)) return OfferThinTiles(*product, context);
+  if (WantsWarpGroups(program, place, context)) return OfferGroupTiles(*product);
+  const int tiles_in_registers = product->energy ? 2 : 1;
+  const auto [rows, cols] = ResultOf(step).ranges;
+  Offer<TileBlocksArgs> offer;
+  for (const int m : {32, 64, 128, 256}) {
+    for (const int n : {32, 64, 128, 256}) {
+      if (m * n * tiles_in_registers > ir::kRegistersPerSm / 2) continue;
+      const ir::Expr blocks = ir::CeilDiv(rows.extent, m) * ir::CeilDiv(cols.extent, n);
+      // A block that fills an SM leaves it idle during its barriers and its epilogue.
+      const double alone = m * n * tiles_in_registers > ir::kRegistersPerSm / 4 ? 0.3 : 1;
+      const double load_cost = UsesTensorCores(program, place, context) ? 40 : 16;
+      const double computing =
+          ReuseWeight(m, n, load_cost) * alone * std::pow(WaveEfficiency(blocks, context), 12);
+      // Moving memory wants long rows, and many blocks on an SM.
+      const double moving =
+          (n >= m ? 1.0 : 0.3) * std::pow(0.4, std::abs(std::log2(m * n / 4096.0)));
+      offer.choices.push_back(
+          {IsDeep(program, place, context) ? computing : moving, {.m = m, .n = n}});
+    }
+  }
+  return offer;
+}
+
+Offer<WalkBlocksArgs> OfferWalkBlocks(const ir::Program& program, const Place& place,
+                                      const Context& context) {
+  if (Depth(program, place, context) <= 32) return {};  // Such operands fit in L2 whole.
+  if (IsThin(program, place, context)) return {};       // Its tiles make one column.
+  // Warp groups are fast enough to miss L2, and only blocks that walk can persist.
+  return {.skip = WantsWarpGroups(program, place, context) ? 0.05 : 1,
+          .choices = {{0.4, {.rows = 4}}, {1, {.rows = 8}}, {0.6, {.rows = 16}}}};
+}
+
+Offer<DealColumnsArgs> OfferDealColumns(const ir::Program&, const Place&, const Context&) {
+  return {.choices = {{0.1, {.together = 1}}, {0.9, {}}, {1, {.together = 4}}}};
+}
+
+// Every element has many tiles in registers, so a thread takes one.
+Offer<TileWarpsArgs> OfferFewElements(int64_t rows, int64_t cols, int along) {
+  if (rows == 1) return {.choices = {{1, {.m = 1, .n = 32}}}};
+  if (rows * cols <= 64) return {.choices = {{1, {.m = 8, .n = 4}}}};
+  // Eight threads fill a sector as they load, and the other four half of one as they store.
+  if (along == ir::kRows) return {.choices = {{1, {.m = 8, .n = 4}}}};
+  return {.choices = {{1, {.m = 1, .n = 32}}}};
+}
+
+Offer<TileWarpsArgs> OfferTileWarps(const ir::Program& program, const Place& place,
+                                    const Context& context) {
+  const ir::Step& step = *ir::FindStep(program, place.step);
+  const auto [rows, cols] = BlockTile(step);
+  if (FindProduct(program, place) == nullptr) {
+    if (HasHeavyElements(step)) return OfferFewElements(rows, cols, SourceDim(program, step));
+    // Only the number of warps matters.
+    Offer<TileWarpsArgs> offer{.choices = {{1, {.m = cols == 32 && rows < 32 ? 8 : 32, .n = 32}}}};
+    if (rows >= 128) offer.choices.push_back({1.5, {.m = 128, .n = 32}});
+    if (cols >= 64) offer.choices.push_back({rows * cols <= 2048 ? 1.5 : 0.3, {.m = 16, .n = 32}});
+    if (rows * cols <= 2048 && cols >= 64)
+      offer.choices.push_back({rows <= 16 ? 2.0 : 1.0, {.m = 8, .n = 32}});
+    return offer;
+  }
+  if (IsThin(program, place, context)) {
+    // The more warps, the sooner a tile's copies are under way.
+    return {.choices = {{1, {.m = 16, .n = 8}}, {0.3, {.m = 16, .n = 16}}}};
+  }
+  if (WantsWarpGroups(program, place, context)) {
+    const auto n = static_cast<int>(cols);
+    if (rows <= 128) return {.choices = {{1, {.m = 16, .n = n}}}};
+    return {.choices = {{1, {.m = 32, .n = n}}, {0.3, {.m = 16, .n = n}}}};
+  }
+  Offer<TileWarpsArgs> offer;
+  for (const int m : {16, 32, 64, 128}) {
+    for (const int n : {16, 32, 64, 128}) {
+      if (m * n < 512 || m * n > 4096) continue;
+      // Each of an SM's four schedulers wants a warp.
+      const double filled = rows * cols >= 4 * m * n ? 1 : 0.25;
+      // Tensor cores want all the reuse they can get. FMAs gain more from four warps a scheduler.
+      const double computing = UsesTensorCores(program, place, context)
+                                   ? std::pow(ReuseWeight(m, n, 32), 2)
+                                   : ReuseWeight(m, n, 24) * (m * n > 2048 ? 0.1 : 1);
+      const double moving = m * n <= 1024 ? 1 : 0.2;
+      const double weight = IsDeep(program, place, context) ? computing : moving;
+      offer.choices.push_back({weight * filled, {.m = m, .n = n}});
+    }
+  }
+  return offer;
+}
+
+Offer<TileThreadsArgs> OfferTileThreads(const ir::Program&, const Place&, const Context&) {
+  Offer<TileThreadsArgs> offer;
+  for (const int m : {4, 8, 16}) {
+    for (const int n : {4, 8, 16})
+      offer.choices.push_back({ReuseWeight(m, n, 12), {.m = m, .n = n}});
+  }
+  return offer;
+}
+
+// The cases leave at most one of these legal.
+Offer<TensorCoresArgs> OfferTensorCores(const ir::Program& program, const Place& place,
+                                        const Context&) {
+  const ir::Step& step = *ir::FindStep(program, place.step);
+  const bool several = Products(step).size() > 1;
+  const ir::Matmul* product = FindProduct(program, place);
+  if (product == nullptr) return {};
+  if (ir::IsNarrow(TypeOf(program, step, product->a))) return {.choices = {{1, {}}}};
+  constexpr std::array kLater = {ir::kTf32Even, ir::kTf32Away, ir::kTf32Truncate, ir::kFma};
+  Offer<TensorCoresArgs> offer;
+  if (product->energy) {
+    if (!several) return {.choices = {{1, {}}}};
+    for (const ir::Arithmetic rest : kLater) offer.choices.push_back({1, {.rest = rest}});
+    return offer;
+  }
+  for (const ir::Arithmetic first : kTf32Roundings) {
+    offer.choices.push_back({1, {.rounding = first}});
+    for (const ir::Arithmetic rest : kLater) {
+      if (several && rest != first) offer.choices.push_back({1, {.rounding = first, .rest = rest}});
+    }
+  }
+  return offer;
+}
+
+Offer<SliceEpilogueArgs> OfferSliceEpilogue(const ir::Program& program, const Place& place,
+                                            const Context& context) {
+  if (WantsWarpGroups(program, place, context)) {
+    // A thread has only two rows.
+    const bool wide = TileExtent(FindProduct(program, place)->out, ir::kCols) > 128;
+    return {.skip = wide ? 0 : 0.7,
+            .choices = {{1, {.parts = 2, .of = ir::kCols}},
+                        {wide ? 1 : 0.2, {.parts = 4, .of = ir::kCols}}}};
+  }
+  // Two whole accumulators are no burden while they are small.
+  const bool small = AccumulatorRegisters(*ir::FindStep(program, place.step)) <= 32;
+  return {.skip = small ? 3 : 0.05, .choices = {{1, {.parts = 2}}, {1, {.parts = 4}}}};
+}
+
+Offer<SplitChainsArgs> OfferSplitChains(const ir::Program& program, const Place& place,
+                                        const Context& context) {
+  const ir::Step& kernel = *ir::FindStep(program, place.step);
+  const ir::Matmul& product = *FindProduct(program, place);
+  const std::string& order = product.order;
+  const bool seamless =
+      product.energy || HoldsAlways(ir::Equal(OrderField(order, "seams"), 0), context);
+  const bool one_chain = HoldsAlways(ir::Equal(OrderField(order, "chains"), 1), context);
+  if (one_chain && seamless) return {};
+  const auto option = [&](double weight, ir::Space space) {
+    return Offer<SplitChainsArgs>::Weighted{weight, {.total = space, .seams = !seamless}};
+  };
+  if (IsListed(kernel, product)) return {.choices = {option(1, ir::Space::kRegister)}};
+  if (one_chain)
+    return {.choices = {option(1, ir::Space::kGlobal)}};  // The total is never touched.
+  // Two warp groups need most of the shared memory for their ring, and have no registers to spare.
+  if (WantsWarpGroups(program, place, context)) return {.choices = {option(1, ir::Space::kGlobal)}};
+  const bool roomy = AccumulatorRegisters(kernel) <= 64;
+  return {.choices = {option(1, ir::Space::kGlobal), option(0.7, ir::Space::kShared),
+                      option(roomy ? 0.4 : 0.02, ir::Space::kRegister)}};
+}
+
+Offer<> OfferAlignRuns(const ir::Program& program, const Place& place, const Context& context) {
+  if (!WantsWarpGroups(program, place, context)) return {};
+  return {.choices = {{1, {}}}};
+}
+
+// One block on an SM has to keep enough bytes on their way to hide the latency of DRAM.
+Offer<TileReductionArgs> OfferThinDepths(const ir::Matmul& product, const ir::Target& target) {
+  constexpr int kStages = 4;
+  constexpr int kBytes = 2;
+  const int64_t lines = TileExtent(product.out, ir::kRows) + TileExtent(product.out, ir::kCols);
+  int k = 256;
+  while (k > 32 && kStages * lines * k * kBytes >= target.shared_bytes_per_block) k /= 2;
+  return {.choices = {{1, {.k = k}}, {0.3, {.k = k / 2}}}};
+}
+
+Offer<TileReductionArgs> OfferTileReduction(const ir::Program& program, const Place& place,
+                                            const Context& context) {
+  const int64_t depth = Depth(program, place, context);
+  const ir::Matmul& product = *FindProduct(program, place);
+  const int per_word = ir::PerWord(TypeOf(program, *ir::FindStep(program, place.step), product.a));
+  if (WantsWarpGroups(program, place, context)) {
+    const auto line = static_cast<int>(PackedLine(*ir::FindInstruction(product.instruction)));
+    return {.choices = {{1, {.k = line * per_word}}}};
+  }
+  if (IsThin(program, place, context)) return OfferThinDepths(product, context.target);
+  if (product.energy) return {.choices = {{0.3, {.k = 16}}, {1, {.k = 32}}}};
+  if (depth <= 16) return {.choices = {{1, {.k = depth <= 8 ? 8 * per_word : 16}}}};
+  // Only a tile of 32 can be staggered, and a GeForce card has no room for three of those.
+  if (IsListed(*ir::FindStep(program, place.step), product)) {
+    return {.choices = {{context.target.IsGeForce() ? 3 : 0.05, {.k = 16}}, {1, {.k = 32}}}};
+  }
+  // Tensor cores finish a tile so soon that its barrier needs a deep one to hide behind.
+  if (product.instruction == "fma") {
+    return {.choices = {{0.3, {.k = 8}}, {1, {.k = 16}}, {0.25, {.k = 32}}}};
+  }
+  return {.choices = {
+              {0.6, {.k = 16 * per_word}}, {1, {.k = 32 * per_word}}, {0.2, {.k = 64 * per_word}}}};
+}
+
+Offer<> OfferWarpGroups(const ir::Program& program, const Place& place, const Context& context) {
+  if (!WantsWarpGroups(program, place, context)) return {};
+  return {.choices = {{1, {}}}};
+}
+
+}  // namespace
+
+std::vector<Prior> TilingPriors() {
+  return {{kTileBlocksPass, OfferTileBlocks},       {kWalkBlocksPass, OfferWalkBlocks},
+          {kDealColumnsPass, OfferDealColumns},     {kTileWarpsPass, OfferTileWarps},
+          {kTileThreadsPass, OfferTileThreads},     {kTensorCoresPass, OfferTensorCores},
+          {kSliceEpiloguePass, OfferSliceEpilogue}, {kSplitChainsPass, OfferSplitChains},
+          {kAlignRunsPass, OfferAlignRuns},         {kTileReductionPass, OfferTileReduction},
+          {kWarpGroupsPass, OfferWarpGroups}};
+}
+
+}  // namespace lora::transforms
