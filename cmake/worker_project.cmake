@@ -1,4 +1,4 @@
-# The CMakeLists.txt of the sources in a wheel, from which lora_mcts/worker.py builds lora_worker.
+# The CMakeLists.txt of the sources in a wheel, from which lora_mcts/native/worker.py builds lora_worker.
 cmake_minimum_required(VERSION 3.22)
 project(lora_worker LANGUAGES CXX)
 

@@ -1,6 +1,6 @@
 """Times accelerated LoRA layers beside PEFT's own. See --help."""
 
-from lora_mcts.layers.benchmark import main
+from lora_mcts.tools.benchmark_layers import main
 
 if __name__ == "__main__":
     raise SystemExit(main())

@@ -2,7 +2,7 @@
 // seconds, and the text that the profiler measures is the text that ships.
 //
 // Users' caches hold layers' plans that were compiled against these types. A change to their binary
-// layout needs a new version in lora_mcts/layers/toolchain.py, and a host for the old one.
+// layout needs a new version in lora_mcts/native/toolchain.py, and a host for the old one.
 
 #ifndef EMITTER_RUNTIME_CORE_H_
 #define EMITTER_RUNTIME_CORE_H_

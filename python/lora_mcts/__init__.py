@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from lora_mcts.layers.accelerate import accelerate
-    from lora_mcts.layers.linear import lora_linear
-    from lora_mcts.layers.tuning import tune
+    from lora_mcts.ops.linear import lora_linear
+    from lora_mcts.tuning.tuning import tune
 
 __all__ = ["UserError", "accelerate", "lora_linear", "tune"]
 
 # Imported on first use, since PyTorch and PEFT take seconds to load.
-_HOMES = {"accelerate": "accelerate", "lora_linear": "linear", "tune": "tuning"}
+_HOMES = {"accelerate": "layers.accelerate", "lora_linear": "ops.linear", "tune": "tuning.tuning"}
 
 
 class UserError(Exception):
@@ -22,7 +22,7 @@ def __getattr__(name: str) -> object:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     try:
-        home = importlib.import_module(f"{__name__}.layers.{_HOMES[name]}")
+        home = importlib.import_module(f"{__name__}.{_HOMES[name]}")
     except ModuleNotFoundError as error:
         raise ImportError(f"{__name__}.{name} needs the package {error.name}") from error
     globals()[name] = getattr(home, name)

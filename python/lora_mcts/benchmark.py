@@ -10,11 +10,13 @@ from pathlib import Path
 
 import torch
 
-from lora_mcts import UserError, command, contenders, problem, tables
-from lora_mcts.contenders import EAGER, LIMIT, OURS, TITLES
-from lora_mcts.grader import Forward, Tolerance, judge, median_ms
-from lora_mcts.kernels import kernel_times
-from lora_mcts.tables import Row, Tables, Timing
+from lora_mcts import UserError
+from lora_mcts.tools import command, contenders, tables
+from lora_mcts.tools.contenders import EAGER, LIMIT, OURS, TITLES
+from lora_mcts.tools.grader import Forward, Tolerance, judge, median_ms
+from lora_mcts.tools.inputs import problem
+from lora_mcts.tools.kernels import kernel_times
+from lora_mcts.tools.tables import Row, Tables, Timing
 
 _PICTURE_TYPES = (".png", ".svg", ".pdf")
 
@@ -82,7 +84,7 @@ def _plotter(path: Path) -> Callable[[Mapping[str, Tables], str, Path], None]:
         raise UserError(f"--plot {path} must end in one of {', '.join(_PICTURE_TYPES)}")
     command.require_writable(path)
     try:
-        from lora_mcts.plot import draw
+        from lora_mcts.tools.plot import draw
     except ImportError as error:
         raise UserError(f"--plot needs matplotlib: {error}") from error
     return draw

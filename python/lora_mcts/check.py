@@ -16,8 +16,10 @@ from pathlib import Path
 
 import torch
 
-from lora_mcts import UserError, command, problem, sweep
-from lora_mcts.grader import Verdict, judge, median_ms
+from lora_mcts import UserError
+from lora_mcts.tools import command, sweep
+from lora_mcts.tools.grader import Verdict, judge, median_ms
+from lora_mcts.tools.inputs import problem
 
 _ONE_CHECK_FLAGS = ("inputs", "size", "family", "mode", "result")
 _SWEEP_FLAGS = ("sizes", "families", "modes", "draws", "report")

@@ -13,7 +13,8 @@ from types import ModuleType
 import torch
 from torch.utils import cpp_extension
 
-from lora_mcts import UserError, installation
+from lora_mcts import UserError
+from lora_mcts.native import installation
 
 _CACHE_VERSION = 1
 _BUILD_VARIABLES = ("CC", "CXX", "NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")

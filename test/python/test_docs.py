@@ -96,7 +96,7 @@ def test_a_documented_command_does_its_job(command):
 
 
 @pytest.mark.parametrize(
-    "module", ["benchmark", "check", "compare", "launcher", "layers.benchmark"]
+    "module", ["benchmark", "check", "tools.compare", "native.launcher", "tools.benchmark_layers"]
 )
 @pytest.mark.usefixtures("checkout")
 def test_a_module_with_a_command_runs_it(module, monkeypatch):

@@ -6,12 +6,15 @@ from collections.abc import Sequence
 import torch
 from torch import nn
 
-from lora_mcts.layers import adapter_kernels, search, store, survey, swapped, tuning
-from lora_mcts.layers.kernels import Tuned
+from lora_mcts.layers import survey, swapped
 from lora_mcts.layers.kind import Kind
 from lora_mcts.layers.report import Report, Row
-from lora_mcts.layers.toolchain import TuningError
 from lora_mcts.layers.verdict import Verdict, verdict_on
+from lora_mcts.native import store
+from lora_mcts.native.toolchain import TuningError
+from lora_mcts.ops import adapter_kernels
+from lora_mcts.ops.kernels import Tuned
+from lora_mcts.tuning import search, tuning
 
 
 def accelerate(

@@ -4,7 +4,7 @@ import dataclasses
 
 import torch
 
-from lora_mcts.layers.shape import (
+from lora_mcts.ops.shape import (
     DTYPE_NAMES,
     Shape,
     padded_rank,

@@ -11,8 +11,8 @@ import torch
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
-from lora_mcts.layers import measure
 from lora_mcts.layers.kind import Kind
+from lora_mcts.tuning import measure
 
 
 def peft_layer(kind: Kind) -> Any:

@@ -12,9 +12,11 @@ from peft.tuners import lora
 from torch import Tensor, nn
 
 from lora_mcts import UserError
-from lora_mcts.layers import linear, swapped, toolchain
+from lora_mcts.layers import swapped
 from lora_mcts.layers.kind import Kind
-from lora_mcts.layers.shape import DTYPE_NAMES, FEW_TOKENS
+from lora_mcts.native import toolchain
+from lora_mcts.ops import linear
+from lora_mcts.ops.shape import DTYPE_NAMES, FEW_TOKENS
 
 ExampleInputs = Tensor | tuple[Any, ...] | list[Any] | Mapping[str, Any]
 

@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from torch.nn.modules import module as modules
 from transformers.pytorch_utils import Conv1D
 
-from lora_mcts.layers.linear import layer_output
-from lora_mcts.layers.product import ORDINARY_TENSORS
+from lora_mcts.ops.linear import layer_output
+from lora_mcts.ops.product import ORDINARY_TENSORS
 
 # W as [out, in], A, B, the scale, the bias, and the dropout.
 Operands = tuple[Tensor, Tensor, Tensor, float, Tensor | None, nn.Module]

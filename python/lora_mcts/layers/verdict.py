@@ -8,10 +8,12 @@ from collections.abc import Sequence
 import peft
 from torch import nn
 
-from lora_mcts.layers import measure, specimen, store, swapped, toolchain
-from lora_mcts.layers.kernels import Tuned
+from lora_mcts.layers import specimen, swapped
 from lora_mcts.layers.kind import Kind
-from lora_mcts.layers.shape import FEW_TOKENS, token_class
+from lora_mcts.native import store, toolchain
+from lora_mcts.ops.kernels import Tuned
+from lora_mcts.ops.shape import FEW_TOKENS, token_class
+from lora_mcts.tuning import measure
 
 _LEAST_SPEEDUP = 1.02  # Less could be noise.
 

@@ -1,0 +1,1 @@
+"""Finds, builds, caches and loads the parts that are not Python."""

@@ -1,0 +1,159 @@
+"""The operator `lora_linear`: its checks, autocast, and the choice of a path."""
+
+import math
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+from torch.nn import functional
+
+from lora_mcts import UserError
+from lora_mcts.ops.product import product
+from lora_mcts.ops.shape import FEW_TOKENS, shrinks_t
+
+_NAME = "lora_mcts::lora_linear"
+
+
+def layer_output(
+    x: Tensor,
+    dropped: Tensor | None,
+    weight: Tensor,
+    lora_a: Tensor,
+    lora_b: Tensor,
+    scale: float,
+    bias: Tensor | None,
+    least_tokens: int,
+) -> Tensor:
+    """`dropped` is the low-rank path's input, if that is not x."""
+    if (
+        x.numel() <= (least_tokens - 1) * x.shape[-1]
+        # The product has rules for neither torch.func nor forward-mode derivatives.
+        or torch._C._are_functorch_transforms_active()
+        or forward_ad._current_level >= 0
+    ):
+        return unfused(x, dropped, weight, lora_a, lora_b, scale, bias)
+    given, adapters = x, lora_a.dtype
+    if dtype := autocast_dtype(x):
+        x, weight = _narrow(x, dtype), _narrow(weight, dtype)
+        lora_a, lora_b = _narrow(lora_a, dtype), _narrow(lora_b, dtype)
+        dropped = None if dropped is None else _narrow(dropped, dtype)
+        bias = None if bias is None else _narrow(bias, dtype)
+    if not dtypes_fit(x.dtype, weight, lora_a, lora_b, bias) or shrinks_t(scale, lora_a.dtype):
+        return unfused(x, dropped, weight, lora_a, lora_b, scale, bias)
+    # Where PEFT keeps a copy of x for backward, so must this: x may yet be changed in place, or
+    # come from inference mode.
+    x = x.contiguous()
+    copy = None
+    if dropped is None and x.dtype != adapters and torch.is_grad_enabled():
+        if x.dtype != lora_a.dtype and (lora_a.requires_grad or lora_b.requires_grad):
+            copy = x.to(lora_a.dtype)
+        elif x is given and lora_a.requires_grad:
+            copy = x.clone()
+    return product(x, dropped, weight, lora_a, lora_b, scale, bias, copy)[0]
+
+
+def unfused(
+    x: Tensor,
+    dropped: Tensor | None,
+    weight: Tensor,
+    lora_a: Tensor,
+    lora_b: Tensor,
+    scale: float,
+    bias: Tensor | None,
+) -> Tensor:
+    """PEFT's own products. The scaling is folded into the sum, which saves a launch."""
+    base = functional.linear(x, weight, bias)
+    if dropped is None:
+        dropped = x if x.dtype == lora_a.dtype else x.to(lora_a.dtype)
+    down = functional.linear(dropped, lora_a)
+    # The last product may add as well, where nothing has to follow a change in place.
+    if (
+        not torch.is_grad_enabled()
+        and not torch._C._are_functorch_transforms_active()
+        and type(base) is Tensor
+        and base.dtype == down.dtype == lora_b.dtype
+    ):
+        tokens, (out_features, rank) = math.prod(x.shape[:-1]), lora_b.shape
+        base.view(tokens, out_features).addmm_(down.view(tokens, rank), lora_b.t(), alpha=scale)
+        return base
+    y = base.add(functional.linear(down, lora_b), alpha=scale)
+    return y if y.dtype == base.dtype else y.to(base.dtype)
+
+
+def autocast_dtype(x: Tensor) -> torch.dtype | None:
+    """The dtype in which autocast has products on x's device computed just now, if it is on."""
+    kind = "cuda" if x.is_cuda else "cpu"
+    return torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else None
+
+
+def dtypes_fit(
+    dtype: torch.dtype, weight: Tensor, lora_a: Tensor, lora_b: Tensor, bias: Tensor | None
+) -> bool:
+    adapters = lora_a.dtype
+    return (
+        weight.dtype == dtype
+        and (bias is None or bias.dtype == dtype)
+        and lora_b.dtype == adapters
+        and (adapters == dtype or (adapters == torch.float32 and dtype.itemsize == 2))
+    )
+
+
+def _narrow(tensor: Tensor, dtype: torch.dtype) -> Tensor:
+    return tensor if tensor.dtype in (dtype, torch.float64) else tensor.to(dtype)
+
+
+def _check(x: Tensor, weight: Tensor, lora_a: Tensor, lora_b: Tensor, bias: Tensor | None) -> None:
+    given = {"x": x, "weight": weight, "lora_a": lora_a, "lora_b": lora_b}
+    if bias is not None:
+        given["bias"] = bias
+
+    def refuse(rule: str, attribute: str) -> UserError:
+        found = ", ".join(f"{name}: {getattr(each, attribute)}" for name, each in given.items())
+        return UserError(f"lora_linear needs {rule}, but got {found}")
+
+    if not (
+        weight.dim() == lora_a.dim() == 2
+        and x.shape[-1:] == weight.shape[1:] == lora_a.shape[1:]
+        and lora_b.shape == (weight.shape[0], lora_a.shape[0])
+        and (bias is None or bias.shape == weight.shape[:1])
+    ):
+        shapes = "x [..., in], weight [out, in], lora_a [rank, in], lora_b [out, rank], bias [out]"
+        raise refuse(shapes, "shape")
+    device = x.device
+    for each in given.values():
+        if each.device != device:
+            raise refuse("one device", "device")
+        if not each.is_floating_point():
+            raise refuse("floating-point tensors", "dtype")
+    if not dtypes_fit(x.dtype, weight, lora_a, lora_b, bias) and not autocast_dtype(x):
+        raise refuse("one dtype, or float32 adapters on a 16-bit base", "dtype")
+
+
+def _lora_linear(
+    x: Tensor,
+    weight: Tensor,
+    lora_a: Tensor,
+    lora_b: Tensor,
+    scale: float = 1.0,
+    bias: Tensor | None = None,
+) -> Tensor:
+    """lora_linear(x, weight, lora_a, lora_b, scale=1.0, bias=None)
+
+    x weightᵀ + bias + scale (x lora_aᵀ) lora_bᵀ, for x [..., in], weight [out, in], lora_a
+    [rank, in] and lora_b [out, rank]. It runs a kernel that `tune` or `accelerate` left in the
+    cache, and otherwise PyTorch's own calls. It never starts a search.
+    """
+    _check(x, weight, lora_a, lora_b, bias)
+    return layer_output(x, None, weight, lora_a, lora_b, scale, bias, FEW_TOKENS + 1)
+
+
+torch.library.define(
+    _NAME,
+    "(Tensor x, Tensor weight, Tensor lora_a, Tensor lora_b, float scale=1.0, Tensor? bias=None) "
+    "-> Tensor",
+    tags=(torch.Tag.pt2_compliant_tag,),
+)
+torch.library.impl(_NAME, "CompositeImplicitAutograd", _lora_linear)
+
+lora_linear = torch.ops.lora_mcts.lora_linear.default
+lora_linear.__doc__ = _lora_linear.__doc__

@@ -1,0 +1,127 @@
+"""Replays a subspace that was measured in full with each strategy, and prints a table.
+
+A journal is a work folder, a journal.jsonl, or such a file packed by xz. No GPU is needed.
+"""
+
+import argparse
+import dataclasses
+import json
+import lzma
+import math
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from lora_mcts import UserError
+from lora_mcts.native import installation
+
+_GAPS = (0.03, 0.01)
+_BUDGETS = (10, 30, 100)
+
+Curve = Sequence[float]  # The best value so far after each trial, as a share of the space's best.
+
+
+@dataclasses.dataclass(frozen=True)
+class Variant:
+    name: str
+    flags: tuple[str, ...] = ()
+    warm: bool = False
+    plotted: bool = True
+
+
+VARIANTS = (
+    Variant("MCTS"),
+    Variant("MCTS, warm start", warm=True),
+    Variant("random", ("--strategy", "random")),
+    Variant("greedy", ("--strategy", "greedy")),
+    Variant("beam", ("--strategy", "beam")),
+    Variant("MCTS, no counters", ("--counters", "none"), plotted=False),
+    Variant("MCTS, mean backup", ("--backup", "mean"), plotted=False),
+    Variant("MCTS, milestone reward", ("--reward", "milestone"), plotted=False),
+)
+PRIORS = {"with priors": (), "without priors": ("--no-priors",)}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    flags = _parser().parse_args(argv)
+    try:
+        with tempfile.TemporaryDirectory() as folder:
+            results = _replay_all(flags, Path(folder))
+        for title, curves in results.items():
+            print(f"{format_table(title, curves)}\n")
+        if flags.plot:
+            from lora_mcts.tools.compare_plot import draw
+
+            draw(results, {each.name for each in VARIANTS if each.plotted}, flags.plot)
+    except (UserError, OSError, ImportError, lzma.LZMAError) as error:
+        print(f"compare.py: {error}", file=sys.stderr)
+        return 2
+    return 0
+
+
+def trials_to_reach(curve: Curve, gap: float) -> float:
+    """Infinite if the curve never comes within `gap` of the best."""
+    return next((trial for trial, share in enumerate(curve, 1) if share >= 1 - gap), math.inf)
+
+
+def format_table(title: str, variants: Mapping[str, Sequence[Curve]]) -> str:
+    """Medians over the seeds."""
+    trials = min(len(curves[0]) for curves in variants.values())
+    budgets = [count for count in _BUDGETS if count < trials] + [trials]
+    head = [title.capitalize()]
+    head += [f"Trials to {gap:.0%}" for gap in _GAPS] + [f"After {count}" for count in budgets]
+    rows = [head, ["---"] * len(head)]
+    for name, curves in variants.items():
+        needs = [statistics.median(trials_to_reach(c, gap) for c in curves) for gap in _GAPS]
+        shares = [statistics.median(c[count - 1] for c in curves) for count in budgets]
+        cells = [f"{need:g}" if need < math.inf else f"over {trials}" for need in needs]
+        rows.append([name, *cells, *(f"{share:.1%}" for share in shares)])
+    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
+    parser.add_argument("journal", type=Path, help="of a run with --subspace")
+    parser.add_argument("--warm-start", type=Path, metavar="JOURNAL", help="of any other search")
+    parser.add_argument("--seeds", type=int, default=301, help="default: %(default)s")
+    parser.add_argument("--trials", type=int, default=300, help="default: %(default)s")
+    parser.add_argument("--plot", type=Path, metavar="FILE", help="draw the curves there")
+    parser.add_argument("--cli", type=Path, help="default: the mcts_cli that is built or installed")
+    return parser
+
+
+def _unpacked(journal: Path, copy: Path) -> Path:
+    if journal.suffix != ".xz":
+        return journal
+    copy.write_bytes(lzma.decompress(journal.read_bytes()))
+    return copy
+
+
+def _replay_all(flags: argparse.Namespace, folder: Path) -> dict[str, dict[str, list[Curve]]]:
+    cli = flags.cli or installation.plain_cli_path()
+    command = [cli, "--replay", _unpacked(flags.journal, folder / "journal")]
+    command += ["--seeds", str(flags.seeds), "--trials", str(flags.trials)]
+    earlier = flags.warm_start and _unpacked(flags.warm_start, folder / "earlier")
+    results: dict[str, dict[str, list[Curve]]] = {title: {} for title in PRIORS}
+    for title, priors in PRIORS.items():
+        for variant in VARIANTS:
+            if variant.warm and not earlier:
+                continue
+            warmth = ["--warm-start", earlier] if variant.warm else []
+            results[title][variant.name] = _replay([*command, *priors, *variant.flags, *warmth])
+    return results
+
+
+def _replay(command: Sequence[str | Path]) -> list[Curve]:
+    run = subprocess.run(command, capture_output=True, text=True)
+    if run.returncode != 0:
+        raise UserError(run.stderr.strip())
+    replay = json.loads(run.stdout)
+    return [[value / replay["best"] for value in curve] for curve in replay["curves"]]
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())

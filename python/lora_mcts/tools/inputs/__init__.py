@@ -1,0 +1,1 @@
+"""The inputs that files are checked and timed on."""

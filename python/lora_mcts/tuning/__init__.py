@@ -1,0 +1,1 @@
+"""Searches for kernels, and admits them to the cache."""

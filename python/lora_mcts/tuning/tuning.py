@@ -1,0 +1,144 @@
+"""Shares a budget among the shapes that the cache lacks, and stores what their searches find."""
+
+import math
+import warnings
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import torch
+from tqdm.auto import tqdm
+
+from lora_mcts import UserError
+from lora_mcts.native import host, store
+from lora_mcts.native.toolchain import TuningError
+from lora_mcts.ops import kernels
+from lora_mcts.ops.kernels import Tuned
+from lora_mcts.ops.shape import (
+    DTYPE_NAMES,
+    FEW_TOKENS,
+    Shape,
+    padded_rank,
+    shrinks_t,
+    split_scale,
+    uses_tf32,
+)
+from lora_mcts.tuning import migration, search
+from lora_mcts.tuning.kernel_trial import admit
+
+Job = tuple[Shape, int]  # With its tokens.
+
+NO_MEMORY = "the GPU has too little free memory to try it"
+
+
+def tune(
+    in_features: int,
+    out_features: int,
+    *,
+    tokens: int,
+    rank: int,
+    scale: float = 1.0,
+    bias: bool = False,
+    dtype: torch.dtype = torch.float32,
+    device: torch.device | str = "cuda",
+    backward: bool = True,
+    budget: float | str = "2m",
+    retune: bool = False,
+    progress: bool = True,
+) -> list[Tuned]:
+    """Tunes `lora_linear` for one shape, unless the cache has it and `retune` is off.
+
+    Returns the forward kernel's record and, with `backward`, that of the gradient for x. `tokens`
+    counts the whole batch, and `dtype` is the one that products are computed in. In float16, only
+    a scale of 1, 2, 4 and so on takes kernels, and any other gets no record.
+    """
+    sizes = {"in_features": in_features, "out_features": out_features, "rank": rank}
+    for name, size in (sizes | {"tokens": tokens}).items():
+        if not isinstance(size, int) or size < 1:
+            raise UserError(f"{name} must be a positive whole number, not {size!r}")
+    if tokens <= FEW_TOKENS:
+        raise UserError(f"no kernel is used for {FEW_TOKENS} tokens or fewer, so none is tuned")
+    if dtype not in DTYPE_NAMES:
+        raise UserError(f"kernels are for float32, bfloat16 and float16, not {dtype!r}")
+    if not isinstance(scale, int | float) or not math.isfinite(scale):
+        raise UserError(f"scale must be a finite number, not {scale!r}")
+    seconds = search.parse_budget(budget)
+    place = _indexed(device)
+    if shrinks_t(scale, dtype):
+        return []
+    extents = (in_features, out_features, padded_rank(rank))
+    inner, _ = split_scale(scale, dtype)
+    shape = Shape(place, dtype, uses_tf32(dtype), *extents, inner, bool(bias), transposed=False)
+    jobs = [(shape, tokens), (shape.backward(), tokens)] if backward else [(shape, tokens)]
+    records = []
+    for outcome in tune_all(jobs, seconds, retune, progress).values():
+        if isinstance(outcome, TuningError):
+            raise outcome
+        records.append(outcome)
+    return records
+
+
+def _indexed(device: torch.device | str) -> torch.device:
+    """As a tensor names it."""
+    try:
+        if torch.device(device).type == "cuda" and not torch.cuda.is_available():
+            raise UserError(f"PyTorch {torch.__version__} finds no GPU to tune on")
+        return torch.empty(0, device=device).device
+    except RuntimeError as error:
+        raise UserError(f"cannot tune on {device!r}: {error}") from error
+
+
+def tune_all(
+    jobs: Sequence[Job], seconds: float, retune: bool, progress: bool
+) -> dict[Job, Tuned | TuningError]:
+    """If `seconds` are too few for all of them, the earlier jobs get the searches."""
+    folders = {job: kernels.entry_folder(*job) for job in jobs}
+    outcomes: dict[Path, Tuned | TuningError] = {}
+    wanted: dict[Path, Job] = {}
+    for shape in dict.fromkeys(shape for shape, _ in jobs):
+        migration.remake(shape)
+    for job, folder in folders.items():
+        if cached := kernels.read(folder):
+            outcomes[folder] = cached
+        if retune or not cached:
+            wanted.setdefault(folder, job)
+    for folder in wanted.keys() - outcomes.keys():
+        outcomes[folder] = TuningError(
+            f"the budget ran out: a search needs {search.LEAST_SECONDS} s, "
+            f"and so all {len(wanted)} need {len(wanted) * search.LEAST_SECONDS} s"
+        )
+
+    if chosen := list(wanted.items())[: int(seconds // search.LEAST_SECONDS)]:
+        share = int(seconds / len(chosen))
+        layout = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
+        total = share * len(chosen)
+        with tqdm(desc="preparing", total=total, bar_format=layout, disable=not progress) as bar:
+            host.module()  # If it cannot be built, no search is worth its time.
+            for number, (folder, job) in enumerate(chosen, start=1):
+                bar.set_description_str(f"tuning {number}/{len(chosen)} {job[0].name}")
+
+                def advance(end: int = number * share) -> None:
+                    bar.update(bar.n < end)
+
+                try:
+                    outcomes[folder] = _tune_one(job, share, folder, retune, advance)
+                except (TuningError, torch.OutOfMemoryError) as error:
+                    failure = error if isinstance(error, TuningError) else TuningError(NO_MEMORY)
+                    if isinstance(outcomes[folder], Tuned):
+                        warnings.warn(f"{job[0].name} keeps its kernel: {failure}", stacklevel=3)
+                    else:
+                        outcomes[folder] = failure
+                bar.update(number * share - bar.n)
+    kernels.forget()  # Another process may have added some.
+    return {job: outcomes[folder] for job, folder in folders.items()}
+
+
+def _tune_one(
+    job: Job, seconds: float, folder: Path, retune: bool, each_second: Callable[[], object]
+) -> Tuned:
+    shape, tokens = job
+    with store.locked(folder):
+        if not retune and (meanwhile := kernels.read(folder)):
+            return meanwhile
+        torch.cuda.empty_cache()  # The search measures in a process of its own.
+        source = search.search(shape, tokens, seconds, folder, each_second)
+        return admit(source, shape, tokens, folder)

@@ -1,0 +1,131 @@
+"""Real searches and real kernels: four searches of 15 s, and the host's build."""
+
+import copy
+
+import pytest
+import torch
+from torch import nn
+from torch.testing import assert_close
+
+import lora_mcts
+from layers_bench import (
+    error_ratios,
+    outputs_and_gradients,
+    peft_model,
+    provide_host,
+    second_wins,
+    take_layouts,
+    watch_kernels,
+)
+from lora_mcts.ops import kernels
+from lora_mcts.tuning import measure
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+IN, OUT, TOKENS = 1024, 1536, 1024
+BOTH = ["linear", "transposed"]
+
+
+class Tuned:
+    def __init__(self, dtype, runs):
+        self.dtype, self.runs = dtype, runs
+        self.theirs = self.model().to(dtype)
+        self.ours = copy.deepcopy(self.theirs)
+        self.report = lora_mcts.accelerate(self.ours, self.draw(), budget=30)
+
+    def model(self, **config):
+        base = nn.Sequential(nn.Linear(IN, OUT))
+        return peft_model(base, self.dtype, r=16, lora_alpha=8, **config).cuda()
+
+    def draw(self, tokens=TOKENS):
+        return torch.randn(1, tokens, IN, device="cuda", dtype=self.dtype)
+
+    def layouts_run(self):
+        return take_layouts(self.runs)
+
+
+@pytest.fixture(scope="module", params=[torch.bfloat16, torch.float32], ids=str)
+def tuned(request, tmp_path_factory, pytestconfig):
+    with pytest.MonkeyPatch.context() as patch:
+        builds = pytestconfig.cache.mkdir("layer-builds")
+        provide_host(builds, tmp_path_factory.mktemp("cache"), patch)
+        # So short a search may lose, and these tests are about its kernels all the same.
+        patch.setattr(measure, "race", second_wins)
+        runs = []
+        watch_kernels(patch, runs)
+        yield Tuned(request.param, runs)
+    kernels.forget()
+
+
+@pytest.fixture(autouse=True)
+def _no_earlier_runs(tuned):
+    tuned.runs.clear()
+
+
+def test_both_kernels_pass_their_checks(tuned):
+    (row,) = tuned.report.rows
+    assert (row.swapped, row.reason) == (True, "")
+
+
+@pytest.mark.parametrize("tokens", [TOKENS, TOKENS + 77])
+def test_errors_are_within_the_bound(tuned, tokens):
+    assert max(error_ratios(tuned.ours, tuned.theirs, tuned.draw(tokens))) <= 1.5
+    assert tuned.layouts_run() == BOTH
+
+
+@pytest.mark.parametrize("autocast", [False, True])
+def test_float32_adapters(tuned, autocast):
+    autocast = tuned.dtype if autocast and tuned.dtype != torch.float32 else None
+    theirs = tuned.model()
+    ours = copy.deepcopy(theirs)
+    with torch.autocast("cuda", autocast, enabled=autocast is not None):
+        assert lora_mcts.accelerate(ours, tuned.draw(), budget=0).swapped
+    tuned.runs.clear()
+    assert max(error_ratios(ours, theirs, tuned.draw(), autocast)) <= 1.5
+    mixed = tuned.dtype != torch.float32 and not autocast
+    assert tuned.layouts_run() == (["up", "up"] if mixed else BOTH)
+
+
+def test_dropout_drops_what_pefts_does(tuned):
+    theirs = tuned.model(lora_dropout=0.25).to(tuned.dtype).train()
+    ours, x = copy.deepcopy(theirs), tuned.draw()
+    lora_mcts.accelerate(ours, x, budget=0)
+    tuned.runs.clear()
+    found = [outputs_and_gradients(model, x) for model in (ours, theirs)]
+    assert tuned.layouts_run() == BOTH
+    for our, their in zip(*found, strict=True):
+        assert (our - their).norm() < 0.01 * their.norm()
+
+
+def test_a_cuda_graph_replays_forward_and_backward_on_new_values(tuned):
+    x = tuned.draw().requires_grad_()
+    model = copy.deepcopy(tuned.ours)
+    leaves = [x, *(each for each in model.parameters() if each.requires_grad)]
+
+    def step():
+        y = model(x)
+        return y.detach(), *torch.autograd.grad(y, leaves, y.detach())
+
+    side, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):
+        step()
+    with torch.cuda.graph(graph, stream=side):
+        captured = step()
+    assert tuned.layouts_run() == BOTH * 2
+    x.data.copy_(tuned.draw())
+    graph.replay()
+    for replayed, eager in zip(captured, step(), strict=True):
+        assert (replayed - eager).norm() < 0.002 * eager.norm()
+
+
+def test_it_compiles_as_one_graph(tuned):
+    compiled, x = torch.compile(tuned.ours, fullgraph=True), tuned.draw()
+    assert max(error_ratios(compiled, tuned.theirs, x)) <= 1.5
+    assert tuned.layouts_run() == BOTH
+
+
+def test_few_tokens_give_pefts_result(tuned):
+    x = tuned.draw(16)
+    assert_close(tuned.ours(x), tuned.theirs(x))
+    assert tuned.runs == []
