@@ -1,12 +1,7 @@
 """Builds a .cu file with the grader's own load() call, once for each content and toolchain."""
 
-import hashlib
-import importlib.util
 import os
-import shutil
-import subprocess
 import sys
-import tempfile
 from pathlib import Path
 from types import ModuleType
 
@@ -14,9 +9,9 @@ import torch
 from torch.utils import cpp_extension
 
 from lora_mcts import UserError
-from lora_mcts.native import installation
+from lora_mcts.native import installation, modules
+from lora_mcts.native.cache import UnwritableError, digest
 
-_CACHE_VERSION = 1
 _BUILD_VARIABLES = ("CC", "CXX", "NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
 
 
@@ -30,18 +25,9 @@ def load_extension(path: str | Path, cache: Path | None = None) -> ModuleType:
     except OSError as error:
         raise UserError(f"cannot read {path}: {error.strerror}") from error
 
-    entry = (cache or installation.extension_cache()) / _cache_key(source)
-    for library in entry.glob("*.so"):
-        try:
-            return import_library(library)
-        except ImportError as error:
-            print(f"rebuilding, since the cached module is unusable: {error}", file=sys.stderr)
-            shutil.rmtree(entry, ignore_errors=True)
-
-    # load() waits for ever on a lock that a killed build left, so no two builds share a folder.
-    with tempfile.TemporaryDirectory(prefix="lora-extension-") as folder:
+    def build(folder: Path) -> ModuleType:
         # A search may replace the file meanwhile: build the bytes that the key was made from.
-        snapshot = Path(folder) / path.name
+        snapshot = folder / path.name
         snapshot.write_bytes(source)
         try:
             module: ModuleType = cpp_extension.load(
@@ -49,12 +35,17 @@ def load_extension(path: str | Path, cache: Path | None = None) -> ModuleType:
                 sources=[str(snapshot)],
                 extra_cuda_cflags=["-O3"],
                 with_cuda=True,
-                build_directory=folder,
+                build_directory=str(folder),
             )
-        except (RuntimeError, ImportError) as error:
+        except (RuntimeError, ImportError, OSError) as error:
             raise UserError(f"load() failed on {path}: {error}") from error
-        _publish(Path(folder) / f"{module.__name__}.so", entry)
-    return module
+        return module
+
+    try:
+        return modules.provide((cache or installation.extension_cache()) / _key(source), build)
+    except UnwritableError as error:
+        print(f"the module is not cached: {error.__cause__}", file=sys.stderr)
+        return modules.build_afresh(build)
 
 
 def _architectures() -> str:
@@ -68,47 +59,13 @@ def _architectures() -> str:
     return str(sorted({torch.cuda.get_device_capability(device) for device in devices}))
 
 
-def cuda_home() -> Path:
-    return Path(cpp_extension.CUDA_HOME or os.environ.get("CUDA_HOME", ""))
-
-
-def nvcc_version() -> str:
-    nvcc = cuda_home() / "bin" / "nvcc"
-    try:
-        return subprocess.check_output([nvcc, "--version"], text=True)
-    except (OSError, subprocess.CalledProcessError) as error:
-        raise UserError(f"cannot run {nvcc}: set CUDA_HOME to the CUDA toolkit") from error
-
-
-def _cache_key(source: bytes) -> str:
+def _key(source: bytes) -> str:
     toolchain = (
         sys.implementation.cache_tag,
         torch.__version__,
         torch.version.cuda,
-        nvcc_version(),
+        modules.nvcc_version(),
         _architectures(),
         [os.environ.get(name) for name in _BUILD_VARIABLES],
     )
-    digest = hashlib.sha256(repr(toolchain).encode() + source).hexdigest()
-    return f"v{_CACHE_VERSION}-{digest[:32]}"
-
-
-def import_library(library: Path) -> ModuleType:
-    # pybind11 hands back the module that it first made for a name, so the key is part of the name.
-    spec = importlib.util.spec_from_file_location(f"{library.parent.name}.{library.stem}", library)
-    assert spec is not None
-    assert spec.loader is not None
-    module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
-
-
-def _publish(library: Path, entry: Path) -> None:
-    """Makes `library` appear in `entry` whole or not at all."""
-    partial = entry / f".{os.getpid()}.partial"
-    try:
-        entry.mkdir(parents=True, exist_ok=True)
-        shutil.copy(library, partial)
-        partial.replace(entry / library.name)
-    except OSError as error:
-        print(f"the module was not cached: {error}", file=sys.stderr)
+    return digest((toolchain, digest(source)))

@@ -10,7 +10,7 @@ from lora_mcts.layers import survey, swapped
 from lora_mcts.layers.kind import Kind
 from lora_mcts.layers.report import Report, Row
 from lora_mcts.layers.verdict import Verdict, verdict_on
-from lora_mcts.native import store
+from lora_mcts.native import cache
 from lora_mcts.native.toolchain import TuningError
 from lora_mcts.ops import adapter_kernels
 from lora_mcts.ops.kernels import Tuned
@@ -68,7 +68,7 @@ def _decide(
         if kind.mixed:
             adapter_kernels.prepare(kind.device, kind.dtype)
         verdict = verdict_on(kind, tuned, afresh=retune)
-    except (TuningError, store.UnwritableError) as error:
+    except (TuningError, cache.UnwritableError) as error:
         return None, str(error)
     except torch.OutOfMemoryError:
         return None, tuning.NO_MEMORY

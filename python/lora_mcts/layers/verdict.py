@@ -10,7 +10,7 @@ from torch import nn
 
 from lora_mcts.layers import specimen, swapped
 from lora_mcts.layers.kind import Kind
-from lora_mcts.native import store, toolchain
+from lora_mcts.native import cache, store, toolchain
 from lora_mcts.ops.kernels import Tuned
 from lora_mcts.ops.shape import FEW_TOKENS, token_class
 from lora_mcts.tuning import measure
@@ -38,7 +38,7 @@ class Verdict:
 def verdict_on(kind: Kind, tuned: Sequence[Tuned], afresh: bool) -> Verdict:
     """From the cache, if such a layer has been tried with these kernels."""
     alike = dataclasses.asdict(kind) | {"device": None, "tokens": token_class(kind.tokens)}
-    key = store.digest((alike, tuned, peft.__version__))
+    key = cache.digest((alike, tuned, peft.__version__))
     path = toolchain.platform_folder(kind.device) / "verdicts" / f"{key}.json"
     verdict = None if afresh else store.read_record(path, Verdict)
     if verdict is None:
@@ -46,7 +46,7 @@ def verdict_on(kind: Kind, tuned: Sequence[Tuned], afresh: bool) -> Verdict:
             verdict = _judge(kind)
         try:
             store.write_record(path, verdict)
-        except store.UnwritableError as error:
+        except cache.UnwritableError as error:
             warnings.warn(f"{kind} will be timed again next time: {error}", stacklevel=2)
     return verdict
 

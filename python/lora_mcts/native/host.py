@@ -1,9 +1,7 @@
 """Builds host.cc, once for each toolchain, and loads plans into it."""
 
-import contextlib
 import functools
 import sys
-import tempfile
 from pathlib import Path
 from types import ModuleType
 from typing import Any, Protocol
@@ -12,8 +10,8 @@ import torch
 from torch import Tensor
 from torch.utils import cpp_extension
 
-from lora_mcts import UserError, extension
-from lora_mcts.native import installation, store, toolchain
+from lora_mcts import UserError
+from lora_mcts.native import cache, installation, modules, store, toolchain
 from lora_mcts.ops.shape import Shape
 
 _SOURCE = Path(__file__).with_name("host.cc")
@@ -71,45 +69,27 @@ def _load(kind: Any, library: Path, *arguments: object) -> Any:
 def module() -> ModuleType:
     sources = (_SOURCE, *(installation.source_root() / name for name in _HEADERS))
     texts = [source.read_bytes() for source in sources]
-    key = store.digest((toolchain.fingerprint(), sys.implementation.cache_tag, texts))
-    folder = store.root() / f"host-{key}"
-    if cached := _import_from(folder):
-        return cached
-    with store.locked(folder):
-        return _import_from(folder) or _build_into(folder)
+    key = cache.digest((toolchain.fingerprint(), sys.implementation.cache_tag, texts))
+    return modules.provide(store.root() / f"host-{key}", _build)
 
 
-def _import_from(folder: Path) -> ModuleType | None:
-    for library in folder.glob("*/*.so"):
-        if store.is_intact(library):
-            # A folder that machines share may hold one for another C++ library.
-            with contextlib.suppress(ImportError):
-                return extension.import_library(library)
-    return None
-
-
-def _build_into(folder: Path) -> ModuleType:
-    cuda = extension.cuda_home()
+def _build(folder: Path) -> ModuleType:
+    cuda = modules.cuda_home()
     libraries = cuda / "lib64" if (cuda / "lib64").is_dir() else cuda / "lib"
-    # load() waits for ever on a lock that a killed build left, so no two builds share a folder.
-    with tempfile.TemporaryDirectory(prefix="lora-host-") as scratch:
-        try:
-            built: ModuleType = cpp_extension.load(
-                name="lora_mcts_host",
-                sources=[str(_SOURCE)],
-                extra_cflags=["-O2"],
-                extra_include_paths=[str(installation.source_root()), str(cuda / "include")],
-                # By hand, since with_cuda wants a GPU to compile for.
-                extra_ldflags=[
-                    f"-L{libraries}",
-                    f"-Wl,-rpath,{libraries}",
-                    *("-lcudart", "-lc10_cuda", "-ldl"),
-                ],
-                build_directory=scratch,
-            )
-        except (RuntimeError, ImportError, OSError) as error:
-            raise UserError(f"cannot build {_SOURCE}: {error}") from error
-        fresh = store.add_library(Path(scratch) / f"{built.__name__}.so", folder)
-    for unusable in set(folder.glob("*/*.so")) - {fresh}:
-        unusable.unlink()
+    try:
+        built: ModuleType = cpp_extension.load(
+            name="lora_mcts_host",
+            sources=[str(_SOURCE)],
+            extra_cflags=["-O2"],
+            extra_include_paths=[str(installation.source_root()), str(cuda / "include")],
+            # By hand, since with_cuda wants a GPU to compile for.
+            extra_ldflags=[
+                f"-L{libraries}",
+                f"-Wl,-rpath,{libraries}",
+                *("-lcudart", "-lc10_cuda", "-ldl"),
+            ],
+            build_directory=str(folder),
+        )
+    except (RuntimeError, ImportError, OSError) as error:
+        raise UserError(f"cannot build {_SOURCE}: {error}") from error
     return built

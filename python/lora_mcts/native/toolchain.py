@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import torch
 
-from lora_mcts import UserError, extension
-from lora_mcts.native import installation, store
+from lora_mcts import UserError
+from lora_mcts.native import cache, installation, modules, store
 
 # Of what emitter/runtime/core.h lays down between a compiled plan and its host.
 _INTERFACE_VERSION = 1
@@ -43,8 +43,8 @@ def gpu_of(device: torch.device) -> Gpu | None:
 
 @functools.cache
 def fingerprint() -> str:
-    versions = (torch.__version__, torch.version.cuda, extension.nvcc_version())
-    return store.digest((*versions, _INTERFACE_VERSION))
+    versions = (torch.__version__, torch.version.cuda, modules.nvcc_version())
+    return cache.digest((*versions, _INTERFACE_VERSION))
 
 
 def platform_folder(device: torch.device) -> Path:
@@ -67,7 +67,7 @@ def compile_plan(source: Path, device: torch.device) -> Path:
     """The shared library, which is left beside `source`."""
     arch = required_gpu(device).arch
     library = source.with_suffix(".so")
-    command = [str(extension.cuda_home() / "bin" / "nvcc"), str(source), "-o", str(library)]
+    command = [str(modules.cuda_home() / "bin" / "nvcc"), str(source), "-o", str(library)]
     command += [*_NVCC_FLAGS, f"-gencode=arch=compute_{arch},code=sm_{arch}"]
     command += [f"-I{installation.source_root()}"]
     nvcc = subprocess.run(command, capture_output=True, text=True, errors="replace")

@@ -3,48 +3,35 @@
 The worker links the user's LibTorch, which is unknown when a wheel is built.
 """
 
-import hashlib
 import os
 import shlex
 import shutil
 import subprocess
 import sys
 import sysconfig
-import tempfile
 import time
 from pathlib import Path
 
-import filelock
 import torch
 
 from lora_mcts import UserError
+from lora_mcts.native import cache
 
-_CACHE_VERSION = 1
-_PROGRAMS = ("mcts_cli", "lora_worker", "lora_python")
 _QUOTED_LINES = 15
 
 
-def cli_with_worker(native: Path, cache: Path) -> Path:
-    """A copy in `cache` of the mcts_cli in `native`, with a worker beside it, where it looks."""
-    entry = cache / _cache_key(native)
-    if not _is_whole(entry):
-        try:
-            cache.mkdir(parents=True, exist_ok=True)
-            _build_in_turn(native, entry)
-        except OSError as error:
-            raise UserError(
-                f"cannot build the GPU worker in {cache}: {error}; "
-                "LORA_MCTS_CACHE chooses another folder"
-            ) from error
-    return entry / "mcts_cli"
+def cli_with_worker(native: Path, workers: Path) -> Path:
+    """A copy in `workers` of the mcts_cli in `native`, with a worker beside it, where it looks."""
+    entry = workers / _cache_key(native)
+    return cache.provide(entry, lambda folder: _build(native, entry, folder), _cli_in)
+
+
+def _cli_in(build: Path) -> Path:
+    return build / "mcts_cli"
 
 
 def _say(message: str) -> None:
     print(f"lora-mcts: {message}", file=sys.stderr, flush=True)
-
-
-def _is_whole(entry: Path) -> bool:
-    return all(os.access(entry / name, os.X_OK) for name in _PROGRAMS)
 
 
 def _nvcc() -> str:
@@ -88,46 +75,19 @@ def _cache_key(native: Path) -> str:
         _compiler_version(),
         [os.environ.get(name) for name in ("CXXFLAGS", "LDFLAGS")],
     )
-    digest = hashlib.sha256(repr(setup).encode())
-    for path in sorted(filter(Path.is_file, native.rglob("*"))):
-        digest.update(bytes(path.relative_to(native)) + hashlib.sha256(path.read_bytes()).digest())
-    return f"v{_CACHE_VERSION}-{digest.hexdigest()[:32]}"
+    return cache.digest((setup, cache.digest_of_files(native)))
 
 
-def _build_in_turn(native: Path, entry: Path) -> None:
-    # The kernel drops this lock with its holder, so it is never stale.
-    lock = filelock.FileLock(entry.with_suffix(".lock"))
-    try:
-        lock.acquire(blocking=False)
-    except filelock.Timeout:
-        _say("waiting for another process, which is building the GPU worker")
-        lock.acquire()
-    try:
-        if not _is_whole(entry):
-            _build(native, entry)
-    finally:
-        lock.release()
-
-
-def _build(native: Path, entry: Path) -> None:
-    """Makes `entry` appear whole or not at all."""
+def _build(native: Path, entry: Path, programs: Path) -> None:
     _say(f"building the GPU worker for PyTorch {torch.__version__}, once, in {entry}")
     start = time.monotonic()
-    prefix = f"{entry.name}.partial-"
-    for leftover in (entry, *entry.parent.glob(f"{prefix}*")):
-        shutil.rmtree(leftover, ignore_errors=True)
-    # The compilers of a killed build may still be writing, so no two builds share a folder.
-    with tempfile.TemporaryDirectory(
-        prefix=prefix, dir=entry.parent, ignore_cleanup_errors=True
-    ) as scratch:
-        build, programs = Path(scratch) / "build", Path(scratch) / "bin"
-        _compile(native / "source", build, entry.with_suffix(".log"))
-        shutil.copytree(native / "bin", programs)
-        (build / "lora_worker").rename(programs / "lora_worker")
-        python = programs / "lora_python"
-        python.write_text(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} "$@"\n')
-        python.chmod(0o755)
-        programs.rename(entry)
+    build = programs.with_name("cmake")
+    _compile(native / "source", build, entry / "build.log")
+    (build / "lora_worker").rename(programs / "lora_worker")
+    shutil.copytree(native / "bin", programs, dirs_exist_ok=True)
+    python = programs / "lora_python"
+    python.write_text(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} "$@"\n')
+    python.chmod(0o755)
     _say(f"built the GPU worker in {time.monotonic() - start:.0f} s")
 
 

@@ -3,7 +3,6 @@
 They only stream x or y, so one schedule serves every shape, and they are made without a search.
 """
 
-import dataclasses
 import functools
 import warnings
 from pathlib import Path
@@ -11,7 +10,7 @@ from pathlib import Path
 import torch
 
 from lora_mcts import UserError
-from lora_mcts.native import host, store, toolchain
+from lora_mcts.native import cache, host, toolchain
 from lora_mcts.ops.shape import DTYPE_NAMES
 from lora_mcts.tuning import search
 
@@ -35,11 +34,6 @@ TRACES = {
 _PRODUCTS = {torch.bfloat16: ("down", "up"), torch.float16: ("up",)}
 
 _GREATEST_RANK = 128  # Beyond it the products are no longer thin, and cuBLAS has the better tiles.
-
-
-@dataclasses.dataclass(frozen=True)
-class _Record:
-    library: str  # Relative to the entry's folder.
 
 
 def prepare(device: torch.device, dtype: torch.dtype) -> None:
@@ -79,18 +73,18 @@ def _loaded(product: str, device: torch.device, dtype: torch.dtype) -> host.Adap
 
 
 def _provide(product: str, device: torch.device, dtype: torch.dtype) -> host.AdapterKernel:
-    name = f"adapter-{product}-{DTYPE_NAMES[dtype]}-{store.digest(TRACES[product])}"
-    folder = toolchain.platform_folder(device) / name
-    library = _read(folder)
-    if not library:
-        with store.locked(folder):
-            library = _read(folder) or _make(product, device, dtype, folder)
-    return host.load_adapter_kernel(library, device, dtype)
+    name = f"adapter-{product}-{DTYPE_NAMES[dtype]}-{cache.digest(TRACES[product])}"
 
+    def load(folder: Path) -> host.AdapterKernel:
+        return host.load_adapter_kernel(folder / "plan.so", device, dtype)
 
-def _read(folder: Path) -> Path | None:
-    record = store.read_record(folder / "kernel.json", _Record)
-    return folder / record.library if record and store.is_intact(folder / record.library) else None
+    def build_and_check(folder: Path) -> host.AdapterKernel:
+        build(product, device, dtype, folder)
+        kernel = load(folder)
+        _check(kernel, product, device, dtype)
+        return kernel
+
+    return cache.provide(toolchain.platform_folder(device) / name, build_and_check, load)
 
 
 def build(product: str, device: torch.device, dtype: torch.dtype, folder: Path) -> Path:
@@ -98,14 +92,7 @@ def build(product: str, device: torch.device, dtype: torch.dtype, folder: Path) 
     flags = ["--adapter", product, "--dtype", DTYPE_NAMES[dtype]]
     flags += ["--in-features", "4096", "--out-features", "4096"]
     source = search.replay(flags, TRACES[product], device, folder / "plan.cu")
-    return store.add_library(toolchain.compile_plan(source, device), folder)
-
-
-def _make(product: str, device: torch.device, dtype: torch.dtype, folder: Path) -> Path:
-    library = build(product, device, dtype, folder)
-    _check(host.load_adapter_kernel(library, device, dtype), product, device, dtype)
-    store.write_record(folder / "kernel.json", _Record(str(library.relative_to(folder))))
-    return library
+    return toolchain.compile_plan(source, device)
 
 
 def _check(

@@ -7,7 +7,7 @@ import warnings
 from pathlib import Path
 
 from lora_mcts import UserError
-from lora_mcts.native import host, store, toolchain
+from lora_mcts.native import cache, host, store, toolchain
 from lora_mcts.ops import adapter_kernels
 from lora_mcts.ops.shape import DTYPE_NAMES, Shape, token_class
 
@@ -40,7 +40,7 @@ def entry_folder(shape: Shape, tokens: int) -> Path:
 
 def read(folder: Path) -> Tuned | None:
     tuned = store.read_record(folder / RECORD, Tuned)
-    return tuned if tuned and store.is_intact(folder / tuned.library) else None
+    return tuned if tuned and cache.is_intact((folder / tuned.library).parent) else None
 
 
 def publish(folder: Path, tuned: Tuned) -> None:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from lora_mcts.native import host, store, toolchain
+from lora_mcts.native import cache, host, toolchain
 from lora_mcts.ops import kernels, product
 from lora_mcts.ops.shape import Shape
 from lora_mcts.tuning import measure
@@ -22,7 +22,7 @@ class Trial(NamedTuple):
 
 def admit(source: Path, shape: Shape, tokens: int, folder: Path) -> kernels.Tuned:
     """Compiles and tries a plan, and makes it the entry of the locked `folder`."""
-    library = store.add_library(toolchain.compile_plan(source, shape.device), folder)
+    library = cache.add(toolchain.compile_plan(source, shape.device), folder)
     kernel = host.load_kernel(library, shape)
     trial = try_kernel(kernel, shape, tokens)
 

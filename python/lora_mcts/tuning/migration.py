@@ -11,7 +11,7 @@ from pathlib import Path
 import torch
 
 from lora_mcts import UserError
-from lora_mcts.native import store, toolchain
+from lora_mcts.native import cache, store, toolchain
 from lora_mcts.ops import kernels
 from lora_mcts.ops.shape import Shape, split_scale
 from lora_mcts.tuning import kernel_trial, search
@@ -30,7 +30,7 @@ def remake(shape: Shape) -> None:
             continue
         try:
             flags, trace = search.layer_flags(shape, record.tokens), trace_in(old / "plan.cu")
-            with store.locked(folder):
+            with cache.locked(folder):
                 if not kernels.read(folder):
                     source = search.replay(flags, trace, shape.device, folder / "remade.cu")
                     kernel_trial.admit(source, shape, record.tokens, folder)

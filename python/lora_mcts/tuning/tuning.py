@@ -9,7 +9,7 @@ import torch
 from tqdm.auto import tqdm
 
 from lora_mcts import UserError
-from lora_mcts.native import host, store
+from lora_mcts.native import cache, host
 from lora_mcts.native.toolchain import TuningError
 from lora_mcts.ops import kernels
 from lora_mcts.ops.kernels import Tuned
@@ -136,7 +136,7 @@ def _tune_one(
     job: Job, seconds: float, folder: Path, retune: bool, each_second: Callable[[], object]
 ) -> Tuned:
     shape, tokens = job
-    with store.locked(folder):
+    with cache.locked(folder):
         if not retune and (meanwhile := kernels.read(folder)):
             return meanwhile
         torch.cuda.empty_cache()  # The search measures in a process of its own.

@@ -62,9 +62,10 @@ def test_each_content_and_architecture_is_built_once(builds, monkeypatch):
 
 def test_a_damaged_entry_is_rebuilt(builds):
     load("one")
-    (library,) = Path("cache").glob("*/*.so")
+    (library,) = Path("cache").glob("*/*/*.so")
     library.write_text("damaged")
-    assert [load("one"), load("one")] == ["one", "one"]
+    with pytest.warns(UserWarning, match="damaged"):
+        assert [load("one"), load("one")] == ["one", "one"]
     assert len(builds) == 2
 
 

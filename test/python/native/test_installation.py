@@ -134,7 +134,8 @@ def test_a_worker_is_built_once_and_again_if_it_is_lost(box):
     cli = box.build()
     assert (box.build(), box.builds()) == (cli, 1)
     cli.with_name("lora_worker").unlink()
-    assert (box.build(), box.builds()) == (cli, 2)
+    with pytest.warns(UserWarning, match="damaged"):
+        assert (box.build(), box.builds()) == (cli, 2)
     assert cli.with_name("lora_worker").read_text() == "whole\n"
 
 
@@ -179,7 +180,7 @@ def test_a_killed_build_is_neither_used_nor_waited_for(box):
     (box.folder / "hold").unlink()
     cli = Path(again.communicate()[0].strip())
     assert cli.with_name("lora_worker").read_text() == "whole\n"
-    assert [path for path in (box.folder / "cache").iterdir() if path.is_dir()] == [cli.parent]
+    assert [path for path in box.folder.glob("cache/*/*") if path.is_dir()] == [cli.parent]
 
 
 def test_a_failed_build_is_quoted_and_not_kept(box):
@@ -198,5 +199,5 @@ def test_a_missing_compiler_is_named(box, monkeypatch):
 
 def test_a_cache_that_cannot_be_written_is_named(box):
     (box.folder / "cache").touch()
-    with pytest.raises(UserError, match=f"in {box.folder}/cache: .*LORA_MCTS_CACHE"):
+    with pytest.raises(UserError, match=f"write {box.folder}/cache/.*LORA_MCTS_CACHE"):
         box.build()

@@ -151,19 +151,24 @@ def greeting_of(worker):
         return json.loads(ours.makefile().readline())["hello"]
 
 
-def test_the_worker_is_built_on_first_use_and_milestones_reach_the_installed_python(prefix):
+def test_the_worker_is_built_on_first_use_and_milestones_reach_the_installed_python(
+    prefix, monkeypatch
+):
     assert "building" not in run("python", "-c", WITH_GPU, "--help").stderr
     first = run("python", "-c", WITH_GPU, *SEARCH)
     assert "building the GPU worker" in first.stderr
-    (worker,) = Path.cwd().glob("cache/workers/*/lora_worker")
+    (worker,) = Path.cwd().glob("cache/workers/*/*/lora_worker")
     version = run("python", "-c", "import torch; print(torch.__version__)").stdout.strip()
     assert greeting_of(worker)["library"] == f"torch {version.partition('+')[0]}"
 
+    assert "building" not in run("python", "-c", WITH_GPU, *SEARCH).stderr
+
     # With this GPU, the search gets as far as asking Python to time torch.compile on it.
-    worker.unlink()
-    worker.symlink_to(ROOT / "test/profiler/fake_worker.py")
+    programs = shutil.copytree(worker.parent, Path("programs").resolve())
+    (programs / "lora_worker").unlink()
+    (programs / "lora_worker").symlink_to(ROOT / "test/profiler/fake_worker.py")
+    monkeypatch.setenv("LORA_MCTS_CLI", str(programs / "mcts_cli"))
     (module,) = prefix.glob("lib/python*/site-packages/lora_mcts/tools/compiled.py")
     module.write_text("print(1.25)")
     second = run("python", "-c", WITH_GPU, "--trials", "1", *SEARCH[2:], "--reward", "milestone")
-    assert "building" not in second.stderr
     assert "torch.compile measures 1.25x" in second.stderr

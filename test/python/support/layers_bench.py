@@ -19,7 +19,7 @@ from torch import nn
 
 import lora_mcts
 from lora_mcts import UserError
-from lora_mcts.native import host, installation, store, toolchain
+from lora_mcts.native import cache, host, installation, store, toolchain
 from lora_mcts.ops import kernels
 from lora_mcts.tuning import measure
 
@@ -126,12 +126,12 @@ def watch_kernels(monkeypatch, runs):
     )
 
 
-def provide_host(builds, cache, monkeypatch):
-    """Makes `cache` the cache folder, with a host from `builds`: compiling one takes a minute."""
+def provide_host(builds, root, monkeypatch):
+    """Makes `root` the cache folder, with a host from `builds`: compiling one takes a minute."""
     monkeypatch.setenv("LORA_MCTS_CACHE", str(builds))
     host.module()
     hosts = list(store.root().glob("host-*"))
-    monkeypatch.setenv("LORA_MCTS_CACHE", str(cache))
+    monkeypatch.setenv("LORA_MCTS_CACHE", str(root))
     for folder in hosts:
         shutil.copytree(folder, store.root() / folder.name)
     kernels.forget()
@@ -155,7 +155,7 @@ def bench(tmp_path, monkeypatch, pytestconfig):
     compile_plan = toolchain.compile_plan
 
     def compile_once(source, device):
-        kept = builds / store.digest((source.read_text(), toolchain.fingerprint()))
+        kept = builds / cache.digest((source.read_text(), toolchain.fingerprint()))
         if not kept.exists():
             shutil.copy(compile_plan(source, device), kept)
         return Path(shutil.copy(kept, source.with_suffix(".so")))
