@@ -13,10 +13,11 @@ using testing::HasSubstr;
 TEST(OneLineTest, KeepsUtf8AndBlanksControlCharacters) {
   EXPECT_EQ(OneLine("‘Bᵀ’ \\ \"😀\""), "‘Bᵀ’ \\ \"😀\"");
   EXPECT_EQ(OneLine("a\r\nb\0c\x1b[0m\xc2\x85!"s), "a  b c [0m !");
+  EXPECT_EQ(OneLine("\xc2\xa0\xef\xbf\xbf\x7f"), "\xc2\xa0  ");
 }
 
-TEST(OneLineTest, ReplacesEachByteThatIsNotUtf8) {
-  EXPECT_EQ(OneLine("\xff|\x80|\xe2\x80"), "�|�|��");
+TEST(OneLineTest, ReplacesWhatIsNotUtf8) {
+  EXPECT_EQ(OneLine("\xff|\x80|\xe2\x80"), "�|�|�");
   EXPECT_EQ(OneLine("\xc0\xbc"), "��");            // Too long a form of `<`.
   EXPECT_EQ(OneLine("\xed\xa0\x80"), "���");       // A surrogate.
   EXPECT_EQ(OneLine("\xf4\x90\x80\x80"), "����");  // Beyond Unicode.
