@@ -19,7 +19,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Merit, gpu, arch, toolchain, no_library, spee
 namespace {
 
 constexpr int kRecordVersion = 4;
-constexpr double kVersion1Tolerance = 1e-4;  // The only one that there was.
+constexpr int kOldestRecordVersion = 3;
 
 constexpr char kHeading[] =
     "// The record by which lora-mcts judges whether a later file is better:";
@@ -93,9 +93,7 @@ std::optional<Merit> ParseRecord(const std::string& json) {
   try {
     nlohmann::json record = nlohmann::json::parse(json);
     const int version = record.at("version");
-    if (version < 1 || version > kRecordVersion) return std::nullopt;
-    if (version < 2) record["rtol"] = record["atol"] = kVersion1Tolerance;
-    if (version < 3) record["problem"] = "";
+    if (version < kOldestRecordVersion || version > kRecordVersion) return std::nullopt;
     if (version < 4) record["revision"] = 0;
     return record.get<Merit>();
   } catch (const nlohmann::json::exception&) {

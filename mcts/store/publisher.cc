@@ -110,7 +110,7 @@ bool Publisher::IsSpare(const std::string& text) const {
   return text == baseline_ || absl::StripAsciiWhitespace(text).empty();
 }
 
-// Records up to version 3 lie in the work folder, under the hash of their file.
+// Records of version 3 lie in the work folder, under the hash of their file.
 std::optional<Merit> Publisher::MeritOf(const std::string& text) const {
   if (const std::optional<std::string> record = RecordIn(text)) return ParseRecord(*record);
   return ParseRecord(ReadFile(work_dir_ / "published" / (HashOf(text) + ".json")).value_or(""));

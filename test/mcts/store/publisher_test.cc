@@ -165,8 +165,6 @@ TEST_F(PublisherTest, ARecordInTheWorkFolderIsReadAndItsSpeedSavesNoFile) {
   const std::string common = R"("gpu": "H100", "arch": "sm_90", "toolchain": "nvcc 13",
       "no_library": false, "speedups": {"fp32/4096": 9})";
   const std::pair<std::string, const char*> records[] = {
-      {R"({"version": 1, )", "an earlier release"},
-      {R"({"version": 2, "rtol": 0, "atol": 0, )", "an earlier release"},
       {R"({"version": 3, "rtol": 0, "atol": 0, "problem": "", )", "an earlier release"},
       {R"({"version": 3, "rtol": 0, "atol": 0, "problem": "--bias", )", "another problem"}};
   for (const auto& [start, flaw] : records) {
