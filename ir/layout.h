@@ -46,7 +46,7 @@ struct Swizzle {
   bool operator==(const Swizzle&) const = default;
 };
 
-// What Hopper's copy engine writes, and its tensor cores read: lines of 32 words in runs of 4.
+// What Hopper's TMA writes, and its tensor cores read: lines of 32 words in runs of 4.
 constexpr Swizzle LineSwizzle(ElementType type) {
   return IsNarrow(type) ? Swizzle{3, 3, 6} : Swizzle{3, 2, 5};
 }

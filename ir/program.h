@@ -101,7 +101,7 @@ struct Map {
   // coordinates share an address. NaN is the greatest.
   bool reduce = false;
   std::vector<Expr> scalars;  // The function's last operands, the same for every element.
-  std::string instruction;    // For a copy that a warp or the copy engine makes: its row.
+  std::string instruction;    // For a copy that a warp or TMA makes: its row.
 
   bool operator==(const Map&) const = default;
 };

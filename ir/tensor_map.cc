@@ -15,8 +15,7 @@ absl::StatusOr<TensorMap> MapTensor(const Buffer& global, const Buffer& shared) 
       global.layout.IsBroadcast(1 - *from)) {
     return Refusal("`", global.name, "` is not a plain strided matrix");
   }
-  if (global.type != shared.type)
-    return Refusal("the copy engine cannot convert `", global.name, "`");
+  if (global.type != shared.type) return Refusal("TMA cannot convert `", global.name, "`");
   if (!to || shared.layout.dims[1 - *to].empty()) {
     return Refusal("`", shared.name, "` has no lines");
   }
@@ -29,7 +28,7 @@ absl::StatusOr<TensorMap> MapTensor(const Buffer& global, const Buffer& shared) 
   }
   const std::optional<Swizzle>& swizzle = shared.layout.swizzle;
   if (swizzle && (swizzle != LineSwizzle(shared.type) || box[0] != PerLine(shared.type))) {
-    return Refusal("the copy engine swizzles only lines of ", kBanks, " words, in runs of 4");
+    return Refusal("TMA swizzles only lines of ", kBanks, " words, in runs of 4");
   }
   return TensorMap{{global.layout.Extent(*from), global.layout.Extent(1 - *from)},
                    global.layout.dims[1 - *from][0].stride,

@@ -1,4 +1,4 @@
-// What Hopper's copy engine (TMA) has to be told of a global buffer, to copy boxes between it and a
+// What Hopper's TMA has to be told of a global buffer, to copy boxes between it and a
 // shared one. All of it follows from the two layouts.
 
 #ifndef IR_TENSOR_MAP_H_
@@ -22,10 +22,10 @@ struct TensorMap {
   bool swizzled;
 };
 
-// Refuses layouts that the copy engine cannot read or make.
+// Refuses layouts that TMA cannot read or make.
 absl::StatusOr<TensorMap> MapTensor(const Buffer& global, const Buffer& shared);
 
-// The buffers of a call of the copy engine.
+// The buffers of a call of TMA.
 struct BoxOperands {
   std::string shared;
   std::string global;

@@ -31,7 +31,7 @@ bool IsBuiltForSm90a(Kernel* kernel) {
   return false;
 }
 
-// Tells the copy engine of a matrix of words or `narrow` halves, and of the boxes to copy from it.
+// Tells TMA of a matrix of words or `narrow` halves, and of the boxes to copy from it.
 // Each pair is along the lines, and across them. The driver's function is looked up, so nothing
 // links the driver.
 inline cudaError_t MapTensor(CUtensorMap& map, float* data, std::array<int64_t, 2> extents,

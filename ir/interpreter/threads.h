@@ -1,5 +1,5 @@
 // Runs a lowered kernel's threads. Each goes on until it needs others. threads.cc takes them in
-// turn, accesses.cc moves their data, boxes.cc is the copy engine, and signals.cc has the barriers
+// turn, accesses.cc moves their data, boxes.cc is TMA, and signals.cc has the barriers
 // that only some take part in.
 
 #ifndef IR_INTERPRETER_THREADS_H_
@@ -65,7 +65,7 @@ class ThreadMachine {
     size_t position = 0;
     std::vector<int64_t> slots;
     InFlight<Delivery> in_flight;
-    InFlight<Delivery> stores;  // Of the copy engine.
+    InFlight<Delivery> stores;  // Of TMA.
     int time = 1;
     SharedClock past;
     std::optional<int> met_in_phase;  // Of the named barrier that it waits at.

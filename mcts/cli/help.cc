@@ -9,7 +9,7 @@ Searches for fast CUDA kernels for Y = W X + A (B^T X), and writes them as one f
 loads. With no GPU it ranks candidates by a model, and the file says that nothing was measured.
 
 Searching
-  --budget TIME     End within TIME, finals included: 90s, 4m, 1h. With neither this nor --trials,
+  --budget TIME     End within TIME, all included: 90s, 4m, 1h. With neither this nor --trials,
                     20m. A search ends sooner when it stops gaining, and Ctrl-C keeps its results.
                     The same command then resumes it, as it does after a kill.
   --trials N        End after N candidates.

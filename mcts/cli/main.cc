@@ -22,8 +22,8 @@
 #include "mcts/report/tree_dump.h"
 #include "mcts/store/journal.h"
 #include "mcts/store/work_dir_lock.h"
-#include "mcts/tuner/campaign.h"
 #include "mcts/tuner/summary.h"
+#include "mcts/tuner/tuning_run.h"
 #include "profiler/mpi/launch.h"
 #include "profiler/mpi/serving.h"
 #include "profiler/mpi/spreading.h"
@@ -79,19 +79,19 @@ absl::StatusOr<std::unique_ptr<profiler::Profiler>> OpenProfiler(const ir::Probl
   return opened;
 }
 
-CampaignOptions OptionsOf(const Flags& flags) {
-  CampaignOptions options{.out = flags.out.value_or(flags.layer ? kDefaultLayerOut : kDefaultOut),
-                          .work_dir = flags.work_dir,
-                          .budget = flags.budget.value_or(absl::InfiniteDuration()),
-                          .trials = flags.trials,
-                          .search = flags.search,
-                          .rules = {flags.reward, flags.counters},
-                          .subspace = flags.subspace,
-                          .warm_start = flags.warm_start,
-                          .sizes = flags.sizes,
-                          .modes = flags.Modes(),
-                          .no_library = flags.no_library,
-                          .interrupted = [] { return interrupted.load(); }};
+TuningOptions OptionsOf(const Flags& flags) {
+  TuningOptions options{.out = flags.out.value_or(flags.layer ? kDefaultLayerOut : kDefaultOut),
+                        .work_dir = flags.work_dir,
+                        .budget = flags.budget.value_or(absl::InfiniteDuration()),
+                        .trials = flags.trials,
+                        .search = flags.search,
+                        .rules = {flags.reward, flags.counters},
+                        .subspace = flags.subspace,
+                        .warm_start = flags.warm_start,
+                        .sizes = flags.sizes,
+                        .modes = flags.Modes(),
+                        .no_library = flags.no_library,
+                        .interrupted = [] { return interrupted.load(); }};
   if (AsksForSearch(flags)) return options;
   options.budget = kDefaultBudget;
   if (flags.dump_tree) {
@@ -133,13 +133,13 @@ absl::Status Search(const ir::Problem& problem, const Flags& flags, const Clock&
   LORA_ASSIGN_OR_RETURN(const auto lock, LockForSearch(flags.work_dir));
   CatchInterrupts();
   LORA_ASSIGN_OR_RETURN(const auto opened, OpenProfiler(problem, flags));
-  CampaignOptions options = OptionsOf(flags);
+  TuningOptions options = OptionsOf(flags);
   if (flags.reward == RewardKind::kMilestone) {
     LORA_RETURN_IF_ERROR(SetMilestones(problem, flags, opened->platform(), options.rules));
   }
-  auto outcome = RunCampaign(problem, options, *opened, clock, std::cerr);
+  auto outcome = Tune(problem, options, *opened, clock, std::cerr);
   if (!outcome.ok()) ReportFailedSearch(problem, flags.work_dir, std::cerr);
-  LORA_ASSIGN_OR_RETURN(const CampaignReport report, std::move(outcome));
+  LORA_ASSIGN_OR_RETURN(const TuningReport report, std::move(outcome));
   std::ostream& closing = flags.dump_tree || flags.dump_ir ? std::cerr : std::cout;
   closing << Summary(report) << std::flush;
   ReportSearch(problem, flags.work_dir, report.run, closing, std::cerr);

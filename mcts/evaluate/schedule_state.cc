@@ -68,7 +68,7 @@ transforms::Decision ScheduleState::Space::NextDecision(
     std::erase_if(choices, [&](const auto& choice) { return !LeadsToSplit(choice.next); });
     return decision;
   }
-  // Declining to split is left out of the line, which then can guide a tree of split plans.
+  // Declining to split is left out of the path, which then can guide a tree of split plans.
   if (std::erase_if(choices, [](const auto& choice) { return IsSplit(choice.next); }) > 0 &&
       choices.size() == 1) {
     return NextDecision(choices[0].next);

@@ -24,7 +24,7 @@ Contender ContenderOf(const Proposal& proposal) {
   return {.trace = ToString(state.trace()), .hash = proposal.key, .lowered = state.lowered()};
 }
 
-double BestOf(const Standings& tree) {
+double BestOf(const Ranking& tree) {
   return tree.shortlist.empty() ? 0 : Reward(tree.shortlist[0].result);
 }
 
@@ -49,7 +49,7 @@ std::optional<profiler::Result> ResultOf(const JournalEntry& entry,
 
 }  // namespace
 
-TrialRunner::TrialRunner(profiler::Profiler& profiler, std::vector<Standings>& trees,
+TrialRunner::TrialRunner(profiler::Profiler& profiler, std::vector<Ranking>& trees,
                          const Clock& clock, RunSettings settings, std::ostream& log)
     : profiler_(profiler),
       trees_(trees),
@@ -65,14 +65,14 @@ absl::StatusOr<int> TrialRunner::Resume(Forest& forest) {
   int count = 0;
   for (const JournalEntry& entry : entries) {
     const auto tree =
-        absl::c_find_if(trees_, [&](const Standings& each) { return each.Name() == entry.tree; });
+        absl::c_find_if(trees_, [&](const Ranking& each) { return each.Name() == entry.tree; });
     if (entry.is_final || tree == trees_.end()) continue;
     const std::optional<profiler::Result> result = ResultOf(entry, tree->size_class.workload);
     if (!result) continue;
     const auto index = static_cast<int>(tree - trees_.begin());
     forest.Recall(index, entry.line);
     ++count;
-    // Another release's lines are measured again, in a run of their own.
+    // Another release's paths are measured again, in a run of their own.
     if (entry.revision != kRevision) continue;
     stored_[{index, entry.hash}] = *result;
     run_ = entry.run;
@@ -87,7 +87,7 @@ absl::Status TrialRunner::End() const {
 }
 
 void TrialRunner::Submit(int64_t ticket, int tree, const Proposal& trial) {
-  // A build that emits other text for the line has it measured again.
+  // A build that emits other text for the path has it measured again.
   if (const auto stored = stored_.find({tree, trial.key}); stored != stored_.end()) {
     Contender contender = ContenderOf(trial);
     contender.result = stored->second;
@@ -96,7 +96,7 @@ void TrialRunner::Submit(int64_t ticket, int tree, const Proposal& trial) {
     ++recalled_;
     return;
   }
-  const Flight& flight = flights_[ticket] = {tree, trial.line, trial.priors, ContenderOf(trial)};
+  const Flight& flight = flights_[ticket] = {tree, trial.path, trial.priors, ContenderOf(trial)};
   if (first_tickets_.size() < kMostFailedCompiles) first_tickets_.insert(ticket);
   const SizeClass& size_class = trees_[tree].size_class;
   const double counters_from =
@@ -107,7 +107,7 @@ void TrialRunner::Submit(int64_t ticket, int tree, const Proposal& trial) {
 
 absl::Status TrialRunner::Skip(int tree, const Proposal& proposal) {
   JournalEntry entry =
-      EntryFor(trees_[tree], ContenderOf(proposal), proposal.line, proposal.priors);
+      EntryFor(trees_[tree], ContenderOf(proposal), proposal.path, proposal.priors);
   entry.verdict = proposal.kind == Proposal::Kind::kMerged ? kMergedVerdict : kDeadEndVerdict;
   entry.detail = proposal.cause;
   return AppendToJournal(settings_.work_dir, entry);
@@ -126,7 +126,7 @@ absl::StatusOr<std::optional<Evaluation>> TrialRunner::Await(absl::Duration time
   Flight flight = std::move(flights_.extract(ticket).mapped());
 
   const JournalEntry entry =
-      EntryFor(trees_[flight.tree], flight.contender, flight.line, flight.priors);
+      EntryFor(trees_[flight.tree], flight.contender, flight.path, flight.priors);
   const Evaluation evaluation{ticket, FeedbackOf(flight.tree, flight.contender.result)};
   trees_[flight.tree].AddTrial(std::move(flight.contender));
   LORA_RETURN_IF_ERROR(AppendToJournal(settings_.work_dir, entry));
@@ -159,7 +159,7 @@ bool TrialRunner::Land(int64_t ticket, Flight& flight, profiler::Result result) 
   if (Reward(kept) > 0 && !kept.detail.empty() && !std::exchange(counters_denied_, true)) {
     log_ << "Going on with activity records, and " << kept.detail << "\n";
   }
-  const Standings& tree = trees_[flight.tree];
+  const Ranking& tree = trees_[flight.tree];
   if (BestOf(tree) == 0 || Reward(kept) <= BestOf(tree)) return true;
   flight.confirming = true;
   profiler_.Submit(ticket, *flight.contender.lowered,
@@ -172,9 +172,9 @@ Feedback TrialRunner::FeedbackOf(int tree, const profiler::Result& result) const
 }
 
 absl::Status TrialRunner::RetimeFinalists(const SizeClass& size_class, absl::Duration timeout) {
-  std::vector<Standings*> rivals;
+  std::vector<Ranking*> rivals;
   std::vector<ir::Program> finalists;
-  for (Standings& tree : trees_) {
+  for (Ranking& tree : trees_) {
     if (tree.size_class.name != size_class.name || tree.shortlist.empty()) continue;
     rivals.push_back(&tree);
     for (const Contender& contender : tree.shortlist) finalists.push_back(*contender.lowered);
@@ -187,7 +187,7 @@ absl::Status TrialRunner::RetimeFinalists(const SizeClass& size_class, absl::Dur
                         profiler_.Compare(finalists, workload, timeout));
 
   auto result = results.begin();
-  for (Standings* tree : rivals) {
+  for (Ranking* tree : rivals) {
     for (Contender& contender : tree->shortlist) {
       contender.result = *result++;
       JournalEntry entry = EntryFor(*tree, contender);
@@ -200,8 +200,8 @@ absl::Status TrialRunner::RetimeFinalists(const SizeClass& size_class, absl::Dur
   return absl::OkStatus();
 }
 
-JournalEntry TrialRunner::EntryFor(const Standings& tree, const Contender& contender,
-                                   const Line& line, const std::vector<double>& priors) const {
+JournalEntry TrialRunner::EntryFor(const Ranking& tree, const Contender& contender,
+                                   const Path& path, const std::vector<double>& priors) const {
   const profiler::Platform& platform = profiler_.platform();
   return {.run = run_,
           .command = settings_.command,
@@ -214,7 +214,7 @@ JournalEntry TrialRunner::EntryFor(const Standings& tree, const Contender& conte
           .arch = platform.target.Name(),
           .toolchain = platform.toolchain,
           .timer = platform.timer,
-          .line = line,
+          .line = path,
           .priors = settings_.records_priors ? priors : std::vector<double>(),
           .trace = contender.trace,
           .hash = contender.hash,

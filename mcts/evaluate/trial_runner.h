@@ -1,4 +1,4 @@
-// Joins the search to the profiler, and enters every result in the standings and the journal.
+// Joins the search to the profiler, and enters every result in the ranking and the journal.
 
 #ifndef MCTS_EVALUATE_TRIAL_RUNNER_H_
 #define MCTS_EVALUATE_TRIAL_RUNNER_H_
@@ -14,7 +14,7 @@
 #include <utility>
 #include <vector>
 
-#include "mcts/evaluate/standings.h"
+#include "mcts/evaluate/ranking.h"
 #include "mcts/evaluate/trial_rules.h"
 #include "mcts/search/forest.h"
 #include "mcts/store/journal.h"
@@ -34,7 +34,7 @@ struct RunSettings {
 // Its proposals' states must be ScheduleStates, and tree numbers index `trees`.
 class TrialRunner final : public Evaluator {
  public:
-  TrialRunner(profiler::Profiler& profiler, std::vector<Standings>& trees, const Clock& clock,
+  TrialRunner(profiler::Profiler& profiler, std::vector<Ranking>& trees, const Clock& clock,
               RunSettings settings, std::ostream& log);
 
   // Takes up the last run of the command, if that never ended: has `forest` retrace its trials,
@@ -59,7 +59,7 @@ class TrialRunner final : public Evaluator {
  private:
   struct Flight {
     int tree = 0;
-    Line line;
+    Path path;
     std::vector<double> priors;
     Contender contender;
     bool confirming = false;  // `contender` has its first result, and awaits a second.
@@ -71,11 +71,11 @@ class TrialRunner final : public Evaluator {
   absl::Status Tally(int64_t ticket, const JournalEntry& trial);
   Feedback FeedbackOf(int tree, const profiler::Result& result) const;
 
-  JournalEntry EntryFor(const Standings& tree, const Contender& contender, const Line& line = {},
+  JournalEntry EntryFor(const Ranking& tree, const Contender& contender, const Path& path = {},
                         const std::vector<double>& priors = {}) const;
 
   profiler::Profiler& profiler_;
-  std::vector<Standings>& trees_;
+  std::vector<Ranking>& trees_;
   const Clock& clock_;
   const RunSettings settings_;
   std::ostream& log_;

@@ -26,7 +26,7 @@ std::vector<TreeRecord> SortIntoTrees(const std::vector<JournalEntry>& entries) 
     latest = entry.elapsed_s;
     TreeRecord& tree = by_name[entry.tree];
     if (entry.is_final) {
-      tree.finals.push_back(&entry);
+      tree.retimings.push_back(&entry);
     } else {
       tree.attempts.push_back({&entry, &entry, earlier_sittings + latest});
     }

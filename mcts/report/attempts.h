@@ -10,21 +10,21 @@
 
 namespace lora::mcts {
 
-// A finished line. Both point into the run's entries.
+// A finished path. Both point into the run's entries.
 struct Attempt {
   const JournalEntry* entry = nullptr;
-  const JournalEntry* outcome = nullptr;  // The same, or the trial that a merged line shares.
+  const JournalEntry* outcome = nullptr;  // The same, or the trial that a merged path shares.
   double seconds = 0;                     // Goes on counting where a resumed run starts again at 0.
 
   bool passed() const { return outcome->reward > 0; }
-  // Whether it was compiled and checked, unlike a dead end or a merged line.
+  // Whether it was compiled and checked, unlike a dead end or a merged path.
   bool IsTrial() const;
 };
 
 struct TreeRecord {
   std::string name;
-  std::vector<Attempt> attempts;            // In the order in which they finished. Never empty.
-  std::vector<const JournalEntry*> finals;  // Its finalists' retimings.
+  std::vector<Attempt> attempts;               // In the order in which they finished. Never empty.
+  std::vector<const JournalEntry*> retimings;  // Of its finalists.
 
   const JournalEntry& first() const { return *attempts[0].entry; }
   // The trial of the emitted text with that hash; null if there was none.

@@ -13,7 +13,7 @@
 namespace lora::mcts {
 namespace {
 
-// As in the search: the finals decide if they were held, even if every finalist failed them.
+// As in the search: a re-measurement decides if there was one, even if every finalist failed it.
 std::optional<Winner> FindWinner(const TreeRecord& tree) {
   Winner winner;
   const auto consider = [&](const JournalEntry* trial, const JournalEntry* result) {
@@ -21,11 +21,11 @@ std::optional<Winner> FindWinner(const TreeRecord& tree) {
     if (winner.result == nullptr || result->reward > winner.result->reward)
       winner = {trial, result};
   };
-  // A resumed run may have held finals, and then searched on.
-  for (const JournalEntry* retiming : tree.finals) {
+  // A resumed run may have measured its finalists again, and then searched on.
+  for (const JournalEntry* retiming : tree.retimings) {
     if (retiming > tree.attempts.back().entry) consider(tree.TrialOf(retiming->hash), retiming);
   }
-  if (tree.finals.empty() || tree.finals.back() < tree.attempts.back().entry) {
+  if (tree.retimings.empty() || tree.retimings.back() < tree.attempts.back().entry) {
     for (const Attempt& attempt : tree.attempts) consider(attempt.entry, attempt.entry);
   }
   if (winner.trial == nullptr) return std::nullopt;
@@ -71,7 +71,7 @@ void PutInOrder(std::vector<TreeFindings>& trees) {
   }
 }
 
-// Finals may be held at more sizes than trials, so only like is compared with like.
+// A re-measurement may have more sizes than trials, so only like is compared with like.
 std::optional<double> ChangeOnRetiming(const JournalEntry& trial, const JournalEntry& retiming) {
   double logarithms = 0;
   int count = 0;
@@ -89,7 +89,7 @@ std::optional<double> ChangeOnRetiming(const JournalEntry& trial, const JournalE
 std::optional<double> Noise(const std::vector<TreeFindings>& trees) {
   std::vector<double> changes;
   for (const TreeFindings& tree : trees) {
-    for (const JournalEntry* retiming : tree.record.finals) {
+    for (const JournalEntry* retiming : tree.record.retimings) {
       const JournalEntry* trial = tree.record.TrialOf(retiming->hash);
       if (trial == nullptr) continue;
       if (const auto change = ChangeOnRetiming(*trial, *retiming)) changes.push_back(*change);

@@ -15,7 +15,7 @@
 
 namespace lora::mcts {
 
-// One decision of a winning line.
+// One decision of a winning path.
 struct Step {
   Answer answer;
   std::vector<Rival> rivals;

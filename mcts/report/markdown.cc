@@ -206,7 +206,7 @@ std::string Failures(const Findings& findings) {
     for (size_t i = 0; i < std::min(kind.causes.size(), kCausesShown); ++i) {
       const auto [count, example] = kind.causes[i];
       text += Row({absl::StrCat(count), Literal(example->detail, kCauseWidth),
-                   Literal(example->tree) + (example->is_final ? ", in the finals" : "")});
+                   Literal(example->tree) + (example->is_final ? ", in the re-measurement" : "")});
       rest -= count;
     }
     if (rest > 0) text += Row({absl::StrCat(rest), "other causes", ""});

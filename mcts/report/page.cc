@@ -111,15 +111,15 @@ class PageData {
     return Each(texts, [&](const std::string& text) { return Index(text); });
   }
 
-  Json LineData(const Line& line) {
-    return Each(line, [&](const Answer& answer) { return Index(answer.label); });
+  Json PathData(const Path& path) {
+    return Each(path, [&](const Answer& answer) { return Index(answer.label); });
   }
 
   // An array, since there are thousands: page.js names its elements.
   Json AttemptData(const Attempt& attempt) {
     return Json::array({Rounded(attempt.seconds), Rounded(attempt.outcome->reward),
                         attempt.IsTrial() ? 1 : 0, Index(CauseOf(*attempt.outcome)),
-                        LineData(attempt.entry->line)});
+                        PathData(attempt.entry->line)});
   }
 
   Json RivalData(const Rival& rival, const Winner& winner) {
@@ -142,7 +142,7 @@ class PageData {
   }
 
   Json WinnerData(const Winner& winner) {
-    const Replay replay = ReplayLine(problem_, *winner.trial);
+    const Replay replay = ReplayPath(problem_, *winner.trial);
     const auto lines = [&](const std::string& program) {
       return Indices(absl::StrSplit(program, '\n', absl::SkipEmpty()));
     };

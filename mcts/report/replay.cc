@@ -26,7 +26,7 @@ absl::Status AppendPrograms(ir::Program program, const JournalEntry& entry,
 
 }  // namespace
 
-Replay ReplayLine(const ir::Problem& problem, const JournalEntry& entry) {
+Replay ReplayPath(const ir::Problem& problem, const JournalEntry& entry) {
   Replay replay;
   replay.status = AppendPrograms(problem.root, entry, replay.programs);
   return replay;

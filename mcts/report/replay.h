@@ -1,4 +1,4 @@
-// The IR along a line. The journal holds only moves, so this build's passes make them again.
+// The IR along a path. The journal holds only moves, so this build's passes make them again.
 
 #ifndef MCTS_REPORT_REPLAY_H_
 #define MCTS_REPORT_REPLAY_H_
@@ -17,7 +17,7 @@ struct Replay {
   absl::Status status;                // Why `programs` ends early, if it does.
 };
 
-Replay ReplayLine(const ir::Problem& problem, const JournalEntry& entry);
+Replay ReplayPath(const ir::Problem& problem, const JournalEntry& entry);
 
 }  // namespace lora::mcts
 

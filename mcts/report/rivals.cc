@@ -10,26 +10,26 @@
 namespace lora::mcts {
 namespace {
 
-// A decision's name, and how often its line has met that name before.
+// A decision's name, and how often its path has met that name before.
 using Question = std::pair<std::string_view, int>;
 using Positions = std::map<Question, size_t>;
 
-Positions PositionsOf(const Line& line) {
+Positions PositionsOf(const Path& path) {
   Positions positions;
-  for (size_t i = 0; i < line.size(); ++i) {
-    Question question{line[i].decision, 0};
+  for (size_t i = 0; i < path.size(); ++i) {
+    Question question{path[i].decision, 0};
     while (!positions.emplace(question, i).second) ++question.second;
   }
   return positions;
 }
 
 struct Difference {
-  std::optional<size_t> position;  // In the winner's line, if both lines met the decision.
-  const Answer* answer = nullptr;  // The other line's; the winner's if only that met the decision.
-  bool absent = false;             // The other line did not meet it.
+  std::optional<size_t> position;  // In the winner's path, if both paths met the decision.
+  const Answer* answer = nullptr;  // The other path's; the winner's if only that met the decision.
+  bool absent = false;             // The other path did not meet it.
 };
 
-std::vector<Difference> Differences(const Line& winner, const Positions& winners, const Line& other,
+std::vector<Difference> Differences(const Path& winner, const Positions& winners, const Path& other,
                                     const Positions& others) {
   std::vector<Difference> differences;
   for (const auto& [question, position] : others) {
@@ -47,9 +47,9 @@ std::vector<Difference> Differences(const Line& winner, const Positions& winners
   return differences;
 }
 
-// A line with an outcome.
+// A path with an outcome.
 struct Contestant {
-  const Line& line;
+  const Path& path;
   const JournalEntry& outcome;
   Positions positions;
   size_t moves = 0;  // The sum of its answers' `MoveHash`.
@@ -64,11 +64,11 @@ class RivalFinder {
   RivalFinder(const TreeRecord& tree, const JournalEntry& winner)
       : winner_(winner), positions_(PositionsOf(winner.line)), rivals_(winner.line.size()) {
     for (const Attempt& attempt : tree.attempts) {
-      // A merged line whose twin never finished says nothing.
+      // A merged path whose twin never finished says nothing.
       if (attempt.outcome->verdict == kMergedVerdict) continue;
-      const Line& line = attempt.entry->line;
-      contestants_.push_back({line, *attempt.outcome, PositionsOf(line)});
-      for (const Answer& answer : line) contestants_.back().moves += MoveHash(answer);
+      const Path& path = attempt.entry->line;
+      contestants_.push_back({path, *attempt.outcome, PositionsOf(path)});
+      for (const Answer& answer : path) contestants_.back().moves += MoveHash(answer);
     }
   }
 
@@ -102,7 +102,7 @@ class RivalFinder {
   }
 
   void CompareWithWinner(const Contestant& other) {
-    const auto differences = Differences(winner_.line, positions_, other.line, other.positions);
+    const auto differences = Differences(winner_.line, positions_, other.path, other.positions);
     for (const Difference& at : differences) {
       if (!at.position) continue;
       Rival* kept =
@@ -116,14 +116,14 @@ class RivalFinder {
     }
   }
 
-  // Lines that differ at `question` alone have the same other moves, so a hash of those pairs them.
+  // Paths that differ at `question` alone have the same other moves, so a hash of those pairs them.
   void ComparePairs(const Question& question, size_t position) {
     std::map<size_t, const JournalEntry*> bases;
     std::vector<std::tuple<size_t, const Answer*, const JournalEntry*>> others;
     for (const Contestant& each : contestants_) {
       const auto met = each.positions.find(question);
       if (met == each.positions.end() || each.outcome.reward <= 0) continue;
-      const Answer& answer = each.line[met->second];
+      const Answer& answer = each.path[met->second];
       const size_t other_moves = each.moves - MoveHash(answer);
       if (answer == winner_.line[position]) {
         bases.emplace(other_moves, &each.outcome);

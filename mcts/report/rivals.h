@@ -1,4 +1,4 @@
-// What each choice of a winning line gained. Only finished schedules are measured, so a gain
+// What each choice of a winning path gained. Only finished schedules are measured, so a gain
 // compares two trials: the winner and the nearest that chose otherwise, or, if those differ
 // elsewhere too, another pair that does not.
 
@@ -13,10 +13,10 @@
 
 namespace lora::mcts {
 
-// The nearest line that gave one other answer to a decision.
+// The nearest path that gave one other answer to a decision.
 struct Rival {
   Answer answer;
-  const JournalEntry* outcome = nullptr;  // A failure only if no line with that answer passed.
+  const JournalEntry* outcome = nullptr;  // A failure only if no path with that answer passed.
   const JournalEntry* base = nullptr;     // The pair's other trial, with the winner's answer.
   // What else it did differently. To decline a move and never to be offered it are the same.
   std::vector<std::string> other_differences;

@@ -24,7 +24,7 @@ struct Node {
   int visits = 0;
   // The best trial below; if none passed, the most telling failure.
   const JournalEntry* outcome = nullptr;
-  const JournalEntry* leaf = nullptr;  // The entry whose line ends here.
+  const JournalEntry* leaf = nullptr;  // The entry whose path ends here.
   std::vector<Node> children;          // Best first.
 
   double value() const { return outcome->reward; }
@@ -91,8 +91,8 @@ std::string Row(const std::string& mark, const Node& node) {
   return absl::StrFormat("%s %7s %s\n", start, "-", OneLine(Cause(*node.outcome), kCauseWidth));
 }
 
-// Each move of the best line, and under it the best other choice and one that only failed.
-std::string BestLineInFull(const Node& tree) {
+// Each move of the best path, and under it the best other choice and one that only failed.
+std::string BestPathInFull(const Node& tree) {
   std::string text;
   for (const Node* node = &tree; !node->children.empty(); node = &node->children[0]) {
     const std::vector<Node>& choices = node->children;
@@ -110,7 +110,7 @@ std::string BestLineInFull(const Node& tree) {
 }
 
 // The best trace, and the first branch off it in which every trial failed.
-std::string BestLineInBrief(const Node& tree) {
+std::string BestPathInBrief(const Node& tree) {
   if (!tree.passed()) return "";
   const std::string trace = OneLine(tree.outcome->trace);
   std::string text = absl::StrCat("* ", trace.empty() ? "(the root program)" : trace, "\n");
@@ -125,7 +125,7 @@ std::string BestLineInBrief(const Node& tree) {
 std::string AsText(const std::vector<Node>& trees, const JournalEntry& run) {
   std::string text = absl::StrFormat(
       "Run %s, seed %d, %s.\n"
-      "A value is the best speedup over the reference below a move, and * marks the best line.\n"
+      "A value is the best speedup over the reference below a move, and * marks the best path.\n"
       "--dump-tree=dot and --dump-tree=json hold every node.\n\n%-62s %6s %7s %s\n",
       OneLine(run.run), run.seed,
       OneLine(run.gpu.empty() ? "not measured: times are a model's estimates for " + run.arch
@@ -135,7 +135,7 @@ std::string AsText(const std::vector<Node>& trees, const JournalEntry& run) {
   for (const Node& tree : trees) {
     const bool in_full = modes_shown.insert(tree.outcome->mode).second;
     absl::StrAppend(&text, "\n", Row("", tree),
-                    in_full ? BestLineInFull(tree) : BestLineInBrief(tree));
+                    in_full ? BestPathInFull(tree) : BestPathInBrief(tree));
   }
   return text;
 }

@@ -9,7 +9,7 @@
 namespace lora::mcts {
 namespace {
 
-// Draws each line from the root by the priors, and none twice.
+// Draws each path from the root by the priors, and none twice.
 class Sampler : public Policy {
  public:
   Sampler(const Nodes& nodes, uint64_t seed) : nodes_(nodes), random_(seed) {}
@@ -17,7 +17,7 @@ class Sampler : public Policy {
   Rollout Select(bool /*may_open*/) override { return {}; }
 
   NodeId Choose(NodeId id, Rollout& rollout) override {
-    const NodeId guided = nodes_.GuidedChild(id, rollout.guide);
+    const NodeId guided = nodes_.EliteChild(id, rollout.elite);
     if (guided != kNoNode && !nodes_[guided].closed) return guided;
     std::vector<double> weights;
     for (const NodeId child : nodes_[id].children) {
@@ -34,7 +34,7 @@ class Sampler : public Policy {
 };
 
 // Goes down the decisions, again and again. At each depth it tries every choice below the best few
-// nodes, and finishes it as that node's best line does. With a width of 1 that is hill climbing. At
+// nodes, and finishes it as that node's best path does. With a width of 1 that is hill climbing. At
 // a local optimum it samples, until a draw has changed the beam.
 class Beam : public Sampler {
  public:
@@ -49,11 +49,11 @@ class Beam : public Sampler {
         beam = BeamAt(depth_ = 0);
       }
       for (const NodeId head : beam) {
-        const Guide guide = nodes_.GuideTo(nodes_[head].best_leaf);
+        const Elite elite = nodes_.EliteTo(nodes_[head].best_leaf);
         for (const NodeId child : nodes_[head].children) {
-          if (nodes_.IsKnown(child, guide)) continue;
+          if (nodes_.IsKnown(child, elite)) continue;
           if (!tried_.emplace(child, nodes_[head].best_leaf).second) continue;
-          return {.start = child, .guide = guide, .greedy = true};
+          return {.start = child, .elite = elite, .greedy = true};
         }
       }
     }

@@ -20,7 +20,7 @@ constexpr double kHeadStartProgress = 0.25;
 constexpr absl::Duration kLongestWait = absl::Milliseconds(200);
 
 // `over`, and the answers of `under` to the decisions that `over` lacks.
-Line Overlay(Line under, const Line& over) {
+Path Overlay(Path under, const Path& over) {
   for (const Answer& answer : over) {
     std::erase_if(under, [&](const Answer& other) { return other.decision == answer.decision; });
   }
@@ -118,13 +118,13 @@ double Forest::Progress() const {
 // Suggests the winners that the tree's relatives and its base have found since it last looked. The
 // base's answers go into each.
 void Forest::Seed(Member& member) {
-  const Line inherited = member.role.base ? members_[*member.role.base].tree.BestLine() : Line();
+  const Path inherited = member.role.base ? members_[*member.role.base].tree.BestPath() : Path();
   member.tree.Delegate(inherited);
   for (int i = 0; i < std::ssize(members_); ++i) {
     const bool is_base = member.role.base == i;
     if (!(is_base || member.IsRelatedTo(members_[i])) || !HasNews(member, i)) continue;
     member.seeded_at[i] = members_[i].tree.best_value();
-    member.tree.Suggest(Overlay((is_base ? member : members_[i]).tree.BestLine(), inherited));
+    member.tree.Suggest(Overlay((is_base ? member : members_[i]).tree.BestPath(), inherited));
     member.next_seeding = std::max(member.next_seeding, member.started) + kSeedingInterval;
   }
 }
@@ -136,9 +136,9 @@ absl::Status Forest::StartNew(int index) {
 }
 
 absl::Status Forest::StartRecalled() {
-  const auto [index, line] = std::move(recalled_.front());
+  const auto [index, path] = std::move(recalled_.front());
   recalled_.pop_front();
-  const std::optional<Proposal> proposal = members_[index].tree.Retrace(line);
+  const std::optional<Proposal> proposal = members_[index].tree.Retrace(path);
   return proposal ? Start(index, *proposal) : absl::OkStatus();
 }
 

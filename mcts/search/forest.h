@@ -66,8 +66,8 @@ class Forest {
   // Trees are numbered from 0, in the order in which they are added.
   void Add(Tree tree, const Role& role);
 
-  // Has that tree go along `line` before any tree proposes a line of its own.
-  void Recall(int tree, Line line) { recalled_.emplace_back(tree, std::move(line)); }
+  // Has that tree go along `path` before any tree proposes a path of its own.
+  void Recall(int tree, Path path) { recalled_.emplace_back(tree, std::move(path)); }
 
   // Makes one proposal, or waits a moment for a result. Says why once the search is over; trials
   // may then still be in flight.
@@ -86,7 +86,7 @@ class Forest {
     int finished_at_gain = 0;
     int next_seeding = 0;  // The trial before which it next looks at its relatives.
     std::map<int, double>
-        seeded_at;  // For each relative or base, the value of the line last taken.
+        seeded_at;  // For each relative or base, the value of the path last taken.
 
     bool IsDone() const;
     bool IsRelatedTo(const Member& other) const;
@@ -114,7 +114,7 @@ class Forest {
   absl::Duration began_;
   std::vector<Member> members_;
   std::map<int64_t, Flight> flights_;  // By ticket.
-  std::deque<std::pair<int, Line>> recalled_;
+  std::deque<std::pair<int, Path>> recalled_;
   int started_ = 0;
 };
 

@@ -44,42 +44,42 @@ void Nodes::BackUp(NodeId leaf, double value) {
   }
 }
 
-std::vector<NodeId> Nodes::PathTo(NodeId id) const {
-  std::vector<NodeId> path;
-  for (; id != kRoot; id = nodes_[id].parent) path.push_back(id);
-  std::reverse(path.begin(), path.end());
-  return path;
+std::vector<NodeId> Nodes::NodesTo(NodeId id) const {
+  std::vector<NodeId> ids;
+  for (; id != kRoot; id = nodes_[id].parent) ids.push_back(id);
+  std::reverse(ids.begin(), ids.end());
+  return ids;
 }
 
 std::vector<ChoiceId> Nodes::ChoicesTo(NodeId id) const {
   std::vector<ChoiceId> choices;
-  for (const NodeId step : PathTo(id)) choices.push_back(nodes_[step].choice);
+  for (const NodeId step : NodesTo(id)) choices.push_back(nodes_[step].choice);
   return choices;
 }
 
-Line Nodes::LineTo(NodeId id) const {
-  Line line;
-  for (const NodeId step : PathTo(id)) line.push_back(AnswerOf(step));
-  return line;
+Path Nodes::PathTo(NodeId id) const {
+  Path path;
+  for (const NodeId step : NodesTo(id)) path.push_back(AnswerOf(step));
+  return path;
 }
 
-Guide Nodes::GuideTo(NodeId leaf) const {
-  Guide guide;
-  for (const NodeId id : PathTo(leaf)) guide[nodes_[id].choice] = nodes_[id].prior;
-  return guide;
+Elite Nodes::EliteTo(NodeId leaf) const {
+  Elite elite;
+  for (const NodeId id : NodesTo(leaf)) elite[nodes_[id].choice] = nodes_[id].prior;
+  return elite;
 }
 
-NodeId Nodes::GuidedChild(NodeId id, const Guide& guide) const {
+NodeId Nodes::EliteChild(NodeId id, const Elite& elite) const {
   for (const NodeId child : nodes_[id].children) {
-    if (guide.contains(nodes_[child].choice)) return child;
+    if (elite.contains(nodes_[child].choice)) return child;
   }
   return kNoNode;
 }
 
-bool Nodes::IsKnown(NodeId start, const Guide& guide) const {
+bool Nodes::IsKnown(NodeId start, const Elite& elite) const {
   NodeId id = start;
   while (!nodes_[id].closed) {
-    id = GuidedChild(id, guide);
+    id = EliteChild(id, elite);
     if (id == kNoNode) return false;
   }
   return true;

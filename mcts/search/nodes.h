@@ -15,7 +15,7 @@ using NodeId = int;
 inline constexpr NodeId kRoot = 0;
 inline constexpr NodeId kNoNode = -1;
 
-// A node keeps no state: replaying a line costs far less than a trial, and states are large.
+// A node keeps no state: replaying a path costs far less than a trial, and states are large.
 struct Node {
   NodeId parent = kRoot;
   ChoiceId choice = 0;  // The one that leads here.
@@ -30,8 +30,8 @@ struct Node {
   int results = 0;
 };
 
-// Choices to repeat wherever they are on offer, each with the prior that it had on its own line.
-using Guide = std::map<ChoiceId, double>;
+// Choices to repeat wherever they are on offer, each with the prior that it had on its own path.
+using Elite = std::map<ChoiceId, double>;
 
 class Nodes {
  public:
@@ -46,15 +46,15 @@ class Nodes {
   void Visit(NodeId leaf, double weight, int in_flight);
   void BackUp(NodeId leaf, double value);
 
-  std::vector<NodeId> PathTo(NodeId id) const;  // From the root's child down to `id`.
+  std::vector<NodeId> NodesTo(NodeId id) const;  // From the root's child down to `id`.
   std::vector<ChoiceId> ChoicesTo(NodeId id) const;
-  Line LineTo(NodeId id) const;
-  Guide GuideTo(NodeId leaf) const;
+  Path PathTo(NodeId id) const;
+  Elite EliteTo(NodeId leaf) const;
 
-  // kNoNode if the guide names none of the children.
-  NodeId GuidedChild(NodeId id, const Guide& guide) const;
-  // Whether following `guide` from `start` can only end where the search has been.
-  bool IsKnown(NodeId start, const Guide& guide) const;
+  // kNoNode if the elite names none of the children.
+  NodeId EliteChild(NodeId id, const Elite& elite) const;
+  // Whether following `elite` from `start` can only end where the search has been.
+  bool IsKnown(NodeId start, const Elite& elite) const;
 
  private:
   bool use_priors_;

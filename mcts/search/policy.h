@@ -1,4 +1,4 @@
-// What tells one strategy from another: where its next line goes.
+// What tells one strategy from another: where its next path goes.
 
 #ifndef MCTS_SEARCH_POLICY_H_
 #define MCTS_SEARCH_POLICY_H_
@@ -17,9 +17,9 @@ namespace lora::mcts {
 
 struct Rollout {
   NodeId start = kRoot;
-  Guide guide;
-  int deviations = 0;   // How many times it may still leave the guide of its own accord.
-  bool greedy = false;  // Where the guide is silent, take the likeliest choice.
+  Elite elite;
+  int deviations = 0;   // How many times it may still leave the elite of its own accord.
+  bool greedy = false;  // Where the elite is silent, take the likeliest choice.
 };
 
 // Neither function may lead into a closed node.
@@ -34,8 +34,8 @@ class Policy {
 
   // Hears the feedback of each leaf, once that is backed up. A twin shares an earlier leaf's.
   virtual void Learn(NodeId /*leaf*/, const Feedback& /*feedback*/, bool /*is_twin*/) {}
-  // Another tree tunes the decisions of the line.
-  virtual void Delegate(const Line& /*line*/) {}
+  // Another tree tunes the decisions of the path.
+  virtual void Delegate(const Path& /*path*/) {}
 };
 
 // `nodes` must outlive each of these.

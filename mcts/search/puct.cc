@@ -1,8 +1,8 @@
 // Monte Carlo tree search, for few and costly evaluations.
 //
-//   Selection  scores every branch off the best line by PUCT, at all depths at once, and takes the
+//   Selection  scores every branch off the best path by PUCT, at all depths at once, and takes the
 //              highest; in a branch that is already known it selects again.
-//   Rollout    runs to a finished state. It mostly repeats the choices of a good line, and deviates
+//   Rollout    runs to a finished state. It mostly repeats the choices of a good path, and deviates
 //              by the priors and by what was learnt of each choice. Its nodes join the tree.
 //   Backup     keeps the best value, not the mean: only one program ships.
 
@@ -32,7 +32,7 @@ constexpr double kHintedPrior = 8;             // Times the usual, for a hint of
 
 // Rollout.
 constexpr size_t kEliteSize = 4;
-constexpr double kBestGuideShare = 0.45;  // Otherwise any of the elite guides.
+constexpr double kBestEliteShare = 0.45;  // Otherwise any of the elite.
 constexpr int kRolloutDeviations = 2;     // Beside the branch that selection took.
 constexpr double kDeviationRate = 0.05;
 constexpr double kGuidedTemperature = 0.03;
@@ -49,24 +49,24 @@ class Puct final : public Policy {
 
   Rollout Select(bool may_open) override {
     if (elite_.empty() || may_open) return {.greedy = nodes_[kRoot].visits == 0};
-    // Try the good line's choices in the most urgent branch. If that was done before, improve on
-    // the branch's own best line instead.
-    Rollout rollout{.guide = nodes_.GuideTo(GoodLeaf()), .deviations = kRolloutDeviations};
+    // Try the good path's choices in the most urgent branch. If that was done before, improve on
+    // the branch's own best path instead.
+    Rollout rollout{.elite = nodes_.EliteTo(GoodLeaf()), .deviations = kRolloutDeviations};
     rollout.start = MostUrgentBranch(kRoot);
-    while (nodes_[rollout.start].best > 0 && nodes_.IsKnown(rollout.start, rollout.guide)) {
-      rollout.guide = nodes_.GuideTo(LeadingLeaf(rollout.start));
+    while (nodes_[rollout.start].best > 0 && nodes_.IsKnown(rollout.start, rollout.elite)) {
+      rollout.elite = nodes_.EliteTo(LeadingLeaf(rollout.start));
       rollout.start = MostUrgentBranch(rollout.start);
     }
     return rollout;
   }
 
   NodeId Choose(NodeId id, Rollout& rollout) override {
-    const NodeId usual = nodes_.GuidedChild(id, rollout.guide);
+    const NodeId usual = nodes_.EliteChild(id, rollout.elite);
     // A choice that earlier deviations have made less likely is kept that much less often: a new
     // tile wants the warps that suit it.
     const bool guided =
         usual != kNoNode && !nodes_[usual].closed &&
-        random_.Uniform() * rollout.guide.at(nodes_[usual].choice) < nodes_[usual].prior;
+        random_.Uniform() * rollout.elite.at(nodes_[usual].choice) < nodes_[usual].prior;
     if (guided && (rollout.deviations == 0 || IsDelegated(usual))) return usual;
 
     std::vector<double> weights;
@@ -100,8 +100,8 @@ class Puct final : public Policy {
     if (elite_.size() > kEliteSize) elite_.pop_back();
   }
 
-  void Delegate(const Line& line) override {
-    for (const Answer& answer : line) delegated_.insert(answer.decision);
+  void Delegate(const Path& path) override {
+    for (const Answer& answer : path) delegated_.insert(answer.decision);
   }
 
  private:
@@ -119,7 +119,7 @@ class Puct final : public Policy {
   }
 
   NodeId GoodLeaf() {
-    return elite_[random_.Uniform() < kBestGuideShare ? 0 : random_.Below(elite_.size())];
+    return elite_[random_.Uniform() < kBestEliteShare ? 0 : random_.Below(elite_.size())];
   }
 
   // Descending a level at a time would spend the trials near the root, since each level takes its
@@ -142,7 +142,7 @@ class Puct final : public Policy {
     return most_urgent;
   }
 
-  // PUCT, in units of the logarithm of the value, and relative to the best line.
+  // PUCT, in units of the logarithm of the value, and relative to the best path.
   double Urgency(NodeId id, NodeId usual, NodeId head, const Hints& hints) const {
     const Node& branch = nodes_[id];
     double value = statistics_.Gain(branch.choice, nodes_[usual].choice);

@@ -44,7 +44,7 @@ struct Answer {
 };
 
 // The choices that lead from a root to a finished state.
-using Line = std::vector<Answer>;
+using Path = std::vector<Answer>;
 
 // How strongly, from 0 to 1, a trial suggests the label `other` in place of one of its answers.
 using Hints = std::function<double(const Answer& taken, const std::string& other)>;

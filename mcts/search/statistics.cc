@@ -9,7 +9,7 @@ namespace {
 constexpr double kGreatestShortfall = 0.5;
 constexpr double kHalfWeightShortfall = 0.2;  // A trial this far behind the best counts half.
 constexpr double kRidge = 0.06;
-constexpr double kUnknownGain = -0.03;  // Most changes to a good line make it worse.
+constexpr double kUnknownGain = -0.03;  // Most changes to a good path make it worse.
 constexpr int kSweeps = 12;             // Each fit starts from the last, so a few are enough.
 
 }  // namespace
@@ -24,8 +24,8 @@ ChoiceId ChoiceStatistics::Intern(const Answer& answer) {
   return entry->second;
 }
 
-void ChoiceStatistics::CountTry(const std::vector<ChoiceId>& line, double weight) {
-  for (const ChoiceId choice : line) choices_[choice].tries += weight;
+void ChoiceStatistics::CountTry(const std::vector<ChoiceId>& path, double weight) {
+  for (const ChoiceId choice : path) choices_[choice].tries += weight;
 }
 
 void ChoiceStatistics::Expect(const Answer& answer, double effect) {
@@ -33,13 +33,13 @@ void ChoiceStatistics::Expect(const Answer& answer, double effect) {
   choice.expected = choice.effect = effect;
 }
 
-void ChoiceStatistics::Observe(const std::vector<ChoiceId>& line, double value) {
-  Record(line, value);
+void ChoiceStatistics::Observe(const std::vector<ChoiceId>& path, double value) {
+  Record(path, value);
   Fit(kSweeps);
 }
 
-void ChoiceStatistics::Record(const std::vector<ChoiceId>& line, double value) {
-  for (const ChoiceId choice : line) choices_[choice].observations.push_back(values_.size());
+void ChoiceStatistics::Record(const std::vector<ChoiceId>& path, double value) {
+  for (const ChoiceId choice : path) choices_[choice].observations.push_back(values_.size());
   values_.push_back(value);
 }
 

@@ -25,13 +25,13 @@ class ChoiceStatistics {
   int size() const { return static_cast<int>(choices_.size()); }
   const Answer& answer(ChoiceId choice) const { return choices_[choice].answer; }
 
-  // Counts a line as it is proposed, so that trials in flight spread out.
-  void CountTry(const std::vector<ChoiceId>& line, double weight);
+  // Counts a path as it is proposed, so that trials in flight spread out.
+  void CountTry(const std::vector<ChoiceId>& path, double weight);
   // Until observations say otherwise, the choice has this effect rather than none.
   void Expect(const Answer& answer, double effect);
   // Records, and fits again. A value of 0 or less is a failure.
-  void Observe(const std::vector<ChoiceId>& line, double value);
-  void Record(const std::vector<ChoiceId>& line, double value);
+  void Observe(const std::vector<ChoiceId>& path, double value);
+  void Record(const std::vector<ChoiceId>& path, double value);
   void Fit(int sweeps);
 
   double Tries(ChoiceId choice) const { return choices_[choice].tries; }

@@ -25,12 +25,12 @@ Tree::Tree(std::unique_ptr<State> root, const SearchOptions& options)
 
 void Tree::WarmStart(const ValueModel& model) {
   for (const auto& [answer, effect] : model.effects) nodes_->statistics().Expect(answer, effect);
-  for (const Line& line : model.favourites) Suggest(line);
+  for (const Path& path : model.favourites) Suggest(path);
 }
 
 Proposal Tree::Propose() {
   Rollout rollout = Select();
-  const std::vector<NodeId> selected = nodes_->PathTo(rollout.start);
+  const std::vector<NodeId> selected = nodes_->NodesTo(rollout.start);
   Proposal proposal{.state = root_};
   for (size_t depth = 0;; ++depth) {
     Decision decision = proposal.state->Next();
@@ -42,9 +42,9 @@ Proposal Tree::Propose() {
   }
 }
 
-std::optional<Proposal> Tree::Retrace(const Line& line) {
+std::optional<Proposal> Tree::Retrace(const Path& path) {
   Proposal proposal{.state = root_};
-  for (const Answer& answer : line) {
+  for (const Answer& answer : path) {
     Decision decision = proposal.state->Next();
     const auto choice = std::ranges::find(decision.choices, answer.label, &Choice::label);
     if (decision.name != answer.decision || choice == decision.choices.end()) return std::nullopt;
@@ -65,17 +65,17 @@ void Tree::Report(NodeId leaf, const Feedback& feedback) {
   for (const NodeId twin : program.leaves) Credit(twin, program);
 }
 
-void Tree::Suggest(const Line& line) {
-  Guide& guide = suggestions_.emplace_back();
-  for (const Answer& answer : line) guide[nodes_->statistics().Intern(answer)] = 0;
+void Tree::Suggest(const Path& path) {
+  Elite& elite = suggestions_.emplace_back();
+  for (const Answer& answer : path) elite[nodes_->statistics().Intern(answer)] = 0;
   seeded_ = true;
 }
 
 Rollout Tree::Select() {
   while (!suggestions_.empty()) {
-    Guide guide = std::move(suggestions_.front());
+    Elite elite = std::move(suggestions_.front());
     suggestions_.pop_front();
-    if (!nodes_->IsKnown(kRoot, guide)) return {.guide = std::move(guide), .greedy = true};
+    if (!nodes_->IsKnown(kRoot, elite)) return {.elite = std::move(elite), .greedy = true};
   }
   return policy_->Select(/*may_open=*/!seeded_ && programs_.size() < kOpeningTrials);
 }
@@ -88,7 +88,7 @@ void Tree::Advance(Proposal& proposal, Decision decision, NodeId child) const {
 }
 
 Proposal Tree::Conclude(Proposal proposal) {
-  proposal.line = nodes_->LineTo(proposal.leaf);
+  proposal.path = nodes_->PathTo(proposal.leaf);
   const absl::StatusOr<std::string> key = proposal.state->Finish();
   if (!key.ok()) {
     proposal.kind = Proposal::Kind::kDeadEnd;

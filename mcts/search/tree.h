@@ -30,8 +30,8 @@ struct Proposal {
 
   Kind kind = Kind::kTrial;
   NodeId leaf = kRoot;
-  Line line;
-  std::vector<double> priors;  // Of each choice of the line, as its state offered it.
+  Path path;
+  std::vector<double> priors;  // Of each choice of the path, as its state offered it.
   std::shared_ptr<State> state;
   std::string key;    // Of a program.
   std::string cause;  // Of a dead end.
@@ -46,18 +46,18 @@ class Tree {
 
   // Reaches a finished state that no call has reached before. The tree must not be exhausted.
   Proposal Propose();
-  // As Propose, along exactly `line`. Nothing if that is not a line of this tree, or is known.
-  std::optional<Proposal> Retrace(const Line& line);
+  // As Propose, along exactly `path`. Nothing if that is not a path of this tree, or is known.
+  std::optional<Proposal> Retrace(const Path& path);
   void Report(NodeId leaf, const Feedback& feedback);
-  // Has a coming proposal follow `line`, as far as this tree's decisions allow.
-  void Suggest(const Line& line);
-  // Another tree tunes the decisions of `line`, so this one seldom questions its answers to them.
-  void Delegate(const Line& line) { policy_->Delegate(line); }
+  // Has a coming proposal follow `path`, as far as this tree's decisions allow.
+  void Suggest(const Path& path);
+  // Another tree tunes the decisions of `path`, so this one seldom questions its answers to them.
+  void Delegate(const Path& path) { policy_->Delegate(path); }
 
   bool exhausted() const { return (*nodes_)[kRoot].closed; }
   double best_value() const { return (*nodes_)[kRoot].best; }
   // Empty until a trial has passed.
-  Line BestLine() const { return nodes_->LineTo((*nodes_)[kRoot].best_leaf); }
+  Path BestPath() const { return nodes_->PathTo((*nodes_)[kRoot].best_leaf); }
 
  private:
   struct Program {
@@ -77,7 +77,7 @@ class Tree {
   std::unique_ptr<Policy> policy_;
   std::map<std::string, Program> programs_;  // By key.
   std::map<NodeId, std::string> awaited_;    // The key of each trial in flight.
-  std::deque<Guide> suggestions_;
+  std::deque<Elite> suggestions_;
   bool seeded_ = false;
 };
 

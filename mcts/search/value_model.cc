@@ -11,7 +11,7 @@ constexpr size_t kFavourites = 4;
 constexpr int kLeastDistance = 3;  // In decisions. What won elsewhere may not suit here.
 constexpr int kSweeps = 100;
 
-int Distance(const Line& a, const Line& b) {
+int Distance(const Path& a, const Path& b) {
   return std::ranges::count_if(
       a, [&](const Answer& each) { return std::ranges::count(b, each) == 0; });
 }
@@ -21,11 +21,11 @@ int Distance(const Line& a, const Line& b) {
 ValueModel FitValueModel(const std::vector<Example>& examples) {
   if (std::ranges::none_of(examples, [](const Example& each) { return each.value > 0; })) return {};
   ChoiceStatistics statistics;
-  std::vector<std::vector<ChoiceId>> lines;
+  std::vector<std::vector<ChoiceId>> paths;
   for (const Example& example : examples) {
-    std::vector<ChoiceId>& line = lines.emplace_back();
-    for (const Answer& answer : example.line) line.push_back(statistics.Intern(answer));
-    statistics.Record(line, example.value);
+    std::vector<ChoiceId>& path = paths.emplace_back();
+    for (const Answer& answer : example.path) path.push_back(statistics.Intern(answer));
+    statistics.Record(path, example.value);
   }
   statistics.Fit(kSweeps);
 
@@ -37,17 +37,17 @@ ValueModel FitValueModel(const std::vector<Example>& examples) {
   std::vector<std::pair<double, size_t>> ranking;
   for (size_t i = 0; i < examples.size(); ++i) {
     double loss = Shortfall(examples[i].value, 1);
-    for (const ChoiceId choice : lines[i]) loss -= statistics.Effect(choice);
+    for (const ChoiceId choice : paths[i]) loss -= statistics.Effect(choice);
     if (examples[i].value > 0) ranking.emplace_back(loss, i);
   }
   std::ranges::sort(ranking);
-  model.favourites.emplace_back();  // An empty line leaves every choice to the effects and priors.
+  model.favourites.emplace_back();  // An empty path leaves every choice to the effects and priors.
   for (const auto& [loss, i] : ranking) {
     if (model.favourites.size() == kFavourites) break;
-    const Line& line = examples[i].line;
-    const auto is_near = [&](const Line& other) { return Distance(line, other) < kLeastDistance; };
+    const Path& path = examples[i].path;
+    const auto is_near = [&](const Path& other) { return Distance(path, other) < kLeastDistance; };
     if (model.favourites.size() == 1 || std::ranges::none_of(model.favourites, is_near))
-      model.favourites.push_back(line);
+      model.favourites.push_back(path);
   }
   return model;
 }

@@ -1,5 +1,5 @@
 // What earlier searches teach a new one: the regression of `ChoiceStatistics`, fitted to their
-// lines.
+// paths.
 
 #ifndef MCTS_SEARCH_VALUE_MODEL_H_
 #define MCTS_SEARCH_VALUE_MODEL_H_
@@ -12,7 +12,7 @@
 namespace lora::mcts {
 
 struct Example {
-  Line line;
+  Path path;
   // As a share of the best value of its own search, so that other sizes and GPUs compare. 0 for a
   // failure.
   double value = 0;
@@ -20,7 +20,7 @@ struct Example {
 
 struct ValueModel {
   std::vector<std::pair<Answer, double>> effects;  // On the logarithm of the value.
-  std::vector<Line> favourites;                    // The few to try first, in that order.
+  std::vector<Path> favourites;                    // The few to try first, in that order.
 };
 
 // Empty if no example passed.

@@ -34,7 +34,7 @@ struct JournalEntry {
   std::string arch;
   std::string toolchain;
   std::string timer;
-  Line line;
+  Path line;
   std::vector<double> priors;  // Of the line's choices; only in a run on a subspace.
   std::string trace;
   std::string hash;  // Of the emitted text.

@@ -49,7 +49,8 @@ absl::Status Publisher::Offer(const std::string& text, const Merit& merit, Progr
 
   const profiler::Descriptor lock = LockForPublishing(*out_);
   LORA_ASSIGN_OR_RETURN(std::string present, ReadIfPresent(*out_));
-  // The finals may have shown that the file which this run displaced was the better after all.
+  // The re-measurement may have shown that the file which this run displaced was the better after
+  // all.
   if (progress != Progress::kOnTheWay && IsOwn(present) && !runner_up_.empty() &&
       ReasonToKeep(runner_up_, text, merit, progress)) {
     LORA_RETURN_IF_ERROR(ReplaceFile(*out_, runner_up_));

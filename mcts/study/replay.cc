@@ -84,7 +84,7 @@ void Recording::Add(const JournalEntry& entry) {
   }
 }
 
-// A decision's priors sum to 1, so a choice that no line took leaves a gap.
+// A decision's priors sum to 1, so a choice that no path took leaves a gap.
 absl::Status Recording::CheckWhole() const {
   if (BestSpeedup() == 0) return Invalid("no trial of the run passed");
   for (const Fork& fork : forks_) {

@@ -17,7 +17,7 @@ namespace lora::mcts {
 
 class Recording {
  public:
-  // Of one run's entries. Fails unless they are all the lines of one tree, each with its result.
+  // Of one run's entries. Fails unless they are all the paths of one tree, each with its result.
   static absl::StatusOr<Recording> Of(const std::vector<JournalEntry>& entries);
 
   // The best speedup so far after each trial, until the space is exhausted or `trials` are spent.

@@ -13,9 +13,9 @@
 namespace lora::mcts {
 namespace {
 
-int CountFailures(const Standings& tree) { return absl::c_count(tree.rewards, 0.0); }
+int CountFailures(const Ranking& tree) { return absl::c_count(tree.rewards, 0.0); }
 
-std::optional<double> BestSpeedup(const Standings& tree) {
+std::optional<double> BestSpeedup(const Ranking& tree) {
   if (tree.shortlist.empty()) return std::nullopt;
   return Reward(tree.shortlist[0].result);
 }
@@ -24,9 +24,9 @@ std::string Times(std::optional<double> ratio) {
   return ratio ? absl::StrFormat("%.3fx", *ratio) : "-";
 }
 
-std::vector<std::string> TimedFamilies(const CampaignReport& report) {
+std::vector<std::string> TimedFamilies(const TuningReport& report) {
   std::vector<std::string> families;
-  for (const Standings& tree : report.trees) {
+  for (const Ranking& tree : report.trees) {
     if (tree.shortlist.empty()) continue;
     for (const profiler::Timing& timing : tree.shortlist[0].result.timings) {
       if (!absl::c_linear_search(families, timing.family)) families.push_back(timing.family);
@@ -40,12 +40,12 @@ const char* KindOf(MainProduct main) {
   return main == MainProduct::kLibrary ? "library" : "split";
 }
 
-double TrialsPerSecond(const CampaignReport& report) {
+double TrialsPerSecond(const TuningReport& report) {
   const double seconds = absl::ToDoubleSeconds(report.search_time);
   return seconds > 0 ? (CountTrials(report.trees) - report.recalled) / seconds : 0;
 }
 
-bool Ships(const CampaignReport& report, const Standings& tree) {
+bool Ships(const TuningReport& report, const Ranking& tree) {
   return !tree.shortlist.empty() &&
          absl::c_any_of(report.plans, [&](const emitter::ModulePlan& plan) {
            return plan.mode == ToString(tree.size_class.mode) &&
@@ -55,20 +55,20 @@ bool Ships(const CampaignReport& report, const Standings& tree) {
 
 }  // namespace
 
-int CountTrials(const std::vector<Standings>& trees) {
+int CountTrials(const std::vector<Ranking>& trees) {
   int trials = 0;
-  for (const Standings& tree : trees) trials += tree.rewards.size();
+  for (const Ranking& tree : trees) trials += tree.rewards.size();
   return trials;
 }
 
-std::string ProgressLine(const CampaignReport& report, absl::Duration elapsed) {
+std::string ProgressLine(const TuningReport& report, absl::Duration elapsed) {
   int failures = 0;
   // Of the first class that has a plan of each mode and kind.
-  std::map<std::pair<profiler::MathMode, MainProduct>, const Standings*> shown;
-  for (const Standings& tree : report.trees) {
+  std::map<std::pair<profiler::MathMode, MainProduct>, const Ranking*> shown;
+  for (const Ranking& tree : report.trees) {
     failures += CountFailures(tree);
     if (tree.shortlist.empty()) continue;
-    const Standings*& best =
+    const Ranking*& best =
         shown.try_emplace({tree.size_class.mode, tree.main}, &tree).first->second;
     if (best->size_class.name == tree.size_class.name && BestSpeedup(tree) > BestSpeedup(*best))
       best = &tree;
@@ -85,16 +85,16 @@ std::string ProgressLine(const CampaignReport& report, absl::Duration elapsed) {
                          report.measured || bests.empty() ? "" : " (estimates)");
 }
 
-std::string Summary(const CampaignReport& report) {
+std::string Summary(const TuningReport& report) {
   int width = 0;
-  for (const Standings& tree : report.trees) width = std::max<int>(width, tree.Name().size());
+  for (const Ranking& tree : report.trees) width = std::max<int>(width, tree.Name().size());
   const std::vector<std::string> families = TimedFamilies(report);
   std::string text = absl::StrFormat("%-*s %6s %6s %9s", width, "tree", "trials", "failed",
                                      report.measured ? "speedup" : "estimate");
   for (const std::string& family : families) absl::StrAppendFormat(&text, " %8s", family);
   absl::StrAppendFormat(&text, " %12s %8s %8s\n", "vs first 20", "retimed", "shipped");
   std::string warnings;
-  for (const Standings& tree : report.trees) {
+  for (const Ranking& tree : report.trees) {
     absl::StrAppendFormat(&text, "%-*s %6d %6d %9s", width, tree.Name(), tree.rewards.size(),
                           CountFailures(tree), Times(BestSpeedup(tree)));
     for (const std::string& family : families) {

@@ -11,7 +11,7 @@
 #include "profiler/jobs.h"
 #include "profiler/model/assumed_order.h"
 #include "profiler/model/cost_model.h"
-#include "profiler/model/rehearsal.h"
+#include "profiler/model/dry_run.h"
 #include "profiler/protocol.h"
 
 namespace lora::profiler {
@@ -84,8 +84,8 @@ class EstimatingProfiler : public Profiler {
     LORA_ASSIGN_OR_RETURN(const std::vector<ir::Case> cases, Survey(workload));
     Result result = {.bit_identical = true};
     const size_t families = std::min(protocol::kTimedFamilies, problem_.families.size());
-    std::map<std::vector<int64_t>, Rehearsal> by_kind;
-    std::vector<const Rehearsal*> by_case;
+    std::map<std::vector<int64_t>, DryRun> by_kind;
+    std::vector<const DryRun*> by_case;
     for (size_t i = 0; i < cases.size(); ++i) {
       if (stop.stop_requested()) return absl::CancelledError("abandoned");
       const int64_t d = workload.d[i];
@@ -95,14 +95,14 @@ class EstimatingProfiler : public Profiler {
       const absl::StatusOr<Miniature> small = Shrink(problem_, lowered, d, cases[i]);
       if (!small.ok()) return Failure(Verdict::kRefused, d, small.status().message());
       const auto [entry, is_new] = by_kind.try_emplace(KindOf(*small));
-      Rehearsal& rehearsal = entry->second;
+      DryRun& dry_run = entry->second;
       if (is_new) {
-        LORA_ASSIGN_OR_RETURN(rehearsal, Rehearse(problem_, lowered, *small, d, families, seed_));
+        LORA_ASSIGN_OR_RETURN(dry_run, RunDry(problem_, lowered, *small, d, families, seed_));
       }
-      const Result& check = rehearsal.result;
+      const Result& check = dry_run.result;
       if (check.verdict != Verdict::kPassed) return Failure(check.verdict, small->d, check.detail);
       result.bit_identical &= check.bit_identical;
-      by_case.push_back(&rehearsal);
+      by_case.push_back(&dry_run);
     }
 
     LORA_ASSIGN_OR_RETURN(const Compiled compiled, Compile(lowered, stop));

@@ -10,7 +10,7 @@
 #include "absl/time/clock.h"
 #include "ir/status.h"
 #include "ir/text/print.h"
-#include "profiler/mpi/muster.h"
+#include "profiler/mpi/handshake.h"
 
 namespace lora::profiler {
 namespace {
@@ -125,7 +125,7 @@ class SpreadingProfiler : public Profiler {
 
 absl::StatusOr<std::unique_ptr<Profiler>> OpenSpreading(Team& team, const ir::Problem& problem,
                                                         const Options& options) {
-  LORA_ASSIGN_OR_RETURN(ranks::Roster roster, ranks::Muster(team, problem, options));
+  LORA_ASSIGN_OR_RETURN(ranks::Roster roster, ranks::Handshake(team, problem, options));
   return std::make_unique<SpreadingProfiler>(team, std::move(roster));
 }
 

@@ -13,7 +13,8 @@
 
 namespace lora::profiler {
 
-// Surveys and finals stay on rank 0. At its end it logs how many trials each rank finished.
+// Surveys and re-measurements stay on rank 0. At its end it logs how many trials each rank
+// finished.
 absl::StatusOr<std::unique_ptr<Profiler>> OpenSpreading(Team& team, const ir::Problem& problem,
                                                         const Options& options);
 

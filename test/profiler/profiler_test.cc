@@ -110,11 +110,11 @@ TEST_F(MeasuringTest, MeasuresAGeneratedKernelOnTheGpu) {
   const Result result = Try(*profiler, Lowered(kSmallKernel), workload);
   EXPECT_TRUE(result.bit_identical) << result.detail;
   EXPECT_EQ(result.timings.size(), 2);
-  const std::vector<Result> finals =
+  const std::vector<Result> remeasured =
       Must(profiler->Compare({Lowered("merge(sum)"), Lowered("")}, workload, kLong));
-  EXPECT_EQ(finals[0].verdict, Verdict::kWrong);
-  ASSERT_EQ(finals[1].timings.size(), 2) << finals[1].detail;
-  EXPECT_NEAR(finals[1].timings[0].ms / finals[1].timings[0].reference_ms, 1, 0.1);
+  EXPECT_EQ(remeasured[0].verdict, Verdict::kWrong);
+  ASSERT_EQ(remeasured[1].timings.size(), 2) << remeasured[1].detail;
+  EXPECT_NEAR(remeasured[1].timings[0].ms / remeasured[1].timings[0].reference_ms, 1, 0.1);
 }
 
 using EstimatingTest = ProfilerTest;

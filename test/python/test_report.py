@@ -126,11 +126,11 @@ def page(browser):
 def test_the_tree_folds_and_unfolds(page, tmp_path):
     page.open(report(tmp_path, small_search()))
     folded = page.text(".tree")
-    assert "tile_blocks(main, m=64, n=64)+1 1.500× 1 line" in folded
+    assert "tile_blocks(main, m=64, n=64)+1 1.500× 1 path" in folded
     assert "m=32" not in folded
 
     page.click(".tree summary", "m=64")
-    assert "tile_blocks(main, m=32, n=64) 1.000× 2 lines" in page.text(".tree")
+    assert "tile_blocks(main, m=32, n=64) 1.000× 2 paths" in page.text(".tree")
     page.click(".tree summary", "m=32")
     assert "off by 3" not in page.text(".tree")
     page.click(".tree summary", "no walk_blocks")
@@ -177,7 +177,7 @@ def test_it_shows_progress_failures_and_the_limit_of_the_selected_tree(page, tmp
 
     page.click("#trees button", "second")
     assert "Counters were not read for this plan" in page.text("#limit")
-    assert page.text(".tree") == "no library(down) 0.500× 1 line"
+    assert page.text(".tree") == "no library(down) 0.500× 1 path"
     page.click("option", "first")
     assert "1.500×" in page.text("#winner")
 

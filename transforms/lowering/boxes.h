@@ -1,4 +1,4 @@
-// Expands a copy that the copy engine makes, into one call for each box of its tile.
+// Expands a copy that TMA makes, into one call for each box of its tile.
 
 #ifndef TRANSFORMS_LOWERING_BOXES_H_
 #define TRANSFORMS_LOWERING_BOXES_H_

@@ -46,7 +46,7 @@ std::set<std::string> ProducedRing(const ir::Step& kernel) {
   return ring;
 }
 
-bool UsesCopyEngine(const ir::Step& kernel) {
+bool UsesTma(const ir::Step& kernel) {
   bool found = false;
   ir::ForEach<ir::Map>(kernel.body,
                        [&](const ir::Map& map) { found |= map.async && !map.instruction.empty(); });
@@ -58,7 +58,7 @@ RegisterShares ShareRegisters(const ir::Step& kernel) {
   const int warps = kernel.warps + kernel.producers;
   const int at_launch = ir::kRegistersPerSm / ir::Threads(kernel) / kGranule * kGranule;
   // Producers that copy by themselves have addresses and guards to keep.
-  const int producer = UsesCopyEngine(kernel) ? 40 : 56;
+  const int producer = UsesTma(kernel) ? 40 : 56;
   if (at_launch > ir::kMaxRegistersPerThread)
     return {ir::kMaxRegistersPerThread, producer, ir::kMaxRegistersPerThread};
   const int left = at_launch * warps - producer * kernel.producers;
@@ -79,7 +79,7 @@ ir::Step PlanSharedMemory(ir::Step kernel) {
       if (!lifetimes[buffer.name].Overlaps(lifetimes[other->name])) continue;
       offset = std::max(offset, *other->byte_offset + ir::SharedBytes(*other));
     }
-    // The copy engine and `wgmma` swizzle by address.
+    // TMA and `wgmma` swizzle by address.
     const int64_t alignment =
         boxed.contains(buffer.name) ? ir::SwizzlePeriod(buffer.type) * ir::BytesOf(buffer.type) : 1;
     buffer.byte_offset = (offset + alignment - 1) / alignment * alignment;

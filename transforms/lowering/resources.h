@@ -15,7 +15,7 @@ namespace lora::transforms {
 // The buffers that the kernel's producers fill; none without producers.
 std::set<std::string> ProducedRing(const ir::Step& kernel);
 
-bool UsesCopyEngine(const ir::Step& kernel);
+bool UsesTma(const ir::Step& kernel);
 
 // The registers of one thread, in a block that has producers and an SM to itself.
 struct RegisterShares {

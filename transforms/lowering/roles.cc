@@ -46,7 +46,7 @@ class Roles {
         kernel_(kernel),
         ring_(ProducedRing(kernel)),
         stages_(FindLocal(kernel, *ring_.begin())->stages),
-        tma_(UsesCopyEngine(kernel)),
+        tma_(UsesTma(kernel)),
         fenced_(tma_ && ThreadsRead(kernel, ring_)) {
     for (const char* name : {kFull, kEmpty}) {
       kernel.buffers.push_back({.name = name,

@@ -5,7 +5,7 @@
 //   acquire   =>  a barrier, if a stage may have been released since the last one
 //   release   =>  nothing
 //
-// The copy engine may still be reading a stage that was released after a late store. So the first
+// TMA may still be reading a stage that was released after a late store. So the first
 // barrier after a release waits for it too, as does the end of the block.
 //
 // A ring that producers fill is left as it is, and they take no part in the barriers of the others.

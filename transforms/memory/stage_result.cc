@@ -52,7 +52,7 @@ absl::StatusOr<ir::Program> StageResult(ir::Program program, const std::string& 
   if (copies != ResultCopies::kThreads) {
     store.instruction = copies == ResultCopies::kTma ? "tma.store" : "tma.store.late";
     if (!target.Has(*ir::FindInstruction(store.instruction)))
-      return Refusal(target.Name(), " has no copy engine; sm_90a has");
+      return Refusal(target.Name(), " has no TMA; sm_90a has");
     LORA_ASSIGN_OR_RETURN(const ir::TensorMap map, ir::MapTensor(result, kernel.buffers.back()));
     Assume(program, ir::Equal(map.stride % ir::PerVector(result.type), 0));
   }

@@ -4,7 +4,7 @@
 //   add Y[tile] <- acc, low
 //     =>  acquire s; add s <- acc, low; commit s; wait s; copy Y[tile] <- s; release s
 //
-// With `tma` the copy engine stores the lines, which must then be aligned. With `tma_late` the
+// With `tma` TMA stores the lines, which must then be aligned. With `tma_late` the
 // block also goes on to its next tile meanwhile, and waits only when it needs s again.
 //
 // Bit-preserving.

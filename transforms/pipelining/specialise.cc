@@ -31,20 +31,20 @@ bool EndsOnATile(const ir::Range& range, const Site& site) {
   return IsMultiple(length, *range.extent.constant());
 }
 
-absl::Status UseCopyEngine(const ir::Program& program, const Site& site, ir::Map& copy) {
+absl::Status UseTma(const ir::Program& program, const Site& site, ir::Map& copy) {
   ir::View& from = copy.in[0];
   const ir::Buffer& global = *ir::FindGlobal(program, from.buffer);
   LORA_RETURN_IF_ERROR(ir::MapTensor(global, *FindLocal(*site.kernel, copy.out.buffer)).status());
   if (const int vector = ir::PerVector(global.type);
       from.width != vector || copy.out.width != vector) {
-    return Refusal("the copy engine needs `", from.buffer, "` to be copied in vectors of ", vector);
+    return Refusal("TMA needs `", from.buffer, "` to be copied in vectors of ", vector);
   }
   for (const int dim : {ir::kRows, ir::kCols}) {
     ir::Range& range = from.ranges[dim];
     const Expr edge = ir::LayoutOf(global, from).Extent(dim);
     if (range.limit && Simplify(*range.limit - edge) != 0 && !EndsOnATile(range, site)) {
-      return Refusal("the copy engine cannot stop at `", ToString(*range.limit), "`, inside `",
-                     from.buffer, "`");
+      return Refusal("TMA cannot stop at `", ToString(*range.limit), "`, inside `", from.buffer,
+                     "`");
     }
     range.limit = edge;
   }
@@ -84,7 +84,7 @@ absl::Status HandCopiesOver(const ir::Program& program, const Site& site, int st
     if (!CanBeAsync(program, *site.kernel, copy))
       return Refusal("a copy that transposes vectors, or moves half words, cannot be async");
     copy.async = true;
-    if (tma) LORA_RETURN_IF_ERROR(UseCopyEngine(program, site, copy));
+    if (tma) LORA_RETURN_IF_ERROR(UseTma(program, site, copy));
   }
   SetStages(*site.kernel, loop, stages);
   return absl::OkStatus();
@@ -106,8 +106,7 @@ absl::StatusOr<ir::Program> Specialise(ir::Program program, const std::string& s
     return Refusal("needs warp_groups or stage_registers first");
   if (kernel.producers > 0) return Refusal("the kernel already has producers");
   if (kernel.warps % ir::kWarpsInGroup != 0) return Refusal("the warps must come in fours");
-  if (!tma && IsForWarpGroups(kernel, product))
-    return Refusal("only the copy engine can feed a `wgmma`");
+  if (!tma && IsForWarpGroups(kernel, product)) return Refusal("only TMA can feed a `wgmma`");
   const int in_use = product.stagger > 0 ? 2 : 1;
   if (stages <= in_use) return Refusal("producers need at least ", in_use + 1, " stages");
 

@@ -4,8 +4,8 @@
 //   kernel warps 8 { for kt { acquire; copy s <- a[kt]; commit; wait; matmul s; release } }
 //     =>  kernel warps 8 producers 4 { ... copy s@kt <- a[kt] using tma.load async ... }
 //
-// The loop keeps its text, and lowering deals its statements out. With `tma`, one thread has the
-// copy engine move whole tiles. That needs aligned lines, and no limit but the matrix's own edge.
+// The loop keeps its text, and lowering deals its statements out. With `tma`, one thread has
+// TMA move whole tiles. That needs aligned lines, and no limit but the matrix's own edge.
 // Otherwise all the producers use `cp.async`, on one stage at a time.
 //
 // Bit-preserving.

@@ -33,7 +33,7 @@ double ConflictFactor(const ir::Layout& memory, int per_word, int width,
   return static_cast<double>(deepest);
 }
 
-// The copy engine moves nothing else.
+// TMA moves nothing else.
 bool LinesAreWholeVectors(const ir::Program& program, const Context& context) {
   return absl::c_all_of(ir::Globals(program), [&](const ir::Buffer& buffer) {
     const ir::Expr line = buffer.layout.Extent(buffer.layout.ContiguousDim().value_or(ir::kCols));

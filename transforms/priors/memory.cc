@@ -111,7 +111,7 @@ Offer<StageResultArgs> OfferStageResult(const ir::Program& program, const Place&
 Offer<VectorizeArgs> OfferVectorize(const ir::Program& program, const Place& place,
                                     const Context&) {
   using enum GlobalVectors;
-  // The copy engine, which alone feeds warp groups, takes nothing but vectors.
+  // TMA, which alone feeds warp groups, takes nothing but vectors.
   const ir::Matmul* product = FindProduct(program, place);
   const bool needed = product && IsForWarpGroups(*ir::FindStep(program, place.step), *product);
   Offer<VectorizeArgs> offer{.skip = needed ? 0 : 0.001,

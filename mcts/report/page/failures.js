@@ -3,7 +3,7 @@
 function causeRow({ count: cases, detail, tree, trace, final }) {
   return html(
     "tr", number(`${cases}`), html("td.message", detail || "(no message)"),
-    html("td", fold("list", [code(tree), final && ", in the finals"], () => code(trace))));
+    html("td", fold("list", [code(tree), final && ", in the re-measurement"], () => code(trace))));
 }
 
 function failuresSection() {

@@ -1,4 +1,4 @@
-// The winning line: what each choice gained, the readings that say why, and its change to the IR.
+// The winning path: what each choice gained, the readings that say why, and its change to the IR.
 
 const yardstick = (step) => (step.rivals[0]?.gain == null ? null : step.rivals[0]);
 const isClear = (rival) => rival.others.length === 0;
@@ -46,7 +46,7 @@ function rivalRow(rival) {
 }
 
 function rivalsPanel(step) {
-  if (!step.rivals.length) return note("No line made another choice here, so no gain is known.");
+  if (!step.rivals.length) return note("No path made another choice here, so no gain is known.");
   return html(
     "div", html("h4", "Other choices, each by its nearest pair of trials"),
     table(["Choice", `>${figure("Speedup")}`, ">With the winner's", ">Gain", "Other differences"],
@@ -60,7 +60,7 @@ function evidencePanel(step) {
     reading.telling ? "tr.telling" : "tr", html("td", reading.name),
     number(reading.rival || "not read"), number(reading.winner || "not read")));
   const against = `>With ${againstInBrief(step, rival)}`;
-  const noCounters = data.measured ? "Counters were read for neither line." : data.whyNoCounters;
+  const noCounters = data.measured ? "Counters were read for neither path." : data.whyNoCounters;
   return html(
     "div.evidence",
     rows.length > 0 && [html("h4", "Kernel ", code(step.kernel)),
@@ -72,7 +72,7 @@ function irPanel(winner, position) {
   if (!winner.steps[position].isMove) return note("Declining a move leaves the IR as it was.");
   const [before, after] = winner.programs.slice(position, position + 2)
     .map((program) => program.map((line) => data.texts[line]));
-  if (!after) return note("This build cannot replay the line this far: ", winner.replayError);
+  if (!after) return note("This build cannot replay the path this far: ", winner.replayError);
   return diffTable(before, after);
 }
 

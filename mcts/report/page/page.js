@@ -62,7 +62,7 @@ function winnerSection(winner) {
     "winner", "What won",
     html("div.columns",
          html("div", table([">d", "Family", ">ms", ">Reference ms", `>${figure("Speedup")}`], rows),
-              note(winner.retimed ? "From the finals." : "From its trial; it was not retimed.",
+              note(winner.retimed ? "From the re-measurement." : "From its trial; it was not retimed.",
                    data.measured && winner.bitIdentical && " Bit-identical to the reference.")),
          html("div", html("h4", "Its trace, for --apply"),
               html("pre.trace", { tabindex: 0 }, winner.trace || "(the root program)"))));

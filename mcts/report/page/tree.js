@@ -1,4 +1,4 @@
-// The search tree. A branch reads downwards along its best line, and the other choices of each
+// The search tree. A branch reads downwards along its best path, and the other choices of each
 // decision fold away beneath it: nesting every decision would indent seventy times.
 
 // The branches that `attempts` take at `depth`, best first. The winner's beats any faster trial's.
@@ -22,14 +22,14 @@ function nodeCells({ label, attempts, best }, winning) {
     html(winning.labels.has(label) ? "code.usual" : "code", data.texts[label]),
     best.speedup ? html("span.gauge", bar(best.speedup / winning.speedup), times(best.speedup))
                  : html("span.failed", best.cause),
-    html("span.visits", count(attempts.length, "line")),
+    html("span.visits", count(attempts.length, "path")),
   ];
 }
 
 function otherChoice(branch, depth, winning) {
   return fold("branch", nodeCells(branch, winning), () => {
     const rows = lineRows(branch.attempts, depth + 1, winning);
-    return html("div.line", rows.length ? rows : note("The line ends here."));
+    return html("div.line", rows.length ? rows : note("The path ends here."));
   });
 }
 
@@ -79,9 +79,9 @@ function treeSection(tree) {
   };
   return section(
     "tree", "The search tree",
-    note("The winning line runs downwards. A badge counts the other choices at a decision: unfold ",
+    note("The winning path runs downwards. A badge counts the other choices at a decision: unfold ",
          `it to follow them. Each has the ${data.measured ? "" : "estimated "}speedup of the best `,
-         "trial below it, and the number of lines through it."),
+         "trial below it, and the number of paths through it."),
     html("p.buttons",
          html("button", { onclick: setOpen("details:not(.run)", true) }, "Unfold one level"),
          html("button", { onclick: setOpen("details", false) }, "Fold all")),

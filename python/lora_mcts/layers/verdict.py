@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import peft
 from torch import nn
 
-from lora_mcts.layers import specimen, swapped
+from lora_mcts.layers import swapped, trial_layer
 from lora_mcts.layers.kind import Kind
 from lora_mcts.native import cache, store, toolchain
 from lora_mcts.ops.kernels import Tuned
@@ -52,7 +52,7 @@ def verdict_on(kind: Kind, tuned: Sequence[Tuned], afresh: bool) -> Verdict:
 
 
 def _judge(kind: Kind) -> Verdict:
-    theirs = specimen.peft_layer(kind)
+    theirs = trial_layer.peft_layer(kind)
     ours = copy.deepcopy(theirs)
     swapped.swap(ours, FEW_TOKENS + 1)
     verdict = _compare(ours, theirs, kind)
@@ -66,10 +66,10 @@ def _judge(kind: Kind) -> Verdict:
 
 
 def _compare(ours: nn.Module, theirs: nn.Module, kind: Kind) -> Verdict:
-    error_ratio = max(specimen.error_ratios(ours, theirs, kind).values())
-    their_ms, our_ms = specimen.forward_ms([theirs, ours], kind)
+    error_ratio = max(trial_layer.error_ratios(ours, theirs, kind).values())
+    their_ms, our_ms = trial_layer.forward_ms([theirs, ours], kind)
     step_speedup = None
     if kind.trains:
-        their_step_ms, our_step_ms = specimen.step_ms([theirs, ours], kind)
+        their_step_ms, our_step_ms = trial_layer.step_ms([theirs, ours], kind)
         step_speedup = their_step_ms / our_step_ms
     return Verdict(kind.tokens, their_ms / our_ms, step_speedup, error_ratio)

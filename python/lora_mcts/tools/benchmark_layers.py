@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from lora_mcts import UserError
-from lora_mcts.layers import specimen
+from lora_mcts.layers import trial_layer
 from lora_mcts.layers.accelerate import accelerate
 from lora_mcts.layers.kind import Kind
 from lora_mcts.layers.report import format_columns, format_ratio
@@ -97,9 +97,9 @@ def _benchmark(precision: str, device: torch.device, flags: argparse.Namespace) 
         Kind(device, k, n, max(flags.tokens), flags.rank, 2.0, base, base, adapters, autocast)
         for k, n in flags.shapes
     ]
-    theirs = [specimen.peft_layer(kind) for kind in kinds]
+    theirs = [trial_layer.peft_layer(kind) for kind in kinds]
     ours = _SideBySide(copy.deepcopy(theirs))
-    example = [specimen.draw_inputs(kind)[0] for kind in kinds]
+    example = [trial_layer.draw_inputs(kind)[0] for kind in kinds]
     with torch.autocast(device.type, autocast, enabled=autocast is not None):
         report = accelerate(ours, example, flags.budget, retune=flags.retune)
     print(f"\n{precision}: accelerate\n{report}", flush=True)
@@ -124,9 +124,9 @@ def _measure(theirs: nn.Module, ours: nn.Module, kind: Kind, flags: argparse.Nam
         pairs.append([theirs, torch.compile(theirs, fullgraph=True, dynamic=False)])
     return _Result(
         f"{kind.in_features}→{kind.out_features}",
-        [ms for pair in pairs for ms in specimen.forward_ms(pair, kind, flags.rounds)],
-        [ms for pair in pairs for ms in specimen.step_ms(pair, kind, flags.rounds)],
-        specimen.error_ratios(ours, theirs, kind),
+        [ms for pair in pairs for ms in trial_layer.forward_ms(pair, kind, flags.rounds)],
+        [ms for pair in pairs for ms in trial_layer.step_ms(pair, kind, flags.rounds)],
+        trial_layer.error_ratios(ours, theirs, kind),
     )
 
 

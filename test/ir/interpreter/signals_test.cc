@@ -1,4 +1,4 @@
-// The interpreter on named barriers, mbarriers, the copy engine and `wgmma`.
+// The interpreter on named barriers, mbarriers, TMA and `wgmma`.
 
 #include <numeric>
 #include <string>
@@ -48,7 +48,7 @@ constexpr char kAwait[] = "mbarrier.wait(full[0], 0)\n";
 constexpr char kMultiply[] = "wgmma.tf32.n64(r[0], s[0], s[0])\n";
 constexpr char kFence[] = "fence.async()\n";
 
-TEST(Signals, TheCopyEngineSwizzlesItsBoxAndFillsItUpWithZeros) {
+TEST(Signals, TmaSwizzlesItsBoxAndFillsItUpWithZeros) {
   const Tensors outputs =
       Must(RunRoles(kFill, absl::StrCat(kAwait, "load.1(r[0], s[t])\nstore.1(Y[t], r[0])")));
   const std::vector<float>& y = outputs.at("Y");

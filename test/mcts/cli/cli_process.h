@@ -72,7 +72,7 @@ class CliProcessTest : public testing::Test {
 
   std::string Read(const std::string& name) const { return Must(mcts::ReadFile(folder_ / name)); }
 
-  // The last run's candidates that were checked, finals aside.
+  // The last run's candidates that were checked, re-measurement aside.
   std::vector<mcts::JournalEntry> Trials() const {
     std::vector<mcts::JournalEntry> entries = Must(mcts::ReadLastRun(folder_ / ".lora-mcts"));
     std::erase_if(entries, [](const mcts::JournalEntry& entry) {

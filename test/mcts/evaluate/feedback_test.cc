@@ -60,7 +60,7 @@ TEST(FeedbackTest, HintsOnlyInTheDirectionThatWouldHelp) {
 }
 
 TEST(FeedbackTest, HintsReadWhatAMoveMeansAndNotItsDigits) {
-  const Counters kernel{.kernel = "plan::main_kernel", .ms = 1, .fma = 0.4, .issue = 0.9};
+  const Counters kernel{.kernel = "plan::main_kernel", .ms = 1, .fma = 0.4, .issue = 1};
   const Hints hints = Assess(Timed(1, {kernel}), {}).hints;
   for (const auto& [decision, less, more] : std::vector<std::array<std::string, 3>>{
            {"unroll(main)", "unroll(main, factor=8)", "unroll(main)"},

@@ -1,4 +1,4 @@
-// What a campaign measures, measures again, and takes from a journal.
+// What a tuning run measures, measures again, and takes from a journal.
 
 #include <set>
 
@@ -10,7 +10,7 @@
 #include "mcts/store/revision.h"
 #include "mcts/study/replay.h"
 #include "mcts/tuner/summary.h"
-#include "test/mcts/tuner/fake_campaign.h"
+#include "test/mcts/tuner/fake_run.h"
 
 namespace lora::mcts {
 namespace {
@@ -18,7 +18,7 @@ namespace {
 using testing::HasSubstr;
 
 // One tree.
-class TrialTest : public CampaignTest {
+class TrialTest : public TuningRunTest {
  protected:
   void SetUp() override {
     options_.trials = 12;
@@ -135,7 +135,7 @@ TEST_F(TrialTest, ASearchInWhichNothingPassesFails) {
 }
 
 // A first run that fails after ten trials, with more in flight.
-class ResumeTest : public CampaignTest {
+class ResumeTest : public TuningRunTest {
  protected:
   void SetUp() override {
     options_.trials = 16;

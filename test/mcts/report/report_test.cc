@@ -103,7 +103,7 @@ TEST(GainTest, AMoveThatChangesNoCodeGainsNothing) {
   EXPECT_THAT(Examine(entries).failures, IsEmpty());
 }
 
-TEST(WinnerTest, TheFinalsDecideButGainsCompareTrialWithTrial) {
+TEST(WinnerTest, TheRemeasurementDecidesButGainsCompareTrialWithTrial) {
   std::vector<JournalEntry> entries = {Trial({"a(main)"}, 2), Trial({"no a(main)"}, 2.5)};
   entries.push_back(Retimed(entries[0], 2.2));
   entries.push_back(Retimed(entries[1], 0));
@@ -111,13 +111,13 @@ TEST(WinnerTest, TheFinalsDecideButGainsCompareTrialWithTrial) {
   EXPECT_THAT(text, HasSubstr("### `tree`: 2.200×"));
   EXPECT_THAT(text, HasSubstr("| `a(main)` | -20.0% |"));
   EXPECT_THAT(text, HasSubstr("moved their speedups by 10.0%"));
-  EXPECT_THAT(text, HasSubstr("`tree`, in the finals"));
+  EXPECT_THAT(text, HasSubstr("`tree`, in the re-measurement"));
 
   entries[2] = Retimed(entries[0], 0);
   EXPECT_THAT(MarkdownOf(entries), HasSubstr("No plan passed."));
 }
 
-TEST(WinnerTest, AResumedRunKeepsCountingAndOutlivesItsEarlierFinals) {
+TEST(WinnerTest, AResumedRunKeepsCountingAndOutlivesItsEarlierRemeasurement) {
   std::vector<JournalEntry> entries = {Trial({"a(main)"}, 2)};
   entries.push_back(Retimed(entries[0], 2));
   entries.push_back(Trial({"no a(main)"}, 3));
@@ -178,7 +178,7 @@ TEST(FailuresTest, AreGroupedByVerdictAndByMessageWithoutItsNumbers) {
 }
 
 TEST(ReplayTest, GivesTheIrAfterEachDecisionUntilAMoveIsRefused) {
-  const Replay replay = ReplayLine(
+  const Replay replay = ReplayPath(
       ir::LoraProblem(), Trial({"no merge(sum)", "library(down)", "gone(main)", "fuse(up)"}, 1));
   ASSERT_EQ(replay.programs.size(), 3);
   EXPECT_EQ(replay.programs[0], replay.programs[1]);

@@ -202,18 +202,18 @@ TEST(SearchTest, GivesUpWhereEveryLineIsADeadEnd) {
 
 TEST(SearchTest, FollowsASuggestionOnce) {
   const Landscape landscape(5);
-  Line line;
+  Path path;
   for (const int choice : landscape.best()) {
-    line.push_back({std::to_string(line.size()), std::to_string(choice)});
+    path.push_back({std::to_string(path.size()), std::to_string(choice)});
   }
   Tree tree = TreeOn(landscape);
-  tree.Suggest(line);
-  tree.Suggest(line);
+  tree.Suggest(path);
+  tree.Suggest(path);
   const Proposal first = tree.Propose();
-  EXPECT_EQ(first.line, line);
+  EXPECT_EQ(first.path, path);
   tree.Report(first.leaf, {1});
-  EXPECT_EQ(tree.BestLine(), line);
-  EXPECT_NE(tree.Propose().line, line);
+  EXPECT_EQ(tree.BestPath(), path);
+  EXPECT_NE(tree.Propose().path, path);
 }
 
 TEST(SearchTest, QuestionsHintedDecisionsMoreOften) {
@@ -274,7 +274,7 @@ TEST(WarmStartTest, BeginsNearTheBestButTakesNoValueOver) {
   while (examples.size() < 150) {
     const Proposal proposal = earlier.Propose();
     if (proposal.kind != Proposal::Kind::kTrial) continue;
-    examples.push_back({proposal.line, test::ValueOf(*proposal.state)});
+    examples.push_back({proposal.path, test::ValueOf(*proposal.state)});
     earlier.Report(proposal.leaf, {examples.back().value});
   }
   Tree warm = TreeOn(landscape, 1);

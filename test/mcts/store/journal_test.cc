@@ -112,7 +112,7 @@ TEST_F(JournalFileTest, EveryReaderCountsTheDamagedLinesAndNamesThem) {
 }
 
 TEST_F(JournalFileTest, RefusesALineWithTooManyChoicesAndDumpsOneWithTheMost) {
-  JournalEntry entry{.line = Line(kMaxJournalChoices, {"d", "l"})};
+  JournalEntry entry{.line = Path(kMaxJournalChoices, {"d", "l"})};
   EXPECT_THAT(DumpTrees(Must(Open(ToJournalLine(entry))), TreeFormat::kJson),
               testing::HasSubstr("children"));
   entry.line.resize(20'000);

@@ -188,7 +188,7 @@ TEST_F(PublisherTest, SavesNeitherTheBaselineNorItsOwnFile) {
   EXPECT_THAT(Backups(), IsEmpty());
 }
 
-TEST_F(PublisherTest, PutsBackAFileThatTheFinalsShowToBeBetter) {
+TEST_F(PublisherTest, PutsBackAFileThatTheRemeasurementShowsToBeBetter) {
   RunOffering("good", Measured(1.2));
   for (const char* last : {"retimed", "baseline"}) {
     Publisher publisher = NewRun();

@@ -79,7 +79,7 @@ std::vector<JournalEntry> SmallSearch() {
   return entries;
 }
 
-TEST(TreeDumpTest, TextMarksTheBestLineAndGivesCauses) {
+TEST(TreeDumpTest, TextMarksTheBestPathAndGivesCauses) {
   const std::string text = DumpTrees(SmallSearch(), TreeFormat::kText);
   EXPECT_THAT(text, ContainsRegex(R"(\* tile +3 +1\.250 +1\.600 ms)"));
   EXPECT_THAT(text, ContainsRegex(R"(\* three +1 +1\.250)"));

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from layers_bench import HERE, start_python
-from lora_mcts.layers import specimen
+from lora_mcts.layers import trial_layer
 from lora_mcts.tools import benchmark_layers
 from lora_mcts.tuning import measure
 from lora_mcts.tuning.measure import race
@@ -51,7 +51,9 @@ def test_the_benchmark_times_torch_compile_and_fails_on_an_error(monkeypatch, ca
     monkeypatch.setattr(
         torch, "compile", lambda layer, **how: compile(layer, backend="eager", **how)
     )
-    monkeypatch.setattr(specimen, "error_ratios", lambda *_: {"y": 1.6, "dx": 1, "dA": 1, "dB": 1})
+    monkeypatch.setattr(
+        trial_layer, "error_ratios", lambda *_: {"y": 1.6, "dx": 1, "dA": 1, "dB": 1}
+    )
     assert benchmark_layers.main([*TINY_LAYERS.split(), "--dtypes", "fp32", "--tokens", "64"]) == 1
     last_line = capsys.readouterr().out.splitlines()[-1]
     assert last_line.count("×") == 8

@@ -47,7 +47,7 @@ absl::Status RunWithoutWait(const std::string& copies, int position, int tiles =
       .status();
 }
 
-TEST(StageResult, TheCopyEngineStopsAtTheEdges) {
+TEST(StageResult, TmaStopsAtTheEdges) {
   const ir::Case values = Aligned(ir::kTf32Even, {{"m", 131}, {"n", 68}});
   for (const char* copies : {"tma", "tma_late"}) {
     EXPECT_TRUE(SameBits(Product(), StoredBy(copies), values));
@@ -56,11 +56,11 @@ TEST(StageResult, TheCopyEngineStopsAtTheEdges) {
   }
 }
 
-TEST(StageResult, TheCopyEngineMustBeWaitedFor) {
+TEST(StageResult, TmaMustBeWaitedFor) {
   EXPECT_THAT(RunWithoutWait("tma", 0, /*tiles=*/1), FailsWith("C_tile[0] still in flight"));
 }
 
-TEST(StageResult, TheCopyEngineNeedsAFenceAfterTheThreadsStores) {
+TEST(StageResult, TmaNeedsAFenceAfterTheThreadsStores) {
   const ir::Program lowered = WithoutCall(Lowered(StoredBy("tma"), kSm90a), "fence.async", 1);
   EXPECT_THAT(test::RunOnRandomInputs(lowered, Aligned(ir::kTf32Even, {{"m", 8}, {"n", 64}})),
               FailsWith("reads C_tile[0] through the async proxy, which thread 0 wrote"));
@@ -77,7 +77,7 @@ TEST(StageResult, Refusals) {
               FailsWith("needs stage_registers"));
   EXPECT_THAT(Try(fed, "stage_result(main) stage_result(main)"), FailsWith("already staged"));
   EXPECT_THAT(Try(fed, "vectorize(main) stage_result(main)"), FailsWith("before vectorize"));
-  EXPECT_THAT(Try(fed, "stage_result(main, copies=tma)", 90), FailsWith("has no copy engine"));
+  EXPECT_THAT(Try(fed, "stage_result(main, copies=tma)", 90), FailsWith("has no TMA"));
   EXPECT_THAT(Try(RepairUpTo("stage_shared"), "stage_result(main_repair)"),
               FailsWith("no whole lines"));
   EXPECT_THAT(Try(HopperUpTo("warp_groups", 64), "stage_result(main_pack_a)", kSm90a),

@@ -3,7 +3,7 @@
 namespace lora::transforms {
 namespace {
 
-TEST(Specialise, AddsProducersAndGivesTheCopiesToTheCopyEngine) {
+TEST(Specialise, AddsProducersAndGivesTheCopiesToTma) {
   EXPECT_EQ(Diff(HopperUpTo("vectorize"), HopperUpTo("specialise")), R"(
  }
 -kernel main warps 8 {
@@ -93,7 +93,7 @@ TEST(Specialise, Refusals) {
   EXPECT_THAT(refusal(HopperUpTo("stage_shared"), "specialise(main)"),
               FailsWith("needs warp_groups or stage_registers"));
   EXPECT_THAT(refusal(HopperUpTo("vectorize"), "specialise(main, copies=async)"),
-              FailsWith("only the copy engine"));
+              FailsWith("only TMA"));
   EXPECT_THAT(refusal(HopperUpTo("vectorize"), "specialise(main, stages=10)"),
               FailsWith("bytes of shared memory; sm_90a allows 232448"));
   for (const char* move :

@@ -8,7 +8,7 @@ ir::Program InRuns(const std::string& seams) {
                "split_chains(main, total=registers, seams=" + seams + ")");
 }
 
-constexpr char kByTheCopyEngine[] = R"(tile_reduction(main, k=32) stage_shared(main, b=k)
+constexpr char kByTma[] = R"(tile_reduction(main, k=32) stage_shared(main, b=k)
     warp_groups(main) vectorize(main, global=none) specialise(main, stages=3))";
 
 TEST(AlignRuns, PacksAndReadsEachRunFromAWholeLine) {
@@ -52,7 +52,7 @@ TEST(AlignRuns, PacksAndReadsEachRunFromAWholeLine) {
 )");
 }
 
-TEST(AlignRuns, KeepsTheBitsAndLetsTheCopyEngineFollowAnyOrder) {
+TEST(AlignRuns, KeepsTheBitsAndLetsTmaFollowAnyOrder) {
   const ir::Case ragged = Ragged(ir::kTf32Even, {{"k", 101}});
   for (const auto& [seams, values] :
        {std::pair{"yes", WithChains(ragged, "main", {0, 45}, {12, 50})},
@@ -61,10 +61,9 @@ TEST(AlignRuns, KeepsTheBitsAndLetsTheCopyEngineFollowAnyOrder) {
         {"yes", ragged}}) {
     const ir::Program aligned = After(InRuns(seams), "align_runs(main)");
     EXPECT_TRUE(SameBits(Product(), aligned, values));
-    EXPECT_TRUE(
-        SameBits(Product(), Lowered(After(aligned, kByTheCopyEngine, kSm90a), kSm90a), values));
+    EXPECT_TRUE(SameBits(Product(), Lowered(After(aligned, kByTma, kSm90a), kSm90a), values));
   }
-  EXPECT_THAT(Try(InRuns("yes"), kByTheCopyEngine, kSm90a), FailsWith("no access can be widened"));
+  EXPECT_THAT(Try(InRuns("yes"), kByTma, kSm90a), FailsWith("no access can be widened"));
 }
 
 TEST(AlignRuns, Refusals) {

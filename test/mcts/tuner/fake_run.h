@@ -1,7 +1,7 @@
-// A fixture for whole campaigns over the real passes, on a simulated GPU.
+// A fixture for whole tuning runs over the real passes, on a simulated GPU.
 
-#ifndef TEST_MCTS_TUNER_FAKE_CAMPAIGN_H_
-#define TEST_MCTS_TUNER_FAKE_CAMPAIGN_H_
+#ifndef TEST_MCTS_TUNER_FAKE_RUN_H_
+#define TEST_MCTS_TUNER_FAKE_RUN_H_
 
 #include <deque>
 #include <functional>
@@ -11,7 +11,7 @@
 #include "emitter/module.h"
 #include "mcts/cli/flags.h"
 #include "mcts/store/files.h"
-#include "mcts/tuner/campaign.h"
+#include "mcts/tuner/tuning_run.h"
 #include "test/mcts/support.h"
 #include "test/support/status.h"
 
@@ -140,20 +140,20 @@ struct FakeProfiler final : profiler::Profiler {
   std::vector<ir::Program> rejected;
 };
 
-class CampaignTest : public testing::Test {
+class TuningRunTest : public testing::Test {
  protected:
-  absl::StatusOr<CampaignReport> Run() {
-    return RunCampaign(problem_, options_, profiler_, profiler_.clock, log_);
+  absl::StatusOr<TuningReport> Run() {
+    return Tune(problem_, options_, profiler_, profiler_.clock, log_);
   }
   std::string Output() const { return Must(ReadFile(*options_.out)); }
 
   ir::Problem problem_ = Flags{.exact = true}.WithAccuracy(Lora());
   test::TemporaryFolder folder_;
-  CampaignOptions options_{.out = folder_ / "out.cu", .work_dir = folder_ / "work"};
+  TuningOptions options_{.out = folder_ / "out.cu", .work_dir = folder_ / "work"};
   FakeProfiler profiler_;
   std::ostringstream log_;
 };
 
 }  // namespace lora::mcts
 
-#endif  // TEST_MCTS_TUNER_FAKE_CAMPAIGN_H_
+#endif  // TEST_MCTS_TUNER_FAKE_RUN_H_

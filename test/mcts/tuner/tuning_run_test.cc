@@ -1,6 +1,6 @@
-// Classes, lineups and whole campaigns over the real passes, on a simulated GPU.
+// Classes, variants and whole tuning runs over the real passes, on a simulated GPU.
 
-#include "mcts/tuner/campaign.h"
+#include "mcts/tuner/tuning_run.h"
 
 #include "absl/algorithm/container.h"
 #include "absl/strings/match.h"
@@ -8,9 +8,9 @@
 #include "mcts/evaluate/reward.h"
 #include "mcts/store/files.h"
 #include "mcts/store/journal.h"
-#include "mcts/tuner/lineup.h"
 #include "mcts/tuner/summary.h"
-#include "test/mcts/tuner/fake_campaign.h"
+#include "mcts/tuner/variants.h"
+#include "test/mcts/tuner/fake_run.h"
 #include "test/support/status.h"
 
 namespace lora::mcts {
@@ -63,38 +63,38 @@ TEST(RewardTest, IsAGeometricMeanAndZeroForAnyFailure) {
   EXPECT_EQ(Reward(result), 0);
 }
 
-TEST(LineupTest, ShipsWhatMayWinSomewhere) {
+TEST(VariantsTest, ShipsWhatMayWinSomewhere) {
   const SizeClass size_class = ClassesOf(MathMode::kTf32, {3584, 4608})[0];
-  std::vector<Standings> trees = {{size_class, MainProduct::kGenerated},
-                                  {size_class, MainProduct::kLibrary}};
+  std::vector<Ranking> trees = {{size_class, MainProduct::kGenerated},
+                                {size_class, MainProduct::kLibrary}};
   const auto add = [&](int tree, const std::string& name, double small, double large) {
     trees[tree].AddTrial({name, name, std::make_shared<ir::Program>(Lora().root),
                           ResultOf({{3584, small}, {4608, large}})});
   };
-  const auto traces = [](const Lineup& lineup) {
+  const auto traces = [](const Variants& variants) {
     std::vector<std::string> names;
-    for (const Pick& pick : lineup) names.push_back(pick.plan->trace);
+    for (const Pick& pick : variants) names.push_back(pick.plan->trace);
     return names;
   };
   add(0, "specialist", 0.5, 1.4);
   for (const char* name : {"a", "b", "c", "d"}) add(0, name, 1.1, 1.1);
   add(0, "winner", 1.2, 1.2);
   add(1, "slow library", 1, 1);
-  EXPECT_THAT(traces(ChooseLineup(trees, true)), ElementsAre("winner"));
-  EXPECT_THAT(traces(ChooseLineup(trees, false)), ElementsAre("winner", "slow library"));
+  EXPECT_THAT(traces(SelectVariants(trees, true)), ElementsAre("winner"));
+  EXPECT_THAT(traces(SelectVariants(trees, false)), ElementsAre("winner", "slow library"));
   add(1, "close library", 1.15, 1);
   trees[0].retimed = true;
-  const Lineup lineup = ChooseLineup(trees, true);
-  EXPECT_THAT(traces(lineup), ElementsAre("winner", "close library", "specialist"));
-  EXPECT_DOUBLE_EQ(ExpectedSpeedups(lineup, trees).at("tf32/4608"), 1.4);
-  EXPECT_THAT(traces(ChooseFallbacks(lineup).at(0)), ElementsAre("a", "slow library"));
+  const Variants variants = SelectVariants(trees, true);
+  EXPECT_THAT(traces(variants), ElementsAre("winner", "close library", "specialist"));
+  EXPECT_DOUBLE_EQ(ExpectedSpeedups(variants, trees).at("tf32/4608"), 1.4);
+  EXPECT_THAT(traces(ChooseFallbacks(variants).at(0)), ElementsAre("a", "slow library"));
 }
 
-TEST(LineupTest, KeepsAnIntegerPlanOnRequestHoweverSlowItIsHere) {
+TEST(VariantsTest, KeepsAnIntegerPlanOnRequestHoweverSlowItIsHere) {
   for (const bool keeps : {false, true}) {
-    std::vector<Standings> trees = {{.size_class = ClassesOf(MathMode::kFp32, {4096})[0],
-                                     .main = MainProduct::kSplit,
-                                     .keeps_integer_plan = keeps}};
+    std::vector<Ranking> trees = {{.size_class = ClassesOf(MathMode::kFp32, {4096})[0],
+                                   .main = MainProduct::kSplit,
+                                   .keeps_integer_plan = keeps}};
     const auto add = [&](const std::string& name, const char* instruction, double speedup) {
       const ir::Program lowered{.steps = {{.body = {ir::Call{instruction}}}}};
       trees[0].AddTrial(
@@ -103,17 +103,17 @@ TEST(LineupTest, KeepsAnIntegerPlanOnRequestHoweverSlowItIsHere) {
     add("worse integer", "mma.i8x6.k32", 0.4);
     add("integer", "mma.i8x6.k32", 0.5);
     for (const char* name : {"a", "b", "c", "d", "e"}) add(name, "mma.f16x3.k32", 2);
-    const Lineup lineup = ChooseLineup(trees, true);
-    EXPECT_EQ(lineup.size(), keeps ? 2 : 1);
-    EXPECT_EQ(lineup.back().plan->trace, keeps ? "integer" : "a");
+    const Variants variants = SelectVariants(trees, true);
+    EXPECT_EQ(variants.size(), keeps ? 2 : 1);
+    EXPECT_EQ(variants.back().plan->trace, keeps ? "integer" : "a");
   }
 }
 
-TEST(LineupTest, ShipsASplitPlanBesideThePlainOneAndFallsBackWithoutIt) {
+TEST(VariantsTest, ShipsASplitPlanBesideThePlainOneAndFallsBackWithoutIt) {
   const SizeClass size_class = ClassesOf(MathMode::kTf32, {4096})[0];
-  std::vector<Standings> trees = {{size_class, MainProduct::kGenerated},
-                                  {size_class, MainProduct::kSplit}};
-  for (Standings& tree : trees) {
+  std::vector<Ranking> trees = {{size_class, MainProduct::kGenerated},
+                                {size_class, MainProduct::kSplit}};
+  for (Ranking& tree : trees) {
     for (const double unit : {1.0, 0.9}) {
       Result result = ResultOf({{4096, unit}});
       result.timings.push_back({4096, "scaled", tree.main == MainProduct::kSplit ? 0.25 : 1, 1});
@@ -121,10 +121,10 @@ TEST(LineupTest, ShipsASplitPlanBesideThePlainOneAndFallsBackWithoutIt) {
       tree.AddTrial({name, name, std::make_shared<ir::Program>(Lora().root), result});
     }
   }
-  const Lineup lineup = ChooseLineup(trees, true);
-  EXPECT_THAT(NamesOf(PlansOf(lineup, true)),
+  const Variants variants = SelectVariants(trees, true);
+  EXPECT_THAT(NamesOf(PlansOf(variants, true)),
               ElementsAre("tf32_aligned_one_chain", "tf32_aligned_one_chain_split"));
-  const std::vector<Lineup> fallbacks = ChooseFallbacks(lineup);
+  const std::vector<Variants> fallbacks = ChooseFallbacks(variants);
   ASSERT_EQ(fallbacks.size(), 2);
   for (size_t i = 0; i < fallbacks.size(); ++i) {
     ASSERT_EQ(fallbacks[i].size(), 1);
@@ -134,9 +134,9 @@ TEST(LineupTest, ShipsASplitPlanBesideThePlainOneAndFallsBackWithoutIt) {
               testing::ContainsRegex("unit +scaled.*_split +2 +0 +2.000x +1.000x +4.000x"));
 }
 
-TEST_F(CampaignTest, OneTrialServesEveryFp32Size) {
+TEST_F(TuningRunTest, OneTrialServesEveryFp32Size) {
   options_.trials = 1;
-  const CampaignReport report = Must(Run());
+  const TuningReport report = Must(Run());
   ASSERT_THAT(NamesOf(report.plans),
               ElementsAre("fp32_unaligned_chains", "fp32_unaligned_chains_wide"));
   EXPECT_THAT(ir::CheckAssumptions(report.plans[1].lowered, CaseAt(MathMode::kFp32, 50001)),
@@ -148,10 +148,10 @@ TEST_F(CampaignTest, OneTrialServesEveryFp32Size) {
   }
 }
 
-TEST_F(CampaignTest, SharesTheBudgetBetweenModesAndEndsWithinIt) {
+TEST_F(TuningRunTest, SharesTheBudgetBetweenModesAndEndsWithinIt) {
   options_.budget = absl::Seconds(40);
   profiler_.compare_time = absl::Seconds(2);
-  const CampaignReport report = Must(Run());
+  const TuningReport report = Must(Run());
   EXPECT_LE(profiler_.clock.now, options_.budget);
   EXPECT_NEAR(profiler_.submitted[MathMode::kFp32], profiler_.submitted[MathMode::kTf32], 1);
   EXPECT_THAT(Summary(report), HasSubstr("the budget was spent"));
@@ -163,7 +163,7 @@ TEST_F(CampaignTest, SharesTheBudgetBetweenModesAndEndsWithinIt) {
   const std::vector<JournalEntry> journal = Must(ReadLastRun(options_.work_dir));
   const auto is_trial = [](const JournalEntry& e) { return !e.is_final && e.verdict == "passed"; };
   EXPECT_EQ(absl::c_count_if(journal, is_trial), CountTrials(report.trees));
-  for (const Standings& tree : report.trees) {
+  for (const Ranking& tree : report.trees) {
     for (const Contender& plan : tree.shortlist) {
       EXPECT_EQ(ir::GeneratesMainProduct(Lora(), *plan.lowered),
                 tree.main == MainProduct::kGenerated);
@@ -171,7 +171,7 @@ TEST_F(CampaignTest, SharesTheBudgetBetweenModesAndEndsWithinIt) {
   }
 }
 
-TEST_F(CampaignTest, NoLibraryLeavesTheLibraryOnlyUnknownOrders) {
+TEST_F(TuningRunTest, NoLibraryLeavesTheLibraryOnlyUnknownOrders) {
   options_.no_library = true;
   options_.trials = 12;
   options_.modes = {MathMode::kTf32};
@@ -181,7 +181,7 @@ TEST_F(CampaignTest, NoLibraryLeavesTheLibraryOnlyUnknownOrders) {
       testing::UnorderedElementsAre("tf32_aligned_one_chain", "tf32_unaligned_unknown_library"));
 }
 
-TEST_F(CampaignTest, WithAToleranceSplitPlansHaveATreeOfTheirOwnAndShipBesideThePlainOnes) {
+TEST_F(TuningRunTest, WithAToleranceSplitPlansHaveATreeOfTheirOwnAndShipBesideThePlainOnes) {
   problem_ = Lora();
   options_.no_library = true;
   options_.trials = 16;
@@ -198,7 +198,7 @@ TEST_F(CampaignTest, WithAToleranceSplitPlansHaveATreeOfTheirOwnAndShipBesideThe
               testing::Not(HasSubstr("split_precision")));
 }
 
-TEST_F(CampaignTest, OnHopperOnlyTreesOfTheirOwnUseItsInstructions) {
+TEST_F(TuningRunTest, OnHopperOnlyTreesOfTheirOwnUseItsInstructions) {
   problem_ = Lora();
   profiler_.where.target = Must(ir::FindTarget("sm_90a"));
   options_.no_library = true;
@@ -215,12 +215,12 @@ TEST_F(CampaignTest, OnHopperOnlyTreesOfTheirOwnUseItsInstructions) {
               testing::Not(HasSubstr("wgmma")));
 }
 
-TEST_F(CampaignTest, AFavouriteThatFailsTheFinalsDoesNotShip) {
+TEST_F(TuningRunTest, AFavouriteThatFailsTheRemeasurementDoesNotShip) {
   options_.trials = 6;
   options_.sizes = {4096};
   options_.no_library = true;
   profiler_.reject_favourites = true;
-  const CampaignReport report = Must(Run());
+  const TuningReport report = Must(Run());
   ASSERT_EQ(report.plans.size(), 3);  // With a wide twin.
   ASSERT_EQ(profiler_.rejected.size(), 2);
   for (const emitter::ModulePlan& plan : report.plans) {
@@ -228,26 +228,26 @@ TEST_F(CampaignTest, AFavouriteThatFailsTheFinalsDoesNotShip) {
   }
 }
 
-TEST_F(CampaignTest, PublishesOnTheWayAndWhenInterrupted) {
+TEST_F(TuningRunTest, PublishesOnTheWayAndWhenInterrupted) {
   std::string before_the_end;
   options_.interrupted = [&] {
     if (profiler_.clock.now < absl::Seconds(8)) return false;
     if (before_the_end.empty()) before_the_end = Output();
     return true;
   };
-  const CampaignReport report = Must(Run());
+  const TuningReport report = Must(Run());
   EXPECT_THAT(before_the_end, HasSubstr("Measured on"));
   EXPECT_THAT(Output(), HasSubstr("in 8 trials"));
   EXPECT_EQ(report.ending, "it was interrupted");
 }
 
-TEST_F(CampaignTest, PublishesWhatItHasWhenTheProfilerFails) {
+TEST_F(TuningRunTest, PublishesWhatItHasWhenTheProfilerFails) {
   profiler_.results_left = 2;
   EXPECT_THAT(Run(), test::FailsWith("fell off the bus"));
   EXPECT_THAT(Output(), HasSubstr("in 2 trials"));
 }
 
-TEST_F(CampaignTest, AnInterruptBeforeAnyTrialLeavesEvenAFileOfAnotherAccuracy) {
+TEST_F(TuningRunTest, AnInterruptBeforeAnyTrialLeavesEvenAFileOfAnotherAccuracy) {
   problem_.rtol = 1e-3;
   options_.trials = 1;
   Must(Run());
@@ -258,7 +258,7 @@ TEST_F(CampaignTest, AnInterruptBeforeAnyTrialLeavesEvenAFileOfAnotherAccuracy) 
   EXPECT_EQ(Output(), tuned);
 }
 
-TEST_F(CampaignTest, AWorseRunLeavesTheOutputAlone) {
+TEST_F(TuningRunTest, AWorseRunLeavesTheOutputAlone) {
   options_.trials = 4;
   Must(Run());
   const std::string good = Output();

@@ -1,4 +1,4 @@
-#include "mcts/tuner/lineup.h"
+#include "mcts/tuner/variants.h"
 
 #include <algorithm>
 #include <array>
@@ -28,7 +28,7 @@ struct Applicant {
   double weight = 0;
 };
 
-bool IsSplit(const Standings& tree) { return tree.main == MainProduct::kSplit; }
+bool IsSplit(const Ranking& tree) { return tree.main == MainProduct::kSplit; }
 
 int KernelsOf(const Contender& plan) {
   return absl::c_count_if(plan.lowered->steps, [](const ir::Step& step) {
@@ -47,16 +47,16 @@ double GreatestLead(const Contender& a, const Contender& b) {
   return lead;
 }
 
-bool MayWin(const Contender& plan, const Standings& tree, const std::vector<Standings>& trees) {
+bool MayWin(const Contender& plan, const Ranking& tree, const std::vector<Ranking>& trees) {
   // A build that is not for sm_90a cannot turn to the plans that are.
-  return absl::c_none_of(trees, [&](const Standings& rival) {
+  return absl::c_none_of(trees, [&](const Ranking& rival) {
     return rival.size_class.name == tree.size_class.name && !IsSplit(rival) &&
            (tree.specific || !rival.specific) && !rival.shortlist.empty() &&
            GreatestLead(plan, rival.shortlist[0]) < kMayWin;
   });
 }
 
-const Contender* SecondPlan(const Standings& tree) {
+const Contender* SecondPlan(const Ranking& tree) {
   const Contender* second = nullptr;
   double greatest = kClearWin;
   for (const Contender& contender : tree.shortlist) {
@@ -69,17 +69,17 @@ const Contender* SecondPlan(const Standings& tree) {
   return second;
 }
 
-bool Holds(const Lineup& lineup, const Pick& pick) {
-  return absl::c_any_of(lineup, [&](const Pick& other) {
+bool Holds(const Variants& variants, const Pick& pick) {
+  return absl::c_any_of(variants, [&](const Pick& other) {
     return other.plan->hash == pick.plan->hash &&
            other.tree->size_class.mode == pick.tree->size_class.mode;
   });
 }
 
 // The fastest of the plans that generate the main product at every fp32 size; null if none.
-const Pick* BestGeneralPlan(const Lineup& lineup) {
+const Pick* BestGeneralPlan(const Variants& variants) {
   const Pick* best = nullptr;
-  for (const Pick& pick : lineup) {
+  for (const Pick& pick : variants) {
     if (!pick.tree->size_class.general || pick.tree->main == MainProduct::kLibrary) continue;
     if (best == nullptr || Reward(pick.plan->result) > Reward(best->plan->result)) best = &pick;
   }
@@ -88,9 +88,9 @@ const Pick* BestGeneralPlan(const Lineup& lineup) {
 
 }  // namespace
 
-Lineup ChooseLineup(const std::vector<Standings>& trees, bool measured) {
+Variants SelectVariants(const std::vector<Ranking>& trees, bool measured) {
   std::vector<Applicant> applicants;
-  for (const Standings& tree : trees) {
+  for (const Ranking& tree : trees) {
     if (tree.shortlist.empty()) continue;
     const SizeClass& size_class = tree.size_class;
     if (tree.IsEssential() || !measured || MayWin(tree.shortlist[0], tree, trees)) {
@@ -110,7 +110,7 @@ Lineup ChooseLineup(const std::vector<Standings>& trees, bool measured) {
     return std::pair(a.required, a.weight) > std::pair(b.required, b.weight);
   });
 
-  Lineup lineup;
+  Variants variants;
   // Plans for sm_90a have room of their own: in any other build their largest kernels are empty.
   std::array kernels_left = {kMostKernels, kMostKernels};
   std::array split_plans_left = {kMostSplitPlans, kMostSplitPlans};
@@ -118,17 +118,17 @@ Lineup ChooseLineup(const std::vector<Standings>& trees, bool measured) {
     const bool split = IsSplit(*applicant.pick.tree);
     int& room = (split ? split_plans_left : kernels_left)[applicant.pick.tree->specific ? 1 : 0];
     const int needed = split ? 1 : KernelsOf(*applicant.pick.plan);
-    if (Holds(lineup, applicant.pick)) continue;
+    if (Holds(variants, applicant.pick)) continue;
     if (!applicant.required && needed > room) continue;
     room -= needed;
-    lineup.push_back(applicant.pick);
+    variants.push_back(applicant.pick);
   }
-  return lineup;
+  return variants;
 }
 
-Lineup ChooseFastest(const std::vector<Standings>& trees) {
-  Lineup best;
-  for (const Standings& tree : trees) {
+Variants ChooseFastest(const std::vector<Ranking>& trees) {
+  Variants best;
+  for (const Ranking& tree : trees) {
     if (tree.shortlist.empty()) continue;
     const Contender& plan = tree.shortlist[0];
     if (best.empty() || Reward(plan.result) > Reward(best[0].plan->result)) best = {{&tree, &plan}};
@@ -136,11 +136,11 @@ Lineup ChooseFastest(const std::vector<Standings>& trees) {
   return best;
 }
 
-std::vector<Lineup> ChooseFallbacks(const Lineup& chosen) {
-  Lineup plain = chosen;
+std::vector<Variants> ChooseFallbacks(const Variants& chosen) {
+  Variants plain = chosen;
   std::erase_if(plain, [](const Pick& pick) { return IsSplit(*pick.tree) || pick.tree->specific; });
-  Lineup runners_up;
-  Lineup general;
+  Variants runners_up;
+  Variants general;
   for (const Pick& pick : plain) {
     const std::vector<Contender>& shortlist = pick.tree->shortlist;
     const auto spare = absl::c_find_if(shortlist, [&](const Contender& plan) {
@@ -150,22 +150,22 @@ std::vector<Lineup> ChooseFallbacks(const Lineup& chosen) {
     runners_up.push_back({pick.tree, &*spare});
     if (pick.tree->IsEssential()) general.push_back(runners_up.back());
   }
-  std::vector<Lineup> fallbacks;
+  std::vector<Variants> fallbacks;
   if (!plain.empty() && plain.size() < chosen.size()) fallbacks.push_back(plain);
   if (!runners_up.empty()) fallbacks.push_back(runners_up);
   if (!general.empty() && general.size() < runners_up.size()) fallbacks.push_back(general);
   return fallbacks;
 }
 
-std::map<std::string, double> ExpectedSpeedups(const Lineup& lineup,
-                                               const std::vector<Standings>& trees) {
+std::map<std::string, double> ExpectedSpeedups(const Variants& variants,
+                                               const std::vector<Ranking>& trees) {
   std::map<std::string, double> speedups;
-  for (const Standings& tree : trees) {
+  for (const Ranking& tree : trees) {
     const SizeClass& size_class = tree.size_class;
     for (const int64_t d : size_class.quoted) {
       std::optional<double> timed;
       std::optional<double> guessed;
-      for (const Pick& pick : lineup) {
+      for (const Pick& pick : variants) {
         if (pick.tree->size_class.mode != size_class.mode ||
             !ir::CheckAssumptions(*pick.plan->lowered, size_class.members.at(d)).ok()) {
           continue;
@@ -180,10 +180,10 @@ std::map<std::string, double> ExpectedSpeedups(const Lineup& lineup,
   return speedups;
 }
 
-std::vector<emitter::ModulePlan> PlansOf(const Lineup& lineup, bool measured) {
+std::vector<emitter::ModulePlan> PlansOf(const Variants& variants, bool measured) {
   std::vector<emitter::ModulePlan> plans;
-  std::map<const Standings*, int> taken;
-  for (const Pick& pick : lineup) {
+  std::map<const Ranking*, int> taken;
+  for (const Pick& pick : variants) {
     const int nth = ++taken[pick.tree];
     plans.push_back({.name = pick.tree->Name() + (nth > 1 ? absl::StrCat("_", nth) : ""),
                      .mode = ToString(pick.tree->size_class.mode),
@@ -191,8 +191,8 @@ std::vector<emitter::ModulePlan> PlansOf(const Lineup& lineup, bool measured) {
                      .trace = pick.plan->trace,
                      .notes = DescribeTimings(pick.plan->result, measured)});
   }
-  if (const Pick* general = BestGeneralPlan(lineup)) {
-    emitter::ModulePlan wide = plans[general - lineup.data()];
+  if (const Pick* general = BestGeneralPlan(variants)) {
+    emitter::ModulePlan wide = plans[general - variants.data()];
     wide.name += "_wide";
     wide.lowered = transforms::WidenOffsets(std::move(wide.lowered));
     wide.notes = {"With 64-bit offsets, for matrices of over 2^30 elements. Not timed."};

@@ -1,4 +1,4 @@
-#include "profiler/mpi/muster.h"
+#include "profiler/mpi/handshake.h"
 
 #include <map>
 #include <set>
@@ -84,7 +84,7 @@ std::string NoticeOf(const Team& team, const std::vector<Opened>& opened) {
 
 }  // namespace
 
-absl::StatusOr<Roster> Muster(Team& team, const ir::Problem& problem, const Options& options) {
+absl::StatusOr<Roster> Handshake(Team& team, const ir::Problem& problem, const Options& options) {
   LORA_ASSIGN_OR_RETURN(const std::vector<Introduction> members, team.Meet());
   LORA_ASSIGN_OR_RETURN(const std::vector<Gpus> visible, FindEveryonesGpus(team, members, options));
   const std::vector<Share> shares = DealShares(members, visible);

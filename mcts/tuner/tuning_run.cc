@@ -1,4 +1,4 @@
-#include "mcts/tuner/campaign.h"
+#include "mcts/tuner/tuning_run.h"
 
 #include <algorithm>
 #include <limits>
@@ -20,8 +20,8 @@
 #include "mcts/store/files.h"
 #include "mcts/store/merit.h"
 #include "mcts/store/publisher.h"
-#include "mcts/tuner/lineup.h"
 #include "mcts/tuner/summary.h"
+#include "mcts/tuner/variants.h"
 
 namespace lora::mcts {
 namespace {
@@ -31,8 +31,8 @@ constexpr size_t kSurveyBatch = 10;
 
 // Parts of the budget.
 constexpr double kSurveyPart = 0.12;  // Sampling ends here, however far it got.
-constexpr double kFinalsPart = 0.12;
-constexpr absl::Duration kLongestFinals = absl::Seconds(90);
+constexpr double kRemeasurementPart = 0.12;
+constexpr absl::Duration kLongestRemeasurement = absl::Seconds(90);
 constexpr absl::Duration kClosingTime = absl::Seconds(1);  // For writing the files.
 
 constexpr absl::Duration kProgressInterval = absl::Seconds(5);
@@ -47,9 +47,9 @@ constexpr int kSplitTreePatience = 2;
 // Where a class has a tree for sm_90a, its twin serves only builds that did not ask for that.
 constexpr double kTwinWeight = 0.3;
 
-Role RoleOf(const std::vector<Standings>& trees, const Standings& tree) {
+Role RoleOf(const std::vector<Ranking>& trees, const Ranking& tree) {
   const auto find = [&](MainProduct main, bool specific) -> std::optional<int> {
-    const auto found = absl::c_find_if(trees, [&](const Standings& other) {
+    const auto found = absl::c_find_if(trees, [&](const Ranking& other) {
       return other.size_class.name == tree.size_class.name && other.main == main &&
              other.specific == specific;
     });
@@ -77,7 +77,7 @@ std::string Explain(Stop stop) {
 }
 
 // The limits are no part of it, so a run may be resumed with others.
-std::string CommandOf(const ir::Problem& problem, const CampaignOptions& options,
+std::string CommandOf(const ir::Problem& problem, const TuningOptions& options,
                       const profiler::Platform& platform) {
   std::string text = absl::StrFormat(
       "%s|%s|%s|%s|%d|%s|%d|%d|%a|%a", platform.gpu, platform.target.Name(), platform.toolchain,
@@ -97,10 +97,10 @@ std::string CommandOf(const ir::Problem& problem, const CampaignOptions& options
   return HashOf(text + StatementOf(problem));
 }
 
-class Campaign {
+class TuningRun {
  public:
-  Campaign(const ir::Problem& problem, const CampaignOptions& options, profiler::Profiler& profiler,
-           const Clock& clock, std::ostream& log, std::string baseline)
+  TuningRun(const ir::Problem& problem, const TuningOptions& options, profiler::Profiler& profiler,
+            const Clock& clock, std::ostream& log, std::string baseline)
       : problem_(problem),
         options_(options),
         profiler_(profiler),
@@ -116,7 +116,7 @@ class Campaign {
     report_.measured = !profiler.platform().gpu.empty();
   }
 
-  absl::StatusOr<CampaignReport> Run() {
+  absl::StatusOr<TuningReport> Run() {
     LORA_ASSIGN_OR_RETURN(const auto earlier, ReadTrials(options_.warm_start, log_));
     LORA_RETURN_IF_ERROR(publisher_.SetFallbacks({}));
     // Leaves a valid output from the start, and finds a bad path before the budget is spent.
@@ -125,7 +125,7 @@ class Campaign {
     LORA_RETURN_IF_ERROR(CheckSubspace());
     absl::Status status = Search(earlier);
     profiler_.Abandon();
-    if (status.ok()) status = HoldFinals();
+    if (status.ok()) status = Remeasure();
     const bool finished = status.ok() && !options_.interrupted();
     if (finished) status = CheckAnyPassed();
     LORA_RETURN_IF_ERROR(
@@ -178,9 +178,9 @@ class Campaign {
     const MainProduct exact =
         size_class.library_only ? MainProduct::kLibrary : MainProduct::kGenerated;
     report_.trees.push_back({size_class, exact});
-    const Standings split{.size_class = size_class,
-                          .main = MainProduct::kSplit,
-                          .keeps_integer_plan = profiler_.platform().target.IsGeForce()};
+    const Ranking split{.size_class = size_class,
+                        .main = MainProduct::kSplit,
+                        .keeps_integer_plan = profiler_.platform().target.IsGeForce()};
     const bool can_split = RootOf(split)->CanSplit();
     if (can_split) report_.trees.push_back(split);
     if (profiler_.platform().target.specific) {
@@ -197,13 +197,13 @@ class Campaign {
   // The file is built for this very GPU, and nothing has to stand behind a split product.
   void AddTreesForOnePlan(const SizeClass& size_class) {
     const ir::Target& target = profiler_.platform().target;
-    Standings tree{size_class, MainProduct::kSplit, target.specific};
+    Ranking tree{size_class, MainProduct::kSplit, target.specific};
     if (!RootOf(tree)->CanSplit()) tree.main = MainProduct::kGenerated;
     report_.trees.push_back(tree);
     if (!options_.no_library) report_.trees.push_back({size_class, MainProduct::kLibrary});
   }
 
-  std::unique_ptr<ScheduleState> RootOf(const Standings& tree) const {
+  std::unique_ptr<ScheduleState> RootOf(const Ranking& tree) const {
     ir::Target target = profiler_.platform().target;
     target.specific = tree.specific;
     return std::make_unique<ScheduleState>(problem_, target, tree.size_class.cases, tree.main,
@@ -213,12 +213,12 @@ class Campaign {
   absl::Status CheckSubspace() const {
     if (options_.subspace.empty()) return absl::OkStatus();
     std::vector<std::unique_ptr<State>> roots;
-    for (const Standings& tree : report_.trees) roots.push_back(RootOf(tree));
+    for (const Ranking& tree : report_.trees) roots.push_back(RootOf(tree));
     return CheckOffered(options_.subspace, std::move(roots));
   }
 
   absl::Status CheckAnyPassed() const {
-    const auto passed = [](const Standings& tree) {
+    const auto passed = [](const Ranking& tree) {
       return absl::c_any_of(tree.rewards, [](double reward) { return reward > 0; });
     };
     if (runner_.first_failure().empty() || absl::c_any_of(report_.trees, passed)) {
@@ -230,15 +230,15 @@ class Campaign {
   void Plant(Forest& forest, const std::vector<JournalEntry>& earlier) const {
     int warm = 0;
     for (int i = 0; i < std::ssize(report_.trees); ++i) {
-      const Standings& standings = report_.trees[i];
+      const Ranking& ranking = report_.trees[i];
       SearchOptions search = options_.search;
       search.seed = (search.seed << 16) + i;
-      Tree tree(RootOf(standings), search);
-      const ValueModel model = ModelFor(earlier, standings.Name(), standings.size_class.name,
-                                        ToString(standings.size_class.mode));
+      Tree tree(RootOf(ranking), search);
+      const ValueModel model = ModelFor(earlier, ranking.Name(), ranking.size_class.name,
+                                        ToString(ranking.size_class.mode));
       tree.WarmStart(model);
       warm += model.favourites.empty() ? 0 : 1;
-      Role role = RoleOf(report_.trees, standings);
+      Role role = RoleOf(report_.trees, ranking);
       if (!options_.subspace.empty()) role.patience = std::numeric_limits<int>::max();
       forest.Add(std::move(tree), role);
     }
@@ -248,8 +248,9 @@ class Campaign {
   }
 
   absl::Status Search(const std::vector<JournalEntry>& earlier) {
-    const absl::Duration finals = std::min(options_.budget * kFinalsPart, kLongestFinals);
-    Forest forest(runner_, clock_, {options_.budget - finals, options_.trials});
+    const absl::Duration remeasuring =
+        std::min(options_.budget * kRemeasurementPart, kLongestRemeasurement);
+    Forest forest(runner_, clock_, {options_.budget - remeasuring, options_.trials});
     Plant(forest, earlier);
     LORA_ASSIGN_OR_RETURN(const int stored, runner_.Resume(forest));
     if (stored > 0) log_ << "Resuming the " << stored << " trials of a run that was cut short\n";
@@ -281,20 +282,20 @@ class Campaign {
   }
 
   // Heavy classes go first. One that runs out of time keeps the order that the search gave it.
-  absl::Status HoldFinals() {
+  absl::Status Remeasure() {
     LORA_RETURN_IF_ERROR(Publish(Progress::kOnTheWay));
-    std::vector<const Standings*> trees;
-    for (const Standings& tree : report_.trees) trees.push_back(&tree);
-    absl::c_stable_sort(trees, [](const Standings* a, const Standings* b) {
+    std::vector<const Ranking*> trees;
+    for (const Ranking& tree : report_.trees) trees.push_back(&tree);
+    absl::c_stable_sort(trees, [](const Ranking* a, const Ranking* b) {
       return a->size_class.weight > b->size_class.weight;
     });
-    for (const Standings* tree : trees) {
+    for (const Ranking* tree : trees) {
       const absl::Duration left = options_.budget - kClosingTime - clock_.Elapsed();
       if (left <= absl::ZeroDuration() || options_.interrupted()) break;
       if (tree->retimed || tree->shortlist.empty()) continue;
       log_ << "Retiming the finalists of " << tree->size_class.name << "\n";
       const absl::Status status =
-          runner_.RetimeFinalists(tree->size_class, std::min(left, kLongestFinals));
+          runner_.RetimeFinalists(tree->size_class, std::min(left, kLongestRemeasurement));
       if (absl::IsDeadlineExceeded(status)) break;
       LORA_RETURN_IF_ERROR(status);
     }
@@ -302,23 +303,23 @@ class Campaign {
   }
 
   absl::Status Publish(Progress progress) {
-    const Lineup lineup = problem_.FollowsReference()
-                              ? ChooseLineup(report_.trees, report_.measured)
-                              : ChooseFastest(report_.trees);
-    LORA_ASSIGN_OR_RETURN(const std::string text, Emit(lineup));
-    LORA_RETURN_IF_ERROR(publisher_.Offer(text, MeritOf(lineup), progress));
+    const Variants variants = problem_.FollowsReference()
+                                  ? SelectVariants(report_.trees, report_.measured)
+                                  : ChooseFastest(report_.trees);
+    LORA_ASSIGN_OR_RETURN(const std::string text, Emit(variants));
+    LORA_RETURN_IF_ERROR(publisher_.Offer(text, MeritOf(variants), progress));
     if (progress == Progress::kOnTheWay) return absl::OkStatus();
 
-    report_.plans = PlansOf(lineup, report_.measured);
+    report_.plans = PlansOf(variants, report_.measured);
     std::vector<std::string> fallbacks;
-    for (const Lineup& fallback : ChooseFallbacks(lineup)) {
+    for (const Variants& fallback : ChooseFallbacks(variants)) {
       LORA_ASSIGN_OR_RETURN(fallbacks.emplace_back(), Emit(fallback));
     }
     return publisher_.SetFallbacks(std::move(fallbacks));
   }
 
-  absl::StatusOr<std::string> Emit(const Lineup& lineup) const {
-    if (lineup.empty()) return baseline_;
+  absl::StatusOr<std::string> Emit(const Variants& variants) const {
+    if (variants.empty()) return baseline_;
     const std::string origin =
         absl::StrCat("Found by mcts_cli in ", CountTrials(report_.trees), " trials, with --seed ",
                      options_.search.seed, options_.no_library ? " --no-library" : "",
@@ -327,24 +328,24 @@ class Campaign {
     LORA_ASSIGN_OR_RETURN(
         const std::string text,
         emitter::EmitModule(problem_, {.notes = {DescribePlatform(profiler_.platform()), origin},
-                                       .plans = PlansOf(lineup, report_.measured),
+                                       .plans = PlansOf(variants, report_.measured),
                                        .prefer_generated = options_.no_library}));
-    return WithRecord(text, MeritOf(lineup));
+    return WithRecord(text, MeritOf(variants));
   }
 
-  Merit MeritOf(const Lineup& lineup) const {
+  Merit MeritOf(const Variants& variants) const {
     Merit merit = MeritOn(profiler_.platform(), problem_, options_.no_library);
-    merit.speedups = ExpectedSpeedups(lineup, report_.trees);
+    merit.speedups = ExpectedSpeedups(variants, report_.trees);
     return merit;
   }
 
   const ir::Problem& problem_;
-  const CampaignOptions& options_;
+  const TuningOptions& options_;
   profiler::Profiler& profiler_;
   const Clock& clock_;
   std::ostream& log_;
   const std::string baseline_;
-  CampaignReport report_;
+  TuningReport report_;
   Publisher publisher_;
   TrialRunner runner_;
   bool subspace_left_ = false;  // The run stays open, so that the next one measures the rest.
@@ -352,12 +353,11 @@ class Campaign {
 
 }  // namespace
 
-absl::StatusOr<CampaignReport> RunCampaign(const ir::Problem& problem,
-                                           const CampaignOptions& options,
-                                           profiler::Profiler& profiler, const Clock& clock,
-                                           std::ostream& log) {
+absl::StatusOr<TuningReport> Tune(const ir::Problem& problem, const TuningOptions& options,
+                                  profiler::Profiler& profiler, const Clock& clock,
+                                  std::ostream& log) {
   LORA_ASSIGN_OR_RETURN(std::string baseline, emitter::EmitBaseline(problem));
-  return Campaign(problem, options, profiler, clock, log, std::move(baseline)).Run();
+  return TuningRun(problem, options, profiler, clock, log, std::move(baseline)).Run();
 }
 
 std::string DescribePlatform(const profiler::Platform& platform) {

@@ -1,4 +1,4 @@
-#include "profiler/model/rehearsal.h"
+#include "profiler/model/dry_run.h"
 
 #include <algorithm>
 #include <cmath>
@@ -115,9 +115,8 @@ absl::StatusOr<Result> Run(const ir::Problem& problem, const ir::Program& lowere
 
 }  // namespace
 
-absl::StatusOr<Rehearsal> Rehearse(const ir::Problem& problem, const ir::Program& lowered,
-                                   const Miniature& small, int64_t d, size_t families,
-                                   uint64_t seed) {
+absl::StatusOr<DryRun> RunDry(const ir::Problem& problem, const ir::Program& lowered,
+                               const Miniature& small, int64_t d, size_t families, uint64_t seed) {
   LORA_ASSIGN_OR_RETURN(const auto full, Instantiate(problem, problem.SizesAt(d)));
   LORA_ASSIGN_OR_RETURN(const auto shrunk, Instantiate(problem, small.values.sizes));
   const auto run = [&](size_t family, double factor, MaskShares& shares, int draw = 0) {
@@ -133,7 +132,7 @@ absl::StatusOr<Rehearsal> Rehearse(const ir::Problem& problem, const ir::Program
     for (const std::string& name : MasksOf(lowered, step)) masks[name] = 1;
   }
 
-  Rehearsal rehearsal{{.bit_identical = true}, std::vector(families, masks)};
+  DryRun dry_run{{.bit_identical = true}, std::vector(families, masks)};
   // With no mask to choose another path, the hardest family speaks for all.
   for (size_t family = 0; family < (masks.empty() ? 1 : families); ++family) {
     // The easier families are there to show their paths. For the same errors, a miniature's widest
@@ -143,23 +142,22 @@ absl::StatusOr<Rehearsal> Rehearse(const ir::Problem& problem, const ir::Program
     // Lines this short often fail the test for noise, and so take the exact path by chance.
     const int draws = family == 0 ? 1 : 3;
     for (int draw = 0; draw < draws; ++draw) {
-      LORA_ASSIGN_OR_RETURN(const Result result,
-                            run(family, factor, rehearsal.masks[family], draw));
-      if (result.verdict != Verdict::kPassed) return Rehearsal{result};
-      rehearsal.result.bit_identical &= result.bit_identical;
+      LORA_ASSIGN_OR_RETURN(const Result result, run(family, factor, dry_run.masks[family], draw));
+      if (result.verdict != Verdict::kPassed) return DryRun{result};
+      dry_run.result.bit_identical &= result.bit_identical;
       if (!result.bit_identical) break;
     }
   }
-  if (masks.empty() || !rehearsal.result.bit_identical) return rehearsal;
+  if (masks.empty() || !dry_run.result.bit_identical) return dry_run;
 
   // No approximate path has shown in the output yet. On inputs this small, any is good enough.
   constexpr double kTiny = 0x1p-20;
   for (size_t family = 0; family < families; ++family) {
     LORA_ASSIGN_OR_RETURN(const Result result, run(family, kTiny, masks));
-    if (result.verdict != Verdict::kPassed) return Rehearsal{result};
-    rehearsal.result.bit_identical &= result.bit_identical;
+    if (result.verdict != Verdict::kPassed) return DryRun{result};
+    dry_run.result.bit_identical &= result.bit_identical;
   }
-  return rehearsal;
+  return dry_run;
 }
 
 }  // namespace lora::profiler

@@ -1,4 +1,4 @@
-#include "mcts/evaluate/standings.h"
+#include "mcts/evaluate/ranking.h"
 
 #include <cstddef>
 #include <utility>
@@ -27,14 +27,14 @@ bool MultipliesIntegers(const Contender& plan) {
 
 }  // namespace
 
-std::string Standings::Name() const {
+std::string Ranking::Name() const {
   std::string name = size_class.name;
   if (main != MainProduct::kGenerated)
     name += main == MainProduct::kLibrary ? "_library" : "_split";
   return specific ? name + "_sm90a" : name;
 }
 
-void Standings::AddTrial(Contender contender) {
+void Ranking::AddTrial(Contender contender) {
   rewards.push_back(Reward(contender.result));
   shortlist.push_back(std::move(contender));
   Rank();
@@ -53,20 +53,20 @@ void Standings::AddTrial(Contender contender) {
   }
 }
 
-void Standings::Rank() {
+void Ranking::Rank() {
   std::erase_if(shortlist, [](const Contender& c) { return Reward(c.result) == 0; });
   absl::c_stable_sort(shortlist, [](const Contender& a, const Contender& b) {
     return Reward(a.result) > Reward(b.result);
   });
 }
 
-const Contender* Standings::IntegerPlan() const {
+const Contender* Ranking::IntegerPlan() const {
   if (!keeps_integer_plan) return nullptr;
   const auto found = absl::c_find_if(shortlist, MultipliesIntegers);
   return found == shortlist.end() ? nullptr : &*found;
 }
 
-std::optional<double> Standings::GainOverFirstTrials() const {
+std::optional<double> Ranking::GainOverFirstTrials() const {
   std::vector<double> first = rewards;
   std::erase(first, 0.0);
   if (first.size() < kFirstTrials) return std::nullopt;

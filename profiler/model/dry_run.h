@@ -1,7 +1,7 @@
 // Judges a program without a GPU, by interpreting a miniature of its case.
 
-#ifndef PROFILER_MODEL_REHEARSAL_H_
-#define PROFILER_MODEL_REHEARSAL_H_
+#ifndef PROFILER_MODEL_DRY_RUN_H_
+#define PROFILER_MODEL_DRY_RUN_H_
 
 #include <cstdint>
 #include <vector>
@@ -14,7 +14,7 @@
 
 namespace lora::profiler {
 
-struct Rehearsal {
+struct DryRun {
   Result result;                  // Without timings.
   std::vector<MaskShares> masks;  // For each family.
 };
@@ -23,10 +23,9 @@ struct Rehearsal {
 // Rounding errors grow in step with the depth of a sum, so the main product is scaled up until they
 // are as large as at `d`. A program that looks at its inputs to choose a path then chooses much as
 // it would there.
-absl::StatusOr<Rehearsal> Rehearse(const ir::Problem& problem, const ir::Program& lowered,
-                                   const Miniature& small, int64_t d, size_t families,
-                                   uint64_t seed);
+absl::StatusOr<DryRun> RunDry(const ir::Problem& problem, const ir::Program& lowered,
+                               const Miniature& small, int64_t d, size_t families, uint64_t seed);
 
 }  // namespace lora::profiler
 
-#endif  // PROFILER_MODEL_REHEARSAL_H_
+#endif  // PROFILER_MODEL_DRY_RUN_H_

@@ -1,8 +1,8 @@
 // Chooses which of the plans that were found go into a file. The file times its plans at each new
 // shape, so a spare plan costs only compile time.
 
-#ifndef MCTS_TUNER_LINEUP_H_
-#define MCTS_TUNER_LINEUP_H_
+#ifndef MCTS_TUNER_VARIANTS_H_
+#define MCTS_TUNER_VARIANTS_H_
 
 #include <cstdint>
 #include <map>
@@ -10,40 +10,40 @@
 #include <vector>
 
 #include "emitter/module.h"
-#include "mcts/evaluate/standings.h"
+#include "mcts/evaluate/ranking.h"
 
 namespace lora::mcts {
 
-// Points into the standings, and lasts until they change.
+// Points into the ranking, and lasts until that changes.
 struct Pick {
-  const Standings* tree = nullptr;
+  const Ranking* tree = nullptr;
   const Contender* plan = nullptr;
 };
 
-using Lineup = std::vector<Pick>;
+using Variants = std::vector<Pick>;
 
 // Each tree's winner, unless another of its class is clearly faster, and a second plan where that
 // clearly wins at some size; heavy classes first, up to about a dozen kernels and a few split
 // plans. A split plan rules no plain one out, and nor do times that are not `measured`.
-Lineup ChooseLineup(const std::vector<Standings>& trees, bool measured);
+Variants SelectVariants(const std::vector<Ranking>& trees, bool measured);
 
 // The fastest plan of all, for a file that holds only one.
-Lineup ChooseFastest(const std::vector<Standings>& trees);
+Variants ChooseFastest(const std::vector<Ranking>& trees);
 
-// Lineups to try if `chosen` fails its last check, none with a split plan: itself without those,
+// Variants to try if `chosen` fails its last check, none with a split plan: itself without those,
 // then plans that it lacks, and then only the most general of these.
-std::vector<Lineup> ChooseFallbacks(const Lineup& chosen);
+std::vector<Variants> ChooseFallbacks(const Variants& chosen);
 
-// The speedup to expect at each quoted size that the lineup serves, by a key such as "fp32/4096".
-std::map<std::string, double> ExpectedSpeedups(const Lineup& lineup,
-                                               const std::vector<Standings>& trees);
+// The speedup to expect at each quoted size that the variants serve, by a key such as "fp32/4096".
+std::map<std::string, double> ExpectedSpeedups(const Variants& variants,
+                                               const std::vector<Ranking>& trees);
 
 // The picks, and a twin of the best general one for matrices too large for 32-bit offsets.
-std::vector<emitter::ModulePlan> PlansOf(const Lineup& lineup, bool measured);
+std::vector<emitter::ModulePlan> PlansOf(const Variants& variants, bool measured);
 
 // A line for each timing, for a file's head.
 std::vector<std::string> DescribeTimings(const profiler::Result& result, bool measured);
 
 }  // namespace lora::mcts
 
-#endif  // MCTS_TUNER_LINEUP_H_
+#endif  // MCTS_TUNER_VARIANTS_H_

@@ -1,4 +1,4 @@
-#include "profiler/model/rehearsal.h"
+#include "profiler/model/dry_run.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
@@ -15,12 +15,12 @@ using test::SplitPlan;
 using testing::ElementsAre;
 using testing::HasSubstr;
 
-Rehearsal RehearsalOf(const ir::Program& lowered, MathMode mode = MathMode::kFp32) {
+DryRun DryRunOf(const ir::Program& lowered, MathMode mode = MathMode::kFp32) {
   constexpr int64_t kD = 4096;
   const ir::Problem problem = ir::LoraProblem();
   const ir::Case full = Must(AssumedCase(problem, kD, mode, test::Sm86()));
-  return Must(Rehearse(problem, lowered, Must(Shrink(problem, lowered, kD, full)), kD,
-                       /*families=*/2, /*seed=*/1));
+  return Must(RunDry(problem, lowered, Must(Shrink(problem, lowered, kD, full)), kD,
+                      /*families=*/2, /*seed=*/1));
 }
 
 // The fast path leaves out the products of a high part and a low one.
@@ -33,45 +33,45 @@ ir::Program WithoutCrossTerms(ir::Program lowered) {
   return lowered;
 }
 
-TEST(RehearsalTest, PassesEachFormAndSeesThePathThatEachFamilyTakes) {
+TEST(DryRunTest, PassesEachFormAndSeesThePathThatEachFamilyTakes) {
   const MaskShares exact = {{"main_doubt", 1}, {"main_hopeful", 0}};
   const MaskShares fast = {{"main_doubt", 0}, {"main_hopeful", 1}};
   for (const std::string form : {"f16x3", "i8x6", "tf32x3", "f16, rounding=away"}) {
     const bool tf32 = form.ends_with("away");
     SCOPED_TRACE(form);
-    const Rehearsal seen = RehearsalOf(Lowered(SplitPlan("form=" + form, tf32)),
-                                       tf32 ? MathMode::kTf32 : MathMode::kFp32);
+    const DryRun seen = DryRunOf(Lowered(SplitPlan("form=" + form, tf32)),
+                                 tf32 ? MathMode::kTf32 : MathMode::kFp32);
     EXPECT_EQ(seen.result.verdict, Verdict::kPassed) << seen.result.detail;
     EXPECT_FALSE(seen.result.bit_identical);
     EXPECT_THAT(seen.masks, ElementsAre(exact, fast));
   }
 }
 
-TEST(RehearsalTest, SeesARepairAtWorkAndRejectsOneThatWritesNothing) {
+TEST(DryRunTest, SeesARepairAtWorkAndRejectsOneThatWritesNothing) {
   ir::Program lowered = Lowered(SplitPlan("form=f16x3", /*tf32=*/false, "repair"));
-  const Rehearsal seen = RehearsalOf(lowered);
+  const DryRun seen = DryRunOf(lowered);
   EXPECT_EQ(seen.result.verdict, Verdict::kPassed) << seen.result.detail;
   const MaskShares repaired = {{"main_doubt", 0}, {"main_hopeful", 1}, {"main_marked", 1}};
   const MaskShares clear = {{"main_doubt", 0}, {"main_hopeful", 1}, {"main_marked", 0}};
   EXPECT_THAT(seen.masks, ElementsAre(repaired, clear));
 
   std::erase_if(lowered.steps, [](const ir::Step& step) { return step.name == "main_repair"; });
-  EXPECT_EQ(RehearsalOf(lowered).result.verdict, Verdict::kWrong);
+  EXPECT_EQ(DryRunOf(lowered).result.verdict, Verdict::kWrong);
 }
 
-TEST(RehearsalTest, RejectsAFastPathThatIsTakenTooReadily) {
-  const Result result = RehearsalOf(Lowered(SplitPlan("atol=1000000000"))).result;
+TEST(DryRunTest, RejectsAFastPathThatIsTakenTooReadily) {
+  const Result result = DryRunOf(Lowered(SplitPlan("atol=1000000000"))).result;
   EXPECT_EQ(result.verdict, Verdict::kWrong);
   EXPECT_THAT(result.detail, HasSubstr("would fail at full size"));
 }
 
-TEST(RehearsalTest, RejectsAWrongFastPathEvenIfNoFamilyTakesIt) {
-  EXPECT_EQ(RehearsalOf(WithoutCrossTerms(Lowered(SplitPlan("interval=16")))).result.verdict,
+TEST(DryRunTest, RejectsAWrongFastPathEvenIfNoFamilyTakesIt) {
+  EXPECT_EQ(DryRunOf(WithoutCrossTerms(Lowered(SplitPlan("interval=16")))).result.verdict,
             Verdict::kWrong);
 
   const ir::Program timid = Lowered(SplitPlan("interval=16, atol=10"));
-  EXPECT_EQ(RehearsalOf(timid).result.verdict, Verdict::kPassed);
-  EXPECT_THAT(RehearsalOf(WithoutCrossTerms(timid)).result.detail, HasSubstr("relative error"));
+  EXPECT_EQ(DryRunOf(timid).result.verdict, Verdict::kPassed);
+  EXPECT_THAT(DryRunOf(WithoutCrossTerms(timid)).result.detail, HasSubstr("relative error"));
 }
 
 }  // namespace

@@ -1,7 +1,7 @@
 // Gets every rank to open a profiler on its share of its machine.
 
-#ifndef PROFILER_MPI_MUSTER_H_
-#define PROFILER_MPI_MUSTER_H_
+#ifndef PROFILER_MPI_HANDSHAKE_H_
+#define PROFILER_MPI_HANDSHAKE_H_
 
 #include <memory>
 #include <vector>
@@ -21,8 +21,8 @@ struct Roster {
 };
 
 // Refuses ranks whose times could not be compared.
-absl::StatusOr<Roster> Muster(Team& team, const ir::Problem& problem, const Options& options);
+absl::StatusOr<Roster> Handshake(Team& team, const ir::Problem& problem, const Options& options);
 
 }  // namespace lora::profiler::ranks
 
-#endif  // PROFILER_MPI_MUSTER_H_
+#endif  // PROFILER_MPI_HANDSHAKE_H_

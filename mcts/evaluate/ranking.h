@@ -1,7 +1,7 @@
 // What one tree has found so far.
 
-#ifndef MCTS_EVALUATE_STANDINGS_H_
-#define MCTS_EVALUATE_STANDINGS_H_
+#ifndef MCTS_EVALUATE_RANKING_H_
+#define MCTS_EVALUATE_RANKING_H_
 
 #include <memory>
 #include <optional>
@@ -22,7 +22,7 @@ struct Contender {
   profiler::Result result;
 };
 
-struct Standings {
+struct Ranking {
   SizeClass size_class;
   MainProduct main = MainProduct::kGenerated;
   bool specific = false;  // Its plans use what only sm_90a has. The other trees' never do.
@@ -31,7 +31,7 @@ struct Standings {
   std::vector<double> rewards;  // Of every trial, in the order in which they finished.
   // The best few that passed, best first, and the best at each size of the workload.
   std::vector<Contender> shortlist;
-  bool retimed = false;  // The shortlist's results are those of the finals.
+  bool retimed = false;  // The shortlist's results are those of the re-measurement.
 
   // The class's name, with "_library" or "_split" for those kinds of plan, and then "_sm90a".
   std::string Name() const;
@@ -53,4 +53,4 @@ struct Standings {
 
 }  // namespace lora::mcts
 
-#endif  // MCTS_EVALUATE_STANDINGS_H_
+#endif  // MCTS_EVALUATE_RANKING_H_

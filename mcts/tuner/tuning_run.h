@@ -1,8 +1,8 @@
 // One whole search: survey the sizes, grow a tree for each class of them, retime the finalists, and
 // publish the file. It publishes on the way too, so a kill leaves a good one.
 
-#ifndef MCTS_TUNER_CAMPAIGN_H_
-#define MCTS_TUNER_CAMPAIGN_H_
+#ifndef MCTS_TUNER_TUNING_RUN_H_
+#define MCTS_TUNER_TUNING_RUN_H_
 
 #include <cstdint>
 #include <filesystem>
@@ -16,7 +16,7 @@
 #include "absl/time/time.h"
 #include "emitter/module.h"
 #include "ir/problem/problem.h"
-#include "mcts/evaluate/standings.h"
+#include "mcts/evaluate/ranking.h"
 #include "mcts/evaluate/subspace.h"
 #include "mcts/evaluate/trial_rules.h"
 #include "mcts/search/clock.h"
@@ -25,10 +25,10 @@
 
 namespace lora::mcts {
 
-struct CampaignOptions {
+struct TuningOptions {
   std::optional<std::filesystem::path> out;
   std::filesystem::path work_dir;
-  absl::Duration budget = absl::InfiniteDuration();  // On the clock, finals included.
+  absl::Duration budget = absl::InfiniteDuration();  // On the clock, re-measurement included.
   std::optional<int> trials;
   SearchOptions search;
   TrialRules rules;
@@ -40,26 +40,25 @@ struct CampaignOptions {
   std::function<bool()> interrupted = [] { return false; };  // Once true, it publishes and ends.
 };
 
-struct CampaignReport {
+struct TuningReport {
   std::string run;  // Its name in the journal; empty if no trial finished.
-  std::vector<Standings> trees;
+  std::vector<Ranking> trees;
   std::vector<emitter::ModulePlan> plans;  // Those of this run's file.
   bool measured = false;
   int recalled = 0;            // Trials whose results came from the journal.
-  absl::Duration search_time;  // Without the survey and the finals.
+  absl::Duration search_time;  // Without the survey and the re-measurement.
   std::string ending;          // Why the search stopped.
   std::string publication;     // Where the file went.
 };
 
 // Writes progress to `log`. If the profiler fails, what was found until then is still published.
-absl::StatusOr<CampaignReport> RunCampaign(const ir::Problem& problem,
-                                           const CampaignOptions& options,
-                                           profiler::Profiler& profiler, const Clock& clock,
-                                           std::ostream& log);
+absl::StatusOr<TuningReport> Tune(const ir::Problem& problem, const TuningOptions& options,
+                                  profiler::Profiler& profiler, const Clock& clock,
+                                  std::ostream& log);
 
 // Where times come from, for the head of a file.
 std::string DescribePlatform(const profiler::Platform& platform);
 
 }  // namespace lora::mcts
 
-#endif  // MCTS_TUNER_CAMPAIGN_H_
+#endif  // MCTS_TUNER_TUNING_RUN_H_
