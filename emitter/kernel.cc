@@ -2,11 +2,14 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
+#include <optional>
 #include <string_view>
 #include <utility>
 
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
+#include "emitter/headings.h"
 #include "ir/launch.h"
 #include "ir/ops/instruction.h"
 #include "ir/status.h"
@@ -20,42 +23,6 @@ namespace {
 std::string TensorName(const ir::Call& copy) {
   const ir::BoxOperands box = *ir::BoxOf(copy);
   return absl::StrCat(box.shared, "_of_", box.global);
-}
-
-// Calls `visit(buffer, access)` for every operand in `block` that is elements of a buffer.
-template <typename Visit>
-void ForEachAccess(const ir::Block& block, const Visit& visit) {
-  ir::ForEach<ir::Call>(block, [&](const ir::Call& call) {
-    const ir::Instruction& row = *ir::FindInstruction(call.instruction);
-    for (const bool reads : {true, false}) {
-      for (size_t i = 0; i < call.operands.size(); ++i) {
-        const ir::Access access = row.operands[i].access;
-        if (row.operands[i].kind == ir::OperandKind::kTensor) continue;
-        if (call.operands[i].buffer.empty() || (access == ir::Access::kRead) != reads) continue;
-        visit(call.operands[i].buffer, access);
-      }
-    }
-  });
-}
-
-// Where a loop's data comes from and goes to, "Y <- acc, low"; empty unless it goes to one place.
-std::string Heading(const ir::For& loop) {
-  std::vector<std::string> sources;
-  std::set<std::string> written;
-  std::set<std::string> sinks;
-  ForEachAccess(loop.body, [&](const std::string& buffer, ir::Access access) {
-    if (access != ir::Access::kRead) {
-      written.insert(buffer);
-      sinks.insert(buffer);
-      return;
-    }
-    sinks.erase(buffer);
-    const bool known =
-        written.contains(buffer) || std::count(sources.begin(), sources.end(), buffer) > 0;
-    if (!known) sources.push_back(buffer);
-  });
-  if (sinks.size() != 1 || sources.empty()) return "";
-  return absl::StrCat(*sinks.begin(), " <- ", absl::StrJoin(sources, ", "));
 }
 
 // Drops the lets that nothing reads, of which nvcc would warn, and returns the names that are read.
@@ -80,11 +47,32 @@ std::set<std::string> DropUnreadLets(ir::Block& block) {
   return read;
 }
 
+// For a lone call that spells one long index several times: `acc[slot] = acc[slot] + x[slot]`.
+std::optional<ir::Block> WithSlotNamed(const ir::Block& body) {
+  constexpr size_t kShort = 12;
+  const ir::Expr slot = ir::Expr::Symbol("slot");
+  if (body.size() != 1 || body[0].As<ir::Call>() == nullptr) return std::nullopt;
+  ir::Call call = *body[0].As<ir::Call>();
+  const auto& specs = ir::FindInstruction(call.instruction)->operands;
+  if (specs.empty() || specs[0].kind != ir::OperandKind::kRegister) return std::nullopt;
+  const ir::Expr index = call.operands[0].index;
+  int uses = specs[0].access == ir::Access::kUpdate;
+  for (ir::Operand& operand : call.operands) {
+    if (ir::Names(operand.index).contains(slot.name())) return std::nullopt;
+    if (operand.index != index) continue;
+    operand.index = slot;
+    ++uses;
+  }
+  if (uses < 2 || ir::ToString(index).size() <= kShort) return std::nullopt;
+  return ir::Block{ir::Let{slot.name(), index}, call};
+}
+
 class BodyPrinter {
  public:
   explicit BodyPrinter(const std::set<std::string>& used) : used_(used) {}
 
   std::string Print(const ir::Step& kernel) {
+    sections_ = Sections(kernel);
     grid_axes_ = std::string_view("xy").substr(0, ir::Grid(kernel).size());
     if (ir::SharedBytes(kernel) > 0) Line("extern __shared__ __align__(1024) char shared[];");
     for (const ir::Buffer& buffer : kernel.buffers) {
@@ -95,7 +83,8 @@ class BodyPrinter {
     }
     for (const ir::Buffer& buffer : kernel.buffers) {
       if (buffer.byte_offset) continue;
-      Line(TypeName(buffer.type), " ", buffer.name, "[", ir::ToString(buffer.layout.Span()), "];");
+      if (buffer.layout.Span() == 1) scalars_.insert(buffer.name);
+      Line(TypeName(buffer.type), " ", Element(buffer.name, buffer.layout.Span()), ";");
     }
     if (!kernel.buffers.empty()) text_ += "\n";
     Print(kernel.body);
@@ -110,40 +99,52 @@ class BodyPrinter {
 
   void Print(const ir::Block& block) {
     for (const ir::Stmt& stmt : block) {
+      for (auto [section, end] = sections_.equal_range(&stmt); section != end; ++section) {
+        if (&stmt != block.data()) text_ += "\n";
+        Line("// ", section->second);
+      }
       if (const auto* loop = stmt.As<ir::For>()) Print(*loop);
       if (const auto* branch = stmt.As<ir::If>()) Print(*branch);
       if (const auto* call = stmt.As<ir::Call>()) Line(Text(*call));
-      if (const auto* let = stmt.As<ir::Let>())
-        Define(let->variable, ir::ToString(let->value), ir::IsWide(let->value));
+      if (const auto* let = stmt.As<ir::Let>()) Print(*let);
     }
+  }
+
+  void Print(const ir::Let& let) {
+    const char* type = let.value.constant()    ? "constexpr int "
+                       : ir::IsWide(let.value) ? "const int64_t "
+                                               : "const int ";
+    Line(type, let.variable, " = ", Text(let.value), ";");
   }
 
   void Print(const ir::For& loop) {
     if (loop.kind == ir::LoopKind::kBlocks) {
       if (used_.contains(loop.variable))
-        Define(loop.variable, std::string("blockIdx.") + grid_axes_.back());
+        Print(
+            ir::Let{loop.variable, ir::Expr::Symbol(std::string("blockIdx.") + grid_axes_.back())});
       grid_axes_.pop_back();
       return Print(loop.body);
     }
     if (loop.kind == ir::LoopKind::kThreads) {
-      if (used_.contains(loop.variable)) Define(loop.variable, "threadIdx.x");
+      if (used_.contains(loop.variable))
+        Print(ir::Let{loop.variable, ir::Expr::Symbol("threadIdx.x")});
       return Print(loop.body);
     }
 
-    const std::string outer_heading = std::exchange(heading_, Heading(loop));
+    const std::string outer_heading = std::exchange(heading_, DataFlow(loop));
     if (!heading_.empty() && heading_ != outer_heading) Line("// ", heading_);
     // Even a factor of 1 is spelt out, or nvcc would choose its own.
     Line("#pragma unroll",
          loop.kind == ir::LoopKind::kUnrolled ? "" : absl::StrCat(" ", loop.unroll));
     const std::string& i = loop.variable;
-    Nest(
-        absl::StrCat("for (int ", i, " = 0; ", i, " < ", ir::ToString(loop.extent), "; ++", i, ")"),
-        loop.body);
+    const std::optional<ir::Block> named = WithSlotNamed(loop.body);
+    Nest(absl::StrCat("for (int ", i, " = 0; ", i, " < ", Text(loop.extent), "; ++", i, ")"),
+         named ? *named : loop.body);
     heading_ = outer_heading;
   }
 
   void Print(const ir::If& branch) {
-    const std::string head = absl::StrCat("if (", ir::ToString(branch.condition), ")");
+    const std::string head = absl::StrCat("if (", Text(branch.condition), ")");
     if (branch.otherwise.empty()) return Nest(head, branch.then);
     Line(head, " {");
     Indented(branch.then);
@@ -169,16 +170,22 @@ class BodyPrinter {
     --depth_;
   }
 
-  void Define(const std::string& name, const std::string& value, bool wide = false) {
-    Line(wide ? "const int64_t " : "const int ", name, " = ", value, ";");
+  std::string Text(const ir::Expr& expr) const {
+    return ir::ToString(ir::Rewrite(expr, [&](const ir::Expr& node) {
+      const bool scalar = node.op() == ir::Op::kLoad && scalars_.contains(node.name());
+      return scalar ? ir::Expr::Symbol(node.name()) : node;
+    }));
   }
 
-  static std::string Text(const ir::Call& call) {
+  std::string Element(const std::string& buffer, const ir::Expr& index) const {
+    return scalars_.contains(buffer) ? buffer : absl::StrCat(buffer, "[", Text(index), "]");
+  }
+
+  std::string Text(const ir::Call& call) const {
     const ir::Instruction& row = *ir::FindInstruction(call.instruction);
     std::vector<std::pair<std::string, std::string>> operands;
     for (const auto& [buffer, index] : call.operands) {
-      std::string text = ir::ToString(index);
-      if (!buffer.empty()) text = absl::StrCat(buffer, "[", text, "]");
+      std::string text = buffer.empty() ? Text(index) : Element(buffer, index);
       const ir::OperandKind kind = row.operands[operands.size()].kind;
       if (kind == ir::OperandKind::kGuard && index == 1) text = "true";
       if (kind == ir::OperandKind::kTensor) text = TensorName(call);
@@ -188,6 +195,8 @@ class BodyPrinter {
   }
 
   const std::set<std::string>& used_;
+  std::multimap<const ir::Stmt*, std::string> sections_;
+  std::set<std::string> scalars_;  // The buffers of one register.
   std::string text_;
   size_t depth_ = 1;
   std::string grid_axes_;

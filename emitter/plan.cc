@@ -12,6 +12,7 @@
 #include "emitter/embedded.h"
 #include "emitter/kernel.h"
 #include "emitter/scratch.h"
+#include "emitter/wrap.h"
 #include "ir/launch.h"
 #include "ir/ops/instruction.h"
 #include "ir/status.h"
@@ -258,11 +259,11 @@ absl::StatusOr<std::string> EmitPlan(const ir::Program& lowered, const std::stri
   unmet.Line("return nullptr;");
   run.Line("return cudaSuccess;");
 
-  return absl::StrCat(
+  return WrapCode(absl::StrCat(
       "namespace ", name, " {\n\n", kernels, unmet.Define("const char*", "Unmet"), "\n",
       run.Define("cudaError_t", "Run"),
       "\n[[maybe_unused]] const lora::runtime::Plan kPlan = {Unmet, Run};\n\n}  // namespace ",
-      name, "\n");
+      name, "\n"));
 }
 
 std::string EmitInstructionSupport(std::span<const ir::Program> lowered) {

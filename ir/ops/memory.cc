@@ -31,23 +31,26 @@ Instruction LoadOrStore(Access memory_access, int width) {
 }
 
 constexpr char kCopyAsync[] =
-    R"(__device__ __forceinline__ void copy_async$0(void* to, const void* from, bool inside) {
+    R"(__device__ __forceinline__ void cp_async$0(void* to, const void* from, bool inside) {
   asm volatile("{ .reg .pred outside; setp.eq.u32 outside, %2, 0;"
                "  cp.async.$2.shared.global.L2::128B [%0], [%1], $1, outside; }"
                :: "r"(unsigned(__cvta_generic_to_shared(to))), "l"(from), "r"(unsigned(inside)));
 })";
 
+constexpr char kCommit[] =
+    R"(__device__ __forceinline__ void cp_async_commit() { asm volatile("cp.async.commit_group;"); })";
+
 std::vector<Instruction> Synchronisation() {
+  Instruction wait =
+      Counted("cp.async.wait", Effect::kWait, "cp_async_wait", "cp.async.wait_group");
+  wait.least_arch = kAmpere;
   return {
       {.name = "cp.async.commit",
        .effect = Effect::kCommit,
        .least_arch = kAmpere,
-       .call = R"(asm volatile("cp.async.commit_group;");)"},
-      {.name = "cp.async.wait",
-       .effect = Effect::kWait,
-       .least_arch = kAmpere,
-       .operands = {{OperandKind::kInteger}},
-       .call = R"(asm volatile("cp.async.wait_group $0;" ::: "memory");)"},
+       .call = "cp_async_commit();",
+       .support = {kCommit}},
+      wait,
       {.name = "barrier", .effect = Effect::kBarrier, .call = "__syncthreads();"},
       {.name = "barrier.all",
        .effect = Effect::kBarrier,
@@ -122,7 +125,7 @@ Instruction CopyAsync(int width, ElementType type) {
                        {OperandKind::kGlobal, Access::kRead, width},
                        {OperandKind::kGuard}},
           .meaning = Move,
-          .call = absl::StrCat("copy_async", words, "(&$0, &$1, $2);"),
+          .call = absl::StrCat("cp_async", words, "(&$0, &$1, $2);"),
           .support = {absl::Substitute(kCopyAsync, words, 4 * words, cache)}};
 }
 

@@ -38,6 +38,12 @@ inline OperandSpec Fragment(Access access, int count, std::vector<Mode> rows,
 Instruction MemoryMove(Access memory_access, int width);
 Instruction CopyAsync(int width, ElementType type);
 
+// An instruction with no operand, and one with a constant, as a device function around its PTX.
+Instruction Plain(const char* name, Effect effect, const char* function, const char* ptx);
+Instruction Counted(const char* name, Effect effect, const char* function, const char* ptx);
+
+Instruction ForHopper(Instruction row);
+
 inline void Move(OperandValues v) { std::copy(v[1].begin(), v[1].end(), v[0].begin()); }
 
 struct Function {

@@ -1,5 +1,7 @@
 #include <utility>
 
+#include "absl/strings/str_cat.h"
+#include "absl/strings/substitute.h"
 #include "ir/ops/rows.h"
 #include "ir/target.h"
 
@@ -13,18 +15,18 @@ const char kSharedAddress[] =
 namespace {
 
 constexpr char kInitialise[] =
-    R"(__device__ __forceinline__ void initialise(float* mbarrier, int arrivals) {
+    R"(__device__ __forceinline__ void mbarrier_init(float* mbarrier, int arrivals) {
   asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;"
                :: "r"(shared_address(mbarrier)), "r"(arrivals) : "memory");
 })";
 
-constexpr char kArrive[] = R"(__device__ __forceinline__ void arrive(float* mbarrier) {
+constexpr char kArrive[] = R"(__device__ __forceinline__ void mbarrier_arrive(float* mbarrier) {
   asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];"
                :: "r"(shared_address(mbarrier)) : "memory");
 })";
 
 constexpr char kArriveAsWarp[] =
-    R"(__device__ __forceinline__ void arrive_as_warp(float* mbarrier) {
+    R"(__device__ __forceinline__ void mbarrier_arrive_as_warp(float* mbarrier) {
   __syncwarp();
   if (threadIdx.x % 32 != 0) return;
   asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];"
@@ -32,20 +34,20 @@ constexpr char kArriveAsWarp[] =
 })";
 
 constexpr char kExpect[] =
-    R"(__device__ __forceinline__ void arrive_expecting(float* mbarrier, int bytes) {
+    R"(__device__ __forceinline__ void mbarrier_arrive_expect_tx(float* mbarrier, int bytes) {
   asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
                :: "r"(shared_address(mbarrier)), "r"(bytes) : "memory");
 })";
 
 constexpr char kAwaitPhase[] =
-    R"(__device__ __forceinline__ void await_phase(float* mbarrier, int parity) {
+    R"(__device__ __forceinline__ void mbarrier_wait(float* mbarrier, int parity) {
   asm volatile("{ .reg .pred ended; again:"
                "  mbarrier.try_wait.parity.shared::cta.b64 ended, [%0], %1; @!ended bra again; }"
                :: "r"(shared_address(mbarrier)), "r"(parity) : "memory");
 })";
 
 constexpr char kTensorCopy[] =
-    R"(__device__ __forceinline__ void copy_box(float* mbarrier, void* to, const void* map, int along,
+    R"(__device__ __forceinline__ void tma_load(float* mbarrier, void* to, const void* map, int along,
                                          int across) {
   asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
                " [%1], [%2, {%3, %4}], [%0];"
@@ -54,8 +56,7 @@ constexpr char kTensorCopy[] =
 })";
 
 constexpr char kTensorStore[] =
-    R"(__device__ __forceinline__ void store_box(const void* from, const void* map, int along,
-                                          int across) {
+    R"(__device__ __forceinline__ void tma_store(const void* from, const void* map, int along, int across) {
   asm volatile("cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%1, {%2, %3}], [%0];"
                :: "r"(shared_address(from)), "l"(map), "r"(along), "r"(across) : "memory");
 })";
@@ -80,26 +81,23 @@ Instruction TensorStore(const char* name) {
       .effect = Effect::kTensorStore,
       .least_arch = kHopper,
       .operands = {{OperandKind::kShared}, {OperandKind::kTensor, Access::kWrite}, index, index},
-      .call = "store_box(&$0, &$1, $2, $3);",
+      .call = "tma_store(&$0, &$1, $2, $3);",
       .support = {kSharedAddress, kTensorStore},
       .specific = true};
 }
 
-Instruction OnNamedBarrier(const char* name, Effect effect, const std::string& ptx) {
+constexpr char kNamedBarrier[] = R"(template <int kThreads>
+__device__ __forceinline__ void named_barrier_$0(int barrier) {
+  asm volatile("bar.$0 %0, %1;" :: "r"(barrier), "n"(kThreads) : "memory");
+})";
+
+Instruction OnNamedBarrier(const char* name, Effect effect, const char* verb) {
   return {.name = name,
           .effect = effect,
           .threads = kWarpSize,
           .operands = {{OperandKind::kIndex}, {OperandKind::kInteger}},
-          .call = "asm volatile(\"" + ptx + R"( %0, $1;" :: "r"($0) : "memory");)"};
-}
-
-Instruction Plain(const char* name, Effect effect, int integers, const std::string& ptx) {
-  return {.name = name,
-          .effect = effect,
-          .least_arch = kHopper,
-          .operands = std::vector<OperandSpec>(integers, {OperandKind::kInteger}),
-          .call = "asm volatile(\"" + ptx + R"(;" ::: "memory");)",
-          .specific = true};
+          .call = absl::StrCat("named_barrier_", verb, "<$1>($0);"),
+          .support = {absl::Substitute(kNamedBarrier, verb)}};
 }
 
 Instruction OfStores(Instruction row) {
@@ -109,31 +107,61 @@ Instruction OfStores(Instruction row) {
 
 }  // namespace
 
+Instruction Plain(const char* name, Effect effect, const char* function, const char* ptx) {
+  constexpr char kDefinition[] =
+      R"(__device__ __forceinline__ void $0() { asm volatile("$1;" ::: "memory"); })";
+  return {.name = name,
+          .effect = effect,
+          .call = absl::StrCat(function, "();"),
+          .support = {absl::Substitute(kDefinition, function, ptx)}};
+}
+
+Instruction Counted(const char* name, Effect effect, const char* function, const char* ptx) {
+  constexpr char kDefinition[] = R"(template <int kCount>
+__device__ __forceinline__ void $0() { asm volatile("$1 %0;" :: "n"(kCount) : "memory"); })";
+  return {.name = name,
+          .effect = effect,
+          .operands = {{OperandKind::kInteger}},
+          .call = absl::StrCat(function, "<$0>();"),
+          .support = {absl::Substitute(kDefinition, function, ptx)}};
+}
+
+Instruction ForHopper(Instruction row) {
+  row.least_arch = kHopper;
+  row.specific = true;
+  return row;
+}
+
 std::vector<Instruction> Signals() {
   const OperandSpec index{OperandKind::kIndex};
   return {
-      OnNamedBarrier("barrier.signal", Effect::kSignal, "bar.arrive"),
-      OnNamedBarrier("barrier.meet", Effect::kMeet, "bar.sync"),
-      OnMbarrier("mbarrier.init", Effect::kInitialise, {index}, "initialise(&$0, $1);",
+      OnNamedBarrier("barrier.signal", Effect::kSignal, "arrive"),
+      OnNamedBarrier("barrier.meet", Effect::kMeet, "sync"),
+      OnMbarrier("mbarrier.init", Effect::kInitialise, {index}, "mbarrier_init(&$0, $1);",
                  kInitialise),
-      OnMbarrier("mbarrier.arrive", Effect::kArrive, {}, "arrive_as_warp(&$0);", kArriveAsWarp,
-                 kWarpSize),
-      OnMbarrier("mbarrier.expect", Effect::kArrive, {index}, "arrive_expecting(&$0, $1);",
+      OnMbarrier("mbarrier.arrive", Effect::kArrive, {}, "mbarrier_arrive_as_warp(&$0);",
+                 kArriveAsWarp, kWarpSize),
+      OnMbarrier("mbarrier.expect", Effect::kArrive, {index}, "mbarrier_arrive_expect_tx(&$0, $1);",
                  kExpect),
-      OnMbarrier("mbarrier.arrive.thread", Effect::kArrive, {}, "arrive(&$0);", kArrive),
-      OnMbarrier("mbarrier.wait", Effect::kAwaitPhase, {index}, "await_phase(&$0, $1);",
+      OnMbarrier("mbarrier.arrive.thread", Effect::kArrive, {}, "mbarrier_arrive(&$0);", kArrive),
+      OnMbarrier("mbarrier.wait", Effect::kAwaitPhase, {index}, "mbarrier_wait(&$0, $1);",
                  kAwaitPhase),
       OnMbarrier("tma.load", Effect::kTensorCopy,
                  {{OperandKind::kShared, Access::kWrite}, {OperandKind::kTensor}, index, index},
-                 "copy_box(&$0, &$1, &$2, $3, $4);", kTensorCopy),
+                 "tma_load(&$0, &$1, &$2, $3, $4);", kTensorCopy),
       TensorStore("tma.store"),
       // The name tells lowering to put off the wait until the tile's memory is needed.
       TensorStore("tma.store.late"),
-      OfStores(Plain("tma.commit", Effect::kCommit, 0, "cp.async.bulk.commit_group")),
-      OfStores(Plain("tma.wait", Effect::kWait, 1, "cp.async.bulk.wait_group.read $0")),
-      Plain("fence.async", Effect::kProxyFence, 0, "fence.proxy.async.shared::cta"),
-      Plain("registers.give", Effect::kHint, 1, "setmaxnreg.dec.sync.aligned.u32 $0"),
-      Plain("registers.take", Effect::kHint, 1, "setmaxnreg.inc.sync.aligned.u32 $0"),
+      OfStores(ForHopper(
+          Plain("tma.commit", Effect::kCommit, "tma_store_commit", "cp.async.bulk.commit_group"))),
+      OfStores(ForHopper(
+          Counted("tma.wait", Effect::kWait, "tma_store_wait", "cp.async.bulk.wait_group.read"))),
+      ForHopper(Plain("fence.async", Effect::kProxyFence, "fence_proxy_async",
+                      "fence.proxy.async.shared::cta")),
+      ForHopper(Counted("registers.give", Effect::kHint, "setmaxnreg_dec",
+                        "setmaxnreg.dec.sync.aligned.u32")),
+      ForHopper(Counted("registers.take", Effect::kHint, "setmaxnreg_inc",
+                        "setmaxnreg.inc.sync.aligned.u32")),
   };
 }
 

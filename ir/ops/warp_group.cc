@@ -202,9 +202,10 @@ struct Form {
 Instruction Product(const Form& form, int n) {
   const bool integer = &form.input == &kS8;
   const bool along_n = form.input.b_along_n;
-  const std::string ending = absl::StrCat("_n", n, along_n ? "_along_n" : "");
-  const std::string one = absl::StrCat("wgmma_", form.input.type, ending);
-  const std::string all = absl::StrCat("issue_", form.name, ending);
+  const std::string ending = along_n ? "_trans" : "";
+  const std::string one =
+      absl::StrCat("wgmma_m64n", n, "k", form.input.depth, "_", form.input.type, ending);
+  const std::string all = absl::StrCat("wgmma_tile_n", n, "_", form.name, ending);
   const int depth = form.words * PerWord(form.factors);
   OperandSpec b = along_n ? Tile(depth, n, form.factors) : Tile(n, depth, form.factors);
   if (!along_n) b.fragment = b.fragment->Transposed();
@@ -231,7 +232,7 @@ Instruction Product(const Form& form, int n) {
 }
 
 Form NarrowForm(const Input& input, ElementType type) {
-  return {type == ElementType::kBf16 ? "narrow_bf16" : "narrow_f16",
+  return {type == ElementType::kBf16 ? "bf16" : "half",
           input.type,
           input,
           32,
@@ -288,12 +289,8 @@ std::vector<Instruction> WarpGroup() {
       Product(f16x3, 64),
       Product(f16x3, 128),
       Product(i8x6, 64),
-      {.name = "wgmma.wait",
-       .effect = Effect::kWait,
-       .least_arch = kHopper,
-       .operands = {{OperandKind::kInteger}},
-       .call = R"(asm volatile("wgmma.wait_group.sync.aligned $0;" ::: "memory");)",
-       .specific = true},
+      ForHopper(
+          Counted("wgmma.wait", Effect::kWait, "wgmma_wait", "wgmma.wait_group.sync.aligned")),
       Finish(
           "settle", 1, 0, [](OperandValues) {}, "settled($0);"),
       Finish("note", 2, 0, Note, "note($0, $1);"),

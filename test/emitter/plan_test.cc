@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
 #include "absl/strings/substitute.h"
 #include "emitter/module.h"
 #include "test/support/programs.h"
@@ -74,7 +75,7 @@ __global__ void __launch_bounds__(32, 2) reverse_kernel(
 #if __CUDA_ARCH__ >= 800
   extern __shared__ __align__(1024) char shared[];
   float* const row = reinterpret_cast<float*>(shared + 0);
-  float value[1];
+  float value;
 
   const int i = blockIdx.x;
   const int t = threadIdx.x;
@@ -82,13 +83,13 @@ __global__ void __launch_bounds__(32, 2) reverse_kernel(
   #pragma unroll 1
   for (int half = 0; half < 2; ++half) {
     const int line = i * 2 + half;
-    copy_async1(&row[t], &AB[line * 32 + t], line < m);
-    asm volatile("cp.async.commit_group;");
-    asm volatile("cp.async.wait_group 0;" ::: "memory");
+    cp_async1(&row[t], &AB[line * 32 + t], line < m);
+    cp_async_commit();
+    cp_async_wait<0>();
     __syncthreads();
     if (line < m) {
-      value[0] = row[31 - t];
-      Y[line * 32 + t] = value[0];
+      value = row[31 - t];
+      Y[line * 32 + t] = value;
     }
     __syncthreads();
   }
@@ -145,11 +146,11 @@ TEST(Plan, DefinesOnlyWhatIsRead) {
                                          "unread"));
   EXPECT_THAT(text, HasSubstr(R"(
     float* __restrict__ Y) {
-  float value[1];
+  float value;
 
   const int row = blockIdx.y;
   const int at = row;
-  value[0] = 0;
+  value = 0;
 )"));
 }
 
@@ -177,7 +178,7 @@ void PrintTo(const Candidate& candidate, std::ostream* out) { *out << candidate.
 // CUDA 13 dropped sm_52, and sm_75 is its oldest without asynchronous copies and TF32.
 constexpr int kOldestArch = LORA_CUDA_MAJOR < 13 ? 52 : 75;
 
-// Everything that nvcc prints, and its exit status unless that is 0.
+// The lines that are too long, everything that nvcc prints, and its exit status unless that is 0.
 std::string Complaints(const std::string& name, const std::string& text,
                        const std::vector<int>& archs, const char* flags = "") {
   const std::filesystem::path source = absl::StrCat(LORA_BINARY_DIR "/", name, ".cu");
@@ -191,6 +192,9 @@ std::string Complaints(const std::string& name, const std::string& text,
   FILE* pipe = popen((command + " 2>&1").c_str(), "r");
   if (pipe == nullptr) return "cannot run " + command;
   std::string output;
+  for (const absl::string_view line : absl::StrSplit(text, '\n')) {
+    if (line.size() > 160) absl::StrAppend(&output, line, "\n");
+  }
   for (int c = std::fgetc(pipe); c != EOF; c = std::fgetc(pipe)) output += static_cast<char>(c);
   if (const int status = pclose(pipe)) absl::StrAppend(&output, "exit status ", status);
   return output;
@@ -276,6 +280,12 @@ TEST(HopperPlan, HasABodyOnlyForSm90aAndSaysSo) {
       Must(ir::Parse(test::kPlainProduct)), Must(transforms::ParseTrace(trace)), hopper));
   const std::string text = Must(EmitCandidate(Must(transforms::Lower(scheduled, hopper))));
   EXPECT_THAT(text, HasSubstr("a build with TORCH_CUDA_ARCH_LIST=9.0a"));
+  EXPECT_THAT(
+      text, testing::ContainsRegex(
+                "main_fast_kernel.*// Producer: .*tma_load.*// Consumers: .*for \\(int wave.*"
+                "// Main loop\\.\n +#pragma unroll 1\n +for \\(int kt.*wgmma_tile.*// Epilogue\\..*"
+                "main_repair_kernel.*// Producers: .*cp_async.*// Consumers: .*// Main loop.*// "
+                "Epilogue"));
   EXPECT_EQ(
       Complaints("hopper", text, {kOldestArch, 86, 90}, "-gencode=arch=compute_90a,code=sm_90a"),
       "");

@@ -70,7 +70,7 @@ class MapExpander {
       };
       if (InRegisters(view) || !(repeats(kRows) || repeats(kCols))) continue;
       const int dim = repeats(kRows) ? kCols : kRows;
-      const std::string name = absl::StrCat("lines", position);
+      const std::string name = absl::StrCat("broadcast", position);
       ReserveRegisters(kernel_, name, SlotCount(threads_, dim));
       const Registers line = [this, name, dim](const Expr& element) {
         return Operand{name, dim == along_ ? index_[dim] * chunk_ + element : index_[dim]};

@@ -25,6 +25,8 @@ using ir::SyncKind;
 
 constexpr char kFull[] = "full";
 constexpr char kEmpty[] = "empty";
+constexpr char kStages[] = "kStages";
+constexpr char kStageBytes[] = "kStageBytes";
 
 // Whether threads load from the ring themselves, rather than only through `wgmma`.
 bool ThreadsRead(const ir::Step& kernel, const std::set<std::string>& ring) {
@@ -38,6 +40,14 @@ bool ThreadsRead(const ir::Step& kernel, const std::set<std::string>& ring) {
   });
   return found;
 }
+
+// One use of the ring: how many came before it, and where it lies.
+struct Use {
+  Expr iteration;
+  Expr stage;
+
+  Expr Lap() const { return iteration / Expr::Symbol(kStages); }
+};
 
 class Roles {
  public:
@@ -71,12 +81,13 @@ class Roles {
     const Expr stage = Expr::Symbol("stage");
     const int fillers = tma_ ? 1 : kernel_.producers * ir::kWarpSize;
     const int releasers = tma_ ? kernel_.warps : consumer_threads;
-    Block block = {ir::If{ir::Equal(thread, 0),
+    Block block = {ir::Let{kStages, stages_}, ir::Let{kStageBytes, StageBytes()},
+                   ir::If{ir::Equal(thread, 0),
                           Unrolled(stage, stages_,
                                    {Call{"mbarrier.init", {At(kFull, stage), {"", fillers}}},
                                     Call{"mbarrier.init", {At(kEmpty, stage), {"", releasers}}}})},
                    Call{"fence.async"}, Call{"barrier"}};
-    for (const auto& [counter, reads] : counters_) block.push_back(Call{"zero", {{counter, 0}}});
+    for (const std::string& counter : counters_) block.push_back(Call{"zero", {{counter, 0}}});
     block.push_back(ir::If{ir::LessEqual(kernel_.warps, Expr::Symbol(kWarpVariable)),
                            std::move(producers), std::move(consumers)});
     return block;
@@ -115,11 +126,13 @@ class Roles {
   Block Signal(SyncKind kind) {
     Block block;
     if (kind == SyncKind::kAcquire) {
-      present_ = Count("acquired", block);
+      const Use fill = Count("acquired", "fill", block);
+      present_ = fill.stage;
       // The phase before a new mbarrier's first counts as ended.
-      block.push_back(
-          Call{"mbarrier.wait", {At(kEmpty, present_), {"", (present_ / stages_ + 1) % 2}}});
-      if (tma_) block.push_back(Call{"mbarrier.expect", {At(kFull, present_), {"", StageBytes()}}});
+      block.push_back(Call{"mbarrier.wait", {At(kEmpty, present_), {"", (fill.Lap() + 1) % 2}}});
+      if (tma_)
+        block.push_back(
+            Call{"mbarrier.expect", {At(kFull, present_), {"", Expr::Symbol(kStageBytes)}}});
     } else if (kind == SyncKind::kCommit) {
       if (tma_) return {};
       // racecheck reports races if `cp.async.mbarrier.arrive` stands in for these, so each thread
@@ -128,14 +141,14 @@ class Roles {
       return {Call{"cp.async.commit"}, CallWith("cp.async.wait", {0}),
               Call{"mbarrier.arrive.thread", {At(kFull, present_)}}};
     } else if (kind == SyncKind::kWait) {
-      const Expr awaited = Count("awaited", block);
-      block.push_back(Call{"mbarrier.wait", {At(kFull, awaited), {"", awaited / stages_ % 2}}});
-      present_ = Read("released", block);
+      const Use wait = Count("awaited", "wait", block);
+      block.push_back(Call{"mbarrier.wait", {At(kFull, wait.stage), {"", wait.Lap() % 2}}});
+      present_ = Read("released", "read", block).stage;
     } else {
-      const Expr released = Count("released", block);
+      const Use release = Count("released", "release", block);
       if (fenced_) block.push_back(Call{"fence.async"});
       block.push_back(
-          Call{tma_ ? "mbarrier.arrive" : "mbarrier.arrive.thread", {At(kEmpty, released)}});
+          Call{tma_ ? "mbarrier.arrive" : "mbarrier.arrive.thread", {At(kEmpty, release.stage)}});
     }
     return block;
   }
@@ -143,29 +156,35 @@ class Roles {
   Block AtPresentStage(const ir::Stmt& stmt) const {
     Block block = {stmt};
     ir::ForEachView(block, [&](ir::View& view) {
-      if (ring_.contains(view.buffer)) view.stage = present_ % stages_;
+      if (ring_.contains(view.buffer)) view.stage = present_;
     });
     const auto* copy = block[0].As<ir::Map>();
     if (copy == nullptr || !copy->async || !tma_) return block;
     return LoadBoxes(program_, kernel_, *copy, At(kFull, present_));
   }
 
-  // Names the counter's value, under a name that hides no other.
-  Expr Read(const std::string& counter, Block& block) {
+  // Names the counter's value and its stage, under names that hide no others.
+  Use Read(const std::string& counter, const std::string& verb, Block& block) {
     ReserveRegisters(kernel_, counter, 1, ir::ElementType::kI32);
-    const std::string name = absl::StrCat(counter, ++counters_[counter]);
-    block.push_back(ir::Let{name, Expr::Load(counter, 0)});
-    return Expr::Symbol(name);
+    counters_.insert(counter);
+    const int nth = ++uses_[verb];
+    const auto named = [&](const char* what) {
+      return Expr::Symbol(absl::StrCat(verb, what, nth > 1 ? absl::StrCat(nth) : ""));
+    };
+    Use use{named("_iteration"), named("_stage")};
+    block.push_back(ir::Let{use.iteration.name(), Expr::Load(counter, 0)});
+    block.push_back(ir::Let{use.stage.name(), use.iteration % Expr::Symbol(kStages)});
+    return use;
   }
 
-  Expr Count(const std::string& counter, Block& block) {
-    Expr before = Read(counter, block);
-    block.push_back(Call{"set", {{counter, 0}, {"", before + 1}}});
-    return before;
+  Use Count(const std::string& counter, const std::string& verb, Block& block) {
+    Use use = Read(counter, verb, block);
+    block.push_back(Call{"set", {{counter, 0}, {"", use.iteration + 1}}});
+    return use;
   }
 
-  ir::Operand At(const char* mbarriers, const Expr& count) const {
-    return {mbarriers, count % stages_ * ir::kMbarrierWords};
+  static ir::Operand At(const char* mbarriers, const Expr& stage) {
+    return {mbarriers, stage * ir::kMbarrierWords};
   }
 
   Expr StageBytes() const {
@@ -183,8 +202,9 @@ class Roles {
   const int stages_;
   const bool tma_;
   const bool fenced_;  // A release needs a proxy fence, or TMA could overtake the threads' loads.
-  std::map<std::string, int> counters_;  // How often each has been read.
-  Expr present_;  // How many stages came before the one that this side now works on.
+  std::set<std::string> counters_;
+  std::map<std::string, int> uses_;  // By verb.
+  Expr present_;                     // The stage that this side now works on.
 };
 
 }  // namespace

@@ -1,6 +1,7 @@
 #include "transforms/lowering/tidy.h"
 
 #include <algorithm>
+#include <map>
 #include <set>
 #include <string>
 #include <utility>
@@ -54,10 +55,26 @@ Block Simplified(Block block, Extents extents) {
   return result;
 }
 
+constexpr char kIndex[] = "_index";
+
+// A value that serves several buffers is named after none of them.
+std::string TrueName(const Expr& value, const std::set<std::string>& uses) {
+  if (value == Expr::Symbol(kWarpVariable) / ir::kWarpsInGroup) return "warp_group";
+  for (const std::string& use : uses) {
+    if (uses.size() == 1 || use.ends_with(kIndex)) return use;
+  }
+  return "offset";
+}
+
 // A name is defined just before the first of the thread's statements that uses it, so that the
 // epilogue's take no registers during the main loop.
 class Hoister {
  public:
+  // By a value's text, what each of its uses would call it.
+  using Uses = std::map<std::string, std::set<std::string>>;
+
+  explicit Hoister(Uses& uses) : uses_(uses) {}
+
   Block Hoist(const Block& thread_body) {
     for (const ir::Stmt& stmt : thread_body) {
       if (stmt.As<ir::Let>()) {
@@ -98,7 +115,7 @@ class Hoister {
   }
 
   Block HoistInside(const Block& block) const {
-    Hoister inner;
+    Hoister inner(uses_);
     inner.named_ = named_;
     return inner.Hoist(block);
   }
@@ -106,11 +123,11 @@ class Hoister {
   // Accesses come before the guards around them, so names are taken from their buffers.
   Block HoistFrom(ir::Stmt stmt) {
     if (auto* branch = stmt.As<ir::If>()) {
-      branch->condition = Split(branch->condition, "edge", "");
+      branch->condition = Split(branch->condition, "index", "");
     } else if (auto* call = stmt.As<ir::Call>()) {
       for (ir::Operand& operand : call->operands) {
-        operand.index =
-            Split(operand.index, operand.buffer.empty() ? "edge" : operand.buffer, "_offset");
+        operand.index = operand.buffer.empty() ? Split(operand.index, "index", "")
+                                               : Split(operand.index, operand.buffer, "_offset");
       }
     }
     return {std::move(stmt)};
@@ -130,7 +147,10 @@ class Hoister {
         const bool row = atom.op() == Op::kMul;
         if (row) role = "_col";
         const char* inner = row ? "_row" : condition ? "" : "_part";
-        const Expr lhs = Split(atom.lhs(), owner, inner);
+        // What is held against a size is an index along that.
+        const bool against_size = atom.op() == Op::kLess && atom.rhs().op() == Op::kSymbol;
+        const Expr lhs =
+            Split(atom.lhs(), against_size ? atom.rhs().name() + kIndex : owner, inner);
         atom = Expr::Binary(atom.op(), lhs, Split(atom.rhs(), owner, inner));
       }
       rest.terms.push_back({atom, coefficient});
@@ -143,7 +163,10 @@ class Hoister {
     return rest.ToExpr();
   }
 
-  Expr Name(const Expr& value, const std::string& wanted) {
+  Expr Name(const Expr& value, const std::string& use) {
+    std::set<std::string>& uses = uses_[ToString(value)];
+    uses.insert(use);
+    const std::string wanted = TrueName(value, uses);
     std::set<std::string> taken;
     for (const ir::Let& let : named_) {
       if (let.value == value) return Expr::Symbol(let.variable);
@@ -161,6 +184,7 @@ class Hoister {
                        [&](const auto& name) { return names.contains(name); });
   }
 
+  Uses& uses_;
   Block result_;
   std::vector<ir::Let> named_;
   std::set<std::string> varying_;
@@ -172,7 +196,9 @@ ir::Step TidyIndices(ir::Step kernel) {
   kernel.body = Simplified(kernel.body, {{kWarpVariable, kernel.warps + kernel.producers},
                                          {kLaneVariable, ir::kWarpSize}});
   Block& body = BlockBody(kernel)[0].As<ir::For>()->body;
-  body = Hoister().Hoist(body);
+  Hoister::Uses uses;
+  Hoister(uses).Hoist(body);  // Only to find them.
+  body = Hoister(uses).Hoist(body);
   // With one warp, every use of its number has been simplified away.
   if (kernel.warps == 1) body.erase(body.begin());
   return kernel;

@@ -37,10 +37,10 @@ kernel main warps 1 {
   for b < (m + 3) / 4 blocks {
     for thread < 32 threads {
       let lane = thread
-      let X_offset = b * 128 + lane
+      let offset = b * 128 + lane
       for i < 4 unrolled {
         if b * 4 + i < m {
-          load.1(r[i], X[X_offset + i * 32])
+          load.1(r[i], X[offset + i * 32])
         } else {
           zero(r[i])
         }
@@ -50,7 +50,7 @@ kernel main warps 1 {
       }
       for i < 4 unrolled {
         if b * 4 + i < m {
-          store.1(Y[X_offset + i * 32], r[i])
+          store.1(Y[offset + i * 32], r[i])
         }
       }
     }
@@ -70,18 +70,18 @@ kernel main warps 2 {
     for thread < 64 threads {
       let warp = thread / 32
       let lane = thread % 32
-      let X_offset = b * 128 + lane * 4
-      let edge = b * 4 + lane / 8
+      let offset = b * 128 + lane * 4
+      let m_index = b * 4 + lane / 8
       if warp < 1 {
-        if edge < m {
-          load.4(loaded0[0], X[X_offset])
+        if m_index < m {
+          load.4(loaded0[0], X[offset])
         } else {
           for e < 4 unrolled {
             zero(loaded0[e])
           }
         }
-        if edge < m {
-          store.4(Y[X_offset], loaded0[0])
+        if m_index < m {
+          store.4(Y[offset], loaded0[0])
         }
       }
     }
@@ -99,7 +99,7 @@ TEST(Expand, GivesAnAsynchronousCopyItsGuardAsAnOperand) {
       barrier()
       copy Y[b * 4 +: 4 < m, 0 +: 32] <- s)");
   EXPECT_THAT(TextOfKernel(Expanded(before)),
-              HasSubstr("cp.async.4(s[s_offset], X[X_offset], edge < m)"));
+              HasSubstr("cp.async.4(s[s_offset], X[X_offset], m_index < m)"));
   EXPECT_TRUE(SameBits(before, Expanded(before)));
 }
 
@@ -198,9 +198,9 @@ kernel main warps 1 {
     for thread < 32 threads {
       let lane = thread
       if wanted[b / 2] {
-        let X_offset = b * 128 + lane * 4
-        load.4(loaded0[0], X[X_offset])
-        store.4(Y[X_offset], loaded0[0])
+        let offset = b * 128 + lane * 4
+        load.4(loaded0[0], X[offset])
+        store.4(Y[offset], loaded0[0])
       }
     }
   }

@@ -18,7 +18,7 @@ TEST(WidenOffsets, ReachesThePartsThatHaveNames) {
   const ir::Program narrow =
       Lowered(After(Lora(), "tile_blocks(sum, m=8, n=256) tile_warps(sum, m=8, n=32)"));
   EXPECT_THAT(ir::ToString(WidenOffsets(narrow)),
-              testing::ContainsRegex("let WX_offset = [^\n]*mul64"));
+              testing::ContainsRegex("let offset = [^\n]*mul64"));
 }
 
 TEST(WidenOffsets, ServesJustTheSizesThatTheNarrowProgramDoesNot) {

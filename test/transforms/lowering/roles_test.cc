@@ -23,10 +23,11 @@ TEST_F(Roles, PartProducersFromConsumers) {
         registers.give(40)
         if thread == 256 {
           for kt < (k + 31) / 32 {
-            let acquired1 = acquired[0]
-            set(acquired[0], acquired1 + 1)
-            mbarrier.wait(empty[acquired1 % 2 * 2], (acquired1 / 2 + 1) % 2)
-            mbarrier.expect(full[acquired1 % 2 * 2], 24576)
+            let fill_iteration = acquired[0]
+            let fill_stage = fill_iteration % kStages
+            set(acquired[0], fill_iteration + 1)
+            mbarrier.wait(empty[fill_stage * 2], (fill_iteration / kStages + 1) % 2)
+            mbarrier.expect(full[fill_stage * 2], kStageBytes)
 )"));
   EXPECT_THAT(text, HasSubstr(R"(
       } else {

@@ -52,6 +52,18 @@ TEST(Tidy, NamesWhatStaysFixedOnceAndJustBeforeItsFirstUse) {
   EXPECT_TRUE(SameBits(before, Tidied(before)));
 }
 
+TEST(Tidy, NamesAValueAfterNoBufferIfItServesSeveral) {
+  const std::string text = ir::ToString(Tidied(ThreadsThatRun(R"(
+      load.1(r[0], X[b * 256 + lane])
+      store.1(Y[b * 256 + lane], r[0])
+      if warp * 32 + lane < m {
+        load.1(r[0], X[warp * 32 + lane])
+      }
+)")));
+  EXPECT_THAT(text, HasSubstr("let offset = b * 256 + lane\n"));
+  EXPECT_THAT(text, HasSubstr("let m_index = warp * 32 + lane\n"));
+}
+
 TEST(Tidy, DropsLoopsAndConditionsThatDecideNothing) {
   const ir::Program before = ThreadsThatRun(R"(
       for i < 1 unrolled {
