@@ -205,6 +205,7 @@ void Launch(const ir::Program& program, const ir::Step& kernel, const KernelText
   std::vector<std::string> grid;
   for (const ir::Expr& extent : ir::Grid(kernel)) grid.push_back(run.Use(extent));
   std::vector<std::string> arguments;
+  arguments.reserve(text.arguments.size());
   for (const std::string& name : text.arguments)
     arguments.push_back(Argument(program, run.Use(ir::Expr::Symbol(name))));
   run.Line(text.name, "<<<dim3(", absl::StrJoin(grid, ", "), "), ", ir::Threads(kernel), ", ",

@@ -20,7 +20,10 @@ files '*.sh' .ci/run | xargs shellcheck
 files '*.cc' '*.h' | xargs clang-format --dry-run --Werror
 
 say "clang-tidy"
-tidy=(clang-tidy --quiet "--config-file=$ROOT/.clang-tidy" --extra-arg=-fno-caret-diagnostics)
+# Older ones also match every check against the system's headers, which takes three times as long.
+tidy=(clang-tidy-22 --quiet "--config-file=$ROOT/.clang-tidy" --extra-arg=-fno-caret-diagnostics)
+# GCC 12's own `stable_sort` calls a function that it has deprecated. The build still checks ours.
+tidy+=(--extra-arg=-Wno-deprecated-declarations)
 # Tests that compile in batches have no command of their own, and borrow one with other includes.
 tidy+=("--extra-arg=-I$ROOT")
 # No target compiles these as they stand: the runtime is embedded in emitted files, nvcc builds the

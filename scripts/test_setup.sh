@@ -35,9 +35,9 @@ set_up_tests() {
     selenium==4.51.0 filelock platformdirs tqdm transformers==5.17.0 accelerate==1.15.0 peft==0.22.0
   find_cmake
   find_toolkit
-  # The test of the wheel takes its objects from this cache, and so need not compile them again.
+  # The tests of the wheel and of run.sh take their objects from this cache, and have no -Werror.
   local launcher=
-  if has ccache; then launcher="env;CCACHE_BASEDIR=$ROOT;ccache"; fi
+  if has ccache; then launcher="env;CCACHE_BASEDIR=$ROOT;CCACHE_IGNOREOPTIONS=-Werror;ccache"; fi
   # shellcheck disable=SC2154
   cmake -S "$ROOT" -B "$ROOT/build-test" -G "$generator" -DLORA_BUILD_TESTS=ON -DLORA_WERROR=ON \
     "-DLORA_PYTHON=$(command -v "$PYTHON")" "-DCMAKE_CXX_COMPILER_LAUNCHER=$launcher"

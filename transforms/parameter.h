@@ -47,8 +47,8 @@ struct Parameter {
 };
 
 template <typename Args, int kValue>
-Parameter Number(std::string name, Default<kValue> Args::*field, int greatest = 1024) {
-  return {.name = std::move(name),
+Parameter Number(const char* name, Default<kValue> Args::*field, int greatest = 1024) {
+  return {.name = name,
           .greatest = greatest,
           .fallback = kValue,
           .given =
@@ -61,13 +61,13 @@ Parameter Number(std::string name, Default<kValue> Args::*field, int greatest = 
 }
 
 template <typename Args, typename Field>
-Parameter Word(std::string name, Field Args::*field,
+Parameter Word(const char* name, Field Args::*field,
                const std::vector<std::pair<std::string, typename Field::Type>>& meanings) {
   const auto code_of = [=](const Field& value) {
     const auto means_it = [&](const auto& meaning) { return meaning.second == *value; };
     return static_cast<int>(std::ranges::find_if(meanings, means_it) - meanings.begin());
   };
-  Parameter parameter{.name = std::move(name), .fallback = code_of({})};
+  Parameter parameter{.name = name, .fallback = code_of({})};
   for (const auto& meaning : meanings) parameter.words.push_back(meaning.first);
   parameter.given = [=](const std::any& arguments) {
     const Field& value = std::any_cast<const Args&>(arguments).*field;

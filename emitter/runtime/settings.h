@@ -18,7 +18,7 @@ struct Settings {
   int backend = 0;  // PyTorch's preferred BLAS library.
   int carveout = -1;                      // SMs that cuBLASLt leaves free, if that is set.
   std::array<size_t, 2> workspaces = {};  // Of cuBLAS and cuBLASLt, where a call can set them.
-  std::string environment = {};
+  std::string environment = {};  // NOLINT(readability-redundant-member-init): may be left out.
 
   auto Fields() const { return std::tie(precision, backend, carveout, workspaces, environment); }
   bool operator<(const Settings& other) const { return Fields() < other.Fields(); }

@@ -115,7 +115,7 @@ absl::Status TrialRunner::Skip(int tree, const Proposal& proposal) {
 
 absl::StatusOr<std::optional<Evaluation>> TrialRunner::Await(absl::Duration timeout) {
   if (!known_.empty()) {
-    const Evaluation evaluation = known_.front();
+    Evaluation evaluation = known_.front();
     known_.pop_front();
     return evaluation;
   }
@@ -127,7 +127,7 @@ absl::StatusOr<std::optional<Evaluation>> TrialRunner::Await(absl::Duration time
 
   const JournalEntry entry =
       EntryFor(trees_[flight.tree], flight.contender, flight.path, flight.priors);
-  const Evaluation evaluation{ticket, FeedbackOf(flight.tree, flight.contender.result)};
+  Evaluation evaluation{ticket, FeedbackOf(flight.tree, flight.contender.result)};
   trees_[flight.tree].AddTrial(std::move(flight.contender));
   LORA_RETURN_IF_ERROR(AppendToJournal(settings_.work_dir, entry));
   LORA_RETURN_IF_ERROR(Tally(ticket, entry));

@@ -66,7 +66,7 @@ absl::StatusOr<std::vector<JournalEntry>> ReadRun(const std::filesystem::path& w
                                                   const std::string& mark, std::ostream& log) {
   std::vector<JournalEntry> entries;
   DamagedLines damaged;
-  const absl::Status status = ForEachLineBackward(
+  absl::Status status = ForEachLineBackward(
       work_dir / kFileName, kMaxJournalLineBytes, [&](int64_t number, std::string_view line) {
         // Parsing is most of the cost, so whole lines of other runs are not parsed.
         const bool wanted = Contains(line, entries.empty() ? mark : entries[0].run);
@@ -106,7 +106,7 @@ absl::StatusOr<std::vector<JournalEntry>> ReadJournal(const std::filesystem::pat
   const std::filesystem::path file = is_directory(path, ignored) ? path / kFileName : path;
   std::vector<JournalEntry> entries;
   DamagedLines damaged;
-  const absl::Status status =
+  absl::Status status =
       ForEachLineBackward(file, kMaxJournalLineBytes, [&](int64_t number, std::string_view line) {
         LORA_ASSIGN_OR_RETURN(std::optional<JournalEntry> entry, ParseJournalLine(line));
         if (entry) {

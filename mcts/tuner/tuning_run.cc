@@ -213,6 +213,7 @@ class TuningRun {
   absl::Status CheckSubspace() const {
     if (options_.subspace.empty()) return absl::OkStatus();
     std::vector<std::unique_ptr<State>> roots;
+    roots.reserve(report_.trees.size());
     for (const Ranking& tree : report_.trees) roots.push_back(RootOf(tree));
     return CheckOffered(options_.subspace, std::move(roots));
   }
@@ -285,6 +286,7 @@ class TuningRun {
   absl::Status Remeasure() {
     LORA_RETURN_IF_ERROR(Publish(Progress::kOnTheWay));
     std::vector<const Ranking*> trees;
+    trees.reserve(report_.trees.size());
     for (const Ranking& tree : report_.trees) trees.push_back(&tree);
     absl::c_stable_sort(trees, [](const Ranking* a, const Ranking* b) {
       return a->size_class.weight > b->size_class.weight;

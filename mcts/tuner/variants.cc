@@ -203,6 +203,7 @@ std::vector<emitter::ModulePlan> PlansOf(const Variants& variants, bool measured
 
 std::vector<std::string> DescribeTimings(const profiler::Result& result, bool measured) {
   std::vector<std::string> lines;
+  lines.reserve(result.timings.size());
   for (const profiler::Timing& timing : result.timings) {
     lines.push_back(absl::StrFormat("d = %d, %s: %.3f ms, reference %.3f ms (%.2fx)%s", timing.d,
                                     timing.family, timing.ms, timing.reference_ms,

@@ -61,7 +61,7 @@ WorkFolder::~WorkFolder() {
 }
 
 absl::StatusOr<fs::path> WorkFolder::Subfolder(const std::string& name) const {
-  const fs::path folder = path_ / name;
+  fs::path folder = path_ / name;
   std::error_code error;
   fs::create_directory(folder, error);
   if (error) return CannotMake(folder, error);

@@ -102,7 +102,7 @@ absl::StatusOr<Result> Run(const ir::Problem& problem, const ir::Program& lowere
   for (const ir::Buffer& output : problem.root.outputs) {
     const std::vector<float>& actual = tensors->at(output.name);
     const std::vector<float>& expected = reference.at(output.name);
-    const Result result =
+    Result result =
         problem.FollowsReference()
             ? Judge(problem, actual, expected, Repairs(lowered))
             : JudgeNorm(actual, expected,
@@ -116,7 +116,7 @@ absl::StatusOr<Result> Run(const ir::Problem& problem, const ir::Program& lowere
 }  // namespace
 
 absl::StatusOr<DryRun> RunDry(const ir::Problem& problem, const ir::Program& lowered,
-                               const Miniature& small, int64_t d, size_t families, uint64_t seed) {
+                              const Miniature& small, int64_t d, size_t families, uint64_t seed) {
   LORA_ASSIGN_OR_RETURN(const auto full, Instantiate(problem, problem.SizesAt(d)));
   LORA_ASSIGN_OR_RETURN(const auto shrunk, Instantiate(problem, small.values.sizes));
   const auto run = [&](size_t family, double factor, MaskShares& shares, int draw = 0) {

@@ -114,6 +114,7 @@ class TorchBench : public Bench {
       reply.orders.push_back(Orders(instance, request.tf32));
     }
     std::vector<Candidate> candidates;
+    candidates.reserve(request.plans.size());
     for (size_t i = 0; i < request.plans.size(); ++i) {
       candidates.push_back(Load(request, static_cast<int>(i), reply.orders));
     }

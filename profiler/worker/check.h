@@ -224,6 +224,7 @@ class Inputs {
                                const protocol::Instance& instance) const {
     std::vector<Expected> outputs;
     Tensors tensors = Reference(request.reference);
+    outputs.reserve(instance.outputs.size());
     for (const protocol::Matrix& output : instance.outputs)
       outputs.push_back({tensors.at(output.name)});
     if (request.error_ratio == 0) return outputs;

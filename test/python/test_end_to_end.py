@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 
+import compiler_cache
 from lora_mcts import extension
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -20,7 +21,7 @@ def search(tmp_path_factory):
     run = subprocess.run(
         ["bash", ROOT / "run.sh", *flags],
         cwd=folder,
-        env=os.environ | {"CUDA_VISIBLE_DEVICES": ""},
+        env=os.environ | {"CUDA_VISIBLE_DEVICES": ""} | compiler_cache.variables(ROOT),
         capture_output=True,
         text=True,
     )

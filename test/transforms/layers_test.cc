@@ -124,6 +124,7 @@ TEST(Layers, ASplitWithNoFallbackIsItsFastPathAndAGuard) {
   const ir::Program root = Layer(ElementType::kF32);
   const ir::Program split = After(root, "fuse(main) fuse(up) split_precision(main, fallback=none)");
   std::vector<std::string> steps;
+  steps.reserve(split.steps.size());
   for (const ir::Step& step : split.steps) steps.push_back(step.name);
   EXPECT_THAT(steps,
               ElementsAre("down", "main_clear", "main_scan_a", "main_scan_b", "main_split_a",
@@ -162,6 +163,7 @@ TEST_P(LayerSpace, HoldsRightPrograms) {
     Schedule schedule{root};
     for (Decision next; next = NextDecision(schedule, options), !next.choices.empty();) {
       std::vector<double> priors;
+      priors.reserve(next.choices.size());
       for (const Choice& choice : next.choices) priors.push_back(choice.prior);
       schedule =
           next.choices[std::discrete_distribution<>(priors.begin(), priors.end())(random)].next;

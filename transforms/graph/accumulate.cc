@@ -11,8 +11,7 @@ namespace lora::transforms {
 absl::StatusOr<ir::Program> Accumulate(ir::Program program, const std::string& step) {
   LORA_ASSIGN_OR_RETURN(ir::Step * found, FindOpenStep(program, step));
   ir::Block& body = found->body;
-  const absl::Status mismatch =
-      Refusal("`", step, "` does not start by adding two products; see fuse");
+  absl::Status mismatch = Refusal("`", step, "` does not start by adding two products; see fuse");
   if (body.size() < 3) return mismatch;
   const auto* first = body[0].As<ir::Matmul>();
   auto* second = body[1].As<ir::Matmul>();

@@ -44,7 +44,7 @@ ir::View Reshape(ir::Program& program, const ir::View& view, const ir::View& lik
 
 absl::StatusOr<ir::Program> Merge(ir::Program program, const std::string& step) {
   LORA_ASSIGN_OR_RETURN(ir::Step * sum, FindOpenStep(program, step));
-  const absl::Status mismatch = Refusal("`", step, "` is not P X + A (Q X) in open steps");
+  absl::Status mismatch = Refusal("`", step, "` is not P X + A (Q X) in open steps");
   const auto* add = sum->body[0].As<ir::Map>();
   if (sum->body.size() != 1 || add == nullptr || add->function != "add") return mismatch;
   const ir::Step* full_step = SoleProducer(program, add->in[0]);

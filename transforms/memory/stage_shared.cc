@@ -17,7 +17,7 @@ ir::Layout TileLayout(const ir::View& operand, int along) {
 }
 
 absl::StatusOr<Site> FindUnstaged(ir::Program& program, const Place& place) {
-  LORA_ASSIGN_OR_RETURN(const Site site, FindSite(program, place));
+  LORA_ASSIGN_OR_RETURN(Site site, FindSite(program, place));
   const ir::Matmul& product = site.matmul();
   LORA_RETURN_IF_ERROR(RequireLanes(program, *site.kernel, product));
   if (!product.accumulate || TileExtent(product.a, ir::kCols) == 0)

@@ -13,6 +13,7 @@ absl::StatusOr<ir::Program> SliceEpilogue(ir::Program program, const std::string
                                           int dim) {
   LORA_ASSIGN_OR_RETURN(const Site site, FindSite(program, {step}));
   ir::Step& kernel = *site.kernel;
+  // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): the edit moves the original.
   const ir::Matmul first = site.matmul();
   if (Products(kernel).size() < 2) return Refusal("no product follows the first");
   LORA_RETURN_IF_ERROR(RequireLanes(program, *site.kernel, first));

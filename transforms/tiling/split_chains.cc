@@ -79,6 +79,7 @@ ir::Block Run(ir::Matmul product, const Expr& from, const Expr& to) {
 absl::StatusOr<ir::Program> SplitChains(ir::Program program, const Place& place, ir::Space total,
                                         bool seams) {
   LORA_ASSIGN_OR_RETURN(const Site site, FindSite(program, place));
+  // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): the edit moves the original.
   const ir::Matmul product = site.matmul();
   LORA_RETURN_IF_ERROR(RequireLanes(program, *site.kernel, product));
   if (product.accumulate) return Refusal("the product is already split or tiled");

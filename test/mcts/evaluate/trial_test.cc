@@ -35,13 +35,13 @@ TEST_F(TrialTest, ARecordThatDoesNotRepeatDoesNotCount) {
     for (profiler::Timing& timing : result.timings) timing.ms *= 2;
     return result;
   };
-  const std::vector<double> rewards = Must(Run()).trees[0].rewards;
+  const std::vector<double> rewards = Must(Search()).trees[0].rewards;
   EXPECT_GT(records, 0);
   EXPECT_EQ(*absl::c_max_element(rewards), rewards[0]);
 }
 
 TEST_F(TrialTest, AsksForTheCountersOfPromisingCandidates) {
-  const std::vector<double> rewards = Must(Run()).trees[0].rewards;
+  const std::vector<double> rewards = Must(Search()).trees[0].rewards;
   EXPECT_LT(profiler_.thresholds.front(), 0.01);
   EXPECT_GT(profiler_.thresholds.back(), 0.9 * rewards[0]);
   EXPECT_LT(profiler_.thresholds.back(), *absl::c_max_element(rewards));
@@ -49,7 +49,7 @@ TEST_F(TrialTest, AsksForTheCountersOfPromisingCandidates) {
 
 TEST_F(TrialTest, SaysOnceThatCountersAreDeniedAndStopsAsking) {
   profiler_.denial = "no counters: not for you";
-  EXPECT_EQ(CountTrials(Must(Run()).trees), 12);
+  EXPECT_EQ(CountTrials(Must(Search()).trees), 12);
   EXPECT_THAT(log_.str(), HasSubstr("not for you"));
   EXPECT_EQ(log_.str().find("not for you"), log_.str().rfind("not for you"));
   EXPECT_EQ(absl::c_count(profiler_.thresholds, 0), 12 - profiler_.Capacity());
@@ -57,11 +57,11 @@ TEST_F(TrialTest, SaysOnceThatCountersAreDeniedAndStopsAsking) {
 
 TEST_F(TrialTest, AWarmStartFromAnotherGpuMeasuresEverythingAnew) {
   profiler_.speed = 5;
-  Must(Run());
+  Must(Search());
   profiler_.speed = 1.2;
   profiler_.where.gpu = "Other GPU";
   options_.warm_start = {options_.work_dir};
-  EXPECT_THAT(Must(Run()).trees[0].rewards, testing::Each(testing::Lt(2)));
+  EXPECT_THAT(Must(Search()).trees[0].rewards, testing::Each(testing::Lt(2)));
   EXPECT_EQ(profiler_.submitted[MathMode::kFp32], 24);
   EXPECT_THAT(log_.str(), HasSubstr("12 earlier trials give 1 of 1 trees a warm start"));
 }
@@ -72,12 +72,12 @@ TEST_F(TrialTest, ASubspaceIsMeasuredInFullAndOnlyThenReplays) {
                          "Stages\npipeline(main,stages=2)\npipeline(main, stages=3)\n",
                          "file"));
   options_.trials = 3;
-  Must(Run());
+  Must(Search());
   EXPECT_THAT(Recording::Of(Must(ReadLastRun(options_.work_dir))),
               test::FailsWith("lacks a choice of prefetch(main)"));
 
   options_.trials = std::nullopt;
-  const std::vector<double> rewards = Must(Run()).trees[0].rewards;
+  const std::vector<double> rewards = Must(Search()).trees[0].rewards;
   ASSERT_EQ(rewards.size(), 4);
   EXPECT_EQ(profiler_.submitted[MathMode::kFp32], 4);
   const Recording recording = Must(Recording::Of(Must(ReadLastRun(options_.work_dir))));
@@ -92,7 +92,7 @@ TEST_F(TrialTest, ASubspacesChoiceMayBeSpelledInAnyWay) {
       "\xEF\xBB\xBFtile_blocks( main, n=64, m=256 ) # Wide.\r\n"
       "// Two depths.\r\npipeline(main, stages=2, copies=async); pipeline(main, stages=03)\r\n",
       "file"));
-  EXPECT_EQ(CountTrials(Must(Run()).trees), 2);
+  EXPECT_EQ(CountTrials(Must(Search()).trees), 2);
   for (const JournalEntry& entry : Must(ReadLastRun(options_.work_dir))) {
     EXPECT_THAT(entry.trace, HasSubstr("tile_blocks(main, m=256, n=64)"));
   }
@@ -113,7 +113,7 @@ TEST_F(TrialTest, ASubspacesLineThatMatchesNothingIsRefusedBeforeAnyTrial) {
       {"tile_wraps(main)", "there is no pass `tile_wraps`"}};
   const auto search = [&](const std::string& text) -> absl::Status {
     LORA_ASSIGN_OR_RETURN(options_.subspace, ParseSubspace(text, "file"));
-    return Run().status();
+    return Search().status();
   };
   for (const auto& [line, words] : mistakes) {
     EXPECT_THAT(search("prefetch(main)\n\n" + line), test::FailsWith("file:3: " + words));
@@ -124,14 +124,14 @@ TEST_F(TrialTest, ASubspacesLineThatMatchesNothingIsRefusedBeforeAnyTrial) {
 TEST_F(TrialTest, StopsEarlyAndQuotesTheCompilerIfNothingCompiles) {
   options_.trials = 1000;
   profiler_.failure = {Verdict::kCompileError, "cuda_fp16.h: No such file"};
-  EXPECT_THAT(Run(), test::FailsWith("first 8 candidates compiled: cuda_fp16.h: No such file"));
+  EXPECT_THAT(Search(), test::FailsWith("first 8 candidates compiled: cuda_fp16.h: No such file"));
   EXPECT_LT(profiler_.submitted[MathMode::kFp32], 20);
 }
 
 TEST_F(TrialTest, ASearchInWhichNothingPassesFails) {
   options_.trials = 2;
   profiler_.failure = {Verdict::kWrong, "far off"};
-  EXPECT_THAT(Run(), test::FailsWith("no candidate passed; the first got wrong: far off"));
+  EXPECT_THAT(Search(), test::FailsWith("no candidate passed; the first got wrong: far off"));
 }
 
 // A first run that fails after ten trials, with more in flight.
@@ -142,13 +142,13 @@ class ResumeTest : public TuningRunTest {
     options_.modes = {MathMode::kFp32};
     options_.sizes = {3601, 4096};
     profiler_.results_left = 10;
-    ASSERT_FALSE(Run().ok());
+    ASSERT_FALSE(Search().ok());
   }
 
   // How many trials the next run has to measure.
   int MeasuredByAnotherRun() {
     profiler_.submitted.clear();
-    EXPECT_EQ(CountTrials(Must(Run()).trees), 16);
+    EXPECT_EQ(CountTrials(Must(Search()).trees), 16);
     return profiler_.submitted[MathMode::kFp32];
   }
 

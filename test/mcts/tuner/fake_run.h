@@ -84,7 +84,7 @@ struct FakeProfiler final : profiler::Profiler {
     if (timeout == absl::ZeroDuration()) return std::nullopt;
     if (results_left-- == 0) return absl::UnavailableError("the GPU fell off the bus");
     clock.now += absl::Seconds(1);
-    const profiler::Finished finished = queue.front();
+    profiler::Finished finished = queue.front();
     queue.pop_front();
     last_finished = finished.ticket;
     return finished;
@@ -142,7 +142,7 @@ struct FakeProfiler final : profiler::Profiler {
 
 class TuningRunTest : public testing::Test {
  protected:
-  absl::StatusOr<TuningReport> Run() {
+  absl::StatusOr<TuningReport> Search() {
     return Tune(problem_, options_, profiler_, profiler_.clock, log_);
   }
   std::string Output() const { return Must(ReadFile(*options_.out)); }

@@ -136,7 +136,7 @@ TEST(VariantsTest, ShipsASplitPlanBesideThePlainOneAndFallsBackWithoutIt) {
 
 TEST_F(TuningRunTest, OneTrialServesEveryFp32Size) {
   options_.trials = 1;
-  const TuningReport report = Must(Run());
+  const TuningReport report = Must(Search());
   ASSERT_THAT(NamesOf(report.plans),
               ElementsAre("fp32_unaligned_chains", "fp32_unaligned_chains_wide"));
   EXPECT_THAT(ir::CheckAssumptions(report.plans[1].lowered, CaseAt(MathMode::kFp32, 50001)),
@@ -151,7 +151,7 @@ TEST_F(TuningRunTest, OneTrialServesEveryFp32Size) {
 TEST_F(TuningRunTest, SharesTheBudgetBetweenModesAndEndsWithinIt) {
   options_.budget = absl::Seconds(40);
   profiler_.compare_time = absl::Seconds(2);
-  const TuningReport report = Must(Run());
+  const TuningReport report = Must(Search());
   EXPECT_LE(profiler_.clock.now, options_.budget);
   EXPECT_NEAR(profiler_.submitted[MathMode::kFp32], profiler_.submitted[MathMode::kTf32], 1);
   EXPECT_THAT(Summary(report), HasSubstr("the budget was spent"));
@@ -177,7 +177,7 @@ TEST_F(TuningRunTest, NoLibraryLeavesTheLibraryOnlyUnknownOrders) {
   options_.modes = {MathMode::kTf32};
   options_.sizes = {3601, 4096};
   EXPECT_THAT(
-      NamesOf(Must(Run()).plans),
+      NamesOf(Must(Search()).plans),
       testing::UnorderedElementsAre("tf32_aligned_one_chain", "tf32_unaligned_unknown_library"));
 }
 
@@ -187,7 +187,7 @@ TEST_F(TuningRunTest, WithAToleranceSplitPlansHaveATreeOfTheirOwnAndShipBesideTh
   options_.trials = 16;
   options_.modes = {MathMode::kTf32};
   options_.sizes = {3601, 4096};
-  EXPECT_THAT(NamesOf(Must(Run()).plans),
+  EXPECT_THAT(NamesOf(Must(Search()).plans),
               testing::UnorderedElementsAre(
                   "tf32_aligned_one_chain", "tf32_aligned_one_chain_split",
                   "tf32_unaligned_unknown_library", "tf32_unaligned_unknown_split"));
@@ -205,7 +205,7 @@ TEST_F(TuningRunTest, OnHopperOnlyTreesOfTheirOwnUseItsInstructions) {
   options_.trials = 40;
   options_.modes = {MathMode::kTf32};
   options_.sizes = {4096};
-  EXPECT_THAT(NamesOf(Must(Run()).plans),
+  EXPECT_THAT(NamesOf(Must(Search()).plans),
               testing::IsSupersetOf({"tf32_aligned_one_chain", "tf32_aligned_one_chain_sm90a",
                                      "tf32_aligned_one_chain_split_sm90a"}));
   for (const JournalEntry& entry : Must(ReadLastRun(options_.work_dir))) {
@@ -220,7 +220,7 @@ TEST_F(TuningRunTest, AFavouriteThatFailsTheRemeasurementDoesNotShip) {
   options_.sizes = {4096};
   options_.no_library = true;
   profiler_.reject_favourites = true;
-  const TuningReport report = Must(Run());
+  const TuningReport report = Must(Search());
   ASSERT_EQ(report.plans.size(), 3);  // With a wide twin.
   ASSERT_EQ(profiler_.rejected.size(), 2);
   for (const emitter::ModulePlan& plan : report.plans) {
@@ -235,7 +235,7 @@ TEST_F(TuningRunTest, PublishesOnTheWayAndWhenInterrupted) {
     if (before_the_end.empty()) before_the_end = Output();
     return true;
   };
-  const TuningReport report = Must(Run());
+  const TuningReport report = Must(Search());
   EXPECT_THAT(before_the_end, HasSubstr("Measured on"));
   EXPECT_THAT(Output(), HasSubstr("in 8 trials"));
   EXPECT_EQ(report.ending, "it was interrupted");
@@ -243,30 +243,30 @@ TEST_F(TuningRunTest, PublishesOnTheWayAndWhenInterrupted) {
 
 TEST_F(TuningRunTest, PublishesWhatItHasWhenTheProfilerFails) {
   profiler_.results_left = 2;
-  EXPECT_THAT(Run(), test::FailsWith("fell off the bus"));
+  EXPECT_THAT(Search(), test::FailsWith("fell off the bus"));
   EXPECT_THAT(Output(), HasSubstr("in 2 trials"));
 }
 
 TEST_F(TuningRunTest, AnInterruptBeforeAnyTrialLeavesEvenAFileOfAnotherAccuracy) {
   problem_.rtol = 1e-3;
   options_.trials = 1;
-  Must(Run());
+  Must(Search());
   const std::string tuned = Output();
   problem_.rtol = 0;
   options_.interrupted = [] { return true; };
-  EXPECT_THAT(Must(Run()).publication, HasSubstr("less accurate than was asked for"));
+  EXPECT_THAT(Must(Search()).publication, HasSubstr("less accurate than was asked for"));
   EXPECT_EQ(Output(), tuned);
 }
 
 TEST_F(TuningRunTest, AWorseRunLeavesTheOutputAlone) {
   options_.trials = 4;
-  Must(Run());
+  Must(Search());
   const std::string good = Output();
   std::filesystem::remove_all(options_.work_dir);
   profiler_.speed = 1.05;
-  EXPECT_THAT(Must(Run()).publication, HasSubstr("Kept"));
+  EXPECT_THAT(Must(Search()).publication, HasSubstr("Kept"));
   options_.budget = absl::Milliseconds(1);
-  EXPECT_THAT(Summary(Must(Run())), HasSubstr("this run found no plan"));
+  EXPECT_THAT(Summary(Must(Search())), HasSubstr("this run found no plan"));
   EXPECT_EQ(Output(), good);
 }
 

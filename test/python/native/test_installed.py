@@ -12,6 +12,8 @@ from pathlib import Path
 
 import pytest
 
+import compiler_cache
+
 ROOT = Path(__file__).resolve().parents[3]
 MPIRUN = shutil.which("mpirun.openmpi") or shutil.which("mpirun")
 SEARCH = ["--trials", "4", "--sizes", "4096", "--mode", "fp32", "--no-library"]
@@ -45,16 +47,9 @@ def wheel(tmp_path_factory):
         target = copy / path.relative_to(ROOT)
         target.parent.mkdir(parents=True, exist_ok=True)
         shutil.copy2(path, target)
-    # With the compiler, the flags and the relative paths of build-test/, ccache has every object.
-    variables = {"CXX": "g++"} | dict(os.environ)
-    if shutil.which("ccache"):
-        variables |= {"CMAKE_CXX_COMPILER_LAUNCHER": "ccache", "CCACHE_BASEDIR": str(copy)}
-    settings = [
-        "--config-settings=build-dir=build",
-        "--config-settings=cmake.define.LORA_WERROR=ON",
-    ]
+    variables = {"CXX": "g++"} | dict(os.environ) | compiler_cache.variables(copy)
     pip_wheel = [sys.executable, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", folder]
-    run(*pip_wheel, *settings, copy, env=variables)
+    run(*pip_wheel, "--config-settings=build-dir=build", copy, env=variables)
     shutil.rmtree(copy)
     (built,) = folder.glob("*.whl")
     return built
