@@ -28,8 +28,8 @@ def load_extension(path: str | Path, cache: Path | None = None) -> ModuleType:
     def build(folder: Path) -> ModuleType:
         # A search may replace the file meanwhile: build the bytes that the key was made from.
         snapshot = folder / path.name
-        snapshot.write_bytes(source)
         try:
+            snapshot.write_bytes(source)
             module: ModuleType = cpp_extension.load(
                 name="optimized_lora_ext",
                 sources=[str(snapshot)],

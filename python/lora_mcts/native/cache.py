@@ -28,7 +28,16 @@ class UnwritableError(UserError):
     """A cache that is shared read-only still serves what it has."""
 
     def __init__(self, path: Path, error: OSError) -> None:
-        super().__init__(f"cannot write {path}: {error.strerror}; LORA_MCTS_CACHE moves the cache")
+        cause = error.strerror or error
+        super().__init__(f"cannot write {path}: {cause}; LORA_MCTS_CACHE moves the cache")
+
+
+@contextlib.contextmanager
+def writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise UnwritableError(path, error) from error
 
 
 def digest(content: object) -> str:
@@ -64,7 +73,7 @@ def provide(
 
 def add(file: Path, entry: Path) -> Path:
     """A copy of `file` as one more build of the entry, which the caller has locked."""
-    with _partial(entry) as folder:
+    with _partial(entry) as folder, writing(entry):
         shutil.copy(file, folder)
         return _seal(folder) / file.name
 
@@ -85,15 +94,13 @@ def warn_of_damage(path: Path) -> None:
 def locked(entry: Path) -> Iterator[None]:
     """Makes `entry`, and waits for its other writers. The lock ends when its process does."""
     lock = filelock.FileLock(entry / "lock")
-    try:
+    with writing(entry):
         entry.mkdir(parents=True, exist_ok=True)
         try:
             lock.acquire(blocking=False)
         except filelock.Timeout:
             print(f"lora-mcts: waiting for another process in {entry}", file=sys.stderr, flush=True)
             lock.acquire()
-    except OSError as error:
-        raise UnwritableError(entry, error) from error
     try:
         yield
     finally:
@@ -111,19 +118,22 @@ def _load(entry: Path, load: Callable[[Path], _Loaded]) -> _Loaded | None:
 @contextlib.contextmanager
 def _partial(entry: Path) -> Iterator[Path]:
     """The compilers of a killed build may still be writing, so no two builds share a folder."""
-    try:
-        with tempfile.TemporaryDirectory(
+    with writing(entry):
+        private = tempfile.TemporaryDirectory(
             prefix=_PARTIAL, dir=entry, ignore_cleanup_errors=True
-        ) as private:
-            # Unlike its parent, it may be read by whoever shares the cache.
-            folder = Path(private) / "build"
-            folder.mkdir()
-            yield folder
-    except OSError as error:
-        raise UnwritableError(entry, error) from error
+        )
+        # Unlike its parent, it may be read by whoever shares the cache.
+        folder = Path(private.name) / "build"
+        folder.mkdir()
+    with private:
+        yield folder
 
 
 def _seal(folder: Path) -> Path:
-    build = folder.parents[1] / digest_of_files(folder)
-    shutil.rmtree(build, ignore_errors=True)  # It may be a damaged copy.
-    return folder.rename(build)
+    with writing(folder):
+        build = folder.parents[1] / digest_of_files(folder)
+        # Readers take no lock, so an equal build stays where it is.
+        if digest_of_files(build) != build.name:
+            shutil.rmtree(build, ignore_errors=True)
+            folder.rename(build)
+    return build

@@ -39,7 +39,8 @@ def build_afresh(build: Build, keep_in: Path | None = None) -> ModuleType:
     with tempfile.TemporaryDirectory(prefix="lora-extension-") as scratch:
         module = build(Path(scratch))
         if keep_in:
-            shutil.copy(Path(scratch) / f"{module.__name__}.so", keep_in)
+            with cache.writing(keep_in):
+                shutil.copy(Path(scratch) / f"{module.__name__}.so", keep_in)
     return module
 
 

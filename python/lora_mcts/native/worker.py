@@ -23,10 +23,16 @@ _QUOTED_LINES = 15
 def cli_with_worker(native: Path, workers: Path) -> Path:
     """A copy in `workers` of the mcts_cli in `native`, with a worker beside it, where it looks."""
     entry = workers / _cache_key(native)
-    return cache.provide(entry, lambda folder: _build(native, entry, folder), _cli_in)
+    try:
+        return cache.provide(entry, lambda folder: _build(native, entry, folder), _cli_in)
+    except (OSError, ImportError) as error:
+        raise UserError(f"cannot build the GPU worker in {workers}: {error}") from error
 
 
 def _cli_in(build: Path) -> Path:
+    for name in ("mcts_cli", "lora_worker", "lora_python"):
+        if not os.access(build / name, os.X_OK):
+            raise ImportError(f"{build / name} may not be run")
     return build / "mcts_cli"
 
 

@@ -74,17 +74,21 @@ def _loaded(product: str, device: torch.device, dtype: torch.dtype) -> host.Adap
 
 def _provide(product: str, device: torch.device, dtype: torch.dtype) -> host.AdapterKernel:
     name = f"adapter-{product}-{DTYPE_NAMES[dtype]}-{cache.digest(TRACES[product])}"
+    entry = toolchain.platform_folder(device) / name
 
     def load(folder: Path) -> host.AdapterKernel:
         return host.load_adapter_kernel(folder / "plan.so", device, dtype)
 
     def build_and_check(folder: Path) -> host.AdapterKernel:
-        build(product, device, dtype, folder)
+        # The source stays in the entry, since an error names it.
+        library = build(product, device, dtype, entry)
+        with cache.writing(entry):
+            library.rename(folder / "plan.so")
         kernel = load(folder)
         _check(kernel, product, device, dtype)
         return kernel
 
-    return cache.provide(toolchain.platform_folder(device) / name, build_and_check, load)
+    return cache.provide(entry, build_and_check, load)
 
 
 def build(product: str, device: torch.device, dtype: torch.dtype, folder: Path) -> Path:

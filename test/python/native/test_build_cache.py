@@ -54,3 +54,15 @@ def test_new_content_gets_a_new_path(tmp_path):
         copies.append(cache.add(file, tmp_path))
     assert copies[0] == copies[2] != copies[1]
     assert [copy.read_text() for copy in copies] == ["one", "two", "one"]
+
+
+def test_an_equal_build_is_left_in_place(tmp_path):
+    file = tmp_path / "plan.so"
+    file.write_text("same")
+    first = cache.add(file, tmp_path).stat().st_ino
+    assert cache.add(file, tmp_path).stat().st_ino == first
+
+
+def test_a_builds_own_error_is_not_blamed_on_the_cache(tmp_path):
+    with pytest.raises(FileNotFoundError, match="absent"):
+        cache.provide(tmp_path, lambda folder: (folder / "absent").read_text(), read)

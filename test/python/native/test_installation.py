@@ -1,5 +1,6 @@
 """Finding mcts_cli and building its worker, with a stand-in for CMake."""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -137,6 +138,12 @@ def test_a_worker_is_built_once_and_again_if_it_is_lost(box):
     with pytest.warns(UserWarning, match="damaged"):
         assert (box.build(), box.builds()) == (cli, 2)
     assert cli.with_name("lora_worker").read_text() == "whole\n"
+
+
+def test_a_worker_that_may_not_be_run_is_built_again(box):
+    box.build().with_name("lora_worker").chmod(0o644)
+    assert os.access(box.build().with_name("lora_worker"), os.X_OK)
+    assert box.builds() == 2
 
 
 @pytest.mark.parametrize("change", ["torch", "nvcc", "compiler", "source", "program"])
