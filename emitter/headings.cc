@@ -55,16 +55,25 @@ std::vector<const ir::Stmt*> PathToMainLoop(const ir::Block& block) {
   return {};
 }
 
-// The statement after `stmt` in `block`, if that one or a later one makes the call.
-const ir::Stmt* NextIfCalled(const ir::Block& block, const ir::Stmt* stmt, const ir::Call* call) {
-  const auto here = std::ranges::find(block, stmt, [](const ir::Stmt& each) { return &each; });
+// What follows `stmt` in `block`, and any later GEMM from the same ring; null unless that stores.
+const ir::Stmt* EpilogueAfter(const ir::Block& block, const ir::Stmt* stmt, const ir::Call* store) {
+  const ir::Stmt* epilogue = nullptr;
   bool past = false;
-  bool called = false;
+  for (const ir::Stmt& each : block) {
+    if (&each == stmt || Has({each}, ir::Effect::kAwaitPhase)) {
+      past |= &each == stmt;
+      epilogue = nullptr;
+    } else if (past && epilogue == nullptr) {
+      epilogue = &each;
+    }
+  }
+  past = false;
+  bool stores = false;
   ir::ForEach<ir::Stmt>(block, [&](const ir::Stmt& each) {
-    if (here != block.end() && &each == std::to_address(here + 1)) past = true;
-    called |= past && each.As<ir::Call>() == call;
+    past |= &each == epilogue;
+    stores |= past && each.As<ir::Call>() == store;
   });
-  return called ? &here[1] : nullptr;
+  return stores ? epilogue : nullptr;
 }
 
 }  // namespace
@@ -127,7 +136,7 @@ Headings Sections(const ir::Step& kernel) {
       blocks = {&path[depth]->As<ir::For>()->body};
     }
     for (const ir::Block* block : blocks) {
-      if (const ir::Stmt* next = NextIfCalled(*block, inner, store)) epilogue = next;
+      if (const ir::Stmt* next = EpilogueAfter(*block, inner, store)) epilogue = next;
     }
   }
   if (!path.empty()) headings.emplace(path.back(), "Main loop.");

@@ -18,7 +18,7 @@
 namespace lora::emitter {
 namespace {
 
-// The argument that describes the tensor of a call of TMA. Each pair of buffers
+// The argument that describes the tensor of a TMA copy. Each pair of buffers
 // has its own.
 std::string TensorName(const ir::Call& copy) {
   const ir::BoxOperands box = *ir::BoxOf(copy);

@@ -25,7 +25,7 @@ struct TensorMap {
 // Refuses layouts that TMA cannot read or make.
 absl::StatusOr<TensorMap> MapTensor(const Buffer& global, const Buffer& shared);
 
-// The buffers of a call of TMA.
+// The buffers of a TMA copy.
 struct BoxOperands {
   std::string shared;
   std::string global;

@@ -65,7 +65,7 @@ class ThreadMachine {
     size_t position = 0;
     std::vector<int64_t> slots;
     InFlight<Delivery> in_flight;
-    InFlight<Delivery> stores;  // Of TMA.
+    InFlight<Delivery> stores;  // TMA's.
     int time = 1;
     SharedClock past;
     std::optional<int> met_in_phase;  // Of the named barrier that it waits at.

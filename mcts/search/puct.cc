@@ -32,7 +32,7 @@ constexpr double kHintedPrior = 8;             // Times the usual, for a hint of
 
 // Rollout.
 constexpr size_t kEliteSize = 4;
-constexpr double kBestEliteShare = 0.45;  // Otherwise any of the elite.
+constexpr double kBestEliteShare = 0.45;  // Otherwise any of the elites.
 constexpr int kRolloutDeviations = 2;     // Beside the branch that selection took.
 constexpr double kDeviationRate = 0.05;
 constexpr double kGuidedTemperature = 0.03;

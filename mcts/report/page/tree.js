@@ -28,12 +28,12 @@ function nodeCells({ label, attempts, best }, winning) {
 
 function otherChoice(branch, depth, winning) {
   return fold("branch", nodeCells(branch, winning), () => {
-    const rows = lineRows(branch.attempts, depth + 1, winning);
+    const rows = pathRows(branch.attempts, depth + 1, winning);
     return html("div.line", rows.length ? rows : note("The path ends here."));
   });
 }
 
-function lineRows(attempts, from, winning) {
+function pathRows(attempts, from, winning) {
   const rows = [];
   let unremarkable = [];
   const flush = () => {
@@ -71,7 +71,7 @@ function treeSection(tree) {
     labels: new Set(tree.winner?.steps.map((step) => step.label)),
     speedup: tree.winner?.searchSpeedup ?? 1,
   };
-  const root = html("div.tree", lineRows(tree.attempts, 0, winning));
+  const root = html("div.tree", pathRows(tree.attempts, 0, winning));
   const setOpen = (selector, open) => () => {
     const folds = [...root.querySelectorAll(selector)];
     const inSight = (details) => !details.parentElement.closest("details:not([open])");
