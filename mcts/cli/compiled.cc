@@ -28,9 +28,9 @@ absl::StatusOr<double> TimeTorchCompile(profiler::MathMode mode, int64_t d,
                                         const std::filesystem::path& work_dir) {
   LORA_ASSIGN_OR_RETURN(const auto folder, profiler::WorkFolder::Create(work_dir));
   LORA_ASSIGN_OR_RETURN(const std::filesystem::path home, folder->Subfolder("python"));
-  const profiler::Command command{
-      .arguments = {PythonScript(), "-m", "lora_mcts.tools.compiled", ToString(mode), absl::StrCat(d)},
-      .folder = home};
+  const profiler::Command command{.arguments = {PythonScript(), "-m", "lora_mcts.tools.compiled",
+                                                ToString(mode), absl::StrCat(d)},
+                                  .folder = home};
   std::string complaint;
   if (const auto python = profiler::Process::Start(command); python.ok()) {
     const absl::StatusOr<profiler::Exit> exit = (*python)->Wait(absl::Now() + absl::Minutes(3));

@@ -24,7 +24,7 @@ struct DryRun {
 // are as large as at `d`. A program that looks at its inputs to choose a path then chooses much as
 // it would there.
 absl::StatusOr<DryRun> RunDry(const ir::Problem& problem, const ir::Program& lowered,
-                               const Miniature& small, int64_t d, size_t families, uint64_t seed);
+                              const Miniature& small, int64_t d, size_t families, uint64_t seed);
 
 }  // namespace lora::profiler
 

@@ -20,7 +20,7 @@ DryRun DryRunOf(const ir::Program& lowered, MathMode mode = MathMode::kFp32) {
   const ir::Problem problem = ir::LoraProblem();
   const ir::Case full = Must(AssumedCase(problem, kD, mode, test::Sm86()));
   return Must(RunDry(problem, lowered, Must(Shrink(problem, lowered, kD, full)), kD,
-                      /*families=*/2, /*seed=*/1));
+                     /*families=*/2, /*seed=*/1));
 }
 
 // The fast path leaves out the products of a high part and a low one.
