@@ -67,6 +67,15 @@ bool AddsUpToOutput(const ir::Program& program, const ir::Step& step) {
                      [&](const ir::Buffer& output) { return output.name == result.buffer; });
 }
 
+bool IsReadLater(const ir::Program& program, const ir::Step& step) {
+  bool read = false;
+  for (const ir::Step* later = &step; later++ != &program.steps.back();) {
+    ir::ForEachView(later->body,
+                    [&](const View& view) { read |= view.buffer == ResultOf(step).buffer; });
+  }
+  return read;
+}
+
 // The operands are numbered by the dimension that they share with the product: a is 0, b is 1.
 class Splitter {
  public:
@@ -282,6 +291,9 @@ absl::StatusOr<ir::Program> SplitPrecision(ir::Program program, const std::strin
   if (*options.fallback != Fallback::kNone && !AddsUpToOutput(program, *found)) {
     return Refusal("the tolerance is for outputs, and `", step,
                    "` does not add its product to one");
+  }
+  if (*options.fallback != Fallback::kNone && IsReadLater(program, *found)) {
+    return Refusal("a later step reads the result of `", step, "`, and could magnify its error");
   }
   const std::string form = FormOf(options).name;
   const std::string sums = absl::StrCat(form, ".k", *options.interval);

@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/substitute.h"
+#include "ir/walk.h"
 #include "test/transforms/fixture.h"
 #include "transforms/support/edit.h"
 
@@ -310,6 +311,11 @@ TEST(SplitPrecision, Refuses) {
   EXPECT_THAT(Try(Lora(), "split_precision(main)"), FailsWith("does not add its product to one"));
   EXPECT_THAT(Try(ChainOfThree(), "split_precision(first)"),
               FailsWith("does not add its product to one"));
+  ir::Program all_outputs = Lora();
+  all_outputs.outputs =
+      ir::Globals({.outputs = all_outputs.outputs, .scratch = all_outputs.scratch});
+  all_outputs.scratch.clear();
+  EXPECT_THAT(Try(all_outputs, "split_precision(main)"), FailsWith("could magnify its error"));
   EXPECT_THAT(Try(Product(), "split_precision(main, form=i8x6, interval=16)"),
               FailsWith("i8x6 has no interval of 16"));
   EXPECT_THAT(Try(Product(), "split_precision(main)", 75),
