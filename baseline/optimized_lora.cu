@@ -5,25 +5,26 @@
 // nvcc parses a file once for each architecture. What follows is for the host alone.
 #ifndef __CUDA_ARCH__
 
-#include <ATen/ops/add.h>
-#include <ATen/ops/mm.h>
 #include <torch/csrc/utils/pybind.h>
 
 #include <ATen/core/Tensor.h>
+#include <ATen/ops/scalar_tensor.h>
 #include <c10/core/impl/LocalDispatchKeySet.h>
+#include <c10/util/SmallVector.h>
 
 #include <cstdint>
 #include <vector>
 
-// Checks the tensors that a call is given.
+// The tensors that a call is given, and what the reference needs besides.
 
 namespace lora::runtime {
 
 using Tensors = c10::ArrayRef<at::Tensor>;
+using Outputs = c10::SmallVector<at::Tensor, 2>;
 using Sizes = std::vector<int64_t>;
 
-// Requires dense float32 matrices on one CUDA device.
-inline void CheckMatrices(Tensors inputs, c10::ArrayRef<const char*> names) {
+// Requires dense float32 tensors of so many dimensions, on one CUDA device.
+inline void CheckTensors(Tensors inputs, c10::ArrayRef<const char*> names, at::IntArrayRef dims) {
   for (size_t i = 0; i < inputs.size(); ++i) {
     const at::Tensor& input = inputs[i];
     TORCH_CHECK(input.defined() && input.layout() == at::kStrided && !input.is_nested(), names[i],
@@ -33,16 +34,20 @@ inline void CheckMatrices(Tensors inputs, c10::ArrayRef<const char*> names) {
                 names[0], " is on ", inputs[0].device());
     TORCH_CHECK(input.scalar_type() == at::kFloat, names[i], " must be float32, but is ",
                 input.scalar_type());
-    TORCH_CHECK(input.dim() == 2, names[i], " must be a matrix, but has shape ", input.sizes());
+    TORCH_CHECK(input.dim() == dims[i], names[i], " must be a ", dims[i] == 1 ? "vector" : "matrix",
+                ", but has shape ", input.sizes());
   }
 }
 
 // `origin` says where the expected extents come from, since the fault may lie there.
-inline void CheckShape(const at::Tensor& input, const char* name, int64_t rows, int64_t cols,
+inline void CheckShape(const at::Tensor& input, const char* name, at::IntArrayRef shape,
                        const char* origin) {
-  TORCH_CHECK(input.size(0) == rows && input.size(1) == cols, name, " has shape ", input.sizes(),
-              ", but must have ", origin, " = [", rows, ", ", cols, "]");
+  TORCH_CHECK(input.sizes() == shape, name, " has shape ", input.sizes(), ", but must have ",
+              origin, " = ", shape);
 }
+
+// As PyTorch passes a Python number: on the host, whence it travels as a kernel's argument.
+inline at::Tensor Constant(double value) { return at::scalar_tensor(value, at::kDouble); }
 
 // While one lives, an active autocast leaves PyTorch's calls in float32.
 struct NoAutocast {
@@ -62,24 +67,25 @@ namespace {
 namespace rt = lora::runtime;
 
 rt::Sizes SizesOf(rt::Tensors inputs) {
-  rt::CheckMatrices(inputs, {"W", "X", "A", "B"});
+  rt::CheckTensors(inputs, {"W", "X", "A", "B"}, /*dims=*/{2, 2, 2, 2});
   const at::Tensor &W = inputs[0], &X = inputs[1], &A = inputs[2], &B = inputs[3];
   const int64_t m = W.size(0);
   const int64_t n = X.size(1);
   const int64_t k = W.size(1);
   const int64_t r = A.size(1);
-  rt::CheckShape(X, "X", k, n, "[W.size(1), X.size(1)]");
-  rt::CheckShape(A, "A", m, r, "[W.size(0), A.size(1)]");
-  rt::CheckShape(B, "B", k, r, "[W.size(1), A.size(1)]");
+  rt::CheckShape(X, "X", {k, n}, "[W.size(1), X.size(1)]");
+  rt::CheckShape(A, "A", {m, r}, "[W.size(0), A.size(1)]");
+  rt::CheckShape(B, "B", {k, r}, "[W.size(1), A.size(1)]");
   return {m, n, k, r};
 }
 
-at::Tensor Reference(rt::Tensors inputs) {
+rt::Outputs Reference(rt::Tensors inputs) {
   const at::Tensor &W = inputs[0], &X = inputs[1], &A = inputs[2], &B = inputs[3];
-  const at::Tensor WX = at::mm(W, X);
-  const at::Tensor T = at::mm(B.t().contiguous(), X);
-  const at::Tensor AT = at::mm(A, T);
-  return at::add(WX, AT);
+  const at::Tensor WX = W.mm(X);
+  const at::Tensor T = B.t().contiguous().mm(X);
+  const at::Tensor AT = A.mm(T);
+  const at::Tensor Y = WX.add(AT);
+  return {Y};
 }
 
 }  // namespace
@@ -88,7 +94,7 @@ at::Tensor Reference(rt::Tensors inputs) {
 torch::Tensor forward(torch::Tensor W, torch::Tensor X, torch::Tensor A, torch::Tensor B) {
   SizesOf({W, X, A, B});
   const rt::NoAutocast no_autocast;
-  return Reference({W, X, A, B});
+  return Reference({W, X, A, B})[0];
 }
 
 // "generated" or "library", for who computes the main product of such a call; then how, and why.

@@ -8,6 +8,7 @@ add_custom_command(
   COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} -DOUTPUT=${embedded}
           -P ${CMAKE_CURRENT_SOURCE_DIR}/embed.cmake
   DEPENDS embed.cmake ${runtime_headers} ${PROJECT_SOURCE_DIR}/ir/order.h
+          ${PROJECT_SOURCE_DIR}/ir/library/table.h
   COMMENT "Embedding the runtime"
   VERBATIM)
 target_sources(lora_emitter PRIVATE ${embedded})

@@ -14,6 +14,7 @@
 #include "emitter/embedded.h"
 #include "emitter/reference.h"
 #include "emitter/scratch.h"
+#include "ir/problem/root.h"
 #include "ir/status.h"
 #include "ir/walk.h"
 
@@ -23,13 +24,11 @@ namespace {
 constexpr size_t kCheckedFamilies = 2;
 
 // $0: the runtime; $1: what the exports need; $2: their parameters; $3, $4: their bodies; $5: the
-// names of their arguments.
+// names of their arguments; $6: what `forward` returns.
 constexpr char kFrame[] =
     R"(// nvcc parses a file once for each architecture. What follows is for the host alone.
 #ifndef __CUDA_ARCH__
 
-#include <ATen/ops/add.h>
-#include <ATen/ops/mm.h>
 #include <torch/csrc/utils/pybind.h>
 
 $0// The operator.
@@ -45,7 +44,7 @@ namespace rt = lora::runtime;
 $1}  // namespace
 
 // Computes in float32, under autocast too, and follows PyTorch's math mode as the reference does.
-torch::Tensor forward($2) {
+$6 forward($2) {
 $3}
 
 // "generated" or "library", for who computes the main product of such a call; then how, and why.
@@ -61,38 +60,47 @@ PYBIND11_MODULE(TORCH_EXTENSION_NAME, module) {
 #endif  // __CUDA_ARCH__
 )";
 
-// `pattern` for each input, with its name as $0 and its position as $1.
-std::string EachInput(const ir::Program& root, const char* pattern, const char* separator = ", ") {
+// `pattern` for each buffer, with its name as $0, its position as $1 and its dimensions as $2.
+std::string Each(const std::vector<ir::Buffer>& buffers, const char* pattern) {
   std::vector<std::string> parts;
-  parts.reserve(root.inputs.size());
-  for (const ir::Buffer& input : root.inputs) {
-    parts.push_back(absl::Substitute(pattern, input.name, parts.size()));
+  parts.reserve(buffers.size());
+  for (const ir::Buffer& buffer : buffers) {
+    parts.push_back(
+        absl::Substitute(pattern, buffer.name, parts.size(), ir::TensorDims(buffer).size()));
   }
-  return absl::StrJoin(parts, separator);
+  return absl::StrJoin(parts, ", ");
 }
 
+// `forward` runs `prologue`, and returns the tensors of the expression `outputs`: one, or a tuple.
 std::string Frame(const ir::Program& root, const char* runtime, const std::string& support,
-                  const std::string& forward, const std::string& plan) {
-  return absl::Substitute(kFrame, runtime, support, EachInput(root, "torch::Tensor $0"), forward,
-                          plan, EachInput(root, "arg(\"$0\")"));
+                  const std::string& prologue, const std::string& outputs,
+                  const std::string& plan) {
+  std::string result = "torch::Tensor";
+  std::string forward = absl::StrCat(prologue, "  return ", outputs, "[0];\n");
+  if (root.outputs.size() > 1) {
+    result = absl::StrCat("std::tuple<", Each(root.outputs, "torch::Tensor"), ">");
+    forward = absl::StrCat(prologue, "  const rt::Outputs outputs = ", outputs, ";\n  return {",
+                           Each(root.outputs, "outputs[$1]"), "};\n");
+  }
+  return absl::Substitute(kFrame, runtime, support, Each(root.inputs, "torch::Tensor $0"), forward,
+                          plan, Each(root.inputs, "arg(\"$0\")"), result);
 }
 
 // `SizesOf` and `Reference`.
 absl::StatusOr<std::string> TensorFunctions(const ir::Program& root) {
-  LORA_ASSIGN_OR_RETURN(const std::string checks, EmitShapeChecks(root));
   LORA_ASSIGN_OR_RETURN(const std::string calls, EmitReferenceCalls(root));
   return absl::Substitute(R"(rt::Sizes SizesOf(rt::Tensors inputs) {
-  rt::CheckMatrices(inputs, {$0});
+  rt::CheckTensors(inputs, {$0}, /*dims=*/{$4});
   const at::Tensor $1;
 $2}
 
-at::Tensor Reference(rt::Tensors inputs) {
+rt::Outputs Reference(rt::Tensors inputs) {
   const at::Tensor $1;
 $3}
 
 )",
-                          EachInput(root, "\"$0\""), EachInput(root, "&$0 = inputs[$1]"), checks,
-                          calls);
+                          Each(root.inputs, "\"$0\""), Each(root.inputs, "&$0 = inputs[$1]"),
+                          EmitShapeChecks(root), calls, Each(root.inputs, "$2"));
 }
 
 // A function that returns `value`, in which `exprs` occur. It names the sizes that they mention.
@@ -113,15 +121,17 @@ std::string SizeFunction(const ir::Program& root, const std::string& declarator,
 }
 
 std::string ShapeOf(const ir::Buffer& buffer, std::vector<ir::Expr>& exprs) {
-  const std::string rows = ir::ToString(exprs.emplace_back(buffer.layout.Extent(ir::kRows)));
-  const std::string cols = ir::ToString(exprs.emplace_back(buffer.layout.Extent(ir::kCols)));
-  return absl::StrCat("{", rows, ", ", cols, "}");
+  const std::vector<ir::Expr> shape = ir::TensorShape(buffer);
+  exprs.insert(exprs.end(), shape.begin(), shape.end());
+  return absl::StrCat("rt::Shape{", List(shape), "}");
 }
 
-std::string OutputShapeFunction(const ir::Program& root) {
+std::string OutputShapesFunction(const ir::Program& root) {
   std::vector<ir::Expr> exprs;
-  const std::string shape = ShapeOf(root.outputs[0], exprs);
-  return SizeFunction(root, "rt::Shape OutputShape", exprs, shape);
+  const std::string shapes =
+      absl::StrJoin(root.outputs, ", ",
+                    [&](std::string* out, const auto& each) { *out += ShapeOf(each, exprs); });
+  return SizeFunction(root, "rt::Shapes OutputShapes", exprs, "{" + shapes + "}");
 }
 
 // The symbols and tables in the program's expressions.
@@ -169,15 +179,11 @@ std::span<const ir::Family> CheckedFamilies(const ir::Problem& problem) {
   return {problem.families.data(), std::min(problem.families.size(), kCheckedFamilies)};
 }
 
-absl::StatusOr<std::string> DrawsFunction(const ir::Problem& problem) {
+std::string DrawsFunction(const ir::Problem& problem) {
   const ir::Program& root = problem.root;
-  if (problem.families.empty()) return Invalid("the self-check needs a first family of inputs");
   std::vector<ir::Expr> exprs;
   std::string rows;
   for (const ir::Family& family : CheckedFamilies(problem)) {
-    if (family.draws.size() != root.inputs.size()) {
-      return Invalid("the family ", family.name, " needs a draw for each input of ", root.name);
-    }
     absl::StrAppend(&rows, "      {  // ", family.name, "\n");
     for (size_t i = 0; i < root.inputs.size(); ++i) {
       const ir::Draw& draw = family.draws[i];
@@ -206,7 +212,7 @@ std::string DispatcherObject(const ir::Problem& problem, const Module& module) {
         absl::StrAppend(out, "\"", family.name, "\"");
       });
   return absl::StrFormat(R"(const rt::Operator kOperator = {
-    SizesOf, Reference, OutputShape, Sites, Draws, /*rtol=*/%.15g, /*atol=*/%.15g};
+    SizesOf, Reference, OutputShapes, Sites, Draws, /*rtol=*/%.15g, /*atol=*/%.15g};
 
 const rt::Catalog kCatalog = {
     {
@@ -227,24 +233,22 @@ absl::StatusOr<std::string> EmitDispatchingBinding(const ir::Problem& problem,
                                                    const Module& module) {
   const ir::Program& root = problem.root;
   LORA_ASSIGN_OR_RETURN(const std::string functions, TensorFunctions(root));
-  LORA_ASSIGN_OR_RETURN(const std::string draws, DrawsFunction(problem));
-  const std::string inputs = EachInput(root, "$0");
+  const std::string inputs = Each(root.inputs, "$0");
   return Frame(root, kDispatchText,
-               absl::StrCat(functions, OutputShapeFunction(root), SitesFunction(root, module),
-                            draws, DispatcherObject(problem, module)),
-               absl::StrCat("  return dispatcher.Forward({", inputs, "});\n"),
+               absl::StrCat(functions, OutputShapesFunction(root), SitesFunction(root, module),
+                            DrawsFunction(problem), DispatcherObject(problem, module)),
+               /*prologue=*/"", absl::StrCat("dispatcher.Forward({", inputs, "})"),
                absl::StrCat("  return dispatcher.Explain({", inputs, "});\n"));
 }
 
 absl::StatusOr<std::string> EmitReferenceBinding(const ir::Problem& problem) {
   const ir::Program& root = problem.root;
   LORA_ASSIGN_OR_RETURN(const std::string functions, TensorFunctions(root));
-  const std::string inputs = EachInput(root, "$0");
+  const std::string inputs = Each(root.inputs, "$0");
   const std::string check = absl::StrCat("  SizesOf({", inputs, "});\n");
   return Frame(
-      root, kArgumentsText, functions,
-      absl::StrCat(check, "  const rt::NoAutocast no_autocast;\n  return Reference({", inputs,
-                   "});\n"),
+      root, kArgumentsText, functions, check + "  const rt::NoAutocast no_autocast;\n",
+      absl::StrCat("Reference({", inputs, "})"),
       check + "  return \"library (the reference's own calls): this file is the baseline\";\n");
 }
 

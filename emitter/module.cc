@@ -68,7 +68,7 @@ std::string DescribeAccuracy(const ir::Problem& problem) {
 std::string Head(const ir::Problem& problem, const Module& module) {
   std::string head = Comment("", absl::StrCat("The program `", problem.root.name,
                                               "`, optimized by lora-mcts. Do not edit."));
-  if (problem.layer) head += Comment("", ir::ToString(*problem.layer));
+  if (!problem.flags.empty()) head += Comment("", problem.flags);
   head += Comment("", DescribeAccuracy(problem));
   if (!module.notes.empty()) head += "//\n";
   for (const std::string& note : module.notes) head += Comment("", note);

@@ -14,6 +14,7 @@
 #include "emitter/scratch.h"
 #include "emitter/wrap.h"
 #include "ir/launch.h"
+#include "ir/library/call.h"
 #include "ir/ops/instruction.h"
 #include "ir/status.h"
 #include "ir/walk.h"
@@ -123,8 +124,9 @@ void Zero(const Scratch& scratch, const ir::Step& step, const ir::Buffer& buffer
 }
 
 // A runtime::Matrix. Fields at its end are left out while they have their defaults.
-std::string MatrixOf(const ir::Buffer& buffer, const ir::View& view, float scale,
+std::string MatrixOf(const ir::Program& program, const ir::View& view, float scale,
                      HostFunction& run) {
+  const ir::Buffer& buffer = *ir::FindGlobal(program, view.buffer);
   constexpr std::array kElements = {"kF32", "kF32", "kBf16", "kF16"};
   const ir::Layout layout = ir::LayoutOf(buffer, view);
   const ir::Mode& rows = layout.dims[ir::kRows][0];
@@ -141,26 +143,30 @@ std::string MatrixOf(const ir::Buffer& buffer, const ir::View& view, float scale
   return absl::StrCat("{", absl::StrJoin(fields, ", "), "}");
 }
 
-absl::Status CallLibrary(const ir::Program& program, const Scratch& scratch, const ir::Step& step,
-                         std::span<const ir::Stmt> calls, HostFunction& run) {
-  for (const ir::Stmt& stmt : calls) {
-    const auto* map = stmt.As<ir::Map>();
-    if (map != nullptr && map->function == "zero") {
-      Zero(scratch, step, *ir::FindGlobal(program, map->out.buffer), run);
-      continue;
-    }
-    if (!stmt.As<ir::Matmul>() && (map == nullptr || map->function != "add")) {
-      return Invalid("the library has no call for the step `", step.name, "`");
-    }
-    std::vector<std::string> matrices;
-    const ir::Block operation = {stmt};
-    ir::ForEachView(operation, [&](const ir::View& view) {
-      const float scale = map == nullptr && matrices.empty() ? stmt.As<ir::Matmul>()->scale : 1;
-      matrices.push_back(MatrixOf(*ir::FindGlobal(program, view.buffer), view, scale, run));
-    });
-    run.Line("call.host->", map != nullptr ? "Add(" : "Product(", absl::StrJoin(matrices, ", "),
-             ");");
+std::string TermText(const ir::LibraryTerm& term) {
+  const bool has_value = term.operation == "input" || term.operation == "constant";
+  return absl::StrCat("{\"", term.operation, "\"", has_value ? ", " + ir::ValueText(term) : "",
+                      "}");
+}
+
+// The host writes a GEMM and a plain sum in place, where any other formula costs a copy.
+absl::Status CallLibrary(const ir::Program& program, const ir::Stmt& stmt, HostFunction& run) {
+  LORA_ASSIGN_OR_RETURN(const ir::LibraryCall call, ir::LibraryCallOf(program, stmt));
+  const auto* gemm = stmt.As<ir::Matmul>();
+  const std::string out = MatrixOf(program, call.out, gemm != nullptr ? gemm->scale : 1, run);
+  const std::string in = absl::StrJoin(call.in, ", ", [&](std::string* text, const ir::View& view) {
+    *text += MatrixOf(program, view, 1, run);
+  });
+  const std::vector<ir::LibraryTerm> sum = {{"input", 0}, {"input", 1}, {"add"}};
+  if (gemm != nullptr || call.formula == sum) {
+    run.Line("call.host->", gemm != nullptr ? "Product(" : "Add(", out, ", ", in, ");");
+    return absl::OkStatus();
   }
+  const auto print = [](std::string* text, const ir::LibraryTerm& term) {
+    *text += TermText(term);
+  };
+  run.Line("call.host->Map(", out, ", {", in, "},");
+  run.Line("    {", absl::StrJoin(call.formula, ", ", print), "});");
   return absl::OkStatus();
 }
 
@@ -174,7 +180,13 @@ absl::Status RunLibraryStep(const ir::Program& program, const Scratch& scratch,
   }
   Allocate(scratch, step, /*under_mask=*/true, run);
   if (step.beside > 0) run.Line("call.host->Branch();");
-  LORA_RETURN_IF_ERROR(CallLibrary(program, scratch, step, calls, run));
+  for (const ir::Stmt& stmt : calls) {
+    if (const auto* map = stmt.As<ir::Map>(); map != nullptr && map->function == "zero") {
+      Zero(scratch, step, *ir::FindGlobal(program, map->out.buffer), run);
+    } else {
+      LORA_RETURN_IF_ERROR(CallLibrary(program, stmt, run));
+    }
+  }
   if (step.beside > 0) run.Line("call.host->Join();");
   Release(scratch, step, /*under_mask=*/true, run);
   if (mask != nullptr) run.End();

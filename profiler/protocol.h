@@ -14,7 +14,7 @@
 
 namespace lora::profiler::protocol {
 
-inline constexpr int kVersion = 2;
+inline constexpr int kVersion = 3;
 
 // A descriptor of its own, so that nothing a library prints gets in the way.
 inline constexpr int kChannel = 3;
@@ -67,6 +67,7 @@ struct Instance {
   std::vector<ir::Order> orders;  // or else those that the problem states.
   std::vector<Matrix> inputs;
   std::vector<Matrix> outputs;
+  std::vector<Matrix> scratch;
   std::vector<Family> families;
 };
 
@@ -75,13 +76,16 @@ struct Operand {
   bool transposed = false;
 };
 
-// out = scale a b, or a + b.
+// As in ir/library/call.h.
+struct Term {
+  std::string operation;
+  double value = 0;
+};
+
 struct LibraryCall {
-  bool product = false;
   std::string out;
-  Operand a;
-  Operand b;
-  float scale = 1;
+  std::vector<Operand> in;
+  std::vector<Term> formula;
 };
 
 // Asks for the library's orders at each instance, and a trial of each plan on all of them.

@@ -2,36 +2,33 @@
 
 #include <cmath>
 
+#include "ir/library/call.h"
+#include "ir/problem/root.h"
 #include "ir/status.h"
 
 namespace lora::profiler {
 namespace {
 
-absl::StatusOr<protocol::Matrix> ShapeOf(const ir::Buffer& buffer, const ir::Case& values) {
-  protocol::Matrix matrix{.name = buffer.name,
-                          .type = buffer.type,
-                          .by_columns = buffer.layout.ContiguousDim() == ir::kRows};
-  const ir::Layout stored = matrix.by_columns ? buffer.layout.Transposed() : buffer.layout;
-  const ir::Expr rows = stored.IsBroadcast(ir::kRows) ? 1 : stored.Extent(ir::kRows);
-  LORA_ASSIGN_OR_RETURN(matrix.rows, ir::Evaluate(rows, values));
-  LORA_ASSIGN_OR_RETURN(matrix.cols, ir::Evaluate(stored.Extent(ir::kCols), values));
-  return matrix;
+absl::Status AddShapes(const std::vector<ir::Buffer>& buffers, const ir::Case& values,
+                       std::vector<protocol::Matrix>& shapes) {
+  for (const ir::Buffer& buffer : buffers) {
+    const std::vector<ir::Expr> shape = ir::TensorShape(buffer);
+    LORA_ASSIGN_OR_RETURN(const int64_t rows,
+                          ir::Evaluate(shape.size() > 1 ? shape[0] : 1, values));
+    LORA_ASSIGN_OR_RETURN(const int64_t cols, ir::Evaluate(shape.back(), values));
+    shapes.push_back(
+        {buffer.name, rows, cols, buffer.type, ir::TensorDims(buffer).back() == ir::kRows});
+  }
+  return absl::OkStatus();
 }
 
-protocol::Operand OperandOf(const ir::View& view) { return {view.buffer, view.transposed}; }
-
-absl::StatusOr<protocol::LibraryCall> CallOf(const ir::Step& step) {
-  if (step.body.size() == 1) {
-    if (const auto* matmul = step.body[0].As<ir::Matmul>()) {
-      return protocol::LibraryCall{true, matmul->out.buffer, OperandOf(matmul->a),
-                                   OperandOf(matmul->b), matmul->scale};
-    }
-    if (const auto* map = step.body[0].As<ir::Map>(); map != nullptr && map->function == "add") {
-      return protocol::LibraryCall{false, map->out.buffer, OperandOf(map->in[0]),
-                                   OperandOf(map->in[1])};
-    }
-  }
-  return Invalid("the root's step `", step.name, "` is neither one product nor one sum");
+absl::StatusOr<protocol::LibraryCall> CallOf(const ir::Program& root, const ir::Step& step) {
+  LORA_ASSIGN_OR_RETURN(const ir::LibraryCall call, ir::LibraryCallOf(root, step.body[0]));
+  protocol::LibraryCall sent{call.out.buffer};
+  for (const ir::View& view : call.in) sent.in.push_back({view.buffer, view.transposed});
+  for (const ir::LibraryTerm& term : call.formula)
+    sent.formula.push_back({term.operation, term.value});
+  return sent;
 }
 
 }  // namespace
@@ -46,12 +43,9 @@ absl::StatusOr<protocol::Instance> Instantiate(const ir::Problem& problem, const
     LORA_ASSIGN_OR_RETURN(site.depth, ir::Evaluate(order.depth, values));
     LORA_ASSIGN_OR_RETURN(site.cols, ir::Evaluate(order.cols, values));
   }
-  for (const ir::Buffer& input : problem.root.inputs) {
-    LORA_ASSIGN_OR_RETURN(instance.inputs.emplace_back(), ShapeOf(input, values));
-  }
-  for (const ir::Buffer& output : problem.root.outputs) {
-    LORA_ASSIGN_OR_RETURN(instance.outputs.emplace_back(), ShapeOf(output, values));
-  }
+  LORA_RETURN_IF_ERROR(AddShapes(problem.root.inputs, values, instance.inputs));
+  LORA_RETURN_IF_ERROR(AddShapes(problem.root.outputs, values, instance.outputs));
+  LORA_RETURN_IF_ERROR(AddShapes(problem.root.scratch, values, instance.scratch));
   for (const ir::Family& family : problem.families) {
     instance.families.push_back({family.name});
     for (const ir::Draw& draw : family.draws) {
@@ -72,7 +66,7 @@ absl::StatusOr<protocol::Request> MakeRequest(const ir::Problem& problem,
                             .error_ratio = problem.error_ratio,
                             .counters_from = workload.counters_from};
   for (const ir::Step& step : problem.root.steps) {
-    LORA_ASSIGN_OR_RETURN(request.reference.emplace_back(), CallOf(step));
+    LORA_ASSIGN_OR_RETURN(request.reference.emplace_back(), CallOf(problem.root, step));
   }
   for (const int64_t d : workload.d) {
     if (d < 1) return Invalid("d = ", d, " is not a size");

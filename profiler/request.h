@@ -13,7 +13,7 @@ namespace lora::profiler {
 // `problem` at `sizes`, with its shapes and scales worked out.
 absl::StatusOr<protocol::Instance> Instantiate(const ir::Problem& problem, const ir::Sizes& sizes);
 
-// A request without plans. Refuses a root with a step that is not one library call.
+// A request without plans.
 absl::StatusOr<protocol::Request> MakeRequest(const ir::Problem& problem, const Workload& workload);
 
 }  // namespace lora::profiler

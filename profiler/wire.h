@@ -31,9 +31,11 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Matrix, name, rows, cols, type, by_columns)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Site, rows, depth, cols)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Draw, uniform, scale)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Family, name, draws)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Instance, d, sizes, sites, orders, inputs, outputs, families)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Instance, d, sizes, sites, orders, inputs, outputs, scratch,
+                                   families)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Operand, buffer, transposed)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LibraryCall, product, out, a, b, scale)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Term, operation, value)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LibraryCall, out, in, formula)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Request, tf32, reference, rtol, atol, error_ratio, instances,
                                    plans, at_length, counters_from, seed)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Reply, orders, results)

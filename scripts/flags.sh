@@ -56,6 +56,9 @@ read_flags() {
       --in-features | --out-features)
         die "$name states a layer, and run.sh makes only optimized_lora.cu: use mcts_cli"
         ;;
+      --program)
+        die "$name states another problem, and run.sh makes only optimized_lora.cu: use mcts_cli"
+        ;;
       --help | -h) action=help ;;
       --pack)
         ((count == 1)) || die "--pack takes no other flag"

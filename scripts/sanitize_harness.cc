@@ -142,6 +142,10 @@ class ExactHost : public Host {
     });
   }
 
+  void Map(const Matrix&, std::initializer_list<Matrix>, std::initializer_list<Term>) override {
+    throw std::logic_error("the LoRA operator leaves only GEMMs and sums to the library");
+  }
+
   void Add(const Matrix& out, const Matrix& a, const Matrix& b) override {
     Mirror left(a);
     Mirror right(b);

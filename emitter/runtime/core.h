@@ -11,6 +11,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <initializer_list>
 
 #include "ir/order.h"
 
@@ -34,6 +35,13 @@ struct Matrix {
   float scale = 1;          // Multiplies a product that is written here.
 };
 
+// Formulas are in postfix order. A term is "input" number `value`, the "constant" `value`, or one
+// of the library's operations.
+struct Term {
+  const char* operation;
+  double value = 0;
+};
+
 // Memory and library calls, on the call's stream. A failure is thrown.
 class Host {
  public:
@@ -54,6 +62,10 @@ class Host {
   virtual void Fork() {}
   virtual void Branch() {}
   virtual void Join() {}
+
+  // Any other formula. It comes last, so that plans which were compiled without it still run.
+  virtual void Map(const Matrix& out, std::initializer_list<Matrix> inputs,
+                   std::initializer_list<Term> formula) = 0;
 };
 
 // Each array is in the order in which the root program declares its entries.

@@ -48,7 +48,7 @@ struct Site {
 
 using Orders = std::vector<ir::Order>;
 
-enum class Agreement { kNoLaunch, kWrong, kClose, kBitIdentical };
+enum class Agreement { kNoLaunch, kWrong, kClose, kBitIdentical };  // From worst to best.
 
 // Experiments at one shape, on one device, in one math mode. Any of them may throw.
 class Bench {

@@ -1,10 +1,12 @@
-// Checks the tensors that a call is given.
+// The tensors that a call is given, and what the reference needs besides.
 
 #ifndef EMITTER_RUNTIME_TORCH_ARGUMENTS_H_
 #define EMITTER_RUNTIME_TORCH_ARGUMENTS_H_
 
 #include <ATen/core/Tensor.h>
+#include <ATen/ops/scalar_tensor.h>
 #include <c10/core/impl/LocalDispatchKeySet.h>
+#include <c10/util/SmallVector.h>
 
 #include <cstdint>
 #include <vector>
@@ -12,10 +14,11 @@
 namespace lora::runtime {
 
 using Tensors = c10::ArrayRef<at::Tensor>;
+using Outputs = c10::SmallVector<at::Tensor, 2>;
 using Sizes = std::vector<int64_t>;
 
-// Requires dense float32 matrices on one CUDA device.
-inline void CheckMatrices(Tensors inputs, c10::ArrayRef<const char*> names) {
+// Requires dense float32 tensors of so many dimensions, on one CUDA device.
+inline void CheckTensors(Tensors inputs, c10::ArrayRef<const char*> names, at::IntArrayRef dims) {
   for (size_t i = 0; i < inputs.size(); ++i) {
     const at::Tensor& input = inputs[i];
     TORCH_CHECK(input.defined() && input.layout() == at::kStrided && !input.is_nested(), names[i],
@@ -25,16 +28,20 @@ inline void CheckMatrices(Tensors inputs, c10::ArrayRef<const char*> names) {
                 names[0], " is on ", inputs[0].device());
     TORCH_CHECK(input.scalar_type() == at::kFloat, names[i], " must be float32, but is ",
                 input.scalar_type());
-    TORCH_CHECK(input.dim() == 2, names[i], " must be a matrix, but has shape ", input.sizes());
+    TORCH_CHECK(input.dim() == dims[i], names[i], " must be a ", dims[i] == 1 ? "vector" : "matrix",
+                ", but has shape ", input.sizes());
   }
 }
 
 // `origin` says where the expected extents come from, since the fault may lie there.
-inline void CheckShape(const at::Tensor& input, const char* name, int64_t rows, int64_t cols,
+inline void CheckShape(const at::Tensor& input, const char* name, at::IntArrayRef shape,
                        const char* origin) {
-  TORCH_CHECK(input.size(0) == rows && input.size(1) == cols, name, " has shape ", input.sizes(),
-              ", but must have ", origin, " = [", rows, ", ", cols, "]");
+  TORCH_CHECK(input.sizes() == shape, name, " has shape ", input.sizes(), ", but must have ",
+              origin, " = ", shape);
 }
+
+// As PyTorch passes a Python number: on the host, whence it travels as a kernel's argument.
+inline at::Tensor Constant(double value) { return at::scalar_tensor(value, at::kDouble); }
 
 // While one lives, an active autocast leaves PyTorch's calls in float32.
 struct NoAutocast {

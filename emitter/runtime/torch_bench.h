@@ -9,7 +9,7 @@
 #include <c10/cuda/CUDAException.h>
 #include <c10/cuda/CUDAStream.h>
 
-#include <array>
+#include <algorithm>
 #include <cmath>
 #include <cstdint>
 #include <map>
@@ -23,7 +23,8 @@
 
 namespace lora::runtime {
 
-using Shape = std::array<int64_t, 2>;
+using Shape = at::DimVector;
+using Shapes = c10::SmallVector<Shape, 2>;
 
 enum class Distribution { kNormal, kUniform };
 
@@ -37,32 +38,40 @@ struct Draw {
 // All that the runtime knows of what is computed.
 struct Operator {
   Sizes (*sizes_of)(Tensors inputs);  // Throws if the inputs do not fit together.
-  at::Tensor (*reference)(Tensors inputs);
-  Shape (*output_shape)(const Sizes& sizes);
+  Outputs (*reference)(Tensors inputs);
+  Shapes (*output_shapes)(const Sizes& sizes);
   std::vector<Site> (*sites)(const Sizes& sizes);
   std::vector<std::vector<Draw>> (*draws)(const Sizes& sizes);  // For each family and input.
   double rtol;  // If both are zero, a result must have the reference's bits.
   double atol;
 };
 
-// Queues the plan's work on the current stream of the output's device, which must be current.
+// Queues the plan's work on the current stream of the inputs' device, which must be current.
 inline cudaError_t Launch(const Plan& plan, const Sizes& sizes, const Orders& orders,
-                          Tensors inputs, const at::Tensor& output) {
+                          Tensors inputs, Tensors outputs) {
   c10::SmallVector<float*, 8> buffers;
   for (const at::Tensor& input : inputs) {
     buffers.push_back(const_cast<float*>(input.const_data_ptr<float>()));
   }
-  buffers.push_back(output.data_ptr<float>());
-  TorchHost host(output.device());
+  for (const at::Tensor& output : outputs) buffers.push_back(output.data_ptr<float>());
+  TorchHost host(inputs[0].device());
   return plan.run(
       {sizes.data(), orders.data(), buffers.data(), c10::cuda::getCurrentCUDAStream(), &host});
 }
 
-inline at::Tensor Run(const Plan& plan, const Operator& op, const Sizes& sizes,
-                      const Orders& orders, Tensors inputs) {
-  at::Tensor output = at::empty(op.output_shape(sizes), inputs[0].options());
-  C10_CUDA_CHECK(Launch(plan, sizes, orders, inputs, output));
-  return output;
+inline Outputs EmptyOutputs(const Operator& op, const Sizes& sizes, Tensors inputs) {
+  Outputs outputs;
+  for (const Shape& shape : op.output_shapes(sizes)) {
+    outputs.push_back(at::empty(shape, inputs[0].options()));
+  }
+  return outputs;
+}
+
+inline Outputs Run(const Plan& plan, const Operator& op, const Sizes& sizes, const Orders& orders,
+                   Tensors inputs) {
+  Outputs outputs = EmptyOutputs(op, sizes, inputs);
+  C10_CUDA_CHECK(Launch(plan, sizes, orders, inputs, outputs));
+  return outputs;
 }
 
 // Experiments on inputs of its own, so a choice never depends on the values of a caller's.
@@ -81,15 +90,17 @@ class TorchBench : public Bench {
 
   Agreement Check(const Plan& plan, const Orders& orders, size_t family) override {
     const Example& example = ExampleOf(family);
-    const at::Tensor& expected = example.expected;
-    const at::Tensor output = at::empty(expected.sizes(), expected.options()).fill_(NAN);
-    if (Launch(plan, sizes_, orders, example.inputs, output) != cudaSuccess) {
+    const Outputs outputs = EmptyOutputs(op_, sizes_, example.inputs);
+    for (const at::Tensor& output : outputs) output.fill_(NAN);
+    if (Launch(plan, sizes_, orders, example.inputs, outputs) != cudaSuccess) {
       cudaGetLastError();  // Or the next launch would report it.
       return Agreement::kNoLaunch;
     }
-    if (output.view(at::kInt).equal(expected.view(at::kInt))) return Agreement::kBitIdentical;
-    if (op_.rtol == 0 && op_.atol == 0) return Agreement::kWrong;
-    return output.allclose(expected, op_.rtol, op_.atol) ? Agreement::kClose : Agreement::kWrong;
+    Agreement worst = Agreement::kBitIdentical;
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      worst = std::min(worst, Compare(outputs[i], example.expected[i]));
+    }
+    return worst;
   }
 
   // One call between two events, from an idle stream: the host's time counts too.
@@ -99,7 +110,7 @@ class TorchBench : public Bench {
     const Event start;
     const Event end;
     C10_CUDA_CHECK(cudaEventRecord(start.handle, stream));
-    const at::Tensor output =
+    const Outputs outputs =
         plan != nullptr ? Run(*plan, op_, sizes_, orders, inputs) : op_.reference(inputs);
     C10_CUDA_CHECK(cudaEventRecord(end.handle, stream));
     C10_CUDA_CHECK(cudaEventSynchronize(end.handle));
@@ -120,12 +131,18 @@ class TorchBench : public Bench {
 
   struct Example {
     std::vector<at::Tensor> inputs;
-    at::Tensor expected;
+    Outputs expected;
   };
+
+  Agreement Compare(const at::Tensor& output, const at::Tensor& expected) const {
+    if (output.view(at::kInt).equal(expected.view(at::kInt))) return Agreement::kBitIdentical;
+    if (op_.rtol == 0 && op_.atol == 0) return Agreement::kWrong;
+    return output.allclose(expected, op_.rtol, op_.atol) ? Agreement::kClose : Agreement::kWrong;
+  }
 
   const Example& ExampleOf(size_t family) {
     Example& example = examples_[family];
-    if (example.expected.defined()) return example;
+    if (!example.expected.empty()) return example;
     // A copy, so that the caller's random numbers go on as if nothing had happened.
     at::Generator generator = at::globalContext().defaultGenerator(device_).clone();
     generator.set_current_seed(kSeed);

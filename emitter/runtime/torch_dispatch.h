@@ -27,7 +27,7 @@ class Dispatcher {
  public:
   Dispatcher(const Operator& op, Catalog catalog) : op_(op), catalog_(std::move(catalog)) {}
 
-  at::Tensor Forward(Tensors inputs) {
+  Outputs Forward(Tensors inputs) {
     const Key key = KeyOf(inputs);
     const c10::cuda::CUDAGuard device(inputs[0].device());
     const NoAutocast no_autocast;

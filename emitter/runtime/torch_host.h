@@ -20,6 +20,7 @@
 #include <vector>
 
 #include "emitter/runtime/core.h"
+#include "emitter/runtime/torch_library.h"
 
 namespace lora::runtime {
 
@@ -78,6 +79,13 @@ class TorchHost : public Host {
   void Add(const Matrix& out, const Matrix& a, const Matrix& b) override {
     at::Tensor result = Wrap(out);
     at::add_out(result, Wrap(a), Wrap(b));
+  }
+
+  void Map(const Matrix& out, std::initializer_list<Matrix> inputs,
+           std::initializer_list<Term> formula) override {
+    c10::SmallVector<at::Tensor, 8> tensors;
+    for (const Matrix& input : inputs) tensors.push_back(Wrap(input));
+    Wrap(out).copy_(Evaluate(formula, tensors));
   }
 
   // A captured graph keeps to one stream: the second may lack the library's workspace.

@@ -4,7 +4,7 @@
 #ifndef IR_PROBLEM_ADAPTER_H_
 #define IR_PROBLEM_ADAPTER_H_
 
-#include "ir/problem/problem.h"
+#include "ir/problem/layer.h"
 
 namespace lora::ir {
 

@@ -7,16 +7,15 @@
 #include <string>
 
 #include "ir/element.h"
+#include "ir/problem/problem.h"
 
 namespace lora::ir {
-
-struct Problem;
 
 // T = scale · D Aᵀ, and Y = X Wᵀ + T Bᵀ + bias. D is X after dropout. The gradients of A and B need
 // T, so it is an output too.
 struct Layer {
-  int64_t in_features = 0;
-  int64_t out_features = 0;
+  int64_t in_features = 1;
+  int64_t out_features = 1;
   int64_t least_tokens = 4096;  // Where plans are timed. They serve any number.
   int64_t greatest_tokens = 4096;
   int64_t rank = 16;
@@ -29,14 +28,11 @@ struct Layer {
 };
 
 // Its sizes are m (tokens, and d), n (outputs), k (inputs) and r. The steps are `main`, `down`,
-// `up`, `sum`, and `biased` if there is a bias.
+// `up`, `sum`, and `biased` if there is a bias. The sizes must be within a problem file's limits.
 Problem LayerProblem(const Layer& layer);
 
 // "fp32", "bf16" or "fp16".
 std::string DtypeName(ElementType type);
-
-// The flags of mcts_cli that state the layer. They differ for any two layers.
-std::string ToString(const Layer& layer);
 
 }  // namespace lora::ir
 

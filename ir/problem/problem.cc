@@ -2,46 +2,47 @@
 
 #include <utility>
 
+#include "ir/problem/file.h"
 #include "ir/status.h"
 #include "ir/walk.h"
 
 namespace lora::ir {
 namespace {
 
-Step Product(const std::string& name, const Buffer& out, View a, const Buffer& b) {
-  return {.name = name, .body = {Matmul{WholeView(out), std::move(a), WholeView(b), name}}};
+constexpr char kLora[] = R"(program lora v1 (m, n, k, r)
+order down(r, k, n)
+order main(m, k, n)
+order up(m, r, n)
+input W[m, k]
+input X[k, n]
+input A[m, r]
+input B[k, r]
+output Y[m, n]
+scratch T[r, n]
+scratch WX[m, n]
+scratch AT[m, n]
+step main {
+  matmul WX = W, X order main
 }
-
-Program LoraRoot() {
-  const Expr m = Expr::Symbol("m");
-  const Expr n = Expr::Symbol("n");
-  const Expr k = Expr::Symbol("k");
-  const Expr r = Expr::Symbol("r");
-  const auto matrix = [](const char* name, const Expr& rows, const Expr& cols) {
-    return Buffer{.name = name, .layout = Layout::RowMajor(rows, cols)};
-  };
-  const Buffer w = matrix("W", m, k);
-  const Buffer x = matrix("X", k, n);
-  const Buffer a = matrix("A", m, r);
-  const Buffer b = matrix("B", k, r);
-  const Buffer y = matrix("Y", m, n);
-  const Buffer t = matrix("T", r, n);
-  const Buffer wx = matrix("WX", m, n);
-  const Buffer at = matrix("AT", m, n);
-  return {
-      .name = "lora",
-      .sizes = {"m", "n", "k", "r"},
-      .orders = {{"down", r, k, n}, {"main", m, k, n}, {"up", m, r, n}},
-      .inputs = {w, x, a, b},
-      .outputs = {y},
-      .scratch = {t, wx, at},
-      .steps = {Product("main", wx, WholeView(w), x),
-                Product("down", t, WholeView(b, /*transposed=*/true), x),
-                Product("up", at, WholeView(a), t),
-                {.name = "sum",
-                 .body = {Map{"add", WholeView(y), {WholeView(wx), WholeView(at)}}}}},
-  };
+step down {
+  matmul T = B', X order down
 }
+step up {
+  matmul AT = A, T order up
+}
+step sum {
+  add Y <- WX, AT
+}
+problem {
+  sizes m = d, n = d, k = d, r = 16
+  d from 3584 to 4608 quoted 3584, 3601, 3840, 4000, 4096, 4352, 4607, 4608
+  gemm main
+  inputs unit: W normal, X normal, A normal, B normal
+  inputs scaled: W normal / sqrt(k), X normal, A normal / sqrt(16), B normal / sqrt(k)
+  inputs uniform: W uniform, X uniform, A uniform, B uniform
+  accept allclose rtol 1e-4 atol 1e-4
+}
+)";
 
 }  // namespace
 
@@ -52,7 +53,7 @@ Sizes Problem::SizesAt(int64_t d) const {
 }
 
 Arithmetic Problem::ArithmeticOf(const std::string& order, bool tf32) const {
-  if (!free_orders.contains(order)) return kUnknownArithmetic;
+  if (!FollowsReference() && !free_orders.contains(order)) return kUnknownArithmetic;
   bool narrow = false;
   for (const Step& step : root.steps) {
     ForEach<Matmul>(step.body, [&](const Matmul& matmul) {
@@ -69,29 +70,7 @@ absl::StatusOr<Case> Problem::FreeCase(Sizes sizes, bool tf32) const {
   return values;
 }
 
-Problem LoraProblem() {
-  const Draw unit;
-  const Draw by_depth{.variance_divisor = Expr::Symbol("k")};
-  const Draw quarter{.variance_divisor = 16};
-  const Draw uniform{.distribution = Distribution::kUniform};
-  return {
-      .root = LoraRoot(),
-      .main_order = "main",
-      .families = {{"unit", {unit, unit, unit, unit}},
-                   {"scaled", {by_depth, unit, quarter, by_depth}},
-                   {"uniform", {uniform, uniform, uniform, uniform}}},
-      .rtol = 1e-4,
-      .atol = 1e-4,
-      .fixed_sizes = {{"r", 16}},
-      .least_d = 3584,
-      .greatest_d = 4608,
-      .quoted_d = {3584, 3601, 3840, 4000, 4096, 4352, 4607, 4608},
-  };
-}
-
-std::string StatementOf(const Problem& problem) {
-  return problem.layer ? ToString(*problem.layer) : "";
-}
+Problem LoraProblem() { return ParseProblem(kLora, "lora").value(); }
 
 bool GeneratesMainProduct(const Problem& problem, const Program& program) {
   // Lowering dissolves a kernel's products into calls, so look for the library's instead.

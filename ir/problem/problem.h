@@ -4,13 +4,11 @@
 #define IR_PROBLEM_PROBLEM_H_
 
 #include <cstdint>
-#include <optional>
 #include <set>
 #include <string>
 #include <vector>
 
 #include "ir/case.h"
-#include "ir/problem/layer.h"
 #include "ir/program.h"
 
 namespace lora::ir {
@@ -47,22 +45,19 @@ struct Problem {
   double error_ratio = 0;
   std::set<std::string> free_orders;
 
-  std::optional<Layer> layer;  // If the problem is one.
+  std::string flags;  // Those of mcts_cli that state it, if it is a layer.
 
   Sizes SizesAt(int64_t d) const;
   bool FollowsReference() const { return error_ratio == 0; }
-  // The arithmetic of an order, where the reference is not followed.
+  // The arithmetic that an order has in a math mode, unless a probe finds another.
   Arithmetic ArithmeticOf(const std::string& order, bool tf32) const;
-  // The case with those orders.
+  // The case in which each order is one chain of that.
   absl::StatusOr<Case> FreeCase(Sizes sizes, bool tf32) const;
 };
 
 // Y = W X + A (Bᵀ X), with the steps `main` (W X), `down` (Bᵀ X), `up` (A T) and `sum`. Each
 // product follows the order of its step's name.
 Problem LoraProblem();
-
-// What tells the problem from others: a layer's flags, or nothing for the default one.
-std::string StatementOf(const Problem& problem);
 
 // Whether a kernel, rather than the library, computes the problem's main product in `program`.
 bool GeneratesMainProduct(const Problem& problem, const Program& program);

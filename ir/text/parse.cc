@@ -102,18 +102,23 @@ class Parser {
  public:
   explicit Parser(Scanner& in) : in_(in) {}
 
-  Program ReadProgram() && {
+  Program ReadProgram(const PartListener& listener) && {
     in_.SkipBlankLines();
+    Scanner::Token start = in_.token();
+    const auto end_part = [&] {
+      in_.ExpectEndOfLine();
+      if (listener && in_.status().ok()) listener(program_, std::exchange(start, in_.token()));
+    };
     in_.Expect("program");
     program_.name = in_.ExpectName("the program's name");
     const std::string version = absl::StrCat("v", kTextVersion);
     if (!in_.Accept(version)) in_.FailExpecting("the format version `" + version + "`");
     in_.Expect("(");
     ReadListUntil(")", [&] { program_.sizes.push_back(in_.ExpectName("a size")); });
-    in_.ExpectEndOfLine();
-    while (AcceptDeclaration()) in_.ExpectEndOfLine();
+    end_part();
+    while (AcceptDeclaration()) end_part();
     for (const Buffer& buffer : Globals(program_)) Remember(buffer, globals_);
-    while (!in_.At(Kind::kEnd)) ReadStep();
+    while (AcceptStep()) end_part();
     return std::move(program_);
   }
 
@@ -235,13 +240,9 @@ class Parser {
     return {extent, ReadExpr(in_), AcceptKeyword<Axis>().value_or(Axis::kOffset)};
   }
 
-  void ReadStep() {
+  bool AcceptStep() {
     const std::optional<Executor> executor = AcceptKeyword<Executor>();
-    if (!executor) {
-      in_.FailExpecting(program_.steps.empty() ? "a declaration or a step"
-                                               : "`step`, `library` or `kernel`");
-      return;
-    }
+    if (!executor) return false;
     Step& step = program_.steps.emplace_back();
     step.executor = *executor;
     step.name = in_.ExpectName("the step's name");
@@ -258,7 +259,7 @@ class Parser {
       in_.ExpectEndOfLine();
     }
     step.body = ReadUntilBrace(0);
-    in_.ExpectEndOfLine();
+    return true;
   }
 
   Block ReadBlock(int depth) {
@@ -414,10 +415,18 @@ absl::Status CheckSize(std::string_view text) {
 
 }  // namespace
 
+Program ReadProgram(Scanner& in, const PartListener& listener) {
+  return Parser(in).ReadProgram(listener);
+}
+
 absl::StatusOr<Program> Parse(std::string_view text) {
   LORA_RETURN_IF_ERROR(CheckSize(text));
   Scanner in(text);
-  Program program = Parser(in).ReadProgram();
+  Program program = ReadProgram(in, nullptr);
+  if (!in.At(Kind::kEnd)) {
+    in.FailExpecting(program.steps.empty() ? "a declaration or a step"
+                                           : "`step`, `library` or `kernel`");
+  }
   LORA_RETURN_IF_ERROR(in.status());
   return program;
 }

@@ -4,10 +4,12 @@
 #define IR_TEXT_PARSE_H_
 
 #include <cstddef>
+#include <functional>
 #include <string_view>
 
 #include "absl/status/statusor.h"
 #include "ir/program.h"
+#include "ir/text/scanner.h"
 
 namespace lora::ir {
 
@@ -19,6 +21,13 @@ inline constexpr int kMaxNesting = 200;
 // An error gives the line, the column and what was expected. Only the syntax is checked: whether
 // the program makes sense is for ir/verify/verify.h to say.
 absl::StatusOr<Program> Parse(std::string_view text);
+
+// Hears of a program as it grows: after its head, and after each declaration and step, with the
+// first token of that part.
+using PartListener = std::function<void(const Program& so_far, const Scanner::Token& start)>;
+
+// Reads a program from the start of a longer text. Errors are left in `in`.
+Program ReadProgram(Scanner& in, const PartListener& listener);
 
 // One expression, exactly as written: nothing is folded.
 absl::StatusOr<Expr> ParseExpr(std::string_view text);

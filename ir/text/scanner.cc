@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <utility>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
@@ -22,8 +23,8 @@ std::string Quoted(std::string_view text) {
 
 }  // namespace
 
-Scanner::Scanner(std::string_view source)
-    : source_(source), token_(After({Kind::kEnd, source.substr(0, 0)})) {}
+Scanner::Scanner(std::string_view source, std::string file)
+    : source_(source), file_(std::move(file)), token_(After({Kind::kEnd, source.substr(0, 0)})) {}
 
 Scanner::Token Scanner::After(const Token& token) const {
   std::string_view rest = source_.substr(token.text.data() - source_.data() + token.text.size());
@@ -59,14 +60,15 @@ std::string Scanner::ExpectName(std::string_view what) {
   return name;
 }
 
-float Scanner::ExpectFloat() {
+template <typename Real>
+Real Scanner::ExpectReal(bool (*convert)(absl::string_view, Real*)) {
   std::string text = Accept("-") ? "-" : "";
   // The sign of an exponent cuts a number into three tokens.
   if (At(Kind::kNumber) && token_.text.ends_with('e') && (NextIs("-") || NextIs("+"))) {
     for (int part = 0; part < 2; ++part, Advance()) text += token_.text;
   }
-  float value = 0;
-  if (!At(Kind::kNumber) || !absl::SimpleAtof(text + std::string(token_.text), &value) ||
+  Real value = 0;
+  if (!At(Kind::kNumber) || !convert(text + std::string(token_.text), &value) ||
       !std::isfinite(value)) {
     FailExpecting("a finite number");
     return 0;
@@ -74,6 +76,9 @@ float Scanner::ExpectFloat() {
   Advance();
   return value;
 }
+
+float Scanner::ExpectFloat() { return ExpectReal(absl::SimpleAtof); }
+double Scanner::ExpectDouble() { return ExpectReal(absl::SimpleAtod); }
 
 int64_t Scanner::ExpectInteger() {
   const std::string sign = Accept("-") ? "-" : "";
@@ -105,12 +110,15 @@ void Scanner::ExpectEndOfLine() {
   SkipBlankLines();
 }
 
-void Scanner::Fail(const std::string& message) {
+void Scanner::Fail(const std::string& message) { FailAt(token_, message); }
+
+void Scanner::FailAt(const Token& token, const std::string& message) {
   if (!status_.ok()) return;
-  const std::string_view before = source_.substr(0, token_.text.data() - source_.data());
-  const size_t line_start = before.rfind('\n') + 1;  // Wraps to 0 on the first line.
-  status_ = Invalid("line ", std::count(before.begin(), before.end(), '\n') + 1, ", column ",
-                    before.size() - line_start + 1, ": ", message);
+  const std::string_view before = source_.substr(0, token.text.data() - source_.data());
+  const auto line = std::count(before.begin(), before.end(), '\n') + 1;
+  const size_t column = before.size() - before.rfind('\n');  // npos is -1.
+  status_ = file_.empty() ? Invalid("line ", line, ", column ", column, ": ", message)
+                          : Invalid(file_, ":", line, ":", column, ": ", message);
   token_ = {Kind::kEnd, source_.substr(source_.size())};
 }
 

@@ -23,7 +23,8 @@ class Scanner {
     std::string_view text;  // Points into the source, which gives its position.
   };
 
-  explicit Scanner(std::string_view source);
+  // Errors name `file`, if it is given.
+  explicit Scanner(std::string_view source, std::string file = "");
 
   const absl::Status& status() const { return status_; }
   const Token& token() const { return token_; }
@@ -39,17 +40,22 @@ class Scanner {
   int64_t ExpectInteger();
   int ExpectCount();    // An integer from 0 that fits an int.
   float ExpectFloat();  // A finite one.
+  double ExpectDouble();
   void SkipBlankLines();
   void ExpectEndOfLine();
 
   // Both report at the current token.
   void Fail(const std::string& message);
   void FailExpecting(std::string_view what);
+  void FailAt(const Token& token, const std::string& message);
 
  private:
   Token After(const Token& token) const;
+  template <typename Real>
+  Real ExpectReal(bool (*convert)(absl::string_view, Real*));
 
   std::string_view source_;
+  std::string file_;
   Token token_;
   absl::Status status_;
 };

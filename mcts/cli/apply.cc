@@ -52,10 +52,8 @@ absl::StatusOr<MathMode> ModeOf(const ir::Problem& problem, ir::Program program)
   std::erase_if(program.assumptions, [](const ir::Expr& assumption) {
     return !absl::StrContains(ToString(assumption), ".arithmetic");
   });
-  const ir::Sizes sizes = problem.SizesAt(problem.least_d);
-  LORA_ASSIGN_OR_RETURN(const ir::Case fp32, problem.FollowsReference()
-                                                 ? ir::OneChainCase(program, sizes, ir::kFma)
-                                                 : problem.FreeCase(sizes, /*tf32=*/false));
+  LORA_ASSIGN_OR_RETURN(const ir::Case fp32,
+                        problem.FreeCase(problem.SizesAt(problem.least_d), /*tf32=*/false));
   return ir::CheckAssumptions(program, fp32).ok() ? MathMode::kFp32 : MathMode::kTf32;
 }
 

@@ -13,9 +13,11 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "ir/problem/file.h"
 #include "ir/status.h"
 #include "mcts/store/files.h"
 #include "mcts/store/listing.h"
+#include "mcts/store/merit.h"
 
 namespace lora::mcts {
 namespace {
@@ -188,7 +190,16 @@ absl::Status SetDumpIr(Text text, Flags& flags) {
   return {};
 }
 
-ir::Layer& LayerOf(Flags& flags) { return flags.layer ? *flags.layer : flags.layer.emplace(); }
+absl::Status SetProgram(Text text, Flags& flags) {
+  LORA_ASSIGN_OR_RETURN(const std::string contents, ReadFile(text, ir::kMaxProblemBytes));
+  LORA_ASSIGN_OR_RETURN(flags.program, ir::ParseProblem(contents, text));
+  return {};
+}
+
+ir::Layer& LayerOf(Flags& flags) {
+  if (!flags.layer) flags.layer = {.in_features = 0, .out_features = 0};
+  return *flags.layer;
+}
 
 template <int64_t ir::Layer::*kSize>
 absl::Status SetLayerSize(Text text, Flags& flags) {
@@ -269,6 +280,7 @@ constexpr Flag kFlags[] = {
     {"no-priors", no_argument, DropPriors},
     {"out", required_argument, SetOut},
     {"out-features", required_argument, SetLayerSize<&ir::Layer::out_features>},
+    {"program", required_argument, SetProgram},
     {"rank", required_argument, SetLayerSize<&ir::Layer::rank>},
     {"replay", required_argument, SetReplay},
     {"report", no_argument, TurnOn<&Flags::report>},
@@ -290,6 +302,7 @@ constexpr int kFirstCode = 256;  // getopt_long's code for kFlags[0]: above ever
 
 absl::Status CheckLayer(const Flags& flags) {
   const ir::Layer& layer = *flags.layer;
+  if (flags.program) return Invalid("--program cannot go with the flags of a layer");
   if (layer.in_features == 0 || layer.out_features == 0) {
     return Invalid("a layer needs --in-features and --out-features");
   }
@@ -299,16 +312,8 @@ absl::Status CheckLayer(const Flags& flags) {
     return Invalid("a matrix of ", sizes[2], " x ", sizes[3], " has over 2^30 elements");
   }
   if (!flags.sizes.empty()) return Invalid("a layer takes --tokens, not --sizes");
-  if (flags.exact || flags.rtol || flags.atol) {
-    return Invalid(
-        "a layer's accuracy is a bound on its error, so it takes no --accuracy exact, --rtol or "
-        "--atol");
-  }
   if (flags.mode == profiler::MathMode::kTf32 && ir::IsNarrow(layer.type)) {
     return Invalid("--mode tf32 needs --dtype fp32");
-  }
-  if (flags.reward == RewardKind::kMilestone && !flags.compiled_speedup) {
-    return Invalid("for a layer, --reward milestone needs --compiled-speedup");
   }
   if (flags.adapter && (flags.measure || flags.traces.empty())) {
     return Invalid("--adapter has no reference, so it needs --apply, without --measure");
@@ -318,8 +323,23 @@ absl::Status CheckLayer(const Flags& flags) {
   if (flags.adapter == ir::AdapterProduct::kDown && layer.type != ir::ElementType::kBf16) {
     return Invalid("--adapter down needs --dtype bf16");
   }
+  return absl::OkStatus();
+}
+
+absl::Status CheckProblem(const Flags& flags) {
+  const ir::Problem problem = flags.Problem();
+  // Only the LoRA operator has a Python twin for torch.compile to time.
+  if (flags.reward == RewardKind::kMilestone && !flags.compiled_speedup && !IdOf(problem).empty()) {
+    return Invalid("for this problem, --reward milestone needs --compiled-speedup");
+  }
+  if (problem.FollowsReference()) return absl::OkStatus();
+  if (flags.exact || flags.rtol || flags.atol) {
+    return Invalid(
+        "this problem's accuracy is a bound on its error, so it takes no --accuracy exact, --rtol "
+        "or --atol");
+  }
   if (flags.traces.size() > 1 && (flags.out || !(flags.measure || flags.dump_ir))) {
-    return Invalid("a layer's file holds one plan, so it is made from one trace");
+    return Invalid("this problem's file holds one plan, so it is made from one trace");
   }
   return absl::OkStatus();
 }
@@ -339,6 +359,7 @@ absl::Status CheckEmptyTraces(const Flags& flags) {
 
 absl::Status CheckTogether(const Flags& flags) {
   if (flags.layer) LORA_RETURN_IF_ERROR(CheckLayer(flags));
+  LORA_RETURN_IF_ERROR(CheckProblem(flags));
   if (flags.measure && flags.traces.empty()) return Invalid("--measure needs --apply");
   if (flags.dump_tree && flags.dump_ir) return Invalid("--dump-tree cannot go with --dump-ir");
   if (flags.exact && (flags.rtol || flags.atol)) {
@@ -371,7 +392,7 @@ absl::Status CheckTogether(const Flags& flags) {
 }  // namespace
 
 std::vector<profiler::MathMode> Flags::Modes() const {
-  if (mode || layer) return {mode.value_or(profiler::MathMode::kFp32)};
+  if (mode || !Problem().FollowsReference()) return {mode.value_or(profiler::MathMode::kFp32)};
   return {profiler::MathMode::kFp32, profiler::MathMode::kTf32};
 }
 
@@ -383,7 +404,7 @@ ir::Problem Flags::WithAccuracy(ir::Problem problem) const {
 
 ir::Problem Flags::Problem() const {
   if (adapter) return ir::AdapterProblem(*layer, *adapter);
-  return layer ? ir::LayerProblem(*layer) : WithAccuracy(ir::LoraProblem());
+  return layer ? ir::LayerProblem(*layer) : WithAccuracy(program ? *program : ir::LoraProblem());
 }
 
 absl::StatusOr<Flags> ParseFlags(std::vector<std::string> arguments) {

@@ -35,6 +35,7 @@ struct Flags {
   Subspace subspace;
   std::vector<std::filesystem::path> warm_start;
   std::vector<int64_t> sizes;
+  std::optional<ir::Problem> program;
   std::optional<ir::Layer> layer;  // If any flag of one was given.
   std::optional<ir::AdapterProduct> adapter;
   std::optional<profiler::MathMode> mode;
@@ -58,7 +59,7 @@ struct Flags {
   bool check_flags = false;
   bool help = false;
 
-  // The one that was asked for, or else both; for a layer, fp32.
+  // The one that was asked for, or else both; for a file of one plan, fp32.
   std::vector<profiler::MathMode> Modes() const;
   // `problem` with the tolerances that were asked for. To be exact is to have none.
   ir::Problem WithAccuracy(ir::Problem problem) const;

@@ -18,11 +18,15 @@ Searching
   --mode MODE       Only fp32 or only tf32. Default: both, with equal shares.
   --arch sm_NN      Keep to this architecture's limits. Default: the GPU's, or else sm_86.
                     Hopper is sm_90a; sm_90 leaves out wgmma and TMA.
-  --no-library      Leave W X to the library only where no generated plan is right.
+  --no-library      Leave the main GEMM to the library only where no generated plan is right.
   --jobs N          Compilers at once. Default: by the number of cores.
   --warm-start PATH Start from what another journal, or work folder, found: of any size or GPU. Its
                     plans are measured anew. May be repeated.
   --counters WHOSE  Read hardware counters for promising (default), all or none of the candidates.
+
+Another problem, from a file
+  --program FILE    A root program with its sizes, input distributions and rule of acceptance, as
+                    --dump-ir prints them. At most 64 KiB. examples/ has some.
 
 Another problem: a layer, y = x W^T + bias + scale (x A^T) B^T
   --in-features N, --out-features N
@@ -55,8 +59,9 @@ Accuracy
                     The tolerances of allclose, from 0 to 1. Default 1e-4 each.
 
 Files
-  --out FILE        Default optimized_lora.cu, or lora_layer.cu for a layer. A search replaces it
-                    only with a better file. What is replaced is saved in FILE.backups/.
+  --out FILE        Default optimized_NAME.cu for the program NAME, so optimized_lora.cu; for a
+                    layer, lora_layer.cu. A search replaces it only with a better file. What is
+                    replaced is saved in FILE.backups/.
   --work-dir DIR    Holds the journal, the report (output.md and report.html), and this run's own
                     file, candidate.cu. Default .lora-mcts.
 
@@ -73,7 +78,7 @@ Looking inside (with --trials or --budget, these search first)
   --dump-tree[=text|dot|json]
                     The last search's trees. If there was none, it searches briefly.
   --dump-ir[=lowered]
-                    The IR of the root program, of each --apply, or of the search's winners.
+                    The problem as a file; or the IR of each --apply, or of the search's winners.
 
 Examples
   mcts_cli --budget 4m --no-library

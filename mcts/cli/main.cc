@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "absl/strings/str_replace.h"
-#include "ir/problem/problem.h"
+#include "ir/problem/file.h"
 #include "ir/status.h"
 #include "mcts/cli/apply.h"
 #include "mcts/cli/compiled.h"
@@ -33,8 +33,6 @@
 namespace lora::mcts {
 namespace {
 
-constexpr char kDefaultOut[] = "optimized_lora.cu";
-constexpr char kDefaultLayerOut[] = "lora_layer.cu";
 constexpr char kWorker[] = "lora_worker";
 constexpr char kDefaultArch[] = "sm_86";
 constexpr absl::Duration kDefaultBudget = absl::Minutes(20);
@@ -79,8 +77,9 @@ absl::StatusOr<std::unique_ptr<profiler::Profiler>> OpenProfiler(const ir::Probl
   return opened;
 }
 
-TuningOptions OptionsOf(const Flags& flags) {
-  TuningOptions options{.out = flags.out.value_or(flags.layer ? kDefaultLayerOut : kDefaultOut),
+TuningOptions OptionsOf(const ir::Problem& problem, const Flags& flags) {
+  const char* prefix = problem.FollowsReference() ? "optimized_" : "lora_";
+  TuningOptions options{.out = flags.out.value_or(prefix + problem.root.name + ".cu"),
                         .work_dir = flags.work_dir,
                         .budget = flags.budget.value_or(absl::InfiniteDuration()),
                         .trials = flags.trials,
@@ -133,7 +132,7 @@ absl::Status Search(const ir::Problem& problem, const Flags& flags, const Clock&
   LORA_ASSIGN_OR_RETURN(const auto lock, LockForSearch(flags.work_dir));
   CatchInterrupts();
   LORA_ASSIGN_OR_RETURN(const auto opened, OpenProfiler(problem, flags));
-  TuningOptions options = OptionsOf(flags);
+  TuningOptions options = OptionsOf(problem, flags);
   if (flags.reward == RewardKind::kMilestone) {
     LORA_RETURN_IF_ERROR(SetMilestones(problem, flags, opened->platform(), options.rules));
   }
@@ -194,11 +193,13 @@ absl::Status Run(const Flags& flags, const Clock& clock) {
   if (flags.report) return ReportLastRun(problem, flags.work_dir, std::cout);
   if (!flags.traces.empty()) return Apply(problem, flags);
   if (flags.dump_tree) return PrintTrees(problem, flags, clock);
-  if (flags.dump_ir && !AsksForSearch(flags)) {
-    LORA_ASSIGN_OR_RETURN(const ir::Target target, TargetOf(flags));
-    return PrintIr(problem, {GivenTrace()}, target, *flags.dump_ir);
+  if (!flags.dump_ir || AsksForSearch(flags)) return Search(problem, flags, clock);
+  if (flags.dump_ir == IrStage::kScheduled) {
+    std::cout << ir::ToString(problem);
+    return absl::OkStatus();
   }
-  return Search(problem, flags, clock);
+  LORA_ASSIGN_OR_RETURN(const ir::Target target, TargetOf(flags));
+  return PrintIr(problem, {GivenTrace()}, target, *flags.dump_ir);
 }
 
 int Fail(const absl::Status& status, int code) {
@@ -213,7 +214,7 @@ int Main(const std::vector<std::string>& arguments) {
   if (!link.ok()) return Fail(link.status(), kFailed);
   if (*link && (*link)->rank() > 0) {
     CatchInterrupts();
-    profiler::ServeRankZero(**link, ir::LoraProblem(), BesideSelf(kWorker), interrupted);
+    profiler::ServeRankZero(**link, BesideSelf(kWorker), interrupted);
     return 0;
   }
   std::optional<profiler::Team> others;

@@ -8,6 +8,7 @@
 
 #include "absl/algorithm/container.h"
 #include "absl/strings/str_cat.h"
+#include "ir/problem/layer.h"
 #include "mcts/search/random.h"
 
 namespace lora::mcts {

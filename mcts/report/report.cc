@@ -10,6 +10,7 @@
 #include "mcts/report/plain_text.h"
 #include "mcts/store/files.h"
 #include "mcts/store/journal.h"
+#include "mcts/store/merit.h"
 
 namespace lora::mcts {
 namespace {
@@ -19,10 +20,10 @@ using Entries = absl::StatusOr<std::vector<JournalEntry>>;
 absl::Status Write(const ir::Problem& problem, const std::filesystem::path& work_dir,
                    const Entries& entries, std::ostream& out) {
   LORA_RETURN_IF_ERROR(entries.status());
-  if (!entries->empty() && entries->front().problem != StatementOf(problem)) {
+  if (!entries->empty() && entries->front().problem != IdOf(problem)) {
     const std::string& flags = entries->front().problem;
     return Refusal("the last search in ", work_dir.string(), " was for another problem; give ",
-                   flags.empty() ? "no flags of a layer" : OneLine(flags));
+                   flags.empty() ? "neither --program nor a layer's flags" : OneLine(flags));
   }
   const Findings findings = Examine(*entries);
   const std::filesystem::path markdown = work_dir / "output.md";

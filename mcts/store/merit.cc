@@ -10,6 +10,8 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "ir/problem/file.h"
+#include "mcts/store/files.h"
 
 namespace lora::mcts {
 
@@ -39,6 +41,16 @@ double PlanSpeedup(const Merit& merit, const std::string& key) {
 
 }  // namespace
 
+std::string IdOf(ir::Problem problem) {
+  if (!problem.flags.empty()) return problem.flags;
+  const ir::Problem lora = ir::LoraProblem();
+  problem.rtol = lora.rtol;
+  problem.atol = lora.atol;
+  const std::string text = ir::ToString(problem);
+  if (text == ir::ToString(lora)) return "";
+  return absl::StrCat("--program (", problem.root.name, ", ", HashOf(text), ")");
+}
+
 Merit MeritOn(const profiler::Platform& platform, const ir::Problem& problem, bool no_library) {
   return {.gpu = platform.gpu,
           .arch = platform.target.Name(),
@@ -46,7 +58,7 @@ Merit MeritOn(const profiler::Platform& platform, const ir::Problem& problem, bo
           .no_library = no_library,
           .rtol = problem.rtol,
           .atol = problem.atol,
-          .problem = StatementOf(problem)};
+          .problem = IdOf(problem)};
 }
 
 std::string SpeedupKey(profiler::MathMode mode, int64_t d) {

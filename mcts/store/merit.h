@@ -27,6 +27,10 @@ struct Merit {
   int revision = kRevision;
 };
 
+// What tells a problem from others in journals and records: nothing for the LoRA operator, a
+// layer's flags, or else a name and a hash. Tolerances are recorded apart, and are no part of it.
+std::string IdOf(ir::Problem problem);
+
 // With no speedups yet.
 Merit MeritOn(const profiler::Platform& platform, const ir::Problem& problem, bool no_library);
 

@@ -94,7 +94,7 @@ std::string CommandOf(const ir::Problem& problem, const TuningOptions& options,
   std::set<std::string> labels;
   for (const auto& [key, choice] : options.subspace) labels.insert(choice.label);
   for (const std::string& label : labels) absl::StrAppend(&text, "|", label);
-  return HashOf(text + StatementOf(problem));
+  return HashOf(text + IdOf(problem));
 }
 
 class TuningRun {
@@ -111,7 +111,7 @@ class TuningRun {
         runner_(profiler, report_.trees, clock,
                 {options.work_dir, options.search.seed,
                  CommandOf(problem, options, profiler.platform()), options.rules,
-                 /*records_priors=*/!options.subspace.empty(), StatementOf(problem)},
+                 /*records_priors=*/!options.subspace.empty(), IdOf(problem)},
                 log) {
     report_.measured = !profiler.platform().gpu.empty();
   }

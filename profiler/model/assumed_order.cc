@@ -43,10 +43,10 @@ ir::Order AssumedOrder(int64_t rows, int depth, MathMode mode, int arch) {
   return Chains(ir::kFma, depth, chains, kChainGranule, /*partial_tile_first=*/false);
 }
 
-// The case at `d` whose orders are of the same kinds as those of `full`.
-absl::StatusOr<ir::Case> Resize(const ir::Problem& problem, const ir::Case& full, int64_t d,
-                                int granule) {
-  ir::Case values{problem.SizesAt(d)};
+// The case at `sizes` whose orders are of the same kinds as those of `full`.
+absl::StatusOr<ir::Case> Resize(const ir::Problem& problem, const ir::Case& full,
+                                const ir::Sizes& sizes, int granule) {
+  ir::Case values{sizes};
   for (const ir::OrderSite& site : problem.root.orders) {
     LORA_ASSIGN_OR_RETURN(const int64_t depth, ir::Evaluate(site.depth, values));
     const ir::Order& like = full.orders.at(site.name);
@@ -91,11 +91,14 @@ absl::StatusOr<Miniature> Shrink(const ir::Problem& problem, const ir::Program& 
   if (!problem.FollowsReference()) return ShrinkEverySize(problem, d, full);
   constexpr int64_t kSmallest = 2 * kDepthTile + 4;  // Two whole tiles of k and a partial one.
   constexpr int64_t kLargest = 512;
-  for (int64_t small = kSmallest + d % 4; small <= kLargest; small += 4) {
-    if (small >= d) return Miniature{d, full};
-    for (int granule = kChainGranule; granule < small; granule *= 2) {
-      LORA_ASSIGN_OR_RETURN(const ir::Case values, Resize(problem, full, small, granule));
-      if (ir::CheckAssumptions(program, values).ok()) return Miniature{small, values};
+  for (int64_t base = kSmallest; base + d % 4 <= kLargest; base += 4) {
+    const auto shrunk = [base](int64_t size) { return std::min(size, base + size % 4); };
+    ir::Sizes sizes = full.sizes;
+    for (auto& [name, size] : sizes) size = shrunk(size);
+    if (sizes == full.sizes) return Miniature{d, full};
+    for (int granule = kChainGranule; granule < base + d % 4; granule *= 2) {
+      LORA_ASSIGN_OR_RETURN(const ir::Case values, Resize(problem, full, sizes, granule));
+      if (ir::CheckAssumptions(program, values).ok()) return Miniature{shrunk(d), values};
     }
   }
   return Refusal("no size up to ", kLargest, " meets its assumptions, so it cannot be interpreted");

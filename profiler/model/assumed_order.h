@@ -25,7 +25,7 @@ struct Miniature {
 
 // A case small enough for the interpreter that stands for `full`, the case at `d`. It has the same
 // kinds of order and the same remainder by 4, meets the assumptions of `program`, and is as ragged
-// as they allow. Where the problem states its orders, the fixed sizes shrink too.
+// as they allow. Large fixed sizes shrink too.
 absl::StatusOr<Miniature> Shrink(const ir::Problem& problem, const ir::Program& program, int64_t d,
                                  const ir::Case& full);
 

@@ -119,6 +119,11 @@ absl::StatusOr<DryRun> RunDry(const ir::Problem& problem, const ir::Program& low
                               const Miniature& small, int64_t d, size_t families, uint64_t seed) {
   LORA_ASSIGN_OR_RETURN(const auto full, Instantiate(problem, problem.SizesAt(d)));
   LORA_ASSIGN_OR_RETURN(const auto shrunk, Instantiate(problem, small.values.sizes));
+  const size_t main =
+      absl::c_find_if(problem.root.orders,
+                      [&](const ir::OrderSite& site) { return site.name == problem.main_order; }) -
+      problem.root.orders.begin();
+  const double ratio = static_cast<double>(full.sites[main].depth) / shrunk.sites[main].depth;
   const auto run = [&](size_t family, double factor, MaskShares& shares, int draw = 0) {
     const ir::Tensors inputs =
         problem.FollowsReference()
@@ -137,7 +142,6 @@ absl::StatusOr<DryRun> RunDry(const ir::Problem& problem, const ir::Program& low
   for (size_t family = 0; family < (masks.empty() ? 1 : families); ++family) {
     // The easier families are there to show their paths. For the same errors, a miniature's widest
     // allowance is about twice that at `d`, since some of its terms do not shrink with the depth.
-    const double ratio = static_cast<double>(d) / small.d;
     const double factor = family == 0 ? ratio : std::max(1.0, ratio / 2);
     // Lines this short often fail the test for noise, and so take the exact path by chance.
     const int draws = family == 0 ? 1 : 3;

@@ -7,6 +7,7 @@
 
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "ir/problem/file.h"
 #include "ir/status.h"
 #include "profiler/mpi/member.h"
 #include "profiler/mpi/shares.h"
@@ -95,9 +96,7 @@ absl::StatusOr<Roster> Handshake(Team& team, const ir::Problem& problem, const O
                       .jobs = options.jobs,
                       .seed = options.seed,
                       .target = options.target.value_or(ir::Target()),
-                      .rtol = problem.rtol,
-                      .atol = problem.atol,
-                      .layer = problem.layer.value_or(ir::Layer())};
+                      .problem = ir::ToString(problem)};
   };
   std::set<int> asked;
   for (int rank = 1; rank < team.size(); ++rank) {
@@ -107,8 +106,8 @@ absl::StatusOr<Roster> Handshake(Team& team, const ir::Problem& problem, const O
   }
   absl::StatusOr<std::unique_ptr<Profiler>> own;
   std::vector<Opened> opened(team.size());
-  const absl::Status others = team.GatherDuring(
-      [&] { own = OpenAssigned(problem, options, assignment(0)); }, asked, opened);
+  const absl::Status others =
+      team.GatherDuring([&] { own = OpenAssigned(options, assignment(0)); }, asked, opened);
   LORA_RETURN_IF_ERROR(own.status());
   LORA_RETURN_IF_ERROR(others);
   opened[0] = {(*own)->platform(), (*own)->Capacity()};

@@ -6,6 +6,9 @@
 #include <climits>
 #include <cstdlib>
 
+#include "ir/problem/file.h"
+#include "ir/status.h"
+
 namespace lora::profiler::ranks {
 
 Introduction Introduce() {
@@ -21,11 +24,10 @@ Gpus FindGpus(const Options& own) {
   return {.uuids = *uuids};
 }
 
-absl::StatusOr<std::unique_ptr<Profiler>> OpenAssigned(ir::Problem problem, const Options& own,
+absl::StatusOr<std::unique_ptr<Profiler>> OpenAssigned(const Options& own,
                                                        const Assignment& assignment) {
-  if (assignment.layer.in_features > 0) problem = ir::LayerProblem(assignment.layer);
-  problem.rtol = assignment.rtol;
-  problem.atol = assignment.atol;
+  LORA_ASSIGN_OR_RETURN(const ir::Problem problem,
+                        ir::ParseProblem(assignment.problem, "rank 0's problem"));
   Options options{.work_dir = own.work_dir,
                   .worker = own.worker,
                   .jobs = assignment.jobs,

@@ -6,7 +6,6 @@
 #include <memory>
 
 #include "absl/status/statusor.h"
-#include "ir/problem/problem.h"
 #include "profiler/mpi/messages.h"
 #include "profiler/open.h"
 #include "profiler/profiler.h"
@@ -17,7 +16,7 @@ Introduction Introduce();
 
 // These two take only the paths from `own`.
 Gpus FindGpus(const Options& own);
-absl::StatusOr<std::unique_ptr<Profiler>> OpenAssigned(ir::Problem problem, const Options& own,
+absl::StatusOr<std::unique_ptr<Profiler>> OpenAssigned(const Options& own,
                                                        const Assignment& assignment);
 
 }  // namespace lora::profiler::ranks

@@ -11,8 +11,6 @@ namespace lora::ir {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Target, arch, sms, max_threads_per_sm, shared_bytes_per_block,
                                    shared_bytes_per_sm, specific)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Layer, in_features, out_features, least_tokens, greatest_tokens,
-                                   rank, scale, bias, transposed, type)
 
 }  // namespace lora::ir
 
@@ -26,8 +24,7 @@ namespace ranks {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Introduction, host, cores, visible_devices)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Gpus, uuids, why_none)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Assignment, gpus, why_no_gpu, cores, jobs, seed, target, rtol,
-                                   atol, layer)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Assignment, gpus, why_no_gpu, cores, jobs, seed, target, problem)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Opened, platform, capacity)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Trial, ticket, program, fingerprint, workload)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Failure, cause)

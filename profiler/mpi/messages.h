@@ -21,7 +21,6 @@
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
-#include "ir/problem/layer.h"
 #include "ir/program.h"
 #include "ir/target.h"
 #include "profiler/profiler.h"
@@ -51,10 +50,8 @@ struct Assignment {
   int cores = 0;
   int jobs = 0;
   uint64_t seed = 0;
-  ir::Target target;  // Its architecture is 0 if none was asked for.
-  double rtol = 0;
-  double atol = 0;
-  ir::Layer layer;  // It has no inputs if the problem is the default one.
+  ir::Target target;    // Its architecture is 0 if none was asked for.
+  std::string problem;  // As a file has it.
 };
 
 struct Opened {

@@ -20,8 +20,8 @@ std::filesystem::path TemporaryFolder() {
 
 class Server {
  public:
-  Server(Link& link, const ir::Problem& problem, const std::filesystem::path& worker)
-      : link_(link), problem_(problem), own_{.work_dir = TemporaryFolder(), .worker = worker} {}
+  Server(Link& link, const std::filesystem::path& worker)
+      : link_(link), own_{.work_dir = TemporaryFolder(), .worker = worker} {}
 
   // After a failure it only waits. If it left, mpirun would kill rank 0 before that had published.
   void Run(const std::atomic<bool>& interrupted) {
@@ -65,7 +65,7 @@ class Server {
     if (std::holds_alternative<ranks::Scout>(message)) {
       Send(ranks::FindGpus(own_));
     } else if (const auto* assignment = std::get_if<ranks::Assignment>(&message)) {
-      LORA_ASSIGN_OR_RETURN(profiler_, ranks::OpenAssigned(problem_, own_, *assignment));
+      LORA_ASSIGN_OR_RETURN(profiler_, ranks::OpenAssigned(own_, *assignment));
       Send(ranks::Opened{profiler_->platform(), profiler_->Capacity()});
     } else if (const auto* trial = std::get_if<ranks::Trial>(&message); trial && profiler_) {
       return Start(*trial);
@@ -91,7 +91,6 @@ class Server {
   }
 
   Link& link_;
-  const ir::Problem& problem_;
   const Options own_;
   std::unique_ptr<Profiler> profiler_;
   bool failed_ = false;
@@ -99,9 +98,9 @@ class Server {
 
 }  // namespace
 
-void ServeRankZero(Link& link, const ir::Problem& problem, const std::filesystem::path& worker,
+void ServeRankZero(Link& link, const std::filesystem::path& worker,
                    const std::atomic<bool>& interrupted) {
-  Server(link, problem, worker).Run(interrupted);
+  Server(link, worker).Run(interrupted);
 }
 
 }  // namespace lora::profiler

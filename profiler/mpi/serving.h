@@ -6,14 +6,13 @@
 #include <atomic>
 #include <filesystem>
 
-#include "ir/problem/problem.h"
 #include "profiler/mpi/link.h"
 
 namespace lora::profiler {
 
 // Returns when rank 0 lets it leave. It prints nothing: an error, or being `interrupted`, is
 // reported to rank 0. It works in the temporary folder, since rank 0's paths may not exist here.
-void ServeRankZero(Link& link, const ir::Problem& problem, const std::filesystem::path& worker,
+void ServeRankZero(Link& link, const std::filesystem::path& worker,
                    const std::atomic<bool>& interrupted);
 
 }  // namespace lora::profiler

@@ -204,13 +204,12 @@ class TorchBench : public Bench {
     Run(round, candidate, outputs, host);
     if (!candidate.alive()) return;
 
-    std::vector<Guarded> given = round.inputs.buffers();
-    given.insert(given.end(), outputs.begin(), outputs.end());
-    std::vector<Guarded> all = given;
+    std::vector<Guarded> all = round.inputs.buffers();
+    all.insert(all.end(), outputs.begin(), outputs.end());
     all.insert(all.end(), host.scratch().begin(), host.scratch().end());
     std::optional<Result> found = CheckZones(all);
     if (!found) found = round.inputs.CheckUnchanged();
-    if (!found) found = CheckScratchSize(host.peak(), given);
+    if (!found) found = CheckScratchSize(host.peak(), round.instance);
     const protocol::Request& request = round.request;
     for (size_t i = 0; i < outputs.size() && !found; ++i) {
       const at::Tensor& actual = outputs[i].values();

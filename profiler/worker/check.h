@@ -18,6 +18,7 @@
 #include <vector>
 
 #include "emitter/runtime/torch_host.h"
+#include "emitter/runtime/torch_library.h"
 #include "profiler/protocol.h"
 #include "profiler/worker/timer.h"
 
@@ -125,14 +126,21 @@ inline std::optional<Result> CheckZones(const std::vector<Guarded>& buffers) {
   return std::nullopt;
 }
 
-inline std::optional<Result> CheckScratchSize(int64_t peak, const std::vector<Guarded>& given) {
+// The root's own scratch is always allowed.
+inline std::optional<Result> CheckScratchSize(int64_t peak, const protocol::Instance& instance) {
   constexpr int kMostMatrices = 4;
-  int64_t largest = 0;
-  for (const Guarded& each : given)
-    largest = std::max<int64_t>(largest, each.values().nbytes() / sizeof(float));
-  if (peak <= kMostMatrices * largest) return std::nullopt;
-  return Failure(Verdict::kRefused, "its scratch memory of ", peak, " words at once is over ",
-                 kMostMatrices, " times the largest input or output, of ", largest);
+  const auto words = [](const protocol::Matrix& matrix) {
+    return (matrix.rows * matrix.cols + 1) / ir::PerWord(matrix.type);
+  };
+  int64_t limit = 0;
+  for (const protocol::Matrix& each : instance.scratch) limit += words(each);
+  for (const auto* matrices : {&instance.inputs, &instance.outputs, &instance.scratch}) {
+    for (const protocol::Matrix& each : *matrices)
+      limit = std::max(limit, kMostMatrices * words(each));
+  }
+  if (peak <= limit) return std::nullopt;
+  return Failure(Verdict::kRefused, "its scratch memory of ", peak,
+                 " words at once is over the limit of ", limit);
 }
 
 // The grader's allclose, and a bound on the error's norm. The latter does not depend on the scale
@@ -258,14 +266,13 @@ class Inputs {
 
  private:
   static Tensors Run(const std::vector<protocol::LibraryCall>& calls, Tensors tensors) {
-    const auto read = [&](const protocol::Operand& operand) {
-      const at::Tensor& tensor = tensors.at(operand.buffer);
-      return operand.transposed ? tensor.t().contiguous() : tensor;
-    };
     for (const protocol::LibraryCall& call : calls) {
-      const at::Tensor out =
-          call.product ? read(call.a).mm(read(call.b)) : read(call.a).add(read(call.b));
-      tensors[call.out] = call.scale == 1 ? out : out.mul(call.scale);
+      std::vector<at::Tensor> inputs;
+      for (const protocol::Operand& operand : call.in) {
+        const at::Tensor& tensor = tensors.at(operand.buffer);
+        inputs.push_back(operand.transposed ? tensor.t().contiguous() : tensor);
+      }
+      tensors[call.out] = runtime::Evaluate(call.formula, inputs);
     }
     return tensors;
   }

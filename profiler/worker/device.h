@@ -89,13 +89,18 @@ inline Device OpenGpu() {
 // grows only for matrices of over 4800 by 4800, or sooner where they are needed in float64 too.
 inline void LimitMemory(const Device& device, const protocol::Request& request) {
   constexpr double kLeastBytes = 2.25e9;
+  constexpr double kUsualMatrices = 6;  // Of the largest size. A problem with more needs more.
   const double bytes_per_element = (request.error_ratio > 0 ? 40 : 24) * sizeof(float);
   if (!device.id.is_cuda()) return;
   double bytes = kLeastBytes;
   for (const protocol::Instance& instance : request.instances) {
-    for (const auto* matrices : {&instance.inputs, &instance.outputs}) {
-      for (const protocol::Matrix& each : *matrices)
-        bytes = std::max(bytes, bytes_per_element * each.rows * each.cols);
+    double all = 0;
+    for (const auto* matrices : {&instance.inputs, &instance.outputs, &instance.scratch}) {
+      for (const protocol::Matrix& each : *matrices) {
+        const double share = bytes_per_element * each.rows * each.cols;
+        all += share / kUsualMatrices;
+        bytes = std::max({bytes, share, all});
+      }
     }
   }
   c10::cuda::CUDACachingAllocator::setMemoryFraction(std::min(1.0, bytes / device.memory_bytes),

@@ -7,6 +7,7 @@
 #include <sstream>
 
 #include "emitter/module.h"
+#include "ir/problem/file.h"
 #include "ir/walk.h"
 #include "test/support/status.h"
 
@@ -19,33 +20,34 @@ using test::Must;
 using ::testing::HasSubstr;
 using ::testing::Not;
 
-// Z = Pᵀ Q + C, where Q has 8 columns.
+// Z = Pᵀ Q + c and its rows scaled by s, where Q has 8 columns.
 ir::Problem AffineProblem() {
-  const Expr rows = Expr::Symbol("rows");
-  const Expr depth = Expr::Symbol("depth");
-  const auto matrix = [](const char* name, const Expr& height, const Expr& width) {
-    return ir::Buffer{.name = name, .layout = ir::Layout::RowMajor(height, width)};
-  };
-  const ir::Buffer p = matrix("P", depth, rows);
-  const ir::Buffer q = matrix("Q", depth, 8);
-  const ir::Buffer c = matrix("C", rows, 8);
-  const ir::Buffer pq = matrix("PQ", rows, 8);
-  const ir::Buffer z = matrix("Z", rows, 8);
-  const ir::Matmul product{WholeView(pq), WholeView(p, true), WholeView(q), "dot"};
-  const ir::Map sum{"add", WholeView(z), {WholeView(pq), WholeView(c)}};
-  return {
-      .root = {.name = "affine",
-               .sizes = {"rows", "depth"},
-               .orders = {{"dot", rows, depth, 8}},
-               .inputs = {p, q, c},
-               .outputs = {z},
-               .scratch = {pq},
-               .steps = {{.name = "dot", .body = {product}}, {.name = "bias", .body = {sum}}}},
-      .main_order = "dot",
-      .families = {{"hard", {{.variance_divisor = depth}, {}, {ir::Distribution::kUniform}}}},
-      .rtol = 0.25,
-      .atol = 1e-6,
-  };
+  return Must(ir::ParseProblem(R"(program affine v1 (rows, depth)
+    order dot(rows, depth, 8)
+    input P[depth, rows]
+    input Q[depth, 8]
+    input c[rows:0, 8:1]
+    input s[rows:1, 8:0]
+    output Z[rows, 8]
+    output Scaled[rows, 8]
+    scratch PQ[rows, 8]
+    step dot {
+      matmul PQ = P', Q order dot times 0.5
+    }
+    step bias {
+      add Z <- PQ, c
+    }
+    step scale {
+      multiply Scaled <- Z, s
+    }
+    problem {
+      sizes rows = d, depth = 32
+      d from 64 to 64 quoted 64
+      gemm dot
+      inputs hard: P normal / sqrt(depth), Q normal, c uniform, s normal
+      accept allclose rtol 0.25 atol 1e-6
+    })",
+                               "affine"));
 }
 
 TEST(BaselineTest, TheCommittedFileIsTheEmitters) {
@@ -61,23 +63,28 @@ TEST(BaselineTest, TheCommittedFileIsTheEmitters) {
 
 TEST(BindingTest, MakesTheReferencesCallsInPythonsOrder) {
   EXPECT_THAT(Must(EmitReferenceBinding(ir::LoraProblem())), HasSubstr(R"(
-  const at::Tensor WX = at::mm(W, X);
-  const at::Tensor T = at::mm(B.t().contiguous(), X);
-  const at::Tensor AT = at::mm(A, T);
-  return at::add(WX, AT);
+  const at::Tensor WX = W.mm(X);
+  const at::Tensor T = B.t().contiguous().mm(X);
+  const at::Tensor AT = A.mm(T);
+  const at::Tensor Y = WX.add(AT);
+  return {Y};
 )"));
 }
 
 TEST(BindingTest, TakesAllItSaysFromTheProblem) {
   const std::string text = Must(EmitDispatchingBinding(AffineProblem(), {}));
   for (const char* expected : {
-           "torch::Tensor forward(torch::Tensor P, torch::Tensor Q, torch::Tensor C) {",
+           "std::tuple<torch::Tensor, torch::Tensor> forward(torch::Tensor P, torch::Tensor Q,",
+           R"(rt::CheckTensors(inputs, {"P", "Q", "c", "s"}, /*dims=*/{2, 2, 1, 1});)",
            "const int64_t rows = P.size(1);",
-           R"(rt::CheckShape(Q, "Q", depth, 8, "[P.size(0), 8]");)",
-           "PQ = at::mm(P.t().contiguous(), Q);\n  return at::add(PQ, C);",
-           "const int64_t rows = sizes[0];\n  return {rows, 8};",
-           "{{depth, rows}, rt::Distribution::kNormal, depth},",
-           "{{rows, 8}, rt::Distribution::kUniform, 1},",
+           R"(rt::CheckShape(Q, "Q", {depth, 8}, "[P.size(0), 8]");)",
+           R"(rt::CheckShape(s, "s", {rows}, "[P.size(1)]");)",
+           "PQ = P.t().contiguous().mm(Q).mul(rt::Constant(0.5));",
+           "Z = PQ.add(c);",
+           "Scaled = Z.mul(s.unsqueeze(1));\n  return {Z, Scaled};",
+           "const int64_t rows = sizes[0];\n  return {rt::Shape{rows, 8}, rt::Shape{rows, 8}};",
+           "{rt::Shape{depth, rows}, rt::Distribution::kNormal, depth},",
+           "{rt::Shape{8}, rt::Distribution::kUniform, 1},",
            "/*rtol=*/0.25, /*atol=*/1e-06",
        }) {
     EXPECT_THAT(text, HasSubstr(expected));
@@ -127,26 +134,6 @@ TEST(BindingTest, EmbedsTheRuntimeWithoutItsGuardsAndLocalIncludes) {
   EXPECT_THAT(text, HasSubstr("class TorchHost"));
   EXPECT_THAT(text, Not(HasSubstr("#include \"")));
   EXPECT_THAT(text, Not(HasSubstr("_H_\n")));
-}
-
-TEST(BindingTest, RefusesWhatAnExtensionCannotExpress) {
-  const auto emit = [](void (*change)(ir::Problem&)) {
-    ir::Problem problem = AffineProblem();
-    change(problem);
-    return EmitDispatchingBinding(problem, {});
-  };
-  EXPECT_THAT(emit([](ir::Problem& p) { p.root.inputs[2].layout.dims[0][0].stride = 0; }),
-              FailsWith("C is not row-major"));
-  EXPECT_THAT(emit([](ir::Problem& p) { p.root.sizes.emplace_back("batch"); }),
-              FailsWith("size batch is the extent of no input"));
-  EXPECT_THAT(emit([](ir::Problem& p) { p.root.outputs.clear(); }), FailsWith("has 0 outputs"));
-  EXPECT_THAT(emit([](ir::Problem& p) { p.root.steps[1].body[0].As<ir::Map>()->function = "x"; }),
-              FailsWith("step bias is not one product or sum"));
-  EXPECT_THAT(emit([](ir::Problem& p) { p.root.steps.push_back(p.root.steps[0]); }),
-              FailsWith("PQ is overwritten"));
-  EXPECT_THAT(emit([](ir::Problem& p) { p.root.steps.erase(p.root.steps.begin()); }),
-              FailsWith("no step computes PQ"));
-  EXPECT_THAT(emit([](ir::Problem& p) { p.families.clear(); }), FailsWith("a first family"));
 }
 
 }  // namespace

@@ -4,6 +4,7 @@
 
 #include <cmath>
 
+#include "ir/problem/layer.h"
 #include "ir/problem/problem.h"
 #include "test/support/programs.h"
 

@@ -81,7 +81,7 @@ if uuid is None or visible[uuid] == "broken":
 print("a library's noise on standard output", flush=True)
 send(
     hello={
-        "version": 2,
+        "version": 3,
         "gpu": visible[uuid],
         "library": "no torch",
         "timer": "events",

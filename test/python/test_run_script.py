@@ -220,6 +220,15 @@ def test_a_bad_flag_is_named(box, flags, message):
     assert message in run.stderr.splitlines()[-1]
 
 
+@pytest.mark.parametrize("flags", ["--program mine.ir", "--trials 1 --program=mine.ir"])
+def test_another_problem_is_refused_before_anything_is_touched(box, flags):
+    before = sorted(box.folder.rglob("*"))
+    run = box.run(*flags.split())
+    assert run.returncode != 0
+    assert "--program states another problem" in run.stderr
+    assert sorted(box.folder.rglob("*")) == before
+
+
 def test_paths_are_relative_to_the_caller(box):
     box.run("--out=new/mine.cu", "--apply", "@traces", "--apply", "")
     flags = f"--out {box.folder}/new/mine.cu --apply @{box.folder}/traces --apply "

@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "ir/problem/layer.h"
 #include "ir/problem/problem.h"
 #include "ir/status.h"
 #include "ir/walk.h"

@@ -3,6 +3,7 @@
 #include <random>
 
 #include "absl/strings/str_cat.h"
+#include "ir/problem/layer.h"
 #include "ir/problem/problem.h"
 #include "test/transforms/fixture.h"
 #include "transforms/lowering/lower.h"

@@ -15,7 +15,14 @@ from lora_mcts.native import cache, installation, modules, store, toolchain
 from lora_mcts.ops.shape import Shape
 
 _SOURCE = Path(__file__).with_name("host.cc")
-_HEADERS = ("ir/order.h", "emitter/runtime/core.h", "emitter/runtime/torch_host.h")
+_HEADERS = (
+    "ir/order.h",
+    "ir/library/table.h",
+    "emitter/runtime/core.h",
+    "emitter/runtime/torch_arguments.h",
+    "emitter/runtime/torch_host.h",
+    "emitter/runtime/torch_library.h",
+)
 
 
 class Kernel(Protocol):

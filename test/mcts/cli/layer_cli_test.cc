@@ -1,6 +1,7 @@
 // mcts_cli on a layer.
 
 #include "mcts/cli/flags.h"
+#include "mcts/store/merit.h"
 #include "test/mcts/cli/cli_process.h"
 
 namespace lora::mcts {
@@ -20,12 +21,12 @@ TEST(LayerFlagsTest, StateTheProblem) {
   const Flags flags =
       Must(ParseLayerFlags({"--tokens", "100-200", "--rank", "4", "--scale", "-0.25", "--bias",
                             "--layout", "transposed", "--dtype", "fp16"}));
-  EXPECT_EQ(StatementOf(flags.Problem()),
+  EXPECT_EQ(IdOf(flags.Problem()),
             "--in-features 64 --out-features 32 --tokens 100-200 --rank 4 --scale -0.25 --bias "
             "--layout transposed --dtype fp16");
   EXPECT_THAT(flags.Problem().quoted_d, testing::ElementsAre(100, 200));
   EXPECT_THAT(flags.Modes(), testing::ElementsAre(profiler::MathMode::kFp32));
-  EXPECT_EQ(StatementOf(Must(ParseFlags({})).Problem()), "");
+  EXPECT_EQ(IdOf(Must(ParseFlags({})).Problem()), "");
 }
 
 TEST(LayerFlagsTest, NameWhatIsWrong) {

@@ -237,7 +237,10 @@ TEST_F(TuningRunTest, PublishesOnTheWayAndWhenInterrupted) {
   };
   const TuningReport report = Must(Search());
   EXPECT_THAT(before_the_end, HasSubstr("Measured on"));
-  EXPECT_THAT(Output(), HasSubstr("in 8 trials"));
+  // The eighth may be waiting for its counters.
+  const int trials = CountTrials(report.trees);
+  EXPECT_THAT(trials, testing::AnyOf(7, 8));
+  EXPECT_THAT(Output(), HasSubstr(absl::StrCat("in ", trials, " trials")));
   EXPECT_EQ(report.ending, "it was interrupted");
 }
 

@@ -8,7 +8,6 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "ir/problem/problem.h"
 #include "profiler/mpi/serving.h"
 #include "profiler/mpi/team.h"
 
@@ -68,7 +67,7 @@ TEST(PartingTest, RankZeroLetsNoneLeaveBeforeAnAbort) {
 
 TEST(PartingTest, ARankThatHasAnsweredStaysUntilItMayLeave) {
   ScriptedLink link(1, {0, kSilence, kSilence, 0});
-  ServeRankZero(link, ir::LoraProblem(), "no_worker", /*interrupted=*/false);
+  ServeRankZero(link, "no_worker", /*interrupted=*/false);
   EXPECT_THAT(link.events(), ElementsAre("from 0", "to 0", "from 0"));
 }
 

@@ -6,6 +6,7 @@
 
 #include "emitter/embedded.h"
 #include "emitter/module.h"
+#include "ir/problem/layer.h"
 #include "ir/walk.h"
 #include "profiler/compile/compiler.h"
 #include "profiler/gpu/worker_client.h"
