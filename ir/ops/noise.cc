@@ -26,12 +26,12 @@ namespace {
 
 constexpr char kCoins[] =
     R"(// Bits that are fair coins in noise: the sign, its agreement with each of the last seven, and a hash
-// of the magnitude's leading bits. Zeros do not round, and toss none.
+// of the magnitude's leading bits. Zeros do not round, and toss none: their hash is zero.
 __device__ __forceinline__ float coins(float x, float signs) {
   const auto mix = [](uint64_t wide) { return unsigned(wide >> 32) ^ unsigned(wide); };
   const unsigned hash = mix(mix((__float_as_uint(x) & 0x7ffffe00) * 0x9e3779b1ull) * 0x85ebca6bull);
   const unsigned agreement = __float_as_uint(signs) << 1 ^ __float_as_int(x) >> 31;
-  return x == 0 ? 0 : __uint_as_float(__byte_perm(agreement, hash, 0x7650));
+  return __uint_as_float(__byte_perm(x == 0 ? 0 : agreement, hash, 0x7650));
 })";
 
 constexpr char kPushSign[] = R"(__device__ __forceinline__ float push_sign(float signs, float x) {
@@ -39,8 +39,15 @@ constexpr char kPushSign[] = R"(__device__ __forceinline__ float push_sign(float
 })";
 
 constexpr char kTally[] = R"(// Adds to several counters that share a word.
-__device__ __forceinline__ float tally(float counters, float word, int shift, unsigned mask) {
-  return __uint_as_float(__float_as_uint(counters) + (__float_as_uint(word) >> shift & mask));
+__device__ __forceinline__ float tally(float counters, float word, int shift, int place, unsigned mask) {
+  return __uint_as_float(__float_as_uint(counters) + ((__float_as_uint(word) >> shift & mask) << place));
+})";
+
+constexpr char kLogic[] = R"(// A function of three words, bit by bit.
+template <int kTruthTable>
+__device__ __forceinline__ float logic(float a, float b, float c) {
+  asm("lop3.b32 %0, %0, %1, %2, %3;" : "+f"(a) : "f"(b), "f"(c), "n"(kTruthTable));
+  return a;
 })";
 
 constexpr char kImbalance[] = R"(// The square of heads less tails.
@@ -74,19 +81,30 @@ void PushSign(OperandValues v) {
   v[0][0] = x == 0 ? v[1][0] : std::bit_cast<float>(Bits(v[1][0]) << 1 | Bits(x) >> 31);
 }
 
-// Counters of `kWidth` bits take the fields that `kMask` picks from the shifted word.
+// Counters of `kWidth` bits take the fields that `kMask` picks from the shifted word, times a power
+// of two.
 template <int kWidth, uint32_t kMask>
 Instruction Tally() {
   const auto meaning = [](OperandValues v) {
     const uint32_t fields = Bits(v[2][0]) >> static_cast<int>(v[3][0]) & kMask;
-    v[0][0] = std::bit_cast<float>(Bits(v[1][0]) + fields);
+    v[0][0] = std::bit_cast<float>(Bits(v[1][0]) + (fields << static_cast<int>(v[4][0])));
   };
   return Elementwise({absl::StrCat("tally.", kWidth),
                       2,
-                      1,
+                      2,
                       meaning,
-                      absl::StrFormat("$0 = tally($1, $2, $3, 0x%08x);", kMask),
+                      absl::StrFormat("$0 = tally($1, $2, $3, $4, 0x%08x);", kMask),
                       {kTally}});
+}
+
+void Parity(OperandValues v) {
+  v[0][0] = std::bit_cast<float>(Bits(v[1][0]) ^ Bits(v[2][0]) ^ Bits(v[3][0]));
+}
+
+void Majority(OperandValues v) {
+  const uint32_t a = Bits(v[1][0]);
+  const uint32_t b = Bits(v[2][0]);
+  v[0][0] = std::bit_cast<float>((a & b) | ((a | b) & Bits(v[3][0])));
 }
 
 void AddImbalance(OperandValues v) {
@@ -112,8 +130,9 @@ std::vector<Instruction> Noise() {
       Elementwise({"count.nonzero", 2, 0,
                    [](OperandValues v) { v[0][0] = v[1][0] + (v[2][0] != 0 ? 1.0f : 0.0f); },
                    "$0 = $1 + ($2 != 0);"}),
-      Tally<4, 0x11111111>(),
-      Tally<8, 0x0f0f0f0f>(),
+      Elementwise({"parity", 3, 0, Parity, "$0 = logic<0x96>($1, $2, $3);", {kLogic}}),
+      Elementwise({"majority", 3, 0, Majority, "$0 = logic<0xe8>($1, $2, $3);", {kLogic}}),
+      Tally<8, 0x01010101>(),
       Tally<16, 0x00ff00ff>(),
       Elementwise(
           {"add.imbalance", 3, 1, AddImbalance, "$0 = $1 + imbalance($2, $3, $4);", {kImbalance}}),

@@ -17,8 +17,8 @@ using ir::kRows;
 using ir::LoopKind;
 using ir::View;
 
-// A part takes every 32nd element of its span. Its coins go to counters of 4 bits for a round, and
-// then to counters of 8, which limits the rounds.
+// A part takes every 32nd element of its span. It counts its coins in bytes, which limits the
+// rounds.
 constexpr int kParts = 32;
 constexpr int kRound = 8;
 constexpr int kMostRounds = 31;
@@ -28,6 +28,7 @@ constexpr int kSpan = kParts * kRound * kMostRounds;
 // elements that are not zero.
 constexpr int kCounterWords = 8;
 constexpr std::array kMoments = {"tosses", "sum", "squares"};
+constexpr int kWords = kCounterWords + kMoments.size();
 
 // Runs of sampled columns fill a sector, and so read no more than they use. The first half of each
 // meets the diagonal. The distance is no power of two, which patterns of rows could hide in.
@@ -54,8 +55,8 @@ Survey::Survey(ir::Program& program, std::string prefix, const ir::Matmul& produ
     return DeclareScratch(program, prefix_ + name, std::move(layout));
   };
   const ir::Mode same{1, 0};
-  tallies_ =
-      scratch("tallies", ir::Layout::RowMajor(parts_ * (kCounterWords + kMoments.size()), lines_));
+  tallies_ = scratch("tallies", ir::Layout::RowMajor(parts_ * kWords, lines_));
+  totals_ = scratch("totals", ir::Layout::RowMajor(3 * kCounterWords, lines_));
   profiles_ = scratch("profiles", ir::Layout::Strided(same, {lines_, 1}));
   sums_ = scratch("sums", profiles_.layout);
   const ir::Layout strips{{{{same}, {{kCell, 0}, {ir::CeilDiv(cols, kCell), 1}}}}};
@@ -64,7 +65,7 @@ Survey::Survey(ir::Program& program, std::string prefix, const ir::Matmul& produ
 }
 
 std::vector<ir::Step> Survey::Steps() const {
-  return {Scan(kRows), Scan(kCols), Scan(kSamples), Top()};
+  return {Scan(kRows), Scan(kCols), Scan(kSamples), Fold(), Top()};
 }
 
 ir::Range Survey::Sampled(int operand) const {
@@ -95,7 +96,7 @@ ir::Step Survey::Scan(int set) const {
   ElementwiseStep scan(program_, prefix_ + std::array{"scan_a", "scan_b", "sample"}[set],
                        {parts_, counts_[set]});
   std::vector<View> words;
-  words.reserve(kCounterWords + kMoments.size());
+  words.reserve(kWords);
   for (int i = 0; i < kCounterWords; ++i)
     words.push_back(scan.Let(absl::StrCat("bytes", i), "zero"));
   for (const char* name : kMoments) words.push_back(scan.Let(name, "zero"));
@@ -112,26 +113,44 @@ ir::Step Survey::Scan(int set) const {
         {Elements(kRows, Sampled(kRows), index), Elements(kCols, Sampled(kCols), index)});
   };
   // A hash stands for the signs before the first. Zeros would make the first tosses' coins agree.
-  scan.Map("tally.16", signs, {signs, scan.Let("seed", "coins", {load(0), signs})}, {8});
+  scan.Map("tally.16", signs, {signs, scan.Let("seed", "coins", {load(0), signs})}, {8, 0});
   const Expr rounds = ir::Min(ir::CeilDiv(depth_, kParts * kRound), kMostRounds);
-  // The few threads of the samples wait for memory, unless they have many loads in flight.
-  scan.For({"round", rounds, LoopKind::kSerial, sampled ? 8 : 2}, [&](const Expr& round) {
-    std::array<View, 4> nibbles;
-    for (int i = 0; i < 4; ++i) nibbles[i] = scan.Let(absl::StrCat("nibbles", i), "zero");
-    scan.For({"toss", kRound, LoopKind::kUnrolled}, [&](const Expr& toss) {
-      const View x = load(round * kRound + toss);
-      const View coins = scan.Let("tossed", "coins", {x, signs});
-      for (int i = 0; i < 4; ++i) scan.Map("tally.4", nibbles[i], {nibbles[i], coins}, {i});
-      scan.Map("push.sign", signs, {signs, x});
-      scan.Map("count.nonzero", tosses, {tosses, x});
-      scan.Map("add", sum, {sum, x});
-      scan.Map("add.product", squares, {squares, x, x});
-      if (!sampled) scan.Map("max.magnitude", greatest, {greatest, x});
-    });
+  // Carry-save adders count all 32 coins at once, so only one word a round is taken apart.
+  const std::array digits = {scan.Let("ones", "zero"), scan.Let("twos", "zero"),
+                             scan.Let("fours", "zero")};
+  const auto toss = [&](const Expr& index) {
+    const View x = load(index);
+    View coins = scan.Let("tossed", "coins", {x, signs});
+    scan.Map("push.sign", signs, {signs, x});
+    scan.Map("count.nonzero", tosses, {tosses, x});
+    scan.Map("add", sum, {sum, x});
+    scan.Map("add.product", squares, {squares, x, x});
+    if (!sampled) scan.Map("max.magnitude", greatest, {greatest, x});
+    return coins;
+  };
+  const auto add_pair = [&](const View& digit, const View& a, const View& b) {
+    View carry = scan.Let("carry", "majority", {digit, a, b});
+    scan.Map("parity", digit, {digit, a, b});
+    return carry;
+  };
+  scan.For({"round", rounds, LoopKind::kSerial, 2}, [&](const Expr& round) {
+    std::vector<View> carries;
+    for (int i = 0; i < kRound; ++i) carries.push_back(toss(round * kRound + i));
+    for (const View& digit : digits) {
+      for (size_t i = 0; i < carries.size() / 2; ++i) {
+        carries[i] = add_pair(digit, carries[2 * i], carries[2 * i + 1]);
+      }
+      carries.resize(carries.size() / 2);
+    }
     for (int i = 0; i < kCounterWords; ++i) {
-      scan.Map("tally.8", words[i], {words[i], nibbles[i % 4]}, {i / 4 * 4});
+      scan.Map("tally.8", words[i], {words[i], carries[0]}, {i, 3});
     }
   });
+  for (int place = 0; place < std::ssize(digits); ++place) {
+    for (int i = 0; i < kCounterWords; ++i) {
+      scan.Map("tally.8", words[i], {words[i], digits[place]}, {i, place});
+    }
+  }
 
   if (!sampled) {
     View line_max = Over(line_max_[set], scan.shape());
@@ -139,44 +158,54 @@ ir::Step Survey::Scan(int set) const {
     scan.Add(Reduce("copy", line_max, {greatest}));
   }
   for (int i = 0; i < std::ssize(words); ++i) {
-    scan.Map("copy", {tallies_.name, {{{parts_ * i, parts_}, {firsts_[set], counts_[set]}}}},
-             {words[i]});
+    const ir::Range of_each_part{.origin = i, .extent = parts_, .step = kWords};
+    scan.Map("copy", {tallies_.name, {{of_each_part, {firsts_[set], counts_[set]}}}}, {words[i]});
   }
   return scan.Finish();
 }
 
+// A thread takes one word of counters of a line, and one of its moments if there is one left.
+ir::Step Survey::Fold() const {
+  ElementwiseStep fold(program_, prefix_ + "fold", {kCounterWords, lines_});
+  const View even = fold.Let("even", "zero");
+  const View odd = fold.Let("odd", "zero");
+  const View moment = fold.Let("moment", "zero");
+  fold.For({"part", parts_, LoopKind::kSerial, kParts}, [&](const Expr& part) {
+    const auto tallied = [&](int first) {
+      return View{tallies_.name,
+                  {{{part * kWords + first, kCounterWords, (part + 1) * kWords}, {0, lines_}}}};
+    };
+    const View bytes = fold.Let("bytes", "copy", {tallied(0)});
+    fold.Map("tally.16", even, {even, bytes}, {0, 0});
+    fold.Map("tally.16", odd, {odd, bytes}, {8, 0});
+    fold.Map("add", moment, {moment, tallied(kCounterWords)});
+  });
+  int row = 0;
+  for (const View& total : {even, odd, moment}) {
+    fold.Map("copy", {totals_.name, {{{row, kCounterWords}, {0, lines_}}}}, {total});
+    row += kCounterWords;
+  }
+  return fold.Finish();
+}
+
 ir::Step Survey::Top() const {
   ElementwiseStep top(program_, prefix_ + "top", {1, lines_});
-  const auto tallied = [&](const Expr& word, const Expr& part) {
-    return View{tallies_.name, {{{word * parts_ + part, 1}, {0, lines_}}}};
+  const auto total = [&](const char* name, const Expr& row) {
+    return top.Let(name, "copy", {{totals_.name, {{{row, 1}, {0, lines_}}}}});
   };
-  const ir::For each_part{"part", parts_, LoopKind::kSerial, kParts};
-
-  std::array<View, kMoments.size()> moments;
-  for (size_t i = 0; i < moments.size(); ++i) moments[i] = top.Let(kMoments[i], "zero");
-  top.For(each_part, [&](const Expr& part) {
-    for (int i = 0; i < std::ssize(moments); ++i) {
-      top.Map("add", moments[i], {moments[i], tallied(kCounterWords + i, part)});
-    }
-  });
-  const View& tosses = moments[0];
-  const View& sum = moments[1];
-  const View& squares = moments[2];
+  const View tosses = total("tosses", 2 * kCounterWords);
+  const View sum = total("sum", 2 * kCounterWords + 1);
+  const View squares = total("squares", 2 * kCounterWords + 2);
 
   // A word's first byte counts a coin of the signs, and the others count coins of the hashes.
   const View signs = top.Let("signs", "zero");
   const View hashes = top.Let("hashes", "zero");
-  top.For({"word", kCounterWords, LoopKind::kSerial, 4}, [&](const Expr& word) {
-    const View even = top.Let("even", "zero");
-    const View odd = top.Let("odd", "zero");
-    top.For(each_part, [&](const Expr& part) {
-      const View bytes = top.Let("bytes", "copy", {tallied(word, part)});
-      top.Map("tally.16", even, {even, bytes}, {0});
-      top.Map("tally.16", odd, {odd, bytes}, {8});
-    });
+  top.For({"word", kCounterWords, LoopKind::kUnrolled}, [&](const Expr& word) {
+    const View even = total("even", word);
+    const View odd = total("odd", word + kCounterWords);
     for (int byte = 0; byte < 4; ++byte) {
-      const View& total = byte == 0 ? signs : hashes;
-      top.Map("add.imbalance", total, {total, byte % 2 == 0 ? even : odd, tosses}, {byte / 2 * 16});
+      const View& lead = byte == 0 ? signs : hashes;
+      top.Map("add.imbalance", lead, {lead, byte % 2 == 0 ? even : odd, tosses}, {byte / 2 * 16});
     }
   });
 

@@ -2,10 +2,10 @@
 //
 //   scan_a, scan_b  each line's greatest magnitude, and tallies of its coins (ir/ops/noise.cc)
 //   sample          the same tallies for the terms of a few outputs
-//   top             a profile of each of those, and the top values in each strip of columns
+//   fold            the totals of a line's parts, which different threads have tallied
+//   top             a profile of each line, and the top values in each strip of columns
 //
-// Threads share a line out in parts, whose tallies are added in a fixed order, so the result is the
-// same in every call.
+// The parts are added in a fixed order, so the result is the same in every call.
 
 #ifndef TRANSFORMS_PRECISION_SURVEY_H_
 #define TRANSFORMS_PRECISION_SURVEY_H_
@@ -46,6 +46,7 @@ class Survey {
 
  private:
   ir::Step Scan(int set) const;
+  ir::Step Fold() const;
   ir::Step Top() const;
   // The `lines` of an operand, across a view whose rows are the parts' `index`th elements.
   ir::View Elements(int operand, const ir::Range& lines, const ir::Expr& index) const;
@@ -60,6 +61,7 @@ class Survey {
   std::array<ir::Expr, 3> firsts_;  // Where each set starts among all lines.
   ir::Expr lines_;
   ir::Buffer tallies_;
+  ir::Buffer totals_;  // The even bytes of each word of counters, the odd ones, and the moments.
   ir::Buffer profiles_;
   ir::Buffer sums_;
   std::array<ir::Buffer, 3> strip_tops_;

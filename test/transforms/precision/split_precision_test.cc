@@ -22,8 +22,8 @@ TEST(SplitPrecision, PutsAFastPathBeforeTheStep) {
   names.reserve(split.steps.size());
   for (const ir::Step& step : split.steps) names.push_back(step.name);
   EXPECT_THAT(names, ElementsAre("main_clear", "main_scan_a", "main_scan_b", "main_sample",
-                                 "main_top", "main_split_a", "main_split_b", "main_rate",
-                                 "main_count", "main_predict", "main_fast", "main"));
+                                 "main_fold", "main_top", "main_split_a", "main_split_b",
+                                 "main_rate", "main_count", "main_predict", "main_fast", "main"));
   const std::string text = ir::ToString(split);
   EXPECT_EQ(text.substr(text.find("step main_fast")), R"(step main_fast {
   register main_acc[m, n]

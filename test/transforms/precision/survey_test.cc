@@ -32,7 +32,7 @@ class Surveyed : public testing::Test {
   // Those of the columns, the rows and the samples. Kernels must give the same.
   std::vector<float> Profiles() const {
     ir::Program survey = After(Product(), "split_precision(main)");
-    survey.steps.resize(5);
+    survey.steps.resize(6);
     survey.outputs.clear();
     const auto run = [&](const ir::Program& program) {
       return Must(ir::InterpretKeepingScratch(program, Values(), inputs_)).at("main_profiles");
