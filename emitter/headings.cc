@@ -125,7 +125,7 @@ Headings Sections(const ir::Step& kernel) {
     if (const auto* branch = path[depth]->As<ir::If>()) {
       blocks = {&branch->then, &branch->otherwise};
       const bool by_tma = Has(branch->then, ir::Effect::kTensorCopy);
-      if (kernel.producers > 0 && !Has(branch->then, ir::Effect::kMatmul)) {
+      if (branch->kind == ir::BranchKind::kRoles) {
         headings.emplace(branch->then.data(),
                          by_tma ? "Producer: one thread keeps TMA filling the free stages."
                                 : "Producers: these warps fill the free stages.");

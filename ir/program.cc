@@ -18,7 +18,8 @@ bool For::operator==(const For& other) const {
 }
 
 bool If::operator==(const If& other) const {
-  return condition == other.condition && then == other.then && otherwise == other.otherwise;
+  return condition == other.condition && then == other.then && otherwise == other.otherwise &&
+         kind == other.kind;
 }
 
 }  // namespace lora::ir

@@ -60,8 +60,9 @@ struct View {
 struct Stmt;
 using Block = std::vector<Stmt>;
 
-// Block loops come first in a kernel, at most two. Lowering puts one thread loop inside them.
-enum class LoopKind { kSerial, kUnrolled, kBlocks, kThreads };
+// Block loops come first in a kernel, at most two. Lowering puts one thread loop inside them. Waves
+// are serial: they are the tiles of a persistent block.
+enum class LoopKind { kSerial, kUnrolled, kBlocks, kThreads, kWaves };
 
 // `variable` runs from 0 to extent - 1.
 struct For {
@@ -74,10 +75,14 @@ struct For {
   bool operator==(const For& other) const;
 };
 
+// What a branch decides: anything; whether a block has work; or who produces and who consumes.
+enum class BranchKind { kPlain, kMask, kRoles };
+
 struct If {
   Expr condition;
   Block then;
   Block otherwise;
+  BranchKind kind = BranchKind::kPlain;
 
   bool operator==(const If& other) const;
 };
@@ -122,6 +127,8 @@ struct Matmul {
   // with the first terms of the next stage.
   int stagger = 0;
   float scale = 1;  // Multiplies the finished sum. In a kernel, a map does that.
+  bool packed =
+      false;  // A pass has laid out the operands for a kernel. The library cannot read them.
 
   bool operator==(const Matmul&) const = default;
 };

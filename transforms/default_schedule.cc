@@ -39,7 +39,7 @@ void AppendDefaultMoves(const ir::Step& step, Trace& trace) {
 bool NeedsDefaultSchedule(const ir::Step& step) {
   if (step.executor != ir::Executor::kOpen || SuitsLibrary(step)) return false;
   const auto* product = ir::FindFirst<ir::Matmul>(step.body);
-  return product == nullptr || (step.body[0].As<ir::Mask>() != nullptr && !IsPacked(*product) &&
+  return product == nullptr || (step.body[0].As<ir::Mask>() != nullptr && !product->packed &&
                                 ir::FindFirst<ir::Compact>(step.body) == nullptr);
 }
 

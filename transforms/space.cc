@@ -55,6 +55,9 @@ Decision Decide(const Schedule& schedule, const Pass& pass, const Place& place, 
       OfferMoves(pass, schedule.program, place, {options.target, options.cases, options.tolerance});
   for (const auto& [weight, move] : offer.choices) {
     absl::StatusOr<ir::Program> program = Apply(schedule.program, move, options.target);
+    if (absl::IsInternal(program.status())) {
+      decision.choices.push_back({ToString(move), weight, {.fault = program.status()}});
+    }
     if (!program.ok() || !Suits(*program, options)) continue;
     // When a move removes a step, the next place takes this one's number.
     const bool removed = program->steps.size() < schedule.program.steps.size();

@@ -24,6 +24,8 @@ struct Schedule {
   ir::Program program;
   Trace trace;  // Leads from the root to `program`.
   int decisions_passed = 0;
+  absl::Status
+      fault;  // If the last move broke the program. The schedule is then empty, and finished.
 };
 
 struct Choice {

@@ -21,7 +21,9 @@ inline constexpr std::array kKeywords<ElementType> = {"", "int", "bf16", "f16"};
 template <>
 inline constexpr std::array kKeywords<Space> = {"global", "shared", "register"};
 template <>
-inline constexpr std::array kKeywords<LoopKind> = {"", "unrolled", "blocks", "threads"};
+inline constexpr std::array kKeywords<LoopKind> = {"", "unrolled", "blocks", "threads", "waves"};
+template <>
+inline constexpr std::array kKeywords<BranchKind> = {"", "mask", "roles"};
 template <>
 inline constexpr std::array kKeywords<SyncKind> = {"acquire", "commit", "wait", "release"};
 template <>

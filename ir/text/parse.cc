@@ -303,7 +303,9 @@ class Parser {
   }
 
   If ReadIf(int depth) {
-    If branch{.condition = ReadExpr(in_), .then = ReadBlock(depth + 1)};
+    If branch{.condition = ReadExpr(in_)};
+    branch.kind = AcceptKeyword<BranchKind>().value_or(BranchKind::kPlain);
+    branch.then = ReadBlock(depth + 1);
     if (in_.Accept("else")) branch.otherwise = ReadBlock(depth + 1);
     return branch;
   }
@@ -337,6 +339,7 @@ class Parser {
     matmul.b = ReadView();
     in_.Expect("order");
     matmul.order = in_.ExpectName("an order");
+    matmul.packed = in_.Accept("packed");
     if (in_.Accept("using")) matmul.instruction = in_.ExpectName("an instruction");
     if (in_.Accept("energy")) matmul.energy = ReadView();
     if (in_.Accept("stagger")) matmul.stagger = in_.ExpectCount();

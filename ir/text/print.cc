@@ -132,7 +132,8 @@ class StepPrinter {
   }
 
   void Print(const If& branch) {
-    Line("if ", ToString(branch.condition), " {");
+    Line("if ", ToString(branch.condition), branch.kind == BranchKind::kPlain ? "" : " ",
+         Keyword(branch.kind), " {");
     PrintIndented(branch.then);
     if (!branch.otherwise.empty()) {
       Line("} else {");
@@ -152,7 +153,8 @@ class StepPrinter {
 
   void Print(const Matmul& matmul) {
     Line("matmul ", Tile(matmul.out), matmul.accumulate ? " += " : " = ", Tile(matmul.a), ", ",
-         Tile(matmul.b), " order ", matmul.order, Clause("using", matmul.instruction),
+         Tile(matmul.b), " order ", matmul.order, matmul.packed ? " packed" : "",
+         Clause("using", matmul.instruction),
          Clause("energy", matmul.energy ? Tile(*matmul.energy) : ""),
          Attribute("stagger", matmul.stagger, 0),
          matmul.scale == 1 ? "" : absl::StrFormat(" times %.9g", matmul.scale));

@@ -105,6 +105,7 @@ Decision ScheduleState::Next() const {
 }
 
 absl::StatusOr<std::string> ScheduleState::Finish() {
+  LORA_RETURN_IF_ERROR(schedule_.fault);
   LORA_ASSIGN_OR_RETURN(ir::Program lowered,
                         transforms::Lower(schedule_.program, space_->options.target));
   const bool generated = ir::GeneratesMainProduct(space_->problem, lowered);

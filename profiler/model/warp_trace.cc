@@ -171,6 +171,7 @@ class Tracer {
         --unrolled_depth_;
         return;
       case ir::LoopKind::kSerial:
+      case ir::LoopKind::kWaves:
         return RunSerial(loop, extent, mask);
     }
   }

@@ -267,7 +267,6 @@ std::vector<std::string> Offered(const ir::Program& program, const std::string& 
     const MoveText text = Spell({move.pass, {place.step}, move.arguments});
     const std::string label = absl::StrJoin(text.arguments, ", ", absl::PairFormatter("="));
     const absl::StatusOr<ir::Program> moved = Apply(program, move, Sm(arch));
-    // The search drops a move that fails the verifier, as it does one that is refused.
     EXPECT_FALSE(absl::IsInternal(moved.status())) << moved.status();
     if (moved.ok() && ir::CheckAssumptions(*moved, values).ok()) offered.push_back(label);
   }

@@ -118,6 +118,15 @@ TEST(Space, NeverLeavesTheGeneratedOrderToTheLibrary) {
   EXPECT_GT(left, 0);
 }
 
+TEST(Space, KeepsAMoveThatFailsTheVerifierAsADeadEnd) {
+  ir::Program broken = Product();
+  broken.sizes.pop_back();
+  const SpaceOptions options{Sm(86), {Aligned()}};
+  const Schedule next = NextDecision({broken}, options).choices.at(0).next;
+  EXPECT_THAT(std::string(next.fault.message()), HasSubstr("the pass broke the program"));
+  EXPECT_TRUE(NextDecision(next, options).choices.empty());
+}
+
 TEST(Space, HasNoDeadEnds) {
   const ir::Case odd = Large(ir::kTf32Even, {{"m", 3601}, {"n", 3601}, {"k", 3601}});
   const std::vector<SpaceOptions> spaces = {

@@ -19,8 +19,7 @@ const ir::Step* SoleProducer(const ir::Program& program, const ir::View& result)
                     [&](const ir::View& view) { mentions += view.buffer == result.buffer; });
     const auto* product = step.body[0].As<ir::Matmul>();
     const bool alone = step.executor == ir::Executor::kOpen && step.body.size() == 1;
-    if (alone && product != nullptr && product->out == result && !IsPacked(*product))
-      producer = &step;
+    if (alone && product != nullptr && product->out == result && !product->packed) producer = &step;
   }
   const bool scratch =
       std::any_of(program.scratch.begin(), program.scratch.end(),

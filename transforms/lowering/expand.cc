@@ -316,7 +316,7 @@ absl::StatusOr<ir::Step> Expand(const ir::Program& program, ir::Step kernel) {
   LowerGuard<ir::Mask>(expanded, [&](const ir::Mask& mask, const Block& rest) {
     const Operand cell =
         AddressAt(*ir::FindGlobal(program, mask.view.buffer), mask.view, {}).operand;
-    return Block{ir::If{Expr::Load(cell.buffer, cell.index), rest}};
+    return Block{ir::If{Expr::Load(cell.buffer, cell.index), rest, {}, ir::BranchKind::kMask}};
   });
 
   const Expr thread = Expr::Symbol(kThreadVariable);

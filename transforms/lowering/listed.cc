@@ -94,7 +94,7 @@ Block ExpandCompact(const ir::Program& program, ir::Step& kernel, const ir::Comp
   Append(block, {Set(kFlag, ir::Less(compact.slots, length)),
                  ir::If{HasColumn(kernel), {Call{"atomic.max", {cell, flag}}}},
                  Set(kFlag, ir::LessEqual(length, compact.slots)), Call{"barrier.all", {flag}},
-                 ir::If{Expr::Load(kFlag, 0), rest}});
+                 ir::If{Expr::Load(kFlag, 0), rest, {}, ir::BranchKind::kMask}});
   return block;
 }
 

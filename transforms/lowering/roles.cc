@@ -89,7 +89,7 @@ class Roles {
                    Call{"fence.async"}, Call{"barrier"}};
     for (const std::string& counter : counters_) block.push_back(Call{"zero", {{counter, 0}}});
     block.push_back(ir::If{ir::LessEqual(kernel_.warps, Expr::Symbol(kWarpVariable)),
-                           std::move(producers), std::move(consumers)});
+                           std::move(producers), std::move(consumers), ir::BranchKind::kRoles});
     return block;
   }
 

@@ -105,13 +105,9 @@ class Hoister {
   // Names stay inside what decides whether a kernel's work is done, and by whom, and inside the
   // loop over a persistent block's tiles.
   static bool IsFrame(const ir::Stmt& stmt) {
-    if (const auto* loop = stmt.As<ir::For>()) {
-      return loop->variable == kWaveVariable;
-    }
+    if (const auto* loop = stmt.As<ir::For>()) return loop->kind == ir::LoopKind::kWaves;
     const auto* branch = stmt.As<ir::If>();
-    return branch != nullptr &&
-           (branch->condition.op() == Op::kLoad ||
-            (!branch->otherwise.empty() && Mentions(branch->condition, {kWarpVariable})));
+    return branch != nullptr && branch->kind != ir::BranchKind::kPlain;
   }
 
   Block HoistInside(const Block& block) const {

@@ -51,7 +51,7 @@ absl::StatusOr<ir::Program> PackOperands(ir::Program program, const std::string&
   const bool masked = found->body[0].As<ir::Mask>() != nullptr;
   auto* product = found->body[masked ? 1 : 0].As<ir::Matmul>();
   if (product == nullptr) return Refusal("`", step, "` does not start with a product");
-  if (IsPacked(*product)) return Refusal("the operands are already packed");
+  if (product->packed) return Refusal("the operands are already packed");
   if (ir::IsNarrow(TypeOf(program, *found, product->a)))
     return Refusal("the operands are not fp32");
   std::optional<FastPath> path;
@@ -64,8 +64,7 @@ absl::StatusOr<ir::Program> PackOperands(ir::Program program, const std::string&
   const char* function = rounds ? RoundingFunction(rounding) : "copy";
   std::vector<ir::Step> packs = {Pack(program, *found, "a", product->a, a_along, function),
                                  Pack(program, *found, "b", product->b, b_along, function)};
-  ir::Range& cols = product->b.ranges[ir::kCols];
-  if (!cols.limit) cols.limit = cols.extent;  // Which tells a packed product.
+  product->packed = true;
   if (path) MaskByAnyDoubt(program, *path, packs);
   program.steps.insert(program.steps.begin() + (found - program.steps.data()), packs.begin(),
                        packs.end());

@@ -13,7 +13,10 @@ absl::StatusOr<ir::Program> Persist(ir::Program program, const std::string& step
   using ir::Expr;
   LORA_ASSIGN_OR_RETURN(ir::Step * kernel, FindKernel(program, step));
   ir::For tiles = *kernel->body[0].As<ir::For>();
-  if (tiles.extent.op() == ir::Op::kMin) return Refusal("the blocks are already persistent");
+  const auto* inner = ir::FindFirst<ir::For>(tiles.body);
+  if (inner != nullptr && inner->kind == ir::LoopKind::kWaves) {
+    return Refusal("the blocks are already persistent");
+  }
   if (!tiles.body[0].As<ir::Let>()) return Refusal("needs walk_blocks first");
   if (blocks < 1) return Refusal("a kernel needs at least one block");
   if (kernel->warps == 0 || ir::FindFirst<ir::Compact>(tiles.body)) {
@@ -37,10 +40,10 @@ absl::StatusOr<ir::Program> Persist(ir::Program program, const std::string& step
   }
 
   const Expr first = Expr::Symbol("first_block");
-  const Expr wave = Expr::Symbol(kWaveVariable);
+  const Expr wave = Expr::Symbol("wave");
   tiles.body.insert(tiles.body.begin(), ir::Let{tiles.variable, first + wave * blocks});
   body.push_back(ir::For{wave.name(), ir::CeilDiv(tiles.extent - first, blocks),
-                         ir::LoopKind::kSerial, 1, std::move(tiles.body)});
+                         ir::LoopKind::kWaves, 1, std::move(tiles.body)});
   kernel->body = {ir::For{first.name(), ir::Min(tiles.extent, blocks), ir::LoopKind::kBlocks, 1,
                           std::move(body)}};
   return program;

@@ -200,8 +200,14 @@ class Splitter {
     const bool unordered = *options_.fallback == Fallback::kLibrary;
     fast.body = {ir::Map{"zero", energy}};
     if (unordered) fast.body.push_back(ir::Map{"zero", sum});
-    fast.body.push_back(ir::Matmul{sum, ir::WholeView(packed_[kRows]), b, product_.order,
-                                   /*accumulate=*/unordered, instruction, energy});
+    fast.body.push_back(ir::Matmul{.out = sum,
+                                   .a = ir::WholeView(packed_[kRows]),
+                                   .b = b,
+                                   .order = product_.order,
+                                   .accumulate = unordered,
+                                   .instruction = instruction,
+                                   .energy = energy,
+                                   .packed = true});
     std::vector<View> scaled = {sum};
     // Nothing reads the energy otherwise, and the compiler drops it.
     if (*options_.fallback != Fallback::kNone) {
@@ -284,7 +290,7 @@ absl::StatusOr<ir::Program> SplitPrecision(ir::Program program, const std::strin
   LORA_ASSIGN_OR_RETURN(const ir::Step* found, FindOpenStep(program, step));
   const auto* product = found->body[0].As<ir::Matmul>();
   if (product == nullptr) return Refusal("`", step, "` does not start with a product");
-  if (IsPacked(*product)) return Refusal("the operands are already packed");
+  if (product->packed) return Refusal("the operands are already packed");
   if (ir::IsNarrow(TypeOf(program, *found, product->a)))
     return Refusal("the operands are not fp32");
   if (product->scale != 1) return Refusal("only the library can scale a product");

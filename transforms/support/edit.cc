@@ -94,7 +94,7 @@ bool SuitsLibrary(const ir::Step& step) {
          std::all_of(step.body.begin(), step.body.end(), [](const ir::Stmt& stmt) {
            const auto* map = stmt.As<ir::Map>();
            if (map != nullptr) return map->function == "add" || map->function == "zero";
-           return stmt.As<ir::Matmul>() != nullptr && !IsPacked(*stmt.As<ir::Matmul>());
+           return stmt.As<ir::Matmul>() != nullptr && !stmt.As<ir::Matmul>()->packed;
          });
 }
 

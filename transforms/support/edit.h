@@ -16,9 +16,6 @@
 
 namespace lora::transforms {
 
-// Counts the tiles of a persistent block.
-inline constexpr char kWaveVariable[] = "wave";
-
 // A statement, by the block that holds it.
 struct Position {
   ir::Block* block;
@@ -112,11 +109,6 @@ bool SharesAddress(const ir::Buffer& buffer, const ir::View& view, int dim);
 // The extent of a tile, or 0 while it is symbolic.
 inline int64_t TileExtent(const ir::View& view, int dim) {
   return view.ranges[dim].extent.constant().value_or(0);
-}
-
-// Whether a product in an open step reads padded operands, which the library cannot take.
-inline bool IsPacked(const ir::Matmul& product) {
-  return product.b.ranges[ir::kCols].limit.has_value();
 }
 
 // Narrows `range` to its `index`th piece of `extent`, which is a whole number of runs, or

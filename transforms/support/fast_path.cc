@@ -35,7 +35,7 @@ absl::StatusOr<FastPath> FindFastPath(ir::Program& program, const std::string& e
   if (path.fast == nullptr || path.clear == nullptr || path.exact < path.fast) {
     return Refusal("`", exact, "` does not stand right behind a fast path");
   }
-  if (IsPacked(*ir::FindFirst<ir::Matmul>(path.exact->body))) {
+  if (ir::FindFirst<ir::Matmul>(path.exact->body)->packed) {
     return Refusal("must come before pack_operands");
   }
   const ir::Matmul& product = *ir::FindFirst<ir::Matmul>(path.fast->body);

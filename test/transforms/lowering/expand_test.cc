@@ -197,7 +197,7 @@ kernel main warps 1 {
   for b < m / 4 blocks {
     for thread < 32 threads {
       let lane = thread
-      if wanted[b / 2] {
+      if wanted[b / 2] mask {
         let offset = b * 128 + lane * 4
         load.4(loaded0[0], X[offset])
         store.4(Y[offset], loaded0[0])

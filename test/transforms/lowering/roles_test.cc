@@ -19,7 +19,7 @@ class Roles : public testing::Test {
 TEST_F(Roles, PartProducersFromConsumers) {
   const std::string text = ir::ToString(lowered_.steps.back());
   EXPECT_THAT(text, HasSubstr(R"(
-      if 8 <= warp {
+      if 8 <= warp roles {
         registers.give(40)
         if thread == 256 {
           for kt < (k + 31) / 32 {

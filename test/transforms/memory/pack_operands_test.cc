@@ -37,7 +37,7 @@ TEST(PackOperands, CopiesBothToPaddedScratch) {
 +}
  step main {
 -  matmul C = A, B order main
-+  matmul C = main_a_packed[0 +: m < (m + 31) / 32 * 32, 0 +: k], main_b_packed[0 +: k, 0 +: n < (n + 31) / 32 * 32] order main
++  matmul C = main_a_packed[0 +: m < (m + 31) / 32 * 32, 0 +: k], main_b_packed[0 +: k, 0 +: n < (n + 31) / 32 * 32] order main packed
  }
 )");
 }

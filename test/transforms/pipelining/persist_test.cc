@@ -8,7 +8,7 @@ TEST(Persist, LoopsOverTheTilesOfEachBlock) {
       After(Biased(), "tile_blocks(sum, m=32, n=32) walk_blocks(sum) tile_warps(sum, m=32, n=32)");
   EXPECT_THAT(ir::ToString(After(before, "persist(sum, blocks=3)")), HasSubstr(R"(
   for first_block < min((m + 31) / 32 * ((n + 31) / 32), 3) blocks {
-    for wave < ((m + 31) / 32 * ((n + 31) / 32) - first_block + 2) / 3 {
+    for wave < ((m + 31) / 32 * ((n + 31) / 32) - first_block + 2) / 3 waves {
       let block = first_block + wave * 3
       let band_top = block / ((n + 31) / 32 * 8) * 8
 )"));

@@ -30,7 +30,7 @@ TEST(SplitPrecision, PutsAFastPathBeforeTheStep) {
   register main_energy[m, n]
   only where main_hopeful[0 +: m, 0 +: n]
   zero main_energy
-  matmul main_acc = main_a_parts, main_b_parts[0 +: (k + 31) / 32 * 32, 0 +: n < (n + 31) / 32 * 32] order main using mma.i8x6.k32 energy main_energy
+  matmul main_acc = main_a_parts, main_b_parts[0 +: (k + 31) / 32 * 32, 0 +: n < (n + 31) / 32 * 32] order main packed using mma.i8x6.k32 energy main_energy
   rms main_energy <- main_energy with 32, k
   unscale.i8 main_acc <- main_acc, main_row_max[0 +: m, 0 +: n], main_col_max[0 +: m, 0 +: n]
   unscale.i8 main_energy <- main_energy, main_row_max[0 +: m, 0 +: n], main_col_max[0 +: m, 0 +: n]

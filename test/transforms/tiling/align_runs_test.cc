@@ -44,10 +44,10 @@ TEST(AlignRuns, PacksAndReadsEachRunFromAWholeLine) {
 +      }
      }
          let main_end = main.bounds[chain * 2 + part + 1]
--        matmul main_acc += main_a_packed[bm * 128 +: 128 < m, main_start +: main_end - main_start], main_b_packed[main_start +: main_end - main_start, bn * 64 +: 64 < n] order main using mma.m16n8k8.tf32
+-        matmul main_acc += main_a_packed[bm * 128 +: 128 < m, main_start +: main_end - main_start], main_b_packed[main_start +: main_end - main_start, bn * 64 +: 64 < n] order main packed using mma.m16n8k8.tf32
 +        let main_place = (main_start / 32 + (chain * 2 + part)) * 32
 +        let main_padded = (main_end - main_start + 31) / 32 * 32
-+        matmul main_acc += main_a_packed[bm * 128 +: 128 < m, main_place +: main_padded], main_b_packed[main_place +: main_padded, bn * 64 +: 64 < n] order main using mma.m16n8k8.tf32
++        matmul main_acc += main_a_packed[bm * 128 +: 128 < m, main_place +: main_padded], main_b_packed[main_place +: main_padded, bn * 64 +: 64 < n] order main packed using mma.m16n8k8.tf32
        }
 )");
 }

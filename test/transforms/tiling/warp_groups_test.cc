@@ -13,8 +13,8 @@ TEST(WarpGroups, SwizzleTheTilesAndChangeTheInstruction) {
 +  shared main_b_tile[32:1, 64:32] swizzle(3, 2, 5)
    for block < (m + 127) / 128 * ((n + 63) / 64) blocks {
        wait main_a_tile, main_b_tile
--      matmul main_acc += main_a_tile, main_b_tile order main using mma.m16n8k8.tf32
-+      matmul main_acc += main_a_tile, main_b_tile order main using wgmma.tf32.n64
+-      matmul main_acc += main_a_tile, main_b_tile order main packed using mma.m16n8k8.tf32
++      matmul main_acc += main_a_tile, main_b_tile order main packed using wgmma.tf32.n64
        release main_a_tile, main_b_tile
 )");
 }
