@@ -10,4 +10,5 @@ cd "$ROOT"
 set_up_tests
 cmake --build build-test --parallel "$(build_jobs)"
 ctest --test-dir build-test --parallel "$(nproc)" --output-on-failure --no-tests=error
-"$PYTHON" -m pytest
+# A file's tests share what its fixtures build. More workers would crowd a GPU.
+"$PYTHON" -m pytest --numprocesses=2 --dist=loadfile
