@@ -57,7 +57,7 @@ def operands(layer: Any) -> Operands | str:
     """
     if layer.merged_adapters:
         return "its adapter is merged"
-    if layer._disable_adapters:
+    if layer.disable_adapters:
         return "its adapters are disabled"
     children = layer._modules
     downs = children["lora_A"]._modules

@@ -4,10 +4,10 @@ import math
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 from torch.nn import functional
 
 from lora_mcts import UserError
+from lora_mcts.ops.dispatch_state import under_forward_ad, under_torch_func
 from lora_mcts.ops.product import product
 from lora_mcts.ops.shape import FEW_TOKENS, shrinks_t
 
@@ -28,8 +28,8 @@ def layer_output(
     if (
         x.numel() <= (least_tokens - 1) * x.shape[-1]
         # The product has rules for neither torch.func nor forward-mode derivatives.
-        or torch._C._are_functorch_transforms_active()
-        or forward_ad._current_level >= 0
+        or under_torch_func()
+        or under_forward_ad()
     ):
         return unfused(x, dropped, weight, lora_a, lora_b, scale, bias)
     given, adapters = x, lora_a.dtype
@@ -69,7 +69,7 @@ def unfused(
     # The last product may add as well, where nothing has to follow a change in place.
     if (
         not torch.is_grad_enabled()
-        and not torch._C._are_functorch_transforms_active()
+        and not under_torch_func()
         and type(base) is Tensor
         and base.dtype == down.dtype == lora_b.dtype
     ):

@@ -9,10 +9,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C._functorch import is_legacy_batchedtensor
 from torch.nn import functional
 
 from lora_mcts.ops import kernels, mixed
+from lora_mcts.ops.dispatch_state import is_batched, under_dispatch_mode
 from lora_mcts.ops.shape import padded_rank, split_scale, uses_tf32
 
 ORDINARY_TENSORS = (Tensor, torch.nn.Parameter)
@@ -43,13 +43,13 @@ def product(
         or type(weight) not in ORDINARY_TENSORS
         or type(lora_a) not in ORDINARY_TENSORS
         or type(lora_b) not in ORDINARY_TENSORS
-        or torch._C._len_torch_dispatch_stack()
-        or torch._C._get_tracing_state()
+        or under_dispatch_mode()
+        or torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
     ):
         outputs = torch.ops.lora_mcts.lora_product.default(*inputs)
     elif torch.is_grad_enabled():
         # Autograd's records are made after the launch, while the GPU is at work.
-        with torch._C._AutoDispatchBelowAutograd():
+        with torch.no_grad():
             outputs = _compute(*inputs)
         outputs = LoraProduct.apply(*inputs, outputs)  # type: ignore[no-untyped-call]
     else:
@@ -161,11 +161,6 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> N
     )
 
 
-def _is_batched(gradient: Tensor) -> bool:
-    """As under vmap or `is_grads_batched`, for which the product has no rule."""
-    return torch._C._are_functorch_transforms_active() or is_legacy_batchedtensor(gradient)
-
-
 def _gradients(ctx: Any, dy: Tensor | None, dt: Tensor | None) -> tuple[Tensor | None, ...]:
     """Only a second derivative gives T a gradient."""
     if dy is None:
@@ -180,7 +175,8 @@ def _gradients(ctx: Any, dy: Tensor | None, dt: Tensor | None) -> tuple[Tensor |
     dy = dy.contiguous()
     dy_rows = _rows(dy)
 
-    fused = for_x and dt is None and not _is_batched(dy) and not (is_mixed and ctx.has_dropout)
+    # The product has no rule for a batch of gradients.
+    fused = for_x and dt is None and not is_batched(dy) and not (is_mixed and ctx.has_dropout)
     for_u = for_x or for_dropped or for_a
     if for_a or for_b or (for_u and not fused):
         adapter_dy = dy_rows.to(ctx.adapter_dtype)

@@ -1,0 +1,23 @@
+"""Which of PyTorch's transforms and modes a call runs under. No public API tells."""
+
+import torch
+from torch import Tensor
+from torch._C._functorch import is_legacy_batchedtensor
+from torch.autograd import forward_ad
+
+
+def under_torch_func() -> bool:
+    return torch._C._are_functorch_transforms_active()
+
+
+def under_forward_ad() -> bool:
+    return forward_ad._current_level >= 0
+
+
+def under_dispatch_mode() -> bool:
+    return torch._C._len_torch_dispatch_stack() > 0
+
+
+def is_batched(gradient: Tensor) -> bool:
+    """As under vmap or `is_grads_batched`."""
+    return under_torch_func() or is_legacy_batchedtensor(gradient)
