@@ -36,8 +36,9 @@ Offer<TileBlocksArgs> OfferMapTiles(const ir::Program& program, const ir::Step& 
     if (rows.extent == 1) return {.choices = {{1, {.m = 1, .n = 64}}}};
     if (HoldsAlways(ir::LessEqual(cols.extent, 256), context))
       return {.choices = {{1, {.m = 8, .n = 8}}}};
-    if (SourceDim(program, step) == ir::kRows) return {.choices = {{1, {.m = 32, .n = 8}}}};
-    return {.choices = {{1, {.m = 4, .n = 64}}}};
+    // Blocks of four warps fill an SM's registers closely enough for a scan to take one wave.
+    if (SourceDim(program, step) == ir::kRows) return {.choices = {{1, {.m = 32, .n = 4}}}};
+    return {.choices = {{1, {.m = 2, .n = 64}}}};
   }
   if (HoldsAlways(ir::LessEqual(rows.extent, 32), context))
     return {.choices = {{1, {.m = 32, .n = 32}}}};
