@@ -80,14 +80,20 @@ const ir::Stmt* EpilogueAfter(const ir::Block& block, const ir::Stmt* stmt, cons
 
 void ForEachAccess(const ir::Block& block,
                    const std::function<void(const std::string& buffer, ir::Access)>& visit) {
-  ir::ForEach<ir::Call>(block, [&](const ir::Call& call) {
-    const ir::Instruction& row = *ir::FindInstruction(call.instruction);
+  ir::ForEach<ir::Stmt>(block, [&](const ir::Stmt& stmt) {
+    if (const auto* assign = stmt.As<ir::Assign>()) {
+      for (const ir::Operand& operand : assign->in) visit(operand.buffer, ir::Access::kRead);
+      visit(assign->out.buffer, ir::Access::kWrite);
+    }
+    const auto* call = stmt.As<ir::Call>();
+    if (call == nullptr) return;
+    const ir::Instruction& row = *ir::FindInstruction(call->instruction);
     for (const bool reads : {true, false}) {
-      for (size_t i = 0; i < call.operands.size(); ++i) {
+      for (size_t i = 0; i < call->operands.size(); ++i) {
         const ir::Access access = row.operands[i].access;
         if (row.operands[i].kind == ir::OperandKind::kTensor) continue;
-        if (call.operands[i].buffer.empty() || (access == ir::Access::kRead) != reads) continue;
-        visit(call.operands[i].buffer, access);
+        if (call->operands[i].buffer.empty() || (access == ir::Access::kRead) != reads) continue;
+        visit(call->operands[i].buffer, access);
       }
     }
   });

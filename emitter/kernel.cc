@@ -13,6 +13,7 @@
 #include "ir/launch.h"
 #include "ir/ops/instruction.h"
 #include "ir/status.h"
+#include "ir/text/spell.h"
 #include "ir/walk.h"
 
 namespace lora::emitter {
@@ -47,24 +48,30 @@ std::set<std::string> DropUnreadLets(ir::Block& block) {
   return read;
 }
 
-// For a lone call that spells one long index several times: `acc[slot] = acc[slot] + x[slot]`.
+// For a lone statement that spells one long index several times: `acc[slot] = acc[slot] + x[slot]`.
 std::optional<ir::Block> WithSlotNamed(const ir::Block& body) {
   constexpr size_t kShort = 12;
   const ir::Expr slot = ir::Expr::Symbol("slot");
-  if (body.size() != 1 || body[0].As<ir::Call>() == nullptr) return std::nullopt;
-  ir::Call call = *body[0].As<ir::Call>();
-  const auto& specs = ir::FindInstruction(call.instruction)->operands;
-  if (specs.empty() || specs[0].kind != ir::OperandKind::kRegister) return std::nullopt;
-  const ir::Expr index = call.operands[0].index;
-  int uses = specs[0].access == ir::Access::kUpdate;
-  for (ir::Operand& operand : call.operands) {
-    if (ir::Names(operand.index).contains(slot.name())) return std::nullopt;
-    if (operand.index != index) continue;
-    operand.index = slot;
-    ++uses;
+  if (body.size() != 1) return std::nullopt;
+  ir::Stmt stmt = body[0];
+  ir::Expr index;
+  int uses = 0;
+  if (const auto* assign = stmt.As<ir::Assign>()) index = assign->out.index;
+  if (const auto* call = stmt.As<ir::Call>()) {
+    const auto& specs = ir::FindInstruction(call->instruction)->operands;
+    if (specs.empty() || specs[0].kind != ir::OperandKind::kRegister) return std::nullopt;
+    index = call->operands[0].index;
+    uses = specs[0].access == ir::Access::kUpdate;
   }
-  if (uses < 2 || ir::ToString(index).size() <= kShort) return std::nullopt;
-  return ir::Block{ir::Let{slot.name(), index}, call};
+  bool taken = false;
+  ir::ForEachOwnExpr(stmt, [&](ir::Expr& expr) {
+    taken |= ir::Names(expr).contains(slot.name());
+    if (expr != index) return;
+    expr = slot;
+    ++uses;
+  });
+  if (taken || uses < 2 || ir::ToString(index).size() <= kShort) return std::nullopt;
+  return ir::Block{ir::Let{slot.name(), index}, stmt};
 }
 
 class BodyPrinter {
@@ -83,6 +90,7 @@ class BodyPrinter {
     }
     for (const ir::Buffer& buffer : kernel.buffers) {
       if (buffer.byte_offset) continue;
+      types_[buffer.name] = buffer.type;
       if (buffer.layout.Span() == 1) scalars_.insert(buffer.name);
       Line(TypeName(buffer.type), " ", Element(buffer.name, buffer.layout.Span()), ";");
     }
@@ -107,6 +115,7 @@ class BodyPrinter {
       if (const auto* branch = stmt.As<ir::If>()) Print(*branch);
       if (const auto* call = stmt.As<ir::Call>()) Line(Text(*call));
       if (const auto* let = stmt.As<ir::Let>()) Print(*let);
+      if (const auto* assign = stmt.As<ir::Assign>()) Print(*assign);
     }
   }
 
@@ -115,6 +124,15 @@ class BodyPrinter {
                        : ir::IsWide(let.value) ? "const int64_t "
                                                : "const int ";
     Line(type, let.variable, " = ", Text(let.value), ";");
+  }
+
+  void Print(const ir::Assign& assign) {
+    const std::vector<std::string> lines = Lines(assign);
+    // Intermediates may hide other names, so nothing else shares their scope.
+    const bool scoped = lines.size() > 1 && &assign != alone_;
+    if (scoped) Line("{");
+    for (const std::string& line : lines) Line(scoped ? "  " : "", line);
+    if (scoped) Line("}");
   }
 
   void Print(const ir::For& loop) {
@@ -155,9 +173,11 @@ class BodyPrinter {
 
   void Nest(const std::string& head, const ir::Block& body) {
     constexpr size_t kColumns = 100;
-    if (const auto* only = body.size() == 1 ? body[0].As<ir::Call>() : nullptr) {
-      const std::string line = absl::StrCat(head, " ", Text(*only));
-      if (2 * depth_ + line.size() <= kColumns) return Line(line);
+    std::vector<std::string> lines;
+    if (body.size() == 1 && body[0].As<ir::Call>()) lines = {Text(*body[0].As<ir::Call>())};
+    if (body.size() == 1 && body[0].As<ir::Assign>()) lines = Lines(*body[0].As<ir::Assign>());
+    if (lines.size() == 1 && 2 * depth_ + head.size() + lines[0].size() < kColumns) {
+      return Line(head, " ", lines[0]);
     }
     Line(head, " {");
     Indented(body);
@@ -166,6 +186,8 @@ class BodyPrinter {
 
   void Indented(const ir::Block& block) {
     ++depth_;
+    const bool one = block.size() == 1 || (block.size() == 2 && block[0].As<ir::Let>());
+    alone_ = one ? block.back().As<ir::Assign>() : nullptr;
     Print(block);
     --depth_;
   }
@@ -194,7 +216,38 @@ class BodyPrinter {
     return absl::StrReplaceAll(row.call, operands);
   }
 
+  std::vector<std::string> Lines(const ir::Assign& assign) const {
+    constexpr std::array kTypes = {"float", "unsigned", "bool"};
+    const ir::Formula& formula = assign.formula;
+    const std::string out = Element(assign.out.buffer, assign.out.index);
+    const ir::ElementType type = types_.at(assign.out.buffer);
+    std::vector<std::string> inputs;
+    for (const auto& [buffer, index] : assign.in) {
+      // Otherwise the arithmetic would be that of the register's type.
+      const bool widens = types_.at(buffer) != ir::ElementType::kF32 &&
+                          (formula.terms.size() > 1 || types_.at(buffer) != type);
+      inputs.push_back(widens ? "float(" + Element(buffer, index) + ")" : Element(buffer, index));
+    }
+    std::vector<std::string> integers;
+    for (const ir::Expr& integer : formula.integers) integers.push_back(Text(integer));
+    auto [intermediates, result] = Spell(formula, ir::Language::kCuda, out, inputs, integers);
+    const bool is_float = formula.result().type == ir::ScalarType::kFloat;
+    if (!is_float && ir::IsNarrow(type)) result = "float(" + result + ")";
+    if (formula.result().kind == ir::Term::Kind::kInteger && type == ir::ElementType::kI32)
+      result = integers[0];
+
+    std::vector<std::string> lines;
+    for (const auto& [of, name, value] : intermediates) {
+      lines.push_back(
+          absl::StrCat("const ", kTypes[static_cast<int>(of)], " ", name, " = ", value, ";"));
+    }
+    lines.push_back(absl::StrCat(out, " = ", result, ";"));
+    return lines;
+  }
+
   const std::set<std::string>& used_;
+  std::map<std::string, ir::ElementType> types_;  // Of the buffers in registers.
+  const ir::Assign* alone_ = nullptr;             // In its block, but for a let that it reads.
   std::multimap<const ir::Stmt*, std::string> sections_;
   std::set<std::string> scalars_;  // The buffers of one register.
   std::string text_;

@@ -16,6 +16,8 @@
 #include "ir/launch.h"
 #include "ir/library/call.h"
 #include "ir/ops/instruction.h"
+#include "ir/ops/operation.h"
+#include "ir/scalar.h"
 #include "ir/status.h"
 #include "ir/walk.h"
 
@@ -181,7 +183,7 @@ absl::Status RunLibraryStep(const ir::Program& program, const Scratch& scratch,
   Allocate(scratch, step, /*under_mask=*/true, run);
   if (step.beside > 0) run.Line("call.host->Branch();");
   for (const ir::Stmt& stmt : calls) {
-    if (const auto* map = stmt.As<ir::Map>(); map != nullptr && map->function == "zero") {
+    if (const auto* map = stmt.As<ir::Map>(); map != nullptr && IsZero(*map)) {
       Zero(scratch, step, *ir::FindGlobal(program, map->out.buffer), run);
     } else {
       LORA_RETURN_IF_ERROR(CallLibrary(program, stmt, run));
@@ -281,6 +283,7 @@ absl::StatusOr<std::string> EmitPlan(const ir::Program& lowered, const std::stri
 
 std::string EmitInstructionSupport(std::span<const ir::Program> lowered) {
   std::set<std::string> called;
+  std::set<const ir::Operation*> applied;
   bool specific = false;
   std::set<ir::ElementType> types;
   for (const ir::Program& program : lowered) {
@@ -288,18 +291,24 @@ std::string EmitInstructionSupport(std::span<const ir::Program> lowered) {
     for (const ir::Step& step : program.steps) {
       ir::ForEach<ir::Call>(step.body,
                             [&](const ir::Call& call) { called.insert(call.instruction); });
+      ir::ForEach<ir::Assign>(step.body, [&](const ir::Assign& assign) {
+        for (const ir::Term& term : assign.formula.terms) applied.insert(term.operation);
+      });
       specific |= ir::IsArchSpecific(step);
     }
   }
   std::string text = specific ? kHopperText : "";
   if (types.contains(ir::ElementType::kBf16)) text += "#include <cuda_bf16.h>\n\n";
   if (types.contains(ir::ElementType::kF16)) text += "#include <cuda_fp16.h>\n\n";
-  std::set<std::string> defined;
+  std::set<std::string> defined = {""};
+  const auto define = [&](const std::string& function) {
+    if (defined.insert(function).second) absl::StrAppend(&text, function, "\n\n");
+  };
+  for (const ir::Operation& row : ir::Operations()) {
+    if (applied.contains(&row)) define(std::string(row.support));
+  }
   for (const ir::Instruction& row : ir::Instructions()) {
-    if (!called.contains(row.name)) continue;
-    for (const std::string& function : row.support) {
-      if (defined.insert(function).second) absl::StrAppend(&text, function, "\n\n");
-    }
+    if (called.contains(row.name)) std::ranges::for_each(row.support, define);
   }
   return text;
 }

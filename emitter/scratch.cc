@@ -5,6 +5,7 @@
 #include <string>
 
 #include "absl/algorithm/container.h"
+#include "ir/scalar.h"
 #include "ir/walk.h"
 
 namespace lora::emitter {
@@ -40,7 +41,7 @@ bool OnlyZeroes(const ir::Step& step) {
   return step.executor != ir::Executor::kKernel &&
          absl::c_all_of(step.body, [](const ir::Stmt& stmt) {
            const auto* map = stmt.As<ir::Map>();
-           return map != nullptr && map->function == "zero";
+           return map != nullptr && IsZero(*map);
          });
 }
 

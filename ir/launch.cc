@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/ops/instruction.h"
+#include "ir/ops/operation.h"
 #include "ir/walk.h"
 
 namespace lora::ir {
@@ -38,6 +39,11 @@ int LeastArch(const Step& kernel) {
   ForEach<Call>(kernel.body, [&](const Call& call) {
     if (const Instruction* row = FindInstruction(call.instruction)) {
       arch = std::max(arch, row->least_arch);
+    }
+  });
+  ForEach<Assign>(kernel.body, [&](const Assign& assign) {
+    for (const Term& term : assign.formula.terms) {
+      if (term.operation != nullptr) arch = std::max(arch, term.operation->least_arch);
     }
   });
   return arch;

@@ -12,6 +12,7 @@
 
 #include "ir/element.h"
 #include "ir/expr.h"
+#include "ir/formula.h"
 #include "ir/layout.h"
 
 namespace lora::ir {
@@ -95,18 +96,25 @@ struct Let {
   bool operator==(const Let&) const = default;
 };
 
-// Tile operation: out = function(in...), element by element. `function` names an element-wise row
-// of the instruction table, so fills ("zero") and copies ("copy") are maps too.
+// How a reduction folds the results that share an address of its output.
+enum class Combiner {
+  // These two replace the output, which is broadcast along the one axis that they fold. Element i
+  // of a line goes to the partial result i % 32, and a butterfly combines those.
+  kAdd,
+  kMax,  // It passes over NaN.
+  // Raises the output, atomically and for any layout, to the greatest magnitude. NaN is the
+  // greatest.
+  kAbsMax,
+};
+
+// Tile operation: out = formula(in...), element by element. Fills and copies are maps too.
 struct Map {
-  std::string function;
   View out;
   std::vector<View> in;
+  Formula formula;
   bool async = false;  // A copy from global to shared memory that only a wait completes.
-  // A reduction: each result's magnitude only raises `out`, a global buffer in which many
-  // coordinates share an address. NaN is the greatest.
-  bool reduce = false;
-  std::vector<Expr> scalars;  // The function's last operands, the same for every element.
-  std::string instruction;    // For a copy that a warp or TMA makes: its row.
+  std::optional<Combiner> reduce;  // For a reduction, whose output is a global buffer.
+  std::string instruction;         // For a copy that a warp or TMA makes: its row.
 
   bool operator==(const Map&) const = default;
 };
@@ -173,7 +181,8 @@ struct Operand {
   bool operator==(const Operand&) const = default;
 };
 
-// One thread's part in an instruction. Lowering leaves only these, in loops, ifs and lets.
+// One thread's part in an instruction. Lowering leaves only these and assignments, in loops, ifs
+// and lets.
 struct Call {
   std::string instruction;
   std::vector<Operand> operands;
@@ -181,7 +190,16 @@ struct Call {
   bool operator==(const Call&) const = default;
 };
 
-struct Stmt : std::variant<For, If, Let, Map, Matmul, Mask, Compact, Sync, Call> {
+// One thread's part in a map: out = formula(in...), on single registers.
+struct Assign {
+  Operand out;
+  std::vector<Operand> in;
+  Formula formula;
+
+  bool operator==(const Assign&) const = default;
+};
+
+struct Stmt : std::variant<For, If, Let, Map, Matmul, Mask, Compact, Sync, Call, Assign> {
   using variant::variant;
   // Defined once, since every pass would otherwise compile them anew.
   Stmt();
@@ -221,6 +239,7 @@ struct Step {
   // Further warps of a block. They make its asynchronous copies, each to the next free stage of its
   // ring, and the others do all the rest.
   int producers = 0;
+  bool fixed = false;  // A pass has scheduled it in full, and the search leaves it alone.
 
   bool operator==(const Step&) const = default;
 };

@@ -55,7 +55,7 @@ void ForEachOwnExpr(Stmt& stmt, const std::function<void(Expr&)>& visit) {
                  [&](Map& map) {
                    visit_view(map.out);
                    for (View& view : map.in) visit_view(view);
-                   for (Expr& scalar : map.scalars) visit(scalar);
+                   for (Expr& integer : map.formula.integers) visit(integer);
                  },
                  [&](Matmul& matmul) {
                    for (View* view : {&matmul.out, &matmul.a, &matmul.b}) visit_view(*view);
@@ -69,6 +69,11 @@ void ForEachOwnExpr(Stmt& stmt, const std::function<void(Expr&)>& visit) {
                  [](Sync&) {},
                  [&](Call& call) {
                    for (Operand& operand : call.operands) visit(operand.index);
+                 },
+                 [&](Assign& assign) {
+                   visit(assign.out.index);
+                   for (Operand& operand : assign.in) visit(operand.index);
+                   for (Expr& integer : assign.formula.integers) visit(integer);
                  },
              },
              stmt.node());
@@ -97,7 +102,7 @@ Block Substitute(Block block, const std::string& symbol, const Expr& value) {
 }
 
 bool SuitsThread(const Stmt& stmt) {
-  return stmt.As<For>() || stmt.As<If>() || stmt.As<Let>() || stmt.As<Call>();
+  return stmt.As<For>() || stmt.As<If>() || stmt.As<Let>() || stmt.As<Call>() || stmt.As<Assign>();
 }
 
 const Step* FindStep(const Program& program, const std::string& name) {
@@ -130,6 +135,13 @@ bool AreIndependent(const Program& program, const Step& a, const Step& b) {
     if (shared && (written || others.at(name))) return false;
   }
   return true;
+}
+
+std::optional<int> ReducedAxis(const Program& program, const Map& map) {
+  if (!map.reduce || map.reduce == Combiner::kAbsMax) return std::nullopt;
+  const Layout layout = LayoutOf(*FindGlobal(program, map.out.buffer), map.out);
+  if (layout.IsBroadcast(kRows) == layout.IsBroadcast(kCols)) return std::nullopt;
+  return layout.IsBroadcast(kRows) ? kRows : kCols;
 }
 
 View WholeView(const Buffer& buffer, bool transposed) {

@@ -4,6 +4,7 @@
 #define IR_WALK_H_
 
 #include <functional>
+#include <optional>
 #include <string>
 #include <type_traits>
 #include <vector>
@@ -77,7 +78,7 @@ Block RewriteStmts(Block block, const std::function<Block(Stmt)>& rewrite);
 
 Block Substitute(Block block, const std::string& symbol, const Expr& value);
 
-// Whether a thread loop may hold the statement: a loop, an if, a let or a call.
+// Whether a thread loop may hold the statement: a loop, an if, a let, a call or an assignment.
 bool SuitsThread(const Stmt& stmt);
 
 // These return null where there is no such name.
@@ -90,6 +91,10 @@ std::vector<Buffer> Globals(const Program& program);
 
 // Whether neither step writes a global buffer that the other touches. Either may be lowered.
 bool AreIndependent(const Program& program, const Step& a, const Step& b);
+
+// The dimension that a reduction by `add` or `max` folds: the only one along which its output is
+// broadcast. Empty for any other map.
+std::optional<int> ReducedAxis(const Program& program, const Map& map);
 
 View WholeView(const Buffer& buffer, bool transposed = false);
 

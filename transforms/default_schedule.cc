@@ -16,8 +16,9 @@
 namespace lora::transforms {
 namespace {
 
-void AppendDefaultMoves(const ir::Step& step, Trace& trace) {
+void AppendDefaultMoves(const ir::Program& program, const ir::Step& step, Trace& trace) {
   const Place whole{step.name};
+  if (ReducedAxis(program, step)) return trace.push_back(kTileBlocksPass(whole, {.m = 4, .n = 4}));
   const auto tile = [&](TileBlocksArgs block, TileWarpsArgs warp) {
     trace.insert(trace.end(), {kTileBlocksPass(whole, block), kTileWarpsPass(whole, warp)});
   };
@@ -47,7 +48,7 @@ absl::StatusOr<ir::Program> WithDefaultSchedules(const ir::Program& program,
                                                  const ir::Target& target) {
   Trace trace;
   for (const ir::Step& step : program.steps) {
-    if (NeedsDefaultSchedule(step)) AppendDefaultMoves(step, trace);
+    if (NeedsDefaultSchedule(step)) AppendDefaultMoves(program, step, trace);
   }
   return Apply(program, trace, target);
 }

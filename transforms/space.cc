@@ -7,7 +7,6 @@
 #include "absl/strings/strip.h"
 #include "ir/status.h"
 #include "ir/walk.h"
-#include "transforms/precision/range_guard.h"
 #include "transforms/registry.h"
 #include "transforms/support/edit.h"
 
@@ -22,7 +21,7 @@ constexpr char kDeclining[] = "no ";
 std::vector<Place> Places(const ir::Program& program, const Pass& pass) {
   std::vector<Place> places;
   for (const ir::Step& step : program.steps) {
-    if (IsRangeGuard(program, step)) continue;
+    if (step.fixed) continue;
     if (!pass.per_product) {
       places.push_back({step.name});
     } else if (step.executor == ir::Executor::kKernel) {

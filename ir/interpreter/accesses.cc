@@ -15,6 +15,23 @@ const char* Deed(Hazard::Kind kind) {
 
 }  // namespace
 
+void ThreadMachine::Compute(const Action& assign, const Thread& thread) {
+  integer_values_.clear();
+  for (const Integer& integer : assign.integers) integer_values_.push_back(Value(integer, thread));
+  operand_values_.resize(std::max(operand_values_.size(), assign.arguments.size()));
+  float* slot = nullptr;
+  float* next = operand_values_.data();
+  for (const Argument& argument : assign.arguments) {
+    const std::optional<int64_t> index = Locate(thread, assign, argument, 1, 1);
+    if (!index) return;
+    const Storage& storage = storage_[argument.buffer];
+    slot = &storage.data[thread.id * storage.thread_stride + *index];
+    *next++ = *slot;
+  }
+  *slot = RoundTo(storage_[assign.arguments.back().buffer].type,
+                  Evaluate(*assign.formula, operand_values_, integer_values_));
+}
+
 void ThreadMachine::Execute(const Action& call, std::span<Thread> threads) {
   const std::vector<OperandSpec>& specs = call.row->operands;
   const auto count_of = [&](const OperandSpec& spec) {
@@ -46,10 +63,6 @@ void ThreadMachine::Gather(const Action& call, Thread& thread, int lane) {
     if (spec.kind == OperandKind::kTile) continue;
     const std::span<float> values =
         operands_[&spec - call.row->operands.data()].subspan(lane * spec.count, spec.count);
-    if (spec.kind == OperandKind::kScalar) {
-      values[0] = static_cast<float>(Value(argument.index, thread));
-      continue;
-    }
     const Storage& storage = storage_[argument.buffer];
     const bool in_memory = storage.space != Space::kRegister;
     if (masked && in_memory && spec.access == Access::kRead) {
@@ -178,8 +191,9 @@ std::optional<int64_t> ThreadMachine::Locate(const Thread& thread, const Action&
   const int64_t index = Value(argument.index, thread);
   const bool inside = index >= 0 && index + count <= storage.size;
   if (inside && (storage.start + index) % alignment == 0) return index;
-  const std::string access = absl::StrCat("thread ", thread.id, " calls ", call.row->name, " on ",
-                                          storage.name, "[", index, "]");
+  const std::string access = absl::StrCat(
+      "thread ", thread.id, call.row == nullptr ? " computes" : " calls " + call.row->name, " on ",
+      storage.name, "[", index, "]");
   fault_.Update(
       inside ? Invalid("misaligned: ", access, ", which is not on a boundary of ",
                        alignment * BytesOf(storage.type), " bytes")

@@ -27,25 +27,25 @@ class Compiler {
   // A verified program never reads a name out of its scope, so none need be forgotten.
   int Declare(const std::string& name) { return slots_[name] = code_.slots++; }
 
-  Formula Translate(const Expr& expr) {
-    Formula formula{.op = expr.op(), .source = expr};
+  Integer Translate(const Expr& expr) {
+    Integer integer{.op = expr.op(), .source = expr};
     if (expr.is_binary()) {
-      formula.operands.push_back(Translate(expr.lhs()));
-      formula.operands.push_back(Translate(expr.rhs()));
+      integer.operands.push_back(Translate(expr.lhs()));
+      integer.operands.push_back(Translate(expr.rhs()));
     } else if (expr.op() == Op::kLoad) {
       if (const size_t dot = expr.name().find('.'); dot != std::string::npos) {
-        formula.order = &values_.orders.at(expr.name().substr(0, dot));
+        integer.order = &values_.orders.at(expr.name().substr(0, dot));
       } else {
-        formula.value = Number(expr.name());
+        integer.value = Number(expr.name());
       }
-      formula.operands.push_back(Translate(expr.lhs()));
+      integer.operands.push_back(Translate(expr.lhs()));
     } else if (expr.op() == Op::kSymbol && slots_.contains(expr.name())) {
-      formula.value = slots_.at(expr.name());
+      integer.value = slots_.at(expr.name());
     } else {
-      formula.op = Op::kConstant;
-      formula.value = ir::Evaluate(expr, values_).value();
+      integer.op = Op::kConstant;
+      integer.value = ir::Evaluate(expr, values_).value();
     }
-    return formula;
+    return integer;
   }
 
   int Here() const { return static_cast<int>(code_.actions.size()); }
@@ -55,7 +55,7 @@ class Compiler {
     return Here() - 1;
   }
 
-  void Assign(int slot, const Expr& value) { Append(Action::Kind::kAssign, slot, value); }
+  void Set(int slot, const Expr& value) { Append(Action::Kind::kLet, slot, value); }
   int JumpUnless(const Expr& condition) { return Append(Action::Kind::kJumpUnless, 0, condition); }
   int Jump(int target = 0) { return Append(Action::Kind::kJumpUnless, target, 0); }
   void LandHere(int jump) { code_.actions[jump].target = Here(); }
@@ -67,7 +67,9 @@ class Compiler {
       } else if (const auto* branch = stmt.As<If>()) {
         Emit(*branch);
       } else if (const auto* let = stmt.As<Let>()) {
-        Assign(Declare(let->variable), let->value);
+        Set(Declare(let->variable), let->value);
+      } else if (const auto* assign = stmt.As<Assign>()) {
+        Emit(*assign);
       } else {
         Emit(*stmt.As<Call>());
       }
@@ -77,10 +79,10 @@ class Compiler {
   void Emit(const For& loop) {
     const Expr variable = Expr::Symbol(loop.variable);
     const int slot = Declare(loop.variable);
-    Assign(slot, 0);
+    Set(slot, 0);
     const int test = JumpUnless(Less(variable, loop.extent));
     Emit(loop.body);
-    Assign(slot, variable + 1);
+    Set(slot, variable + 1);
     Jump(test);
     LandHere(test);
   }
@@ -94,17 +96,25 @@ class Compiler {
     LandHere(skip);
   }
 
+  void Emit(const Assign& assign) {
+    Action action{.kind = Action::Kind::kAssign, .formula = &assign.formula};
+    for (const Operand& in : assign.in)
+      action.arguments.push_back({Number(in.buffer), Translate(in.index)});
+    action.arguments.push_back({Number(assign.out.buffer), Translate(assign.out.index)});
+    for (const Expr& integer : assign.formula.integers)
+      action.integers.push_back(Translate(integer));
+    code_.actions.push_back(std::move(action));
+  }
+
   void Emit(const Call& call) {
     Action action{.row = FindInstruction(call.instruction)};
     for (size_t i = 0; i < call.operands.size(); ++i) {
       const OperandSpec& spec = action.row->operands[i];
-      Formula index = Translate(call.operands[i].index);
+      Integer index = Translate(call.operands[i].index);
       if (spec.kind == OperandKind::kGuard) {
         action.guard = std::move(index);
       } else if (spec.kind == OperandKind::kInteger || spec.kind == OperandKind::kIndex) {
         action.integers.push_back(std::move(index));
-      } else if (spec.kind == OperandKind::kScalar) {
-        action.arguments.push_back({.index = std::move(index), .spec = &spec});
       } else {
         action.arguments.push_back({Number(call.operands[i].buffer), std::move(index), &spec});
       }
@@ -137,10 +147,10 @@ class Compiler {
 };
 
 // Out of line, to keep the evaluator's frame small.
-[[gnu::noinline]] int64_t Undefined(const Formula& formula, int64_t lhs, int64_t rhs,
+[[gnu::noinline]] int64_t Undefined(const Integer& integer, int64_t lhs, int64_t rhs,
                                     absl::Status& fault) {
-  const std::string text = ToString(formula.source);
-  fault.Update(formula.op == Op::kLoad
+  const std::string text = ToString(integer.source);
+  fault.Update(integer.op == Op::kLoad
                    ? Invalid("`", text, "` is out of bounds: there is no entry ", lhs)
                    : Invalid("`", text, "` divides ", lhs, " by ", rhs));
   return 0;
@@ -148,7 +158,7 @@ class Compiler {
 
 }  // namespace
 
-int64_t Formula::EvaluateNode(const Frame& frame) const {
+int64_t Integer::EvaluateNode(const Frame& frame) const {
   const int64_t lhs = operands[0].Evaluate(frame);
   if (op == Op::kLoad) {
     if (order == nullptr) return frame.load(static_cast<int>(value), lhs);

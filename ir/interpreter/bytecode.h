@@ -26,10 +26,10 @@ struct Frame {
 };
 
 // An expression whose sizes are constants and whose variables are slots.
-struct Formula {
+struct Integer {
   Op op = Op::kConstant;
   int64_t value = 0;  // A constant, a slot, or the buffer that a load reads.
-  std::vector<Formula> operands;
+  std::vector<Integer> operands;
   const Order* order = nullptr;  // Whose table a load reads, if not a buffer.
   Expr source;
 
@@ -43,9 +43,9 @@ struct Formula {
 };
 
 struct Argument {
-  int buffer = 0;  // A position in Bytecode::buffers. A scalar has none.
-  Formula index;   // Or the scalar.
-  const OperandSpec* spec = nullptr;
+  int buffer = 0;  // A position in Bytecode::buffers.
+  Integer index;
+  const OperandSpec* spec = nullptr;  // In a call.
 };
 
 // An ir::TensorMap at one call's sizes.
@@ -57,15 +57,16 @@ struct Tensor {
 };
 
 struct Action {
-  enum class Kind { kAssign, kJumpUnless, kCall };
+  enum class Kind { kLet, kJumpUnless, kCall, kAssign };
 
   Kind kind = Kind::kCall;
-  int target = 0;  // The slot to assign, or the position to jump to.
-  Formula value;   // What is assigned, or the jump's condition.
+  int target = 0;  // The slot to set, or the position to jump to.
+  Integer value;   // What it is set to, or the jump's condition.
   const Instruction* row = nullptr;
-  std::vector<Argument> arguments;  // The operands that the meaning sees.
-  std::vector<Formula> integers;    // Those that only the effect does.
-  std::optional<Formula> guard;
+  const Formula* formula = nullptr;  // Of an assignment, whose output is the last argument.
+  std::vector<Argument> arguments;   // The operands that the meaning sees.
+  std::vector<Integer> integers;     // Those that only the effect does, or a formula's.
+  std::optional<Integer> guard;
   std::optional<Tensor> tensor;
 };
 
@@ -77,7 +78,7 @@ struct Bytecode {
 };
 
 // `loop` is the thread loop of a verified kernel. Only the names of `outer` matter. The result
-// points into `values`.
+// points into `loop` and `values`.
 Bytecode Compile(const Program& program, const Step& kernel, const For& loop, const Case& values,
                  const Sizes& outer);
 

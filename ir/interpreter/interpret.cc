@@ -99,6 +99,8 @@ class StepRunner {
     return absl::OkStatus();
   }
 
+  static absl::Status Run(const Assign& /*only_in_threads*/) { return absl::OkStatus(); }
+
   // Outside a thread loop, a call only synchronises.
   absl::Status Run(const Call& call) {
     const Effect effect = FindInstruction(call.instruction)->effect;

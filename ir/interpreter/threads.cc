@@ -135,6 +135,8 @@ bool ThreadMachine::Resume(Thread& thread) {
        action = Next(thread)) {
     size_t next = thread.position + 1;
     if (action->kind == Action::Kind::kAssign) {
+      Compute(*action, thread);
+    } else if (action->kind == Action::Kind::kLet) {
       thread.slots[action->target] = Value(action->value, thread);
     } else if (action->kind == Action::Kind::kJumpUnless) {
       if (Value(action->value, thread) == 0) next = action->target;
@@ -151,7 +153,6 @@ bool ThreadMachine::Perform(const Action& call, std::span<Thread> threads) {
   Thread& first = threads[0];
   InFlight<Delivery>& moves = call.row->of_stores ? first.stores : first.in_flight;
   switch (call.row->effect) {
-    case Effect::kElementwise:
     case Effect::kMatmul:
     case Effect::kMove:
     case Effect::kAtomic:

@@ -94,6 +94,7 @@ class ThreadMachine {
   bool PassBarrier();
   absl::Status CheckEnded();
 
+  void Compute(const Action& assign, const Thread& thread);
   void Execute(const Action& call, std::span<Thread> threads);
   void Gather(const Action& call, Thread& thread, int lane);
   void GatherTile(const Action& call, const Argument& argument, std::span<Thread> threads);
@@ -123,11 +124,11 @@ class ThreadMachine {
   void Tell(Gate& gate, std::span<Thread> threads);
 
   int64_t Load(const Thread& thread, const Storage& storage, int64_t index);
-  int64_t Value(const Formula& formula, const Thread& thread) {
+  int64_t Value(const Integer& integer, const Thread& thread) {
     const auto load = [&](int buffer, int64_t index) {
       return Load(thread, storage_[buffer], index);
     };
-    return formula.Evaluate({thread.slots.data(), fault_, load});
+    return integer.Evaluate({thread.slots.data(), fault_, load});
   }
   Moment Now(const Thread& thread) const {
     return {
@@ -164,7 +165,8 @@ class ThreadMachine {
   std::map<int64_t, Mbarrier> mbarriers_;  // By their place in shared memory.
   absl::Status fault_;                     // The first. Everything stops once there is one.
 
-  // Of the call that is being executed.
+  // Of the call or assignment that is being executed.
+  std::vector<int64_t> integer_values_;
   std::vector<float> operand_values_;
   std::vector<std::span<float>> operands_;
   std::vector<Result> results_;

@@ -7,6 +7,7 @@
 
 #include "ir/numerics/arithmetic.h"
 #include "ir/ops/instruction.h"
+#include "ir/scalar.h"
 #include "ir/status.h"
 #include "ir/text/print.h"
 #include "ir/walk.h"
@@ -50,6 +51,27 @@ struct TileMachine::Tile {
     std::vector<float> copy(extents[kRows] * extents[kCols]);
     ForEachElement([&](float element, size_t index) { copy[index] = element; });
     return copy;
+  }
+
+  // Sets each line along `axis` to the fold of `value(index)`, in the order of a warp.
+  template <typename Value>
+  void Reduce(Combiner combiner, int axis, const Value& value) const {
+    const Formula combine = Combine(combiner, Operand{"a"}, Operand{"b"}).formula();
+    std::map<float*, std::vector<float>> lines;
+    ForEachElement([&](float& element, size_t index) {
+      std::vector<float>& partials = lines[&element];
+      partials.resize(kWarpSize, Identity(combiner));
+      float& partial =
+          partials[(axis == kCols ? index % extents[kCols] : index / extents[kCols]) % kWarpSize];
+      partial = Evaluate(combine, std::array{partial, value(index)});
+    });
+    for (auto& [element, partials] : lines) {
+      for (int half = kWarpSize / 2; half > 0; half /= 2) {
+        for (int i = 0; i < half; ++i)
+          partials[i] = Evaluate(combine, std::array{partials[i], partials[i + half]});
+      }
+      *element = partials[0];
+    }
   }
 
   Tile Transposed() const {
@@ -192,18 +214,21 @@ absl::Status TileMachine::Run(const Map& map, const Sizes& variables) {
     inputs.push_back(in.Read());
   }
   LORA_ASSIGN_OR_RETURN(const Tile out, ResolveOutput(map.out, variables));
-  const Instruction& row = *FindInstruction(map.function);
-  std::vector<float> scalars;
-  for (const Expr& scalar : map.scalars) {
-    LORA_ASSIGN_OR_RETURN(const int64_t value, Evaluate(scalar, values_, variables));
-    scalars.push_back(static_cast<float>(value));
+  std::vector<int64_t> integers;
+  for (const Expr& integer : map.formula.integers) {
+    LORA_ASSIGN_OR_RETURN(integers.emplace_back(), Evaluate(integer, values_, variables));
   }
-  float result = 0;
-  std::vector<std::span<float>> operands(1 + inputs.size(), {&result, 1});
-  for (float& scalar : scalars) operands.emplace_back(&scalar, 1);
+  std::vector<float> operands(inputs.size());
+  const auto result_at = [&](size_t index) {
+    for (size_t i = 0; i < inputs.size(); ++i) operands[i] = inputs[i][index];
+    return Evaluate(map.formula, operands, integers);
+  };
+  if (const std::optional<int> axis = ReducedAxis(program_, map)) {
+    out.Reduce(*map.reduce, *axis, result_at);
+    return absl::OkStatus();
+  }
   out.ForEachElement([&](float& element, size_t index) {
-    for (size_t i = 0; i < inputs.size(); ++i) operands[i + 1] = {&inputs[i][index], 1};
-    row.meaning(operands);
+    const float result = result_at(index);
     element = map.reduce ? MaxMagnitude(element, result) : RoundTo(out.type, result);
     // Until the wait, neither the old value nor the new can be relied on.
     if (map.async) in_flight_.Issue({&element, std::exchange(element, kPoison)});

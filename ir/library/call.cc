@@ -6,6 +6,8 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
 #include "ir/library/table.h"
+#include "ir/ops/operation.h"
+#include "ir/scalar.h"
 #include "ir/status.h"
 #include "ir/walk.h"
 
@@ -38,11 +40,15 @@ absl::StatusOr<LibraryCall> CallOf(const Stmt& stmt) {
   }
   const auto* map = stmt.As<Map>();
   if (map == nullptr || map->reduce) return Refusal("the library runs only `matmul =` and maps");
-  if (FindRow(map->function) == nullptr) return Refusal("the library has no ", map->function);
-  LibraryCall call{map->out, map->in};
-  for (size_t i = 0; i < map->in.size(); ++i) call.formula.push_back({"input", double(i)});
-  call.formula.push_back({map->function});
-  return call;
+  if (IsCopy(*map)) return LibraryCall{map->out, map->in, {{"input", 0}, {"copy"}}};
+  const Operation* operation = map->formula.result().operation;
+  const bool of_inputs = map->formula.terms.size() == map->in.size() + 1;
+  if (operation == nullptr || !of_inputs || (operation->name != "+" && operation->name != "*")) {
+    return Refusal("the library has no call for this formula");
+  }
+  const LibraryTerm second{"input", static_cast<double>(map->in.size() - 1)};
+  return LibraryCall{
+      map->out, map->in, {{"input", 0}, second, {operation->name == "+" ? "add" : "multiply"}}};
 }
 
 }  // namespace

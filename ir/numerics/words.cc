@@ -13,7 +13,8 @@ constexpr int kHalfMantissaBits = 10;
 
 uint32_t HalfBits(float value) {
   const uint32_t sign = std::signbit(value) ? 0x8000 : 0;
-  if (!std::isfinite(value)) return sign | 0x7e00;
+  if (std::isnan(value)) return sign | 0x7e00;
+  if (std::abs(value) >= 65520) return sign | 0x7c00;
   const int exponent = std::max(std::ilogb(value), kLeastHalfExponent);
   // The leading bit counts into the exponent's field, and so does a carry out of the mantissa.
   const auto mantissa = static_cast<uint32_t>(
@@ -37,27 +38,8 @@ float UnpackHalf(float word, int half) {
   return (bits & 0x8000) != 0 ? -magnitude : magnitude;
 }
 
-int Digit(int value, int digit) { return ((value + 0x808080) >> (8 * digit) & 0xff) - 0x80; }
-
-float PackBytes(const std::array<int, 4>& bytes) {
-  uint32_t word = 0;
-  for (int i = 0; i < 4; ++i) word |= static_cast<uint32_t>(bytes[i] & 0xff) << (8 * i);
-  return std::bit_cast<float>(word);
-}
-
 int UnpackByte(float word, int byte) {
   return static_cast<int>((std::bit_cast<uint32_t>(word) >> (8 * byte) & 0xff) ^ 0x80) - 0x80;
 }
-
-float Profile(float norm, float inflation) {
-  return std::bit_cast<float>((std::bit_cast<uint32_t>(1.01f * norm) & 0xffff0000) |
-                              std::bit_cast<uint32_t>(inflation) >> 16);
-}
-
-float InflationOf(float profile) {
-  return std::bit_cast<float>(std::bit_cast<uint32_t>(profile) << 16);
-}
-
-float Floored(float greatest) { return greatest < 0x1p-60f ? 0x1p-60f : greatest; }
 
 }  // namespace lora::ir

@@ -28,8 +28,7 @@ std::span<const Instruction> Instructions() {
   static const std::vector<Instruction> table = [] {
     std::vector<Instruction> all;
     for (auto* section :
-         {rows::Scalar, rows::TensorCore, rows::WarpGroup, rows::Memory, rows::Signals,
-          rows::Packing, rows::Noise, rows::Estimate, rows::Range, rows::Narrow}) {
+         {rows::TensorCore, rows::WarpGroup, rows::Memory, rows::Signals, rows::Narrow}) {
       for (Instruction& row : section()) all.push_back(std::move(row));
     }
     return all;

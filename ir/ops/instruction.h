@@ -1,5 +1,5 @@
-// The instruction table. Everything that a lowered kernel does is a row of it, and neither the
-// interpreter nor the emitter knows any row by name.
+// The instruction table. Everything that a lowered kernel does but scalar arithmetic is a row of
+// it, and neither the interpreter nor the emitter knows any row by name.
 
 #ifndef IR_OPS_INSTRUCTION_H_
 #define IR_OPS_INSTRUCTION_H_
@@ -23,7 +23,6 @@ enum class OperandKind {
   kTensor,   // A whole global buffer, which the host describes: see ir/tensor_map.h.
   kInteger,  // Known once loops are unrolled.
   kIndex,    // Any integer, for the effect.
-  kScalar,   // Any integer. The meaning gets it as a float.
   kGuard,    // A condition. Where it is false, memory is not read and counts as zeros.
 };
 
@@ -37,8 +36,7 @@ struct OperandSpec {
 };
 
 enum class Effect {
-  kElementwise,  // One register from others. A map may name it.
-  kMatmul,       // Operands are the accumulator, a, b and perhaps an energy. A matmul may name it.
+  kMatmul,  // Operands are the accumulator, a, b and perhaps an energy. A matmul may name it.
   kMove,
   kAtomic,     // Updates global memory. Threads and blocks may do so to one element at once.
   kAsyncMove,  // The write lands when a wait retires the group it was committed in.
@@ -69,7 +67,7 @@ using OperandValues = std::span<const std::span<float>>;
 
 struct Instruction {
   std::string name;
-  Effect effect = Effect::kElementwise;
+  Effect effect = Effect::kMove;
   int threads = 1;  // 1, or a warp or warp group whose lanes all take part.
   int least_arch = 0;
   std::vector<OperandSpec> operands;

@@ -88,6 +88,20 @@ Instruction LoadMatrices() {
           .support = {kLoadMatrices}};
 }
 
+// Each lane gets the value of the one whose number differs from its own in the bit `kDistance`.
+template <int kDistance>
+Instruction Shuffle() {
+  return {.name = absl::StrCat("shfl.bfly.", kDistance),
+          .effect = Effect::kMove,
+          .threads = kWarpSize,
+          .operands = {Registers(Access::kWrite), Registers(Access::kRead)},
+          .meaning =
+              [](OperandValues v) {
+                for (int lane = 0; lane < kWarpSize; ++lane) v[0][lane] = v[1][lane ^ kDistance];
+              },
+          .call = absl::StrCat("$0 = __shfl_xor_sync(~0u, $1, ", kDistance, ");")};
+}
+
 // Magnitudes are ordered as their bits are, so the result does not depend on who comes first.
 constexpr char kAtomicMax[] =
     R"(__device__ __forceinline__ void raise_to(float* greatest, float magnitude) {
@@ -136,7 +150,8 @@ std::vector<Instruction> Memory() {
                    {LoadOrStore(Access::kRead, width), LoadOrStore(Access::kWrite, width),
                     CopyAsync(width, ElementType::kF32)});
   }
-  section.insert(section.end(), {LoadMatrices(), AtomicMax()});
+  section.insert(section.end(), {LoadMatrices(), AtomicMax(), Shuffle<1>(), Shuffle<2>(),
+                                 Shuffle<4>(), Shuffle<8>(), Shuffle<16>()});
   return section;
 }
 

@@ -14,15 +14,10 @@ namespace lora::ir::rows {
 
 inline constexpr int kAmpere = 80;
 
-std::vector<Instruction> Scalar();      // Arithmetic on single registers.
 std::vector<Instruction> Memory();      // Moves and synchronisation.
 std::vector<Instruction> TensorCore();  // Products, on floats and on packed words.
 std::vector<Instruction> WarpGroup();   // The same by `wgmma`.
 std::vector<Instruction> Signals();     // What producers and consumers tell each other, and TMA.
-std::vector<Instruction> Packing();     // From floats to packed words and back.
-std::vector<Instruction> Noise();       // Whether a line of an operand is noise.
-std::vector<Instruction> Estimate();    // How far a packed product may be from the reference.
-std::vector<Instruction> Range();       // What exceeds the range or the precision of 16 bits.
 std::vector<Instruction> Narrow();      // Moves and `mma.sync` for elements of 16 bits.
 
 inline OperandSpec Registers(Access access, int count = 1) {
@@ -46,24 +41,8 @@ Instruction ForHopper(Instruction row);
 
 inline void Move(OperandValues v) { std::copy(v[1].begin(), v[1].end(), v[0].begin()); }
 
-struct Function {
-  std::string name;
-  int inputs = 0;
-  int scalars = 0;
-  void (*meaning)(OperandValues) = nullptr;
-  std::string call;
-  std::vector<std::string> support;
-  int least_arch = 0;
-};
-
-Instruction Elementwise(Function function);
-
 // Device functions that several sections call.
-extern const char kRoundEven[];
 extern const char kRoundAway[];
-extern const char kFloored[];
-extern const char kRoot[];
-extern const char kProfile[];
 extern const char kSharedAddress[];
 
 }  // namespace lora::ir::rows

@@ -1,4 +1,5 @@
 #include <array>
+#include <cmath>
 
 #include "ir/ops/rows.h"
 #include "ir/ops/steps.h"
@@ -146,7 +147,13 @@ Instruction PackedProduct(const char* name, int mmas, const char* function,
 std::vector<Instruction> TensorCore() {
   const std::vector<std::string> f16x3 = {kMmaF16, kPromote, kMmaF16x3};
   const std::vector<std::string> tf32x3 = {kMmaTf32, kRoundAway, kPromote, kMmaTf32x3};
+  const OperandSpec factor = Registers(Access::kRead);
   return {
+      {.name = "fma",
+       .effect = Effect::kMatmul,
+       .operands = {Registers(Access::kUpdate), factor, factor},
+       .meaning = [](OperandValues v) { v[0][0] = std::fma(v[1][0], v[2][0], v[0][0]); },
+       .call = "$0 = __fmaf_rn($1, $2, $0);"},
       Product<8, StepTf32>("mma.m16n8k8.tf32", "mma_tf32(&$0, &$1, &$2);", {kMmaTf32}),
       PackedProduct<16, StepF16>("mma.f16.k32", 2, "mma_f16x1", {kMmaF16, kMmaF16x1}),
       PackedProduct<16, StepF16x3>("mma.f16x3.k16", 3, "mma_f16x3<16>", f16x3),

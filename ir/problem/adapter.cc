@@ -1,5 +1,6 @@
 #include "ir/problem/adapter.h"
 
+#include "ir/scalar.h"
 #include "ir/walk.h"
 
 namespace lora::ir {
@@ -19,14 +20,16 @@ Program DownRoot(const Expr& m, const Expr& k, const Expr& r) {
   const Buffer slices = Matrix("A_slices", r * kSlices, k, ElementType::kBf16);
   const Buffer sums = Matrix("T_slices", m, r * kSlices);
   Step slice{.name = "slice"};
-  Map join{"join.bf16", WholeView(t)};
+  // A is the sum of its slices, in units of 1, 2^-7 and 2^-14, and each is exact in bf16. That has
+  // fp32's exponents, but its subnormals end 16 bits sooner.
+  Scalar rest = WholeView(a);
   for (int i = 0; i < kSlices; ++i) {
-    slice.body.push_back(Map{.function = "slice.bf16",
-                             .out = {slices.name, {{{r * i, r}, {0, k}}}},
-                             .in = {WholeView(a)},
-                             .scalars = {i}});
-    join.in.push_back({sums.name, {{{0, m}, {r * i, r}}}});
+    const Scalar cut = Named("cut", FromBits(Bits(rest) & ~0xffffU));
+    slice.body.push_back(MapOf({slices.name, {{{r * i, r}, {0, k}}}}, cut));
+    rest = Named("rest", (rest - cut) * 0x1p7f);
   }
+  const auto sum = [&](int i) { return View{sums.name, {{{0, m}, {r * i, r}}}}; };
+  const Map join = MapOf(WholeView(t), Fma(Fma(sum(2), 0x1p-7f, sum(1)), 0x1p-7f, sum(0)));
   const Matmul down{WholeView(sums), WholeView(d), WholeView(slices, /*transposed=*/true), "down"};
   return {.name = "adapter_down",
           .orders = {{"down", m, k, r * kSlices}},
@@ -50,9 +53,9 @@ Program UpRoot(ElementType type, const Expr& m, const Expr& n, const Expr& r) {
           .outputs = {y},
           .steps = {{.name = "up",
                      .buffers = {base, sum},
-                     .body = {Map{"copy", WholeView(base), {WholeView(s)}},
+                     .body = {MapOf(WholeView(base), WholeView(s)),
                               Matmul{WholeView(sum), WholeView(t), WholeView(b), "up"},
-                              Map{"add", WholeView(y), {WholeView(base), WholeView(sum)}}}}}};
+                              MapOf(WholeView(y), WholeView(base) + WholeView(sum))}}}};
 }
 
 }  // namespace

@@ -34,10 +34,10 @@ step up {
   matmul TB = T, B order up
 }
 step sum {
-  add $sum <- XW, TB
+  map $sum = XW + TB
 }
 $bias step biased {
-$bias   add Y <- S, bias
+$bias   map Y = S + bias
 $bias }
 problem {
   sizes m = d, n = $out, k = $in, r = $rank

@@ -31,7 +31,7 @@ step up {
   matmul AT = A, T order up
 }
 step sum {
-  add Y <- WX, AT
+  map Y = WX + AT
 }
 problem {
   sizes m = d, n = d, k = d, r = 16

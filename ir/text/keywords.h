@@ -19,6 +19,10 @@ inline constexpr std::array kKeywords<Axis> = {"", "lane", "warp", "listed"};
 template <>
 inline constexpr std::array kKeywords<ElementType> = {"", "int", "bf16", "f16"};
 template <>
+inline constexpr std::array kKeywords<ScalarType> = {"float", "uint", "bool"};
+template <>
+inline constexpr std::array kKeywords<Combiner> = {"add", "max", "absmax"};
+template <>
 inline constexpr std::array kKeywords<Space> = {"global", "shared", "register"};
 template <>
 inline constexpr std::array kKeywords<LoopKind> = {"", "unrolled", "blocks", "threads", "waves"};

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <optional>
 #include <string>
@@ -10,9 +11,11 @@
 #include <vector>
 
 #include "absl/strings/numbers.h"
+#include "ir/scalar.h"
 #include "ir/status.h"
 #include "ir/text/keywords.h"
 #include "ir/text/print.h"
+#include "ir/text/read_formula.h"
 #include "ir/text/scanner.h"
 #include "ir/walk.h"
 
@@ -250,6 +253,7 @@ class Parser {
     if (in_.Accept("producers")) step.producers = in_.ExpectCount();
     if (in_.Accept("resident")) step.resident_blocks = in_.ExpectCount();
     if (in_.Accept("beside")) step.beside = in_.ExpectCount();
+    step.fixed = in_.Accept("fixed");
     in_.Expect("{");
     in_.ExpectEndOfLine();
     locals_.clear();
@@ -282,8 +286,9 @@ class Parser {
   Stmt ReadStmt(int depth) {
     if (in_.Accept("for")) return ReadFor(depth);
     if (in_.Accept("if")) return ReadIf(depth);
-    // Before the other keywords, which may also be the names of instructions.
+    // Before the other keywords, which may also be the names of instructions and buffers.
     if (in_.NextIs("(")) return ReadCall();
+    if (in_.NextIs("[")) return ReadAssign();
     if (in_.Accept("let")) return ReadLet();
     if (in_.Accept("matmul")) return ReadMatmul();
     if (in_.Accept("only")) return ReadMask();
@@ -325,9 +330,23 @@ class Parser {
 
   Operand ReadOperand() {
     if (!in_.NextIs("[") || IsField(in_.token().text)) return {.index = ReadExpr(in_)};
+    return ReadElement();
+  }
+
+  Operand ReadElement() {
     std::string buffer = in_.ExpectName("a buffer");
     in_.Expect("[");
     return {std::move(buffer), ReadExprBefore("]")};
+  }
+
+  Scalar ReadValue(const std::function<Scalar()>& read_input) {
+    in_.Expect("=");
+    return ReadFormula(in_, read_input, [this] { return ReadExpr(in_); });
+  }
+
+  Assign ReadAssign() {
+    Operand out = ReadElement();
+    return AssignOf(std::move(out), ReadValue([this] { return ReadElement(); }));
   }
 
   Matmul ReadMatmul() {
@@ -368,10 +387,19 @@ class Parser {
   }
 
   Map ReadMap() {
-    const bool reduce = in_.Accept("reduce");
-    Map map{.function = in_.ExpectName("a function"), .out = ReadView(), .reduce = reduce};
-    if (in_.Accept("<-")) ReadList([&] { map.in.push_back(ReadView()); });
-    if (in_.Accept("with")) ReadList([&] { map.scalars.push_back(ReadExpr(in_)); });
+    if (in_.Accept("zero")) return {.out = ReadView()};
+    const bool copy = in_.Accept("copy");
+    std::optional<Combiner> combiner;
+    if (!copy && in_.Accept("reduce")) {
+      combiner = AcceptKeyword<Combiner>();
+      if (!combiner) in_.FailExpecting("`add`, `max` or `absmax`");
+    } else if (!copy && !in_.Accept("map")) {
+      in_.FailExpecting("a statement or `}`");
+    }
+    View out = ReadView();
+    if (copy) in_.Expect("<-");
+    Map map = MapOf(std::move(out), copy ? ReadView() : ReadValue([this] { return ReadView(); }));
+    map.reduce = combiner;
     if (in_.Accept("using")) map.instruction = in_.ExpectName("an instruction");
     map.async = in_.Accept("async");
     return map;

@@ -8,7 +8,9 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "ir/scalar.h"
 #include "ir/text/keywords.h"
+#include "ir/text/spell.h"
 #include "ir/walk.h"
 
 namespace lora::ir {
@@ -98,7 +100,7 @@ class StepPrinter {
     Line(Keyword(step_.executor), " ", step_.name, Attribute("warps", step_.warps, 0),
          Attribute("producers", step_.producers, 0),
          Attribute("resident", step_.resident_blocks, 1), Attribute("beside", step_.beside, 0),
-         " {");
+         step_.fixed ? " fixed" : "", " {");
     for (const Buffer& buffer : step_.buffers) {
       Line("  ", BufferText(Keyword(buffer.space), buffer));
     }
@@ -144,11 +146,33 @@ class StepPrinter {
 
   void Print(const Let& let) { Line("let ", let.variable, " = ", ToString(let.value)); }
 
+  // `head` and `tail` surround `out = formula`.
+  void Print(const std::string& head, const std::string& out, const Formula& formula,
+             const std::vector<std::string>& inputs, const std::string& tail = "") {
+    std::vector<std::string> integers;
+    for (const Expr& integer : formula.integers) integers.push_back(ToString(integer));
+    const auto [lets, result] = Spell(formula, Language::kIr, out, inputs, integers);
+    if (lets.empty()) return Line(head, out, " = ", result, tail);
+    Line(head, out, " = {");
+    for (const auto& let : lets) Line("  let ", let.name, " = ", let.value);
+    Line("  ", result);
+    Line("}", tail);
+  }
+
   void Print(const Map& map) {
-    Line(map.reduce ? "reduce " : "", map.function, " ", Tile(map.out),
-         Clause("<-", List(map.in, [this](const View& view) { return Tile(view); })),
-         Clause("with", List(map.scalars, [](const Expr& scalar) { return ToString(scalar); })),
-         Clause("using", map.instruction), map.async ? " async" : "");
+    const std::string tail = StrCat(Clause("using", map.instruction), map.async ? " async" : "");
+    if (IsCopy(map)) return Line("copy ", Tile(map.out), " <- ", Tile(map.in[0]), tail);
+    if (IsZero(map)) return Line("zero ", Tile(map.out), tail);
+    std::vector<std::string> inputs;
+    for (const View& view : map.in) inputs.push_back(Tile(view));
+    Print(map.reduce ? StrCat("reduce ", Keyword(*map.reduce), " ") : "map ", Tile(map.out),
+          map.formula, inputs, tail);
+  }
+
+  void Print(const Assign& assign) {
+    std::vector<std::string> inputs;
+    for (const Operand& operand : assign.in) inputs.push_back(OperandText(operand));
+    Print("", OperandText(assign.out), assign.formula, inputs);
   }
 
   void Print(const Matmul& matmul) {

@@ -1,6 +1,7 @@
 #include "ir/text/scanner.h"
 
 #include <algorithm>
+#include <charconv>
 #include <cmath>
 #include <limits>
 #include <utility>
@@ -37,7 +38,7 @@ Scanner::Token Scanner::After(const Token& token) const {
     const size_t length = std::find_if_not(rest.begin(), rest.end(), IsNamePart) - rest.begin();
     return {absl::ascii_isdigit(rest[0]) ? Kind::kNumber : Kind::kName, rest.substr(0, length)};
   }
-  for (const char* pair : {"+:", "+=", "<-", "<=", "==", "&&"}) {
+  for (const char* pair : {"+:", "+=", "<-", "<=", "==", "&&", ">=", "!=", "||", "<<", ">>"}) {
     if (rest.starts_with(pair)) return {Kind::kPunctuation, rest.substr(0, 2)};
   }
   return {Kind::kPunctuation, rest.substr(0, 1)};
@@ -64,7 +65,8 @@ template <typename Real>
 Real Scanner::ExpectReal(bool (*convert)(absl::string_view, Real*)) {
   std::string text = Accept("-") ? "-" : "";
   // The sign of an exponent cuts a number into three tokens.
-  if (At(Kind::kNumber) && token_.text.ends_with('e') && (NextIs("-") || NextIs("+"))) {
+  const char exponent = token_.text.starts_with("0x") ? 'p' : 'e';
+  if (At(Kind::kNumber) && token_.text.ends_with(exponent) && (NextIs("-") || NextIs("+"))) {
     for (int part = 0; part < 2; ++part, Advance()) text += token_.text;
   }
   Real value = 0;
@@ -79,6 +81,18 @@ Real Scanner::ExpectReal(bool (*convert)(absl::string_view, Real*)) {
 
 float Scanner::ExpectFloat() { return ExpectReal(absl::SimpleAtof); }
 double Scanner::ExpectDouble() { return ExpectReal(absl::SimpleAtod); }
+
+uint32_t Scanner::ExpectWord() {
+  const bool hex = token_.text.starts_with("0x");
+  const std::string_view digits = token_.text.substr(hex ? 2 : 0);
+  uint32_t value = 0;
+  const auto [end, error] = std::from_chars(digits.begin(), digits.end(), value, hex ? 16 : 10);
+  if (error != std::errc() || std::string_view(end, digits.end()) != "u") {
+    FailExpecting("a word of 32 bits, such as `255u` or `0xffu`");
+  }
+  Advance();
+  return value;
+}
 
 int64_t Scanner::ExpectInteger() {
   const std::string sign = Accept("-") ? "-" : "";

@@ -39,8 +39,9 @@ class Scanner {
   std::string ExpectName(std::string_view what);
   int64_t ExpectInteger();
   int ExpectCount();    // An integer from 0 that fits an int.
-  float ExpectFloat();  // A finite one.
+  float ExpectFloat();  // A finite one, in decimal or hexadecimal.
   double ExpectDouble();
+  uint32_t ExpectWord();  // An integer of 32 bits that ends in `u`.
   void SkipBlankLines();
   void ExpectEndOfLine();
 

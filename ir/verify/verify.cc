@@ -8,6 +8,7 @@
 
 #include "ir/launch.h"
 #include "ir/ops/instruction.h"
+#include "ir/scalar.h"
 #include "ir/status.h"
 #include "ir/target.h"
 #include "ir/tensor_map.h"
@@ -32,20 +33,12 @@ absl::Status CheckSameShape(const View& a, const View& b) {
   return CheckSameExtent(a, kCols, b, kCols);
 }
 
-absl::Status CheckFunction(const Map& map) {
-  const Instruction* row = FindInstruction(map.function);
-  if (row == nullptr || row->effect != Effect::kElementwise ||
-      row->operands[0].access != Access::kWrite) {
-    return Invalid("`", map.function, "` is not an element-wise instruction");
-  }
-  const auto is_scalar = [](const OperandSpec& spec) { return spec.kind == OperandKind::kScalar; };
-  const size_t scalars = std::count_if(row->operands.begin(), row->operands.end(), is_scalar);
-  const size_t inputs = row->operands.size() - scalars - 1;
-  if (map.in.size() != inputs) {
-    return Invalid(row->name, " takes ", inputs, " inputs, not ", map.in.size());
-  }
-  return Require(map.scalars.size() == scalars, row->name, " takes ", scalars, " scalars, not ",
-                 map.scalars.size());
+// Only ir/scalar.h makes terms, so they fit each other. A pass may yet drop or add an input.
+absl::Status CheckFormula(const Formula& formula, size_t inputs, const Scope& scope) {
+  for (const Expr& integer : formula.integers) LORA_RETURN_IF_ERROR(scope.Check(integer));
+  const size_t read = std::ranges::count(formula.terms, Term::Kind::kInput, &Term::kind);
+  if (read != inputs) return Invalid("the formula takes ", read, " inputs, not ", inputs);
+  return Require(formula.terms.size() <= kMaxTerms, "a formula has at most ", kMaxTerms, " terms");
 }
 
 absl::Status CheckInstruction(const Matmul& matmul) {
@@ -106,10 +99,9 @@ class StepVerifier {
     for (const Stmt& stmt : step_.body) {
       const Matmul* matmul = stmt.As<Matmul>();
       const Map* map = stmt.As<Map>();
-      fits &=
-          stmt.As<Mask>() != nullptr ||
-          (matmul != nullptr && !matmul->accumulate && matmul->instruction.empty()) ||
-          (map != nullptr && !map->reduce && (map->function == "add" || map->function == "zero"));
+      fits &= stmt.As<Mask>() != nullptr ||
+              (matmul != nullptr && !matmul->accumulate && matmul->instruction.empty()) ||
+              (map != nullptr && (IsSum(*map) || IsZero(*map)));
     }
     ForEachView(step_.body, [&](const View& view) {
       fits &= view == WholeView(*FindBuffer(program_, step_, view.buffer), view.transposed);
@@ -125,7 +117,7 @@ class StepVerifier {
                        "may surround it, only lets come before it, and nothing follows it");
       }
       if (context.in_threads && !SuitsThread(stmt)) {
-        return Invalid("a thread loop holds only loops, ifs, lets and calls");
+        return Invalid("a thread loop holds only loops, ifs, lets, calls and assignments");
       }
       LORA_RETURN_IF_ERROR(
           std::visit([&](const auto& node) { return Check(node, context); }, stmt.node()));
@@ -195,17 +187,16 @@ class StepVerifier {
   }
 
   absl::Status Check(const Map& map, const Context& context) const {
-    LORA_RETURN_IF_ERROR(CheckFunction(map));
+    LORA_RETURN_IF_ERROR(CheckFormula(map.formula, map.in.size(), context.scope));
     LORA_RETURN_IF_ERROR(CheckView(map.out, Access::kWrite, context.scope));
     for (const View& in : map.in) {
       LORA_RETURN_IF_ERROR(CheckView(in, Access::kRead, context.scope));
       LORA_RETURN_IF_ERROR(CheckSameShape(map.out, in));
     }
-    for (const Expr& scalar : map.scalars) LORA_RETURN_IF_ERROR(context.scope.Check(scalar));
     if (map.reduce && !In(Space::kGlobal, map.out.buffer)) {
       return Invalid("a reduction's output must be a global buffer, not ", map.out.buffer);
     }
-    if (map.async && !(map.function == "copy" && In(Space::kShared, map.out.buffer) &&
+    if (map.async && !(IsCopy(map) && In(Space::kShared, map.out.buffer) &&
                        In(Space::kGlobal, map.in[0].buffer))) {
       return Invalid("only a copy from global to shared memory can be async");
     }
@@ -215,7 +206,21 @@ class StepVerifier {
     }
     if (map.reduce && IsNarrow(TypeOf(map.out)))
       return Invalid("a reduction's output cannot be narrow");
+    if (map.reduce && map.reduce != Combiner::kAbsMax)
+      LORA_RETURN_IF_ERROR(CheckAxisReduction(map, context));
     return map.instruction.empty() ? absl::OkStatus() : CheckCopyInstruction(map);
+  }
+
+  absl::Status CheckAxisReduction(const Map& map, const Context& context) const {
+    if (!ReducedAxis(program_, map)) {
+      return Invalid("`reduce ", Keyword(*map.reduce),
+                     "` folds the one axis along which its output has a stride of 0, as in ",
+                     map.out.buffer, "[m:1, n:0]");
+    }
+    int operations = 0;
+    ForEach<Stmt>(step_.body, [&](const Stmt& stmt) { operations += !SuitsThread(stmt); });
+    return Require(operations == 1 && context.outermost && step_.buffers.empty(), "`reduce ",
+                   Keyword(*map.reduce), "` must be alone in its step");
   }
 
   absl::Status CheckTensorCopy(const std::string& shared, const std::string& global) const {
@@ -229,16 +234,17 @@ class StepVerifier {
       return CheckTensorCopy(map.out.buffer, map.in[0].buffer);
     }
     if (row != nullptr && row->effect == Effect::kTensorStore) {
-      if (map.function != "copy" || map.reduce || !In(Space::kShared, map.in[0].buffer) ||
+      if (!IsCopy(map) || !In(Space::kShared, map.in[0].buffer) ||
           !In(Space::kGlobal, map.out.buffer)) {
         return Invalid(row->name, " can only copy from shared to global memory");
       }
       return CheckTensorCopy(map.in[0].buffer, map.out.buffer);
     }
-    if (row == nullptr || row->effect != Effect::kMove || row->threads != kWarpSize) {
+    if (row == nullptr || row->effect != Effect::kMove || row->threads != kWarpSize ||
+        row->operands[1].kind == OperandKind::kRegister) {
       return Invalid("`", map.instruction, "` is not a move that a warp makes together");
     }
-    if (map.function != "copy" || map.reduce) return Invalid(row->name, " can only copy");
+    if (!IsCopy(map)) return Invalid(row->name, " can only copy");
     const auto fits = [&](const OperandSpec& spec, const View& view) {
       return Takes(spec.kind, FindBuffer(program_, step_, view.buffer)->space);
     };
@@ -331,6 +337,16 @@ class StepVerifier {
     }
     const std::optional<BoxOperands> box = BoxOf(call);
     return box ? CheckTensorCopy(box->shared, box->global) : absl::OkStatus();
+  }
+
+  absl::Status Check(const Assign& assign, const Context& context) const {
+    if (!context.in_threads)
+      return Invalid(assign.out.buffer, " is assigned outside the thread loop");
+    LORA_RETURN_IF_ERROR(CheckFormula(assign.formula, assign.in.size(), context.scope));
+    const OperandSpec slot{OperandKind::kRegister};
+    absl::Status status = CheckOperand(assign.out, slot, context.scope);
+    for (const Operand& in : assign.in) status.Update(CheckOperand(in, slot, context.scope));
+    return status.ok() ? status : Invalid("an operand of an assignment: ", status.message());
   }
 
   absl::Status CheckOperand(const Operand& operand, const OperandSpec& spec,

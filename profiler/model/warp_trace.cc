@@ -131,6 +131,11 @@ class Tracer {
     }
   }
 
+  void WaitForLoads(const ir::Operand& operand) {
+    if (const auto load = loads_.find(operand.buffer); load != loads_.end())
+      StallUntil(load->second);
+  }
+
   void Run(const ir::Block& block, const Mask& mask) {
     if (mask.none()) return;
     for (const ir::Stmt& stmt : block) {
@@ -148,6 +153,9 @@ class Tracer {
         variables_[let->variable] = Evaluate(let->value);
       } else if (const auto* call = stmt.As<ir::Call>()) {
         Run(*call, mask);
+      } else if (const auto* assign = stmt.As<ir::Assign>()) {
+        for (const ir::Operand& operand : assign->in) WaitForLoads(operand);
+        Issue(1);
       }
     }
   }
@@ -197,15 +205,10 @@ class Tracer {
   void Run(const ir::Call& call, const Mask& mask) {
     const ir::Instruction& row = *ir::FindInstruction(call.instruction);
     for (size_t i = 0; i < call.operands.size(); ++i) {
-      const auto load = loads_.find(call.operands[i].buffer);
-      if (load != loads_.end() && row.operands[i].access != ir::Access::kWrite) {
-        StallUntil(load->second);
-      }
+      if (row.operands[i].access != ir::Access::kWrite) WaitForLoads(call.operands[i]);
     }
     Issue(1);
     switch (row.effect) {
-      case ir::Effect::kElementwise:
-        return;
       case ir::Effect::kMatmul:
         return Multiply(row);
       case ir::Effect::kMove:

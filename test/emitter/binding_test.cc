@@ -35,10 +35,10 @@ ir::Problem AffineProblem() {
       matmul PQ = P', Q order dot times 0.5
     }
     step bias {
-      add Z <- PQ, c
+      map Z = PQ + c
     }
     step scale {
-      multiply Scaled <- Z, s
+      map Scaled = Z * s
     }
     problem {
       sizes rows = d, depth = 32

@@ -5,6 +5,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <array>
 #include <cstdio>
 #include <filesystem>
 #include <fstream>
@@ -15,6 +16,9 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/substitute.h"
 #include "emitter/module.h"
+#include "ir/ops/operation.h"
+#include "ir/scalar.h"
+#include "ir/walk.h"
 #include "test/support/programs.h"
 #include "transforms/lowering/lower.h"
 #include "transforms/registry.h"
@@ -137,7 +141,7 @@ TEST(Plan, DefinesOnlyWhatIsRead) {
             let first = t + n
             let second = first + col
             let at = row
-            zero(value[0])
+            value[0] = 0
             atomic.max(Y[at], value[0])
           }
         }
@@ -150,7 +154,34 @@ TEST(Plan, DefinesOnlyWhatIsRead) {
 
   const int row = blockIdx.y;
   const int at = row;
-  value = 0;
+  value = 0.0f;
+)"));
+}
+
+TEST(Plan, SpellsAFormulaWithItsRoundingsAndInFp32) {
+  const std::string text = Must(EmitPlan(Must(ir::Parse(R"(program formula v1 (m)
+    output Y[m, 1]
+    kernel fill warps 1 {
+      register x[1, 2] bf16
+      register y[1, 1]
+      register count[1, 1] int
+      for t < 32 threads {
+        count[0] = uint(t + 1)
+        y[0] = {
+          let square = x[0] * x[1] + 0x1p-24
+          select(square < float(m), fma(square, 2, y[0]), -inf)
+        }
+        x[1] = isnan(y[0])
+      }
+    })")),
+                                         "formula"));
+  EXPECT_THAT(text, HasSubstr(R"(
+  count = t + 1;
+  {
+    const float square = __fadd_rn(float(x[0]) * float(x[1]), 0x1p-24f);
+    y = square < float(m) ? fmaf(square, 2.0f, y) : -INFINITY;
+  }
+  x[1] = float(isnan(y));
 )"));
 }
 
@@ -215,6 +246,10 @@ INSTANTIATE_TEST_SUITE_P(Nvcc, PlanOfAnotherRoot,
             tensor_cores(main) split_chains(main, total=shared, seams=yes) tile_reduction(main)
             stage_shared(main) stage_registers(main) vectorize(main) swizzle(main, a=4, b=8)
             pipeline(main, stages=3) prefetch(main) peel_edges(main) unroll(main))"},
+                                         Candidate{"BiasAndGelu", test::kBiasAndGelu, R"(
+            fuse(main) fuse(main) tile_blocks(main, m=64, n=64) tile_warps(main, m=32, n=32)
+            tile_threads(main, m=4, n=8) tile_reduction(main) stage_registers(main) vectorize(main))"},
+                                         Candidate{"RowSoftmax", test::kRowSoftmax, ""},
                                          Candidate{"ChainOfThree", test::kChainOfThree, R"(
             tile_blocks(first, m=32, n=32) tile_warps(first, m=32, n=32)
             tile_threads(first, m=8, n=4) tile_reduction(first) stage_registers(first)
@@ -228,6 +263,22 @@ INSTANTIATE_TEST_SUITE_P(Nvcc, PlanOfAnotherRoot,
             stage_shared(main, a=m) stage_registers(main) vectorize(main)
             pipeline(main, copies=registers) unroll(main, factor=4) occupy(main))"}),
                          testing::PrintToStringParamName());
+
+TEST(EveryOperation, CompilesWithoutWarnings) {
+  ir::Program program =
+      Must(ir::Parse("program all v1 (m, n)\ninput X[m, n] f16\noutput Y[m, n] bf16\n"));
+  const ir::View x = WholeView(program.inputs[0]);
+  const std::array<ir::Scalar, 3> of_type = {x, Bits(x), x < 1};
+  program.steps = {{.name = "all"}};
+  for (const ir::Operation& row : ir::Operations()) {
+    std::vector<ir::Scalar> operands;
+    for (const ir::ScalarType type : row.operands)
+      operands.push_back(of_type[static_cast<int>(type)]);
+    program.steps[0].body.push_back(MapOf(WholeView(program.outputs[0]), {row, operands}));
+  }
+  const ir::Program lowered = Must(transforms::Lower(program, Must(ir::FindTarget("sm_86"))));
+  EXPECT_EQ(Complaints("operations", Must(EmitCandidate(lowered)), {kOldestArch, 86, 90}), "");
+}
 
 class SplitPlan : public testing::TestWithParam<std::string> {};
 

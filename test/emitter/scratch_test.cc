@@ -22,7 +22,7 @@ std::string RunOf(const std::string& rest) {
   const std::string start = "call.buffers[1];";
   text.erase(0, text.find(start) + start.size());
   text.erase(text.find("return cudaSuccess;"));
-  text = std::regex_replace(text, std::regex(R"(\{(\w+), m, m, m, 1\})"), "$1");
+  text = std::regex_replace(text, std::regex(R"(\{(\w+), m, m, (m, 1|1, m)\})"), "$1");
   text = std::regex_replace(
       text, std::regex(R"(if \(const cudaError_t error = (.*)\) return error)"), "$1");
   return std::regex_replace(text, std::regex(R"(call\.host->|float\* const )"), "");
@@ -35,16 +35,16 @@ TEST(Scratch, LastsFromTheFirstStepThatTouchesItToTheLast) {
     scratch unused[m, m]
     scratch R[m, m]
     library one {
-      add P <- X, X
+      map P = X + X'
     }
     library two {
-      add Q <- P, X
+      map Q = P + X
     }
     library three {
-      add R <- Q, X
+      map R = Q + X
     }
     library four {
-      add Y <- Q, R
+      map Y = Q + R
     })"),
             R"(
   P = Allocate(m * m);
@@ -64,7 +64,7 @@ TEST(Scratch, OutlastsAKernelThatOnlyBranchesOnIt) {
   EXPECT_EQ(RunOf(R"(
     scratch P[m, m]
     library one {
-      add P <- X, X
+      map P = X + X'
     }
     kernel two warps 1 {
       register value[1:1, 32:1 lane]
@@ -72,7 +72,7 @@ TEST(Scratch, OutlastsAKernelThatOnlyBranchesOnIt) {
         for t < 32 threads {
           let set = P[i]
           if set {
-            zero(value[0])
+            value[0] = 0
             store.1(Y[i], value[0])
           }
         }
@@ -95,17 +95,17 @@ TEST(Scratch, OfTheSecondStreamLastsFromTheForkToTheJoin) {
     scratch Q[m, m]
     scratch R[m, m]
     library one {
-      add P <- X, X
-      add Q <- X, X
+      map P = X + X'
+      map Q = X + X'
     }
     library two {
-      add Y <- P, Q
+      map Y = P + Q
     }
     library three beside 1 {
-      add R <- Q, X
+      map R = Q + X
     }
     library four {
-      add Y <- Y, R
+      map Y = Y + R
     })"),
             R"(
   P = Allocate(m * m);
@@ -138,7 +138,7 @@ TEST(Scratch, SmallBuffersThatAStepZeroesShareAnAllocationAndAFill) {
       zero flag
     }
     library one {
-      add Y <- P, X
+      map Y = P + X
     }
     library again {
       zero top
@@ -165,15 +165,15 @@ TEST(Scratch, ThatOnlyAMaskedStepTouchesIsAllocatedUnderItsMask) {
     scratch after[m, m]
     library one {
       zero flags
-      add before <- X, X
+      map before = X + X'
     }
     library two {
       only where flags
-      add inside <- before, X
-      add after <- inside, X
+      map inside = before + X
+      map after = inside + X
     }
     library three {
-      add Y <- after, X
+      map Y = after + X
     })"),
             R"(
   flags = Allocate(6);
@@ -198,11 +198,11 @@ TEST(Scratch, OfAMaskedStepOnTheSecondStreamComesBeforeTheFork) {
   EXPECT_EQ(RunOf(R"(
     scratch P[m, m]
     library one {
-      add Y <- X, X
+      map Y = X + X'
     }
     library two beside 1 {
       only where X
-      add P <- X, X
+      map P = X + X'
     })"),
             R"(
   P = Allocate(m * m);

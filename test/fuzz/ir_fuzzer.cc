@@ -30,8 +30,10 @@ constexpr char kWords[] =
     "X n o.b 0 1 -1 2147483647 9223372036854775807 x4 min mul64 + - * / % ^ < <= == && "
     "program order assume input output scratch step library kernel warps producers resident beside "
     "global shared register int stages at swizzle lane warp listed for unrolled blocks threads "
-    "unroll if else let only where compact slots reduce with using async matmul energy stagger "
-    "acquire commit wait release pending by run";
+    "unroll if else let only where compact slots reduce map copy zero absmax using async matmul "
+    "energy stagger "
+    "acquire commit wait release pending by run fixed select fma bits float uint nan inf 1e-4 "
+    "0x1p-9 3u ! || >> {";
 
 // Swaps one token for a word of the grammar, adds a word, or puts the token in brackets.
 std::string MutateToken(const std::string& text, std::minstd_rand& random) {

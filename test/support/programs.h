@@ -78,7 +78,42 @@ step main {
   matmul AB = A', B order main
 }
 step sum {
-  add Y <- AB, bias
+  map Y = AB + bias
+}
+)";
+
+inline constexpr char kBiasAndGelu[] = R"(program gelu v1 (m, n, k)
+order main(m, k, n)
+input A[m, k]
+input B[k, n]
+input bias[m:0, n:1]
+output Y[m, n]
+scratch AB[m, n]
+scratch H[m, n]
+step main {
+  matmul AB = A, B order main
+}
+step biased {
+  map H = AB + bias
+}
+step gelu {
+  map Y = 0.5 * H * (1 + erf(H * 0.70710677))
+}
+)";
+
+inline constexpr char kRowSoftmax[] = R"(program softmax v1 (m, n)
+input X[m, n]
+output Y[m, n]
+scratch tops[m:1, n:0]
+scratch sums[m:1, n:0]
+step top {
+  reduce max tops = X
+}
+step total {
+  reduce add sums = exp(X - tops)
+}
+step scale {
+  map Y = exp(X - tops) / sums
 }
 )";
 

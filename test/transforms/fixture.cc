@@ -106,9 +106,18 @@ ir::Program HopperUpTo(const std::string& pass, int m) {
               kSm90a);
 }
 
+ir::Program Gelu() { return Must(ir::Parse(test::kBiasAndGelu)); }
+
+float ValueOf(const ir::Scalar& constant) {
+  std::vector<int64_t> integers;
+  for (const ir::Expr& integer : constant.formula().integers)
+    integers.push_back(integer.constant().value());
+  return ir::Evaluate(constant.formula(), {}, integers);
+}
+
 ir::Program WithoutForecast(ir::Program program) {
   ir::ForEach<ir::Map>(Must(FindAnyStep(program, "main_predict"))->body, [](ir::Map& map) {
-    if (map.function == "exceeds") map = {.function = "zero", .out = map.out};
+    if (map.out.buffer == "hopeless") map = Zero(map.out);
   });
   return program;
 }
@@ -116,7 +125,9 @@ ir::Program WithoutForecast(ir::Program program) {
 ir::Program WithoutJudge(ir::Program program) {
   for (ir::Step& step : program.steps) {
     std::erase_if(step.body, [](const ir::Stmt& stmt) {
-      return stmt.As<ir::Map>() != nullptr && stmt.As<ir::Map>()->function == "judge";
+      const auto* map = stmt.As<ir::Map>();
+      return map != nullptr &&
+             std::ranges::count(map->formula.terms, ir::Scalar(NAN).formula().result()) > 0;
     });
   }
   return WithoutForecast(program);

@@ -10,6 +10,7 @@
 #include <string>
 #include <vector>
 
+#include "ir/scalar.h"
 #include "test/support/programs.h"
 #include "transforms/priors/prior.h"
 
@@ -32,6 +33,7 @@ ir::Program Lora();
 ir::Program Product();
 ir::Program ChainOfThree();
 ir::Program Biased();
+ir::Program Gelu();
 
 // The root of a layer whose scale is 0.5.
 ir::Program Layer(ir::ElementType type = ir::ElementType::kBf16, bool transposed = false,
@@ -57,6 +59,9 @@ ir::Program RepairUpTo(const std::string& pass);
 // through tensor_cores, tile_reduction, stage_shared, warp_groups, vectorize and specialise, as far
 // as `pass`.
 ir::Program HopperUpTo(const std::string& pass, int m = 128);
+
+// Of a formula that has no inputs, and only constant integers.
+float ValueOf(const ir::Scalar& constant);
 
 // A split plan whose fast path always runs.
 ir::Program WithoutForecast(ir::Program program);

@@ -1,12 +1,39 @@
 #include "transforms/graph/accumulate.h"
 
+#include <algorithm>
+#include <optional>
 #include <vector>
 
+#include "ir/ops/operation.h"
 #include "ir/status.h"
 #include "ir/walk.h"
 #include "transforms/support/edit.h"
 
 namespace lora::transforms {
+namespace {
+
+// `map` with `a` in place of `a + b`, unless it reads either in some other way.
+std::optional<ir::Map> WithoutSum(ir::Map map, const ir::View& a, const ir::View& b) {
+  const ir::View placeholder;
+  std::vector<ir::Term>& terms = map.formula.terms;
+  const auto reads = [&](int term, const ir::View& view) {
+    return terms[term].kind == ir::Term::Kind::kInput && map.in[terms[term].leaf] == view;
+  };
+  const auto sum = std::ranges::find_if(terms, [&](const ir::Term& term) {
+    return term.operation != nullptr && term.operation->name == "+" && reads(term.operands[0], a) &&
+           reads(term.operands[1], b);
+  });
+  if (sum == terms.end()) return std::nullopt;
+  *sum = {.kind = ir::Term::Kind::kInput, .leaf = static_cast<uint32_t>(map.in.size())};
+  map.in.push_back(placeholder);
+  ir::Map rest = MapOf(map.out, Substitute(map.formula, {map.in.begin(), map.in.end()}));
+  if (std::ranges::count(rest.in, a) + std::ranges::count(rest.in, b) > 0) return std::nullopt;
+  std::ranges::replace(rest.in, placeholder, a);
+  rest.reduce = map.reduce;
+  return rest;
+}
+
+}  // namespace
 
 absl::StatusOr<ir::Program> Accumulate(ir::Program program, const std::string& step) {
   LORA_ASSIGN_OR_RETURN(ir::Step * found, FindOpenStep(program, step));
@@ -16,17 +43,16 @@ absl::StatusOr<ir::Program> Accumulate(ir::Program program, const std::string& s
   const auto* first = body[0].As<ir::Matmul>();
   auto* second = body[1].As<ir::Matmul>();
   auto* sum = body[2].As<ir::Map>();
-  if (first == nullptr || second == nullptr || sum == nullptr || sum->function != "add" ||
-      sum->in != std::vector{first->out, second->out}) {
-    return mismatch;
-  }
+  if (first == nullptr || second == nullptr || sum == nullptr) return mismatch;
+  const std::optional<ir::Map> rest = WithoutSum(*sum, first->out, second->out);
+  if (!rest) return mismatch;
   if (first->scale != 1 || second->scale != 1) return Refusal("a scaled product shares no sums");
 
   std::erase_if(found->buffers,
                 [&](const ir::Buffer& each) { return each.name == second->out.buffer; });
   second->out = first->out;
   second->accumulate = true;
-  *sum = Copy(sum->out, first->out);
+  *sum = *rest;
   return program;
 }
 

@@ -1,7 +1,7 @@
 // Has a product continue the sums of the one before it, where the two are only added. The low-rank
 // term then costs a few more steps of the main loop, and no registers.
 //
-//   matmul acc = X W; matmul low = T B; add Y = acc, low
+//   matmul acc = X W; matmul low = T B; map Y = acc + low
 //     =>  matmul acc = X W; matmul acc += T B; copy Y <- acc
 //
 // Approximating: the terms join one chain, which rounds differently.

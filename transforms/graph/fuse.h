@@ -1,8 +1,13 @@
 // Moves a step into the one that maps over its result, so that the result stays in registers.
 // Fusing both products into their sum makes the low-rank term an epilogue, and writes Y once.
 //
-//   step main { matmul WX = W X }  step sum { add Y = WX, AT }
-//     =>  step main { matmul acc = W X; add Y = acc, AT }
+//   step main { matmul WX = W, X }  step sum { map Y = WX + AT }
+//     =>  step main { matmul acc = W, X; map Y = acc + AT }
+//
+// A result that a map computes needs no registers, since its formula is substituted.
+//
+//   step main { ...; map H = acc + bias }  step relu { map Y = max(H, 0) }
+//     =>  step main { ...; map Y = max(acc + bias, 0) }
 //
 // Bit-preserving, but that a result of 16 bits is no longer rounded on the way. The fused step is
 // named after its first product.

@@ -45,7 +45,7 @@ absl::StatusOr<ir::Program> Merge(ir::Program program, const std::string& step) 
   LORA_ASSIGN_OR_RETURN(ir::Step * sum, FindOpenStep(program, step));
   absl::Status mismatch = Refusal("`", step, "` is not P X + A (Q X) in open steps");
   const auto* add = sum->body[0].As<ir::Map>();
-  if (sum->body.size() != 1 || add == nullptr || add->function != "add") return mismatch;
+  if (sum->body.size() != 1 || add == nullptr || !IsSum(*add)) return mismatch;
   const ir::Step* full_step = SoleProducer(program, add->in[0]);
   const ir::Step* outer_step = SoleProducer(program, add->in[1]);
   if (full_step == nullptr || outer_step == nullptr) return mismatch;
@@ -63,7 +63,7 @@ absl::StatusOr<ir::Program> Merge(ir::Program program, const std::string& step) 
   ProductOf(outer).b = ProductOf(inner).a;
   ProductOf(full).out = add->out;
   ProductOf(full).a = merged;
-  sum->body = {ir::Map{"add", merged, {p, low_rank}}};
+  sum->body = {MapOf(merged, p + low_rank)};
 
   std::vector<ir::Step> steps;
   for (const ir::Step& each : program.steps) {

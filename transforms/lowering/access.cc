@@ -32,7 +32,7 @@ ir::Operand Slot(const ir::Step& kernel, const ir::View& view, ir::Coordinates a
 
 ir::Stmt LoadOrZero(const ir::Operand& to, const Address& from, int width, ir::ElementType type) {
   const Expr element = width == 1 ? 0 : Expr::Symbol("e");
-  const ir::Block zero = {ir::Call{"zero", {{to.buffer, to.index + element}}}};
+  const ir::Block zero = {ir::AssignOf({to.buffer, to.index + element}, 0)};
   return ir::If{from.inside,
                 {ir::Call{ir::MoveName("load", width, type), {to, from.operand}}},
                 width == 1 ? zero : Unrolled(element, width, zero)};

@@ -4,6 +4,7 @@
 #include <bit>
 #include <functional>
 #include <map>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -16,6 +17,7 @@
 #include "transforms/lowering/boxes.h"
 #include "transforms/lowering/groups.h"
 #include "transforms/lowering/listed.h"
+#include "transforms/lowering/reduce.h"
 #include "transforms/support/distribution.h"
 #include "transforms/support/edit.h"
 
@@ -62,7 +64,7 @@ class MapExpander {
   // would not merge its guarded loads.
   Block LoadLines() {
     Block loads;
-    if (map_.function == "copy" || threads_.IsListed()) return loads;
+    if (OnlyMoves() || threads_.IsListed()) return loads;
     for (size_t position = 0; position < map_.in.size(); ++position) {
       const View& view = map_.in[position];
       const auto repeats = [&](int dim) {
@@ -89,8 +91,7 @@ class MapExpander {
       return {Call{ir::MoveName("cp.async", chunk_, BufferOf(map_.out).type),
                    {AddressOf(map_.out, 0).operand, from.operand, {"", from.inside}}}};
     }
-    const bool copy = map_.function == "copy";
-    if (copy && InRegisters(map_.out) && !InRegisters(map_.in[0])) {
+    if (OnlyMoves() && InRegisters(map_.out) && !InRegisters(map_.in[0])) {
       return Load(map_.in[0], RegistersOf(map_.out, ""));
     }
 
@@ -102,19 +103,18 @@ class MapExpander {
 
   // Appends the loads and the arithmetic of a chunk, and says where they leave its results.
   Registers Compute(Block& block) {
-    Call compute{map_.function};
+    ir::Assign compute{.formula = map_.formula};
     Registers result;
     for (const View& view : map_.in) {
-      const size_t position = compute.operands.size();
+      const size_t position = compute.in.size();
       const bool loaded = lines_.contains(position);
       result = loaded ? lines_.at(position) : RegistersOf(view, absl::StrCat("loaded", position));
       if (!loaded && !InRegisters(view)) Append(block, Load(view, result));
-      compute.operands.push_back(result(element_));
+      compute.in.push_back(result(element_));
     }
-    if (map_.function == "copy" && !InRegisters(map_.out)) return result;
+    if (OnlyMoves() && !InRegisters(map_.out)) return result;
     result = RegistersOf(map_.out, "result");
-    compute.operands.insert(compute.operands.begin(), result(element_));
-    for (const Expr& scalar : map_.scalars) compute.operands.push_back({"", scalar});
+    compute.out = result(element_);
     Append(block, Unrolled(element_, chunk_, {compute}));
     return result;
   }
@@ -139,8 +139,8 @@ class MapExpander {
     const Operand slot = greatest(folds(along_) ? 0 : element_);
     Block fold;
     const Registers result = Compute(fold);
-    Append(fold,
-           Unrolled(element_, chunk_, {Call{"max.magnitude", {slot, slot, result(element_)}}}));
+    Append(fold, Unrolled(element_, chunk_,
+                          {AssignOf(slot, Combine(*map_.reduce, slot, result(element_)))}));
     const Address to = AddressOf(map_.out, element_);
     Block update =
         Unrolled(element_, kept, {ir::If{to.inside, {Call{"atomic.max", {to.operand, slot}}}}});
@@ -150,7 +150,7 @@ class MapExpander {
       update = ir::Substitute(update, index_[dim].name(), 0);
     }
 
-    Block nest = Unrolled(element_, kept, {Call{"zero", {slot}}});
+    Block nest = Unrolled(element_, kept, {AssignOf(slot, 0)});
     Append(nest, fold);
     Append(nest, update);
     for (int dim : {along_, 1 - along_}) {
@@ -201,8 +201,7 @@ class MapExpander {
       return [this, view](const Expr& element) { return Slot(kernel_, view, InThread(element)); };
     }
     // A plain copy need not widen its elements only to narrow them again.
-    const ir::ElementType type =
-        map_.function == "copy" && !map_.reduce ? BufferOf(view).type : ir::ElementType::kF32;
+    const ir::ElementType type = IsCopy(map_) ? BufferOf(view).type : ir::ElementType::kF32;
     if (ir::IsNarrow(type)) temporary += "_narrow";
     ReserveRegisters(kernel_, temporary, chunk_, type);
     return [temporary](const Expr& element) { return Operand{temporary, element}; };
@@ -226,6 +225,9 @@ class MapExpander {
     return AddressAt(BufferOf(view), view, at);
   }
 
+  // A copy, or a reduction of its input as it is.
+  bool OnlyMoves() const { return map_.formula.result().kind == ir::Term::Kind::kInput; }
+
   const ir::Buffer& BufferOf(const View& view) const {
     return *ir::FindBuffer(program_, kernel_, view.buffer);
   }
@@ -243,6 +245,8 @@ class MapExpander {
 };
 
 absl::StatusOr<Block> ExpandMap(const ir::Program& program, ir::Step& kernel, const ir::Map& map) {
+  if (const std::optional<int> axis = ir::ReducedAxis(program, map))
+    return ExpandAxisReduction(program, kernel, map, *axis);
   if (IsBoxStore(map)) return StoreBoxes(program, kernel, map);
   if (map.async && kernel.producers > 0) {
     ir::Step producers{.warps = kernel.producers, .buffers = kernel.buffers};

@@ -27,7 +27,7 @@ ir::Let Loaded(const char* variable, const char* buffer, const Expr& slot = 0) {
   return {variable, Expr::Load(buffer, slot)};
 }
 
-Call Set(const char* buffer, const Expr& value) { return {"set", {{buffer, 0}, {"", value}}}; }
+ir::Assign Set(const char* buffer, const Expr& value) { return AssignOf({buffer, 0}, Uint(value)); }
 
 Address AddressIn(const ir::Program& program, const ir::Step& kernel, const View& view,
                   const ir::Coordinates& at) {
@@ -59,11 +59,10 @@ Block Scan(const ir::Program& program, ir::Step& kernel, const ir::Compact& comp
       i, batch,
       {LoadOrZero({"marks", i}, AddressIn(program, kernel, compact.marks, {row, thread}), 1)});
   Append(body, Unrolled(i, batch,
-                        {Call{"is.nan", {{kFlag, 0}, {"marks", i}}},
+                        {AssignOf({kFlag, 0}, IsNan(Operand{"marks", i})),
                          ir::If{Expr::Load(kFlag, 0), append}}));
-  return {
-      Call{"zero", {{kTally, 0}}},
-      ir::If{HasColumn(kernel), {ir::For{"batch", rows / batch, ir::LoopKind::kSerial, 1, body}}}};
+  return {Set(kTally, 0), ir::If{HasColumn(kernel),
+                                 {ir::For{"batch", rows / batch, ir::LoopKind::kSerial, 1, body}}}};
 }
 
 }  // namespace

@@ -87,7 +87,8 @@ class Roles {
                                    {Call{"mbarrier.init", {At(kFull, stage), {"", fillers}}},
                                     Call{"mbarrier.init", {At(kEmpty, stage), {"", releasers}}}})},
                    Call{"fence.async"}, Call{"barrier"}};
-    for (const std::string& counter : counters_) block.push_back(Call{"zero", {{counter, 0}}});
+    for (const std::string& counter : counters_)
+      block.push_back(ir::AssignOf({counter, 0}, ir::Uint(0)));
     block.push_back(ir::If{ir::LessEqual(kernel_.warps, Expr::Symbol(kWarpVariable)),
                            std::move(producers), std::move(consumers), ir::BranchKind::kRoles});
     return block;
@@ -179,7 +180,7 @@ class Roles {
 
   Use Count(const std::string& counter, const std::string& verb, Block& block) {
     Use use = Read(counter, verb, block);
-    block.push_back(Call{"set", {{counter, 0}, {"", use.iteration + 1}}});
+    block.push_back(ir::AssignOf({counter, 0}, Uint(use.iteration + 1)));
     return use;
   }
 

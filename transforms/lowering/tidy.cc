@@ -125,6 +125,8 @@ class Hoister {
         operand.index = operand.buffer.empty() ? Split(operand.index, "index", "")
                                                : Split(operand.index, operand.buffer, "_offset");
       }
+    } else if (auto* assign = stmt.As<ir::Assign>()) {
+      for (Expr& integer : assign->formula.integers) integer = Split(integer, "index", "");
     }
     return {std::move(stmt)};
   }

@@ -15,7 +15,7 @@ constexpr int kLine = 32;
 
 // Points `operand` at a new scratch buffer, and returns the step that fills it.
 ir::Step Pack(ir::Program& program, const ir::Step& step, const char* name, ir::View& operand,
-              int along, const char* function) {
+              int along, ir::Arithmetic rounding) {
   const ir::Expr extent = operand.ranges[along].extent;
   const ir::Expr padded = ir::CeilDiv(extent, kLine) * kLine;
   const ir::Layout lines = ir::Layout::RowMajor(operand.ranges[1 - along].extent, padded);
@@ -26,7 +26,7 @@ ir::Step Pack(ir::Program& program, const ir::Step& step, const char* name, ir::
   source.ranges[along] = {0, padded, extent};
   operand = ir::WholeView(packed);
   operand.ranges[along] = {0, extent, padded};  // The padding is zeros, which vectors may read.
-  const ir::Map copy{function, ir::WholeView(packed), {source}};
+  const ir::Map copy = MapOf(ir::WholeView(packed), Rounded(source, rounding));
   return {.name = absl::StrCat(step.name, "_pack_", name), .body = {AlongRows(program, copy)}};
 }
 
@@ -39,8 +39,7 @@ void MaskByAnyDoubt(ir::Program& program, const FastPath& path, std::vector<ir::
   for (ir::Step& pack : packs) {
     pack.body.insert(pack.body.begin(), ir::Mask{Over(any, ShapeOf(ResultOf(pack)))});
   }
-  packs.insert(packs.begin(),
-               {.name = name, .body = {Reduce("copy", Over(any, ShapeOf(cells)), {cells})}});
+  packs.insert(packs.begin(), {.name = name, .body = {AbsMax(Over(any, ShapeOf(cells)), cells)}});
 }
 
 }  // namespace
@@ -58,12 +57,10 @@ absl::StatusOr<ir::Program> PackOperands(ir::Program program, const std::string&
   if (masked) {
     LORA_ASSIGN_OR_RETURN(path, FindFastPath(program, step));
   }
-  const bool rounds = rounding != ir::kFma;
-  if (rounds) AssumeArithmetic(program, product->order, rounding);
+  if (rounding != ir::kFma) AssumeArithmetic(program, product->order, rounding);
 
-  const char* function = rounds ? RoundingFunction(rounding) : "copy";
-  std::vector<ir::Step> packs = {Pack(program, *found, "a", product->a, a_along, function),
-                                 Pack(program, *found, "b", product->b, b_along, function)};
+  std::vector<ir::Step> packs = {Pack(program, *found, "a", product->a, a_along, rounding),
+                                 Pack(program, *found, "b", product->b, b_along, rounding)};
   product->packed = true;
   if (path) MaskByAnyDoubt(program, *path, packs);
   program.steps.insert(program.steps.begin() + (found - program.steps.data()), packs.begin(),

@@ -3,7 +3,7 @@
 // any chain's start if `a` is stored along m, and has nothing left to round.
 //
 //   step { matmul acc = W X; ... }
-//     =>  step { round Wp <- W }  step { round Xp <- X }  step { matmul acc = Wp Xp; ... }
+//     =>  step { Wp = tf32(W) }  step { Xp = tf32(X) }  step { matmul acc = Wp Xp; ... }
 //
 // Behind a fast path, the copies are made only if some cell is in doubt.
 //

@@ -47,8 +47,7 @@ absl::StatusOr<ir::Program> StageRegisters(ir::Program program, const Place& pla
   }
 
   const ir::Layout accumulator = FindLocal(kernel, product.out.buffer)->layout;
-  const char* rounding =
-      product.energy ? nullptr : RoundingFunction(AssumedArithmetic(program, product.order));
+  const ir::Arithmetic arithmetic = AssumedArithmetic(program, product.order);
   ir::Block body;
   ir::Block roundings;
   for (int kept : {ir::kRows, ir::kCols}) {
@@ -62,8 +61,9 @@ absl::StatusOr<ir::Program> StageRegisters(ir::Program program, const Place& pla
     operand = Declare(program, kernel,
                       {name, ir::Space::kRegister, layout, TypeOf(program, kernel, source)});
     body.push_back(Copy(operand, source));
-    if (rounding != nullptr && !ComesFrom(rounding, program, kernel, source.buffer)) {
-      roundings.push_back(ir::Map{rounding, operand, {operand}});
+    if (!product.energy && NeedsRounding(arithmetic) &&
+        !IsRounded(arithmetic, program, kernel, source.buffer)) {
+      roundings.push_back(MapOf(operand, Rounded(operand, arithmetic)));
     }
   }
   Append(body, roundings);

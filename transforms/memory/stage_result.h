@@ -1,8 +1,8 @@
 // Sends a kernel's result through shared memory. A tensor core's lanes each hold two elements of a
 // row, and from there whole lines can be stored instead.
 //
-//   add Y[tile] <- acc, low
-//     =>  acquire s; add s <- acc, low; commit s; wait s; copy Y[tile] <- s; release s
+//   map Y[tile] = acc + low
+//     =>  acquire s; map s = acc + low; commit s; wait s; copy Y[tile] <- s; release s
 //
 // With `tma` TMA stores the lines, which must then be aligned. With `tma_late` the
 // block also goes on to its next tile meanwhile, and waits only when it needs s again.

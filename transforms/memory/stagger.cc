@@ -27,7 +27,7 @@ absl::StatusOr<ir::Program> Stagger(ir::Program program, const Place& place) {
   loop.extent = loop.extent + 1;
   ir::Block staggered = {loop.body[0]};
   for (const std::string& name : loop.body[0].As<ir::Sync>()->ring) {
-    staggered.push_back(ir::Map{"zero", ir::WholeView(*FindLocal(kernel, name))});
+    staggered.push_back(Zero(ir::WholeView(*FindLocal(kernel, name))));
   }
   SetStages(kernel, loop, 2);
   staggered.push_back(loop);

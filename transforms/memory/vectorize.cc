@@ -35,7 +35,7 @@ class Vectorizer {
     };
     std::for_each(map.in.begin(), map.in.end(), sort);
     if (!map.reduce) sort(map.out);
-    if (in_memory.empty() || !map.instruction.empty()) return;
+    if (in_memory.empty() || !map.instruction.empty() || ReducedAxis(program_, map)) return;
 
     // The first operand in memory leads, and the others follow it where they can.
     const std::optional<int> along = LayoutOf(*in_memory[0]).ContiguousDim();

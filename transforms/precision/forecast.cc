@@ -1,6 +1,5 @@
 #include "transforms/precision/forecast.h"
 
-#include <algorithm>
 #include <array>
 
 #include "ir/walk.h"
@@ -15,11 +14,37 @@ using ir::Expr;
 using ir::kCols;
 using ir::kRows;
 using ir::LoopKind;
+using ir::Scalar;
 using ir::View;
 
 // The rate of doubt, in 5120ths, up to which few cells are crowded: 60% of the slots. Beyond 32
 // slots, a repair is slower than the exact step before it is crowded.
-int BearableRate(int slots) { return 10 + 12 * std::min(slots, 32); }
+Expr BearableRate(const Expr& slots) { return Min(slots, 32) * 12 + 10; }
+
+// Names the slots of the repair, which are none until ForecastRepair sets them.
+Expr DeclareSlots(ElementwiseStep& step) {
+  step.Add(ir::Let{"slots", 0});
+  return Expr::Symbol("slots");
+}
+
+// Without a repair, the greatest running sums of a cell decide. With one, the usual ones do.
+Scalar LikelyRms(const Scalar& row, const Scalar& col, const Expr& depth, const Expr& slots) {
+  const Scalar deviations = Select(Equal(Float(slots), 0), 1.25f, 0.5f);
+  return row * col *
+         Select(LeastInflation(row, col) < kNotNoise, deviations / ApproxSqrt(Float(depth)), 0.6f);
+}
+
+// The chance that an output is in doubt, in 5120ths, if it lies evenly about `rest`. The one true
+// `sum` at hand is too noisy a guide to count in full, but shows where all outputs cancel.
+Scalar DoubtRate(const ErrorModel& model, const Scalar& error, const Scalar& norms,
+                 const Scalar& sum, const Scalar& rest) {
+  const Scalar window = Named("window", (error - model.atol) / model.rtol);
+  const Scalar reach = Named("reach", 1.25f * norms / ApproxSqrt(Float(model.depth)));
+  const Scalar chance =
+      Named("chance", Min((window - Abs(rest) + reach) / (2 * reach), window / reach));
+  const Scalar seen = Named("seen", Select(Abs(sum + rest) < window, 0.5f, 0));
+  return Select(error <= model.atol, 0, 5120 * Select(chance < 1, Max(chance, seen), 1));
+}
 
 ir::Range Repeated(const Expr& coordinate, const Expr& extent) {
   return {.origin = coordinate, .extent = extent, .step = 0};
@@ -27,7 +52,7 @@ ir::Range Repeated(const Expr& coordinate, const Expr& extent) {
 
 // What the step's other products add to the sampled outputs.
 View Rest(ElementwiseStep& rate, const ir::Step& exact, const Survey& survey) {
-  View rest = rate.Let("rest", "zero");
+  View rest = rate.Let("rest", 0);
   for (auto stmt = exact.body.begin() + 1; stmt != exact.body.end(); ++stmt) {
     const auto* product = stmt->As<ir::Matmul>();
     if (product == nullptr) continue;
@@ -37,7 +62,7 @@ View Rest(ElementwiseStep& rate, const ir::Step& exact, const Survey& survey) {
       for (const int operand : {kRows, kCols}) {
         factors[operand].ranges = {survey.Sampled(operand), Repeated(term, rate.shape()[kCols])};
       }
-      rate.Map("add.product", rest, {rest, factors[0], factors[1]});
+      rate.Set(rest, Fma(factors[0], factors[1], rest));
     });
   }
   return rest;
@@ -45,7 +70,7 @@ View Rest(ElementwiseStep& rate, const ir::Step& exact, const Survey& survey) {
 
 // Each strip is taken to be as bad as its worst columns, since one column can crowd a cell.
 ir::Step Rate(const ir::Program& program, const ir::Step& exact, const Survey& survey,
-              const ir::Map& error, const ir::Map& judge, const ir::Buffer& rates) {
+              const ErrorModel& model, const ir::Buffer& row_max, const ir::Buffer& rates) {
   const View out = ir::WholeView(rates);
   const Expr samples = out.ranges[kRows].extent;
   const Expr count = out.ranges[kCols].extent;
@@ -54,21 +79,19 @@ ir::Step Rate(const ir::Program& program, const ir::Step& exact, const Survey& s
   const auto top = [&](int which) {
     return View{survey.strip_tops()[which].name, {{{0, samples}, strips}}};
   };
-  const Expr& depth = error.scalars[0];
 
   ElementwiseStep rate(program, exact.name + "_rate", {samples, count});
-  const View row = rate.Let("row_profile", "copy", {survey.Profiles(kRows, rows, count)});
-  const View strip = rate.Let("strip_profile", "profile", {top(1), top(2)});
-  const View value = rate.Let("rate", "likely.rms", {row, strip}, {depth, /*slots=*/0});
-  const View row_max{error.in[1].buffer, {rows, {0, count}}};
-  rate.Map("error", value, {value, row_max, top(0), row, strip}, error.scalars);
+  const Expr slots = DeclareSlots(rate);
+  const View row = rate.Let("row_profile", survey.Profiles(kRows, rows, count));
+  const View strip = rate.Let("strip_profile", Profile(top(1), top(2)));
+  const View rms = rate.Let("rms", LikelyRms(row, strip, model.depth, slots));
+  const Scalar term = View{row_max.name, {rows, {0, count}}} * top(0);
+  const View error = rate.Let("error", model.Error(rms, term, row, strip));
   const View rest = Rest(rate, exact, survey);
-  rate.Map("doubt.rate", value, {value, row, strip, survey.SampleSums(count), rest},
-           {depth, judge.scalars[0], judge.scalars[1]});
-  rate.Map("audit", value,
-           {value, survey.Profiles(Survey::kSamples, {0, samples}, count), row,
-            survey.Profiles(kCols, survey.Sampled(kCols), count)});
-  rate.Map("copy", out, {value});
+  const View value =
+      rate.Let("rate", DoubtRate(model, error, row * strip, survey.SampleSums(count), rest));
+  const View terms = survey.Profiles(Survey::kSamples, {0, samples}, count);
+  rate.Set(out, Audited(value, terms, row, survey.Profiles(kCols, survey.Sampled(kCols), count)));
   return rate.Finish();
 }
 
@@ -76,11 +99,12 @@ ir::Step Count(const ir::Program& program, const std::string& name, const ir::Bu
                const ir::Buffer& crowded) {
   const auto [samples, strips] = ShapeOf(ir::WholeView(rates));
   ElementwiseStep count(program, name, {1, strips});
-  const View total = count.Let("total", "zero");
+  const Expr slots = DeclareSlots(count);
+  const View total = count.Let("total", 0);
   count.For({"sample", samples, LoopKind::kSerial, 32}, [&, strips = strips](const Expr& sample) {
-    count.Map("add", total, {total, {rates.name, {{{sample, 1}, {0, strips}}}}});
+    count.Set(total, total + View{rates.name, {{{sample, 1}, {0, strips}}}});
   });
-  count.Map("exceeds", ir::WholeView(crowded), {total}, {samples * BearableRate(0)});
+  count.Set(ir::WholeView(crowded), total > Float(samples * BearableRate(slots)));
   return count.Finish();
 }
 
@@ -89,37 +113,36 @@ ir::Step Decide(const ir::Program& program, const std::string& name, const ir::B
   const View cells = EachCell(doubt);
   ElementwiseStep predict(program, name, ShapeOf(cells));
   const Expr strips = predict.shape()[kCols];
-  const View total = predict.Let("total", "zero");
+  const View total = predict.Let("total", 0);
   predict.For({"strip", strips, LoopKind::kSerial, 16}, [&](const Expr& strip) {
     const View flag{crowded.name, {Repeated(0, predict.shape()[kRows]), Repeated(strip, strips)}};
-    predict.Map("add", total, {total, flag});
+    predict.Set(total, total + flag);
   });
-  const View hopeless = predict.Let("hopeless", "exceeds", {total}, {strips / 2});
-  predict.Add(Reduce("is.zero", Over(hopeful, predict.shape()), {hopeless}));
-  predict.Map("copy", cells, {hopeless});
+  const View hopeless = predict.Let("hopeless", total > Float(strips / 2));
+  predict.Add(AbsMax(Over(hopeful, predict.shape()), Equal(hopeless, 0)));
+  predict.Set(cells, hopeless);
   return predict.Finish();
 }
 
 }  // namespace
 
 std::vector<ir::Step> Forecast(ir::Program& program, const ir::Step& exact, const Survey& survey,
-                               const ir::Map& error, const ir::Map& judge,
+                               const ErrorModel& model, const ir::Buffer& row_max,
                                const ir::Buffer& hopeful, const ir::Buffer& doubt) {
   const Expr strips = EachCell(doubt).ranges[kCols].extent;
   const ir::Buffer rates = DeclareScratch(program, exact.name + "_rates",
                                           ir::Layout::RowMajor(survey.samples(), strips));
   const ir::Buffer crowded =
       DeclareScratch(program, exact.name + "_crowded", ir::Layout::RowMajor(1, strips));
-  return {Rate(program, exact, survey, error, judge, rates),
+  return {Rate(program, exact, survey, model, row_max, rates),
           Count(program, exact.name + "_count", rates, crowded),
           Decide(program, exact.name + "_predict", crowded, hopeful, doubt)};
 }
 
 void ForecastRepair(ir::Program& program, const std::string& exact, int slots) {
-  ir::Step& rate = **FindAnyStep(program, exact + "_rate");
-  ir::Step& count = **FindAnyStep(program, exact + "_count");
-  FindMap(rate, "likely.rms")->scalars.back() = slots;
-  FindMap(count, "exceeds")->scalars = {ResultOf(rate).ranges[kRows].extent * BearableRate(slots)};
+  for (const char* suffix : {"_rate", "_count"}) {
+    ir::FindFirst<ir::Let>((*FindAnyStep(program, exact + suffix))->body)->value = slots;
+  }
 }
 
 }  // namespace lora::transforms

@@ -14,14 +14,15 @@
 #include <vector>
 
 #include "ir/program.h"
+#include "transforms/precision/error_model.h"
 #include "transforms/precision/survey.h"
 
 namespace lora::transforms {
 
-// `exact` is the step that the fast path stands in for, and `error` and `judge` are that path's
-// maps. The flag `hopeful` must start as zero.
+// `exact` is the step that the fast path stands in for, and `row_max` has the greatest magnitude
+// of each row of its a. The flag `hopeful` must start as zero.
 std::vector<ir::Step> Forecast(ir::Program& program, const ir::Step& exact, const Survey& survey,
-                               const ir::Map& error, const ir::Map& judge,
+                               const ErrorModel& model, const ir::Buffer& row_max,
                                const ir::Buffer& hopeful, const ir::Buffer& doubt);
 
 // Tells the forecast of the step `exact` that a repair takes `slots` outputs in a cell's column.

@@ -22,7 +22,7 @@ absl::StatusOr<ir::Program> Promote(ir::Program program, const Place& place) {
       Declare(program, kernel, {product.order + "_part", ir::Space::kRegister, total.layout});
   const ir::View sum = std::exchange(product.out, part);
   const Position& steps = site.path[site.path.size() - 2];
-  steps.Replace({ir::Map{"zero", part}, steps.stmt(), ir::Map{"add", sum, {sum, part}}});
+  steps.Replace({Zero(part), steps.stmt(), MapOf(sum, sum + part)});
   return program;
 }
 

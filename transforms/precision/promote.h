@@ -2,7 +2,7 @@
 // long chain grows with its length, and faster on tensor cores, which truncate.
 //
 //   for kt { for kk { matmul acc += a, b } }
-//     =>  for kt { zero part; for kk { matmul part += a, b }; add acc <- acc, part }
+//     =>  for kt { zero part; for kk { matmul part += a, b }; map acc = acc + part }
 //
 // Approximating: the sum is blocked, which rounds differently.
 

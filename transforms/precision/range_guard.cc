@@ -1,6 +1,6 @@
 #include "transforms/precision/range_guard.h"
 
-#include <algorithm>
+#include <cmath>
 #include <string>
 #include <utility>
 #include <vector>
@@ -15,8 +15,10 @@
 #include "transforms/memory/vectorize.h"
 #include "transforms/move.h"
 #include "transforms/pipelining/pipeline.h"
+#include "transforms/precision/packing.h"
 #include "transforms/precision/promote.h"
 #include "transforms/support/edit.h"
+#include "transforms/support/elementwise_step.h"
 #include "transforms/support/fast_path.h"
 #include "transforms/tiling/tensor_cores.h"
 #include "transforms/tiling/tile_blocks.h"
@@ -30,10 +32,9 @@ namespace {
 using ir::Expr;
 using ir::kCols;
 using ir::kRows;
+using ir::Scalar;
 using ir::View;
 
-constexpr char kScale[] = "line.scale";
-constexpr char kCheck[] = "out.of.range";
 constexpr int kSamples = 16;
 constexpr int kGroup = 4;  // One output may be near zero by chance, but hardly four in a row.
 constexpr std::array kTile = {64, 128};
@@ -51,49 +52,69 @@ Range RangeOf(SplitForm form) {
   return {20, 17};
 }
 
+// How small an output may be beside its two scales, before underflow in the operands would show.
+Scalar LeastOutput(const Expr& depth, Range range) {
+  return Named("least_output", Sqrt(Float(depth)) * std::ldexp(1.0f, -range.output));
+}
+
 // One launch serves both operands, over a row that is long enough for either.
-ir::Block Scales(const ir::Matmul& product, const std::array<ir::Buffer, 2>& line_max,
-                 const std::array<ir::Buffer, 2>& scales, const ir::Buffer& uneven, Range range) {
+ir::Step Scales(const ir::Program& program, const std::string& name, const ir::Matmul& product,
+                const std::array<ir::Buffer, 2>& line_max, const std::array<ir::Buffer, 2>& scales,
+                const ir::Buffer& uneven, Range range) {
   const ir::Coordinates shape = ShapeOf(product.out);
   const Expr depth = product.a.ranges[kCols].extent;
-  ir::Block body;
+  ElementwiseStep step(program, name, {1, shape[kRows] + shape[kCols]});
   for (const int operand : {kRows, kCols}) {
-    const ir::Range lines = {0, shape[kRows] + shape[kCols], shape[operand]};
+    const ir::Range lines = {0, step.shape()[kCols], shape[operand]};
     const bool turned = operand == kRows;
     const auto each_line = [&](const ir::Buffer& buffer) {
       return View{.buffer = buffer.name, .ranges = {{{0, 1, 1}, lines}}, .transposed = turned};
     };
-    ir::Map map{.function = kScale,
-                .out = each_line(scales[operand]),
-                .in = {each_line(line_max[operand])},
-                .scalars = {range.bulk}};
     const View& source = turned ? product.a : product.b;
-    for (int term = 0; term < kSamples; ++term) {
-      map.in.push_back({.buffer = source.buffer,
-                        .ranges = {{{term, 1, depth}, lines}},
-                        .transposed = source.transposed != turned});
-    }
-    body.push_back(map);
-    body.push_back(
-        Reduce("is.uneven", Over(uneven, {1, lines.extent}), map.in, {depth, range.output}));
+    const View greatest = step.Let("line_max", each_line(line_max[operand]));
+    const View covered = step.Let("covered", 0);
+    const View lost = step.Let("lost", 0);
+    const View large = step.Let("large", 0);
+    step.For({"term", kSamples, ir::LoopKind::kUnrolled}, [&](const Expr& term) {
+      const View sample = step.Let(
+          "sample",
+          Abs(View{source.buffer, {{{term, 1, depth}, lines}}, source.transposed != turned}));
+      const Scalar least = Floored(greatest) * std::ldexp(1.0f, -range.bulk);
+      step.Set(covered, covered + ToFloat(sample >= least));
+      step.Set(lost, lost + ToFloat(sample < least && NotEqual(sample, 0)));
+      step.Set(large, large + ToFloat(sample >= greatest * Sqrt(LeastOutput(depth, range))));
+    });
+    // No scale serves a line that is too tiny, or whose bulk lies far below its greatest.
+    const Scalar uncovered = Named("uncovered", greatest < 0x1p-64f || (covered <= 3 && lost >= 6));
+    step.Set(each_line(scales[operand]),
+             Select(Equal(greatest, 0), 0, Select(uncovered, INFINITY, Floored(greatest))));
+    // An even row and an even column share a term that is as large as the check wants their output.
+    const Scalar even = large > kSamples / 2 && greatest > 0x1p-50f && greatest < 0x1p50f;
+    step.Add(AbsMax(Over(uneven, step.shape()), NotEqual(greatest, 0) && !Named("even", even)));
   }
-  return body;
+  return step.Finish();
 }
 
+// Flags a group of neighbouring outputs that is not finite, or is all tiny beside its scales.
 ir::Map Check(const View& result, const std::array<ir::Buffer, 2>& scales, const ir::Buffer& flags,
-              const Expr& depth, int bits) {
-  const auto [rows, cols] = ShapeOf(result);
-  const Expr groups = ir::CeilDiv(cols, kGroup);
-  std::vector<View> in;
-  const auto add_group = [&, &rows = rows, &cols = cols](const std::string& buffer) {
-    for (int i = 0; i < kGroup; ++i)
-      in.push_back({buffer, {{{0, rows}, {i, groups, cols, kGroup}}}});
+              const Scalar& least_output) {
+  const ir::Coordinates shape = ShapeOf(result);
+  const Expr groups = ir::CeilDiv(shape[kCols], kGroup);
+  const auto member = [&](const std::string& buffer, int i) {
+    return View{buffer, {{{0, shape[kRows]}, {i, groups, shape[kCols], kGroup}}}};
   };
-  add_group(result.buffer);
-  in.push_back(Over(scales[kRows], {rows, groups}));
-  add_group(scales[kCols].name);
-  const View out{flags.name, {{{0, rows}, {.extent = groups, .step = kGroup}}}};
-  return Reduce(kCheck, out, in, {depth, bits});
+  Scalar sum = member(result.buffer, 0);
+  Scalar size = Abs(sum);
+  Scalar col_scale = member(scales[kCols].name, 0);
+  for (int i = 1; i < kGroup; ++i) {
+    sum = sum + member(result.buffer, i);
+    size = Max(size, Abs(member(result.buffer, i)));
+    col_scale = Max(col_scale, member(scales[kCols].name, i));
+  }
+  const Scalar least = Over(scales[kRows], {shape[kRows], groups}) * col_scale * least_output;
+  return AbsMax({flags.name, {{{0, shape[kRows]}, {.extent = groups, .step = kGroup}}}},
+                !(ir::Apply("isfinite", {Named("sum", sum)}) &&
+                  Named("least", least) <= Named("size", size)));
 }
 
 Trace ScheduleOf(const std::array<ir::Step, 3>& guard, const SplitPrecisionArgs& options) {
@@ -124,14 +145,6 @@ Trace ScheduleOf(const std::array<ir::Step, 3>& guard, const SplitPrecisionArgs&
   return trace;
 }
 
-bool Calls(const ir::Step& step, const char* function, const std::string& out = "") {
-  bool found = false;
-  ir::ForEach<ir::Map>(step.body, [&](const ir::Map& map) {
-    found |= map.function == function && (out.empty() || map.out.buffer == out);
-  });
-  return found;
-}
-
 }  // namespace
 
 absl::StatusOr<ir::Program> GuardRange(ir::Program program, size_t fast, const ir::Step& step,
@@ -150,35 +163,28 @@ absl::StatusOr<ir::Program> GuardRange(ir::Program program, size_t fast, const i
                      {{{{{kTile[kRows], 0}, {down, across}}, {{kTile[kCols], 0}, {across, 1}}}}});
   const ir::Buffer uneven = DeclareScratch(program, named("_uneven"), FlagLayout());
   const auto clear = absl::c_find_if(program.steps, [&](const ir::Step& each) {
-    return Calls(each, "zero", line_max[kRows].name);
+    const auto* first = each.body[0].As<ir::Map>();
+    return first != nullptr && IsZero(*first) && first->out.buffer == line_max[kRows].name;
   });
-  Append(clear->body,
-         {ir::Map{"zero", ir::WholeView(uneven)}, ir::Map{"zero", ir::WholeView(flags)}});
+  Append(clear->body, {Zero(ir::WholeView(uneven)), Zero(ir::WholeView(flags))});
 
   const Range range = RangeOf(*options.form);
   const ir::Map check =
-      Check(ResultOf(step), scales, flags, product.a.ranges[kCols].extent, range.output);
+      Check(ResultOf(step), scales, flags, LeastOutput(product.a.ranges[kCols].extent, range));
   std::array<ir::Step, 3> guard = {
-      ir::Step{.name = named("_scales"), .body = Scales(product, line_max, scales, uneven, range)},
+      Scales(program, named("_scales"), product, line_max, scales, uneven, range),
       ir::Step{.name = named("_check"),
                .body = {ir::Mask{Over(uneven, ShapeOf(check.out))}, check}},
       step};
   guard[2].name = named("_exact");
   guard[2].body.insert(guard[2].body.begin(), ir::Mask{Over(flags, shape)});
+  for (ir::Step& each : guard) each.fixed = true;
   program.steps.insert(program.steps.begin() + fast + 1, guard.begin(), guard.end());
 
   LORA_ASSIGN_OR_RETURN(ir::Program guarded, Apply(program, ScheduleOf(guard, options), target));
   // Those that the moves add are for the reference's bits, which the guard does not promise.
   guarded.assumptions = std::move(program.assumptions);
   return guarded;
-}
-
-bool IsRangeGuard(const ir::Program& program, const ir::Step& step) {
-  if (Calls(step, kScale) || Calls(step, kCheck)) return true;
-  const auto* mask = ir::FindFirst<ir::Mask>(step.body);
-  return mask != nullptr && absl::c_any_of(program.steps, [&](const ir::Step& each) {
-           return Calls(each, kCheck, mask->view.buffer);
-         });
 }
 
 }  // namespace lora::transforms

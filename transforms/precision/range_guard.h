@@ -29,9 +29,6 @@ absl::StatusOr<ir::Program> GuardRange(ir::Program program, size_t fast, const i
                                        const std::array<ir::Buffer, 2>& line_max,
                                        const SplitPrecisionArgs& options, const ir::Target& target);
 
-// Whether GuardRange has added the step.
-bool IsRangeGuard(const ir::Program& program, const ir::Step& step);
-
 }  // namespace lora::transforms
 
 #endif  // TRANSFORMS_PRECISION_RANGE_GUARD_H_

@@ -4,13 +4,17 @@
 #include <array>
 #include <bit>
 #include <cmath>
+#include <functional>
 #include <utility>
 #include <vector>
 
 #include "ir/ops/instruction.h"
+#include "ir/ops/operation.h"
 #include "ir/status.h"
 #include "ir/walk.h"
+#include "transforms/precision/error_model.h"
 #include "transforms/precision/forecast.h"
+#include "transforms/precision/packing.h"
 #include "transforms/precision/range_guard.h"
 #include "transforms/precision/survey.h"
 #include "transforms/support/edit.h"
@@ -23,36 +27,45 @@ namespace {
 using ir::Expr;
 using ir::kCols;
 using ir::kRows;
+using ir::Scalar;
 using ir::View;
 
 constexpr int kLine = ir::kPackedLine;
 constexpr int kRun = 8;  // The words of k in one `mma.sync`.
-constexpr std::array kRoundings = {"even", "away", "truncate"};
 
-// The rows of the instruction table that make up a form.
 struct Form {
   std::string name;
-  std::vector<std::string> packs;  // One for each plane. Planes take turns, eight words each.
-  std::string unscale;             // Empty if the operands are not scaled.
-  int terms_per_word = 1;          // Of one plane.
+  int parts = 1;           // Each has a plane. Planes take turns, eight words each.
+  int terms_per_word = 1;  // Of one plane.
+  // A word of one part, from its neighbours along k and their line's greatest magnitude.
+  std::function<Scalar(const std::vector<Scalar>& terms, int part, const Scalar& greatest)> pack;
+  Scalar (*unscale)(const Scalar& sum, const Scalar& row_max, const Scalar& col_max) = nullptr;
 
   // A line is shared out evenly, even if that leaves a plane empty.
-  int Planes() const { return static_cast<int>(std::bit_ceil(packs.size())); }
+  int Planes() const { return static_cast<int>(std::bit_ceil<unsigned>(parts)); }
 };
+
+// The high part is rounded to TF32, and the low part is what that leaves.
+Form Halves(const char* name, int parts, ir::Arithmetic rounding) {
+  const auto pack = [rounding](const std::vector<Scalar>& terms, int part, const Scalar& greatest) {
+    const auto of = [&](const Scalar& x) {
+      return part == 0 ? Rounded(x, rounding) : x - Rounded(x, rounding);
+    };
+    return PackHalves(of(terms[0]), of(terms[1]), greatest);
+  };
+  return {name, parts, 2, pack, UnscaleHalves};
+}
 
 Form FormOf(const SplitPrecisionArgs& options) {
   switch (*options.form) {
     case SplitForm::kF16x3:
-      return {"f16x3", {"pack.f16x3.high", "pack.f16x3.low"}, "unscale.f16", 2};
+      return Halves("f16x3", 2, ir::kTf32Away);
     case SplitForm::kI8x6:
-      return {"i8x6", {"pack.i8x6.0", "pack.i8x6.1", "pack.i8x6.2"}, "unscale.i8", 4};
+      return {"i8x6", 3, 4, PackDigits, UnscaleDigits};
     case SplitForm::kTf32x3:
-      return {"tf32x3", {"copy"}, ""};
+      return {"tf32x3", 1, 1, [](const auto& terms, int, const auto&) { return terms[0]; }};
     default:
-      return {"f16",
-              {absl::StrCat("pack.f16.", kRoundings[*options.rounding - ir::kTf32Even])},
-              "unscale.f16",
-              2};
+      return Halves("f16", 1, *options.rounding);
   }
 }
 
@@ -60,7 +73,14 @@ Form FormOf(const SplitPrecisionArgs& options) {
 bool AddsUpToOutput(const ir::Program& program, const ir::Step& step) {
   const View& result = ResultOf(step);
   const auto only_adds = [](const ir::Stmt& stmt) {
-    return stmt.As<ir::Matmul>() != nullptr || stmt.As<ir::Map>()->function == "add";
+    const auto* map = stmt.As<ir::Map>();
+    if (map == nullptr) return stmt.As<ir::Matmul>() != nullptr;
+    // A tree of sums over distinct inputs has one sum fewer than inputs, and no other term.
+    const auto sums = std::ranges::count_if(map->formula.terms, [](const ir::Term& term) {
+      return term.operation != nullptr && term.operation->name == "+";
+    });
+    return !map->reduce && sums > 0 && sums + 1 == std::ssize(map->in) &&
+           2 * sums + 1 == std::ssize(map->formula.terms);
   };
   return std::all_of(step.body.begin(), step.body.end(), only_adds) &&
          std::any_of(program.outputs.begin(), program.outputs.end(),
@@ -120,7 +140,14 @@ class Splitter {
     const ir::Buffer hopeful = Scratch("hopeful", FlagLayout());
     doubt_ = Scratch(
         "doubt", {{{{{kCell, 0}, {Cells(kRows), Cells(kCols)}}, {{kCell, 0}, {Cells(kCols), 1}}}}});
-    ir::Step fast = Judged(unjudged, survey);
+    const auto fraction = [](int billionths) { return static_cast<float>(1e-9 * billionths); };
+    const ErrorModel model{.depth = depth_,
+                           .chains = OrderField(product_.order, "chains"),
+                           .truncates = *options_.form == SplitForm::kF16,
+                           .digits = *options_.form == SplitForm::kI8x6,
+                           .rtol = fraction(*options_.rtol),
+                           .atol = fraction(*options_.atol)};
+    ir::Step fast = Judged(unjudged, survey, model);
     fast.body.insert(fast.body.begin(), ir::Mask{Over(hopeful, shape_)});
 
     const auto& [strip_max, strip_norm, strip_inflation] = survey.strip_tops();
@@ -129,8 +156,7 @@ class Splitter {
     for (const std::vector<ir::Step>& more :
          {survey.Steps(),
           {Pack(kRows), Pack(kCols)},
-          Forecast(program_, step_, survey, *FindMap(fast, "error"), *FindMap(fast, "judge"),
-                   hopeful, doubt_),
+          Forecast(program_, step_, survey, model, line_max_[kRows], hopeful, doubt_),
           {fast, Exact()}}) {
       steps.insert(steps.end(), more.begin(), more.end());
     }
@@ -148,16 +174,16 @@ class Splitter {
   ir::Step Clear(const std::vector<ir::Buffer>& buffers) const {
     ir::Step clear{Named("clear"), ir::Executor::kLibrary};
     for (const ir::Buffer& buffer : buffers) {
-      clear.body.push_back(ir::Map{"zero", ir::WholeView(buffer)});
+      clear.body.push_back(Zero(ir::WholeView(buffer)));
     }
     return clear;
   }
 
   ir::Step Scan(int operand) const {
     const View& source = operands_[operand];
-    return {.name = Named(operand == kRows ? "scan_a" : "scan_b"),
-            .body = {AlongRows(
-                program_, Reduce("copy", Over(line_max_[operand], ShapeOf(source)), {source}))}};
+    return {
+        .name = Named(operand == kRows ? "scan_a" : "scan_b"),
+        .body = {AlongRows(program_, AbsMax(Over(line_max_[operand], ShapeOf(source)), source))}};
   }
 
   ir::Step Pack(int operand) const {
@@ -166,20 +192,22 @@ class Splitter {
     shape[operand] = packed_[operand].layout.Extent(operand);
     shape[along_k] = Simplify(words_ / form_.Planes());
     const ir::Range lines = {0, shape[operand], shape_[operand]};
-    std::vector<View> sources(form_.terms_per_word, operands_[operand]);
+    std::vector<Scalar> terms;
     for (int term = 0; term < form_.terms_per_word; ++term) {
-      sources[term].ranges[operand] = lines;
-      sources[term].ranges[along_k] = {term, shape[along_k], depth_, form_.terms_per_word};
+      View source = operands_[operand];
+      source.ranges[operand] = lines;
+      source.ranges[along_k] = {term, shape[along_k], depth_, form_.terms_per_word};
+      terms.emplace_back(source);
     }
-    if (!form_.unscale.empty())
-      sources.emplace_back(Over(line_max_[operand], shape)).ranges[operand] = lines;
+    View greatest = Over(line_max_[operand], shape);
+    greatest.ranges[operand] = lines;
 
     ir::Step pack{.name = Named(operand == kRows ? "split_a" : "split_b")};
-    for (int plane = 0; plane < std::ssize(form_.packs); ++plane) {
+    for (int plane = 0; plane < form_.parts; ++plane) {
       View words = Over(packed_[operand], shape);
       if (form_.Planes() > 1)
         words.ranges[along_k] = {plane * kRun, shape[along_k], words_, form_.Planes() * kRun, kRun};
-      pack.body.push_back(AlongRows(program_, {form_.packs[plane], words, sources}));
+      pack.body.push_back(AlongRows(program_, MapOf(words, form_.pack(terms, plane, greatest))));
     }
     return pack;
   }
@@ -198,8 +226,8 @@ class Splitter {
     b.ranges[kCols].limit = padded_cols_;  // Which vectors never straddle.
 
     const bool unordered = *options_.fallback == Fallback::kLibrary;
-    fast.body = {ir::Map{"zero", energy}};
-    if (unordered) fast.body.push_back(ir::Map{"zero", sum});
+    fast.body = {Zero(energy)};
+    if (unordered) fast.body.push_back(Zero(sum));
     fast.body.push_back(ir::Matmul{.out = sum,
                                    .a = ir::WholeView(packed_[kRows]),
                                    .b = b,
@@ -211,15 +239,14 @@ class Splitter {
     std::vector<View> scaled = {sum};
     // Nothing reads the energy otherwise, and the compiler drops it.
     if (*options_.fallback != Fallback::kNone) {
-      fast.body.push_back(ir::Map{.function = "rms",
-                                  .out = energy,
-                                  .in = {energy},
-                                  .scalars = {*options_.interval, depth_}});
+      // The root mean square of the running sums, which were squared once in every interval.
+      fast.body.push_back(
+          MapOf(energy, ApproxSqrt(energy * ApproxDiv(*options_.interval, Float(depth_)))));
       scaled.push_back(energy);
     }
     for (const View& each : scaled) {
-      if (!form_.unscale.empty())
-        fast.body.push_back(ir::Map{form_.unscale, each, {each, LineMax(kRows), LineMax(kCols)}});
+      if (form_.unscale != nullptr)
+        fast.body.push_back(MapOf(each, form_.unscale(each, LineMax(kRows), LineMax(kCols))));
     }
     Append(fast.body, {step_.body.begin() + 1, step_.body.end()});
     if (alone) fast.body.push_back(Copy(product_.out, sum));
@@ -227,25 +254,17 @@ class Splitter {
   }
 
   // The result stays in the registers of the sum until it has been judged.
-  ir::Step Judged(ir::Step fast, const Survey& survey) const {
+  ir::Step Judged(ir::Step fast, const Survey& survey, const ErrorModel& model) const {
     const View sum = ir::FindFirst<ir::Matmul>(fast.body)->out;
     const View energy = *ir::FindFirst<ir::Matmul>(fast.body)->energy;
     const View output = std::exchange(fast.body.back().As<ir::Map>()->out, sum);
     if (step_.body.size() == 1) fast.body.pop_back();
     const View rows = survey.Profiles(kRows, {0, shape_[kRows]}, shape_[kCols]);
     const View cols = Transposed(survey.Profiles(kCols, {0, shape_[kCols]}, shape_[kRows]));
-    const int truncates = *options_.form == SplitForm::kF16 ? 1 : 0;
-    const int digits = *options_.form == SplitForm::kI8x6 ? 1 : 0;
     Append(fast.body,
-           {ir::Map{.function = "error",
-                    .out = energy,
-                    .in = {energy, LineMax(kRows), LineMax(kCols), rows, cols},
-                    .scalars = {depth_, OrderField(product_.order, "chains"), truncates, digits}},
-            ir::Map{.function = "judge",
-                    .out = sum,
-                    .in = {sum, energy},
-                    .scalars = {*options_.rtol, *options_.atol}},
-            Copy(output, sum), Reduce("is.nan", Over(doubt_, shape_), {sum})});
+           {MapOf(energy, model.Error(energy, LineMax(kRows) * LineMax(kCols), rows, cols)),
+            MapOf(sum, model.Checked(sum, energy)), Copy(output, sum),
+            AbsMax(Over(doubt_, shape_), IsNan(sum))});
     return fast;
   }
 
@@ -300,6 +319,13 @@ absl::StatusOr<ir::Program> SplitPrecision(ir::Program program, const std::strin
   }
   if (*options.fallback != Fallback::kNone && IsReadLater(program, *found)) {
     return Refusal("a later step reads the result of `", step, "`, and could magnify its error");
+  }
+  const auto is_library_call = [](const ir::Stmt& stmt) {
+    return !stmt.As<ir::Map>() || IsSum(*stmt.As<ir::Map>());
+  };
+  if (*options.fallback == Fallback::kLibrary &&
+      !std::ranges::all_of(found->body, is_library_call)) {
+    return Refusal("the library adds only two matrices at a time");
   }
   const std::string form = FormOf(options).name;
   const std::string sums = absl::StrCat(form, ".k", *options.interval);

@@ -4,6 +4,8 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "transforms/precision/error_model.h"
+#include "transforms/precision/noise.h"
 #include "transforms/support/edit.h"
 #include "transforms/support/elementwise_step.h"
 #include "transforms/support/fast_path.h"
@@ -15,6 +17,7 @@ using ir::Expr;
 using ir::kCols;
 using ir::kRows;
 using ir::LoopKind;
+using ir::Scalar;
 using ir::View;
 
 // A part takes every 32nd element of its span. It counts its coins in bytes, which limits the
@@ -34,6 +37,15 @@ constexpr int kWords = kCounterWords + kMoments.size();
 // meets the diagonal. The distance is no power of two, which patterns of rows could hide in.
 constexpr int kSampleRun = 8;
 constexpr int kSampleDistance = 264;
+
+Scalar Fields(const Scalar& word, int shift, unsigned mask) {
+  return (shift == 0 ? Bits(word) : Bits(word) >> shift) & mask;
+}
+
+// Adds to several counters that share a word.
+ir::Map Tally(const View& counters, const Scalar& fields) {
+  return MapOf(counters, FromBits(Bits(counters) + fields));
+}
 
 }  // namespace
 
@@ -97,41 +109,43 @@ ir::Step Survey::Scan(int set) const {
                        {parts_, counts_[set]});
   std::vector<View> words;
   words.reserve(kWords);
-  for (int i = 0; i < kCounterWords; ++i)
-    words.push_back(scan.Let(absl::StrCat("bytes", i), "zero"));
-  for (const char* name : kMoments) words.push_back(scan.Let(name, "zero"));
+  for (int i = 0; i < kCounterWords; ++i) words.push_back(scan.Let(absl::StrCat("bytes", i), 0));
+  for (const char* name : kMoments) words.push_back(scan.Let(name, 0));
   const View& tosses = words[kCounterWords];
   const View& sum = words[kCounterWords + 1];
   const View& squares = words[kCounterWords + 2];
-  const View signs = scan.Let("signs", "zero");
-  const View greatest = sampled ? View{} : scan.Let("line_max", "zero");
+  const View signs = scan.Let("signs", 0);
+  const View greatest = sampled ? View{} : scan.Let("line_max", 0);
 
   const auto load = [&](const Expr& index) {
-    if (!sampled) return scan.Let("x", "copy", {Elements(set, {0, counts_[set]}, index)});
+    if (!sampled) return scan.Let("x", Elements(set, {0, counts_[set]}, index));
     return scan.Let(
-        "x", "multiply",
-        {Elements(kRows, Sampled(kRows), index), Elements(kCols, Sampled(kCols), index)});
+        "x", Elements(kRows, Sampled(kRows), index) * Elements(kCols, Sampled(kCols), index));
   };
   // A hash stands for the signs before the first. Zeros would make the first tosses' coins agree.
-  scan.Map("tally.16", signs, {signs, scan.Let("seed", "coins", {load(0), signs})}, {8, 0});
+  scan.Set(signs, FromBits(Fields(Coins(load(0), signs), 8, 0x00ff00ff)));
   const Expr rounds = ir::Min(ir::CeilDiv(depth_, kParts * kRound), kMostRounds);
   // Carry-save adders count all 32 coins at once, so only one word a round is taken apart.
-  const std::array digits = {scan.Let("ones", "zero"), scan.Let("twos", "zero"),
-                             scan.Let("fours", "zero")};
+  const std::array digits = {scan.Let("ones", 0), scan.Let("twos", 0), scan.Let("fours", 0)};
   const auto toss = [&](const Expr& index) {
     const View x = load(index);
-    View coins = scan.Let("tossed", "coins", {x, signs});
-    scan.Map("push.sign", signs, {signs, x});
-    scan.Map("count.nonzero", tosses, {tosses, x});
-    scan.Map("add", sum, {sum, x});
-    scan.Map("add.product", squares, {squares, x, x});
-    if (!sampled) scan.Map("max.magnitude", greatest, {greatest, x});
+    View coins = scan.Let("tossed", Coins(x, signs));
+    scan.Set(signs, PushSign(signs, x));
+    scan.Set(tosses, tosses + ToFloat(NotEqual(x, 0)));
+    scan.Set(sum, sum + x);
+    scan.Set(squares, Fma(x, x, squares));
+    if (!sampled) scan.Set(greatest, Combine(ir::Combiner::kAbsMax, greatest, x));
     return coins;
   };
   const auto add_pair = [&](const View& digit, const View& a, const View& b) {
-    View carry = scan.Let("carry", "majority", {digit, a, b});
-    scan.Map("parity", digit, {digit, a, b});
+    View carry =
+        scan.Let("carry", FromBits((Bits(a) & Bits(b)) | ((Bits(a) | Bits(b)) & Bits(digit))));
+    scan.Set(digit, FromBits(Bits(digit) ^ Bits(a) ^ Bits(b)));
     return carry;
+  };
+  const auto count = [&](const View& coins, int place) {
+    for (int i = 0; i < kCounterWords; ++i)
+      scan.Add(Tally(words[i], Fields(coins, i, 0x01010101) << place));
   };
   scan.For({"round", rounds, LoopKind::kSerial, 2}, [&](const Expr& round) {
     std::vector<View> carries;
@@ -142,24 +156,18 @@ ir::Step Survey::Scan(int set) const {
       }
       carries.resize(carries.size() / 2);
     }
-    for (int i = 0; i < kCounterWords; ++i) {
-      scan.Map("tally.8", words[i], {words[i], carries[0]}, {i, 3});
-    }
+    count(carries[0], digits.size());
   });
-  for (int place = 0; place < std::ssize(digits); ++place) {
-    for (int i = 0; i < kCounterWords; ++i) {
-      scan.Map("tally.8", words[i], {words[i], digits[place]}, {i, place});
-    }
-  }
+  for (int place = 0; place < std::ssize(digits); ++place) count(digits[place], place);
 
   if (!sampled) {
     View line_max = Over(line_max_[set], scan.shape());
     line_max.transposed = set == kRows;
-    scan.Add(Reduce("copy", line_max, {greatest}));
+    scan.Add(AbsMax(line_max, greatest));
   }
   for (int i = 0; i < std::ssize(words); ++i) {
     const ir::Range of_each_part{.origin = i, .extent = parts_, .step = kWords};
-    scan.Map("copy", {tallies_.name, {{of_each_part, {firsts_[set], counts_[set]}}}}, {words[i]});
+    scan.Set({tallies_.name, {{of_each_part, {firsts_[set], counts_[set]}}}}, words[i]);
   }
   return scan.Finish();
 }
@@ -167,22 +175,22 @@ ir::Step Survey::Scan(int set) const {
 // A thread takes one word of counters of a line, and one of its moments if there is one left.
 ir::Step Survey::Fold() const {
   ElementwiseStep fold(program_, prefix_ + "fold", {kCounterWords, lines_});
-  const View even = fold.Let("even", "zero");
-  const View odd = fold.Let("odd", "zero");
-  const View moment = fold.Let("moment", "zero");
+  const View even = fold.Let("even", 0);
+  const View odd = fold.Let("odd", 0);
+  const View moment = fold.Let("moment", 0);
   fold.For({"part", parts_, LoopKind::kSerial, kParts}, [&](const Expr& part) {
     const auto tallied = [&](int first) {
       return View{tallies_.name,
                   {{{part * kWords + first, kCounterWords, (part + 1) * kWords}, {0, lines_}}}};
     };
-    const View bytes = fold.Let("bytes", "copy", {tallied(0)});
-    fold.Map("tally.16", even, {even, bytes}, {0, 0});
-    fold.Map("tally.16", odd, {odd, bytes}, {8, 0});
-    fold.Map("add", moment, {moment, tallied(kCounterWords)});
+    const View bytes = fold.Let("bytes", tallied(0));
+    fold.Add(Tally(even, Fields(bytes, 0, 0x00ff00ff)));
+    fold.Add(Tally(odd, Fields(bytes, 8, 0x00ff00ff)));
+    fold.Set(moment, moment + tallied(kCounterWords));
   });
   int row = 0;
   for (const View& total : {even, odd, moment}) {
-    fold.Map("copy", {totals_.name, {{{row, kCounterWords}, {0, lines_}}}}, {total});
+    fold.Set({totals_.name, {{{row, kCounterWords}, {0, lines_}}}}, total);
     row += kCounterWords;
   }
   return fold.Finish();
@@ -191,39 +199,41 @@ ir::Step Survey::Fold() const {
 ir::Step Survey::Top() const {
   ElementwiseStep top(program_, prefix_ + "top", {1, lines_});
   const auto total = [&](const char* name, const Expr& row) {
-    return top.Let(name, "copy", {{totals_.name, {{{row, 1}, {0, lines_}}}}});
+    return top.Let(name, View{totals_.name, {{{row, 1}, {0, lines_}}}});
   };
   const View tosses = total("tosses", 2 * kCounterWords);
   const View sum = total("sum", 2 * kCounterWords + 1);
   const View squares = total("squares", 2 * kCounterWords + 2);
 
   // A word's first byte counts a coin of the signs, and the others count coins of the hashes.
-  const View signs = top.Let("signs", "zero");
-  const View hashes = top.Let("hashes", "zero");
+  const View signs = top.Let("signs", 0);
+  const View hashes = top.Let("hashes", 0);
   top.For({"word", kCounterWords, LoopKind::kUnrolled}, [&](const Expr& word) {
     const View even = total("even", word);
     const View odd = total("odd", word + kCounterWords);
     for (int byte = 0; byte < 4; ++byte) {
-      const View& lead = byte == 0 ? signs : hashes;
-      top.Map("add.imbalance", lead, {lead, byte % 2 == 0 ? even : odd, tosses}, {byte / 2 * 16});
+      const Scalar heads = ToFloat(Fields(byte % 2 == 0 ? even : odd, byte / 2 * 16, 0xffff));
+      const Scalar lead = Named("lead", 2 * heads - tosses);
+      const View& leads = byte == 0 ? signs : hashes;
+      top.Set(leads, Fma(lead, lead, leads));
     }
   });
 
-  const View norm = top.Let("line_norm", "norm", {squares});
-  const View inflation =
-      top.Let("line_inflation", "inflation", {tosses, sum, squares, signs, hashes});
+  // Squares that underflowed must not hide a line's size.
+  const View norm = top.Let("line_norm", ApproxSqrt(squares + 0x1p-110f));
+  const View inflation = top.Let("line_inflation", Inflation(tosses, sum, squares, signs, hashes));
   // These buffers repeat their one row, and a tile that overhangs it must not write there.
   const auto row_of = [&](const ir::Buffer& buffer, const std::optional<Expr>& limit = {}) {
     return View{buffer.name, {{{0, 1, 1}, {0, lines_, limit}}}};
   };
   const auto columns = [&](const ir::Buffer& buffer) { return row_of(buffer, counts_[kCols]); };
-  const View greatest = top.Let("line_max", "copy", {columns(line_max_[kCols])});
+  const View greatest = top.Let("line_max", columns(line_max_[kCols]));
   const std::array values = {greatest, norm, inflation};
   for (size_t i = 0; i < values.size(); ++i) {
-    top.Add(Reduce("copy", columns(strip_tops_[i]), {values[i]}));
+    top.Add(AbsMax(columns(strip_tops_[i]), values[i]));
   }
-  top.Map("copy", row_of(sums_), {sum});
-  top.Map("profile", row_of(profiles_), {norm, inflation});
+  top.Set(row_of(sums_), sum);
+  top.Set(row_of(profiles_), Profile(norm, inflation));
   return top.Finish();
 }
 

@@ -1,6 +1,6 @@
 // Steps that find out, from a call's own data, which lines of a product's operands are noise.
 //
-//   scan_a, scan_b  each line's greatest magnitude, and tallies of its coins (ir/ops/noise.cc)
+//   scan_a, scan_b  each line's greatest magnitude, and tallies of its coins (noise.h)
 //   sample          the same tallies for the terms of a few outputs
 //   fold            the totals of a line's parts, which different threads have tallied
 //   top             a profile of each line, and the top values in each strip of columns

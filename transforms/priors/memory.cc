@@ -33,7 +33,7 @@ Offer<PackOperandsArgs> OfferPackOperands(const ir::Program& program, const Plac
   const ir::Matmul& product = *FindProduct(program, place);
   const ir::Arithmetic arithmetic = CommonArithmetic(product.order, context);
   if (arithmetic == ir::kNarrow) return {};
-  const ir::Arithmetic rounding = RoundingFunction(arithmetic) != nullptr ? arithmetic : ir::kFma;
+  const ir::Arithmetic rounding = NeedsRounding(arithmetic) ? arithmetic : ir::kFma;
   const bool aligned =
       HoldsAlways(ir::Equal(OrderField(product.order, "alignment") % 4, 0), context);
   // The copies take a fiftieth of the time of FMAs, which gain little, and a tenth of a tensor

@@ -90,7 +90,8 @@ Offer<TileBlocksArgs> OfferThinTiles(const ir::Matmul& product, const Context& c
 Offer<TileBlocksArgs> OfferTileBlocks(const ir::Program& program, const Place& place,
                                       const Context& context) {
   const ir::Step& step = *ir::FindStep(program, place.step);
-  if (step.executor != ir::Executor::kOpen) return {};
+  // A reduction along an axis has nothing to tune, and gets its default schedule.
+  if (step.executor != ir::Executor::kOpen || ReducedAxis(program, step)) return {};
   const ir::Matmul* product = FindProduct(program, place);
   if (product == nullptr) return OfferMapTiles(program, step, context);
   // Loading the operands' tiles is most of a repair's time, and wide ones are loaded least often.

@@ -93,9 +93,14 @@ bool SuitsLibrary(const ir::Step& step) {
   return step.buffers.empty() &&
          std::all_of(step.body.begin(), step.body.end(), [](const ir::Stmt& stmt) {
            const auto* map = stmt.As<ir::Map>();
-           if (map != nullptr) return map->function == "add" || map->function == "zero";
+           if (map != nullptr) return IsSum(*map) || IsZero(*map);
            return stmt.As<ir::Matmul>() != nullptr && !stmt.As<ir::Matmul>()->packed;
          });
+}
+
+std::optional<int> ReducedAxis(const ir::Program& program, const ir::Step& step) {
+  const auto* map = ir::FindFirst<ir::Map>(step.body);
+  return map == nullptr ? std::nullopt : ir::ReducedAxis(program, *map);
 }
 
 const ir::View& ResultOf(const ir::Step& step) {
@@ -246,9 +251,10 @@ ir::Map AlongRows(const ir::Program& program, ir::Map map) {
   return map;
 }
 
-const char* RoundingFunction(ir::Arithmetic arithmetic) {
-  if (arithmetic == ir::kTf32Even) return "round.even";
-  return arithmetic == ir::kTf32Away ? "round.away" : nullptr;
+ir::Scalar Rounded(const ir::Scalar& value, ir::Arithmetic arithmetic) {
+  if (arithmetic == ir::kTf32Truncate) return FromBits(Bits(value) & ~0x1fffU);
+  if (!NeedsRounding(arithmetic)) return value;
+  return ir::Apply(arithmetic == ir::kTf32Even ? "tf32.even" : "tf32.away", {value});
 }
 
 void Assume(ir::Program& program, const ir::Expr& condition) {

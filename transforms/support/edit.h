@@ -12,6 +12,7 @@
 #include "ir/ops/instruction.h"
 #include "ir/order.h"
 #include "ir/program.h"
+#include "ir/scalar.h"
 #include "transforms/pass.h"
 
 namespace lora::transforms {
@@ -49,6 +50,9 @@ std::vector<std::string> Products(const ir::Step& step);
 
 // Whether the step only multiplies, adds and zeroes global buffers.
 bool SuitsLibrary(const ir::Step& step);
+
+// The axis of the reduction by `add` or `max` that the step holds, if it does.
+std::optional<int> ReducedAxis(const ir::Program& program, const ir::Step& step);
 
 // What a step writes last: its result. Every operation of an open step has an output of that shape.
 const ir::View& ResultOf(const ir::Step& step);
@@ -115,9 +119,8 @@ inline int64_t TileExtent(const ir::View& view, int dim) {
 // divides one.
 void Narrow(ir::Range& range, const ir::Expr& index, int64_t extent);
 
-inline ir::Map Copy(ir::View to, ir::View from) {
-  return {"copy", std::move(to), {std::move(from)}};
-}
+inline ir::Map Copy(ir::View to, const ir::View& from) { return MapOf(std::move(to), from); }
+inline ir::Map Zero(ir::View tile) { return MapOf(std::move(tile), 0); }
 
 ir::View Transposed(ir::View view);
 
@@ -133,8 +136,13 @@ inline ir::Expr OrderField(const std::string& order, const char* field) {
   return ir::Expr::Symbol(order + "." + field);
 }
 
-// The row that rounds operands for `arithmetic`, if any: tensor cores truncate by themselves.
-const char* RoundingFunction(ir::Arithmetic arithmetic);
+// Whether operands must be rounded for `arithmetic`: tensor cores truncate by themselves.
+inline bool NeedsRounding(ir::Arithmetic arithmetic) {
+  return arithmetic == ir::kTf32Even || arithmetic == ir::kTf32Away;
+}
+
+// `value` as an operand of that arithmetic.
+ir::Scalar Rounded(const ir::Scalar& value, ir::Arithmetic arithmetic);
 
 void Assume(ir::Program& program, const ir::Expr& condition);
 void AssumeArithmetic(ir::Program& program, const std::string& order, ir::Arithmetic arithmetic);

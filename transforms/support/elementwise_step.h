@@ -5,7 +5,6 @@
 
 #include <string>
 #include <utility>
-#include <vector>
 
 #include "ir/program.h"
 #include "transforms/support/edit.h"
@@ -17,19 +16,13 @@ class ElementwiseStep {
   ElementwiseStep(const ir::Program& program, std::string name, ir::Coordinates shape)
       : program_(program), shape_(std::move(shape)), step_{.name = std::move(name)} {}
 
-  // Appends `out = function(in..., scalars...)`.
-  void Map(const std::string& function, const ir::View& out, std::vector<ir::View> in = {},
-           std::vector<ir::Expr> scalars = {}) {
-    Add(ir::Map{
-        .function = function, .out = out, .in = std::move(in), .scalars = std::move(scalars)});
-  }
+  void Set(const ir::View& out, const ir::Scalar& value) { Add(MapOf(out, value)); }
 
   // The same to a new tile, which it returns.
-  ir::View Let(const std::string& name, const std::string& function, std::vector<ir::View> in = {},
-               std::vector<ir::Expr> scalars = {}) {
+  ir::View Let(const std::string& name, const ir::Scalar& value) {
     const ir::Layout layout = ir::Layout::RowMajor(shape_[ir::kRows], shape_[ir::kCols]);
     ir::View tile = Declare(program_, step_, {name, ir::Space::kRegister, layout});
-    Map(function, tile, std::move(in), std::move(scalars));
+    Set(tile, value);
     return tile;
   }
 

@@ -9,14 +9,6 @@
 
 namespace lora::transforms {
 
-ir::Map* FindMap(ir::Step& step, const std::string& function) {
-  for (ir::Stmt& stmt : step.body) {
-    auto* map = stmt.As<ir::Map>();
-    if (map != nullptr && map->function == function) return map;
-  }
-  return nullptr;
-}
-
 absl::StatusOr<FastPath> FindFastPath(ir::Program& program, const std::string& exact) {
   FastPath path{};
   LORA_ASSIGN_OR_RETURN(path.exact, FindAnyStep(program, exact));
@@ -26,8 +18,8 @@ absl::StatusOr<FastPath> FindFastPath(ir::Program& program, const std::string& e
     if (step.executor == ir::Executor::kKernel) return Refusal("must come before tile_blocks");
     ir::ForEach<ir::Map>(step.body, [&](ir::Map& map) {
       if (map.out.buffer != mask->view.buffer) return;
-      if (map.function == "zero") path.clear = &step;
-      if (map.function != "is.nan") return;
+      if (IsZero(map)) path.clear = &step;
+      if (!map.reduce || Products(step).empty()) return;
       path.fast = &step;
       path.report = &map;
     });
@@ -49,7 +41,7 @@ absl::StatusOr<FastPath> FindFastPath(ir::Program& program, const std::string& e
 ir::Buffer DeclareCleared(ir::Program& program, const FastPath& path, const std::string& wanted,
                           ir::Layout layout) {
   ir::Buffer buffer = DeclareScratch(program, wanted, std::move(layout));
-  path.clear->body.push_back(ir::Map{"zero", ir::WholeView(buffer)});
+  path.clear->body.push_back(Zero(ir::WholeView(buffer)));
   return buffer;
 }
 
@@ -61,15 +53,6 @@ ir::View EachCell(const ir::Buffer& cells) {
                         .step = static_cast<int>(ExtentOf(modes[0]))};
   }
   return view;
-}
-
-ir::Map Reduce(const char* function, ir::View out, std::vector<ir::View> in,
-               std::vector<ir::Expr> scalars) {
-  return {.function = function,
-          .out = std::move(out),
-          .in = std::move(in),
-          .reduce = true,
-          .scalars = std::move(scalars)};
 }
 
 }  // namespace lora::transforms

@@ -4,10 +4,11 @@
 #define TRANSFORMS_SUPPORT_FAST_PATH_H_
 
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "ir/program.h"
+#include "ir/scalar.h"
 
 namespace lora::transforms {
 
@@ -20,9 +21,6 @@ struct FastPath {
 
   bool IsPredicted() const { return packs[0]->body[0].As<ir::Mask>() != nullptr; }
 };
-
-// The step's first map of that function, outside any loop; null if it has none.
-ir::Map* FindMap(ir::Step& step, const std::string& function);
 
 // Refused unless `exact` runs under a mask that a fast path sets, and no step of it is a kernel
 // yet.
@@ -48,8 +46,10 @@ ir::View EachCell(const ir::Buffer& cells);
 // The layout of one element, which covers any shape.
 inline ir::Layout FlagLayout() { return ir::Layout::Strided({1, 0}, {1, 0}); }
 
-ir::Map Reduce(const char* function, ir::View out, std::vector<ir::View> in,
-               std::vector<ir::Expr> scalars = {});
+// Raises each element of `out` to the greatest magnitude of the values that share its address.
+inline ir::Map AbsMax(ir::View out, const ir::Scalar& value) {
+  return ReductionOf(ir::Combiner::kAbsMax, std::move(out), value);
+}
 
 }  // namespace lora::transforms
 

@@ -44,7 +44,7 @@ std::array<std::string, 2> SharedTiles(const ir::Program& program, const Place& 
     for (bool moved = true; moved && IsIn(ir::Space::kRegister, program, kernel, view);) {
       moved = false;
       ir::ForEach<ir::Map>(kernel.body, [&](const ir::Map& map) {
-        if (moved || map.function != "copy" || map.out.buffer != view.buffer) return;
+        if (moved || !IsCopy(map) || map.out.buffer != view.buffer) return;
         view = map.in[0];
         moved = true;
       });
@@ -62,16 +62,17 @@ std::vector<std::string> ProductsOfRing(const ir::Program& program, const Place&
   return orders;
 }
 
-bool ComesFrom(const std::string& function, const ir::Program& program, const ir::Step& kernel,
+bool IsRounded(ir::Arithmetic arithmetic, const ir::Program& program, const ir::Step& kernel,
                const std::string& buffer) {
   const bool global = ir::FindGlobal(program, buffer) != nullptr;
+  const ir::Formula rounding = Rounded(ir::View(), arithmetic).formula();
   bool found = false;
   for (const ir::Step& step : program.steps) {
     if (!global && &step != &kernel) continue;
     ir::ForEach<ir::Map>(step.body, [&](const ir::Map& map) {
       if (map.out.buffer != buffer) return;
-      found |= map.function == function || (!global && map.function == "copy" &&
-                                            ComesFrom(function, program, kernel, map.in[0].buffer));
+      found |= map.formula == rounding ||
+               (!global && IsCopy(map) && IsRounded(arithmetic, program, kernel, map.in[0].buffer));
     });
   }
   return found;

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "ir/order.h"
 #include "ir/program.h"
 #include "transforms/pass.h"
 
@@ -39,8 +40,8 @@ std::array<std::string, 2> SharedTiles(const ir::Program& program, const Place& 
 // The products that read the same shared tiles as the place's, that one included.
 std::vector<std::string> ProductsOfRing(const ir::Program& program, const Place& place);
 
-// Whether `function` made the values of `buffer`, which have only been copied since.
-bool ComesFrom(const std::string& function, const ir::Program& program, const ir::Step& kernel,
+// Whether the values of `buffer` were rounded for `arithmetic`, and have only been copied since.
+bool IsRounded(ir::Arithmetic arithmetic, const ir::Program& program, const ir::Step& kernel,
                const std::string& buffer);
 
 // Passes each of the product's shared tiles, with its amount of words, to `change`, unless that is

@@ -2,8 +2,8 @@
 // product there needs an accumulator for only that slice. A product that continues the first one's
 // sums is no part of the epilogue.
 //
-//   matmul acc = W X; matmul low = A T; add Y = acc, low
-//     =>  matmul acc = W X; for slice { matmul low = A[slice] T; add Y[slice] = acc[slice], low }
+//   matmul acc = W X; matmul low = A T; map Y = acc + low
+//     =>  matmul acc = W X; for slice { matmul low = A[slice] T; map Y[slice] = acc[slice] + low }
 //
 // Bit-preserving.
 

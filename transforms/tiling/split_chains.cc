@@ -90,7 +90,7 @@ absl::StatusOr<ir::Program> SplitChains(ir::Program program, const Place& place,
 
   const Expr chain = Expr::Symbol("chain");
   const Expr chains = OrderField(product.order, "chains");
-  ir::Block body = {ir::Map{"zero", product.out}};
+  ir::Block body = {Zero(product.out)};
   if (seams) {
     const Expr bound = chain * 2 + Expr::Symbol("part");
     body.push_back(ir::For{"part", 2, ir::LoopKind::kSerial, 1, Run(product, bound, bound + 1)});
@@ -99,12 +99,10 @@ absl::StatusOr<ir::Program> SplitChains(ir::Program program, const Place& place,
     Append(body, Run(product, chain * 2, chain * 2 + 2));
   }
   const ir::View finished = MakeTotal(program, *site.kernel, product, total);
-  body.push_back(
-      ir::If{ir::Less(0, chain), {ir::Map{"add", product.out, {finished, product.out}}}});
+  body.push_back(ir::If{ir::Less(0, chain), {MapOf(product.out, finished + product.out)}});
   // A plain copy would pin the accumulator to the aligned registers that vector stores need, where
   // it shares banks with its operands all through the main loop.
-  body.push_back(
-      ir::If{ir::Less(chain + 1, chains), {ir::Map{"add.zero", finished, {product.out}}}});
+  body.push_back(ir::If{ir::Less(chain + 1, chains), {MapOf(finished, product.out + 0)}});
   site.path.back().Replace(
       {ir::For{chain.name(), chains, ir::LoopKind::kSerial, 1, std::move(body)}});
   return program;

@@ -2,7 +2,7 @@
 //
 //   matmul acc = a b
 //     =>  for chain { zero acc; matmul acc += a[:, start..end] b[start..end];
-//                     if not first { add acc = total, acc };  if not last { total = 0 + acc } }
+//                     if not first { acc = total + acc };  if not last { total = 0 + acc } }
 //
 // `total` is the space where finished chains wait. With `seams` a chain runs in two parts; without,
 // the order is assumed to have none.

@@ -1,6 +1,5 @@
 #include "transforms/tiling/tile_blocks.h"
 
-#include <cmath>
 #include <optional>
 #include <utility>
 
@@ -15,22 +14,12 @@ namespace {
 
 using ir::Expr;
 
-ir::Map Scale(const ir::View& tile, float factor) {
-  int exponent = 0;
-  float significand = std::frexp(factor, &exponent);
-  for (; significand != std::trunc(significand); --exponent) significand *= 2;
-  return {.function = "scale",
-          .out = tile,
-          .in = {tile},
-          .scalars = {static_cast<int64_t>(significand), exponent}};
-}
-
 // No instruction scales its sum.
 void ScaleAfterwards(ir::Step& step) {
   step.body = ir::RewriteStmts(step.body, [](ir::Stmt stmt) -> ir::Block {
     auto* matmul = stmt.As<ir::Matmul>();
     if (matmul == nullptr || matmul->scale == 1) return {stmt};
-    const ir::Map scale = Scale(matmul->out, std::exchange(matmul->scale, 1));
+    const ir::Map scale = MapOf(matmul->out, std::exchange(matmul->scale, 1) * matmul->out);
     return {stmt, scale};
   });
 }
@@ -47,11 +36,29 @@ void AccumulateInRegisters(const ir::Program& program, ir::Step& step) {
   });
 }
 
+// The axis stays whole, and each of a block's `lines` gets a warp.
+void TileLines(ir::Step& step, int axis, int lines) {
+  const Expr blocks = ir::CeilDiv(ResultOf(step).ranges[1 - axis].extent, lines);
+  ir::ForEachView(step.body, [&](ir::View& view) {
+    Narrow(view.ranges[1 - axis], Expr::Symbol("block"), lines);
+  });
+  step.body = {ir::For{"block", blocks, ir::LoopKind::kBlocks, 1, step.body}};
+  step.executor = ir::Executor::kKernel;
+  step.warps = lines;
+}
+
 }  // namespace
 
 absl::StatusOr<ir::Program> TileBlocks(ir::Program program, const std::string& step, int m, int n) {
   LORA_ASSIGN_OR_RETURN(ir::Step * kernel, FindOpenStep(program, step));
   if (m < 1 || n < 1) return Refusal("a tile cannot be empty");
+  if (const std::optional<int> axis = ReducedAxis(program, *kernel)) {
+    const int lines = axis == ir::kCols ? m : n;
+    if (lines > 32)
+      return Refusal("each line of a reduction takes a warp, and a block has at most 32");
+    TileLines(*kernel, *axis, lines);
+    return program;
+  }
   if (HasHeavyElements(*kernel)) ShrinkTile(m, n, /*most=*/1024);
   const auto [rows, cols] = ResultOf(*kernel).ranges;
   if (m % rows.run != 0 || n % cols.run != 0)

@@ -26,7 +26,7 @@ absl::StatusOr<ir::Program> TileReduction(ir::Program program, const Place& plac
   if (!product.accumulate) {
     Assume(program, ir::Equal(OrderField(product.order, "chains"), 1));
     if (!product.energy) Assume(program, ir::Equal(OrderField(product.order, "seams"), 0));
-    tiled.push_back(ir::Map{"zero", product.out});
+    tiled.push_back(Zero(product.out));
     product.accumulate = true;
   }
   const ir::Expr tiles = ir::CeilDiv(product.a.ranges[ir::kCols].extent, k);

@@ -50,10 +50,11 @@ absl::StatusOr<ir::Program> UseWarpGroups(ir::Program program, const std::string
   if (kernel.warps % ir::kWarpsInGroup != 0 || SlotCount(accumulator, ir::kCols) * 4 != n) {
     return Refusal("the warps must come in fours, and each take whole rows");
   }
-  const char* rounding = RoundingFunction(AssumedArithmetic(program, product.order));
+  const ir::Arithmetic arithmetic = AssumedArithmetic(program, product.order);
   for (const int operand : {1, 2}) {
     const std::string& tile = (operand == 1 ? product.a : product.b).buffer;
-    if (!product.energy && rounding != nullptr && !ComesFrom(rounding, program, kernel, tile)) {
+    if (!product.energy && NeedsRounding(arithmetic) &&
+        !IsRounded(arithmetic, program, kernel, tile)) {
       return Refusal("`wgmma` cannot round, so it needs pack_operands to");
     }
     LORA_RETURN_IF_ERROR(

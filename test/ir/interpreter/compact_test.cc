@@ -27,7 +27,7 @@ absl::StatusOr<Tensors> RunCompacted(int slots, const std::vector<float>& marks)
     }
     step s {
       compact marks slots $0 else crowded
-      set Y with 7
+      map Y = 7
     })",
                                                slots))),
                    {}, {{"marks", marks}});
@@ -61,8 +61,8 @@ TEST(Stagger, StartsEachColumnLaterAndRunsOnIntoTheNextStage) {
       shared b[4, 3] stages 3
       copy a@2 <- A[0 +: 1, 0 +: 4]
       copy a <- A[0 +: 1, 4 +: 4]
-      set b@2 with 1
-      set b with 1
+      map b@2 = 1
+      map b = 1
       zero Y
       matmul Y += a@2, b@2 order o stagger 2
     })"));
@@ -81,16 +81,16 @@ absl::StatusOr<Tensors> RunWithIntegers(const std::string& body) {
 
 TEST(IntegerRegisters, AreReadByExpressionsOfTheirOwnThread) {
   EXPECT_THAT(
-      Must(RunWithIntegers("set(r[1], t * 3)\nlet v = r[1]\nset(r[0], v - t * 3 + 5)"))["Y"],
+      Must(RunWithIntegers("r[1] = uint(t * 3)\nlet v = r[1]\nr[0] = uint(v - t * 3 + 5)"))["Y"],
       Each(5));
   EXPECT_THAT(RunWithIntegers("let v = r[1]"), FailsWith("r[1], which is poisoned"));
   EXPECT_THAT(RunWithIntegers("let v = r[2]"), FailsWith("out of bounds"));
 }
 
 TEST(Votes, TellEveryThreadWhetherAllAgree) {
-  EXPECT_THAT(Must(RunWithIntegers("set(r[0], t + 1)\nbarrier.all(r[0])"))["Y"], Each(1));
-  EXPECT_THAT(Must(RunWithIntegers("set(r[0], t < 63)\nbarrier.all(r[0])"))["Y"], Each(0));
-  EXPECT_THAT(RunWithIntegers("set(r[0], 1)\nif t < 32 {\nbarrier.all(r[0])\n}"),
+  EXPECT_THAT(Must(RunWithIntegers("r[0] = uint(t + 1)\nbarrier.all(r[0])"))["Y"], Each(1));
+  EXPECT_THAT(Must(RunWithIntegers("r[0] = uint(t < 63)\nbarrier.all(r[0])"))["Y"], Each(0));
+  EXPECT_THAT(RunWithIntegers("r[0] = uint(1)\nif t < 32 {\nbarrier.all(r[0])\n}"),
               FailsWith("deadlock"));
 }
 

@@ -131,7 +131,7 @@ TEST(Interpret, ReportsATileOutOfBounds) {
 
 TEST(Interpret, ReportsAPoisonedOutput) {
   EXPECT_THAT(RunKernel("zero Y[0 +: 2, 0 +: 2]"), FailsWith("the output Y[0, 2] is poisoned"));
-  EXPECT_THAT(RunKernel("register r[2, 3]\nadd Y <- X, r"), FailsWith("Y[0, 0] is poisoned"));
+  EXPECT_THAT(RunKernel("register r[2, 3]\nmap Y = X + r"), FailsWith("Y[0, 0] is poisoned"));
 }
 
 TEST(Interpret, PoisonSurvivesTheTensorCore) {

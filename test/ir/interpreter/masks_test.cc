@@ -76,7 +76,7 @@ TEST(LibraryZero, ClearsTheWholeStorage) {
 }
 
 TEST(Reductions, KeepTheGreatestMagnitude) {
-  const std::string scan = Open("reduce copy rows[0 +: m, 0 +: 4] <- X");
+  const std::string scan = Open("reduce absmax rows[0 +: m, 0 +: 4] = X");
   EXPECT_THAT(Must(RunSteps(Zeroed("rows") + scan))["rows"], ElementsAre(4, 8));
   constexpr float kInfinity = std::numeric_limits<float>::infinity();
   EXPECT_THAT(Must(RunSteps(Zeroed("rows") + scan, {0, 0, 0, 0},
@@ -88,8 +88,8 @@ TEST(Reductions, KeepTheGreatestMagnitude) {
 
 TEST(Masks, ChooseTheOutputsOfAnOpenStep) {
   const std::string step = Open(
-      "register r[m, 4]\nonly where flag\nadd r <- X, X\ncopy Y <- r\n"
-      "reduce copy top[0 +: m, 0 +: 4] <- X");
+      "register r[m, 4]\nonly where flag\nmap r = X + X\ncopy Y <- r\n"
+      "reduce absmax top[0 +: m, 0 +: 4] = X");
   Tensors some = Must(RunSteps(Zeroed("top") + step, {1, 0, -0.0f, NAN}));
   EXPECT_THAT(some["Y"], ElementsAre(2, -4, 0, 0, 0, 0, -12, 10));
   EXPECT_THAT(some["top"], ElementsAre(6));
@@ -125,7 +125,7 @@ TEST(LoadedConditions, TellZeroFromTheRest) {
   EXPECT_THAT(RunSteps(Threads("let set = top[0]")), FailsWith("tests top[0], which is poisoned"));
   EXPECT_THAT(RunSteps(Threads("let set = flag[t]")),
               FailsWith("out of bounds: thread 4 tests flag[4]"));
-  EXPECT_THAT(RunSteps(Threads("if Y[0] == 0 && t == 1 {\nzero(r[0])\nstore.1(Y[0], r[0])\n}")),
+  EXPECT_THAT(RunSteps(Threads("if Y[0] == 0 && t == 1 {\nr[0] = 0\nstore.1(Y[0], r[0])\n}")),
               FailsWith("thread 1 writes Y[0], which thread 0 read"));
 }
 
@@ -146,39 +146,17 @@ TEST(Atomics, RaceOnlyWithPlainAccesses) {
               FailsWith("writes top[0], which thread 30 of block 0 updated atomically"));
 }
 
-TEST(Scalars, ReachEachFunctionInOrderAtBothLevels) {
-  int tested = 0;
-  for (const Instruction& row : Instructions()) {
-    if (row.effect != Effect::kElementwise) continue;
-    if (row.operands.back().kind != OperandKind::kScalar) continue;
-    ++tested;
-    std::vector<float> values(row.operands.size());
-    std::vector<std::span<float>> operands = {{values.data(), 1}};
-    std::string views;
-    std::string scalars;
-    std::string call = row.name + "(r[0]";
-    for (size_t i = 1; i < values.size(); ++i) {
-      const bool scalar = row.operands[i].kind == OperandKind::kScalar;
-      values[i] = scalar ? 2 * i : kX[0];
-      operands.emplace_back(&values[i], 1);
-      if (scalar) {
-        absl::StrAppend(&scalars, scalars.empty() ? " with m * " : ", m * ", i);
-        absl::StrAppend(&call, ", m * ", i);
-      } else {
-        absl::StrAppend(&views, views.empty() ? " <- " : ", ", "X[0 +: 1, 0 +: 1]");
-        absl::StrAppend(&call, ", r[0]");
-      }
-    }
-    row.meaning(operands);
-    for (const std::string& step : {Open(absl::StrCat(row.name, " top", views, scalars)),
-                                    Threads("if b + t == 0 {\nload.1(r[0], X[0])\n" + call +
-                                            ")\nstore.1(top[0], r[0])\n}")}) {
-      EXPECT_THAT((Tensors{{"top", Must(RunSteps(step))["top"]}}),
-                  SameBitsAs(Tensors{{"top", {values[0]}}}))
-          << step;
-    }
+TEST(Formulas, GetTheirInputsAndIntegersInOrderAtBothLevels) {
+  const auto formula = [](const char* a, const char* b) {
+    return absl::StrCat(" = ", a, " * float(m * 50) - ", b, " * float(m + 1)\n");
+  };
+  const std::string threads =
+      "kernel k warps 1 {\nregister r[1, 2]\nfor t < 32 threads {\nload.2(r[0], X[0])\nr[0]" +
+      formula("r[1]", "r[0]") + "if t == 0 {\nstore.1(top[0], r[0])\n}\n}\n}\n";
+  for (const std::string& step :
+       {Open("map top" + formula("X[0 +: 1, 1 +: 1]", "X[0 +: 1, 0 +: 1]")), threads}) {
+    EXPECT_THAT(Must(RunSteps(step))["top"], ElementsAre(-203)) << step;
   }
-  EXPECT_GT(tested, 0);
 }
 
 TEST(PackedProducts, TakeOneStepForEachRunOfWords) {
@@ -237,7 +215,7 @@ TEST(PackedProducts, StartEachChainAtTheNextWholeLine) {
 }
 
 TEST(LibraryMasks, LetTheWholeStepRunIfAnyElementIsSet) {
-  const std::string step = "library s {\nonly where flag\nadd Y <- X, X\n}\n";
+  const std::string step = "library s {\nonly where flag\nmap Y = X + Y\nmap Y = X + Y\n}\n";
   EXPECT_THAT(Must(RunSteps(step))["Y"], testing::Each(0));
   EXPECT_THAT(Must(RunSteps(step, {0, 0, 1, 0}))["Y"], ElementsAre(2, -4, 6, -8, -16, 14, -12, 10));
 }

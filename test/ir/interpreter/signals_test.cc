@@ -117,15 +117,14 @@ TEST(Signals, WhatThreadsWriteReachesTheAsyncProxyOnlyAfterAFence) {
 }
 
 TEST(Signals, SumsArePoisonUntilTheirWait) {
-  const std::string start =
-      absl::StrCat(kAwait, "for i < 32 unrolled {\nzero(r[i])\n}\n", kMultiply);
+  const std::string start = absl::StrCat(kAwait, "for i < 32 unrolled {\nr[i] = 0\n}\n", kMultiply);
   EXPECT_THAT(RunRoles(kFill, start + "wgmma.wait(0)\nstore.1(Y[t], r[0])"), IsOk());
   EXPECT_THAT(RunRoles(kFill, start + "store.1(Y[t], r[0])\nwgmma.wait(0)"), FailsWith("poisoned"));
 }
 
 TEST(Signals, ANamedBarrierOrdersOnlyThoseWhoWaitAtIt) {
   const auto exchange = [](const char* first_half, const char* second_half) {
-    return RunRoles("", absl::StrCat("zero(r[0])\nif t < 64 {\nstore.1(s[t], r[0])\n", first_half,
+    return RunRoles("", absl::StrCat("r[0] = 0\nif t < 64 {\nstore.1(s[t], r[0])\n", first_half,
                                      "(1, 128)\n} else {\n", second_half,
                                      "(1, 128)\nload.1(r[0], s[t - 64])\n}"));
   };

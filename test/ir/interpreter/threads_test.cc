@@ -64,7 +64,7 @@ kernel main warps 1 {
     for bn < n / 8 blocks {
       for t < 32 threads {
         for i < 4 unrolled {
-          zero(c[i])
+          c[i] = 0
         }
         for kt < (k + 7) / 8 + 1 {
           barrier() // release
@@ -82,11 +82,11 @@ kernel main warps 1 {
           if 0 < kt {
             for i < 4 unrolled {
               load.1(a[i], a_tile[(kt - 1) % 2 * 128 + (t / 4 + i % 2 * 8) * 8 + t % 4 + i / 2 * 4])
-              round.even(a[i], a[i])
+              a[i] = tf32.even(a[i])
             }
             for i < 2 unrolled {
               load.1(b[i], b_tile[(kt - 1) % 2 * 64 + (t % 4 + i * 4) * 8 + t / 4])
-              round.even(b[i], b[i])
+              b[i] = tf32.even(b[i])
             }
             mma.m16n8k8.tf32(c[0], a[0], b[0])
           }
@@ -131,7 +131,7 @@ TEST(Threads, ExchangeThroughAliasedSharedMemory) {
 }
 
 TEST(Threads, FollowLoopsBranchesAndOrders) {
-  EXPECT_THAT(RunThreads(R"(zero(r[0])
+  EXPECT_THAT(RunThreads(R"(r[0] = 0
     if t % 2 == 0 {
       for i < t {
         load.2(r[2], X[2])
@@ -208,13 +208,13 @@ const Diagnosis kDiagnoses[] = {
     {"MisalignedIndex", "load.4(r[0], X[t * 2])",
      "misaligned: thread 1 calls load.4 on X[2], which is not on a boundary of 16 bytes"},
     {"MisalignedBuffer", "load.2(r[0], odd[0])", "misaligned: thread 0 calls load.2 on odd[0]"},
-    {"NegativeDividend", "zero(r[(t - 1) % 4])", "`(t - 1) % 4` divides -1 by 4"},
-    {"ZeroDivisor", "zero(r[1 / t])", "`1 / t` divides 1 by 0"},
+    {"NegativeDividend", "r[(t - 1) % 4] = 0", "`(t - 1) % 4` divides -1 by 4"},
+    {"ZeroDivisor", "r[1 / t] = 0", "`1 / t` divides 1 by 0"},
     {"TableOutOfBounds", "let x = o.bounds[t]", "there is no entry 3"},
-    {"FreshRegisters", "if b == 0 {\nzero(r[0])\n}\nstore.1(Y[b * 64 + t], r[0])",
+    {"FreshRegisters", "if b == 0 {\nr[0] = 0\n}\nstore.1(Y[b * 64 + t], r[0])",
      "Y[0, 64] is poisoned", 2},
     {"FreshSharedMemory",
-     "zero(r[0])\nif b == 0 {\nstore.1(s[t], r[0])\n}\nload.1(r[0], s[t])\n"
+     "r[0] = 0\nif b == 0 {\nstore.1(s[t], r[0])\n}\nload.1(r[0], s[t])\n"
      "store.1(Y[b * 64 + t], r[0])",
      "Y[0, 64] is poisoned", 2},
 };

@@ -53,34 +53,10 @@ TEST(Halves, AllSurviveARoundTripIfFinite) {
 }
 
 TEST(Bytes, AreSignedAndLeastSignificantFirst) {
-  const float word = PackBytes({1, -1, -128, 127});
-  EXPECT_EQ(Bits(word), 0x7f80ff01);
+  const auto word = std::bit_cast<float>(0x7f80ff01);
   EXPECT_EQ(UnpackByte(word, 1), -1);
   EXPECT_EQ(UnpackByte(word, 2), -128);
   EXPECT_EQ(UnpackByte(word, 3), 127);
-}
-
-TEST(Digits, AreSignedBytes) {
-  EXPECT_EQ(Digit(0x030201, 1), 2);
-  EXPECT_EQ(Digit(128, 0), -128);
-  EXPECT_EQ(Digit(128, 1), 1);
-  EXPECT_EQ(Digit(-1, 2), 0);
-}
-
-TEST(Digits, AddUpToTheirValue) {
-  constexpr int kGreatest = 127 * 65536 + 32639;
-  for (const int magnitude :
-       {0, 1, 127, 128, 129, 32639, 32640, 32768, 32897, 127 * 65536, kGreatest}) {
-    for (const int value : {magnitude, -magnitude}) {
-      EXPECT_EQ(Digit(value, 0) + 256 * Digit(value, 1) + 65536 * Digit(value, 2), value);
-    }
-  }
-}
-
-TEST(Floored, RaisesOnlyTinyMagnitudes) {
-  EXPECT_EQ(Floored(0), 0x1p-60f);
-  EXPECT_EQ(Floored(0x1p-59f), 0x1p-59f);
-  EXPECT_TRUE(std::isnan(Floored(NAN)));
 }
 
 }  // namespace

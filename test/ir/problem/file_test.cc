@@ -26,7 +26,7 @@ step main {
   matmul XW = X, W order main
 }
 step sum {
-  add Y <- XW, bias
+  map Y = XW + bias
 }
 problem {
   sizes m = d, n = 512, k = 256
@@ -86,16 +86,16 @@ TEST(ProblemFile, AnErrorNamesItsLine) {
       {"W[k, n]", "W[k, n] bf16", "f:4:1: buffer W: all buffers must have one type"},
       {"Y[m, n]", "Y[m:1, n:m]", "f:6:1: buffer Y: only an input may"},
       {"scratch", "output Z[m, n]\nscratch", "f:7:1: no step writes Z"},
-      {"XW, bias", "XW, XW", "f:5:1: no step reads bias"},
+      {"XW + bias", "XW + XW", "f:5:1: no step reads bias"},
       {"main(m, k, n)", "main(m, n, k)", "f:8:1: step main: this GEMM needs `order main(m, k, n)`"},
       {"W[k, n]", "W[n, k]", "f:8:1: step main: the shapes of"},
       {"W[k, n]", "W[k:0, n:1]", "f:8:1: step main: a GEMM cannot read a broadcast vector"},
       {"step main", "library main", "f:8:1: step main: a root has only plain `step`s"},
-      {"XW, bias", "Y, bias", "f:11:1: step sum: no earlier step writes Y"},
-      {"add Y", "add XW", "f:11:1: step sum: XW is written twice"},
-      {"XW, bias", "bias, bias", "f:11:1: step sum: a map must read a matrix"},
-      {"XW, bias", "XW[1 +: m, 0 +: n], bias", "f:11:1: step sum: the library takes only whole"},
-      {"XW, bias", "XW, bais", "no buffer is named bais"},
+      {"XW + bias", "Y + bias", "f:11:1: step sum: no earlier step writes Y"},
+      {"map Y", "map XW", "f:11:1: step sum: XW is written twice"},
+      {"XW + bias", "bias + bias", "f:11:1: step sum: a map must read a matrix"},
+      {"XW + bias", "XW[1 +: m, 0 +: n] + bias", "f:11:1: step sum: the library takes only whole"},
+      {"XW + bias", "XW + bais", "no buffer is named bais"},
       {"problem {", "", "f:15:3: expected a step, or the `problem` block, found `sizes`"},
       {"m = d", "m = 64", "f:15:3: one size must be d"},
       {"n = 512, ", "", "f:15:16: expected `n`, found `k`"},

@@ -7,6 +7,7 @@
 #include <string>
 
 #include "ir/problem/problem.h"
+#include "ir/scalar.h"
 #include "ir/text/parse.h"
 #include "ir/text/print.h"
 #include "ir/verify/verify.h"
@@ -49,7 +50,7 @@ kernel third warps 8 resident 2 {
       if kt == 0 {
         matmul acc += tile@2, padded'[0 +: (k < 3), -1 +: min(k, 2) < m < k] order main using fma
       } else {
-        add acc <- acc, bias
+        map acc = acc + bias
       }
       release tile
     }
@@ -66,8 +67,8 @@ kernel third warps 8 resident 2 {
 step fourth {
   register rows[{8:1 listed, 32:1}, 32:1 lane] int
   only where bias[0 +: 2, 0 +: k]
-  reduce f Y <- W[0 +: m, 1 +: k / 2 by 2 < k] x2 with k, m + 1
-  g Y with 3
+  reduce max Y = W[0 +: m, 1 +: k / 2 by 2 < k] x2 * float(k) + float(m + 1)
+  map Y = 3
   copy Y <- T using ldmatrix.x4
   matmul Y += W, T' order main using mma.f16x3.k16 energy T[0 +: m, 0 +: m by 3]
   if bias[main.bounds[1]] && k < 2 {
@@ -105,9 +106,9 @@ TEST(Text, WordsOfMasksAndReductionsMeanTheirFields) {
   const Expr k = Expr::Symbol("k");
   EXPECT_EQ(body[0].As<Mask>()->view.buffer, "bias");
   const Map& map = *body[1].As<Map>();
-  EXPECT_TRUE(map.reduce);
+  EXPECT_EQ(map.reduce, Combiner::kMax);
   EXPECT_EQ(map.in[0].ranges[kCols], (Range{1, k / 2, k, 2}));
-  EXPECT_EQ(map.scalars, (std::vector{k, Expr::Symbol("m") + 1}));
+  EXPECT_EQ(map.formula.integers, (std::vector{k, Expr::Symbol("m") + 1}));
   EXPECT_EQ(body[3].As<Map>()->instruction, "ldmatrix.x4");
   EXPECT_EQ(body[4].As<Matmul>()->energy->buffer, "T");
   EXPECT_EQ(body[6].As<Compact>()->slots, 32);
@@ -158,7 +159,7 @@ TEST(Text, AnyExpressionRoundTripsInAnyPlace) {
   for (int i = 0; i < 200; ++i) {
     const View view{"X", {{{any(), any(), any()}, {any(), any()}}}, true, any(), 2};
     const Block body = {For{"i", any(), LoopKind::kUnrolled}, If{any()}, Let{"x", any()},
-                        Map{"copy", view, {view}}, Call{"wait", {{"", any()}, {"X", any()}}}};
+                        MapOf(view, view), Call{"wait", {{"", any()}, {"X", any()}}}};
     const Program program{
         .name = "p",
         .orders = {{"main", any(), any(), any()}},
@@ -239,7 +240,7 @@ TEST(Text, ManyViewsOfManyBuffersAreQuickToRead) {
   constexpr int kCount = 100'000;
   std::string body;
   for (int i = 0; i < kCount; ++i) body += "shared s" + std::to_string(100'000 + i) + "[1, 1]\n";
-  const std::string text = InStep(body + "f X <- " + Repeat("s199999, ", kCount) + "X");
+  const std::string text = InStep(body + Repeat("zero s199999\n", kCount));
   const std::clock_t began = std::clock();
   EXPECT_THAT(Parse(text), IsOk());
   EXPECT_LT(std::clock() - began, 5 * CLOCKS_PER_SEC);

@@ -47,8 +47,8 @@ TEST(Verify, AcceptsEveryStage) {
   EXPECT_THAT(Verify(LoraProblem().root), IsOk());
   for (const std::string& text : {
            AfterDeclarations("step fused {\nregister r[m, n]\nmatmul r = S, X order o\n"
-                             "add Y <- r, X\n}"),
-           InLibrary("matmul S = X, X' order o\nadd Y <- X, X\nzero S"),
+                             "map Y = r + X\n}"),
+           InLibrary("matmul S = X, X' order o\nmap Y = X + Y\nzero S"),
            InKernel("for i < m blocks {\nlet j = i\nonly where S[j +: 1, 0 +: 1]\nzero r\n}"),
            InKernel("let a = m\nfor i < a blocks {\nlet b = n\nfor j < b blocks {\nzero r\n}\n}"),
            InKernel("for i < 4 unrolled {\nzero r[i +: 1, 0 +: 8]\n}\nfor i < o.chains {\n}"),
@@ -131,8 +131,6 @@ TEST(Verify, TileOperations) {
   ExpectRefusals(InKernel,
                  {
                      {"zero X", "the input X is written"},
-                     {"fma r <- r, r", "`fma` is not an element-wise instruction"},
-                     {"add r <- r", "add takes 2 inputs, not 1"},
                      {"copy r <- s'", "`r[0 +: 4, 0 +: 8]` and `s'[0 +: 8, 0 +: 4]` disagree"},
                      {"copy Y <- S", "disagree"},
                      {"copy s <- r async", "only a copy from global to shared"},
@@ -147,7 +145,7 @@ TEST(Verify, TileOperations) {
                      {"acquire", "acquire names no buffer"},
                      {"acquire s, r", "r is not a shared buffer"},
                      {"commit s pending 1", "commit cannot leave 1 commits pending"},
-                     {"zero(r[0])", "outside the thread loop"},
+                     {"r[0] = 0", "outside the thread loop"},
                  });
 }
 
@@ -158,10 +156,11 @@ TEST(Verify, MasksReductionsAndPackedProducts) {
                      {"for i < 2 {\nonly where X\n}", "a mask must come first"},
                      {"only where r", "a mask must be a global buffer"},
                      {"zero r[0 +: 4 by 0 run 2, 0 +: 8]", "has runs of 2 that start 0 apart"},
-                     {"reduce copy r <- s", "a reduction's output must be a global buffer"},
-                     {"copy r <- s with m", "copy takes 0 scalars, not 1"},
+                     {"reduce absmax r = s", "a reduction's output must be a global buffer"},
+                     {"reduce add Y = X", "has a stride of 0, as in Y[m:1, n:0]"},
+                     {"copy r <- r using shfl.bfly.1", "not a move that a warp makes together"},
                      {"copy r <- s using load.4", "not a move that a warp makes together"},
-                     {"add r <- s, s using ldmatrix.x4", "can only copy"},
+                     {"map r = s + s using ldmatrix.x4", "can only copy"},
                      {"copy s <- r using ldmatrix.x4", "cannot copy from r to s"},
                      {"matmul Y += S, X order o energy Y", "an energy needs an instruction"},
                      {"matmul Y += S, X order o using fma energy Y", "fma keeps no energy"},
@@ -180,16 +179,26 @@ TEST(Verify, MasksReductionsAndPackedProducts) {
                                 {"only where X", "a thread loop holds only"},
                                 {"if s[0] {\n}", "`s` is not a table, a global buffer"},
                                 {"if r[0] {\n}", "or an int register"},
-                                {"zero(r[X[0]])", "only an if or a let"},
+                                {"r[X[0]] = 0", "only an if or a let"},
                                 {"atomic.max(s[0], r[0])", "cannot be the shared buffer s"},
                             });
 }
 
+TEST(Verify, AReductionAlongAnAxisStandsAlone) {
+  const auto with = [](const std::string& more) {
+    return VerifyText(
+        AfterDeclarations("scratch top[m:1, n:0]\nstep s {\nreduce max top = X\n" + more + "}"));
+  };
+  EXPECT_THAT(with(""), IsOk());
+  EXPECT_THAT(with("copy Y <- top\n"), FailsWith("`reduce max` must be alone in its step"));
+}
+
 TEST(Verify, LibrarySteps) {
-  for (const char* text : {"copy Y <- X", "reduce add Y <- X, X", "zero Y[0 +: 1, 0 +: 1]",
-                           "only where X[0 +: 1, 0 +: 1]", "matmul Y += S, X order o",
-                           "matmul Y = S, X order o using fma", "add Y <- X, X[1 +: m, 0 +: n]",
-                           "register r[m, n]\nadd r <- X, X", "for i < 1 {\n}"}) {
+  for (const char* text :
+       {"copy Y <- X", "reduce absmax Y = X + Y", "map Y = X - Y", "zero Y[0 +: 1, 0 +: 1]",
+        "only where X[0 +: 1, 0 +: 1]", "matmul Y += S, X order o",
+        "matmul Y = S, X order o using fma", "map Y = X + X[1 +: m, 0 +: n]",
+        "register r[m, n]\nmap r = X + X", "for i < 1 {\n}"}) {
     EXPECT_THAT(VerifyText(InLibrary(text)), FailsWith("adds and zeroes whole")) << text;
   }
 }
@@ -201,8 +210,8 @@ TEST(Verify, Calls) {
                      {"for u < 32 threads {\n}", "`u` must be outermost"},
                      {"halt()", "no instruction is named halt"},
                      {"barrier(0)", "barrier takes 0 operands, not 1"},
-                     {"zero(0)", "operand 0 of zero: expected a buffer"},
-                     {"zero(s[0])", "cannot be the shared buffer s"},
+                     {"load.1(0, X[0])", "operand 0 of load.1: expected a buffer"},
+                     {"s[0] = 0", "cannot be the shared buffer s"},
                      {"load.1(r[0], r[0])", "operand 1 of load.1: it cannot be the register"},
                      {"cp.async.1(Y[0], X[0], 1)", "cannot be the global buffer Y"},
                      {"cp.async.1(s[0], X[0], r[0])", "expected an integer, not r"},

@@ -11,7 +11,7 @@ TEST(Accumulate, HasTheSecondProductContinueTheFirst) {
 -  register up_acc[m, n]
    matmul main_acc = X, W order main
 -  matmul up_acc = T, B order up
--  add Y <- main_acc, up_acc
+-  map Y = main_acc + up_acc
 +  matmul main_acc += T, B order up
 +  copy Y <- main_acc
  }
@@ -20,6 +20,18 @@ TEST(Accumulate, HasTheSecondProductContinueTheFirst) {
     return Must(test::RunOnRandomInputs(program, LayerCase()));
   };
   EXPECT_LT(RelativeError(run(after), run(before)), 0x1p-10);
+}
+
+TEST(Accumulate, KeepsTheRestOfTheFormula) {
+  const ir::Program fused =
+      After(Layer(ir::ElementType::kBf16, false, /*bias=*/true), "fuse(main) fuse(up) fuse(main)");
+  EXPECT_THAT(ir::ToString(After(fused, "accumulate(main)")),
+              HasSubstr("map Y = main_acc + bias\n"));
+
+  ir::Program reread = fused;
+  ir::Map& map = *reread.steps.back().body.back().As<ir::Map>();
+  map = MapOf(map.out, (map.in[0] + map.in[1]) * map.in[0]);
+  EXPECT_THAT(Try(reread, "accumulate(main)"), FailsWith("does not start by adding two products"));
 }
 
 TEST(Accumulate, RefusesAnythingButASumOfTwoProducts) {

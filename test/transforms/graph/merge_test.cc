@@ -22,8 +22,8 @@ TEST(Merge, AddsTheLowRankTermToTheMatrix) {
 +  matmul AT = A, B' order up
  }
  step sum {
--  add Y <- WX, AT
-+  add WX <- W, AT
+-  map Y = WX + AT
++  map WX = W + AT
  }
 +step main {
 +  matmul Y = WX, X order main

@@ -29,7 +29,7 @@ std::string TextOfKernel(const ir::Program& program) {
 TEST(Expand, GuardsOnlyTheAccessesThatALimitMayCutOff) {
   const ir::Program before = KernelOf(1, "register r[4:1, 32:1 lane]", R"(
       copy r <- X[b * 4 +: 4 < m, 0 +: 32]
-      add r <- r, r
+      map r = r + r
       copy Y[b * 4 +: 4 < m, 0 +: 32] <- r)");
   EXPECT_EQ(TextOfKernel(Expanded(before)), R"(
 kernel main warps 1 {
@@ -42,11 +42,11 @@ kernel main warps 1 {
         if b * 4 + i < m {
           load.1(r[i], X[offset + i * 32])
         } else {
-          zero(r[i])
+          r[i] = 0
         }
       }
       for i < 4 unrolled {
-        add(r[i], r[i], r[i])
+        r[i] = r[i] + r[i]
       }
       for i < 4 unrolled {
         if b * 4 + i < m {
@@ -77,7 +77,7 @@ kernel main warps 2 {
           load.4(loaded0[0], X[offset])
         } else {
           for e < 4 unrolled {
-            zero(loaded0[e])
+            loaded0[e] = 0
           }
         }
         if m_index < m {
@@ -139,7 +139,7 @@ ir::Program ReductionOf(int warps, const std::string& body) {
 
 TEST(Expand, FoldsAThreadsElementsBeforeOneAtomicUpdate) {
   const ir::Program before =
-      ReductionOf(1, "reduce copy cols[b * 4 +: 4, 0 +: 32] <- X[b * 4 +: 4 < m, 0 +: 32]");
+      ReductionOf(1, "reduce absmax cols[b * 4 +: 4, 0 +: 32] = X[b * 4 +: 4 < m, 0 +: 32]");
   EXPECT_EQ(TextOfKernel(Expanded(before)), R"(
 kernel main warps 1 {
   register greatest[1, 1]
@@ -147,15 +147,15 @@ kernel main warps 1 {
   for b < (m + 3) / 4 blocks {
     for thread < 32 threads {
       let lane = thread
-      zero(greatest[0])
+      greatest[0] = 0
       let X_offset = b * 128 + lane
       for i < 4 unrolled {
         if b * 4 + i < m {
           load.1(loaded0[0], X[X_offset + i * 32])
         } else {
-          zero(loaded0[0])
+          loaded0[0] = 0
         }
-        max.magnitude(greatest[0], greatest[0], loaded0[0])
+        greatest[0] = from_bits(max(bits(greatest[0]) & 0x7fffffffu, bits(loaded0[0]) & 0x7fffffffu))
       }
       atomic.max(cols[lane], greatest[0])
     }
@@ -170,7 +170,7 @@ TEST(Expand, ReducesAlongEitherDimensionOrBoth) {
     for (const char* width : {"", " x2", " x4"}) {
       for (const int warps : {1, 2}) {
         const ir::Program before =
-            ReductionOf(warps, "reduce copy " + out + " <- X[b * 4 +: 4 < m, 0 +: 32]" + width);
+            ReductionOf(warps, "reduce absmax " + out + " = X[b * 4 +: 4 < m, 0 +: 32]" + width);
         EXPECT_TRUE(SameBits(before, Expanded(before)));
       }
     }

@@ -25,7 +25,7 @@ TEST_F(Roles, PartProducersFromConsumers) {
           for kt < (k + 31) / 32 {
             let fill_iteration = acquired[0]
             let fill_stage = fill_iteration % kStages
-            set(acquired[0], fill_iteration + 1)
+            acquired[0] = uint(fill_iteration + 1)
             mbarrier.wait(empty[fill_stage * 2], (fill_iteration / kStages + 1) % 2)
             mbarrier.expect(full[fill_stage * 2], kStageBytes)
 )"));

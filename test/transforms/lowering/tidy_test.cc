@@ -70,7 +70,7 @@ TEST(Tidy, DropsLoopsAndConditionsThatDecideNothing) {
         if lane / 32 == i {
           load.4(r[i], X[lane % 32 * 4 + warp / 2])
         } else {
-          zero(r[0])
+          r[0] = 0
         }
       }
       store.4(Y[b * 256 + thread * 4], r[0])
@@ -81,7 +81,7 @@ TEST(Tidy, DropsLoopsAndConditionsThatDecideNothing) {
 -        if lane / 32 == i {
 -          load.4(r[i], X[lane % 32 * 4 + warp / 2])
 -        } else {
--          zero(r[0])
+-          r[0] = 0
 -        }
 -      }
 +      let X_offset = lane * 4

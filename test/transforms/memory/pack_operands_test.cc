@@ -30,10 +30,10 @@ TEST(PackOperands, CopiesBothToPaddedScratch) {
 +scratch main_a_packed[(m + 31) / 32 * 32:1, k:(m + 31) / 32 * 32]
 +scratch main_b_packed[k, (n + 31) / 32 * 32]
 +step main_pack_a {
-+  round.even main_a_packed <- A[0 +: (m + 31) / 32 * 32 < m, 0 +: k]
++  map main_a_packed = tf32.even(A[0 +: (m + 31) / 32 * 32 < m, 0 +: k])
 +}
 +step main_pack_b {
-+  round.even main_b_packed <- B[0 +: k, 0 +: (n + 31) / 32 * 32 < n]
++  map main_b_packed = tf32.even(B[0 +: k, 0 +: (n + 31) / 32 * 32 < n])
 +}
  step main {
 -  matmul C = A, B order main
@@ -77,8 +77,8 @@ TEST(PackOperands, LeavesTheProductToRoundOnlyIfItDidNot) {
   const auto product = [](const char* packing) {
     return ir::ToString(PackedKernels(Product(), packing, "tensor_cores(main)").steps.back());
   };
-  EXPECT_THAT(product("rounding=none"), HasSubstr("round.even"));
-  EXPECT_THAT(product("rounding=even"), Not(HasSubstr("round.even")));
+  EXPECT_THAT(product("rounding=none"), HasSubstr("tf32.even"));
+  EXPECT_THAT(product("rounding=even"), Not(HasSubstr("tf32.even")));
 }
 
 TEST(PackOperands, BehindAFastPathCopiesOnlyIfACellIsInDoubt) {

@@ -40,8 +40,8 @@ TEST(StageRegisters, RoundsFragmentsAsTheOrderDoes) {
 +        for kk < 2 {
 +          copy main_a <- main_a_tile[0 +: 32, kk * 8 +: 8]
 +          copy main_b <- main_b_tile[kk * 8 +: 8, 0 +: 32]
-+          round.away main_a <- main_a
-+          round.away main_b <- main_b
++          map main_a = tf32.away(main_a)
++          map main_b = tf32.away(main_b)
 +          matmul main_acc += main_a, main_b order main using mma.m16n8k8.tf32
 +        }
          release main_a_tile, main_b_tile

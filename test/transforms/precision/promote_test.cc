@@ -7,10 +7,11 @@ namespace {
 
 TEST(Promote, SumsEachTileFromZero) {
   const ir::Program before = ProductUpTo("stage_registers");
-  EXPECT_THAT(Diff(before, After(before, "promote(main)")),
-              testing::AllOf(testing::ContainsRegex(R"(\+ +zero main_part)"),
-                             testing::ContainsRegex(R"(\+ +matmul main_part \+= main_a, main_b)"),
-                             testing::ContainsRegex(R"(\+ +add main_acc <- main_acc, main_part)")));
+  EXPECT_THAT(
+      Diff(before, After(before, "promote(main)")),
+      testing::AllOf(testing::ContainsRegex(R"(\+ +zero main_part)"),
+                     testing::ContainsRegex(R"(\+ +matmul main_part \+= main_a, main_b)"),
+                     testing::ContainsRegex(R"(\+ +map main_acc = main_acc \+ main_part)")));
 }
 
 TEST(Promote, KeepsTermsThatOneChainAbsorbs) {

@@ -13,17 +13,17 @@ TEST(Repair, PutsTheStepItselfUnderTheMarks) {
    zero main_doubt
 +  zero main_marked
  }
-   profile strip_profile <- main_strip_norm[0 +: (min(m, n) + 263) / 264 * 8, 0 +: (n + 255) / 256 by 256], main_strip_inflation[0 +: (min(m, n) + 263) / 264 * 8, 0 +: (n + 255) / 256 by 256]
--  likely.rms rate <- row_profile, strip_profile with k, 0
-+  likely.rms rate <- row_profile, strip_profile with k, 32
-   error rate <- rate, main_row_max[0 +: (min(m, n) + 263) / 264 * 8 by 132 run 4 < m, 0 +: (n + 255) / 256], main_strip_max[0 +: (min(m, n) + 263) / 264 * 8, 0 +: (n + 255) / 256 by 256], row_profile, strip_profile with k, main.chains, 0, 0
-   }
--  exceeds main_crowded <- total with (min(m, n) + 263) / 264 * 8 * 10
-+  exceeds main_crowded <- total with (min(m, n) + 263) / 264 * 8 * 394
- }
+   register rate[(min(m, n) + 263) / 264 * 8, (n + 255) / 256]
+-  let slots = 0
++  let slots = 32
+   copy row_profile <- main_profiles'[n +: (min(m, n) + 263) / 264 * 8 by 132 run 4 < n + m, 0 +: (n + 255) / 256]
+   register total[1, (n + 255) / 256]
+-  let slots = 0
++  let slots = 32
+   zero total
    copy C <- main_acc
--  reduce is.nan main_doubt[0 +: m, 0 +: n] <- main_acc
-+  reduce is.nan main_marked[0 +: m, 0 +: n] <- main_acc
+-  reduce absmax main_doubt[0 +: m, 0 +: n] = isnan(main_acc)
++  reduce absmax main_marked[0 +: m, 0 +: n] = isnan(main_acc)
  }
 +step main_repair {
 +  only where main_marked[0 +: m, 0 +: n]

@@ -25,25 +25,30 @@ TEST(SplitPrecision, PutsAFastPathBeforeTheStep) {
                                  "main_fold", "main_top", "main_split_a", "main_split_b",
                                  "main_rate", "main_count", "main_predict", "main_fast", "main"));
   const std::string text = ir::ToString(split);
-  EXPECT_EQ(text.substr(text.find("step main_fast")), R"(step main_fast {
+  EXPECT_THAT(text, HasSubstr(R"(step main_fast {
   register main_acc[m, n]
   register main_energy[m, n]
   only where main_hopeful[0 +: m, 0 +: n]
   zero main_energy
   matmul main_acc = main_a_parts, main_b_parts[0 +: (k + 31) / 32 * 32, 0 +: n < (n + 31) / 32 * 32] order main packed using mma.i8x6.k32 energy main_energy
-  rms main_energy <- main_energy with 32, k
-  unscale.i8 main_acc <- main_acc, main_row_max[0 +: m, 0 +: n], main_col_max[0 +: m, 0 +: n]
-  unscale.i8 main_energy <- main_energy, main_row_max[0 +: m, 0 +: n], main_col_max[0 +: m, 0 +: n]
-  error main_energy <- main_energy, main_row_max[0 +: m, 0 +: n], main_col_max[0 +: m, 0 +: n], main_profiles'[n +: m < n + m, 0 +: n], main_profiles[0 +: m, 0 +: n < n] with k, main.chains, 0, 1
-  judge main_acc <- main_acc, main_energy with 100000, 100000
+  map main_energy = sqrt.approx(main_energy * div.approx(32, float(k)))
+  map main_acc = main_acc * (max.nan(main_row_max[0 +: m, 0 +: n], 0x1p-60) / 2032) * (max.nan(main_col_max[0 +: m, 0 +: n], 0x1p-60) / 2032)
+)"));
+  EXPECT_THAT(text, testing::EndsWith(R"(
+    0x1p-24 * select(wanders && likely < bound, likely, bound)
+  }
+  map main_acc = {
+    let tolerance = fma(1e-04, abs(main_acc), 1e-04)
+    select(fma(0x1p-23, abs(main_acc), main_energy) <= tolerance, main_acc, nan)
+  }
   copy C <- main_acc
-  reduce is.nan main_doubt[0 +: m, 0 +: n] <- main_acc
+  reduce absmax main_doubt[0 +: m, 0 +: n] = isnan(main_acc)
 }
 step main {
   only where main_doubt[0 +: m, 0 +: n]
   matmul C = A, B order main
 }
-)");
+)"));
 }
 
 struct Splitting {
@@ -284,7 +289,7 @@ TEST(SplitPrecision, LeavesDoubtsToTheLibraryWhereTheOrderIsUnknown) {
   only where main_doubt
   matmul main_whole = W, X order main
   matmul main_whole2 = A, T order up
-  add Y <- main_whole, main_whole2
+  map Y = main_whole + main_whole2
 }
 )"));
   ir::Case values = Ragged();

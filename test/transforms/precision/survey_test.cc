@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "ir/numerics/words.h"
 #include "test/transforms/fixture.h"
+#include "transforms/precision/error_model.h"
 
 namespace lora::transforms {
 namespace {
@@ -47,7 +47,7 @@ class Surveyed : public testing::Test {
     Deepen(depth_);
     SetRowAndColumn(2, reshape);
     const std::vector<float> profiles = Profiles();
-    return {ir::InflationOf(profiles[kWidth + 2]), ir::InflationOf(profiles[2])};
+    return {ValueOf(InflationOf(profiles[kWidth + 2])), ValueOf(InflationOf(profiles[2]))};
   }
 
   ir::Case Values() const {
@@ -69,7 +69,7 @@ TEST_F(Surveyed, NormalDrawsAreNoiseWithTheirNormRoundedUp) {
       EXPECT_LT(profiles[kWidth + row], 1.02 * std::sqrt(squares));
     }
     for (int line = 0; line < kWidth + kHeight; ++line) {
-      EXPECT_LT(ir::InflationOf(profiles[line]), 2.5);
+      EXPECT_LT(ValueOf(InflationOf(profiles[line])), 2.5);
     }
   }
 }
@@ -81,7 +81,7 @@ TEST_F(Surveyed, ZerosAndScalesLeaveNoiseAsItIs) {
 }
 
 TEST_F(Surveyed, SignsWithAPatternAreNotNoise) {
-  const auto refused = testing::Each(ir::kNotNoise);
+  const auto refused = testing::Each(kNotNoise);
   EXPECT_THAT(Inflations([](int, float x) { return std::abs(x); }), refused);
   EXPECT_THAT(Inflations([](int, float x) { return x + 0.3f; }), refused);
   EXPECT_THAT(Inflations([](int k, float x) { return std::copysign(x, k % 3 - 0.5f); }), refused);

@@ -20,26 +20,26 @@ TEST(AlignRuns, PacksAndReadsEachRunFromAWholeLine) {
 +scratch main_b_packed[(k + 31) / 32 * 32 + main.chains * 2 * 32:1, n:(k + 31) / 32 * 32 + main.chains * 2 * 32]
  kernel main_pack_a warps 1 {
      for bn < ((k + 31) / 32 * 32 + 31) / 32 blocks {
--      round.even main_a_packed[bm * 32 +: 32 < m, bn * 32 +: 32 < (k + 31) / 32 * 32] <- A[bm * 32 +: 32 < m, bn * 32 +: 32 < k]
+-      map main_a_packed[bm * 32 +: 32 < m, bn * 32 +: 32 < (k + 31) / 32 * 32] = tf32.even(A[bm * 32 +: 32 < m, bn * 32 +: 32 < k])
 +      for run < main.chains * 2 {
 +        let main_start = main.bounds[run]
 +        let main_end = main.bounds[run + 1]
 +        let main_place = (main_start / 32 + run) * 32
 +        let main_padded = (main_end - main_start + 31) / 32 * 32
 +        if bn * 32 < main_padded {
-+          round.even main_a_packed[bm * 32 +: 32 < m, main_place + bn * 32 +: 32 < main_place + main_padded] <- A[bm * 32 +: 32 < m, main_start + bn * 32 +: 32 < main_end]
++          map main_a_packed[bm * 32 +: 32 < m, main_place + bn * 32 +: 32 < main_place + main_padded] = tf32.even(A[bm * 32 +: 32 < m, main_start + bn * 32 +: 32 < main_end])
 +        }
 +      }
      }
      for bn < (n + 31) / 32 blocks {
--      round.even main_b_packed[bm * 32 +: 32 < (k + 31) / 32 * 32, bn * 32 +: 32 < n] <- B[bm * 32 +: 32 < k, bn * 32 +: 32 < n]
+-      map main_b_packed[bm * 32 +: 32 < (k + 31) / 32 * 32, bn * 32 +: 32 < n] = tf32.even(B[bm * 32 +: 32 < k, bn * 32 +: 32 < n])
 +      for run < main.chains * 2 {
 +        let main_start = main.bounds[run]
 +        let main_end = main.bounds[run + 1]
 +        let main_place = (main_start / 32 + run) * 32
 +        let main_padded = (main_end - main_start + 31) / 32 * 32
 +        if bm * 32 < main_padded {
-+          round.even main_b_packed[main_place + bm * 32 +: 32 < main_place + main_padded, bn * 32 +: 32 < n] <- B[main_start + bm * 32 +: 32 < main_end, bn * 32 +: 32 < n]
++          map main_b_packed[main_place + bm * 32 +: 32 < main_place + main_padded, bn * 32 +: 32 < n] = tf32.even(B[main_start + bm * 32 +: 32 < main_end, bn * 32 +: 32 < n])
 +        }
 +      }
      }

@@ -14,10 +14,10 @@ TEST(SliceEpilogue, ShrinksTheSecondAccumulator) {
    for bm < (m + 31) / 32 blocks {
        matmul main_acc = W[bm * 32 +: 32 < m, 0 +: k], X[0 +: k, bn * 32 +: 32 < n] order main using mma.m16n8k8.tf32
 -      matmul up_acc = A[bm * 32 +: 32 < m, 0 +: r], T[0 +: r, bn * 32 +: 32 < n] order up using mma.m16n8k8.tf32
--      add Y[bm * 32 +: 32 < m, bn * 32 +: 32 < n] <- main_acc, up_acc
+-      map Y[bm * 32 +: 32 < m, bn * 32 +: 32 < n] = main_acc + up_acc
 +      for slice < 2 unrolled {
 +        matmul up_acc = A[bm * 32 + slice * 16 +: 16 < m, 0 +: r], T[0 +: r, bn * 32 +: 32 < n] order up using mma.m16n8k8.tf32
-+        add Y[bm * 32 + slice * 16 +: 16 < m, bn * 32 +: 32 < n] <- main_acc[slice * 16 +: 16, 0 +: 32], up_acc
++        map Y[bm * 32 + slice * 16 +: 16 < m, bn * 32 +: 32 < n] = main_acc[slice * 16 +: 16, 0 +: 32] + up_acc
 +      }
      }
 )");

@@ -20,10 +20,10 @@ TEST(SplitChains, KeepsFinishedChainsInScratch) {
 +        let main_end = main.bounds[chain * 2 + 2]
 +        matmul main_acc += A[bm * 32 +: 32 < m, main_start +: main_end - main_start], B[main_start +: main_end - main_start, bn * 32 +: 32 < n] order main using fma
 +        if 0 < chain {
-+          add main_acc <- main_total[bm * 32 +: 32, bn * 32 +: 32], main_acc
++          map main_acc = main_total[bm * 32 +: 32, bn * 32 +: 32] + main_acc
 +        }
 +        if chain + 1 < main.chains {
-+          add.zero main_total[bm * 32 +: 32, bn * 32 +: 32] <- main_acc
++          map main_total[bm * 32 +: 32, bn * 32 +: 32] = main_acc + 0
 +        }
 +      }
        copy C[bm * 32 +: 32 < m, bn * 32 +: 32 < n] <- main_acc
@@ -47,10 +47,10 @@ TEST(SplitChains, RunsAChainWithASeamInTwoParts) {
 +          matmul main_acc += A[bm * 32 +: 32 < m, main_start +: main_end - main_start], B[main_start +: main_end - main_start, bn * 32 +: 32 < n] order main using mma.m16n8k8.tf32
 +        }
 +        if 0 < chain {
-+          add main_acc <- main_total, main_acc
++          map main_acc = main_total + main_acc
 +        }
 +        if chain + 1 < main.chains {
-+          add.zero main_total <- main_acc
++          map main_total = main_acc + 0
 +        }
 +      }
        copy C[bm * 32 +: 32 < m, bn * 32 +: 32 < n] <- main_acc

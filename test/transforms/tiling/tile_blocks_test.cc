@@ -30,13 +30,13 @@ TEST(TileBlocks, TilesEveryOperationOfAFusedStep) {
 -step main {
 -  register main_acc[m, n]
 -  matmul main_acc = A', B order main
--  add Y <- main_acc, bias
+-  map Y = main_acc + bias
 +kernel main {
 +  register main_acc[16, 32]
 +  for bm < (m + 15) / 16 blocks {
 +    for bn < (n + 31) / 32 blocks {
 +      matmul main_acc = A'[bm * 16 +: 16 < m, 0 +: k], B[0 +: k, bn * 32 +: 32 < n] order main
-+      add Y[bm * 16 +: 16 < m, bn * 32 +: 32 < n] <- main_acc, bias[bm * 16 +: 16, bn * 32 +: 32 < n]
++      map Y[bm * 16 +: 16 < m, bn * 32 +: 32 < n] = main_acc + bias[bm * 16 +: 16, bn * 32 +: 32 < n]
 +    }
 +  }
  }
@@ -50,7 +50,7 @@ TEST(TileBlocks, ScalesTheAccumulatorOfAScaledProduct) {
   const ir::Program after = After(before, "tile_blocks(main, m=16, n=32)");
   EXPECT_EQ(Diff(After(Product(), "tile_blocks(main, m=16, n=32)"), after), R"(
        matmul main_acc = A[bm * 16 +: 16 < m, 0 +: k], B[0 +: k, bn * 32 +: 32 < n] order main
-+      scale main_acc <- main_acc with -3, -2
++      map main_acc = -0.75 * main_acc
        copy C[bm * 16 +: 16 < m, bn * 32 +: 32 < n] <- main_acc
 )");
   EXPECT_TRUE(SameBits(before, after));

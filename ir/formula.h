@@ -1,0 +1,57 @@
+// Scalar expressions: what a map computes for each element. ir/scalar.h builds them.
+
+#ifndef IR_FORMULA_H_
+#define IR_FORMULA_H_
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "ir/expr.h"
+
+namespace lora::ir {
+
+struct Operation;  // A row of ir/ops/operation.h.
+
+// The first two have 32 bits.
+enum class ScalarType { kFloat, kUint, kBool };
+
+struct Term {
+  enum class Kind { kConstant, kInput, kInteger, kOperation };
+
+  Kind kind = Kind::kConstant;
+  ScalarType type = ScalarType::kFloat;
+  uint32_t leaf = 0;  // A constant's bits, or the position of an input or an integer.
+  const Operation* operation = nullptr;
+  std::array<int, 3> operands = {};  // Positions of earlier terms.
+  std::string name;                  // Only a hint for the printer, which equality ignores.
+
+  bool operator==(const Term& other) const {
+    return kind == other.kind && type == other.type && leaf == other.leaf &&
+           operation == other.operation && operands == other.operands;
+  }
+};
+
+inline constexpr size_t kMaxTerms = 512;
+
+// Each distinct subexpression stands once, after its operands, and the last is the result. Inputs
+// belong to the statement, and read as floats. The default is the constant 0.
+struct Formula {
+  std::vector<Term> terms = {{}};
+  std::vector<Expr> integers;  // The same for every element: sizes, variables, an order's fields.
+
+  const Term& result() const { return terms.back(); }
+
+  bool operator==(const Formula&) const = default;
+};
+
+// Every operation rounds by itself. A result of another type is converted to a float.
+float Evaluate(const Formula& formula, std::span<const float> inputs,
+               std::span<const int64_t> integers = {});
+
+}  // namespace lora::ir
+
+#endif  // IR_FORMULA_H_

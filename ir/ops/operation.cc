@@ -1,0 +1,199 @@
+#include "ir/ops/operation.h"
+
+#include <array>
+#include <bit>
+#include <cmath>
+#include <type_traits>
+#include <utility>
+
+#include "ir/numerics/arithmetic.h"
+#include "ir/numerics/words.h"
+#include "ir/ops/rows.h"
+
+namespace lora::ir {
+
+const char rows::kRoundAway[] = R"(__device__ __forceinline__ float round_away(float x) {
+  unsigned bits;
+  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(x));
+  return __uint_as_float(bits);
+})";
+
+namespace {
+
+using Uint = uint32_t;
+
+constexpr char kRoundEven[] = R"(__device__ __forceinline__ float round_even(float x) {
+  unsigned bits = __float_as_uint(x);
+#if __CUDA_ARCH__ >= 900
+  asm("cvt.rn.tf32.f32 %0, %1;" : "=r"(bits) : "f"(x));
+#else
+  if (isfinite(x)) bits = (bits + 0xfff + (bits >> 13 & 1)) & ~0x1fffu;
+#endif
+  return __uint_as_float(bits);
+})";
+
+constexpr char kPackHalves[] =
+    R"(__device__ __forceinline__ float pack_halves(float first, float second) {
+  unsigned word;
+  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(second), "f"(first));
+  return __uint_as_float(word);
+})";
+
+constexpr char kMaxNan[] = R"(__device__ __forceinline__ float max_nan(float a, float b) {
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+})";
+
+constexpr char kSqrtApprox[] = R"(// One instruction, where sqrtf takes a branch and a dozen.
+__device__ __forceinline__ float sqrt_approx(float x) {
+  asm("sqrt.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+})";
+
+constexpr char kToUint[] =
+    R"(__device__ __forceinline__ unsigned round_to_int(float x) { return __float2int_rn(x); })";
+
+constexpr char kShiftSigned[] =
+    R"(__device__ __forceinline__ unsigned shift_signed(unsigned word, unsigned by) { return int(word) >> by; })";
+
+template <typename T>
+constexpr ScalarType kTypeOf = std::is_same_v<T, float>  ? ScalarType::kFloat
+                               : std::is_same_v<T, Uint> ? ScalarType::kUint
+                                                         : ScalarType::kBool;
+
+template <typename To, typename From>
+To Reinterpret(From value) {
+  if constexpr (sizeof(To) == sizeof(From)) return std::bit_cast<To>(value);
+  return static_cast<To>(value);
+}
+
+template <typename Meaning, typename Result, typename... Operands>
+void Describe(Operation& row, Result (Meaning::* /*call*/)(Operands...) const) {
+  row.operands = {kTypeOf<Operands>...};
+  row.result = kTypeOf<Result>;
+  row.meaning = [](Uint a, Uint b, Uint c) {
+    return [words = std::array{a, b, c}]<size_t... kI>(std::index_sequence<kI...>) {
+      return Reinterpret<Uint>(Meaning()(Reinterpret<Operands>(words[kI])...));
+    }
+    (std::index_sequence_for<Operands...>());
+  };
+}
+
+// The row's types are those of its meaning.
+template <typename Meaning>
+Operation Row(const char* name, const char* cuda, Meaning /*meaning*/, const char* support = "",
+              int least_arch = 0) {
+  Operation row{.name = name, .cuda = cuda, .support = support, .least_arch = least_arch};
+  Describe(row, &Meaning::operator());
+  return row;
+}
+
+// A NaN gives way to a number, and -0 is less than 0.
+float Least(float a, float b) {
+  return a == b && std::signbit(a) ? a : a == b ? b : std::fmin(a, b);
+}
+
+Uint Permute(Uint low, Uint high, Uint selector) {
+  const uint64_t bytes = uint64_t{high} << 32 | low;
+  Uint word = 0;
+  for (int i = 0; i < 4; ++i) word |= (bytes >> 8 * (selector >> 4 * i & 7) & 0xff) << 8 * i;
+  return word;
+}
+
+// Saturates, and takes NaN to 0.
+Uint RoundToInt(float x) {
+  if (std::isnan(x)) return 0;
+  return static_cast<Uint>(std::llrint(std::fmin(std::fmax(double{x}, -0x1p31), 0x1p31 - 1)));
+}
+
+}  // namespace
+
+std::span<const Operation> Operations() {
+  static const std::vector<Operation> table = {
+      // nvcc never contracts these two intrinsics, so a product before them rounds as written.
+      Row("+", "__fadd_rn", [](float a, float b) { return a + b; }),
+      Row("-", "__fsub_rn", [](float a, float b) { return a - b; }),
+      Row("*", "*", [](float a, float b) { return a * b; }),
+      Row("/", "/", [](float a, float b) { return a / b; }),
+      Row("fma", "fmaf", [](float a, float b, float c) { return std::fma(a, b, c); }),
+      Row("-", "-", [](float x) { return -x; }),
+      Row("abs", "fabsf", [](float x) { return std::abs(x); }),
+      Row("min", "fminf", [](float a, float b) { return Least(a, b); }),
+      Row("max", "fmaxf", [](float a, float b) { return -Least(-a, -b); }),
+      Row(
+          "max.nan", "max_nan",
+          [](float a, float b) { return std::isunordered(a, b) ? a + b : -Least(-a, -b); }, kMaxNan,
+          rows::kAmpere),
+      Row("sqrt", "sqrtf", [](float x) { return std::sqrt(x); }),
+
+      // The GPU's last bits may differ from these.
+      Row("rsqrt", "rsqrtf", [](float x) { return 1 / std::sqrt(x); }),
+      Row("exp", "expf", [](float x) { return std::exp(x); }),
+      Row("log", "logf", [](float x) { return std::log(x); }),
+      Row("tanh", "tanhf", [](float x) { return std::tanh(x); }),
+      Row("erf", "erff", [](float x) { return std::erf(x); }),
+      Row(
+          "sqrt.approx", "sqrt_approx", [](float x) { return std::sqrt(x); }, kSqrtApprox),
+      Row("div.approx", "__fdividef", [](float a, float b) { return a / b; }),
+
+      Row("<", "<", [](float a, float b) { return a < b; }),
+      Row("<=", "<=", [](float a, float b) { return a <= b; }),
+      Row(">", ">", [](float a, float b) { return a > b; }),
+      Row(">=", ">=", [](float a, float b) { return a >= b; }),
+      Row("==", "==", [](float a, float b) { return a == b; }),
+      Row("!=", "!=", [](float a, float b) { return a != b; }),
+      Row("isnan", "isnan", [](float x) { return std::isnan(x); }),
+      Row("isfinite", "isfinite", [](float x) { return std::isfinite(x); }),
+      Row("!", "!", [](bool a) { return !a; }),
+      Row("&&", "&&", [](bool a, bool b) { return a && b; }),
+      Row("||", "||", [](bool a, bool b) { return a || b; }),
+      Row("select", "?", [](bool which, float a, float b) { return which ? a : b; }),
+
+      // Words wrap around. A shift must be by less than 32.
+      Row("+", "+", [](Uint a, Uint b) { return a + b; }),
+      Row("-", "-", [](Uint a, Uint b) { return a - b; }),
+      Row("*", "*", [](Uint a, Uint b) { return a * b; }),
+      Row("mul.hi", "__umulhi", [](Uint a, Uint b) -> Uint { return uint64_t{a} * b >> 32; }),
+      Row("max", "max", [](Uint a, Uint b) { return a < b ? b : a; }),
+      Row("&", "&", [](Uint a, Uint b) { return a & b; }),
+      Row("|", "|", [](Uint a, Uint b) { return a | b; }),
+      Row("^", "^", [](Uint a, Uint b) { return a ^ b; }),
+      Row("<<", "<<", [](Uint a, Uint by) { return a << by % 32; }),
+      Row(">>", ">>", [](Uint a, Uint by) { return a >> by % 32; }),
+      Row(
+          "shr.signed", "shift_signed",
+          [](Uint a, Uint by) -> Uint { return static_cast<int32_t>(a) >> by % 32; }, kShiftSigned),
+      Row("shf.l", "__funnelshift_l",
+          [](Uint low, Uint high, Uint by) -> Uint {
+            return (uint64_t{high} << 32 | low) << by % 32 >> 32;
+          }),
+      Row("select", "?", [](bool which, Uint a, Uint b) { return which ? a : b; }),
+      Row("prmt", "__byte_perm", [](Uint a, Uint b, Uint c) { return Permute(a, b, c); }),
+
+      Row("bits", "__float_as_uint", [](float x) { return std::bit_cast<Uint>(x); }),
+      Row("from_bits", "__uint_as_float", [](Uint a) { return std::bit_cast<float>(a); }),
+      Row("to_float", "float", [](Uint a) { return static_cast<float>(a); }),
+      Row("to_float", "float", [](bool a) { return a ? 1.0f : 0.0f; }),
+      Row(
+          "to_int", "round_to_int", [](float x) { return RoundToInt(x); }, kToUint),
+      Row(
+          "tf32.even", "round_even", [](float x) { return RoundToTf32(x, kTf32Even); }, kRoundEven,
+          rows::kAmpere),
+      Row(
+          "tf32.away", "round_away", [](float x) { return RoundToTf32(x, kTf32Away); },
+          rows::kRoundAway, rows::kAmpere),
+      Row(
+          "f16x2", "pack_halves", [](float a, float b) { return PackHalves(a, b); }, kPackHalves,
+          rows::kAmpere),
+  };
+  return table;
+}
+
+const Operation* FindOperation(std::string_view name, const std::vector<ScalarType>& operands) {
+  for (const Operation& row : Operations()) {
+    if (row.name == name && row.operands == operands) return &row;
+  }
+  return nullptr;
+}
+
+}  // namespace lora::ir

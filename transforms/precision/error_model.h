@@ -1,0 +1,46 @@
+// How far a product of packed operands may be from the reference's. docs/accuracy.md derives these
+// formulas.
+
+#ifndef TRANSFORMS_PRECISION_ERROR_MODEL_H_
+#define TRANSFORMS_PRECISION_ERROR_MODEL_H_
+
+#include "ir/scalar.h"
+
+namespace lora::transforms {
+
+// The inflation of a line that is not noise at all.
+inline constexpr float kNotNoise = 0x1p20f;
+
+// What the model knows of a line: its norm, and the factor by which its repeated magnitudes widen
+// rounding errors. Each has 16 bits, and the word reads as a bound on the norm.
+ir::Scalar Profile(const ir::Scalar& norm, const ir::Scalar& inflation);
+ir::Scalar InflationOf(const ir::Scalar& profile);
+
+// The better of a row and a column decides.
+ir::Scalar LeastInflation(const ir::Scalar& row, const ir::Scalar& col);
+
+// `rate`, or infinity if the `terms` of an output are less like noise than its row and its column.
+// Those are then related, and the model does not hold.
+ir::Scalar Audited(const ir::Scalar& rate, const ir::Scalar& terms, const ir::Scalar& row,
+                   const ir::Scalar& col);
+
+struct ErrorModel {
+  // Of a sum whose running sums had the size `rms`. `term` bounds each of its terms, and `row` and
+  // `col` are profiles.
+  ir::Scalar Error(const ir::Scalar& rms, const ir::Scalar& term, const ir::Scalar& row,
+                   const ir::Scalar& col) const;
+
+  // `y`, or NaN if it has to be computed again.
+  ir::Scalar Checked(const ir::Scalar& y, const ir::Scalar& error) const;
+
+  ir::Expr depth;
+  ir::Expr chains;         // Of the reference, or 0 if its order is not known.
+  bool truncates = false;  // The sums stay on the tensor cores.
+  bool digits = false;     // The operands are in fixed point.
+  float rtol = 0;
+  float atol = 0;
+};
+
+}  // namespace lora::transforms
+
+#endif  // TRANSFORMS_PRECISION_ERROR_MODEL_H_
