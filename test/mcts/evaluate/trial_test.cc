@@ -29,6 +29,7 @@ class TrialTest : public TuningRunTest {
 };
 
 TEST_F(TrialTest, ARecordThatDoesNotRepeatDoesNotCount) {
+  profiler_.gain = 0.09;  // More than programs differ by, so that there are records.
   int records = 0;
   profiler_.spoil_second = [&](Result result) {
     ++records;

@@ -70,6 +70,7 @@ struct FakeProfiler final : profiler::Profiler {
       second_results.push_back({ticket, spoil_second(std::move(result))});
       return;
     }
+    speed += gain;
     thresholds.push_back(workload.counters_from);
     if (workload.counters_from > 0 && !failure) result.detail = denial;
     queue.push_back({ticket, std::move(result)});
@@ -126,6 +127,7 @@ struct FakeProfiler final : profiler::Profiler {
   profiler::Platform where{"Fake GPU", "fake nvcc", "cupti", "", Must(ir::FindTarget("sm_90"))};
   test::FakeClock clock;
   double speed = 1.2;
+  double gain = 0;  // Of each candidate over the last.
   int results_left = -1;
   std::optional<Result> failure;  // Of every candidate.
   absl::Duration compare_time = absl::Milliseconds(100);
