@@ -145,12 +145,6 @@ std::string MatrixOf(const ir::Program& program, const ir::View& view, float sca
   return absl::StrCat("{", absl::StrJoin(fields, ", "), "}");
 }
 
-std::string TermText(const ir::LibraryTerm& term) {
-  const bool has_value = term.operation == "input" || term.operation == "constant";
-  return absl::StrCat("{\"", term.operation, "\"", has_value ? ", " + ir::ValueText(term) : "",
-                      "}");
-}
-
 // The host writes a GEMM and a plain sum in place, where any other formula costs a copy.
 absl::Status CallLibrary(const ir::Program& program, const ir::Stmt& stmt, HostFunction& run) {
   LORA_ASSIGN_OR_RETURN(const ir::LibraryCall call, ir::LibraryCallOf(program, stmt));
@@ -159,13 +153,13 @@ absl::Status CallLibrary(const ir::Program& program, const ir::Stmt& stmt, HostF
   const std::string in = absl::StrJoin(call.in, ", ", [&](std::string* text, const ir::View& view) {
     *text += MatrixOf(program, view, 1, run);
   });
-  const std::vector<ir::LibraryTerm> sum = {{"input", 0}, {"input", 1}, {"add"}};
-  if (gemm != nullptr || call.formula == sum) {
+  if (gemm != nullptr || IsSum(*stmt.As<ir::Map>())) {
     run.Line("call.host->", gemm != nullptr ? "Product(" : "Add(", out, ", ", in, ");");
     return absl::OkStatus();
   }
-  const auto print = [](std::string* text, const ir::LibraryTerm& term) {
-    *text += TermText(term);
+  const auto print = [&](std::string* text, const ir::LibraryTerm& term) {
+    if (!term.size.empty()) run.Use(ir::Expr::Symbol(term.size));
+    absl::StrAppend(text, "{\"", term.operation, "\", ", ir::ValueText(term), "}");
   };
   run.Line("call.host->Map(", out, ", {", in, "},");
   run.Line("    {", absl::StrJoin(call.formula, ", ", print), "});");

@@ -1,10 +1,12 @@
 #include "emitter/reference.h"
 
 #include <map>
+#include <set>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/substitute.h"
+#include "emitter/wrap.h"
 #include "ir/library/call.h"
 #include "ir/problem/root.h"
 #include "ir/status.h"
@@ -25,6 +27,10 @@ std::map<std::string, std::string> Origins(const ir::Program& root) {
   return origins;
 }
 
+std::string Declaration(const ir::Program& root, const std::string& size) {
+  return absl::StrCat("  const int64_t ", size, " = ", Origins(root).at(size), ";\n");
+}
+
 // A vector is broadcast as PyTorch does it, which takes it for a row.
 std::string TensorOf(const ir::Program& root, const ir::View& view) {
   const ir::Layout layout = ir::LayoutOf(*ir::FindGlobal(root, view.buffer), view);
@@ -43,9 +49,7 @@ std::string List(const std::vector<ir::Expr>& exprs) {
 std::string EmitShapeChecks(const ir::Program& root) {
   const std::map<std::string, std::string> origins = Origins(root);
   std::string text;
-  for (const std::string& size : root.sizes) {
-    absl::StrAppend(&text, "  const int64_t ", size, " = ", origins.at(size), ";\n");
-  }
+  for (const std::string& size : root.sizes) text += Declaration(root, size);
   for (const ir::Buffer& input : root.inputs) {
     const std::vector<ir::Expr> shape = ir::TensorShape(input);
     std::vector<std::string> expected;
@@ -64,16 +68,22 @@ std::string EmitShapeChecks(const ir::Program& root) {
 
 absl::StatusOr<std::string> EmitReferenceCalls(const ir::Program& root) {
   std::string text;
+  std::set<std::string> declared = {""};
   for (const ir::Step& step : root.steps) {
     LORA_ASSIGN_OR_RETURN(const ir::LibraryCall call, ir::LibraryCallOf(root, step.body[0]));
+    for (const ir::LibraryTerm& term : call.formula) {
+      if (declared.insert(term.size).second) text += Declaration(root, term.size);
+    }
     std::vector<std::string> inputs;
     inputs.reserve(call.in.size());
     for (const ir::View& view : call.in) inputs.push_back(TensorOf(root, view));
+    const bool is_vector = ir::TensorDims(*ir::FindGlobal(root, call.out.buffer)).size() == 1;
     absl::StrAppend(&text, "  const at::Tensor ", call.out.buffer, " = ",
-                    ir::ToAten(call.formula, inputs), ";\n");
+                    ir::ToAten(call.formula, inputs), is_vector ? ".flatten()" : "", ";\n");
   }
   const auto name = [](std::string* out, const ir::Buffer& output) { *out += output.name; };
-  return absl::StrCat(text, "  return {", absl::StrJoin(root.outputs, ", ", name), "};\n");
+  return absl::StrCat(WrapCode(text), "  return {", absl::StrJoin(root.outputs, ", ", name),
+                      "};\n");
 }
 
 }  // namespace lora::emitter

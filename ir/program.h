@@ -224,7 +224,7 @@ struct Stmt : std::variant<For, If, Let, Map, Matmul, Mask, Compact, Sync, Call,
 };
 
 // Who runs a step. An open step is one that no pass has decided; lowering gives it to the library.
-// The library multiplies, adds and zeroes whole global buffers, and makes a transposed operand
+// The library runs ir/library/table.h on whole global buffers, and makes a transposed operand
 // contiguous first.
 enum class Executor { kOpen, kLibrary, kKernel };
 

@@ -59,18 +59,6 @@ struct Family {
   std::vector<Draw> draws;
 };
 
-// The problem at one size. Lists are in the root program's order.
-struct Instance {
-  int64_t d = 0;
-  std::vector<int64_t> sizes;
-  std::vector<Site> sites;        // Where orders are to be probed;
-  std::vector<ir::Order> orders;  // or else those that the problem states.
-  std::vector<Matrix> inputs;
-  std::vector<Matrix> outputs;
-  std::vector<Matrix> scratch;
-  std::vector<Family> families;
-};
-
 struct Operand {
   std::string buffer;
   bool transposed = false;
@@ -88,10 +76,22 @@ struct LibraryCall {
   std::vector<Term> formula;
 };
 
+// The problem at one size. Lists are in the root program's order.
+struct Instance {
+  int64_t d = 0;
+  std::vector<int64_t> sizes;
+  std::vector<Site> sites;        // Where orders are to be probed;
+  std::vector<ir::Order> orders;  // or else those that the problem states.
+  std::vector<Matrix> inputs;
+  std::vector<Matrix> outputs;
+  std::vector<Matrix> scratch;
+  std::vector<Family> families;
+  std::vector<LibraryCall> reference;
+};
+
 // Asks for the library's orders at each instance, and a trial of each plan on all of them.
 struct Request {
   bool tf32 = false;
-  std::vector<LibraryCall> reference;
   double rtol = 0;
   double atol = 0;
   double error_ratio = 0;  // As in ir/problem/problem.h.

@@ -22,12 +22,14 @@ absl::Status AddShapes(const std::vector<ir::Buffer>& buffers, const ir::Case& v
   return absl::OkStatus();
 }
 
-absl::StatusOr<protocol::LibraryCall> CallOf(const ir::Program& root, const ir::Step& step) {
+absl::StatusOr<protocol::LibraryCall> CallOf(const ir::Program& root, const ir::Step& step,
+                                             const ir::Sizes& sizes) {
   LORA_ASSIGN_OR_RETURN(const ir::LibraryCall call, ir::LibraryCallOf(root, step.body[0]));
   protocol::LibraryCall sent{call.out.buffer};
   for (const ir::View& view : call.in) sent.in.push_back({view.buffer, view.transposed});
-  for (const ir::LibraryTerm& term : call.formula)
-    sent.formula.push_back({term.operation, term.value});
+  for (const auto& [operation, value, size] : call.formula) {
+    sent.formula.push_back({operation, size.empty() ? value : static_cast<double>(sizes.at(size))});
+  }
   return sent;
 }
 
@@ -54,6 +56,9 @@ absl::StatusOr<protocol::Instance> Instantiate(const ir::Problem& problem, const
           {draw.distribution == ir::Distribution::kUniform, 1 / std::sqrt(divisor)});
     }
   }
+  for (const ir::Step& step : problem.root.steps) {
+    LORA_ASSIGN_OR_RETURN(instance.reference.emplace_back(), CallOf(problem.root, step, sizes));
+  }
   return instance;
 }
 
@@ -65,9 +70,6 @@ absl::StatusOr<protocol::Request> MakeRequest(const ir::Problem& problem,
                             .atol = problem.atol,
                             .error_ratio = problem.error_ratio,
                             .counters_from = workload.counters_from};
-  for (const ir::Step& step : problem.root.steps) {
-    LORA_ASSIGN_OR_RETURN(request.reference.emplace_back(), CallOf(problem.root, step));
-  }
   for (const int64_t d : workload.d) {
     if (d < 1) return Invalid("d = ", d, " is not a size");
     LORA_ASSIGN_OR_RETURN(request.instances.emplace_back(),

@@ -3,6 +3,7 @@
 #ifndef PROFILER_WIRE_H_
 #define PROFILER_WIRE_H_
 
+#include <bit>
 #include <nlohmann/json.hpp>
 
 #include "profiler/protocol.h"
@@ -31,13 +32,24 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Matrix, name, rows, cols, type, by_columns)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Site, rows, depth, cols)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Draw, uniform, scale)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Family, name, draws)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Instance, d, sizes, sites, orders, inputs, outputs, scratch,
-                                   families)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Operand, buffer, transposed)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Term, operation, value)
+
+// A value travels as its bits, since JSON has no NaN or infinity.
+inline void to_json(nlohmann::json& json,
+                    const Term& term) {  // NOLINT(readability-identifier-naming)
+  json = nlohmann::json::array({term.operation, std::bit_cast<uint64_t>(term.value)});
+}
+
+inline void from_json(const nlohmann::json& json,
+                      Term& term) {  // NOLINT(readability-identifier-naming)
+  term = {json.at(0).get<std::string>(), std::bit_cast<double>(json.at(1).get<uint64_t>())};
+}
+
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LibraryCall, out, in, formula)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Request, tf32, reference, rtol, atol, error_ratio, instances,
-                                   plans, at_length, counters_from, seed)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Instance, d, sizes, sites, orders, inputs, outputs, scratch,
+                                   families, reference)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Request, tf32, rtol, atol, error_ratio, instances, plans,
+                                   at_length, counters_from, seed)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Reply, orders, results)
 
 // One line, whatever bytes the message's strings hold.

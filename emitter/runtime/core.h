@@ -35,11 +35,12 @@ struct Matrix {
   float scale = 1;          // Multiplies a product that is written here.
 };
 
-// Formulas are in postfix order. A term is "input" number `value`, the "constant" `value`, or one
-// of the library's operations.
+// Formulas are in postfix order, for a stack that starts with the inputs. A term is "load", which
+// pushes the stack's entry number `value` again; the "constant" `value`; or one of the library's
+// operations, on `value` operands.
 struct Term {
   const char* operation;
-  double value = 0;
+  double value;
 };
 
 // Memory and library calls, on the call's stream. A failure is thrown.

@@ -8,6 +8,8 @@
 #include <c10/core/impl/LocalDispatchKeySet.h>
 #include <c10/util/SmallVector.h>
 
+#include <array>
+#include <cmath>
 #include <cstdint>
 #include <vector>
 
@@ -41,7 +43,17 @@ inline void CheckShape(const at::Tensor& input, const char* name, at::IntArrayRe
 }
 
 // As PyTorch passes a Python number: on the host, whence it travels as a kernel's argument.
-inline at::Tensor Constant(double value) { return at::scalar_tensor(value, at::kDouble); }
+inline at::Tensor Constant(double value) { return at::scalar_tensor(value, at::kFloat); }
+
+// `where` would copy a constant from the host, which a CUDA graph cannot capture.
+inline at::Tensor Select(std::array<at::Tensor, 3> x) {
+  at::Device device = at::kCPU;
+  for (const at::Tensor& each : x) device = each.dim() > 0 ? each.device() : device;
+  for (at::Tensor& each : x) {
+    if (each.dim() == 0) each = at::scalar_tensor(each.item(), each.options().device(device));
+  }
+  return x[1].where(x[0], x[2]);
+}
 
 // While one lives, an active autocast leaves PyTorch's calls in float32.
 struct NoAutocast {

@@ -85,7 +85,10 @@ class TorchHost : public Host {
            std::initializer_list<Term> formula) override {
     c10::SmallVector<at::Tensor, 8> tensors;
     for (const Matrix& input : inputs) tensors.push_back(Wrap(input));
-    Wrap(out).copy_(Evaluate(formula, tensors));
+    Matrix result = out;  // A reduction's is a vector.
+    if (out.row_stride == 0) result.rows = 1;
+    if (out.col_stride == 0) result.cols = 1;
+    Wrap(result).copy_(Evaluate(formula, tensors));
   }
 
   // A captured graph keeps to one stream: the second may lack the library's workspace.

@@ -15,13 +15,13 @@
 
 namespace lora::runtime {
 
-// Replaces the operation's operands, at the top of `stack`, by its result.
-inline void Apply(std::string_view operation, c10::SmallVectorImpl<at::Tensor>& stack) {
+// Replaces the `count` tensors at the top of `stack` by the operation's result.
+inline void Apply(std::string_view operation, int count, c10::SmallVectorImpl<at::Tensor>& stack) {
 #define LORA_ROW(name, operands, ...)               \
-  if (operation == (name)) {                        \
-    const at::Tensor* x = stack.end() - (operands); \
+  if (operation == (name) && count == (operands)) { \
+    const at::Tensor* x = stack.end() - count;      \
     at::Tensor result = __VA_ARGS__;                \
-    stack.pop_back_n(operands);                     \
+    stack.pop_back_n(count);                        \
     return stack.push_back(std::move(result));      \
   }
   LORA_LIBRARY_TABLE(LORA_ROW)
@@ -32,18 +32,18 @@ inline void Apply(std::string_view operation, c10::SmallVectorImpl<at::Tensor>& 
 // `formula` is a range of terms such as core.h's.
 template <typename Formula>
 at::Tensor Evaluate(const Formula& formula, Tensors inputs) {
-  c10::SmallVector<at::Tensor, 8> stack;
+  c10::SmallVector<at::Tensor, 8> stack(inputs.begin(), inputs.end());
   for (const auto& term : formula) {
     const std::string_view operation = term.operation;
-    if (operation == "input") {
-      stack.push_back(inputs[static_cast<size_t>(term.value)]);
+    if (operation == "load") {
+      stack.push_back(at::Tensor(stack[static_cast<size_t>(term.value)]));
     } else if (operation == "constant") {
       stack.push_back(Constant(term.value));
     } else {
-      Apply(operation, stack);
+      Apply(operation, static_cast<int>(term.value), stack);
     }
   }
-  return stack.back();
+  return stack.back().to(inputs[0].scalar_type());
 }
 
 }  // namespace lora::runtime

@@ -1,6 +1,11 @@
 #include "ir/library/call.h"
 
 #include <algorithm>
+#include <bit>
+#include <cmath>
+#include <map>
+#include <optional>
+#include <span>
 #include <utility>
 
 #include "absl/strings/str_format.h"
@@ -9,6 +14,7 @@
 #include "ir/ops/operation.h"
 #include "ir/scalar.h"
 #include "ir/status.h"
+#include "ir/text/keywords.h"
 #include "ir/walk.h"
 
 namespace lora::ir {
@@ -24,65 +30,131 @@ struct Row {
 constexpr Row kTable[] = {LORA_LIBRARY_TABLE(LORA_ROW)};
 #undef LORA_ROW
 
-const Row* FindRow(const std::string& operation) {
-  const Row* row = std::ranges::find(kTable, operation, &Row::operation);
-  return row == std::end(kTable) ? nullptr : row;
+const Row* FindRow(const LibraryTerm& term) {
+  const Row* found = std::ranges::find_if(kTable, [&](const Row& row) {
+    return row.operation == term.operation && row.operands == term.value;
+  });
+  return found == std::end(kTable) ? nullptr : found;
 }
 
-absl::StatusOr<LibraryCall> CallOf(const Stmt& stmt) {
+// The term alone, without its operands.
+absl::StatusOr<LibraryTerm> Translate(const Program& program, const Formula& formula,
+                                      const Term& term) {
+  if (term.type == ScalarType::kUint) return Refusal("the library has no operations on words");
+  if (term.kind == Term::Kind::kInput) return LibraryTerm{"load", double(term.leaf)};
+  if (term.kind == Term::Kind::kConstant) {
+    return LibraryTerm{"constant", std::bit_cast<float>(term.leaf)};
+  }
+  if (term.kind == Term::Kind::kInteger) {
+    const std::string size = ToString(formula.integers[term.leaf]);
+    if (std::ranges::count(program.sizes, size) > 0) return LibraryTerm{"constant", 0, size};
+    return Refusal("the library's only integers are sizes, and ", size, " is none");
+  }
+  const LibraryTerm call{std::string(term.operation->name),
+                         double(term.operation->operands.size())};
+  if (FindRow(call) == nullptr) return Refusal("the library has no `", call.operation, "`");
+  return call;
+}
+
+absl::StatusOr<std::vector<LibraryTerm>> Postfix(const Program& program, const Map& map) {
+  const std::vector<Term>& terms = map.formula.terms;
+  const auto operands = [&](const Term& term) {
+    return std::span(term.operands.data(), term.operation ? term.operation->operands.size() : 0);
+  };
+  std::vector<int> uses(terms.size());
+  for (const Term& term : terms) {
+    for (const int operand : operands(term)) ++uses[operand];
+  }
+  std::vector<LibraryTerm> formula;
+  std::vector<std::vector<LibraryTerm>> pushes;  // How to push each term's value.
+  double kept = map.in.size();
+  for (const Term& term : terms) {
+    std::vector<LibraryTerm> push;
+    for (const int operand : operands(term)) {
+      push.insert(push.end(), pushes[operand].begin(), pushes[operand].end());
+    }
+    LORA_ASSIGN_OR_RETURN(push.emplace_back(), Translate(program, map.formula, term));
+    if (push.size() > 1 && uses[pushes.size()] > 1) {
+      formula.insert(formula.end(), push.begin(), push.end());
+      push = {{"load", kept++}};
+    }
+    pushes.push_back(std::move(push));
+  }
+  formula.insert(formula.end(), pushes.back().begin(), pushes.back().end());
+  if (terms.back().type == ScalarType::kBool) formula.push_back({"to_float", 1});
+  return formula;
+}
+
+absl::StatusOr<LibraryCall> CallOf(const Program& program, const Stmt& stmt) {
   if (const auto* gemm = stmt.As<Matmul>();
-      gemm != nullptr && !gemm->accumulate && gemm->instruction.empty()) {
-    LibraryCall call{gemm->out, {gemm->a, gemm->b}, {{"input", 0}, {"input", 1}, {"matmul"}}};
+      gemm != nullptr && !gemm->accumulate && !gemm->packed && gemm->instruction.empty()) {
+    LibraryCall call{gemm->out, {gemm->a, gemm->b}, {{"load", 0}, {"load", 1}, {"matmul", 2}}};
     if (gemm->scale != 1) {
-      call.formula.insert(call.formula.end(), {{"constant", gemm->scale}, {"multiply"}});
+      call.formula.insert(call.formula.end(), {{"constant", gemm->scale}, {"*", 2}});
     }
     return call;
   }
   const auto* map = stmt.As<Map>();
-  if (map == nullptr || map->reduce) return Refusal("the library runs only `matmul =` and maps");
-  if (IsCopy(*map)) return LibraryCall{map->out, map->in, {{"input", 0}, {"copy"}}};
-  const Operation* operation = map->formula.result().operation;
-  const bool of_inputs = map->formula.terms.size() == map->in.size() + 1;
-  if (operation == nullptr || !of_inputs || (operation->name != "+" && operation->name != "*")) {
-    return Refusal("the library has no call for this formula");
+  if (map == nullptr || map->in.empty() || map->reduce == Combiner::kAbsMax) {
+    return Refusal("the library runs `matmul =`, maps of buffers, `reduce add` and `reduce max`");
   }
-  const LibraryTerm second{"input", static_cast<double>(map->in.size() - 1)};
-  return LibraryCall{
-      map->out, map->in, {{"input", 0}, second, {operation->name == "+" ? "add" : "multiply"}}};
+  LibraryCall call{map->out, map->in};
+  LORA_ASSIGN_OR_RETURN(call.formula, Postfix(program, *map));
+  if (IsCopy(*map)) call.formula.push_back({"copy", 1});
+  if (const std::optional<int> axis = ReducedAxis(program, *map)) {
+    call.formula.push_back({absl::StrCat("reduce ", Keyword(*map->reduce), " ", *axis), 1});
+  }
+  return call;
 }
 
 }  // namespace
 
 absl::StatusOr<LibraryCall> LibraryCallOf(const Program& program, const Stmt& stmt) {
-  const auto is_whole = [&](const View& view) {
+  bool whole = true;
+  const Block alone = {stmt};
+  ForEachView(alone, [&](const View& view) {
     const Buffer* buffer = FindGlobal(program, view.buffer);
-    return buffer != nullptr && view == WholeView(*buffer, view.transposed);
-  };
-  LORA_ASSIGN_OR_RETURN(LibraryCall call, CallOf(stmt));
-  if (is_whole(call.out) && std::ranges::all_of(call.in, is_whole)) return call;
-  return Refusal("the library takes only whole global buffers");
+    whole &= buffer != nullptr && view == WholeView(*buffer, view.transposed);
+  });
+  if (!whole) return Refusal("the library takes only whole global buffers");
+  return CallOf(program, stmt);
 }
 
-std::string ValueText(const LibraryTerm& term) { return absl::StrFormat("%.9g", term.value); }
+std::string ValueText(const LibraryTerm& term) {
+  if (!term.size.empty()) return absl::StrCat("double(", term.size, ")");
+  if (term.value == 0 && std::signbit(term.value)) return "-0.0";
+  return absl::StrReplaceAll(absl::StrFormat("%.9g", term.value),
+                             {{"nan", "NAN"}, {"inf", "INFINITY"}});
+}
 
 std::string ToAten(const std::vector<LibraryTerm>& formula,
                    const std::vector<std::string>& inputs) {
-  std::vector<std::string> stack;
+  const auto name = [&](size_t entry) {
+    return entry < inputs.size() ? inputs[entry]
+                                 : absl::StrCat("shared[", entry - inputs.size(), "]");
+  };
+  std::vector<std::string> stack;  // Above the inputs.
   for (const LibraryTerm& term : formula) {
-    if (term.operation == "input") {
-      stack.push_back(inputs[static_cast<size_t>(term.value)]);
+    if (term.operation == "load") {
+      stack.push_back(name(static_cast<size_t>(term.value)));
     } else if (term.operation == "constant") {
       stack.push_back(absl::StrCat("rt::Constant(", ValueText(term), ")"));
     } else {
-      const Row& row = *FindRow(term.operation);
-      std::vector<std::pair<std::string, std::string>> operands;
+      const Row& row = *FindRow(term);
+      std::map<std::string, std::string> operands;
       for (int i = row.operands - 1; i >= 0; --i, stack.pop_back()) {
-        operands.emplace_back(absl::StrCat("x[", i, "]"), stack.back());
+        operands[absl::StrCat("x[", i, "]")] = stack.back();
       }
       stack.push_back(absl::StrReplaceAll(row.call, operands));
     }
   }
-  return stack.back();
+  const size_t shared = stack.size() - 1;
+  if (shared == 0) return stack.back();
+  std::string text = absl::StrCat("[&] {\n    at::Tensor shared[", shared, "];\n");
+  for (size_t i = 0; i < shared; ++i) {
+    absl::StrAppend(&text, "    ", name(inputs.size() + i), " = ", stack[i], ";\n");
+  }
+  return absl::StrCat(text, "    return ", stack.back(), ";\n  }()");
 }
 
 }  // namespace lora::ir

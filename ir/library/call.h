@@ -11,13 +11,13 @@
 
 namespace lora::ir {
 
-// Formulas are in postfix order. A term is "input" number `value`, the "constant" `value`, or a row
-// of the table.
+// Formulas are in postfix order, for a stack that starts with the inputs. A term is "load", which
+// pushes the stack's entry number `value` again; the "constant" `value`; or a row of the table, on
+// `value` operands. So a subexpression that is needed twice comes first, and stays on the stack.
 struct LibraryTerm {
   std::string operation;
   double value = 0;
-
-  bool operator==(const LibraryTerm&) const = default;
+  std::string size;  // A constant is this size of the program instead, if it is named.
 };
 
 struct LibraryCall {
@@ -32,7 +32,7 @@ absl::StatusOr<LibraryCall> LibraryCallOf(const Program& program, const Stmt& st
 // The term's value in C++.
 std::string ValueText(const LibraryTerm& term);
 
-// The formula as a C++ expression on the tensors `inputs`.
+// The formula as a C++ expression on the tensors `inputs`, for a statement of a function's body.
 std::string ToAten(const std::vector<LibraryTerm>& formula, const std::vector<std::string>& inputs);
 
 }  // namespace lora::ir

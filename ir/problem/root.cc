@@ -21,7 +21,7 @@ constexpr char kReserved[] =
     " and auto bool break case char class const default delete do double else false float for if"
     " int long new not operator or return short signed struct switch template this true using void"
     " while xor at call dispatcher error inputs lora max min outputs rt shared sizes slot std"
-    " bm bn chain e i j kk kt lane stage thread vector warp ";
+    " bm bn chain e i j kk kt lane inf nan stage thread vector warp ";
 
 absl::Status CheckNames(const Program& root) {
   std::vector<std::string> names = root.sizes;
@@ -48,11 +48,11 @@ absl::Status CheckBuffer(const Program& root, const Buffer& buffer) {
       return Invalid("an extent is a size or a number, not ", ToString(extent));
   }
   const std::vector<int> dims = TensorDims(buffer);
-  if (!IsInput(root, buffer) && dims != std::vector{kRows, kCols}) {
-    return Invalid("only an input may have another layout than [m, n]");
-  }
   if (dims.empty())
     return Invalid("the layout is not [m, n], [m:1, n:m], [m:0, n:1] or [m:1, n:0]");
+  if (!IsInput(root, buffer) && dims == std::vector{kCols, kRows}) {
+    return Invalid("only an input may be column-major");
+  }
   return Require(buffer.type == Globals(root).front().type, "all buffers must have one type");
 }
 
@@ -78,6 +78,10 @@ absl::Status CheckStep(const Program& root, const Step& step, std::set<std::stri
   if (call.out.transposed) return Invalid("a result cannot be transposed");
   if (!defined.insert(call.out.buffer).second) return Invalid(call.out.buffer, " is written twice");
   const auto* gemm = step.body[0].As<Matmul>();
+  const bool reduces = gemm == nullptr && step.body[0].As<Map>()->reduce;
+  if (!reduces && TensorDims(*FindGlobal(root, call.out.buffer)).size() == 1) {
+    return Invalid("only a reduction writes a vector");
+  }
   if (gemm == nullptr) return Require(matrices > 0, "a map must read a matrix, not only vectors");
   if (matrices < call.in.size()) return Invalid("a GEMM cannot read a broadcast vector");
   if (!defined.insert(gemm->order).second) return Invalid("each GEMM needs an order of its own");

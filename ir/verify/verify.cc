@@ -7,6 +7,7 @@
 #include <variant>
 
 #include "ir/launch.h"
+#include "ir/library/call.h"
 #include "ir/ops/instruction.h"
 #include "ir/scalar.h"
 #include "ir/status.h"
@@ -97,16 +98,14 @@ class StepVerifier {
   absl::Status CheckLibrary() const {
     bool fits = step_.buffers.empty();
     for (const Stmt& stmt : step_.body) {
-      const Matmul* matmul = stmt.As<Matmul>();
       const Map* map = stmt.As<Map>();
-      fits &= stmt.As<Mask>() != nullptr ||
-              (matmul != nullptr && !matmul->accumulate && matmul->instruction.empty()) ||
-              (map != nullptr && (IsSum(*map) || IsZero(*map)));
+      if (stmt.As<Mask>() != nullptr || (map != nullptr && IsZero(*map))) continue;
+      LORA_RETURN_IF_ERROR(LibraryCallOf(program_, stmt).status());
     }
     ForEachView(step_.body, [&](const View& view) {
       fits &= view == WholeView(*FindBuffer(program_, step_, view.buffer), view.transposed);
     });
-    return Require(fits, "the library only multiplies, adds and zeroes whole global buffers");
+    return Require(fits, "the library takes only whole global buffers");
   }
 
   absl::Status CheckBlock(const Block& block, Context context) const {

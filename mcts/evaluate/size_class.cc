@@ -34,7 +34,6 @@ struct Traits {
 Traits TraitsOf(const ir::Problem& problem, const ir::Case& values) {
   Traits traits;
   for (const auto& [name, order] : values.orders) traits.arithmetic[name] = order.arithmetic;
-  if (!problem.FollowsReference()) return traits;  // One plan has to serve every d.
   for (const auto& [name, size] : values.sizes) traits.unaligned |= size % kVectorWidth != 0;
   const ir::Order& main = values.orders.at(problem.main_order);
   if (main.arithmetic == ir::kUnknownArithmetic) {
@@ -122,9 +121,10 @@ std::vector<int64_t> SampleSizes(const ir::Problem& problem, int count, uint64_t
 
 std::vector<SizeClass> Classify(const ir::Problem& problem, profiler::MathMode mode,
                                 const Survey& survey, const std::vector<int64_t>& quoted) {
+  const bool one_plan = !problem.FollowsReference();  // It has to serve every d.
   std::map<Traits, SizeClass> by_traits;
   for (const auto& [d, values] : survey) {
-    const Traits traits = TraitsOf(problem, values);
+    const Traits traits = one_plan ? Traits() : TraitsOf(problem, values);
     SizeClass& size_class = by_traits[traits];
     size_class.mode = mode;
     size_class.library_only = traits.summation == Summation::kUnknown;
@@ -136,7 +136,7 @@ std::vector<SizeClass> Classify(const ir::Problem& problem, profiler::MathMode m
       size_class.weight += 1;
     }
   }
-  if (!problem.FollowsReference()) return {ClassOfEverySize(problem, by_traits.begin()->second)};
+  if (one_plan) return {ClassOfEverySize(problem, by_traits.begin()->second)};
   if (mode == profiler::MathMode::kFp32) MarkGeneral(by_traits);
 
   std::vector<std::pair<Traits, SizeClass>> sorted(by_traits.begin(), by_traits.end());

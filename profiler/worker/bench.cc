@@ -233,7 +233,7 @@ class TorchBench : public Bench {
   }
 
   Sample TimeReference(const Round& round) {
-    return device_.timer->Time([&] { round.inputs.Reference(round.request.reference); });
+    return device_.timer->Time([&] { round.inputs.Reference(round.instance.reference); });
   }
 
   double RecentReferenceMs(const Round& round) {

@@ -231,17 +231,19 @@ class Inputs {
   std::vector<Expected> Expect(const protocol::Request& request,
                                const protocol::Instance& instance) const {
     std::vector<Expected> outputs;
-    Tensors tensors = Reference(request.reference);
+    Tensors tensors = Reference(instance.reference);
+    const auto stored = [&](const protocol::Matrix& output) {
+      return tensors.at(output.name).reshape({output.rows, output.cols});
+    };
     outputs.reserve(instance.outputs.size());
-    for (const protocol::Matrix& output : instance.outputs)
-      outputs.push_back({tensors.at(output.name)});
+    for (const protocol::Matrix& output : instance.outputs) outputs.push_back({stored(output)});
     if (request.error_ratio == 0) return outputs;
     tensors = seen_;
     for (auto& [name, input] : tensors)
       input = input.to(input.element_size() == 2 ? at::kFloat : at::kDouble);
-    tensors = Run(request.reference, std::move(tensors));
+    tensors = Run(instance.reference, std::move(tensors));
     for (size_t i = 0; i < outputs.size(); ++i) {
-      outputs[i].exact = tensors.at(instance.outputs[i].name);
+      outputs[i].exact = stored(instance.outputs[i]);
       outputs[i].error.emplace(outputs[i].reference, outputs[i].exact);
     }
     return outputs;

@@ -3,11 +3,13 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <cmath>
 #include <fstream>
 #include <sstream>
 
 #include "emitter/module.h"
 #include "ir/problem/file.h"
+#include "ir/scalar.h"
 #include "ir/walk.h"
 #include "test/support/status.h"
 
@@ -89,6 +91,22 @@ TEST(BindingTest, TakesAllItSaysFromTheProblem) {
        }) {
     EXPECT_THAT(text, HasSubstr(expected));
   }
+}
+
+TEST(BindingTest, TheReferenceComputesEachSubexpressionOnce) {
+  ir::Problem problem = AffineProblem();
+  const ir::Scalar shifted =
+      ir::Scalar(WholeView(problem.root.outputs[0])) - ir::Float(Expr::Symbol("depth"));
+  problem.root.steps[2].body = {
+      MapOf(WholeView(problem.root.outputs[1]), Max(shifted * shifted, -INFINITY))};
+  EXPECT_THAT(Must(EmitReferenceBinding(problem)), HasSubstr(R"(
+  const int64_t depth = P.size(0);
+  const at::Tensor Scaled = [&] {
+    at::Tensor shared[1];
+    shared[0] = Z.sub(rt::Constant(double(depth)));
+    return shared[0].mul(shared[0]).fmax(rt::Constant(-INFINITY));
+  }();
+)"));
 }
 
 TEST(BindingTest, ProbesOnlyTheOrdersThatPlansRead) {

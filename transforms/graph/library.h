@@ -2,7 +2,8 @@
 //
 //   step down { matmul T = Bᵀ X }   =>   library down { matmul T = Bᵀ X }
 //
-// Bit-preserving, whatever order the library takes.
+// Bit-preserving, whatever order the library takes. A map costs a call for each of its operations,
+// so lowering gives it to a kernel unless this pass has had it.
 
 #ifndef TRANSFORMS_GRAPH_LIBRARY_H_
 #define TRANSFORMS_GRAPH_LIBRARY_H_

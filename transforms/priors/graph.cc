@@ -21,6 +21,8 @@ Offer<> OfferMerge(const ir::Program&, const Place&, const Context& context) {
 }
 
 Offer<> OfferLibrary(const ir::Program& program, const Place& place, const Context& context) {
+  // Any other map would take a call for each of its operations.
+  if (!SuitsLibrary(*ir::FindStep(program, place.step))) return {};
   const ir::Matmul* product = FindProduct(program, place);
   const bool can_follow =
       product == nullptr || CommonArithmetic(product->order, context) != ir::kUnknownArithmetic;

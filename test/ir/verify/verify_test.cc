@@ -194,12 +194,16 @@ TEST(Verify, AReductionAlongAnAxisStandsAlone) {
 }
 
 TEST(Verify, LibrarySteps) {
-  for (const char* text :
-       {"copy Y <- X", "reduce absmax Y = X + Y", "map Y = X - Y", "zero Y[0 +: 1, 0 +: 1]",
-        "only where X[0 +: 1, 0 +: 1]", "matmul Y += S, X order o",
-        "matmul Y = S, X order o using fma", "map Y = X + X[1 +: m, 0 +: n]",
-        "register r[m, n]\nmap r = X + X", "for i < 1 {\n}"}) {
-    EXPECT_THAT(VerifyText(InLibrary(text)), FailsWith("adds and zeroes whole")) << text;
+  for (const char* text : {"copy Y <- X", "map Y = exp(X - Y)", "matmul Y = S, X order o"}) {
+    EXPECT_THAT(VerifyText(InLibrary(text)), IsOk()) << text;
+  }
+  for (const char* text : {"reduce absmax Y = X + Y", "matmul Y += S, X order o",
+                           "matmul Y = S, X order o using fma", "for i < 1 {\n}"}) {
+    EXPECT_THAT(VerifyText(InLibrary(text)), FailsWith("the library runs `matmul =`")) << text;
+  }
+  for (const char* text : {"zero Y[0 +: 1, 0 +: 1]", "only where X[0 +: 1, 0 +: 1]",
+                           "map Y = X + X[1 +: m, 0 +: n]", "register r[m, n]\nmap r = X + X"}) {
+    EXPECT_THAT(VerifyText(InLibrary(text)), FailsWith("only whole global buffers")) << text;
   }
 }
 

@@ -4,9 +4,17 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <array>
+#include <cmath>
+
+#include "absl/strings/str_replace.h"
 #include "emitter/embedded.h"
 #include "emitter/module.h"
+#include "ir/library/call.h"
+#include "ir/ops/operation.h"
+#include "ir/problem/file.h"
 #include "ir/problem/layer.h"
+#include "ir/scalar.h"
 #include "ir/walk.h"
 #include "profiler/compile/compiler.h"
 #include "profiler/gpu/worker_client.h"
@@ -128,6 +136,96 @@ TEST_P(WorkerTest, HoldsALayerToTheReferencesError) {
     UsePlan(Must(emitter::EmitBaseline(ir::LayerProblem(layer))));
     EXPECT_THAT(Try(RequestAt({33})).detail, HasSubstr("times the reference's"));
   }
+}
+
+TEST_P(WorkerTest, ChecksEveryOutputOfAProblemFromAFile) {
+  const std::string text = R"(program many v1 (m, n, k)
+    order main(m, k, n)
+    input X[m, k]
+    input W[n, k]
+    input bias[m:0, n:1]
+    input gate[m:1, n:0]
+    output Y[m, n]
+    output top[m:1, n:0]
+    output mean[m:0, n:1]
+    scratch XW[m, n]
+    step main {
+      matmul XW = X, W' order main
+    }
+    step gated {
+      map Y = select(XW + bias < gate, -inf, XW + bias)
+    }
+    step row_max {
+      reduce max top = max(Y, 0)
+    }
+    step column_mean {
+      reduce add mean = XW / float(m)
+    }
+    problem {
+      sizes m = d, n = 24, k = 40
+      d from 33 to 33 quoted 33
+      gemm main
+      inputs unit: X normal, W normal, bias normal, gate uniform
+      accept allclose rtol 1e-4 atol 1e-4
+    })";
+  problem_ = Must(ir::ParseProblem(text, "many"));
+  UsePlan(Must(emitter::EmitCandidate(problem_.root)));
+  const Result right = Try(RequestAt({33}));
+  EXPECT_TRUE(right.verdict == Verdict::kPassed && right.bit_identical) << right.detail;
+
+  problem_ = Must(ir::ParseProblem(absl::StrReplaceAll(text, {{"float(m)", "float(k)"}}), "many"));
+  EXPECT_THAT(Try(RequestAt({33})).detail, HasSubstr(" of 24 elements fail allclose"));
+}
+
+// `operation` of `values`, as a float. Some are added to the tile `zeros`, to make them tensors.
+ir::Scalar Applied(const ir::Operation& operation, const std::array<float, 3>& values,
+                   unsigned tensors, const ir::Scalar& zeros) {
+  std::vector<ir::Scalar> operands;
+  for (const ir::ScalarType type : operation.operands) {
+    const size_t i = operands.size();
+    const ir::Scalar value = (tensors >> i & 1) != 0 ? zeros + values[i] : values[i];
+    operands.push_back(type == ir::ScalarType::kBool ? value > 1 : value);
+    if (type == ir::ScalarType::kUint) operands.back() = Bits(value);
+  }
+  const ir::Scalar result(operation, operands);
+  return (result.type() == ir::ScalarType::kFloat ? result : ToFloat(result)) + zeros;
+}
+
+// The reference applies each operation, and the plan adds the IR's own result to zeros.
+TEST_P(WorkerTest, TheLibrarysOperationsMeanWhatTheIrsDo) {
+  const std::pair<std::array<float, 3>, unsigned> samples[] = {{{0.3, 1.7, -2}, 0b111},
+                                                               {{1.7, 1.7, 3}, 0b001},
+                                                               {{1.7, -0.3, 3}, 0b010},
+                                                               {{-0.3, 0.3, 3}, 0b101},
+                                                               {{NAN, 1.7, 3}, 0b011}};
+  ir::Program& root = problem_.root;
+  root.steps.clear();
+  root.outputs.clear();
+  root.scratch.clear();
+  ir::Program plan = root;
+  const ir::View zeros = WholeView(root.inputs[0]);
+  for (const ir::Operation& operation : ir::Operations()) {
+    for (const auto& [values, tensors] : samples) {
+      const ir::Buffer out{absl::StrCat("Y", root.outputs.size()), {}, root.inputs[0].layout};
+      const ir::Map map = MapOf(WholeView(out), Applied(operation, values, tensors, zeros));
+      const float expected = Evaluate(map.formula, std::array{0.0f});
+      root.outputs.push_back(out);
+      if (std::isnan(expected) || !ir::LibraryCallOf(root, map).ok()) {
+        root.outputs.pop_back();
+        continue;
+      }
+      root.steps.push_back({.name = out.name, .body = {map}});
+      plan.steps.push_back(
+          {.name = out.name, .body = {MapOf(map.out, ir::Scalar(zeros) + expected)}});
+    }
+  }
+  EXPECT_GE(root.outputs.size(), 120);
+  plan.outputs = root.outputs;
+  UsePlan(Must(emitter::EmitCandidate(plan)));
+  protocol::Request request = RequestAt({2});
+  request.instances[0].families = {{"zeros", std::vector(4, protocol::Draw{.scale = 0})}};
+  const Result result = Try(request);
+  EXPECT_EQ(result.verdict, Verdict::kPassed) << result.detail;
 }
 
 TEST_P(WorkerTest, TimesTwoFamiliesAtEachSize) {

@@ -1,3 +1,4 @@
+#include "ir/text/parse.h"
 #include "test/transforms/fixture.h"
 
 namespace lora::transforms {
@@ -12,6 +13,13 @@ TEST(Library, TakesTheStepWhateverItsOrder) {
    matmul T = B', X order down
 )");
   EXPECT_TRUE(SameBits(Lora(), after, WithChains(Ragged(ir::kTf32Even), "down", {0, 20}, {3})));
+}
+
+TEST(Library, TakesAnyMapOrReductionOfItsTable) {
+  const ir::Program gelu = test::Must(ir::Parse(test::kBiasAndGelu));
+  EXPECT_THAT(Diff(gelu, After(gelu, "library(gelu)")), testing::HasSubstr("+library gelu {"));
+  const ir::Program softmax = test::Must(ir::Parse(test::kRowSoftmax));
+  EXPECT_THAT(Diff(softmax, After(softmax, "library(top)")), testing::HasSubstr("+library top {"));
 }
 
 TEST(Library, RefusesStepsThatAreNotOpenOrAreFused) {
