@@ -39,10 +39,9 @@ constexpr char kPackHalves[] =
   return __uint_as_float(word);
 })";
 
-constexpr char kMaxNan[] = R"(__device__ __forceinline__ float max_nan(float a, float b) {
-  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
-  return a;
-})";
+// nvcc makes this `max.NaN`. It would not share that, or what follows it, if it were inline PTX.
+constexpr char kMaxNan[] =
+    R"(__device__ __forceinline__ float max_nan(float a, float b) { return a < b || isnan(b) ? b : a; })";
 
 constexpr char kSqrtApprox[] = R"(// One instruction, where sqrtf takes a branch and a dozen.
 __device__ __forceinline__ float sqrt_approx(float x) {
@@ -121,9 +120,8 @@ std::span<const Operation> Operations() {
       Row("min", "fminf", [](float a, float b) { return Least(a, b); }),
       Row("max", "fmaxf", [](float a, float b) { return -Least(-a, -b); }),
       Row(
-          "max.nan", "max_nan",
-          [](float a, float b) { return std::isunordered(a, b) ? a + b : -Least(-a, -b); }, kMaxNan,
-          rows::kAmpere),
+          "max.nan", "max_nan", [](float a, float b) { return a < b || std::isnan(b) ? b : a; },
+          kMaxNan),
       Row("sqrt", "sqrtf", [](float x) { return std::sqrt(x); }),
 
       // The GPU's last bits may differ from these.

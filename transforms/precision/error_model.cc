@@ -35,12 +35,12 @@ Scalar ErrorModel::Error(const Scalar& rms, const Scalar& term, const Scalar& ro
       Named("per_term", Fma(Float(Less(1, chains)), 64 * each, 1 + for_digits) * k);
   const Scalar per_norms = Named("per_norms", Fma(unordered * each, k, 256));
   const Scalar bound =
-      Named("bound", Fma(each * k, rms, Fma(per_term, largest, per_norms * norms)));
+      Named("bound", Fma(per_norms, norms, Fma(per_term, largest, each * k * rms)));
 
   const Scalar of_term = Named("of_term", Fma(Float(Equal(chains, 1)), -2, 4 + for_digits));
   const Scalar of_norms = Named("of_norms", (ApproxDiv(1024, k) + unordered) * ApproxDiv(1, k));
   const Scalar spread =
-      Named("spread", Fma(rms, rms, Fma(of_term * largest, largest, of_norms * norms * norms)));
+      Named("spread", Fma(of_norms * norms, norms, Fma(of_term * largest, largest, rms * rms)));
   const Scalar walk = 3 * ApproxSqrt(k);
   const Scalar inflation = LeastInflation(row, col);
   const Scalar steps = truncates ? Fma(walk, inflation, k * (1 / 12.0f)) : walk * inflation;

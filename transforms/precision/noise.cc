@@ -6,15 +6,18 @@ namespace lora::transforms {
 
 using ir::Scalar;
 
-Scalar Coins(const Scalar& x, const Scalar& signs) {
+Scalar Hash(const Scalar& x) {
   const auto mix = [](const Scalar& word, unsigned odd) {
     return Named("hash", ir::Apply("mul.hi", {word, odd}) ^ word * odd);
   };
-  const Scalar hash = mix(mix(Named("leading", Bits(x) & 0x7ffffe00U), 0x9e3779b1), 0x85ebca6b);
+  return mix(mix(Named("leading", Bits(x) & 0x7ffffe00U), 0x9e3779b1), 0x85ebca6b);
+}
+
+Scalar Coins(const Scalar& x, const Scalar& signs) {
   const Scalar agreement =
       Named("agreement", Bits(signs) << 1 ^ ir::Apply("shr.signed", {Bits(x), 31U}));
   // The hash of zero is zero. A test around both would compile to a branch.
-  return FromBits(Permute(Select(Equal(x, 0), 0U, agreement), hash, 0x7650));
+  return FromBits(Permute(Select(Equal(x, 0), 0U, agreement), Hash(x), 0x7650));
 }
 
 Scalar PushSign(const Scalar& signs, const Scalar& x) {

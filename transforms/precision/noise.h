@@ -7,8 +7,11 @@
 
 namespace lora::transforms {
 
-// A word of bits that are fair coins in noise: the sign of `x`, its agreement with each of the last
-// seven `signs`, and a hash of its magnitude's leading bits. Zeros do not round, and toss none.
+// A word that depends on the leading bits of the magnitude.
+ir::Scalar Hash(const ir::Scalar& x);
+
+// Bits that are fair coins in noise: the sign of `x`, its agreement with each of the last seven
+// `signs`, and its hash. Zeros do not round, and toss none.
 ir::Scalar Coins(const ir::Scalar& x, const ir::Scalar& signs);
 ir::Scalar PushSign(const ir::Scalar& signs, const ir::Scalar& x);
 

@@ -123,7 +123,7 @@ ir::Step Survey::Scan(int set) const {
         "x", Elements(kRows, Sampled(kRows), index) * Elements(kCols, Sampled(kCols), index));
   };
   // A hash stands for the signs before the first. Zeros would make the first tosses' coins agree.
-  scan.Set(signs, FromBits(Fields(Coins(load(0), signs), 8, 0x00ff00ff)));
+  scan.Set(signs, FromBits(Hash(load(0)) >> 8));
   const Expr rounds = ir::Min(ir::CeilDiv(depth_, kParts * kRound), kMostRounds);
   // Carry-save adders count all 32 coins at once, so only one word a round is taken apart.
   const std::array digits = {scan.Let("ones", 0), scan.Let("twos", 0), scan.Let("fours", 0)};
