@@ -387,21 +387,29 @@ class Parser {
   }
 
   Map ReadMap() {
+    Map map = ReadMapping();
+    if (in_.Accept("using")) map.instruction = in_.ExpectName("an instruction");
+    map.async = in_.Accept("async");
+    return map;
+  }
+
+  Map ReadMapping() {
     if (in_.Accept("zero")) return {.out = ReadView()};
-    const bool copy = in_.Accept("copy");
+    if (in_.Accept("copy")) {
+      View out = ReadView();
+      in_.Expect("<-");
+      return MapOf(std::move(out), ReadView());
+    }
     std::optional<Combiner> combiner;
-    if (!copy && in_.Accept("reduce")) {
+    if (in_.Accept("reduce")) {
       combiner = AcceptKeyword<Combiner>();
       if (!combiner) in_.FailExpecting("`add`, `max` or `absmax`");
-    } else if (!copy && !in_.Accept("map")) {
+    } else if (!in_.Accept("map")) {
       in_.FailExpecting("a statement or `}`");
     }
     View out = ReadView();
-    if (copy) in_.Expect("<-");
-    Map map = MapOf(std::move(out), copy ? ReadView() : ReadValue([this] { return ReadView(); }));
+    Map map = MapOf(std::move(out), ReadValue([this] { return ReadView(); }));
     map.reduce = combiner;
-    if (in_.Accept("using")) map.instruction = in_.ExpectName("an instruction");
-    map.async = in_.Accept("async");
     return map;
   }
 

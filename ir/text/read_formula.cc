@@ -6,13 +6,13 @@
 #include <string>
 #include <vector>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "ir/ops/operation.h"
 #include "ir/text/keywords.h"
 #include "ir/text/parse.h"
 #include "ir/text/spell.h"
-#include "ir/verify/scope.h"
 
 namespace lora::ir {
 namespace {
@@ -21,9 +21,9 @@ struct FormulaReader {
   Scalar Read() {
     if (!in.Accept("{")) return ReadBinary(1, 0);
     in.ExpectEndOfLine();
-    while (in.Accept("let")) {
+    while (AcceptLet()) {
       const std::string name(in.token().text);
-      if (!CheckName(name).ok()) in.FailExpecting("a name");
+      if (!in.At(Scanner::Kind::kName) || absl::StrContains(name, '.')) in.FailExpecting("a name");
       if (lets.contains(name)) in.Fail("`" + name + "` is declared twice");
       if (lets.size() == kMaxTerms) in.Fail(absl::StrCat("more than ", kMaxTerms, " lets"));
       in.Advance();
@@ -35,6 +35,12 @@ struct FormulaReader {
     in.ExpectEndOfLine();
     in.Expect("}");
     return result;
+  }
+
+  // A buffer may be named `let` too.
+  bool AcceptLet() {
+    Scanner ahead = in;
+    return ahead.Accept("let") && ahead.NextIs("=") && in.Accept("let");
   }
 
   Scalar ReadBinary(int least_precedence, int depth) {

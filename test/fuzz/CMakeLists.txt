@@ -19,7 +19,7 @@ endfunction()
 
 lora_fuzzer(trace transforms/trace_text.cc)
 lora_fuzzer(ir ir/text/parse.cc ir/text/print.cc ir/text/read_formula.cc ir/text/scanner.cc ir/text/spell.cc
-  ir/expr.cc ir/layout.cc ir/ops/operation.cc ir/program.cc ir/scalar.cc ir/verify/scope.cc ir/walk.cc)
+  ir/expr.cc ir/layout.cc ir/ops/operation.cc ir/program.cc ir/scalar.cc ir/walk.cc)
 # They also refer to the instruction table and the numerics, in functions that neither parser nor printer calls.
 target_link_options(ir_fuzzer PRIVATE -no-pie LINKER:--unresolved-symbols=ignore-in-object-files)
 lora_fuzzer(journal mcts/store/journal.cc mcts/store/journal_line.cc mcts/store/backward_lines.cc mcts/store/files.cc)

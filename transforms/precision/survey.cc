@@ -138,8 +138,9 @@ ir::Step Survey::Scan(int set) const {
     return coins;
   };
   const auto add_pair = [&](const View& digit, const View& a, const View& b) {
+    const Scalar both = Named("both", Bits(a) & Bits(b));
     View carry =
-        scan.Let("carry", FromBits((Bits(a) & Bits(b)) | ((Bits(a) | Bits(b)) & Bits(digit))));
+        scan.Let("carry", FromBits(both | (Named("either", Bits(a) | Bits(b)) & Bits(digit))));
     scan.Set(digit, FromBits(Bits(digit) ^ Bits(a) ^ Bits(b)));
     return carry;
   };
