@@ -64,10 +64,23 @@ Offer<UnrollArgs> OfferUnroll(const ir::Program& program, const Place& place,
   return {.skip = 0.02, .choices = {{1, {}}, {0.1, {.factor = 4}}, {0.15, {.factor = 8}}}};
 }
 
+// A scan's threads all run equally long, so a second wave would double its time. Left alone, ptxas
+// gives them from 52 to 72 registers.
+Offer<OccupyArgs> OfferOneWave(const ir::Step& kernel, const Context& context) {
+  constexpr int kRegisters = 56;
+  const int blocks = ir::kRegistersPerSm / (kRegisters * ir::Threads(kernel));
+  ir::Expr grid = 1;
+  for (const ir::Expr& extent : ir::Grid(kernel)) grid = grid * extent;
+  if (HoldsAlways(ir::LessEqual(grid, context.target.sms * blocks * 2 / 3), context)) return {};
+  return {.skip = 0.1, .choices = {{1, {.blocks = blocks}}}};
+}
+
 Offer<OccupyArgs> OfferOccupy(const ir::Program& program, const Place& place,
                               const Context& context) {
   const ir::Step& kernel = *ir::FindStep(program, place.step);
-  if (kernel.warps == 0 || Products(kernel).empty() || IsThin(program, place, context)) return {};
+  if (kernel.warps == 0) return {};
+  if (HasHeavyElements(kernel)) return OfferOneWave(kernel, context);
+  if (Products(kernel).empty() || IsThin(program, place, context)) return {};
   // A guess at what a thread needs for its accumulator, operands and addresses.
   const int64_t comfortable = AccumulatorRegisters(kernel) * 3 / 2 + 32;
   Offer<OccupyArgs> offer{.skip = 1};
