@@ -50,8 +50,7 @@ absl::StatusOr<LibraryTerm> Translate(const Program& program, const Formula& for
     if (std::ranges::count(program.sizes, size) > 0) return LibraryTerm{"constant", 0, size};
     return Refusal("the library's only integers are sizes, and ", size, " is none");
   }
-  const LibraryTerm call{std::string(term.operation->name),
-                         double(term.operation->operands.size())};
+  LibraryTerm call{std::string(term.operation->name), double(term.operation->operands.size())};
   if (FindRow(call) == nullptr) return Refusal("the library has no `", call.operation, "`");
   return call;
 }

@@ -208,6 +208,7 @@ std::string Exactly(double value) {
 
 std::string ToString(const Program& root, const Family& family) {
   std::vector<std::string> draws;
+  draws.reserve(family.draws.size());
   for (const Draw& draw : family.draws) {
     draws.push_back(absl::StrCat(
         root.inputs[draws.size()].name,
