@@ -21,7 +21,8 @@ constexpr char kReserved[] =
     " and auto bool break case char class const default delete do double else false float for if"
     " int long new not operator or return short signed struct switch template this true using void"
     " while xor at call dispatcher error inputs lora max min outputs rt shared sizes slot std"
-    " bm bn chain e i j kk kt lane inf nan stage thread vector warp ";
+    " batch block bm bn chain e empty full group i inf j kk kt lane member nan part run seen slice"
+    " stage term thread vector warp wave ";
 
 absl::Status CheckNames(const Program& root) {
   std::vector<std::string> names = root.sizes;
