@@ -126,4 +126,4 @@ def test_a_stored_trace_gives_a_plan_whose_split_product_is_guarded(path, tmp_pa
     flags, trace = search.layer_flags(shape, 1024), migration.trace_in(path)
     source = search.replay(flags, trace, CPU, tmp_path / "plan.cu")
     assert migration.trace_in(source) == trace
-    assert ("out_of_range(" in source.read_text()) == (precision != "bf16")
+    assert ("main_check_kernel(" in source.read_text()) == (precision != "bf16")
