@@ -229,6 +229,7 @@ class BodyPrinter {
       inputs.push_back(widens ? "float(" + Element(buffer, index) + ")" : Element(buffer, index));
     }
     std::vector<std::string> integers;
+    integers.reserve(formula.integers.size());
     for (const ir::Expr& integer : formula.integers) integers.push_back(Text(integer));
     auto [intermediates, result] = Spell(formula, ir::Language::kCuda, out, inputs, integers);
     const bool is_float = formula.result().type == ir::ScalarType::kFloat;
@@ -237,6 +238,7 @@ class BodyPrinter {
       result = integers[0];
 
     std::vector<std::string> lines;
+    lines.reserve(intermediates.size() + 1);
     for (const auto& [of, name, value] : intermediates) {
       lines.push_back(
           absl::StrCat("const ", kTypes[static_cast<int>(of)], " ", name, " = ", value, ";"));

@@ -88,6 +88,7 @@ Scalar Substitute(const Formula& formula, const std::vector<Scalar>& inputs) {
   for (const Term& term : formula.terms) {
     if (term.kind == Kind::kOperation) {
       std::vector<Scalar> operands;
+      operands.reserve(term.operation->operands.size());
       for (size_t i = 0; i < term.operation->operands.size(); ++i) {
         operands.push_back(values[term.operands[i]]);
       }

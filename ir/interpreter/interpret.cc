@@ -99,7 +99,9 @@ class StepRunner {
     return absl::OkStatus();
   }
 
-  static absl::Status Run(const Assign& /*only_in_threads*/) { return absl::OkStatus(); }
+  absl::Status Run(const Assign& /*assign*/) const {
+    return Invalid("only the threads of ", step_.name, " can assign");
+  }
 
   // Outside a thread loop, a call only synchronises.
   absl::Status Run(const Call& call) {

@@ -150,6 +150,7 @@ class StepPrinter {
   void Print(const std::string& head, const std::string& out, const Formula& formula,
              const std::vector<std::string>& inputs, const std::string& tail = "") {
     std::vector<std::string> integers;
+    integers.reserve(formula.integers.size());
     for (const Expr& integer : formula.integers) integers.push_back(ToString(integer));
     const auto [lets, result] = Spell(formula, Language::kIr, out, inputs, integers);
     if (lets.empty()) return Line(head, out, " = ", result, tail);
@@ -164,6 +165,7 @@ class StepPrinter {
     if (IsCopy(map)) return Line("copy ", Tile(map.out), " <- ", Tile(map.in[0]), tail);
     if (IsZero(map)) return Line("zero ", Tile(map.out), tail);
     std::vector<std::string> inputs;
+    inputs.reserve(map.in.size());
     for (const View& view : map.in) inputs.push_back(Tile(view));
     Print(map.reduce ? StrCat("reduce ", Keyword(*map.reduce), " ") : "map ", Tile(map.out),
           map.formula, inputs, tail);
@@ -171,6 +173,7 @@ class StepPrinter {
 
   void Print(const Assign& assign) {
     std::vector<std::string> inputs;
+    inputs.reserve(assign.in.size());
     for (const Operand& operand : assign.in) inputs.push_back(OperandText(operand));
     Print("", OperandText(assign.out), assign.formula, inputs);
   }

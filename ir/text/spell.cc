@@ -102,6 +102,7 @@ Spelling Spell(const Formula& formula, Language language, const std::string& out
     Text text;
     if (term.kind == Term::Kind::kOperation) {
       std::vector<Text> operands;
+      operands.reserve(term.operation->operands.size());
       for (size_t i = 0; i < term.operation->operands.size(); ++i) {
         operands.push_back(texts[term.operands[i]]);
       }

@@ -272,6 +272,7 @@ TEST(EveryOperation, CompilesWithoutWarnings) {
   program.steps = {{.name = "all"}};
   for (const ir::Operation& row : ir::Operations()) {
     std::vector<ir::Scalar> operands;
+    operands.reserve(row.operands.size());
     for (const ir::ScalarType type : row.operands)
       operands.push_back(of_type[static_cast<int>(type)]);
     program.steps[0].body.push_back(MapOf(WholeView(program.outputs[0]), {row, operands}));

@@ -150,6 +150,7 @@ ir::Step Survey::Scan(int set) const {
   };
   scan.For({"round", rounds, LoopKind::kSerial, 2}, [&](const Expr& round) {
     std::vector<View> carries;
+    carries.reserve(kRound);
     for (int i = 0; i < kRound; ++i) carries.push_back(toss(round * kRound + i));
     for (const View& digit : digits) {
       for (size_t i = 0; i < carries.size() / 2; ++i) {
