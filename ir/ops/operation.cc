@@ -49,7 +49,7 @@ __device__ __forceinline__ float sqrt_approx(float x) {
   return x;
 })";
 
-constexpr char kToUint[] =
+constexpr char kRoundToInt[] =
     R"(__device__ __forceinline__ unsigned round_to_int(float x) { return __float2int_rn(x); })";
 
 constexpr char kShiftSigned[] =
@@ -78,11 +78,18 @@ void Describe(Operation& row, Result (Meaning::* /*call*/)(Operands...) const) {
   };
 }
 
+struct Cuda {
+  // NOLINTNEXTLINE(google-explicit-constructor): most rows need only the name.
+  Cuda(const char* name, const char* support = "", int arch = 0)
+      : row{.cuda = name, .support = support, .least_arch = arch} {}
+  Operation row;
+};
+
 // The row's types are those of its meaning.
 template <typename Meaning>
-Operation Row(const char* name, const char* cuda, Meaning /*meaning*/, const char* support = "",
-              int least_arch = 0) {
-  Operation row{.name = name, .cuda = cuda, .support = support, .least_arch = least_arch};
+Operation Row(const char* name, Cuda cuda, Meaning /*meaning*/) {
+  Operation row = std::move(cuda.row);
+  row.name = name;
   Describe(row, &Meaning::operator());
   return row;
 }
@@ -119,9 +126,8 @@ std::span<const Operation> Operations() {
       Row("abs", "fabsf", [](float x) { return std::abs(x); }),
       Row("min", "fminf", [](float a, float b) { return Least(a, b); }),
       Row("max", "fmaxf", [](float a, float b) { return -Least(-a, -b); }),
-      Row(
-          "max.nan", "max_nan", [](float a, float b) { return a < b || std::isnan(b) ? b : a; },
-          kMaxNan),
+      Row("max.nan", {"max_nan", kMaxNan},
+          [](float a, float b) { return a < b || std::isnan(b) ? b : a; }),
       Row("sqrt", "sqrtf", [](float x) { return std::sqrt(x); }),
 
       // The GPU's last bits may differ from these.
@@ -130,8 +136,7 @@ std::span<const Operation> Operations() {
       Row("log", "logf", [](float x) { return std::log(x); }),
       Row("tanh", "tanhf", [](float x) { return std::tanh(x); }),
       Row("erf", "erff", [](float x) { return std::erf(x); }),
-      Row(
-          "sqrt.approx", "sqrt_approx", [](float x) { return std::sqrt(x); }, kSqrtApprox),
+      Row("sqrt.approx", {"sqrt_approx", kSqrtApprox}, [](float x) { return std::sqrt(x); }),
       Row("div.approx", "__fdividef", [](float a, float b) { return a / b; }),
 
       Row("<", "<", [](float a, float b) { return a < b; }),
@@ -158,9 +163,8 @@ std::span<const Operation> Operations() {
       Row("^", "^", [](Uint a, Uint b) { return a ^ b; }),
       Row("<<", "<<", [](Uint a, Uint by) { return a << by % 32; }),
       Row(">>", ">>", [](Uint a, Uint by) { return a >> by % 32; }),
-      Row(
-          "shr.signed", "shift_signed",
-          [](Uint a, Uint by) -> Uint { return static_cast<int32_t>(a) >> by % 32; }, kShiftSigned),
+      Row("shr.signed", {"shift_signed", kShiftSigned},
+          [](Uint a, Uint by) -> Uint { return static_cast<int32_t>(a) >> by % 32; }),
       Row("shf.l", "__funnelshift_l",
           [](Uint low, Uint high, Uint by) -> Uint {
             return (uint64_t{high} << 32 | low) << by % 32 >> 32;
@@ -172,17 +176,13 @@ std::span<const Operation> Operations() {
       Row("from_bits", "__uint_as_float", [](Uint a) { return std::bit_cast<float>(a); }),
       Row("to_float", "float", [](Uint a) { return static_cast<float>(a); }),
       Row("to_float", "float", [](bool a) { return a ? 1.0f : 0.0f; }),
-      Row(
-          "to_int", "round_to_int", [](float x) { return RoundToInt(x); }, kToUint),
-      Row(
-          "tf32.even", "round_even", [](float x) { return RoundToTf32(x, kTf32Even); }, kRoundEven,
-          rows::kAmpere),
-      Row(
-          "tf32.away", "round_away", [](float x) { return RoundToTf32(x, kTf32Away); },
-          rows::kRoundAway, rows::kAmpere),
-      Row(
-          "f16x2", "pack_halves", [](float a, float b) { return PackHalves(a, b); }, kPackHalves,
-          rows::kAmpere),
+      Row("to_int", {"round_to_int", kRoundToInt}, [](float x) { return RoundToInt(x); }),
+      Row("tf32.even", {"round_even", kRoundEven, rows::kAmpere},
+          [](float x) { return RoundToTf32(x, kTf32Even); }),
+      Row("tf32.away", {"round_away", rows::kRoundAway, rows::kAmpere},
+          [](float x) { return RoundToTf32(x, kTf32Away); }),
+      Row("f16x2", {"pack_halves", kPackHalves, rows::kAmpere},
+          [](float a, float b) { return PackHalves(a, b); }),
   };
   return table;
 }
