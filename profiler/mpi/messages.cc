@@ -5,6 +5,7 @@
 
 #include "emitter/module.h"
 #include "ir/status.h"
+#include "ir/text/parse.h"
 #include "profiler/wire.h"
 
 namespace lora::ir {
@@ -69,8 +70,10 @@ absl::StatusOr<Message> Decode(const std::string& bytes) {
   }
 }
 
-uint64_t Fingerprint(const ir::Program& lowered) {
-  return std::hash<std::string>()(emitter::EmitCandidate(lowered).value_or(""));
+uint64_t Fingerprint(const std::string& lowered) {
+  const absl::StatusOr<ir::Program> program = ir::Parse(lowered);
+  return std::hash<std::string>()(program.ok() ? emitter::EmitCandidate(*program).value_or("")
+                                               : "");
 }
 
 }  // namespace ranks

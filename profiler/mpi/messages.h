@@ -21,7 +21,6 @@
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
-#include "ir/program.h"
 #include "ir/target.h"
 #include "profiler/profiler.h"
 
@@ -81,8 +80,9 @@ using Message = std::variant<Failure, Goodbye, Introduction, Scout, Gpus, Assign
 std::string Encode(const Message& message);
 absl::StatusOr<Message> Decode(const std::string& bytes);
 
-// Of the CUDA text that this build emits. What another rank measures must be what rank 0 ships.
-uint64_t Fingerprint(const ir::Program& lowered);
+// Of the CUDA text that this build emits. What another rank measures must be what rank 0 ships. It
+// is taken of the program as it travels, since printing may give a formula's parts other names.
+uint64_t Fingerprint(const std::string& lowered);
 
 inline constexpr char kSameBuildCure[] = "build the same version on every machine";
 

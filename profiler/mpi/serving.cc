@@ -83,7 +83,7 @@ class Server {
       return Invalid("it cannot read a candidate (", lowered.status().message(), "); ",
                      ranks::kSameBuildCure);
     }
-    if (ranks::Fingerprint(*lowered) != trial.fingerprint) {
+    if (ranks::Fingerprint(trial.program) != trial.fingerprint) {
       return Invalid("it emits other CUDA than rank 0 does; ", ranks::kSameBuildCure);
     }
     profiler_->Submit(trial.ticket, *lowered, trial.workload);

@@ -40,8 +40,8 @@ class SpreadingProfiler : public Profiler {
     flights_[serial] = {ticket, rank};
     ++loads_[rank];
     if (rank == 0) return roster_.own->Submit(serial, lowered, workload);
-    team_.Send(rank,
-               ranks::Trial{serial, ir::ToString(lowered), ranks::Fingerprint(lowered), workload});
+    const std::string text = ir::ToString(lowered);
+    team_.Send(rank, ranks::Trial{serial, text, ranks::Fingerprint(text), workload});
   }
 
   absl::StatusOr<std::optional<Finished>> Await(absl::Duration timeout) override {

@@ -48,12 +48,14 @@ Payload Carried(const Payload& payload) {
 
 TEST(MessagesTest, CarryATrialWhoseProgramEmitsTheSameText) {
   const ir::Program lowered = test::Lowered(test::SplitPlan("form=i8x6"));
-  const Trial trial = Carried(
-      Trial{7, ir::ToString(lowered), Fingerprint(lowered), {MathMode::kTf32, {64, 99}, 1.5}});
+  const Trial trial = Carried(Trial{7,
+                                    ir::ToString(lowered),
+                                    Fingerprint(ir::ToString(lowered)),
+                                    {MathMode::kTf32, {64, 99}, 1.5}});
   EXPECT_EQ(trial.ticket, 7);
   EXPECT_THAT(trial.workload, FieldsAre(MathMode::kTf32, ElementsAre(64, 99), 1.5));
-  EXPECT_EQ(Fingerprint(Must(ir::Parse(trial.program))), trial.fingerprint);
-  EXPECT_NE(Fingerprint(test::Lowered(test::kSmallKernel)), trial.fingerprint);
+  EXPECT_EQ(Fingerprint(trial.program), trial.fingerprint);
+  EXPECT_NE(Fingerprint(ir::ToString(test::Lowered(test::kSmallKernel))), trial.fingerprint);
 }
 
 TEST(MessagesTest, CarryAResultWithItsCountersAndOddValues) {
