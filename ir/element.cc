@@ -15,7 +15,7 @@ float RoundTo(ElementType type, float value) {
   }
   constexpr float kOverflowing = 65520;
   if (std::abs(value) >= kOverflowing) return std::copysign(INFINITY, value);
-  return UnpackHalf(PackHalves(value, 0), 0);
+  return Unpack(Factor::kF16, PackHalves(value, 0), 0);
 }
 
 }  // namespace lora::ir

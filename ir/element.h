@@ -20,6 +20,21 @@ constexpr int PerWord(ElementType type) { return IsNarrow(type) ? 2 : 1; }
 constexpr int PerVector(ElementType type) { return 4 * PerWord(type); }
 constexpr int PerLine(ElementType type) { return 32 * PerWord(type); }
 
+// What a matmul instruction multiplies. Tensor cores take eight words of k at a time.
+enum class Factor { kF32, kTf32, kF16, kBf16, kS8 };
+
+inline constexpr int kMmaWords = 8;
+
+constexpr int PerWord(Factor factor) {
+  return factor == Factor::kS8 ? 4 : factor >= Factor::kF16 ? 2 : 1;
+}
+
+// As what tensor cores take the elements of a buffer.
+constexpr Factor FactorOf(ElementType type) {
+  if (!IsNarrow(type)) return Factor::kTf32;
+  return type == ElementType::kBf16 ? Factor::kBf16 : Factor::kF16;
+}
+
 // The nearest value of `type`, with ties to even. A NaN keeps its bits.
 float RoundTo(ElementType type, float value);
 

@@ -119,6 +119,56 @@ struct Map {
   bool operator==(const Map&) const = default;
 };
 
+// Consecutive elements or slots of `buffer` from `index` on; with no buffer, the integer `index`.
+struct Operand {
+  std::string buffer;
+  Expr index;
+
+  bool operator==(const Operand&) const = default;
+};
+
+// One thread's part in an instruction. Lowering leaves only these and assignments, in loops, ifs
+// and lets.
+struct Call {
+  std::string instruction;
+  std::vector<Operand> operands;
+
+  bool operator==(const Call&) const = default;
+};
+
+// One thread's part in a map: out = formula(in...), on single registers.
+struct Assign {
+  Operand out;
+  std::vector<Operand> in;
+  Formula formula;
+
+  bool operator==(const Assign&) const = default;
+};
+
+// How a GEMM multiplies operands that were split into narrower parts, and packed in words. It goes
+// along k in intervals of `steps` steps, and these statements say what becomes of each output.
+struct Split {
+  // `out` is "sum", or else a partial sum, which starts each interval as zero.
+  struct Mma {
+    std::string out;
+    std::string a;
+    std::string b;
+
+    bool operator==(const Mma&) const = default;
+  };
+
+  Factor factor = Factor::kF16;
+  // The parts in memory. A step has eight words of each, padded to a power of two.
+  std::vector<std::string> planes;
+  int steps = 1;
+  std::vector<Assign> on_load;    // Further parts, from each element of a plane.
+  std::vector<Mma> mmas;          // In each step.
+  std::vector<Assign> promotion;  // After each interval, these update "sum" and "sumsq".
+  View sumsq;                     // A second result, which the GEMM only ever updates.
+
+  bool operator==(const Split&) const = default;
+};
+
 // Tile operation: out = a b, summed in the named order, chains and all. With `accumulate`, the
 // terms continue the chain that `out` holds instead, and the order gives only the arithmetic.
 struct Matmul {
@@ -127,16 +177,14 @@ struct Matmul {
   View b;
   std::string order;
   bool accumulate = false;
-  std::string instruction;  // A row of the table, once one is chosen.
-  // For a product of packed operands, whose instruction gives the arithmetic. Each running sum's
-  // square is added to it after every step. Chains start at whole lines of words.
-  std::optional<View> energy;
+  std::string instruction;     // Once one is chosen.
+  std::optional<Split> split;  // Gives the arithmetic. Chains then start at whole lines of words.
   // For operands in a ring: column j starts `j * stagger % depth` terms in, and makes up for those
   // with the first terms of the next stage.
   int stagger = 0;
   float scale = 1;  // Multiplies the finished sum. In a kernel, a map does that.
-  bool packed =
-      false;  // A pass has laid out the operands for a kernel. The library cannot read them.
+  // A pass has laid out the operands for a kernel. The library cannot read them.
+  bool packed = false;
 
   bool operator==(const Matmul&) const = default;
 };
@@ -171,32 +219,6 @@ struct Sync {
   int pending = 0;
 
   bool operator==(const Sync&) const = default;
-};
-
-// Consecutive elements or slots of `buffer` from `index` on; with no buffer, the integer `index`.
-struct Operand {
-  std::string buffer;
-  Expr index;
-
-  bool operator==(const Operand&) const = default;
-};
-
-// One thread's part in an instruction. Lowering leaves only these and assignments, in loops, ifs
-// and lets.
-struct Call {
-  std::string instruction;
-  std::vector<Operand> operands;
-
-  bool operator==(const Call&) const = default;
-};
-
-// One thread's part in a map: out = formula(in...), on single registers.
-struct Assign {
-  Operand out;
-  std::vector<Operand> in;
-  Formula formula;
-
-  bool operator==(const Assign&) const = default;
 };
 
 struct Stmt : std::variant<For, If, Let, Map, Matmul, Mask, Compact, Sync, Call, Assign> {

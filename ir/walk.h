@@ -60,7 +60,7 @@ void ForEachView(BlockType& block, const Visit& visit) {
       visit(matmul->out);
       visit(matmul->a);
       visit(matmul->b);
-      if (matmul->energy) visit(*matmul->energy);
+      if (matmul->split) visit(matmul->split->sumsq);
     } else if (auto* mask = stmt.template As<Mask>()) {
       visit(mask->view);
     } else if (auto* compact = stmt.template As<Compact>()) {

@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "ir/interpreter/threads.h"
+#include "ir/numerics/words.h"
 #include "ir/status.h"
 #include "ir/text/keywords.h"
 
@@ -11,6 +12,17 @@ namespace {
 const char* Deed(Hazard::Kind kind) {
   if (kind == Hazard::Kind::kAtomic) return " updated atomically";
   return kind == Hazard::Kind::kRead ? " read" : " wrote";
+}
+
+// How many of the operand's values one element of a buffer of `type` holds.
+int Packing(const Instruction& row, const OperandSpec& spec, ElementType type) {
+  return spec.access == Access::kRead && !IsNarrow(type) ? PerWord(row.factor) : 1;
+}
+
+void Read(const float* elements, Factor factor, int packing, std::span<float> values) {
+  for (int i = 0; i < std::ssize(values); ++i) {
+    values[i] = packing == 1 ? elements[i] : Unpack(factor, elements[i / packing], i % packing);
+  }
 }
 
 }  // namespace
@@ -52,8 +64,6 @@ void ThreadMachine::Execute(const Action& call, std::span<Thread> threads) {
   if (!fault_.ok()) return;
   call.row->meaning(operands_);
   for (const Result& result : results_) Scatter(call, result);
-  if (call.row->finish.empty()) return;
-  for (Thread& thread : threads) thread.in_flight.Commit();
 }
 
 void ThreadMachine::Gather(const Action& call, Thread& thread, int lane) {
@@ -69,12 +79,24 @@ void ThreadMachine::Gather(const Action& call, Thread& thread, int lane) {
       std::fill(values.begin(), values.end(), 0.0f);
       continue;
     }
-    const auto index = Locate(thread, call, argument, spec.count, in_memory ? spec.count : 1);
+    const int packing = Packing(*call.row, spec, storage.type);
+    const auto index =
+        Locate(thread, call, argument, spec.count / packing, in_memory ? spec.count : 1);
     if (!index) return;
     if (spec.access != Access::kRead) results_.push_back({&thread, &storage, *index, values});
     if (spec.access == Access::kWrite) continue;
-    std::copy_n(&storage.data[thread.id * storage.thread_stride + *index], spec.count,
-                values.begin());
+    Read(&storage.data[thread.id * storage.thread_stride + *index], call.row->factor, packing,
+         values);
+    if (IsWgmma(*call.row)) {
+      // One `wgmma` may continue the sums of another that is still in flight.
+      thread.in_flight.TakeOut([&](const Delivery& write) {
+        const int64_t slot = write.index - *index;
+        if (write.storage != &storage || slot < 0 || slot >= spec.count) return false;
+        values[slot] = write.value;
+        return true;
+      });
+      if (masked) std::ranges::fill(values, 0.0f);
+    }
     const bool atomic = call.row->effect == Effect::kAtomic && spec.access == Access::kUpdate;
     if (!atomic) NoteReads(thread, storage, *index, spec.count);
     NoteGeneric(thread, storage, *index, spec.count, Access::kRead);
@@ -85,19 +107,33 @@ void ThreadMachine::Gather(const Action& call, Thread& thread, int lane) {
 void ThreadMachine::GatherTile(const Action& call, const Argument& argument,
                                std::span<Thread> threads) {
   const Storage& storage = storage_[argument.buffer];
-  const int count = argument.spec->count;
+  const OperandSpec& spec = *argument.spec;
+  const size_t position = &spec - call.row->operands.data();
+  const Integer& advance = call.integers[position / 2];
+  const int64_t first = Value(advance, threads[0]);
+  if (first < 0) return fault_.Update(Invalid(call.row->name, " goes back from its tile"));
+  const int per_run = PerVector(storage.type);
   const std::optional<int64_t> index =
-      Locate(threads[0], call, argument, count, SwizzlePeriod(storage.type));
+      Locate(threads[0], call, argument, ((first + spec.runs.back()) / 8 + 1) * 8 * per_run,
+             SwizzlePeriod(storage.type));
   if (!index) return;
-  for (Thread& thread : threads) {
-    if (Value(argument.index, thread) != *index) {
+  for (const Thread& thread : threads) {
+    if (Value(argument.index, thread) != *index || Value(advance, thread) != first) {
       return fault_.Update(Invalid("threads ", threads[0].id, " and ", thread.id, " call ",
                                    call.row->name, " on different tiles of ", storage.name));
     }
-    if (thread.id % kWarpSize == 0) StartReading(thread, thread.in_flight, storage, *index, count);
   }
-  std::copy_n(&storage.data[*index], count,
-              operands_[argument.spec - call.row->operands.data()].begin());
+  const int packing = Packing(*call.row, spec, storage.type);
+  const size_t values = spec.count / spec.runs.size();
+  for (size_t i = 0; i < spec.runs.size(); ++i) {
+    const int64_t run = first + spec.runs[i];
+    const int64_t start = *index + (run ^ (run / 8 % 8)) * per_run;
+    Read(&storage.data[start], call.row->factor, packing,
+         operands_[position].subspan(i * values, values));
+    for (size_t id = 0; id < threads.size(); id += kWarpSize) {
+      StartReading(threads[id], threads[id].in_flight, storage, start, per_run);
+    }
+  }
 }
 
 void ThreadMachine::NoteReads(const Thread& thread, const Storage& storage, int64_t index,
@@ -149,7 +185,7 @@ void ThreadMachine::StartReading(const Thread& thread, InFlight<Delivery>& moves
 void ThreadMachine::Scatter(const Action& call, const Result& result) {
   Thread& thread = *result.thread;
   const Storage& storage = *result.storage;
-  const bool async = call.row->effect == Effect::kAsyncMove || !call.row->finish.empty();
+  const bool async = call.row->effect == Effect::kAsyncMove || IsWgmma(*call.row);
   const bool atomic = call.row->effect == Effect::kAtomic;
   int64_t index = result.index;
   for (const float computed : result.values) {

@@ -32,6 +32,12 @@ class InFlight {
     writes_.erase(writes_.begin(), next);
   }
 
+  // Drops the writes for which `take` is true.
+  template <typename Take>
+  void TakeOut(const Take& take) {
+    std::erase_if(writes_, [&](const Entry& entry) { return take(entry.write); });
+  }
+
   // Null if nothing is in flight.
   const Write* Oldest() const { return writes_.empty() ? nullptr : &writes_.front().write; }
 

@@ -151,7 +151,7 @@ bool ThreadMachine::Resume(Thread& thread) {
 
 bool ThreadMachine::Perform(const Action& call, std::span<Thread> threads) {
   Thread& first = threads[0];
-  InFlight<Delivery>& moves = call.row->of_stores ? first.stores : first.in_flight;
+  const auto moves = call.row->of_stores ? &Thread::stores : &Thread::in_flight;
   switch (call.row->effect) {
     case Effect::kMatmul:
     case Effect::kMove:
@@ -160,10 +160,10 @@ bool ThreadMachine::Perform(const Action& call, std::span<Thread> threads) {
       Execute(call, threads);
       return true;
     case Effect::kCommit:
-      moves.Commit();
+      for (Thread& thread : threads) (thread.*moves).Commit();
       return true;
     case Effect::kWait:
-      Retire(first, moves, Value(call.integers[0], first));
+      Retire(first, first.*moves, Value(call.integers[0], first));
       return true;
     case Effect::kBarrier:
       return false;

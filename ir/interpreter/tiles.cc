@@ -5,9 +5,10 @@
 #include <limits>
 #include <span>
 
+#include "ir/interpreter/split_gemm.h"
 #include "ir/numerics/arithmetic.h"
-#include "ir/ops/instruction.h"
 #include "ir/scalar.h"
+#include "ir/split.h"
 #include "ir/status.h"
 #include "ir/text/print.h"
 #include "ir/walk.h"
@@ -237,10 +238,7 @@ absl::Status TileMachine::Run(const Map& map, const Sizes& variables) {
 }
 
 absl::Status TileMachine::Run(const Matmul& matmul, const Sizes& variables) {
-  if (const Instruction* row = FindInstruction(matmul.instruction);
-      row != nullptr && row->step != nullptr) {
-    return RunPacked(matmul, *row, variables);
-  }
+  if (matmul.split) return RunSplit(matmul, variables);
   if (matmul.stagger > 0) return RunStaggered(matmul, variables);
   LORA_ASSIGN_OR_RETURN(const Tile out, ResolveOutput(matmul.out, variables));
   LORA_ASSIGN_OR_RETURN(const Tile a, Resolve(matmul.a, variables));
@@ -264,43 +262,39 @@ absl::Status TileMachine::Run(const Matmul& matmul, const Sizes& variables) {
   return absl::OkStatus();
 }
 
-absl::Status TileMachine::RunPacked(const Matmul& matmul, const Instruction& row,
-                                    const Sizes& variables) {
+absl::Status TileMachine::RunSplit(const Matmul& matmul, const Sizes& variables) {
+  const Split& split = *matmul.split;
   LORA_ASSIGN_OR_RETURN(const Tile out, ResolveOutput(matmul.out, variables));
+  LORA_ASSIGN_OR_RETURN(const Tile sumsq, ResolveOutput(split.sumsq, variables));
   LORA_ASSIGN_OR_RETURN(Tile a, Resolve(matmul.a, variables));
   LORA_ASSIGN_OR_RETURN(Tile b, Resolve(matmul.b, variables));
-  Tile energy{.extents = out.extents};
-  if (matmul.energy) {
-    LORA_ASSIGN_OR_RETURN(energy, ResolveOutput(*matmul.energy, variables));
-  }
-  // The last step is filled up with zeros.
-  const int64_t words = row.operands[1].fragment->Extent(kCols).constant().value_or(1);
-  std::vector<int64_t> bounds = {0, (a.extents[kCols] + words - 1) / words * words};
+  // The last interval is filled up with zeros.
+  const int64_t words = IntervalWords(split);
+  const int64_t padded = (a.extents[kCols] + words - 1) / words * words;
+  std::vector<int64_t> bounds = {0, padded};
   if (!matmul.accumulate) {
     const Order& order = values_.orders.at(matmul.order);
     if (order.chains == 0) return Invalid("the order ", matmul.order, " has no chains to follow");
     bounds.clear();
     for (int chain = 0; chain <= order.chains; ++chain) {
-      bounds.push_back(*PackedBound(row, order.bounds[2 * chain]).constant());
+      bounds.push_back(*PackedBound(split, order.bounds[2 * chain]).constant());
     }
   }
-  const int64_t depth = std::max(bounds.back(), a.extents[kCols]);
-  a.extents[kCols] = b.extents[kRows] = depth;
-  const std::vector<float> rows = a.Read();
-  const std::vector<float> cols = b.Transposed().Read();
-  std::vector<float> energies = energy.Read();
+  const int64_t depth = a.extents[kCols] = b.extents[kRows] = std::max(bounds.back(), padded);
+  SplitGemm gemm(split, a.Read(), b.Transposed().Read());
+  std::vector<float> squares = sumsq.Read();
   out.ForEachElement([&](float& total, size_t index) {
+    const int64_t row = static_cast<int64_t>(index) / out.extents[kCols] * depth;
+    const int64_t col = static_cast<int64_t>(index) % out.extents[kCols] * depth;
     for (size_t chain = 0; chain + 1 < bounds.size(); ++chain) {
       float sum = matmul.accumulate ? total : 0;
       for (int64_t k = bounds[chain]; k < bounds[chain + 1]; k += words) {
-        row.step(std::span(rows).subspan(index / out.extents[kCols] * depth + k, words),
-                 std::span(cols).subspan(index % out.extents[kCols] * depth + k, words), sum,
-                 energies[index]);
+        gemm.RunInterval(row + k, col + k, sum, squares[index]);
       }
       total = chain == 0 ? sum : total + sum;
     }
   });
-  energy.ForEachElement([&](float& element, size_t index) { element = energies[index]; });
+  sumsq.ForEachElement([&](float& element, size_t index) { element = squares[index]; });
   return absl::OkStatus();
 }
 

@@ -15,7 +15,6 @@
 #include "ir/case.h"
 #include "ir/interpreter/interpret.h"
 #include "ir/interpreter/memory.h"
-#include "ir/ops/instruction.h"
 #include "ir/program.h"
 
 namespace lora::ir::interpreter {
@@ -56,7 +55,7 @@ class TileMachine {
 
   absl::StatusOr<Tile> Resolve(const View& view, const Sizes& variables);
   absl::StatusOr<Tile> ResolveOutput(const View& view, const Sizes& variables);
-  absl::Status RunPacked(const Matmul& matmul, const Instruction& row, const Sizes& variables);
+  absl::Status RunSplit(const Matmul& matmul, const Sizes& variables);
   absl::Status RunStaggered(const Matmul& matmul, const Sizes& variables);
 
   const Program& program_;

@@ -37,6 +37,13 @@ float TensorCoreStep(float sum, std::span<const float> a, std::span<const float>
   return rounded_up ? std::nextafter(nearest, 0.0f) : nearest;
 }
 
+float MmaStep(Factor factor, float sum, std::span<const float> a, std::span<const float> b) {
+  if (factor != Factor::kS8) return TensorCoreStep(sum, a, b);
+  auto total = std::bit_cast<uint32_t>(sum);
+  for (size_t k = 0; k < a.size(); ++k) total += static_cast<uint32_t>(std::lrint(a[k] * b[k]));
+  return std::bit_cast<float>(total);
+}
+
 float MaxMagnitude(float a, float b) {
   const auto bits = [](float value) { return std::bit_cast<uint32_t>(std::abs(value)); };
   return std::bit_cast<float>(std::max(bits(a), bits(b)));

@@ -5,6 +5,7 @@
 
 #include <span>
 
+#include "ir/element.h"
 #include "ir/order.h"
 
 namespace lora::ir {
@@ -19,6 +20,9 @@ float RoundToTf32(float value, Arithmetic arithmetic);
 // terms are aligned to the largest and truncated, so grouping matters as it does on a GPU, but the
 // last bit may differ from any real one's.
 float TensorCoreStep(float sum, std::span<const float> a, std::span<const float> b);
+
+// What one MMA does to one sum. That of integers is an int32, whose bits the float holds.
+float MmaStep(Factor factor, float sum, std::span<const float> a, std::span<const float> b);
 
 // The greater magnitude. NaN is the greatest.
 float MaxMagnitude(float a, float b);

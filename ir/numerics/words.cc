@@ -22,14 +22,7 @@ uint32_t HalfBits(float value) {
   return sign | (((exponent - kLeastHalfExponent) << kHalfMantissaBits) + mantissa);
 }
 
-}  // namespace
-
-float PackHalves(float first, float second) {
-  return std::bit_cast<float>(HalfBits(first) | HalfBits(second) << 16);
-}
-
-float UnpackHalf(float word, int half) {
-  const uint32_t bits = std::bit_cast<uint32_t>(word) >> (16 * half);
+float HalfValue(uint32_t bits) {
   const int field = static_cast<int>(bits >> kHalfMantissaBits & 31);
   if (field == 31) return NAN;
   const auto mantissa = static_cast<float>((bits & 0x3ff) + (field == 0 ? 0 : 0x400));
@@ -38,8 +31,17 @@ float UnpackHalf(float word, int half) {
   return (bits & 0x8000) != 0 ? -magnitude : magnitude;
 }
 
-int UnpackByte(float word, int byte) {
-  return static_cast<int>((std::bit_cast<uint32_t>(word) >> (8 * byte) & 0xff) ^ 0x80) - 0x80;
+}  // namespace
+
+float PackHalves(float first, float second) {
+  return std::bit_cast<float>(HalfBits(first) | HalfBits(second) << 16);
+}
+
+float Unpack(Factor factor, float word, int index) {
+  const uint32_t bits = std::bit_cast<uint32_t>(word) >> (32 / PerWord(factor) * index);
+  if (factor == Factor::kF16) return HalfValue(bits);
+  if (factor == Factor::kBf16) return std::bit_cast<float>(bits << 16);
+  return factor == Factor::kS8 ? static_cast<int8_t>(bits) : word;
 }
 
 }  // namespace lora::ir

@@ -3,14 +3,15 @@
 #ifndef IR_NUMERICS_WORDS_H_
 #define IR_NUMERICS_WORDS_H_
 
+#include "ir/element.h"
+
 namespace lora::ir {
 
 // Two fp16 values, rounded to nearest even.
 float PackHalves(float first, float second);
-float UnpackHalf(float word, int half);
 
-// One of four signed bytes.
-int UnpackByte(float word, int byte);
+// One of a word's values, counted from its low bits.
+float Unpack(Factor factor, float word, int index);
 
 }  // namespace lora::ir
 

@@ -8,16 +8,29 @@
 
 namespace lora::ir {
 
-int64_t InstructionDepth(const Instruction& row) {
-  return *row.operands[1].fragment.value_or(Layout{}).Extent(kCols).constant();
+const Instruction& MmaSync(Factor factor) {
+  return *std::ranges::find_if(Instructions(), [&](const Instruction& row) {
+    return row.factor == factor && row.threads == kWarpSize;
+  });
 }
 
-int64_t PackedLine(const Instruction& row) {
-  return std::max<int64_t>(kPackedLine, InstructionDepth(row));
+const Instruction* FindWgmma(Factor factor, int64_t n, int b_along) {
+  for (const Instruction& row : Instructions()) {
+    if (IsWgmma(row) && row.factor == factor && 2 * row.operands[0].count == n &&
+        row.operands[3].fragment->ContiguousDim() == b_along) {
+      return &row;
+    }
+  }
+  return nullptr;
 }
 
-Expr PackedBound(const Instruction& row, const Expr& term) {
-  return CeilDiv(term, PackedLine(row) * row.terms_per_word) * PackedLine(row);
+Layout FragmentOf(const Instruction& row, int operand, ElementType type) {
+  if (row.factor == Factor::kF32) return {};
+  // Whatever they hold, words lie as TF32 elements do.
+  const Factor factor = IsNarrow(type) ? row.factor : Factor::kTf32;
+  if (!IsWgmma(row)) return *MmaSync(factor).operands[operand].fragment;
+  const Instruction& alike = IsNarrow(type) ? row : *FindWgmma(factor, 2 * row.operands[0].count);
+  return *alike.operands[2 * operand - 1].fragment;
 }
 
 std::string MoveName(const char* verb, int width, ElementType type) {

@@ -19,11 +19,13 @@ enum class OperandKind {
   kMemory,  // Global or shared. Must be aligned to its `count`.
   kGlobal,
   kShared,
-  kTile,     // In shared memory, on a period of the swizzle. All the call's threads name the same.
+  // In shared memory, on a period of the swizzle. All the call's threads name the same. The next
+  // operand advances it in runs of 16 bytes, as it would a descriptor.
+  kTile,
   kTensor,   // A whole global buffer, which the host describes: see ir/tensor_map.h.
   kInteger,  // Known once loops are unrolled.
   kIndex,    // Any integer, for the effect.
-  kGuard,    // A condition. Where it is false, memory is not read and counts as zeros.
+  kGuard,    // Where it is false, memory or a `wgmma`'s sums are not read, and count as zeros.
 };
 
 enum class Access { kRead, kWrite, kUpdate };
@@ -33,10 +35,12 @@ struct OperandSpec {
   Access access = Access::kRead;
   int count = 1;                   // Consecutive elements, for each thread.
   std::optional<Layout> fragment;  // For a matrix operand: where each element lies.
+  std::vector<int> runs;           // For a tile: the runs that are read, before the swizzle.
 };
 
 enum class Effect {
-  kMatmul,  // Operands are the accumulator, a, b and perhaps an energy. A matmul may name it.
+  // Of the accumulator, a and b. A matmul may name it. A warp group's is asynchronous, like a move.
+  kMatmul,
   kMove,
   kAtomic,     // Updates global memory. Threads and blocks may do so to one element at once.
   kAsyncMove,  // The write lands when a wait retires the group it was committed in.
@@ -74,20 +78,9 @@ struct Instruction {
   void (*meaning)(OperandValues) = nullptr;  // Null where the effect says it all.
   std::string call;  // A CUDA statement. $0, $1... stand for each operand's first element.
   std::vector<std::string> support;  // The device functions that `call` needs, callees first.
-  // For a product of packed operands: what it does to one sum and its energy, given a row of its a
-  // and a column of its b.
-  void (*step)(std::span<const float> a, std::span<const float> b, float& sum,
-               float& energy) = nullptr;
-  int terms_per_word = 1;  // Of such a product's operands, all their planes counted.
-  // For the cost of a product on tensor cores: the `mma.sync`s it issues, each 8 words deep.
-  int mmas = 1;
-  bool integer_mmas = false;
-  std::string sums;  // Products that agree in this, such as "f16x3.k32", give the same bits.
-  // Makes a product asynchronous: its first operand lands at a wait. This row must then be called
-  // on each sum, its energy if it has one, and its partial sums if the product only writes those.
-  std::string finish;
-  bool specific = false;  // Only a build for exactly `least_arch` with the suffix `a` has it.
-  ElementType factors = ElementType::kF32;  // Of a product's a and b. Packed words count as fp32.
+  // Of a matmul's a and b. Where those are buffers of words, each word holds several.
+  Factor factor = Factor::kF32;
+  bool specific = false;   // Only a build for exactly `least_arch` with the suffix `a` has it.
   bool of_stores = false;  // A commit or wait for tensor stores, whose groups are counted apart.
 };
 
@@ -95,17 +88,18 @@ inline bool IsInteger(OperandKind kind) { return kind >= OperandKind::kInteger; 
 
 inline constexpr int kMbarrierWords = 2;
 
-// Packed rows are padded to whole cache lines of so many words.
-inline constexpr int kPackedLine = 32;
+inline bool IsWgmma(const Instruction& row) {
+  return row.effect == Effect::kMatmul && row.threads == kWarpGroupSize;
+}
 
-// The elements of k that one call of a product's instruction takes.
-int64_t InstructionDepth(const Instruction& row);
+const Instruction& MmaSync(Factor factor);
 
-// The words to which the operands and chains of the packed product `row` are padded.
-int64_t PackedLine(const Instruction& row);
+// The `wgmma` of `n` columns whose b is contiguous along `b_along`; null if there is none.
+const Instruction* FindWgmma(Factor factor, int64_t n, int b_along = kRows);
 
-// The first word of the first whole line from `term` on, in an operand of the packed product `row`.
-Expr PackedBound(const Instruction& row, const Expr& term);
+// Where `mma.sync` or `wgmma` has the elements of a or b, in a buffer of `type`. A `wgmma` reads a
+// quarter of its tile, which is one line deep. Operands count from the accumulator, which is 0.
+Layout FragmentOf(const Instruction& row, int operand, ElementType type);
 
 // The name of the row that loads, stores or copies `width` elements of `type` in memory.
 std::string MoveName(const char* verb, int width, ElementType type);

@@ -1,8 +1,5 @@
-#include <array>
-
 #include "absl/strings/str_cat.h"
 #include "absl/strings/substitute.h"
-#include "ir/numerics/arithmetic.h"
 #include "ir/ops/rows.h"
 
 namespace lora::ir::rows {
@@ -69,65 +66,10 @@ Instruction LoadMatrices() {
           .support = {absl::Substitute(kLoadMatrices, suffix, kTransposes ? ".trans" : "")}};
 }
 
-constexpr char kWordAt[] =
-    R"(__device__ __forceinline__ unsigned word_at(const void* pairs, int index) {
-  unsigned word;
-  memcpy(&word, static_cast<const char*>(pairs) + 4 * index, 4);
-  return word;
-})";
-
-constexpr char kMma[] =
-    R"(__device__ __forceinline__ void mma_narrow_$0(float* c, const void* a, const void* b) {
-  asm("mma.sync.aligned.m16n8k16.row.col.f32.$0.$0.f32 "
-      "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-      : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
-      : "r"(word_at(a, 0)), "r"(word_at(a, 1)), "r"(word_at(a, 2)), "r"(word_at(a, 3)),
-        "r"(word_at(b, 0)), "r"(word_at(b, 1)));
-})";
-
-// Follows the PTX manual's formulas rather than the row's layouts, so that each checks the other.
-void MmaMeaning(OperandValues v) {
-  std::array<std::array<float, kNarrowDepth>, 16> a_rows{};
-  std::array<std::array<float, kNarrowDepth>, 8> b_cols{};
-  for (int lane = 0; lane < kWarpSize; ++lane) {
-    for (int i = 0; i < 8; ++i) {
-      a_rows[lane / 4 + i / 2 % 2 * 8][lane % 4 * 2 + i % 2 + i / 4 * 8] = v[1][lane * 8 + i];
-    }
-    for (int i = 0; i < 4; ++i) {
-      b_cols[lane / 4][lane % 4 * 2 + i % 2 + i / 2 * 8] = v[2][lane * 4 + i];
-    }
-  }
-  for (int slot = 0; slot < kWarpSize * 4; ++slot) {
-    const int lane = slot / 4;
-    v[0][slot] = TensorCoreStep(v[0][slot], a_rows[lane / 4 + slot % 4 / 2 * 8],
-                                b_cols[lane % 4 * 2 + slot % 2]);
-  }
-}
-
-Instruction Mma(const char* name, ElementType type) {
-  const Mode group{8, 4, Axis::kLane};
-  const Mode member{4, 1, Axis::kLane};
-  const Mode pair{2, 1};
-  return {.name = absl::StrCat("mma.m16n8k16.", name),
-          .effect = Effect::kMatmul,
-          .threads = kWarpSize,
-          .least_arch = kAmpere,
-          .operands = {Fragment(Access::kUpdate, 4, {group, {2, 2}}, {pair, member}),
-                       Fragment(Access::kRead, 8, {group, {2, 2}}, {pair, member, {2, 4}}),
-                       Fragment(Access::kRead, 4, {pair, member, {2, 2}}, {group})},
-          .meaning = MmaMeaning,
-          .call = absl::StrCat("mma_narrow_", name, "(&$0, &$1, &$2);"),
-          .support = {kWordAt, absl::Substitute(kMma, name)},
-          .sums = name,
-          .factors = type};
-}
-
 }  // namespace
 
 std::vector<Instruction> Narrow() {
-  std::vector<Instruction> section = {Mma("bf16", ElementType::kBf16),
-                                      Mma("f16", ElementType::kF16), LoadMatrices<false>(),
-                                      LoadMatrices<true>()};
+  std::vector<Instruction> section = {LoadMatrices<false>(), LoadMatrices<true>()};
   for (const int width : {2, 4, 8}) {
     section.insert(section.end(),
                    {LoadOrStore(Access::kRead, width), LoadOrStore(Access::kWrite, width),

@@ -12,15 +12,15 @@
 
 namespace lora::ir {
 
-const char rows::kRoundAway[] = R"(__device__ __forceinline__ float round_away(float x) {
+namespace {
+
+using Uint = uint32_t;
+
+constexpr char kRoundAway[] = R"(__device__ __forceinline__ float round_away(float x) {
   unsigned bits;
   asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(x));
   return __uint_as_float(bits);
 })";
-
-namespace {
-
-using Uint = uint32_t;
 
 constexpr char kRoundEven[] = R"(__device__ __forceinline__ float round_even(float x) {
   unsigned bits = __float_as_uint(x);
@@ -176,10 +176,12 @@ std::span<const Operation> Operations() {
       Row("from_bits", "__uint_as_float", [](Uint a) { return std::bit_cast<float>(a); }),
       Row("to_float", "float", [](Uint a) { return static_cast<float>(a); }),
       Row("to_float", "float", [](bool a) { return a ? 1.0f : 0.0f; }),
+      Row("to_float.signed", "__int2float_rn",
+          [](Uint a) { return static_cast<float>(static_cast<int32_t>(a)); }),
       Row("to_int", {"round_to_int", kRoundToInt}, [](float x) { return RoundToInt(x); }),
       Row("tf32.even", {"round_even", kRoundEven, rows::kAmpere},
           [](float x) { return RoundToTf32(x, kTf32Even); }),
-      Row("tf32.away", {"round_away", rows::kRoundAway, rows::kAmpere},
+      Row("tf32.away", {"round_away", kRoundAway, rows::kAmpere},
           [](float x) { return RoundToTf32(x, kTf32Away); }),
       Row("f16x2", {"pack_halves", kPackHalves, rows::kAmpere},
           [](float a, float b) { return PackHalves(a, b); }),

@@ -15,19 +15,17 @@ namespace lora::ir::rows {
 inline constexpr int kAmpere = 80;
 
 std::vector<Instruction> Memory();      // Moves and synchronisation.
-std::vector<Instruction> TensorCore();  // Products, on floats and on packed words.
-std::vector<Instruction> WarpGroup();   // The same by `wgmma`.
+std::vector<Instruction> TensorCore();  // FMA and `mma.sync`.
+std::vector<Instruction> WarpGroup();   // `wgmma`.
 std::vector<Instruction> Signals();     // What producers and consumers tell each other, and TMA.
-std::vector<Instruction> Narrow();      // Moves and `mma.sync` for elements of 16 bits.
+std::vector<Instruction> Narrow();      // Moves for elements of 16 bits.
 
 inline OperandSpec Registers(Access access, int count = 1) {
   return {OperandKind::kRegister, access, count};
 }
 
-inline OperandSpec Fragment(Access access, int count, std::vector<Mode> rows,
-                            std::vector<Mode> cols) {
-  return {OperandKind::kRegister, access, count, Layout{{std::move(rows), std::move(cols)}}};
-}
+// The end of an MMA's name in PTX, such as "k16.f32.f16.f16" but for what `between` adds.
+std::string MmaTypes(Factor factor, const char* between = "");
 
 // A load or a store, without its name and its text.
 Instruction MemoryMove(Access memory_access, int width);
@@ -41,8 +39,7 @@ Instruction ForHopper(Instruction row);
 
 inline void Move(OperandValues v) { std::copy(v[1].begin(), v[1].end(), v[0].begin()); }
 
-// Device functions that several sections call.
-extern const char kRoundAway[];
+// A device function that several sections call.
 extern const char kSharedAddress[];
 
 }  // namespace lora::ir::rows

@@ -22,7 +22,7 @@ constexpr char kReserved[] =
     " int long new not operator or return short signed struct switch template this true using void"
     " while xor at call dispatcher error inputs lora max min outputs rt shared sizes slot std"
     " batch block bm bn chain e empty full group i inf j kk kt lane member nan part run seen slice"
-    " stage term thread vector warp wave ";
+    " stage step term thread vector warp wave ";
 
 absl::Status CheckNames(const Program& root) {
   std::vector<std::string> names = root.sizes;

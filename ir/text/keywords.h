@@ -19,6 +19,8 @@ inline constexpr std::array kKeywords<Axis> = {"", "lane", "warp", "listed"};
 template <>
 inline constexpr std::array kKeywords<ElementType> = {"", "int", "bf16", "f16"};
 template <>
+inline constexpr std::array kKeywords<Factor> = {"", "tf32", "f16", "bf16", "s8"};
+template <>
 inline constexpr std::array kKeywords<ScalarType> = {"float", "uint", "bool"};
 template <>
 inline constexpr std::array kKeywords<Combiner> = {"add", "max", "absmax"};

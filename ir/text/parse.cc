@@ -360,10 +360,40 @@ class Parser {
     matmul.order = in_.ExpectName("an order");
     matmul.packed = in_.Accept("packed");
     if (in_.Accept("using")) matmul.instruction = in_.ExpectName("an instruction");
-    if (in_.Accept("energy")) matmul.energy = ReadView();
     if (in_.Accept("stagger")) matmul.stagger = in_.ExpectCount();
     if (in_.Accept("times")) matmul.scale = in_.ExpectFloat();
+    if (in_.Accept("split")) matmul.split = ReadSplit();
     return matmul;
+  }
+
+  Split ReadSplit() {
+    const auto name = [this] { return in_.ExpectName("a part or a sum"); };
+    const std::optional<Factor> factor = AcceptKeyword<Factor>();
+    if (!factor) in_.FailExpecting("`tf32`, `f16`, `bf16` or `s8`");
+    Split split{.factor = factor.value_or(Factor::kF32)};
+    in_.Expect("planes");
+    ReadList([&] { split.planes.push_back(name()); });
+    in_.Expect("steps");
+    split.steps = ReadCountBefore("sumsq");
+    split.sumsq = ReadView();
+    in_.Expect("{");
+    for (in_.ExpectEndOfLine(); in_.At(Kind::kName); in_.ExpectEndOfLine()) {
+      if (in_.NextIs("=")) {
+        Operand out{name()};
+        (split.mmas.empty() ? split.on_load : split.promotion)
+            .push_back(AssignOf(std::move(out), ReadValue([&] { return Operand{name()}; })));
+        continue;
+      }
+      if (!split.promotion.empty()) in_.FailExpecting("an assignment or `}`");
+      in_.Expect("mma");
+      Split::Mma& mma = split.mmas.emplace_back(Split::Mma{.out = name()});
+      in_.Expect("+=");
+      mma.a = name();
+      in_.Expect(",");
+      mma.b = name();
+    }
+    in_.Expect("}");
+    return split;
   }
 
   Mask ReadMask() {

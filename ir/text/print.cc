@@ -171,21 +171,32 @@ class StepPrinter {
           map.formula, inputs, tail);
   }
 
-  void Print(const Assign& assign) {
+  void Print(const Assign& assign, std::string (*text)(const Operand&) = OperandText) {
     std::vector<std::string> inputs;
     inputs.reserve(assign.in.size());
-    for (const Operand& operand : assign.in) inputs.push_back(OperandText(operand));
-    Print("", OperandText(assign.out), assign.formula, inputs);
+    for (const Operand& operand : assign.in) inputs.push_back(text(operand));
+    Print("", text(assign.out), assign.formula, inputs);
   }
 
   void Print(const Matmul& matmul) {
-    Line("matmul ", Tile(matmul.out), matmul.accumulate ? " += " : " = ", Tile(matmul.a), ", ",
-         Tile(matmul.b), " order ", matmul.order, matmul.packed ? " packed" : "",
-         Clause("using", matmul.instruction),
-         Clause("energy", matmul.energy ? Tile(*matmul.energy) : ""),
-         Attribute("stagger", matmul.stagger, 0),
-         matmul.scale == 1 ? "" : absl::StrFormat(" times %.9g", matmul.scale));
+    const std::string head =
+        StrCat("matmul ", Tile(matmul.out), matmul.accumulate ? " += " : " = ", Tile(matmul.a),
+               ", ", Tile(matmul.b), " order ", matmul.order, matmul.packed ? " packed" : "",
+               Clause("using", matmul.instruction), Attribute("stagger", matmul.stagger, 0),
+               matmul.scale == 1 ? "" : absl::StrFormat(" times %.9g", matmul.scale));
+    if (!matmul.split) return Line(head);
+    const Split& split = *matmul.split;
+    Line(head, " split ", Keyword(split.factor), " planes ", absl::StrJoin(split.planes, ", "),
+         " steps ", split.steps, " sumsq ", Tile(split.sumsq), " {");
+    indent_ += 2;
+    for (const Assign& part : split.on_load) Print(part, NameOf);
+    for (const auto& [out, a, b] : split.mmas) Line("mma ", out, " += ", a, ", ", b);
+    for (const Assign& update : split.promotion) Print(update, NameOf);
+    indent_ -= 2;
+    Line("}");
   }
+
+  static std::string NameOf(const Operand& scalar) { return scalar.buffer; }
 
   void Print(const Mask& mask) { Line("only where ", Tile(mask.view)); }
 

@@ -10,6 +10,7 @@
 #include "ir/library/call.h"
 #include "ir/ops/instruction.h"
 #include "ir/scalar.h"
+#include "ir/split.h"
 #include "ir/status.h"
 #include "ir/target.h"
 #include "ir/tensor_map.h"
@@ -40,17 +41,6 @@ absl::Status CheckFormula(const Formula& formula, size_t inputs, const Scope& sc
   const size_t read = std::ranges::count(formula.terms, Term::Kind::kInput, &Term::kind);
   if (read != inputs) return Invalid("the formula takes ", read, " inputs, not ", inputs);
   return Require(formula.terms.size() <= kMaxTerms, "a formula has at most ", kMaxTerms, " terms");
-}
-
-absl::Status CheckInstruction(const Matmul& matmul) {
-  if (matmul.instruction.empty()) return Require(!matmul.energy, "an energy needs an instruction");
-  const Instruction* row = FindInstruction(matmul.instruction);
-  if (row == nullptr || row->effect != Effect::kMatmul) {
-    return Invalid("`", matmul.instruction, "` is not a matmul instruction");
-  }
-  const bool keeps_energy = row->step != nullptr;
-  return Require(matmul.energy.has_value() == keeps_energy, row->name,
-                 keeps_energy ? " needs an energy" : " keeps no energy");
 }
 
 bool Takes(OperandKind kind, Space space) {
@@ -253,7 +243,6 @@ class StepVerifier {
 
   absl::Status Check(const Matmul& matmul, const Context& context) const {
     if (!context.scope.HasOrder(matmul.order)) return Invalid("no order is named ", matmul.order);
-    LORA_RETURN_IF_ERROR(CheckInstruction(matmul));
     LORA_RETURN_IF_ERROR(CheckView(matmul.out, Access::kWrite, context.scope));
     LORA_RETURN_IF_ERROR(CheckView(matmul.a, Access::kRead, context.scope));
     LORA_RETURN_IF_ERROR(CheckView(matmul.b, Access::kRead, context.scope));
@@ -262,27 +251,37 @@ class StepVerifier {
     LORA_RETURN_IF_ERROR(CheckSameExtent(matmul.a, kCols, matmul.b, kRows));
     LORA_RETURN_IF_ERROR(CheckFactors(matmul));
     if (matmul.stagger != 0) LORA_RETURN_IF_ERROR(CheckStagger(matmul));
-    if (!matmul.energy) return absl::OkStatus();
-    LORA_RETURN_IF_ERROR(CheckView(*matmul.energy, Access::kWrite, context.scope));
-    return CheckSameShape(matmul.out, *matmul.energy);
+    if (!matmul.split) return absl::OkStatus();
+    LORA_RETURN_IF_ERROR(CheckSplit(*matmul.split));
+    LORA_RETURN_IF_ERROR(CheckView(matmul.split->sumsq, Access::kWrite, context.scope));
+    return CheckSameShape(matmul.out, matmul.split->sumsq);
   }
 
   absl::Status CheckFactors(const Matmul& matmul) const {
-    if (matmul.scale != 1 && (matmul.accumulate || !matmul.instruction.empty())) {
+    if (matmul.scale != 1 && (matmul.accumulate || matmul.split || !matmul.instruction.empty())) {
       return Invalid("only a whole product with no instruction can be scaled");
     }
+    if (matmul.split && (IsNarrow(TypeOf(matmul.a)) || IsNarrow(TypeOf(matmul.b)))) {
+      return Invalid("a split's operands are words");
+    }
+    if (matmul.instruction.empty()) return absl::OkStatus();
     const Instruction* row = FindInstruction(matmul.instruction);
-    return Require(row == nullptr || row->threads == 1 ||
-                       (TypeOf(matmul.a) == row->factors && TypeOf(matmul.b) == row->factors),
-                   matmul.instruction, " does not take the elements of ", matmul.a.buffer, " and ",
-                   matmul.b.buffer);
+    if (row == nullptr || row->effect != Effect::kMatmul) {
+      return Invalid("`", matmul.instruction, "` is not a matmul instruction");
+    }
+    const auto takes = [&](const View& view) {
+      if (matmul.split) return row->factor == matmul.split->factor;
+      return row->factor == Factor::kF32 || row->factor == FactorOf(TypeOf(view));
+    };
+    return Require(takes(matmul.a) && takes(matmul.b), matmul.instruction,
+                   " does not take the elements of ", matmul.a.buffer, " and ", matmul.b.buffer);
   }
 
   absl::Status CheckStagger(const Matmul& matmul) const {
     const auto in_ring = [&](const View& view) {
       return FindBuffer(program_, step_, view.buffer)->stages > 1;
     };
-    return Require(matmul.stagger > 0 && matmul.accumulate && !matmul.energy && in_ring(matmul.a) &&
+    return Require(matmul.stagger > 0 && matmul.accumulate && !matmul.split && in_ring(matmul.a) &&
                        in_ring(matmul.b),
                    "only a plain product that accumulates from a ring of several stages can be ",
                    "staggered");

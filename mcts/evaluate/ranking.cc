@@ -19,7 +19,7 @@ bool MultipliesIntegers(const Contender& plan) {
   bool found = false;
   for (const ir::Step& step : plan.lowered->steps) {
     ir::ForEach<ir::Call>(step.body, [&](const ir::Call& call) {
-      found |= ir::FindInstruction(call.instruction)->integer_mmas;
+      found |= ir::FindInstruction(call.instruction)->factor == ir::Factor::kS8;
     });
   }
   return found;

@@ -149,13 +149,13 @@ class Tracer {
         Run(branch->otherwise, mask & ~taken);
       } else if (const auto* let = stmt.As<ir::Let>()) {
         // In unrolled code, most index arithmetic folds into the addresses.
-        if (unrolled_depth_ == 0) Issue(1);
+        if (unrolled_depth_ == 0 && !let->value.constant()) Issue(1);
         variables_[let->variable] = Evaluate(let->value);
       } else if (const auto* call = stmt.As<ir::Call>()) {
         Run(*call, mask);
       } else if (const auto* assign = stmt.As<ir::Assign>()) {
         for (const ir::Operand& operand : assign->in) WaitForLoads(operand);
-        Issue(1);
+        if (assign->formula != ir::Formula{}) Issue(1);  // Zero has a register of its own.
       }
     }
   }
@@ -207,7 +207,7 @@ class Tracer {
     for (size_t i = 0; i < call.operands.size(); ++i) {
       if (row.operands[i].access != ir::Access::kWrite) WaitForLoads(call.operands[i]);
     }
-    Issue(1);
+    if (row.effect != ir::Effect::kHint) Issue(1);
     switch (row.effect) {
       case ir::Effect::kMatmul:
         return Multiply(row);
@@ -219,7 +219,8 @@ class Tracer {
         demand_.global_bytes += weight_ * mask.count() * kWordsPerSector * kBytesPerWord;
         return;
       case ir::Effect::kCommit:
-        return groups_.push_back(clock_ + kGlobalLatencyCycles);
+        if (row.threads == 1) groups_.push_back(clock_ + kGlobalLatencyCycles);  // Not `wgmma`s.
+        return;
       case ir::Effect::kWait:
         for (const int64_t kept = Evaluate(call.operands[0].index)[0]; std::ssize(groups_) > kept;
              groups_.pop_front()) {
@@ -236,21 +237,13 @@ class Tracer {
   }
 
   void Multiply(const ir::Instruction& row) {
-    const bool group = row.threads > kWarpSize;
-    const int64_t count =
-        group ? *row.operands[2].fragment->Extent(ir::kCols).constant() / 2 : row.operands[0].count;
-    const double sums = weight_ * count * kWarpSize;
-    if (!row.operands[1].fragment) {
+    const double sums = weight_ * row.operands[0].count * kWarpSize;
+    if (row.factor == ir::Factor::kF32) {
       demand_.scalar_fmas += sums;
-      return;
+    } else {
+      (row.factor == ir::Factor::kS8 ? demand_.integer_tensor_fmas : demand_.tensor_fmas) +=
+          sums * ir::kMmaWords;
     }
-    constexpr int kWordsPerMma = 8;
-    double& fmas = row.integer_mmas ? demand_.integer_tensor_fmas : demand_.tensor_fmas;
-    fmas += sums * kWordsPerMma * row.mmas;
-    if (group) return;  // Its sums are finished by calls of their own.
-    // Besides its products, a packed row takes an instruction for each sum and each energy.
-    const size_t tiles_updated = row.step == nullptr ? 0 : row.operands.size() - 2;
-    Issue(row.mmas - 1 + tiles_updated * row.operands[0].count);
   }
 
   void Move(const ir::Call& call, const ir::Instruction& row, const Mask& mask) {

@@ -333,11 +333,12 @@ TEST(HopperPlan, HasABodyOnlyForSm90aAndSaysSo) {
   const std::string text = Must(EmitCandidate(Must(transforms::Lower(scheduled, hopper))));
   EXPECT_THAT(text, HasSubstr("a build with TORCH_CUDA_ARCH_LIST=9.0a"));
   EXPECT_THAT(
-      text, testing::ContainsRegex(
-                "main_fast_kernel.*// Producer: .*tma_load.*// Consumers: .*for \\(int wave.*"
-                "// Main loop\\.\n +#pragma unroll 1\n +for \\(int kt.*wgmma_tile.*// Epilogue\\..*"
-                "main_repair_kernel.*// Producers: .*cp_async.*// Consumers: .*// Main loop.*// "
-                "Epilogue"));
+      text,
+      testing::ContainsRegex(
+          "main_fast_kernel.*// Producer: .*tma_load.*// Consumers: .*for \\(int wave.*"
+          "// Main loop\\.\n +#pragma unroll 1\n +for \\(int kt.*wgmma_commit.*// Epilogue\\..*"
+          "main_repair_kernel.*// Producers: .*cp_async.*// Consumers: .*// Main loop.*// "
+          "Epilogue"));
   EXPECT_EQ(
       Complaints("hopper", text, {kOldestArch, 86, 90}, "-gencode=arch=compute_90a,code=sm_90a"),
       "");

@@ -31,7 +31,7 @@ constexpr char kWords[] =
     "program order assume input output scratch step library kernel warps producers resident beside "
     "global shared register int stages at swizzle lane warp listed for unrolled blocks threads "
     "unroll if else let only where compact slots reduce map copy zero absmax using async matmul "
-    "energy stagger "
+    "split planes steps sumsq sum mma tf32 s8 += stagger "
     "acquire commit wait release pending by run fixed select fma bits float uint nan inf 1e-4 "
     "0x1p-9 3u ! || >> {";
 

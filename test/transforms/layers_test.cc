@@ -35,8 +35,8 @@ TEST(Layers, OneRingFeedsBothProductsOnHopper) {
         persist(main, blocks=1))",
                                         kSm90a);
     EXPECT_THAT(ir::ToString(scheduled),
-                HasSubstr(transposed ? "order up using wgmma.bf16.n128.trans\n"
-                                     : "order up using wgmma.bf16.n128\n"));
+                HasSubstr(transposed ? "order up using wgmma.m64n128k16.bf16.trans\n"
+                                     : "order up using wgmma.m64n128k16.bf16\n"));
     const ir::Program open = After(Layer(ElementType::kBf16, transposed), kOneChain);
     const ir::Case values = LayerCase(ir::kNarrow, {{"n", 136}, {"r", 72}});
     EXPECT_TRUE(SameBits(open, scheduled, values));

@@ -1,7 +1,6 @@
 #include "transforms/lowering/expand.h"
 
 #include <algorithm>
-#include <bit>
 #include <functional>
 #include <map>
 #include <optional>
@@ -17,6 +16,7 @@
 #include "transforms/lowering/boxes.h"
 #include "transforms/lowering/groups.h"
 #include "transforms/lowering/listed.h"
+#include "transforms/lowering/mma.h"
 #include "transforms/lowering/reduce.h"
 #include "transforms/support/distribution.h"
 #include "transforms/support/edit.h"
@@ -256,32 +256,6 @@ absl::StatusOr<Block> ExpandMap(const ir::Program& program, ir::Step& kernel, co
   }
   LORA_ASSIGN_OR_RETURN(const ir::Layout threads, Distribute(program, kernel, map));
   return MapExpander(program, kernel, map, threads).Expand();
-}
-
-Block ExpandMatmul(ir::Step& kernel, const ir::Matmul& matmul) {
-  const ir::Instruction& instruction = *ir::FindInstruction(matmul.instruction);
-  const ir::Layout atom = instruction.operands[0].fragment.value_or(ir::Layout{});
-  const int64_t step = InstructionDepth(instruction);
-  const ir::Layout& accumulator = FindLocal(kernel, matmul.out.buffer)->layout;
-
-  const Expr i = Expr::Symbol("i");
-  const Expr j = Expr::Symbol("j");
-  const Expr term = Expr::Symbol("term");
-  const Expr row = SlotCoordinate(accumulator, kRows, i * SlotCount(atom, kRows));
-  // Odd rows run backwards, so that each instruction shares an operand with the one before it. The
-  // register banks can feed only two new operands a cycle.
-  const int64_t across = SlotCount(accumulator, kCols) / SlotCount(atom, kCols);
-  const Expr snake = std::has_single_bit<uint64_t>(across) ? ir::Xor(j, i % 2 * (across - 1)) : j;
-  const Expr col = SlotCoordinate(accumulator, kCols, snake * SlotCount(atom, kCols));
-  Block nest = {
-      Call{matmul.instruction,
-           {Slot(kernel, matmul.out, {row, col}), Slot(kernel, matmul.a, {row, term * step}),
-            Slot(kernel, matmul.b, {term * step, col})}}};
-  if (matmul.energy)
-    nest[0].As<Call>()->operands.push_back(Slot(kernel, *matmul.energy, {row, col}));
-  nest = Unrolled(j, across, nest);
-  nest = Unrolled(i, SlotCount(accumulator, kRows) / SlotCount(atom, kRows), nest);
-  return Unrolled(term, TileExtent(matmul.a, kCols) / step, nest);
 }
 
 // Replaces the `Guard` of `block`, if it has one, and all that follows it by what `lower` makes of

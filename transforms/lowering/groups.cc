@@ -1,8 +1,12 @@
 #include "transforms/lowering/groups.h"
 
-#include "ir/ops/instruction.h"
+#include <set>
+#include <string>
+
+#include "ir/split.h"
 #include "ir/walk.h"
 #include "transforms/lowering/access.h"
+#include "transforms/lowering/mma.h"
 #include "transforms/lowering/synchronise.h"
 #include "transforms/support/distribution.h"
 #include "transforms/support/edit.h"
@@ -15,7 +19,7 @@ using ir::Expr;
 using ir::kCols;
 using ir::kRows;
 
-constexpr char kPartial[] = "partial";
+constexpr int kRowsOfGroup = 64;
 
 int Groups(const ir::Step& kernel) { return kernel.warps / ir::kWarpsInGroup; }
 Expr Group() { return Expr::Symbol(kWarpVariable) / ir::kWarpsInGroup; }
@@ -25,49 +29,69 @@ ir::Call AtTurnOf(const char* instruction, const Expr& group) {
   return CallWith(instruction, {group + (kConsumersBarrier + 1), 2 * ir::kWarpGroupSize});
 }
 
+// A GEMM that is not split takes a line of k at a time, straight into its sums.
+ir::Split Unsplit() {
+  return {.planes = {"whole"},
+          .steps = ir::kPackedLine / ir::kMmaWords,
+          .mmas = {{ir::kSum, "whole", "whole"}}};
+}
+
 }  // namespace
 
 Block ExpandGroupMatmul(ir::Step& kernel, const ir::Matmul& matmul) {
-  const ir::Instruction& row = *ir::FindInstruction(matmul.instruction);
-  const int64_t sums = TileExtent(matmul.out, kCols) / 2;
-  const int64_t rows = *row.operands[1].fragment->Extent(kRows).constant();
+  const ir::Split split = matmul.split.value_or(Unsplit());
+  const ir::ElementType type = FindLocal(kernel, matmul.a.buffer)->type;
   const Expr i = Expr::Symbol("i");
   const Expr term = Expr::Symbol("term");
+  const Expr step = Expr::Symbol("step");
   const Expr element = Expr::Symbol("e");
-  const Expr top = i * (rows * Groups(kernel));
-  const auto slot = [&](const ir::View& view, const Expr& offset) {
-    return ir::Operand{view.buffer, Slot(kernel, view, {top, 0}).index + offset};
-  };
-  const auto tile = [&](const ir::View& view, const ir::Coordinates& at) {
+  const Expr top = i * (kRowsOfGroup * Groups(kernel));
+  const int64_t count = TileExtent(matmul.out, kCols) / 2;
+  const SplitSums sums(kernel, matmul, split, Slot(kernel, matmul.out, {top, 0}).index, count);
+
+  // Descriptors know nothing of the swizzle, which moves no tile's first word.
+  const auto address = [&](const ir::View& view, const ir::Coordinates& at) {
     ir::Buffer unswizzled = *FindLocal(kernel, view.buffer);
-    unswizzled.layout.swizzle.reset();  // It moves no tile's first word.
+    unswizzled.layout.swizzle.reset();
     return AddressAt(unswizzled, view, at).operand;
   };
-
-  const Expr k = term * InstructionDepth(row);
-  ir::Call issue{
-      row.name,
-      {slot(matmul.out, 0), tile(matmul.a, {top + Group() * rows, k}), tile(matmul.b, {k, 0})}};
-  ir::Call finish{row.finish, {slot(matmul.out, element)}};
-  if (matmul.energy) finish.operands.push_back(slot(*matmul.energy, element));
-  if (const ir::OperandSpec& result = row.operands[0]; result.access == ir::Access::kWrite) {
-    ReserveRegisters(kernel, kPartial, result.count,
-                     row.integer_mmas ? ir::ElementType::kI32 : ir::ElementType::kF32);
-    issue.operands[0] = {kPartial, 0};
-    for (int64_t first = 0; first < result.count; first += sums) {
-      finish.operands.push_back({kPartial, element + first});
-    }
+  const auto run = [&](const ir::View& view, const ir::Coordinates& at) {
+    return (address(view, at).index - address(view, {}).index) / ir::PerVector(type);
+  };
+  const Expr k = (term * split.steps + step) * (StepWords(split) * ir::PerWord(type));
+  Block mmas = {ir::Let{"a_run", run(matmul.a, {0, k})}, ir::Let{"b_run", run(matmul.b, {k, 0})}};
+  const auto advance = [&](const char* first, const std::string& plane) {
+    return ir::Operand{"",
+                       Expr::Symbol(first) + ir::IndexOf(split.planes, plane) * ir::kMmaWords / 4};
+  };
+  std::set<std::string> started;
+  Block finish;
+  for (const auto& [out, a, b] : split.mmas) {
+    const bool first = started.insert(out).second;
+    const Expr accumulate = first && out != ir::kSum ? ir::Less(0, step) : 1;
+    mmas.push_back(ir::Call{matmul.instruction,
+                            {sums.Of(out),
+                             address(matmul.a, {top + Group() * kRowsOfGroup, 0}),
+                             advance("a_run", a),
+                             address(matmul.b, {}),
+                             advance("b_run", b),
+                             {"", accumulate}}});
+    if (first) finish.push_back(ir::Call{"settle", {sums.Of(out, element)}});
   }
+  Append(finish, sums.Promote(element));
 
-  Block block = {issue};
+  Block block = {ir::Call{"wgmma.fence"}};
+  Append(block, Unrolled(step, split.steps, mmas));
+  block.push_back(ir::Call{"wgmma.commit"});
   if (Groups(kernel) > 1) {
-    block = {AtTurnOf("barrier.meet", Group()), issue,
-             AtTurnOf("barrier.signal", (Group() + 1) % Groups(kernel))};
+    block.insert(block.begin(), AtTurnOf("barrier.meet", Group()));
+    block.push_back(AtTurnOf("barrier.signal", (Group() + 1) % Groups(kernel)));
   }
   block.push_back(CallWith("wgmma.wait", {0}));
-  Append(block, Unrolled(element, sums, {finish}));
-  block = Unrolled(i, TileExtent(matmul.out, kRows) / rows / Groups(kernel), block);
-  return Unrolled(term, TileExtent(matmul.a, kCols) / InstructionDepth(row), block);
+  Append(block, Unrolled(element, count, finish));
+  block = Unrolled(i, TileExtent(matmul.out, kRows) / kRowsOfGroup / Groups(kernel), block);
+  const int depth = IntervalWords(split) * ir::PerWord(type);
+  return Unrolled(term, TileExtent(matmul.a, kCols) / depth, block);
 }
 
 Block WithTurn(const ir::Step& kernel, Block consumers) {

@@ -10,10 +10,6 @@
 namespace lora::transforms {
 namespace {
 
-ir::Layout FragmentOf(const ir::Instruction& instruction, int operand) {
-  return instruction.operands[operand].fragment.value_or(ir::Layout{});
-}
-
 // `kept` is the dimension that the operand shares with the accumulator. Slots follow the source's
 // contiguous dimension, so that vectors can fill them.
 ir::Layout OperandLayout(const ir::Layout& accumulator, const ir::Layout& atom, int kept, int64_t k,
@@ -40,7 +36,8 @@ absl::StatusOr<ir::Program> StageRegisters(ir::Program program, const Place& pla
   if (instruction.threads == ir::kWarpGroupSize) {
     return Refusal(instruction.name, " reads its operands from shared memory");
   }
-  const int64_t step = InstructionDepth(instruction);
+  const ir::ElementType type = TypeOf(program, kernel, product.a);
+  const int64_t step = MatmulDepth(product, type);
   if (k == 0) k = static_cast<int>(step);
   if (k % step != 0 || depth % k != 0) {
     return Refusal("k must be a multiple of ", step, " that divides the tile's ", depth);
@@ -55,13 +52,13 @@ absl::StatusOr<ir::Program> StageRegisters(ir::Program program, const Place& pla
     ir::View source = operand;
     Narrow(source.ranges[1 - kept], ir::Expr::Symbol("kk"), k);
     const ir::Layout layout =
-        OperandLayout(accumulator, FragmentOf(instruction, 1 + kept), kept, k,
+        OperandLayout(accumulator, FragmentOf(instruction, 1 + kept, type), kept, k,
                       ir::LayoutOf(*ir::FindBuffer(program, kernel, source.buffer), source));
     const std::string name = product.order + (kept == ir::kRows ? "_a" : "_b");
     operand = Declare(program, kernel,
                       {name, ir::Space::kRegister, layout, TypeOf(program, kernel, source)});
     body.push_back(Copy(operand, source));
-    if (!product.energy && NeedsRounding(arithmetic) &&
+    if (!product.split && NeedsRounding(arithmetic) &&
         !IsRounded(arithmetic, program, kernel, source.buffer)) {
       roundings.push_back(MapOf(operand, Rounded(operand, arithmetic)));
     }

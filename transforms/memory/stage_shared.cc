@@ -62,7 +62,7 @@ absl::StatusOr<ir::Program> StageInFirstTiles(ir::Program program, const Place& 
       FindLocal(kernel, first.a.buffer)->layout.swizzle) {
     return Refusal("must come right after stage_shared of the first product");
   }
-  if (product.out != first.out || product.instruction != first.instruction || first.energy) {
+  if (product.out != first.out || product.instruction != first.instruction || first.split) {
     return Refusal("the product does not continue the first one's sums; see accumulate");
   }
   if (const int64_t depth = TileExtent(first.a, ir::kCols);

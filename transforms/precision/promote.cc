@@ -12,7 +12,7 @@ absl::StatusOr<ir::Program> Promote(ir::Program program, const Place& place) {
   LORA_ASSIGN_OR_RETURN(const Site site, FindSite(program, place));
   ir::Step& kernel = *site.kernel;
   ir::Matmul& product = site.matmul();
-  if (product.energy) return Refusal("a packed product promotes its own sums");
+  if (product.split) return Refusal("a split GEMM promotes its own sums");
   if (!IsIn(ir::Space::kRegister, program, kernel, product.a))
     return Refusal("needs stage_registers first");
   const ir::Buffer total = *FindLocal(kernel, product.out.buffer);

@@ -2,19 +2,17 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <cmath>
-#include <functional>
 #include <utility>
 #include <vector>
 
 #include "ir/ops/instruction.h"
 #include "ir/ops/operation.h"
+#include "ir/split.h"
 #include "ir/status.h"
 #include "ir/walk.h"
 #include "transforms/precision/error_model.h"
 #include "transforms/precision/forecast.h"
-#include "transforms/precision/packing.h"
 #include "transforms/precision/range_guard.h"
 #include "transforms/precision/survey.h"
 #include "transforms/support/edit.h"
@@ -31,43 +29,6 @@ using ir::Scalar;
 using ir::View;
 
 constexpr int kLine = ir::kPackedLine;
-constexpr int kRun = 8;  // The words of k in one `mma.sync`.
-
-struct Form {
-  std::string name;
-  int parts = 1;           // Each has a plane. Planes take turns, eight words each.
-  int terms_per_word = 1;  // Of one plane.
-  // A word of one part, from its neighbours along k and their line's greatest magnitude.
-  std::function<Scalar(const std::vector<Scalar>& terms, int part, const Scalar& greatest)> pack;
-  Scalar (*unscale)(const Scalar& sum, const Scalar& row_max, const Scalar& col_max) = nullptr;
-
-  // A line is shared out evenly, even if that leaves a plane empty.
-  int Planes() const { return static_cast<int>(std::bit_ceil<unsigned>(parts)); }
-};
-
-// The high part is rounded to TF32, and the low part is what that leaves.
-Form Halves(const char* name, int parts, ir::Arithmetic rounding) {
-  const auto pack = [rounding](const std::vector<Scalar>& terms, int part, const Scalar& greatest) {
-    const auto of = [&](const Scalar& x) {
-      return part == 0 ? Rounded(x, rounding) : x - Rounded(x, rounding);
-    };
-    return PackHalves(of(terms[0]), of(terms[1]), greatest);
-  };
-  return {name, parts, 2, pack, UnscaleHalves};
-}
-
-Form FormOf(const SplitPrecisionArgs& options) {
-  switch (*options.form) {
-    case SplitForm::kF16x3:
-      return Halves("f16x3", 2, ir::kTf32Away);
-    case SplitForm::kI8x6:
-      return {"i8x6", 3, 4, PackDigits, UnscaleDigits};
-    case SplitForm::kTf32x3:
-      return {"tf32x3", 1, 1, [](const auto& terms, int, const auto&) { return terms[0]; }};
-    default:
-      return Halves("f16", 1, *options.rounding);
-  }
-}
 
 // Whether an error in the first product reaches an output unchanged.
 bool AddsUpToOutput(const ir::Program& program, const ir::Step& step) {
@@ -99,17 +60,16 @@ bool IsReadLater(const ir::Program& program, const ir::Step& step) {
 // The operands are numbered by the dimension that they share with the product: a is 0, b is 1.
 class Splitter {
  public:
-  Splitter(ir::Program& program, const ir::Step& step, const SplitPrecisionArgs& options,
-           const ir::Instruction& row)
+  Splitter(ir::Program& program, const ir::Step& step, const SplitPrecisionArgs& options, Form form)
       : program_(program),
         step_(step),
         options_(options),
-        form_(FormOf(options)),
+        form_(std::move(form)),
         product_(*step.body[0].As<ir::Matmul>()),
         operands_{product_.a, product_.b},
         shape_(ShapeOf(product_.out)),
         depth_(product_.a.ranges[kCols].extent),
-        words_(ir::PackedBound(row, depth_)),
+        words_(ir::PackedBound(form_.split, depth_)),
         padded_cols_(ir::CeilDiv(shape_[kCols], kLine) * kLine) {
     line_max_ = {Scratch("row_max", ir::Layout::Strided({shape_[kRows], 1}, same_)),
                  Scratch("col_max", ir::Layout::Strided(same_, {shape_[kCols], 1}))};
@@ -119,8 +79,8 @@ class Splitter {
                                       : ir::Layout::RowMajor(padded_cols_, words_).Transposed())};
   }
 
-  std::vector<ir::Step> Steps(const std::string& instruction) {
-    const ir::Step fast = Fast(instruction);
+  std::vector<ir::Step> Steps() {
+    const ir::Step fast = Fast();
     if (*options_.fallback == Fallback::kNone) {
       return {Clear({line_max_[0], line_max_[1]}),
               Scan(kRows),
@@ -143,8 +103,8 @@ class Splitter {
     const auto fraction = [](int billionths) { return static_cast<float>(1e-9 * billionths); };
     const ErrorModel model{.depth = depth_,
                            .chains = OrderField(product_.order, "chains"),
-                           .truncates = *options_.form == SplitForm::kF16,
-                           .digits = *options_.form == SplitForm::kI8x6,
+                           .truncates = form_.split.mmas[0].out == ir::kSum,
+                           .digits = form_.split.factor == ir::Factor::kS8,
                            .rtol = fraction(*options_.rtol),
                            .atol = fraction(*options_.atol)};
     ir::Step fast = Judged(unjudged, survey, model);
@@ -188,31 +148,35 @@ class Splitter {
 
   ir::Step Pack(int operand) const {
     const int along_k = 1 - operand;
+    const int step = StepWords(form_.split);
+    const int per_word = PerWord(form_.split.factor);
     ir::Coordinates shape;
     shape[operand] = packed_[operand].layout.Extent(operand);
-    shape[along_k] = Simplify(words_ / form_.Planes());
+    shape[along_k] = Simplify(words_ / (step / ir::kMmaWords));
     const ir::Range lines = {0, shape[operand], shape_[operand]};
     std::vector<Scalar> terms;
-    for (int term = 0; term < form_.terms_per_word; ++term) {
+    for (int term = 0; term < per_word; ++term) {
       View source = operands_[operand];
       source.ranges[operand] = lines;
-      source.ranges[along_k] = {term, shape[along_k], depth_, form_.terms_per_word};
+      source.ranges[along_k] = {term, shape[along_k], depth_, per_word};
       terms.emplace_back(source);
     }
     View greatest = Over(line_max_[operand], shape);
     greatest.ranges[operand] = lines;
 
     ir::Step pack{.name = Named(operand == kRows ? "split_a" : "split_b")};
-    for (int plane = 0; plane < form_.parts; ++plane) {
+    for (int plane = 0; plane < std::ssize(form_.split.planes); ++plane) {
       View words = Over(packed_[operand], shape);
-      if (form_.Planes() > 1)
-        words.ranges[along_k] = {plane * kRun, shape[along_k], words_, form_.Planes() * kRun, kRun};
+      if (step > ir::kMmaWords) {
+        words.ranges[along_k] = {plane * ir::kMmaWords, shape[along_k], words_, step,
+                                 ir::kMmaWords};
+      }
       pack.body.push_back(AlongRows(program_, MapOf(words, form_.pack(terms, plane, greatest))));
     }
     return pack;
   }
 
-  ir::Step Fast(const std::string& instruction) const {
+  ir::Step Fast() const {
     ir::Step fast{.name = Named("fast"), .buffers = step_.buffers};
     const auto in_registers = [&](const char* suffix) {
       return Declare(program_, fast,
@@ -221,28 +185,29 @@ class Splitter {
     };
     const bool alone = step_.body.size() == 1;
     const View sum = alone ? in_registers("_acc") : product_.out;
-    const View energy = in_registers("_energy");
+    const View sumsq = in_registers("_sumsq");
+    ir::Split split = form_.split;
+    split.sumsq = sumsq;
     View b = Over(packed_[kCols], {words_, shape_[kCols]});
     b.ranges[kCols].limit = padded_cols_;  // Which vectors never straddle.
 
     const bool unordered = *options_.fallback == Fallback::kLibrary;
-    fast.body = {Zero(energy)};
+    fast.body = {Zero(sumsq)};
     if (unordered) fast.body.push_back(Zero(sum));
     fast.body.push_back(ir::Matmul{.out = sum,
                                    .a = ir::WholeView(packed_[kRows]),
                                    .b = b,
                                    .order = product_.order,
                                    .accumulate = unordered,
-                                   .instruction = instruction,
-                                   .energy = energy,
+                                   .split = split,
                                    .packed = true});
     std::vector<View> scaled = {sum};
-    // Nothing reads the energy otherwise, and the compiler drops it.
+    // Nothing reads the sums of squares otherwise, and the compiler drops them.
     if (*options_.fallback != Fallback::kNone) {
       // The root mean square of the running sums, which were squared once in every interval.
       fast.body.push_back(
-          MapOf(energy, ApproxSqrt(energy * ApproxDiv(*options_.interval, Float(depth_)))));
-      scaled.push_back(energy);
+          MapOf(sumsq, ApproxSqrt(sumsq * ApproxDiv(*options_.interval, Float(depth_)))));
+      scaled.push_back(sumsq);
     }
     for (const View& each : scaled) {
       if (form_.unscale != nullptr)
@@ -256,14 +221,15 @@ class Splitter {
   // The result stays in the registers of the sum until it has been judged.
   ir::Step Judged(ir::Step fast, const Survey& survey, const ErrorModel& model) const {
     const View sum = ir::FindFirst<ir::Matmul>(fast.body)->out;
-    const View energy = *ir::FindFirst<ir::Matmul>(fast.body)->energy;
+    // Its registers hold the sum of squares, then its root mean, and then the error.
+    const View error = ir::FindFirst<ir::Matmul>(fast.body)->split->sumsq;
     const View output = std::exchange(fast.body.back().As<ir::Map>()->out, sum);
     if (step_.body.size() == 1) fast.body.pop_back();
     const View rows = survey.Profiles(kRows, {0, shape_[kRows]}, shape_[kCols]);
     const View cols = Transposed(survey.Profiles(kCols, {0, shape_[kCols]}, shape_[kRows]));
     Append(fast.body,
-           {MapOf(energy, model.Error(energy, LineMax(kRows) * LineMax(kCols), rows, cols)),
-            MapOf(sum, model.Checked(sum, energy)), Copy(output, sum),
+           {MapOf(error, model.Error(error, LineMax(kRows) * LineMax(kCols), rows, cols)),
+            MapOf(sum, model.Checked(sum, error)), Copy(output, sum),
             AbsMax(Over(doubt_, shape_), IsNan(sum))});
     return fast;
   }
@@ -327,21 +293,18 @@ absl::StatusOr<ir::Program> SplitPrecision(ir::Program program, const std::strin
       !std::ranges::all_of(found->body, is_library_call)) {
     return Refusal("the library adds only two matrices at a time");
   }
-  const std::string form = FormOf(options).name;
-  const std::string sums = absl::StrCat(form, ".k", *options.interval);
-  const auto rows = ir::Instructions();
-  const auto row =
-      std::find_if(rows.begin(), rows.end(), [&](auto& each) { return each.sums == sums; });
-  if (row == rows.end()) return Refusal(form, " has no interval of ", *options.interval);
-  if (!target.Has(*row)) return Refusal(target.Name(), " has no tensor cores for ", sums);
+  LORA_ASSIGN_OR_RETURN(Form form, FormOf(*options.form, *options.interval, *options.rounding));
+  if (const ir::Instruction& mma = ir::MmaSync(form.split.factor); !target.Has(mma)) {
+    return Refusal(target.Name(), " has no ", mma.name);
+  }
 
   const ir::Arithmetic arithmetic = *options.form == SplitForm::kF16 ? *options.rounding : ir::kFma;
   AssumeArithmetic(program, product->order,
                    *options.fallback == Fallback::kLibrary ? ir::kUnknownArithmetic : arithmetic);
   const ir::Step whole = *found;
   const size_t index = found - program.steps.data();
-  Splitter splitter(program, whole, options, *row);
-  const std::vector<ir::Step> steps = splitter.Steps(row->name);
+  Splitter splitter(program, whole, options, std::move(form));
+  const std::vector<ir::Step> steps = splitter.Steps();
   program.steps.insert(program.steps.erase(program.steps.begin() + index), steps.begin(),
                        steps.end());
   if (*options.fallback != Fallback::kNone) return program;

@@ -14,7 +14,7 @@
 // for.
 //
 // With no fallback nothing is estimated or judged, and only the operands' range is guarded: see
-// support/range_guard.h. That suits a problem which bounds only the norm of the error.
+// range_guard.h. That suits a problem which bounds only the norm of the error.
 //
 // Approximating: docs/accuracy.md says where the error is bounded, and where estimated.
 
@@ -27,15 +27,9 @@
 #include "ir/order.h"
 #include "ir/program.h"
 #include "transforms/pass.h"
+#include "transforms/precision/split_forms.h"
 
 namespace lora::transforms {
-
-enum class SplitForm {
-  kF16x3,   // Two fp16 parts, three products.
-  kI8x6,    // Three int8 digits, six products.
-  kTf32x3,  // Two TF32 parts, three products.
-  kF16,     // For a reference that rounds to TF32: one fp16 product of the same operands.
-};
 
 // Who computes the outputs that are in doubt.
 enum class Fallback { kKernel, kLibrary, kNone };

@@ -62,7 +62,7 @@ bool HoldsAlways(const ir::Expr& condition, const Context& context) {
 }
 
 ir::Arithmetic CommonArithmetic(const std::string& order, const Context& context) {
-  const bool has_tf32 = context.target.arch >= ir::FindInstruction("mma.m16n8k8.tf32")->least_arch;
+  const bool has_tf32 = context.target.Has(ir::MmaSync(ir::Factor::kTf32));
   for (const ir::Arithmetic each :
        {ir::kFma, ir::kTf32Even, ir::kTf32Away, ir::kTf32Truncate, ir::kNarrow}) {
     if (each != ir::kFma && !has_tf32) break;
@@ -86,7 +86,7 @@ bool IsThin(const ir::Program& program, const Place& place, const Context& conte
 bool UsesTensorCores(const ir::Program& program, const Place& place, const Context& context) {
   const ir::Matmul* product = FindProduct(program, place);
   return product != nullptr &&
-         (product->energy || CommonArithmetic(product->order, context) > ir::kFma);
+         (product->split || CommonArithmetic(product->order, context) > ir::kFma);
 }
 
 bool WantsWarpGroups(const ir::Program& program, const Place& place, const Context& context) {

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "ir/numerics/words.h"
+#include "ir/split.h"
 #include "ir/walk.h"
 #include "transforms/memory/load_matrices.h"
 #include "transforms/memory/pack_operands.h"

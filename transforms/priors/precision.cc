@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "ir/split.h"
 #include "ir/walk.h"
 #include "transforms/precision/predict.h"
 #include "transforms/precision/repair.h"

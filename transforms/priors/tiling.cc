@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "ir/launch.h"
-#include "ir/ops/instruction.h"
+#include "ir/split.h"
 #include "ir/walk.h"
 #include "transforms/priors/estimates.h"
 #include "transforms/priors/prior.h"
@@ -64,12 +64,11 @@ Offer<TileBlocksArgs> OfferMapTiles(const ir::Program& program, const ir::Step& 
 
 // Two warp groups, each with all the sums that its registers hold.
 Offer<TileBlocksArgs> OfferGroupTiles(const ir::Matmul& product) {
-  if (!product.energy)
+  if (!product.split)
     return {.choices = {{1, {.m = 128, .n = 256}},
                         {0.3, {.m = 256, .n = 128}},
                         {0.1, {.m = 128, .n = 128}}}};
-  const std::string& sums = ir::FindInstruction(product.instruction)->sums;
-  return {.choices = {{1, {.m = 128, .n = FindWarpGroupRow(sums, 128) != nullptr ? 128 : 64}}}};
+  return {.choices = {{1, {.m = 128, .n = MostGroupColumns(product)}}}};
 }
 
 // Whole rows, so that a is read once, and so few that most SMs get a block.
@@ -100,7 +99,7 @@ Offer<TileBlocksArgs> OfferTileBlocks(const ir::Program& program, const Place& p
   }
   if (IsThin(program, place, context)) return OfferThinTiles(*product, context);
   if (WantsWarpGroups(program, place, context)) return OfferGroupTiles(*product);
-  const int tiles_in_registers = product->energy ? 2 : 1;
+  const int tiles_in_registers = product->split ? 2 : 1;
   const auto [rows, cols] = ResultOf(step).ranges;
   Offer<TileBlocksArgs> offer;
   for (const int m : {32, 64, 128, 256}) {
@@ -204,7 +203,7 @@ Offer<TensorCoresArgs> OfferTensorCores(const ir::Program& program, const Place&
   if (ir::IsNarrow(TypeOf(program, step, product->a))) return {.choices = {{1, {}}}};
   constexpr std::array kLater = {ir::kTf32Even, ir::kTf32Away, ir::kTf32Truncate, ir::kFma};
   Offer<TensorCoresArgs> offer;
-  if (product->energy) {
+  if (product->split) {
     if (!several) return {.choices = {{1, {}}}};
     for (const ir::Arithmetic rest : kLater) offer.choices.push_back({1, {.rest = rest}});
     return offer;
@@ -238,7 +237,7 @@ Offer<SplitChainsArgs> OfferSplitChains(const ir::Program& program, const Place&
   const ir::Matmul& product = *FindProduct(program, place);
   const std::string& order = product.order;
   const bool seamless =
-      product.energy || HoldsAlways(ir::Equal(OrderField(order, "seams"), 0), context);
+      product.split || HoldsAlways(ir::Equal(OrderField(order, "seams"), 0), context);
   const bool one_chain = HoldsAlways(ir::Equal(OrderField(order, "chains"), 1), context);
   if (one_chain && seamless) return {};
   const auto option = [&](double weight, ir::Space space) {
@@ -275,11 +274,11 @@ Offer<TileReductionArgs> OfferTileReduction(const ir::Program& program, const Pl
   const ir::Matmul& product = *FindProduct(program, place);
   const int per_word = ir::PerWord(TypeOf(program, *ir::FindStep(program, place.step), product.a));
   if (WantsWarpGroups(program, place, context)) {
-    const auto line = static_cast<int>(PackedLine(*ir::FindInstruction(product.instruction)));
+    const int line = product.split ? PackedLine(*product.split) : ir::kPackedLine;
     return {.choices = {{1, {.k = line * per_word}}}};
   }
   if (IsThin(program, place, context)) return OfferThinDepths(product, context.target);
-  if (product.energy) return {.choices = {{0.3, {.k = 16}}, {1, {.k = 32}}}};
+  if (product.split) return {.choices = {{0.3, {.k = 16}}, {1, {.k = 32}}}};
   if (depth <= 16) return {.choices = {{1, {.k = depth <= 8 ? 8 * per_word : 16}}}};
   // Only a tile of 32 can be staggered, and a GeForce card has no room for three of those.
   if (IsListed(*ir::FindStep(program, place.step), product)) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "ir/split.h"
 #include "ir/status.h"
 #include "ir/walk.h"
 #include "transforms/support/simplify.h"
@@ -186,15 +187,9 @@ bool IsForWarpGroups(const ir::Step& kernel, const ir::Matmul& product) {
   return row != nullptr && row->threads == ir::kWarpGroupSize && a != nullptr && a->layout.swizzle;
 }
 
-const ir::Instruction* FindWarpGroupRow(const std::string& sums, int64_t n, int b_along) {
-  for (const ir::Instruction& row : ir::Instructions()) {
-    if (row.threads == ir::kWarpGroupSize && row.sums == sums &&
-        row.operands[2].fragment->Extent(ir::kCols) == n &&
-        row.operands[2].fragment->ContiguousDim() == b_along) {
-      return &row;
-    }
-  }
-  return nullptr;
+int64_t MatmulDepth(const ir::Matmul& product, ir::ElementType type) {
+  if (product.split) return IntervalWords(*product.split);
+  return ir::FindInstruction(product.instruction)->threads == 1 ? 1 : ir::kMmaWords * PerWord(type);
 }
 
 bool IsFed(const ir::Program& program, const ir::Step& kernel, const ir::Matmul& product) {

@@ -95,10 +95,8 @@ bool IsListed(const ir::Step& kernel, const ir::Matmul& product);
 // Whether the product's instruction is a warp group's, and has its operands laid out for that.
 bool IsForWarpGroups(const ir::Step& kernel, const ir::Matmul& product);
 
-// The `wgmma` of `n` columns with those `sums`, whose b is contiguous along `b_along`; null if
-// there is none.
-const ir::Instruction* FindWarpGroupRow(const std::string& sums, int64_t n,
-                                        int b_along = ir::kRows);
+// The elements of k that a GEMM, whose operands have that `type`, takes at a time from registers.
+int64_t MatmulDepth(const ir::Matmul& product, ir::ElementType type);
 
 // Whether the product's instruction has its operands, or gathers them.
 bool IsFed(const ir::Program& program, const ir::Step& kernel, const ir::Matmul& product);

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "ir/ops/instruction.h"
+#include "ir/split.h"
 #include "ir/status.h"
 #include "ir/walk.h"
 #include "transforms/support/edit.h"
@@ -74,7 +74,7 @@ absl::Status PackByRuns(ir::Program& program, const std::string& packed, int alo
 absl::StatusOr<ir::Program> AlignRuns(ir::Program program, const std::string& step) {
   LORA_ASSIGN_OR_RETURN(const Site site, FindSite(program, {step}));
   ir::Matmul product = site.matmul();
-  if (product.energy) return Refusal("the chains of split operands start at whole lines already");
+  if (product.split) return Refusal("the chains of split operands start at whole lines already");
   ir::Block& block = *site.path.back().block;
   const auto bound_before = [&](size_t back) -> const ir::Let* {
     const size_t index = site.path.back().index;

@@ -34,7 +34,7 @@ absl::StatusOr<ir::Program> SliceEpilogue(ir::Program program, const std::string
     return Refusal("cannot cut ", extent, dim == ir::kRows ? " rows in " : " columns in ", parts);
   }
   const auto stays_whole = [&](const std::string& name) {
-    return name == first.out.buffer || (first.energy && name == first.energy->buffer);
+    return name == first.out.buffer || (first.split && name == first.split->sumsq.buffer);
   };
   for (ir::Buffer& buffer : kernel.buffers) {
     if (stays_whole(buffer.name)) continue;

@@ -12,8 +12,6 @@
 namespace lora::transforms {
 namespace {
 
-constexpr char kInstruction[] = "mma.m16n8k8.tf32";
-
 absl::StatusOr<ir::Layout> DealToFragments(const ir::Layout& accumulator, const ir::Layout& atom) {
   LORA_ASSIGN_OR_RETURN(const auto tiling, FindWarpTiling(accumulator));
   std::array<std::vector<ir::Mode>, 2> outer;
@@ -34,20 +32,18 @@ absl::StatusOr<ir::Program> UseTensorCores(ir::Program program, const std::strin
                                            ir::Arithmetic first, ir::Arithmetic rest,
                                            const ir::Target& target) {
   LORA_ASSIGN_OR_RETURN(const Site site, FindSite(program, {step}));
-  const ir::Instruction& mma = *ir::FindInstruction(kInstruction);
+  const ir::Instruction& mma = ir::MmaSync(ir::Factor::kTf32);
   if (target.arch < mma.least_arch) return Refusal(target.Name(), " has no TF32 tensor cores");
   LORA_RETURN_IF_ERROR(LayOutAccumulators(*site.kernel, [&](const ir::Layout& layout) {
     return DealToFragments(layout, *mma.operands[0].fragment);
   }));
   ir::ForEach<ir::Matmul>(site.kernel->body, [&](ir::Matmul& matmul) {
-    if (matmul.energy) return;  // Its form has chosen its instruction, whose accumulator is alike.
-    if (const ir::ElementType type = TypeOf(program, *site.kernel, matmul.a); ir::IsNarrow(type)) {
-      matmul.instruction =
-          type == ir::ElementType::kBf16 ? "mma.m16n8k16.bf16" : "mma.m16n8k16.f16";
-      return AssumeArithmetic(program, matmul.order, ir::kNarrow);
-    }
+    const ir::ElementType type = TypeOf(program, *site.kernel, matmul.a);
+    matmul.instruction = ir::MmaSync(matmul.split ? matmul.split->factor : ir::FactorOf(type)).name;
+    if (matmul.split) return;
+    if (ir::IsNarrow(type)) return AssumeArithmetic(program, matmul.order, ir::kNarrow);
     const ir::Arithmetic arithmetic = &matmul == &site.matmul() ? first : rest;
-    matmul.instruction = arithmetic == ir::kFma ? "fma" : kInstruction;
+    if (arithmetic == ir::kFma) matmul.instruction = "fma";
     AssumeArithmetic(program, matmul.order, arithmetic);
   });
   return program;

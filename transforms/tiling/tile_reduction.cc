@@ -1,7 +1,7 @@
 #include "transforms/tiling/tile_reduction.h"
 
 #include "ir/numerics/arithmetic.h"
-#include "ir/ops/instruction.h"
+#include "ir/split.h"
 #include "ir/status.h"
 #include "ir/walk.h"
 #include "transforms/support/edit.h"
@@ -15,17 +15,17 @@ absl::StatusOr<ir::Program> TileReduction(ir::Program program, const Place& plac
     return Refusal("the reduction is already tiled");
   // Any other would move the boundaries of tensor-core steps.
   const int64_t step =
-      product.energy ? InstructionDepth(*ir::FindInstruction(product.instruction))
-                     : ir::kTensorCoreDepth * ir::PerWord(TypeOf(program, *site.kernel, product.a));
+      product.split ? IntervalWords(*product.split)
+                    : ir::kTensorCoreDepth * ir::PerWord(TypeOf(program, *site.kernel, product.a));
   if (k < 1 || k % step != 0) return Refusal("k must be a multiple of ", step);
-  // Steps of zeros after the last line would add to the energy.
-  const int64_t line = product.energy ? PackedLine(*ir::FindInstruction(product.instruction)) : k;
+  // Steps of zeros after the last line would add to the sum of squares.
+  const int64_t line = product.split ? PackedLine(*product.split) : k;
   if (line % k != 0) return Refusal("k must divide ", line);
 
   ir::Block tiled;
   if (!product.accumulate) {
     Assume(program, ir::Equal(OrderField(product.order, "chains"), 1));
-    if (!product.energy) Assume(program, ir::Equal(OrderField(product.order, "seams"), 0));
+    if (!product.split) Assume(program, ir::Equal(OrderField(product.order, "seams"), 0));
     tiled.push_back(Zero(product.out));
     product.accumulate = true;
   }

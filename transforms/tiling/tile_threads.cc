@@ -39,7 +39,7 @@ absl::StatusOr<ir::Layout> DealToLanes(const ir::Layout& accumulator, int m, int
 absl::StatusOr<ir::Program> TileThreads(ir::Program program, const std::string& step, int m,
                                         int n) {
   LORA_ASSIGN_OR_RETURN(const Site site, FindSite(program, {step}));
-  if (site.matmul().energy) return Refusal("a packed product needs tensor_cores");
+  if (site.matmul().split) return Refusal("a split GEMM needs tensor_cores");
   if (ir::IsNarrow(TypeOf(program, *site.kernel, site.matmul().a))) {
     return Refusal("operands of 16 bits need tensor_cores");
   }

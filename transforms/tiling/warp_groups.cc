@@ -1,6 +1,9 @@
 #include "transforms/tiling/warp_groups.h"
 
+#include <bit>
+
 #include "ir/ops/instruction.h"
+#include "ir/split.h"
 #include "ir/status.h"
 #include "ir/walk.h"
 #include "transforms/support/distribution.h"
@@ -28,6 +31,12 @@ absl::Status TileWith(const ir::Layout& operand, ir::Layout& tile) {
 
 }  // namespace
 
+int MostGroupColumns(const ir::Matmul& product) {
+  constexpr size_t kRegisters = 192;
+  const size_t sums = product.split ? Sums(*product.split).size() : 1;
+  return static_cast<int>(std::bit_floor(2 * kRegisters / sums));
+}
+
 absl::StatusOr<ir::Program> UseWarpGroups(ir::Program program, const std::string& step,
                                           const ir::Target& target) {
   LORA_ASSIGN_OR_RETURN(const Site site, FindSite(program, {step}));
@@ -37,13 +46,20 @@ absl::StatusOr<ir::Program> UseWarpGroups(ir::Program program, const std::string
     return Refusal("needs stage_shared first, and not stage_registers");
   }
   if (IsForWarpGroups(kernel, product)) return Refusal("the product is already the warp groups'");
-  const std::string& sums = ir::FindInstruction(product.instruction)->sums;
-  if (sums.empty()) return Refusal("needs tensor_cores first");
+  const ir::Instruction* mma = ir::FindInstruction(product.instruction);
+  if (mma == nullptr || mma->threads == 1) return Refusal("needs tensor_cores first");
+  if (product.split && !product.split->on_load.empty()) {
+    return Refusal("`wgmma` cannot split its operands on their way");
+  }
   const int64_t n = TileExtent(product.out, ir::kCols);
-  const bool turns_b = ir::IsNarrow(TypeOf(program, kernel, product.b)) &&
-                       ContiguousDim(program, kernel, product.b) == ir::kCols;
-  const ir::Instruction* row = FindWarpGroupRow(sums, n, turns_b ? ir::kCols : ir::kRows);
-  if (row == nullptr) return Refusal("no `wgmma` computes ", n, " columns of ", sums);
+  const ir::ElementType type = TypeOf(program, kernel, product.b);
+  const bool turns_b = ir::IsNarrow(type) && ContiguousDim(program, kernel, product.b) == ir::kCols;
+  const ir::Instruction* row = ir::FindWgmma(mma->factor, n, turns_b ? ir::kCols : ir::kRows);
+  if (row == nullptr) return Refusal("no `wgmma` computes ", n, " columns");
+  if (n > MostGroupColumns(product)) {
+    return Refusal("a thread's registers hold the sums of at most ", MostGroupColumns(product),
+                   " columns");
+  }
   if (!target.Has(*row)) return Refusal(target.Name(), " has no `wgmma`; sm_90a has");
 
   const ir::Layout& accumulator = FindLocal(kernel, product.out.buffer)->layout;
@@ -53,12 +69,12 @@ absl::StatusOr<ir::Program> UseWarpGroups(ir::Program program, const std::string
   const ir::Arithmetic arithmetic = AssumedArithmetic(program, product.order);
   for (const int operand : {1, 2}) {
     const std::string& tile = (operand == 1 ? product.a : product.b).buffer;
-    if (!product.energy && NeedsRounding(arithmetic) &&
+    if (!product.split && NeedsRounding(arithmetic) &&
         !IsRounded(arithmetic, program, kernel, tile)) {
       return Refusal("`wgmma` cannot round, so it needs pack_operands to");
     }
     LORA_RETURN_IF_ERROR(
-        TileWith(*row->operands[operand].fragment, FindLocal(kernel, tile)->layout));
+        TileWith(FragmentOf(*row, operand, type), FindLocal(kernel, tile)->layout));
   }
   for (const std::string& order : ProductsOfRing(program, {step})) {
     LORA_ASSIGN_OR_RETURN(const Site sharing, FindSite(program, {step, order}));

@@ -20,6 +20,9 @@
 
 namespace lora::transforms {
 
+// The widest `wgmma` whose sums a thread has the registers for.
+int MostGroupColumns(const ir::Matmul& product);
+
 absl::StatusOr<ir::Program> UseWarpGroups(ir::Program program, const std::string& step,
                                           const ir::Target& target);
 

@@ -10,7 +10,6 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/substitute.h"
 #include "ir/interpreter/interpret.h"
-#include "ir/ops/instruction.h"
 #include "test/support/programs.h"
 
 namespace lora::ir {
@@ -159,54 +158,48 @@ TEST(Formulas, GetTheirInputsAndIntegersInOrderAtBothLevels) {
   }
 }
 
-TEST(PackedProducts, TakeOneStepForEachRunOfWords) {
-  const Instruction& row = *FindInstruction("mma.f16x3.k16");
-  const int64_t words = *row.operands[1].fragment->Extent(kCols).constant();
+TEST(SplitGemms, RunTheirStatementsOnceInEachInterval) {
   const Program program = Must(Parse(R"(program p v1 (k)
     order o(1, k, 1)
     input A[1, k]
-    input B[k, 1]
     output sum[1, 1]
-    output energy[1, 1]
+    output squares[1, 1]
     step s {
       zero sum
-      zero energy
-      matmul sum += A, B order o using mma.f16x3.k16 energy energy
+      zero squares
+      matmul sum += A, A' order o split f16 planes high, low steps 1 sumsq squares {
+        mma crossed += high, low
+        mma straight += high, high
+        sum = sum + straight - crossed
+        sumsq = fma(sum, sum, sumsq)
+      }
     })"));
-  // Pairs of fp16 ones, then of minus ones: the sum rises and falls again.
-  const int64_t k = 2 * words - 1;
-  std::vector<float> a(2 * words, std::bit_cast<float>(0x3c003c00u));
-  std::vector<float> b = a;
-  std::fill(b.begin() + words, b.end(), std::bit_cast<float>(0xbc00bc00u));
-  a.back() = b.back() = 0;
-  float sum = 0;
-  float energy = 0;
-  for (const int64_t start : {int64_t{0}, words}) {
-    row.step(std::span(a).subspan(start, words), std::span(b).subspan(start, words), sum, energy);
-  }
-  ASSERT_GT(energy, std::abs(sum));
-  a.pop_back();
-  b.pop_back();
-  EXPECT_THAT(
-      Interpret(program, Must(OneChainCase(program, {{"k", k}}, kFma)), {{"A", a}, {"B", b}}),
-      SameBitsAs(Tensors{{"sum", {sum}}, {"energy", {energy}}}));
+  // High parts of 2 and low parts of 1. The second interval lacks its last word.
+  std::vector<float> a(31);
+  for (size_t i = 0; i < a.size(); ++i)
+    a[i] = std::bit_cast<float>(i % 16 < 8 ? 0x40004000 : 0x3c003c00);
+  EXPECT_THAT(Interpret(program, Must(OneChainCase(program, {{"k", 31}}, kFma)), {{"A", a}}),
+              SameBitsAs(Tensors{{"sum", {68}}, {"squares", {32 * 32 + 68 * 68}}}));
 }
 
-TEST(PackedProducts, StartEachChainAtTheNextWholeLine) {
+TEST(SplitGemms, StartEachChainAtTheNextWholeLine) {
   const Program program = Must(Parse(R"(program p v1 ()
     order o(1, 96, 1)
     input A[1, 96]
     output sum[1, 1]
-    output energy[1, 1]
+    output squares[1, 1]
     step s {
-      zero energy
-      matmul sum = A, A' order o using mma.tf32x3.k32 energy energy
+      zero squares
+      matmul sum = A, A' order o split tf32 planes whole steps 4 sumsq squares {
+        mma sum += whole, whole
+        sumsq = fma(sum, sum, sumsq)
+      }
     })"));
   const auto run = [&](const Order& order) {
     return Interpret(program, {.orders = {{"o", order}}}, {{"A", std::vector<float>(96, 1)}});
   };
   const auto sums = [](float a, float b, float c) {
-    return Tensors{{"sum", {96}}, {"energy", {a * a + b * b + c * c}}};
+    return Tensors{{"sum", {96}}, {"squares", {a * a + b * b + c * c}}};
   };
   EXPECT_THAT(run(test::MakeOrder(kFma, 96)), SameBitsAs(sums(32, 64, 96)));
   EXPECT_THAT(run(test::MakeOrder(kFma, 96, {0, 32})), SameBitsAs(sums(32, 32, 64)));

@@ -45,7 +45,7 @@ absl::StatusOr<Tensors> RunRoles(const std::string& producer, const std::string&
 
 constexpr char kFill[] = "mbarrier.expect(full[0], 8192)\ntma.load(full[0], s[0], X[0], 12, 6)\n";
 constexpr char kAwait[] = "mbarrier.wait(full[0], 0)\n";
-constexpr char kMultiply[] = "wgmma.tf32.n64(r[0], s[0], s[0])\n";
+constexpr char kMultiply[] = "wgmma.m64n64k8.tf32(r[0], s[0], 0, s[0], 0, 1)\nwgmma.commit()\n";
 constexpr char kFence[] = "fence.async()\n";
 
 TEST(Signals, TmaSwizzlesItsBoxAndFillsItUpWithZeros) {
@@ -122,6 +122,22 @@ TEST(Signals, SumsArePoisonUntilTheirWait) {
   EXPECT_THAT(RunRoles(kFill, start + "store.1(Y[t], r[0])\nwgmma.wait(0)"), FailsWith("poisoned"));
 }
 
+TEST(Signals, AWgmmaContinuesTheSumsInFlightOrStartsThemAfresh) {
+  const auto first_sum = [](int accumulate, const char* commit) {
+    return RunRoles(kFill, absl::StrCat(kAwait, "wgmma.m64n64k8.tf32(r[0], s[0], 0, s[0], 0, 0)\n",
+                                        "wgmma.m64n64k8.tf32(r[0], s[0], 2, s[0], 2, ", accumulate,
+                                        ")\n", commit, "wgmma.wait(0)\nstore.1(Y[t], r[0])"));
+  };
+  const auto squares = [](int from, int to) {
+    float sum = 0;
+    for (int k = from; k < to; ++k) sum += static_cast<float>((252 + k) * (252 + k));
+    return sum;
+  };
+  EXPECT_EQ(Must(first_sum(1, "wgmma.commit()\n")).at("Y")[0], squares(0, 16));
+  EXPECT_EQ(Must(first_sum(0, "wgmma.commit()\n")).at("Y")[0], squares(8, 16));
+  EXPECT_THAT(first_sum(1, ""), FailsWith("still in flight"));
+}
+
 TEST(Signals, ANamedBarrierOrdersOnlyThoseWhoWaitAtIt) {
   const auto exchange = [](const char* first_half, const char* second_half) {
     return RunRoles("", absl::StrCat("r[0] = 0\nif t < 64 {\nstore.1(s[t], r[0])\n", first_half,
@@ -147,8 +163,8 @@ TEST(Signals, MistakesAreNamed) {
   EXPECT_THAT(RunRoles("mbarrier.expect(full[0], 4)\nmbarrier.expect(full[0], 4)", ""),
               FailsWith("has had all its arrivals"));
   EXPECT_THAT(RunRoles("mbarrier.wait(s[0], 0)", ""), FailsWith("which is not initialised"));
-  EXPECT_THAT(RunRoles("", "wgmma.tf32.n64(r[0], s[t / 64 * 2048], s[0])"),
-              FailsWith("threads 0 and 64 call wgmma.tf32.n64 on different tiles"));
+  EXPECT_THAT(RunRoles("", "wgmma.m64n64k8.tf32(r[0], s[t / 64 * 2048], 0, s[0], 0, 1)"),
+              FailsWith("threads 0 and 64 call wgmma.m64n64k8.tf32 on different tiles"));
   EXPECT_THAT(RunRoles("", absl::StrCat("if t < 96 {\n", kMultiply, "}")),
               FailsWith("but thread 96 has finished"));
   EXPECT_THAT(RunRoles("", "barrier.meet(0, 128)"), FailsWith("there is no named barrier 0"));

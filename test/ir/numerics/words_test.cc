@@ -45,18 +45,19 @@ TEST(Halves, AllSurviveARoundTripIfFinite) {
   for (uint32_t half = 0; half <= 0xffff; ++half) {
     const auto word = std::bit_cast<float>(half << 16 | (half ^ 0x8001));
     if ((half & 0x7c00) == 0x7c00) {
-      ASSERT_FALSE(std::isfinite(UnpackHalf(word, 1))) << half;
+      ASSERT_FALSE(std::isfinite(Unpack(Factor::kF16, word, 1))) << half;
     } else {
-      ASSERT_EQ(Bits(PackHalves(UnpackHalf(word, 0), UnpackHalf(word, 1))), Bits(word));
+      ASSERT_EQ(Bits(PackHalves(Unpack(Factor::kF16, word, 0), Unpack(Factor::kF16, word, 1))),
+                Bits(word));
     }
   }
 }
 
 TEST(Bytes, AreSignedAndLeastSignificantFirst) {
   const auto word = std::bit_cast<float>(0x7f80ff01);
-  EXPECT_EQ(UnpackByte(word, 1), -1);
-  EXPECT_EQ(UnpackByte(word, 2), -128);
-  EXPECT_EQ(UnpackByte(word, 3), 127);
+  EXPECT_EQ(Unpack(Factor::kS8, word, 1), -1);
+  EXPECT_EQ(Unpack(Factor::kS8, word, 2), -128);
+  EXPECT_EQ(Unpack(Factor::kS8, word, 3), 127);
 }
 
 }  // namespace

@@ -5,12 +5,12 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <algorithm>
+#include <bit>
 #include <cmath>
 #include <random>
 #include <string>
 #include <vector>
-
-#include "ir/numerics/words.h"
 
 namespace lora::ir {
 namespace {
@@ -85,53 +85,31 @@ TEST(Instructions, MmaFragmentsFollowThePtxManual) {
   }
 }
 
-TEST(Instructions, MmaMultipliesItsFragments) {
+TEST(Instructions, EachMmaMultipliesItsFragments) {
   std::mt19937 random(1);
-  std::vector<Values> operands = {Values(16 * 8), Values(16 * 8), Values(8 * 8)};
-  for (Values& values : operands) {
-    for (float& value : values) value = static_cast<float>(random() % 100);
-  }
-  const Values result = Apply(kMma, operands);
-  for (int row = 0; row < 16; ++row) {
-    for (int col = 0; col < 8; ++col) {
-      float sum = operands[0][Place(0, row, col)];
-      for (int k = 0; k < 8; ++k) {
-        sum += operands[1][Place(1, row, k)] * operands[2][Place(2, k, col)];
-      }
-      EXPECT_EQ(result[Place(0, row, col)], sum);
+  for (const Factor factor : {Factor::kTf32, Factor::kF16, Factor::kBf16, Factor::kS8}) {
+    const std::string& name = MmaSync(factor).name;
+    const int depth = kMmaWords * PerWord(factor);
+    std::vector<Values> operands = {Values(16 * 8), Values(16 * depth), Values(depth * 8)};
+    for (Values& values : operands) {
+      for (float& value : values) value = static_cast<float>(random() % 100) - 50;
     }
-  }
-}
-
-TEST(Instructions, PackedProductsTakeTheirStepOnEachRowAndColumn) {
-  std::mt19937 random(1);
-  std::normal_distribution<float> normal;
-  for (const Instruction& product : Instructions()) {
-    if (product.step == nullptr || product.threads != kWarpSize) continue;
-    const std::string& name = product.name;
-    std::vector<Values> before;
-    for (const OperandSpec& spec : product.operands) {
-      for (float& word : before.emplace_back(spec.count * kWarpSize)) {
-        word = PackHalves(normal(random), normal(random));
+    const auto held = [&](float sum) {
+      return factor == Factor::kS8 ? std::bit_cast<float>(static_cast<int>(sum)) : sum;
+    };
+    std::vector<Values> given = operands;
+    std::ranges::transform(given[0], given[0].begin(), held);
+    const Values result = Apply(name, given);
+    for (int row = 0; row < 16; ++row) {
+      for (int col = 0; col < 8; ++col) {
+        float sum = operands[0][Place(0, row, col, name)];
+        for (int k = 0; k < depth; ++k) {
+          sum += operands[1][Place(1, row, k, name)] * operands[2][Place(2, k, col, name)];
+        }
+        ASSERT_EQ(std::bit_cast<int>(result[Place(0, row, col, name)]),
+                  std::bit_cast<int>(held(sum)))
+            << name;
       }
-    }
-    std::vector<Values> after = before;
-    product.meaning(std::vector<std::span<float>>(after.begin(), after.end()));
-    for (int element = 0; element < 16 * 8; ++element) {
-      const int row = element / 8;
-      const int col = element % 8;
-      Values a;
-      Values b;
-      for (int k = 0; k < std::ssize(before[2]) / 8; ++k) {
-        a.push_back(before[1][Place(1, row, k, name)]);
-        b.push_back(before[2][Place(2, k, col, name)]);
-      }
-      float sum = before[0][Place(0, row, col, name)];
-      float energy = before[3][Place(3, row, col, name)];
-      product.step(a, b, sum, energy);
-      ASSERT_EQ(after[0][Place(0, row, col, name)], sum) << name;
-      ASSERT_EQ(after[3][Place(3, row, col, name)], energy) << name;
-      ASSERT_EQ(energy, std::fma(sum, sum, before[3][Place(3, row, col, name)])) << name;
     }
   }
 }

@@ -70,7 +70,11 @@ step fourth {
   reduce max Y = W[0 +: m, 1 +: k / 2 by 2 < k] x2 * float(k) + float(m + 1)
   map Y = 3
   copy Y <- T using ldmatrix.x4
-  matmul Y += W, T' order main using mma.f16x3.k16 energy T[0 +: m, 0 +: m by 3]
+  matmul Y += W, T' order main using mma.m16n8k8.tf32 split tf32 planes whole steps 2 sumsq T[0 +: m, 0 +: m by 3] {
+    high = tf32.away(whole)
+    mma partial += high, whole
+    sum = sum + partial
+  }
   if bias[main.bounds[1]] && k < 2 {
   }
   compact Y slots 32 else T
@@ -110,7 +114,7 @@ TEST(Text, WordsOfMasksAndReductionsMeanTheirFields) {
   EXPECT_EQ(map.in[0].ranges[kCols], (Range{1, k / 2, k, 2}));
   EXPECT_EQ(map.formula.integers, (std::vector{k, Expr::Symbol("m") + 1}));
   EXPECT_EQ(body[3].As<Map>()->instruction, "ldmatrix.x4");
-  EXPECT_EQ(body[4].As<Matmul>()->energy->buffer, "T");
+  EXPECT_EQ(body[4].As<Matmul>()->split->sumsq.buffer, "T");
   EXPECT_EQ(body[6].As<Compact>()->slots, 32);
   EXPECT_EQ(body[6].As<Compact>()->crowded.buffer, "T");
   EXPECT_EQ(body[7].As<Matmul>()->stagger, 4);

@@ -37,7 +37,7 @@ std::string InThreads(const std::string& text) {
 absl::Status VerifyText(const std::string& text) { return Verify(Must(Parse(text))); }
 
 void ExpectRefusals(std::string (*place)(const std::string&),
-                    std::initializer_list<std::pair<const char*, const char*>> cases) {
+                    std::initializer_list<std::pair<std::string, const char*>> cases) {
   for (const auto& [text, words] : cases) {
     EXPECT_THAT(VerifyText(place(text)), FailsWith(words)) << text;
   }
@@ -162,9 +162,6 @@ TEST(Verify, MasksReductionsAndPackedProducts) {
                      {"copy r <- s using load.4", "not a move that a warp makes together"},
                      {"map r = s + s using ldmatrix.x4", "can only copy"},
                      {"copy s <- r using ldmatrix.x4", "cannot copy from r to s"},
-                     {"matmul Y += S, X order o energy Y", "an energy needs an instruction"},
-                     {"matmul Y += S, X order o using fma energy Y", "fma keeps no energy"},
-                     {"matmul Y += S, X order o using mma.f16x3.k16", "needs an energy"},
                      {"matmul Y += S, X order o stagger 4", "from a ring of several stages"},
                      {"zero r\ncompact Y slots 8 else Y", "a compact must come first"},
                      {"compact Y slots 0 else Y", "at least one slot"},
@@ -172,7 +169,6 @@ TEST(Verify, MasksReductionsAndPackedProducts) {
                      {"compact S slots 8 else Y", "disagree"},
                      {"compact r slots 8 else r", "must be global buffers"},
                      {"shared counts[1, 1] int", "only registers hold integers"},
-                     {"matmul Y += S, X order o using mma.f16x3.k16 energy S", "disagree"},
                      {"if X[0] {\n}", "only an if or a let in a thread loop may load `X[0]`"},
                  });
   ExpectRefusals(InThreads, {
@@ -222,6 +218,24 @@ TEST(Verify, Calls) {
                      {"cp.async.wait(t)", "constant once loops are unrolled"},
                      {"store.1(X[0], r[0])", "the input X is written"},
                  });
+}
+
+TEST(Verify, RefusesASplitThatUsesWhatItLacks) {
+  const auto split = [](const char* head, const char* body = "mma sum += x, x") {
+    return absl::StrCat("matmul Y += S, X order o ", head, " {\n", body, "\n}");
+  };
+  constexpr char kHead[] = "split f16 planes x steps 1 sumsq Y";
+  ExpectRefusals(
+      InKernel,
+      {{split("split f16 planes x steps 1 sumsq S"), "disagree"},
+       {split("using fma split f16 planes x steps 1 sumsq Y"), "fma does not take the elements"},
+       {split("split f16 planes x steps 3 sumsq Y"), "a power of two"},
+       {split("split f16 planes x, b, c, d, e steps 1 sumsq Y"), "1 to 4 planes"},
+       {split(kHead, "y = x\nmma sum += x, y"), "only whole words are split"},
+       {split(kHead, "mma sum += x, y"), "`y` is not a part"},
+       {split(kHead, "mma sumsq += x, x"), "no MMA adds to sumsq"},
+       {split(kHead, "mma p += x, x\np = p + p"), "`p` is not sum or sumsq"},
+       {split(kHead, "mma p += x, x\nsum = sum + x"), "`x` is not one of the sums"}});
 }
 
 }  // namespace

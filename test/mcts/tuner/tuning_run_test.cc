@@ -100,9 +100,9 @@ TEST(VariantsTest, KeepsAnIntegerPlanOnRequestHoweverSlowItIsHere) {
       trees[0].AddTrial(
           {name, name, std::make_shared<ir::Program>(lowered), ResultOf({{4096, speedup}})});
     };
-    add("worse integer", "mma.i8x6.k32", 0.4);
-    add("integer", "mma.i8x6.k32", 0.5);
-    for (const char* name : {"a", "b", "c", "d", "e"}) add(name, "mma.f16x3.k32", 2);
+    add("worse integer", "mma.m16n8k32.s8", 0.4);
+    add("integer", "mma.m16n8k32.s8", 0.5);
+    for (const char* name : {"a", "b", "c", "d", "e"}) add(name, "mma.m16n8k16.f16", 2);
     const Variants variants = SelectVariants(trees, true);
     EXPECT_EQ(variants.size(), keeps ? 2 : 1);
     EXPECT_EQ(variants.back().plan->trace, keeps ? "integer" : "a");

@@ -63,13 +63,13 @@ WarpDemand DemandOf(const std::string& call) {
   return TraceWarp(program, program.steps[1], CaseAt(kD));
 }
 
-TEST(WarpTraceTest, CountsTheProductsOfAPackedRow) {
+TEST(WarpTraceTest, CountsTheWordsThatTensorCoresMultiply) {
   const double one = DemandOf("mma.m16n8k8.tf32(r[0], r[8], r[16])").tensor_fmas;
   EXPECT_EQ(one, 1000 * 16 * 8 * 8);
-  EXPECT_EQ(DemandOf("mma.f16x3.k16(r[0], r[16], r[32], r[48])").tensor_fmas, 3 * one);
-  const WarpDemand integers = DemandOf("mma.i8x6.k32(r[0], r[16], r[32], r[48])");
+  EXPECT_EQ(DemandOf("mma.m16n8k16.f16(r[0], r[16], r[32])").tensor_fmas, one);
+  const WarpDemand integers = DemandOf("mma.m16n8k32.s8(r[0], r[16], r[32])");
   EXPECT_EQ(integers.tensor_fmas, 0);
-  EXPECT_EQ(integers.integer_tensor_fmas, 6 * one);
+  EXPECT_EQ(integers.integer_tensor_fmas, one);
 }
 
 TEST(WarpTraceTest, SeesTheConflictsOfMatrixLoadsAndTheTrafficOfAtomics) {

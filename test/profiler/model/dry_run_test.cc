@@ -26,8 +26,11 @@ DryRun DryRunOf(const ir::Program& lowered, MathMode mode = MathMode::kFp32) {
 // The fast path leaves out the products of a high part and a low one.
 ir::Program WithoutCrossTerms(ir::Program lowered) {
   for (ir::Step& step : lowered.steps) {
-    ir::ForEach<ir::Call>(step.body, [](ir::Call& call) {
-      if (call.instruction == "mma.f16x3.k16") call.instruction = "mma.f16.k32";
+    ir::ForEach<ir::For>(step.body, [](ir::For& loop) {
+      const auto first = std::ranges::find_if(loop.body, [](const ir::Stmt& stmt) {
+        return stmt.As<ir::Call>() && stmt.As<ir::Call>()->instruction == "mma.m16n8k16.f16";
+      });
+      if (first != loop.body.end()) loop.body.erase(first, first + 2);
     });
   }
   return lowered;

@@ -21,8 +21,8 @@ TEST(Specialise, AddsProducersAndGivesTheCopiesToTma) {
 +      copy main_b_tile@(kt % 2) x4 <- main_b_packed[kt * 32 +: 32 < (k + 31) / 32 * 32, bn * 64 +: 64 < n] x4 using tma.load async
        commit main_a_tile, main_b_tile
        wait main_a_tile, main_b_tile
--      matmul main_acc += main_a_tile, main_b_tile order main packed using wgmma.tf32.n64
-+      matmul main_acc += main_a_tile@(kt % 2), main_b_tile@(kt % 2) order main packed using wgmma.tf32.n64
+-      matmul main_acc += main_a_tile, main_b_tile order main packed using wgmma.m64n64k8.tf32
++      matmul main_acc += main_a_tile@(kt % 2), main_b_tile@(kt % 2) order main packed using wgmma.m64n64k8.tf32
        release main_a_tile, main_b_tile
 )");
 }

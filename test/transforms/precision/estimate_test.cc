@@ -34,7 +34,8 @@ class EstimatedProduct {
     fast_.steps.pop_back();
     ir::Block& body = fast_.steps.back().body;
     fast_.outputs.push_back({.name = "estimate", .layout = fast_.outputs[0].layout});
-    body.push_back(Copy(ir::WholeView(fast_.outputs[1]), *ir::FindFirst<ir::Matmul>(body)->energy));
+    body.push_back(
+        Copy(ir::WholeView(fast_.outputs[1]), ir::FindFirst<ir::Matmul>(body)->split->sumsq));
   }
 
   struct Outcome {

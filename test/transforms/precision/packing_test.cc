@@ -12,7 +12,7 @@ namespace {
 
 std::vector<float> HalvesOf(const ir::Scalar& first, const ir::Scalar& second, float greatest) {
   const float word = ValueOf(PackHalves(first, second, greatest));
-  return {ir::UnpackHalf(word, 0), ir::UnpackHalf(word, 1)};
+  return {ir::Unpack(ir::Factor::kF16, word, 0), ir::Unpack(ir::Factor::kF16, word, 1)};
 }
 
 float DigitsOf(float value, int digit, float greatest) {
@@ -43,7 +43,9 @@ TEST(Packing, DigitsAreSignedBytesThatAddUpToTheirValue) {
   constexpr int kGreatest = 127 * 65536;
   for (const int magnitude : {0, 1, 127, 128, 129, 32639, 32640, 32768, 32897, kGreatest}) {
     for (const int value : {magnitude, -magnitude}) {
-      const auto digit = [&](int i) { return ir::UnpackByte(DigitsOf(value, i, kGreatest), i); };
+      const auto digit = [&](int i) {
+        return ir::Unpack(ir::Factor::kS8, DigitsOf(value, i, kGreatest), i);
+      };
       EXPECT_EQ(digit(0) + 256 * digit(1) + 65536 * digit(2), value);
     }
   }
@@ -51,21 +53,14 @@ TEST(Packing, DigitsAreSignedBytesThatAddUpToTheirValue) {
 }
 
 TEST(Packing, DigitsSpanTheGreatestMagnitude) {
-  // A line of 32 terms that all equal `value`.
-  const auto line = [](float value) {
-    std::vector<float> words;
-    for (int digit = 0; digit < 3; ++digit)
-      words.insert(words.end(), 8, DigitsOf(value, digit, std::abs(value)));
-    return words;
+  const auto digit = [](float value, int which) {
+    return ir::Unpack(ir::Factor::kS8, DigitsOf(value, which, std::abs(value)), 3);
   };
-  EXPECT_EQ(ir::UnpackByte(line(4)[16], 3), 127);
-  EXPECT_EQ(ir::UnpackByte(line(-8)[16], 0), -127);
-  EXPECT_EQ(line(0), std::vector<float>(24));
-
-  float sum = 0;
-  float energy = 0;
-  ir::FindInstruction("mma.i8x6.k32")->step(line(4), line(-8), sum, energy);
-  EXPECT_FLOAT_EQ(ValueOf(UnscaleDigits(sum, 4, 8)), 32 * 4 * -8);
+  EXPECT_THAT((std::array{digit(4, 0), digit(4, 1), digit(4, 2)}), testing::ElementsAre(0, 0, 127));
+  EXPECT_EQ(digit(-8, 2), -127);
+  EXPECT_EQ(digit(0, 2), 0);
+  // The high digits' product weighs 2^32, and sums count in units of 2^24.
+  EXPECT_FLOAT_EQ(ValueOf(UnscaleDigits(127 * -127 * 256, 4, 8)), 4 * -8);
 }
 
 }  // namespace

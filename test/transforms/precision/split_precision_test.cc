@@ -27,11 +27,23 @@ TEST(SplitPrecision, PutsAFastPathBeforeTheStep) {
   const std::string text = ir::ToString(split);
   EXPECT_THAT(text, HasSubstr(R"(step main_fast {
   register main_acc[m, n]
-  register main_energy[m, n]
+  register main_sumsq[m, n]
   only where main_hopeful[0 +: m, 0 +: n]
-  zero main_energy
-  matmul main_acc = main_a_parts, main_b_parts[0 +: (k + 31) / 32 * 32, 0 +: n < (n + 31) / 32 * 32] order main packed using mma.i8x6.k32 energy main_energy
-  map main_energy = sqrt.approx(main_energy * div.approx(32, float(k)))
+  zero main_sumsq
+  matmul main_acc = main_a_parts, main_b_parts[0 +: (k + 31) / 32 * 32, 0 +: n < (n + 31) / 32 * 32] order main packed split s8 planes low, middle, high steps 1 sumsq main_sumsq {
+    mma by16 += low, high
+    mma by16 += middle, middle
+    mma by16 += high, low
+    mma by24 += middle, high
+    mma by24 += high, middle
+    mma by32 += high, high
+    sum = {
+      let joined = bits(by32) * 256u + bits(by24) + shr.signed(bits(by16) + 128u, 8u)
+      sum + to_float.signed(joined)
+    }
+    sumsq = fma(sum, sum, sumsq)
+  }
+  map main_sumsq = sqrt.approx(main_sumsq * div.approx(32, float(k)))
   map main_acc = main_acc * (max.nan(main_row_max[0 +: m, 0 +: n], 0x1p-60) / 2032) * (max.nan(main_col_max[0 +: m, 0 +: n], 0x1p-60) / 2032)
 )"));
   EXPECT_THAT(text, testing::EndsWith(R"(
@@ -39,7 +51,7 @@ TEST(SplitPrecision, PutsAFastPathBeforeTheStep) {
   }
   map main_acc = {
     let tolerance = fma(1e-04, abs(main_acc), 1e-04)
-    select(fma(0x1p-23, abs(main_acc), main_energy) <= tolerance, main_acc, nan)
+    select(fma(0x1p-23, abs(main_acc), main_sumsq) <= tolerance, main_acc, nan)
   }
   copy C <- main_acc
   reduce absmax main_doubt[0 +: m, 0 +: n] = isnan(main_acc)
@@ -322,9 +334,11 @@ TEST(SplitPrecision, Refuses) {
   all_outputs.scratch.clear();
   EXPECT_THAT(Try(all_outputs, "split_precision(main)"), FailsWith("could magnify its error"));
   EXPECT_THAT(Try(Product(), "split_precision(main, form=i8x6, interval=16)"),
-              FailsWith("i8x6 has no interval of 16"));
+              FailsWith("interval is a power of two from 32 to 64"));
+  EXPECT_THAT(Try(Product(), "split_precision(main, form=tf32x3, interval=64)"),
+              FailsWith("interval is a power of two from 8 to 32"));
   EXPECT_THAT(Try(Product(), "split_precision(main)", 75),
-              FailsWith("sm_75 has no tensor cores for f16x3"));
+              FailsWith("sm_75 has no mma.m16n8k16.f16"));
   EXPECT_THAT(Try(Product(), "tile_blocks(main) split_precision(main)"), Not(IsOk()));
   EXPECT_THAT(Try(Product(), "pack_operands(main) split_precision(main)"),
               FailsWith("already packed"));

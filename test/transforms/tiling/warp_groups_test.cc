@@ -14,7 +14,7 @@ TEST(WarpGroups, SwizzleTheTilesAndChangeTheInstruction) {
    for block < (m + 127) / 128 * ((n + 63) / 64) blocks {
        wait main_a_tile, main_b_tile
 -      matmul main_acc += main_a_tile, main_b_tile order main packed using mma.m16n8k8.tf32
-+      matmul main_acc += main_a_tile, main_b_tile order main packed using wgmma.tf32.n64
++      matmul main_acc += main_a_tile, main_b_tile order main packed using wgmma.m64n64k8.tf32
        release main_a_tile, main_b_tile
 )");
 }
@@ -120,7 +120,7 @@ TEST(WarpGroups, Refusals) {
               FailsWith("each take whole rows"));
   EXPECT_THAT(
       refusal(Product(), "tile_blocks(main, m=64, n=32) tile_warps(main, m=16, n=32)" + staged),
-      FailsWith("no `wgmma` computes 32 columns of tf32"));
+      FailsWith("no `wgmma` computes 32 columns"));
   EXPECT_THAT(
       refusal(Product(), "tile_blocks(main, m=64, n=64) tile_warps(main, m=16, n=64)" + staged),
       FailsWith("cannot round"));

@@ -1,0 +1,116 @@
+#include "transforms/precision/split_forms.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "ir/split.h"
+#include "ir/status.h"
+#include "transforms/precision/packing.h"
+#include "transforms/support/edit.h"
+
+namespace lora::transforms {
+namespace {
+
+using ir::Factor;
+using ir::Scalar;
+using Terms = std::vector<Scalar>;
+
+// As far as the error model reaches.
+constexpr int kLongestInterval = 64;
+constexpr int kMostMmas = 12;  // In an interval.
+
+Scalar Get(const char* name) { return ir::Operand{name}; }
+ir::Assign Set(const char* name, const Scalar& value) { return AssignOf({name}, value); }
+
+// Tensor cores truncate, so their partial sums stay short, and join the whole by rounded additions.
+ir::Assign Promote(const Scalar& partial) { return Set(ir::kSum, Get(ir::kSum) + partial); }
+
+// The high part is rounded to TF32, and the low part is what that leaves.
+auto Halves(ir::Arithmetic rounding) {
+  return [rounding](const Terms& terms, int plane, const Scalar& greatest) {
+    const auto of = [&](const Scalar& x) {
+      return plane == 0 ? Rounded(x, rounding) : x - Rounded(x, rounding);
+    };
+    return PackHalves(of(terms[0]), of(terms[1]), greatest);
+  };
+}
+
+// The smallest come first, before the sum has grown.
+std::vector<ir::Split::Mma> ThreeProducts() {
+  return {{"partial", "low", "high"}, {"partial", "high", "low"}, {"partial", "high", "high"}};
+}
+
+Form F16(ir::Arithmetic rounding) {
+  return {{.factor = Factor::kF16, .planes = {"high"}, .mmas = {{ir::kSum, "high", "high"}}},
+          Halves(rounding),
+          UnscaleHalves};
+}
+
+Form F16x3() {
+  return {{.factor = Factor::kF16,
+           .planes = {"high", "low"},
+           .mmas = ThreeProducts(),
+           .promotion = {Promote(Get("partial"))}},
+          Halves(ir::kTf32Away),
+          UnscaleHalves};
+}
+
+Form Tf32x3() {
+  const Scalar high = Rounded(Get("whole"), ir::kTf32Away);
+  return {{.factor = Factor::kTf32,
+           .planes = {"whole"},
+           .on_load = {Set("high", high), Set("low", Get("whole") - high)},
+           .mmas = ThreeProducts(),
+           .promotion = {Promote(Get("partial"))}},
+          [](const Terms& terms, int, const Scalar&) { return terms[0]; }};
+}
+
+// The partial sums are integers, named for the power of two that they weigh. The sum counts in
+// 2^24.
+Form I8x6() {
+  const Scalar rounded = ir::Apply("shr.signed", {Bits(Get("by16")) + 128U, 8U});
+  const Scalar joined = Bits(Get("by32")) * 256U + Bits(Get("by24")) + rounded;
+  return {{.factor = Factor::kS8,
+           .planes = {"low", "middle", "high"},
+           .mmas = {{"by16", "low", "high"},
+                    {"by16", "middle", "middle"},
+                    {"by16", "high", "low"},
+                    {"by24", "middle", "high"},
+                    {"by24", "high", "middle"},
+                    {"by32", "high", "high"}},
+           .promotion = {Promote(ir::Apply("to_float.signed", {Named("joined", joined)}))}},
+          PackDigits,
+          UnscaleDigits};
+}
+
+Form Described(SplitForm name, ir::Arithmetic rounding) {
+  switch (name) {
+    case SplitForm::kF16x3:
+      return F16x3();
+    case SplitForm::kI8x6:
+      return I8x6();
+    case SplitForm::kTf32x3:
+      return Tf32x3();
+    case SplitForm::kF16:
+      break;
+  }
+  return F16(rounding);
+}
+
+}  // namespace
+
+absl::StatusOr<Form> FormOf(SplitForm name, int interval, ir::Arithmetic rounding) {
+  Form form = Described(name, rounding);
+  ir::Split& split = form.split;
+  const int least = StepTerms(split);
+  const int most =
+      std::min<int>(kLongestInterval, least * std::bit_floor(kMostMmas / split.mmas.size()));
+  if (interval < least || interval > most || !std::has_single_bit<unsigned>(interval)) {
+    return Refusal("this form's interval is a power of two from ", least, " to ", most);
+  }
+  split.steps = interval / least;
+  split.promotion.push_back(Set(ir::kSumsq, Fma(Get(ir::kSum), Get(ir::kSum), Get(ir::kSumsq))));
+  return form;
+}
+
+}  // namespace lora::transforms

@@ -1,0 +1,41 @@
+// The ways of splitting fp32 operands into parts that tensor cores take. Each says how its parts
+// are packed, which are multiplied, and how their products join the sum.
+
+#ifndef TRANSFORMS_PRECISION_SPLIT_FORMS_H_
+#define TRANSFORMS_PRECISION_SPLIT_FORMS_H_
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "ir/order.h"
+#include "ir/scalar.h"
+
+namespace lora::transforms {
+
+enum class SplitForm {
+  kF16x3,   // Two fp16 parts, three products.
+  kI8x6,    // Three int8 digits, six products.
+  kTf32x3,  // Two TF32 parts, three products.
+  kF16,     // For a reference that rounds to TF32: one fp16 product of the same operands.
+};
+
+struct Form {
+  ir::Split split;  // But for its view of the sums of squares.
+  // A word of one plane, from its neighbours along k and their line's greatest magnitude.
+  std::function<ir::Scalar(const std::vector<ir::Scalar>& terms, int plane,
+                           const ir::Scalar& greatest)>
+      pack;
+  // Null if `pack` does not scale.
+  ir::Scalar (*unscale)(const ir::Scalar& sum, const ir::Scalar& row_max,
+                        const ir::Scalar& col_max) = nullptr;
+};
+
+// Sums are promoted to fp32, and their squares added up, every `interval` terms. `rounding` is the
+// reference's, for kF16.
+absl::StatusOr<Form> FormOf(SplitForm name, int interval, ir::Arithmetic rounding);
+
+}  // namespace lora::transforms
+
+#endif  // TRANSFORMS_PRECISION_SPLIT_FORMS_H_
