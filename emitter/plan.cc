@@ -183,10 +183,18 @@ absl::Status RunLibraryStep(const ir::Program& program, const Scratch& scratch,
       LORA_RETURN_IF_ERROR(CallLibrary(program, stmt, run));
     }
   }
-  if (step.beside > 0) run.Line("call.host->Join();");
+  if (step.beside > 0) run.Line("call.host->EndBranch();");
   Release(scratch, step, /*under_mask=*/true, run);
   if (mask != nullptr) run.End();
   return absl::OkStatus();
+}
+
+// Calling the library takes the host as long as several launches, and a skinny GEMM may outlast the
+// steps beside it. So it is queued as soon as the GPU has a kernel to work on meanwhile.
+const ir::Step* QueuedAfter(const ir::Step& branch) {
+  const ir::Step* step = &branch - branch.beside;
+  while (step + 1 < &branch && step->executor != ir::Executor::kKernel) ++step;
+  return step;
 }
 
 // The host knows all memory as words.
@@ -260,10 +268,16 @@ absl::StatusOr<std::string> EmitPlan(const ir::Program& lowered, const std::stri
       absl::StrAppend(&kernels, text.definition, "\n");
       RequireDevice(step, text, unmet);
       Launch(lowered, step, text, run);
+    } else if (step.beside > 0) {
+      run.Line("call.host->Join();");
     } else {
       LORA_RETURN_IF_ERROR(RunLibraryStep(lowered, scratch, step, run));
     }
     Release(scratch, step, /*under_mask=*/false, run);
+    for (const ir::Step& later : lowered.steps) {
+      if (later.beside == 0 || QueuedAfter(later) != &step) continue;
+      LORA_RETURN_IF_ERROR(RunLibraryStep(lowered, scratch, later, run));
+    }
   }
   unmet.Line("return nullptr;");
   run.Line("return cudaSuccess;");

@@ -58,15 +58,18 @@ class Host {
   virtual void Product(const Matrix& out, const Matrix& a, const Matrix& b) = 0;
   virtual void Add(const Matrix& out, const Matrix& a, const Matrix& b) = 0;
 
-  // Library calls between Branch and Join wait only for what came before Fork, and everything after
-  // Join waits for them. A host with one stream need do nothing.
+  // Library calls between Branch and EndBranch or Join wait only for what came before Fork, and
+  // everything after Join waits for them. A host with one stream need do nothing.
   virtual void Fork() {}
   virtual void Branch() {}
   virtual void Join() {}
 
-  // Any other formula. It comes last, so that plans which were compiled without it still run.
+  // Any other formula.
   virtual void Map(const Matrix& out, std::initializer_list<Matrix> inputs,
                    std::initializer_list<Term> formula) = 0;
+
+  // New functions come last, so that plans which were compiled without them still run.
+  virtual void EndBranch() {}
 };
 
 // Each array is in the order in which the root program declares its entries.

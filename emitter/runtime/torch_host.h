@@ -40,6 +40,12 @@ inline at::ScalarType ScalarTypeOf(Element element) {
 class TorchHost : public Host {
  public:
   explicit TorchHost(at::Device device) : options_(at::TensorOptions(at::kFloat).device(device)) {}
+  TorchHost(const TorchHost&) = delete;
+
+  // If a plan fails before its Join, the second stream may still be writing to the scratch memory.
+  ~TorchHost() override {
+    if (second_ != nullptr) cudaStreamSynchronize(second_->stream);
+  }
 
   float* Allocate(int64_t elements) override {
     return scratch_.emplace_back(at::empty({elements}, options_)).data_ptr<float>();
@@ -109,11 +115,14 @@ class TorchHost : public Host {
     branch_.emplace(second_->stream);
   }
 
+  void EndBranch() override { branch_.reset(); }
+
   void Join() override {
-    if (!branch_) return;
+    if (second_ == nullptr) return;
     branch_.reset();
     C10_CUDA_CHECK(cudaEventRecord(second_->event, second_->stream));
     C10_CUDA_CHECK(cudaStreamWaitEvent(c10::cuda::getCurrentCUDAStream(), second_->event));
+    second_ = nullptr;
   }
 
  private:

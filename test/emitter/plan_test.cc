@@ -17,6 +17,7 @@
 #include "absl/strings/substitute.h"
 #include "emitter/module.h"
 #include "ir/ops/operation.h"
+#include "ir/problem/problem.h"
 #include "ir/scalar.h"
 #include "ir/walk.h"
 #include "test/support/programs.h"
@@ -297,6 +298,19 @@ TEST_P(SplitPlan, CompilesWithoutWarnings) {
   const ir::Program lowered =
       Must(transforms::Lower(Scheduled(test::kPlainProduct, trace), Must(ir::FindTarget("sm_86"))));
   EXPECT_EQ(Complaints("split_" + GetParam(), Must(EmitCandidate(lowered)), {kOldestArch, 86}), "");
+}
+
+TEST(Plan, QueuesTheSecondStreamsWorkAfterTheFirstKernelBesideIt) {
+  const std::string trace = R"(library(down) fuse(main) fuse(up) pack_operands(main)
+      tile_blocks(main, m=32, n=32) tile_warps(main, m=16, n=32) tile_threads(main, m=4, n=4)
+      tile_reduction(main) tile_reduction(main, product=up) stage_registers(main)
+      stage_registers(main, product=up) overlap(down))";
+  const ir::Target target = Must(ir::FindTarget("sm_86"));
+  const ir::Program scheduled =
+      Must(transforms::Apply(ir::LoraProblem().root, Must(transforms::ParseTrace(trace)), target));
+  EXPECT_THAT(Must(EmitPlan(Must(transforms::Lower(scheduled, target)), "plan")),
+              testing::ContainsRegex("Fork.*_a_kernel<<<.*Branch.*Product.*EndBranch.*"
+                                     "_b_kernel<<<.*Join.*main_kernel<<<"));
 }
 
 TEST(RepairPlan, CompilesWithoutWarnings) {

@@ -118,6 +118,7 @@ TEST(Scratch, OfTheSecondStreamLastsFromTheForkToTheJoin) {
   Release(P);
   Branch();
   Add(R, Q, X);
+  EndBranch();
   Join();
   Release(Q);
   Add(Y, Y, R);
@@ -211,8 +212,9 @@ TEST(Scratch, OfAMaskedStepOnTheSecondStreamComesBeforeTheFork) {
   if (AnySet(X, m * m)) {
     Branch();
     Add(P, X, X);
-    Join();
+    EndBranch();
   }
+  Join();
   Release(P);
   )");
 }

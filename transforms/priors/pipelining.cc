@@ -101,7 +101,7 @@ Offer<PersistArgs> OfferPersist(const ir::Program& program, const Place& place,
   return {.skip = 1, .choices = {{brief ? 6 : 0.9, {.blocks = context.target.sms}}}};
 }
 
-// The second stream's work is queued last, so it had better be the short product.
+// The second stream has the higher priority, so its work had better be the short product.
 Offer<> OfferOverlap(const ir::Program& program, const Place& place, const Context& context) {
   const ir::Matmul* product = FindProduct(program, place);
   if (product == nullptr) return {};
