@@ -83,6 +83,26 @@ Form I8x6() {
           UnscaleDigits};
 }
 
+// Each part is the leading eight bits of what those before it leave, so that they add up exactly.
+Form Bf16x6() {
+  const auto pack = [](Terms terms, int plane, const Scalar&) {
+    for (Scalar& x : terms) {
+      for (int i = 0; i < plane; ++i) x = x - FromBits(Bits(x) & 0xffff0000U);
+    }
+    return FromBits(Permute(Bits(terms[0]), Bits(terms[1]), 0x7632));
+  };
+  return {{.factor = Factor::kBf16,
+           .planes = {"high", "middle", "low"},
+           .mmas = {{"partial", "low", "high"},
+                    {"partial", "middle", "middle"},
+                    {"partial", "high", "low"},
+                    {"partial", "middle", "high"},
+                    {"partial", "high", "middle"},
+                    {"partial", "high", "high"}},
+           .promotion = {Promote(Get("partial"))}},
+          pack};
+}
+
 Form Described(SplitForm name, ir::Arithmetic rounding) {
   switch (name) {
     case SplitForm::kF16x3:
@@ -91,6 +111,8 @@ Form Described(SplitForm name, ir::Arithmetic rounding) {
       return I8x6();
     case SplitForm::kTf32x3:
       return Tf32x3();
+    case SplitForm::kBf16x6:
+      return Bf16x6();
     case SplitForm::kF16:
       break;
   }

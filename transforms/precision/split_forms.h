@@ -19,6 +19,7 @@ enum class SplitForm {
   kI8x6,    // Three int8 digits, six products.
   kTf32x3,  // Two TF32 parts, three products.
   kF16,     // For a reference that rounds to TF32: one fp16 product of the same operands.
+  kBf16x6,  // Three bf16 parts, six products.
 };
 
 struct Form {

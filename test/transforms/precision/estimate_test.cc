@@ -220,6 +220,7 @@ INSTANTIATE_TEST_SUITE_P(Each, Hunt,
                          testing::Values(Quarry{"F16x3", "f16x3, interval=64"},
                                          Quarry{"F16x3InChains", "f16x3", {0, 1368, 2736}},
                                          Quarry{"I8x6", "i8x6"}, Quarry{"Tf32x3", "tf32x3"},
+                                         Quarry{"Bf16x6", "bf16x6"},
                                          Quarry{"F16", "f16, interval=64"},
                                          Quarry{"F16InChains", "f16", {0, 2048}}),
                          testing::PrintToStringParamName());

@@ -227,6 +227,7 @@ INSTANTIATE_TEST_SUITE_P(
                     Splitting{"F16x3Transposed", "form=f16x3, b=k"}, Splitting{"I8x6", "form=i8x6"},
                     Splitting{"Tf32x3", "form=tf32x3"},
                     Splitting{"Tf32x3By16", "form=tf32x3, interval=16"},
+                    Splitting{"Bf16x6", "form=bf16x6, interval=16"},
                     Splitting{"F16Even", "form=f16", ir::kTf32Even},
                     Splitting{"F16Away", "form=f16, rounding=away", ir::kTf32Away},
                     Splitting{"F16Truncate", "form=f16, rounding=truncate", ir::kTf32Truncate}),

@@ -96,6 +96,7 @@ INSTANTIATE_TEST_SUITE_P(
     Forms, WarpGroupsOn,
     testing::Values(GroupForm{"F16x3", ir::kFma, "form=f16x3, interval=64", 128, 64},
                     GroupForm{"F16x3Narrow", ir::kFma, "form=f16x3, interval=64", 64, 64},
+                    GroupForm{"Bf16x6", ir::kFma, "form=bf16x6", 64, 64},
                     GroupForm{"F16", ir::kTf32Even, "form=f16, interval=64", 64, 32},
                     GroupForm{"I8x6", ir::kFma, "form=i8x6", 64, 32}),
     testing::PrintToStringParamName());
