@@ -8,8 +8,9 @@
 
 namespace lora::ir {
 
+constexpr uint32_t kDropped = 0x1fff;  // The bits of a float that TF32 lacks.
+
 float RoundToTf32(float value, Arithmetic arithmetic) {
-  constexpr uint32_t kDropped = 0x1fff;
   if (!std::isfinite(value)) return value;
   uint32_t bits = std::bit_cast<uint32_t>(value);
   if (arithmetic == kTf32Even) bits += kDropped / 2 + (bits / (kDropped + 1) % 2);
@@ -19,19 +20,25 @@ float RoundToTf32(float value, Arithmetic arithmetic) {
 
 float TensorCoreStep(float sum, std::span<const float> a, std::span<const float> b) {
   constexpr int kKeptBits = 25;  // Below the leading bit of the largest term.
+  const auto cut = [](float x) {
+    return std::isnan(x) ? x : std::bit_cast<float>(std::bit_cast<uint32_t>(x) & ~kDropped);
+  };
   std::array<double, 2 * kTensorCoreDepth + 1> terms{sum};
   double exact = sum;
   double largest = std::abs(sum);
   for (size_t k = 0; k < a.size(); ++k) {
-    terms[k + 1] = double{RoundToTf32(a[k], kTf32Truncate)} * RoundToTf32(b[k], kTf32Truncate);
+    terms[k + 1] = double{cut(a[k])} * cut(b[k]);
     exact += terms[k + 1];
     largest = std::max(largest, std::abs(terms[k + 1]));
   }
   if (!std::isfinite(exact) || largest == 0) return static_cast<float>(exact);
 
-  const double unit = std::ldexp(1.0, std::ilogb(largest) - kKeptBits);
-  double total = 0;
-  for (const double term : terms) total += std::trunc(term / unit) * unit;
+  // The interpreter spends most of its time here, so this needs no ilogb, ldexp or trunc.
+  const auto leading = std::bit_cast<double>(std::bit_cast<uint64_t>(largest) >> 52 << 52);
+  const double per_unit = (1 << kKeptBits) / leading;
+  int64_t units = 0;
+  for (const double term : terms) units += static_cast<int64_t>(term * per_unit);
+  const double total = static_cast<double>(units) / per_unit;
   const auto nearest = static_cast<float>(total);
   const bool rounded_up = std::isfinite(nearest) && std::abs(nearest) > std::abs(total);
   return rounded_up ? std::nextafter(nearest, 0.0f) : nearest;
