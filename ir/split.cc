@@ -60,14 +60,18 @@ absl::Status CheckSplit(const Split& split) {
   if (const unsigned steps = split.steps; !std::has_single_bit(steps) || steps > kMostSteps) {
     return Invalid("a split's steps are a power of two, up to ", kMostSteps);
   }
+  const std::vector<std::string> parts = Parts(split);
+  for (const std::string& part : parts) {
+    if (absl::c_count(parts, part) > 1) return Invalid("`", part, "` is declared twice");
+  }
   for (const Assign& part : split.on_load) {
     if (PerWord(split.factor) > 1) return Invalid("only whole words are split on their way");
     LORA_RETURN_IF_ERROR(CheckInputs(part, split.planes, "a plane"));
   }
   for (const Split::Mma& mma : split.mmas) {
     if (mma.out == kSumsq) return Invalid("no MMA adds to ", kSumsq);
-    LORA_RETURN_IF_ERROR(CheckAmong(Parts(split), mma.a, "a part"));
-    LORA_RETURN_IF_ERROR(CheckAmong(Parts(split), mma.b, "a part"));
+    LORA_RETURN_IF_ERROR(CheckAmong(parts, mma.a, "a part"));
+    LORA_RETURN_IF_ERROR(CheckAmong(parts, mma.b, "a part"));
   }
   for (const Assign& update : split.promotion) {
     LORA_RETURN_IF_ERROR(CheckAmong({kSum, kSumsq}, update.out.buffer, "sum or sumsq"));

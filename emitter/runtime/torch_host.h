@@ -41,11 +41,7 @@ class TorchHost : public Host {
  public:
   explicit TorchHost(at::Device device) : options_(at::TensorOptions(at::kFloat).device(device)) {}
   TorchHost(const TorchHost&) = delete;
-
-  // If a plan fails before its Join, the second stream may still be writing to the scratch memory.
-  ~TorchHost() override {
-    if (second_ != nullptr) cudaStreamSynchronize(second_->stream);
-  }
+  ~TorchHost() override { AwaitBranch(); }
 
   float* Allocate(int64_t elements) override {
     return scratch_.emplace_back(at::empty({elements}, options_)).data_ptr<float>();
@@ -123,6 +119,12 @@ class TorchHost : public Host {
     C10_CUDA_CHECK(cudaEventRecord(second_->event, second_->stream));
     C10_CUDA_CHECK(cudaStreamWaitEvent(c10::cuda::getCurrentCUDAStream(), second_->event));
     second_ = nullptr;
+  }
+
+ protected:
+  // If a plan fails before its Join, the second stream may still be writing to the scratch memory.
+  void AwaitBranch() const {
+    if (second_ != nullptr) cudaStreamSynchronize(second_->stream);
   }
 
  private:

@@ -111,7 +111,9 @@ void ThreadMachine::GatherTile(const Action& call, const Argument& argument,
   const size_t position = &spec - call.row->operands.data();
   const Integer& advance = call.integers[position / 2];
   const int64_t first = Value(advance, threads[0]);
-  if (first < 0) return fault_.Update(Invalid(call.row->name, " goes back from its tile"));
+  if (first < 0 || first > storage.size) {
+    return fault_.Update(Invalid("out of bounds: ", call.row->name, " advances by ", first));
+  }
   const int per_run = PerVector(storage.type);
   const std::optional<int64_t> index =
       Locate(threads[0], call, argument, ((first + spec.runs.back()) / 8 + 1) * 8 * per_run,

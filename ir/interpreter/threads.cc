@@ -136,6 +136,7 @@ bool ThreadMachine::Resume(Thread& thread) {
     size_t next = thread.position + 1;
     if (action->kind == Action::Kind::kAssign) {
       Compute(*action, thread);
+      thread.registers_fenced = false;
     } else if (action->kind == Action::Kind::kLet) {
       thread.slots[action->target] = Value(action->value, thread);
     } else if (action->kind == Action::Kind::kJumpUnless) {
@@ -158,6 +159,16 @@ bool ThreadMachine::Perform(const Action& call, std::span<Thread> threads) {
     case Effect::kAtomic:
     case Effect::kAsyncMove:
       Execute(call, threads);
+      for (Thread& thread : threads) {
+        if (!IsWgmma(*call.row)) {
+          thread.registers_fenced = false;
+        } else if (!thread.registers_fenced) {
+          fault_.Update(Invalid("thread ", thread.id, " calls ", call.row->name, " with no fence"));
+        }
+      }
+      return true;
+    case Effect::kRegisterFence:
+      for (Thread& thread : threads) thread.registers_fenced = true;
       return true;
     case Effect::kCommit:
       for (Thread& thread : threads) (thread.*moves).Commit();

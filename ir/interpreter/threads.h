@@ -65,7 +65,8 @@ class ThreadMachine {
     size_t position = 0;
     std::vector<int64_t> slots;
     InFlight<Delivery> in_flight;
-    InFlight<Delivery> stores;  // TMA's.
+    InFlight<Delivery> stores;      // TMA's.
+    bool registers_fenced = false;  // Nothing but `wgmma`s has used any since the last fence.
     int time = 1;
     SharedClock past;
     std::optional<int> met_in_phase;  // Of the named barrier that it waits at.

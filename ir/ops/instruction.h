@@ -62,6 +62,7 @@ enum class Effect {
                  // group.
 
   kProxyFence,  // Puts the thread's accesses to shared memory before later ones of TMA or `wgmma`.
+  kRegisterFence,  // Puts its accesses to registers before those of the next `wgmma`s.
 
   kHint,  // Nothing that the interpreter models.
 };

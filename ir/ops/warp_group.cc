@@ -127,7 +127,8 @@ Instruction ForGroup(Instruction row) {
 
 std::vector<Instruction> WarpGroup() {
   std::vector<Instruction> section = {
-      ForGroup(Plain("wgmma.fence", Effect::kHint, "wgmma_fence", "wgmma.fence.sync.aligned")),
+      ForGroup(
+          Plain("wgmma.fence", Effect::kRegisterFence, "wgmma_fence", "wgmma.fence.sync.aligned")),
       ForGroup(Plain("wgmma.commit", Effect::kCommit, "wgmma_commit",
                      "wgmma.commit_group.sync.aligned")),
       ForHopper(

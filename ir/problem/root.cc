@@ -22,7 +22,9 @@ constexpr char kReserved[] =
     " int long new not operator or return short signed struct switch template this true using void"
     " while xor at call dispatcher error inputs lora max min outputs rt shared sizes slot std"
     " batch block bm bn chain e empty full group i inf j kk kt lane member nan part run seen slice"
-    " stage step term thread vector warp wave ";
+    " stage step term thread vector warp wave a_computed a_run a_slot a_terms acquired awaited "
+    "b_computed b_run b_slot b_terms band_rows band_top first_block greatest in_band list listed "
+    "marks partial released result slots sum_slot warp_group ";
 
 absl::Status CheckNames(const Program& root) {
   std::vector<std::string> names = root.sizes;
@@ -30,7 +32,11 @@ absl::Status CheckNames(const Program& root) {
   for (const Buffer& buffer : Globals(root)) names.push_back(buffer.name);
   std::set<std::string> seen;
   for (const std::string& name : names) {
-    if (absl::StrContains(kReserved, " " + name + " ")) {
+    // Lowering numbers some of its names.
+    const std::string stem = name.substr(0, name.find_last_not_of("0123456789") + 1);
+    const bool numbered =
+        stem == "broadcast" || stem == "loaded" || stem == "offset" || stem == "index";
+    if (numbered || absl::StrContains(kReserved, " " + name + " ")) {
       return Invalid("the emitted code needs the name `", name, "`; choose another");
     }
     if (!seen.insert(name).second) return Invalid("`", name, "` is declared twice");

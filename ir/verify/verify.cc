@@ -252,9 +252,17 @@ class StepVerifier {
     LORA_RETURN_IF_ERROR(CheckFactors(matmul));
     if (matmul.stagger != 0) LORA_RETURN_IF_ERROR(CheckStagger(matmul));
     if (!matmul.split) return absl::OkStatus();
+    if (!matmul.packed) return Invalid("only a pass can split a GEMM, which packs its operands");
     LORA_RETURN_IF_ERROR(CheckSplit(*matmul.split));
-    LORA_RETURN_IF_ERROR(CheckView(matmul.split->sumsq, Access::kWrite, context.scope));
-    return CheckSameShape(matmul.out, matmul.split->sumsq);
+    const View& sumsq = matmul.split->sumsq;
+    LORA_RETURN_IF_ERROR(CheckView(sumsq, Access::kWrite, context.scope));
+    LORA_RETURN_IF_ERROR(CheckSameShape(matmul.out, sumsq));
+    const auto layout = [&](const View& view) {
+      return LayoutOf(*FindBuffer(program_, step_, view.buffer), view);
+    };
+    return Require(!In(Space::kRegister, matmul.out.buffer) ||
+                       (layout(matmul.out) == layout(sumsq) && matmul.out.ranges == sumsq.ranges),
+                   sumsq.buffer, " must have the slots of ", matmul.out.buffer);
   }
 
   absl::Status CheckFactors(const Matmul& matmul) const {
@@ -268,6 +276,9 @@ class StepVerifier {
     const Instruction* row = FindInstruction(matmul.instruction);
     if (row == nullptr || row->effect != Effect::kMatmul) {
       return Invalid("`", matmul.instruction, "` is not a matmul instruction");
+    }
+    if (IsWgmma(*row) && matmul.split && !matmul.split->on_load.empty()) {
+      return Invalid(row->name, " cannot split its operands on their way");
     }
     const auto takes = [&](const View& view) {
       if (matmul.split) return row->factor == matmul.split->factor;
@@ -332,6 +343,11 @@ class StepVerifier {
     for (size_t i = 0; i < call.operands.size(); ++i) {
       const absl::Status status = CheckOperand(call.operands[i], row->operands[i], context.scope);
       if (!status.ok()) return Invalid("operand ", i, " of ", row->name, ": ", status.message());
+      const Buffer* buffer = FindBuffer(program_, step_, call.operands[i].buffer);
+      if (row->factor != Factor::kF32 && buffer != nullptr && IsNarrow(buffer->type) &&
+          FactorOf(buffer->type) != row->factor) {
+        return Invalid(row->name, " does not take the elements of ", buffer->name);
+      }
     }
     const std::optional<BoxOperands> box = BoxOf(call);
     return box ? CheckTensorCopy(box->shared, box->global) : absl::OkStatus();

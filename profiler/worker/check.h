@@ -87,6 +87,7 @@ class Guarded {
 class GuardingHost : public runtime::TorchHost {
  public:
   explicit GuardingHost(at::Device device) : TorchHost(device), device_(device) {}
+  ~GuardingHost() override { AwaitBranch(); }
 
   float* Allocate(int64_t elements) override {
     held_ += elements;

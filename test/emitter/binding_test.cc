@@ -17,7 +17,6 @@ namespace lora::emitter {
 namespace {
 
 using ir::Expr;
-using test::FailsWith;
 using test::Must;
 using ::testing::HasSubstr;
 using ::testing::Not;

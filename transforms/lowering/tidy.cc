@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/algorithm/container.h"
 #include "absl/strings/str_cat.h"
 #include "ir/walk.h"
 #include "transforms/lowering/access.h"
@@ -37,7 +38,11 @@ Block Simplified(Block block, Extents extents) {
       Extents inner = extents;
       if (loop->extent.constant()) inner[loop->variable] = *loop->extent.constant();
       loop->body = Simplified(std::move(loop->body), std::move(inner));
-      if (loop->extent == 1 && loop->kind != ir::LoopKind::kBlocks) {
+      // Two such bodies in one block might declare the same name.
+      const auto declares = [](const ir::Stmt& each) { return each.As<ir::Let>() != nullptr; };
+      const bool scope =
+          loop->kind == ir::LoopKind::kUnrolled && absl::c_any_of(loop->body, declares);
+      if (loop->extent == 1 && loop->kind != ir::LoopKind::kBlocks && !scope) {
         Append(result, loop->body);
         continue;
       }

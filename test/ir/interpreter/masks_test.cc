@@ -167,7 +167,7 @@ TEST(SplitGemms, RunTheirStatementsOnceInEachInterval) {
     step s {
       zero sum
       zero squares
-      matmul sum += A, A' order o split f16 planes high, low steps 1 sumsq squares {
+      matmul sum += A, A' order o packed split f16 planes high, low steps 1 sumsq squares {
         mma crossed += high, low
         mma straight += high, high
         sum = sum + straight - crossed
@@ -190,7 +190,7 @@ TEST(SplitGemms, StartEachChainAtTheNextWholeLine) {
     output squares[1, 1]
     step s {
       zero squares
-      matmul sum = A, A' order o split tf32 planes whole steps 4 sumsq squares {
+      matmul sum = A, A' order o packed split tf32 planes whole steps 4 sumsq squares {
         mma sum += whole, whole
         sumsq = fma(sum, sum, sumsq)
       }

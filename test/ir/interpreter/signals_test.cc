@@ -45,7 +45,8 @@ absl::StatusOr<Tensors> RunRoles(const std::string& producer, const std::string&
 
 constexpr char kFill[] = "mbarrier.expect(full[0], 8192)\ntma.load(full[0], s[0], X[0], 12, 6)\n";
 constexpr char kAwait[] = "mbarrier.wait(full[0], 0)\n";
-constexpr char kMultiply[] = "wgmma.m64n64k8.tf32(r[0], s[0], 0, s[0], 0, 1)\nwgmma.commit()\n";
+constexpr char kMultiply[] =
+    "wgmma.fence()\nwgmma.m64n64k8.tf32(r[0], s[0], 0, s[0], 0, 1)\nwgmma.commit()\n";
 constexpr char kFence[] = "fence.async()\n";
 
 TEST(Signals, TmaSwizzlesItsBoxAndFillsItUpWithZeros) {
@@ -124,7 +125,8 @@ TEST(Signals, SumsArePoisonUntilTheirWait) {
 
 TEST(Signals, AWgmmaContinuesTheSumsInFlightOrStartsThemAfresh) {
   const auto first_sum = [](int accumulate, const char* commit) {
-    return RunRoles(kFill, absl::StrCat(kAwait, "wgmma.m64n64k8.tf32(r[0], s[0], 0, s[0], 0, 0)\n",
+    return RunRoles(kFill, absl::StrCat(kAwait, "wgmma.fence()\n",
+                                        "wgmma.m64n64k8.tf32(r[0], s[0], 0, s[0], 0, 0)\n",
                                         "wgmma.m64n64k8.tf32(r[0], s[0], 2, s[0], 2, ", accumulate,
                                         ")\n", commit, "wgmma.wait(0)\nstore.1(Y[t], r[0])"));
   };
@@ -167,6 +169,14 @@ TEST(Signals, MistakesAreNamed) {
               FailsWith("threads 0 and 64 call wgmma.m64n64k8.tf32 on different tiles"));
   EXPECT_THAT(RunRoles("", absl::StrCat("if t < 96 {\n", kMultiply, "}")),
               FailsWith("but thread 96 has finished"));
+  EXPECT_THAT(
+      RunRoles("", "wgmma.fence()\nr[0] = 0\nwgmma.m64n64k8.tf32(r[0], s[0], 0, s[0], 0, 1)"),
+      FailsWith("thread 0 calls wgmma.m64n64k8.tf32 with no fence"));
+  for (const char* advance : {"-2", "520", "9223372036854775807"}) {
+    EXPECT_THAT(
+        RunRoles("", absl::StrCat("wgmma.m64n64k8.tf32(r[0], s[0], ", advance, ", s[0], 0, 1)")),
+        FailsWith("out of bounds"));
+  }
   EXPECT_THAT(RunRoles("", "barrier.meet(0, 128)"), FailsWith("there is no named barrier 0"));
 }
 

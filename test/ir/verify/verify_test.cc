@@ -222,7 +222,7 @@ TEST(Verify, Calls) {
 
 TEST(Verify, RefusesASplitThatUsesWhatItLacks) {
   const auto split = [](const char* head, const char* body = "mma sum += x, x") {
-    return absl::StrCat("matmul Y += S, X order o ", head, " {\n", body, "\n}");
+    return absl::StrCat("matmul Y += S, X order o packed ", head, " {\n", body, "\n}");
   };
   constexpr char kHead[] = "split f16 planes x steps 1 sumsq Y";
   ExpectRefusals(
@@ -232,6 +232,13 @@ TEST(Verify, RefusesASplitThatUsesWhatItLacks) {
        {split("split f16 planes x steps 3 sumsq Y"), "a power of two"},
        {split("split f16 planes x, b, c, d, e steps 1 sumsq Y"), "1 to 4 planes"},
        {split(kHead, "y = x\nmma sum += x, y"), "only whole words are split"},
+       {split("split tf32 planes x steps 1 sumsq Y", "x = x + x\nmma sum += x, x"),
+        "declared twice"},
+       {split("using wgmma.m64n64k8.tf32 split tf32 planes x steps 1 sumsq Y",
+              "y = x\nmma sum += x, y"),
+        "on their way"},
+       {absl::StrCat("matmul Y += S, X order o ", kHead, " {\nmma sum += x, x\n}"),
+        "only a pass can split"},
        {split(kHead, "mma sum += x, y"), "`y` is not a part"},
        {split(kHead, "mma sumsq += x, x"), "no MMA adds to sumsq"},
        {split(kHead, "mma p += x, x\np = p + p"), "`p` is not sum or sumsq"},

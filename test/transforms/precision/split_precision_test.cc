@@ -295,6 +295,16 @@ TEST(SplitPrecision, FollowsTheReferencesChainsToTheLine) {
   EXPECT_THAT(Try(tiled, "tile_reduction(main_fast, k=64)"), FailsWith("k must divide 32"));
 }
 
+// Prefetching puts two GEMMs in one block, and here neither has a loop over its fragments.
+TEST(SplitPrecision, LowersAWarpTileOfOneFragment) {
+  const ir::Program split = WithoutJudge(After(Product(), "split_precision(main, interval=16)"));
+  const ir::Program scheduled = After(split, R"(
+      tile_blocks(main_fast, m=32, n=32) tile_warps(main_fast, m=16, n=8) tensor_cores(main_fast)
+      tile_reduction(main_fast, k=32) stage_shared(main_fast) stage_registers(main_fast)
+      pipeline(main_fast) prefetch(main_fast))");
+  EXPECT_TRUE(SameBits(split, WithLowered(scheduled, "main_fast"), Ragged()));
+}
+
 TEST(SplitPrecision, LeavesDoubtsToTheLibraryWhereTheOrderIsUnknown) {
   const ir::Program split = After(OpenFusedLora(), "split_precision(main, fallback=library)");
   EXPECT_THAT(Assumptions(split), ElementsAre("main.arithmetic == 0"));
