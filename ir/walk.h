@@ -49,6 +49,14 @@ auto* FindFirst(BlockType& block) {
   return first;
 }
 
+// Its output, and then any other views that it keeps a sum in for each element of that.
+template <typename MatmulType>
+auto Results(MatmulType& matmul) {
+  std::vector results = {&matmul.out};
+  if (matmul.split) results.push_back(&matmul.split->sumsq);
+  return results;
+}
+
 // Calls `visit` on the views of every tile operation in `block`, the output first.
 template <typename BlockType, typename Visit>
 void ForEachView(BlockType& block, const Visit& visit) {

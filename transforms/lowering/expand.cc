@@ -20,6 +20,7 @@
 #include "transforms/lowering/reduce.h"
 #include "transforms/support/distribution.h"
 #include "transforms/support/edit.h"
+#include "transforms/support/gemm.h"
 
 namespace lora::transforms {
 namespace {
@@ -276,9 +277,9 @@ absl::StatusOr<ir::Step> Expand(const ir::Program& program, ir::Step kernel) {
   absl::Status status;
   Block expanded = ir::RewriteStmts(BlockBody(kernel), [&](const ir::Stmt& stmt) -> Block {
     if (const auto* matmul = stmt.As<ir::Matmul>()) {
-      if (IsForWarpGroups(kernel, *matmul)) return ExpandGroupMatmul(kernel, *matmul);
+      if (IsForWarpGroups(*matmul)) return ExpandGroupMatmul(kernel, *matmul);
       return IsListed(kernel, *matmul) ? ExpandListedMatmul(program, kernel, *matmul)
-                                       : ExpandMatmul(kernel, *matmul);
+                                       : ExpandMatmul(program, kernel, *matmul);
     }
     const auto* map = stmt.As<ir::Map>();
     if (map == nullptr) return {stmt};

@@ -10,6 +10,7 @@
 #include "transforms/lowering/synchronise.h"
 #include "transforms/support/distribution.h"
 #include "transforms/support/edit.h"
+#include "transforms/support/gemm.h"
 
 namespace lora::transforms {
 namespace {
@@ -96,8 +97,7 @@ Block ExpandGroupMatmul(ir::Step& kernel, const ir::Matmul& matmul) {
 
 Block WithTurn(const ir::Step& kernel, Block consumers) {
   const auto* product = ir::FindFirst<ir::Matmul>(consumers);
-  if (product == nullptr || !IsForWarpGroups(kernel, *product) || Groups(kernel) == 1)
-    return consumers;
+  if (product == nullptr || !IsForWarpGroups(*product) || Groups(kernel) == 1) return consumers;
   consumers.insert(consumers.begin(),
                    ir::If{ir::Equal(Group(), Groups(kernel) - 1), {AtTurnOf("barrier.signal", 0)}});
   consumers.push_back(ir::If{ir::Equal(Group(), 0), {AtTurnOf("barrier.meet", 0)}});

@@ -14,6 +14,7 @@
 #include "transforms/lowering/synchronise.h"
 #include "transforms/lowering/tidy.h"
 #include "transforms/support/edit.h"
+#include "transforms/support/gemm.h"
 
 namespace lora::transforms {
 namespace {
@@ -32,7 +33,7 @@ absl::Status CheckScheduled(const ir::Program& program, const ir::Step& step) {
   for (const std::string& order : Products(step)) {
     const ir::Matmul& product = *FindProduct(program, {step.name, order});
     if (!RequireLanes(program, step, product).ok()) return lacks("tile_threads or tensor_cores");
-    if (IsForWarpGroups(step, product) && step.producers == 0) return lacks("specialise");
+    if (IsForWarpGroups(product) && step.producers == 0) return lacks("specialise");
     if (!IsFed(program, step, product)) {
       return lacks("tile_reduction", IsListed(step, product) ? "" : " and stage_registers",
                    " for the product `", order, "`");

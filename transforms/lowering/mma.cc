@@ -9,6 +9,7 @@
 #include "transforms/lowering/access.h"
 #include "transforms/support/distribution.h"
 #include "transforms/support/edit.h"
+#include "transforms/support/gemm.h"
 
 namespace lora::transforms {
 namespace {
@@ -126,10 +127,10 @@ Block SplitSums::Promote(const Expr& element) const {
   return block;
 }
 
-Block ExpandMatmul(ir::Step& kernel, const ir::Matmul& matmul) {
+Block ExpandMatmul(const ir::Program& program, ir::Step& kernel, const ir::Matmul& matmul) {
   const ir::Instruction& instruction = *ir::FindInstruction(matmul.instruction);
   const ir::Layout atom = instruction.operands[0].fragment.value_or(ir::Layout{});
-  const int64_t depth = MatmulDepth(matmul, FindLocal(kernel, matmul.a.buffer)->type);
+  const int64_t depth = InstructionDepth(program, kernel, matmul);
   const ir::Layout accumulator = FindLocal(kernel, matmul.out.buffer)->layout;
 
   const Expr i = Expr::Symbol("i");

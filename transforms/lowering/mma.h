@@ -14,7 +14,7 @@
 
 namespace lora::transforms {
 
-ir::Block ExpandMatmul(ir::Step& kernel, const ir::Matmul& matmul);
+ir::Block ExpandMatmul(const ir::Program& program, ir::Step& kernel, const ir::Matmul& matmul);
 
 // The registers of a split's sums, for the `count` outputs that a thread has in one instruction.
 // Those start at the slot `first` of the accumulator, and of the sums of squares.

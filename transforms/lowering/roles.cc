@@ -14,6 +14,7 @@
 #include "transforms/lowering/groups.h"
 #include "transforms/lowering/resources.h"
 #include "transforms/support/edit.h"
+#include "transforms/support/gemm.h"
 
 namespace lora::transforms {
 namespace {
@@ -35,7 +36,7 @@ bool ThreadsRead(const ir::Step& kernel, const std::set<std::string>& ring) {
     for (const ir::View& view : map.in) found |= ring.contains(view.buffer);
   });
   ir::ForEach<ir::Matmul>(kernel.body, [&](const ir::Matmul& product) {
-    if (IsForWarpGroups(kernel, product)) return;
+    if (IsForWarpGroups(product)) return;
     found |= ring.contains(product.a.buffer) || ring.contains(product.b.buffer);
   });
   return found;

@@ -5,6 +5,7 @@
 #include "ir/walk.h"
 #include "transforms/support/distribution.h"
 #include "transforms/support/edit.h"
+#include "transforms/support/gemm.h"
 #include "transforms/support/tiles.h"
 
 namespace lora::transforms {
@@ -37,7 +38,7 @@ absl::StatusOr<ir::Program> StageRegisters(ir::Program program, const Place& pla
     return Refusal(instruction.name, " reads its operands from shared memory");
   }
   const ir::ElementType type = TypeOf(program, kernel, product.a);
-  const int64_t step = MatmulDepth(product, type);
+  const int64_t step = InstructionDepth(program, kernel, product);
   if (k == 0) k = static_cast<int>(step);
   if (k % step != 0 || depth % k != 0) {
     return Refusal("k must be a multiple of ", step, " that divides the tile's ", depth);
@@ -45,6 +46,8 @@ absl::StatusOr<ir::Program> StageRegisters(ir::Program program, const Place& pla
 
   const ir::Layout accumulator = FindLocal(kernel, product.out.buffer)->layout;
   const ir::Arithmetic arithmetic = AssumedArithmetic(program, product.order);
+  const bool rounds =
+      NeedsRounding(arithmetic) && !TraitsOf(program, kernel, product).own_arithmetic;
   ir::Block body;
   ir::Block roundings;
   for (int kept : {ir::kRows, ir::kCols}) {
@@ -58,8 +61,7 @@ absl::StatusOr<ir::Program> StageRegisters(ir::Program program, const Place& pla
     operand = Declare(program, kernel,
                       {name, ir::Space::kRegister, layout, TypeOf(program, kernel, source)});
     body.push_back(Copy(operand, source));
-    if (!product.split && NeedsRounding(arithmetic) &&
-        !IsRounded(arithmetic, program, kernel, source.buffer)) {
+    if (rounds && !IsRounded(arithmetic, program, kernel, source.buffer)) {
       roundings.push_back(MapOf(operand, Rounded(operand, arithmetic)));
     }
   }

@@ -7,6 +7,7 @@
 #include "ir/tensor_map.h"
 #include "ir/walk.h"
 #include "transforms/support/edit.h"
+#include "transforms/support/gemm.h"
 #include "transforms/support/tiles.h"
 
 namespace lora::transforms {

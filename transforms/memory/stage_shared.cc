@@ -5,6 +5,7 @@
 #include "ir/status.h"
 #include "ir/walk.h"
 #include "transforms/support/edit.h"
+#include "transforms/support/gemm.h"
 
 namespace lora::transforms {
 namespace {
@@ -62,7 +63,8 @@ absl::StatusOr<ir::Program> StageInFirstTiles(ir::Program program, const Place& 
       FindLocal(kernel, first.a.buffer)->layout.swizzle) {
     return Refusal("must come right after stage_shared of the first product");
   }
-  if (product.out != first.out || product.instruction != first.instruction || first.split) {
+  if (product.out != first.out || product.instruction != first.instruction ||
+      Results(first).size() > 1) {
     return Refusal("the product does not continue the first one's sums; see accumulate");
   }
   if (const int64_t depth = TileExtent(first.a, ir::kCols);

@@ -8,6 +8,7 @@
 #include "ir/walk.h"
 #include "transforms/support/distribution.h"
 #include "transforms/support/edit.h"
+#include "transforms/support/gemm.h"
 #include "transforms/support/tiles.h"
 
 namespace lora::transforms {
@@ -61,7 +62,7 @@ absl::StatusOr<ir::Program> Pipeline(ir::Program program, const Place& place, in
   const Position* position = site.RingLoop();
   if (position == nullptr) return Refusal("needs stage_shared first");
   if (kernel.producers > 0) return Refusal("the kernel's producers already run ahead");
-  if (IsForWarpGroups(kernel, site.matmul())) return Refusal("only specialise can feed a `wgmma`");
+  if (IsForWarpGroups(site.matmul())) return Refusal("only specialise can feed a `wgmma`");
   if (!IsFed(program, kernel, site.matmul())) return Refusal("needs stage_registers first");
   if (ProductsOfRing(program, place).size() > 1)
     return Refusal("only specialise can fill tiles that products share");

@@ -8,6 +8,7 @@
 #include "ir/tensor_map.h"
 #include "ir/walk.h"
 #include "transforms/support/edit.h"
+#include "transforms/support/gemm.h"
 #include "transforms/support/simplify.h"
 #include "transforms/support/tiles.h"
 
@@ -106,7 +107,7 @@ absl::StatusOr<ir::Program> Specialise(ir::Program program, const std::string& s
     return Refusal("needs warp_groups or stage_registers first");
   if (kernel.producers > 0) return Refusal("the kernel already has producers");
   if (kernel.warps % ir::kWarpsInGroup != 0) return Refusal("the warps must come in fours");
-  if (!tma && IsForWarpGroups(kernel, product)) return Refusal("only TMA can feed a `wgmma`");
+  if (!tma && IsForWarpGroups(product)) return Refusal("only TMA can feed a `wgmma`");
   const int in_use = product.stagger > 0 ? 2 : 1;
   if (stages <= in_use) return Refusal("producers need at least ", in_use + 1, " stages");
 

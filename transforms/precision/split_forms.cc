@@ -43,7 +43,8 @@ std::vector<ir::Split::Mma> ThreeProducts() {
 Form F16(ir::Arithmetic rounding) {
   return {{.factor = Factor::kF16, .planes = {"high"}, .mmas = {{ir::kSum, "high", "high"}}},
           Halves(rounding),
-          UnscaleHalves};
+          UnscaleHalves,
+          /*truncates=*/true};
 }
 
 Form F16x3() {

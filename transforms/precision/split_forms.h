@@ -31,6 +31,7 @@ struct Form {
   // Null if `pack` does not scale.
   ir::Scalar (*unscale)(const ir::Scalar& sum, const ir::Scalar& row_max,
                         const ir::Scalar& col_max) = nullptr;
+  bool truncates = false;  // Its sums stay in the tensor cores, which the error model must know.
 };
 
 // Sums are promoted to fp32, and their squares added up, every `interval` terms. `rounding` is the

@@ -103,7 +103,7 @@ class Splitter {
     const auto fraction = [](int billionths) { return static_cast<float>(1e-9 * billionths); };
     const ErrorModel model{.depth = depth_,
                            .chains = OrderField(product_.order, "chains"),
-                           .truncates = form_.split.mmas[0].out == ir::kSum,
+                           .truncates = form_.truncates,
                            .digits = form_.split.factor == ir::Factor::kS8,
                            .rtol = fraction(*options_.rtol),
                            .atol = fraction(*options_.atol)};
@@ -285,13 +285,6 @@ absl::StatusOr<ir::Program> SplitPrecision(ir::Program program, const std::strin
   }
   if (*options.fallback != Fallback::kNone && IsReadLater(program, *found)) {
     return Refusal("a later step reads the result of `", step, "`, and could magnify its error");
-  }
-  const auto is_library_call = [](const ir::Stmt& stmt) {
-    return !stmt.As<ir::Map>() || IsSum(*stmt.As<ir::Map>());
-  };
-  if (*options.fallback == Fallback::kLibrary &&
-      !std::ranges::all_of(found->body, is_library_call)) {
-    return Refusal("the library adds only two matrices at a time");
   }
   LORA_ASSIGN_OR_RETURN(Form form, FormOf(*options.form, *options.interval, *options.rounding));
   if (const ir::Instruction& mma = ir::MmaSync(form.split.factor); !target.Has(mma)) {

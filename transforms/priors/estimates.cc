@@ -11,6 +11,7 @@
 #include "ir/walk.h"
 #include "transforms/support/distribution.h"
 #include "transforms/support/edit.h"
+#include "transforms/support/gemm.h"
 #include "transforms/support/tiles.h"
 
 namespace lora::transforms {
@@ -86,7 +87,8 @@ bool IsThin(const ir::Program& program, const Place& place, const Context& conte
 bool UsesTensorCores(const ir::Program& program, const Place& place, const Context& context) {
   const ir::Matmul* product = FindProduct(program, place);
   return product != nullptr &&
-         (product->split || CommonArithmetic(product->order, context) > ir::kFma);
+         (TraitsOf(program, *ir::FindStep(program, place.step), *product).own_arithmetic ||
+          CommonArithmetic(product->order, context) > ir::kFma);
 }
 
 bool WantsWarpGroups(const ir::Program& program, const Place& place, const Context& context) {

@@ -19,6 +19,7 @@
 #include "transforms/priors/estimates.h"
 #include "transforms/priors/prior.h"
 #include "transforms/support/edit.h"
+#include "transforms/support/gemm.h"
 #include "transforms/support/tiles.h"
 
 namespace lora::transforms {
@@ -99,7 +100,7 @@ Offer<StageResultArgs> OfferStageResult(const ir::Program& program, const Place&
   const ir::View result = LastStore(program, kernel).out;
   // By itself, a warp stores only half a sector of each of its narrow rows at a time.
   const bool narrow = ir::IsNarrow(TypeOf(program, kernel, result));
-  if (!IsForWarpGroups(kernel, *product)) return {.skip = 1, .choices = {{narrow ? 2 : 0.2, {}}}};
+  if (!IsForWarpGroups(*product)) return {.skip = 1, .choices = {{narrow ? 2 : 0.2, {}}}};
   if (narrow)
     return {.skip = 0.1,
             .choices = {{1, {.copies = kTmaLate}}, {0.1, {.copies = kTma}}, {0.2, {}}}};
@@ -114,7 +115,7 @@ Offer<VectorizeArgs> OfferVectorize(const ir::Program& program, const Place& pla
   using enum GlobalVectors;
   // TMA, which alone feeds warp groups, takes nothing but vectors.
   const ir::Matmul* product = FindProduct(program, place);
-  const bool needed = product && IsForWarpGroups(*ir::FindStep(program, place.step), *product);
+  const bool needed = product && IsForWarpGroups(*product);
   Offer<VectorizeArgs> offer{.skip = needed ? 0 : 0.001,
                              .choices = {{0.03, {.global = kNone}}, {1, {.global = kStraight}}}};
   if (Vectorize(program, place.step, kAll) != Vectorize(program, place.step, kStraight)) {

@@ -15,6 +15,7 @@
 #include "transforms/priors/estimates.h"
 #include "transforms/priors/prior.h"
 #include "transforms/support/edit.h"
+#include "transforms/support/gemm.h"
 #include "transforms/support/tiles.h"
 
 namespace lora::transforms {
@@ -28,7 +29,7 @@ Offer<SpecialiseArgs> OfferSpecialise(const ir::Program& program, const Place& p
   if (IsListed(kernel, *product)) {
     return {.skip = 0.15, .choices = {{1, {.stages = 3}}, {0.25, {.stages = 3, .tma = false}}}};
   }
-  if (!IsForWarpGroups(kernel, *product)) return {};
+  if (!IsForWarpGroups(*product)) return {};
   return {.choices = {{0.3, {.stages = 3}}, {0.7, {.stages = 4}}, {1, {.stages = 6}}}};
 }
 

@@ -11,6 +11,7 @@
 #include "transforms/priors/prior.h"
 #include "transforms/support/distribution.h"
 #include "transforms/support/edit.h"
+#include "transforms/support/gemm.h"
 #include "transforms/support/tiles.h"
 #include "transforms/tiling/align_runs.h"
 #include "transforms/tiling/deal_columns.h"
@@ -63,12 +64,11 @@ Offer<TileBlocksArgs> OfferMapTiles(const ir::Program& program, const ir::Step& 
 }
 
 // Two warp groups, each with all the sums that its registers hold.
-Offer<TileBlocksArgs> OfferGroupTiles(const ir::Matmul& product) {
-  if (!product.split)
-    return {.choices = {{1, {.m = 128, .n = 256}},
-                        {0.3, {.m = 256, .n = 128}},
-                        {0.1, {.m = 128, .n = 128}}}};
-  return {.choices = {{1, {.m = 128, .n = MostGroupColumns(product)}}}};
+Offer<TileBlocksArgs> OfferGroupTiles(const GemmTraits& traits) {
+  if (traits.sums > 1) return {.choices = {{1, {.m = 128, .n = MostGroupColumns(traits)}}}};
+
+  return {.choices = {
+              {1, {.m = 128, .n = 256}}, {0.3, {.m = 256, .n = 128}}, {0.1, {.m = 128, .n = 128}}}};
 }
 
 // Whole rows, so that a is read once, and so few that most SMs get a block.
@@ -98,8 +98,9 @@ Offer<TileBlocksArgs> OfferTileBlocks(const ir::Program& program, const Place& p
     return {.choices = {{1, {.m = 256, .n = 256}}, {0.15, {.m = 256, .n = 128}}}};
   }
   if (IsThin(program, place, context)) return OfferThinTiles(*product, context);
-  if (WantsWarpGroups(program, place, context)) return OfferGroupTiles(*product);
-  const int tiles_in_registers = product->split ? 2 : 1;
+  if (WantsWarpGroups(program, place, context))
+    return OfferGroupTiles(TraitsOf(program, step, *product));
+  const int64_t tiles_in_registers = std::ssize(Results(*product));
   const auto [rows, cols] = ResultOf(step).ranges;
   Offer<TileBlocksArgs> offer;
   for (const int m : {32, 64, 128, 256}) {
@@ -203,7 +204,7 @@ Offer<TensorCoresArgs> OfferTensorCores(const ir::Program& program, const Place&
   if (ir::IsNarrow(TypeOf(program, step, product->a))) return {.choices = {{1, {}}}};
   constexpr std::array kLater = {ir::kTf32Even, ir::kTf32Away, ir::kTf32Truncate, ir::kFma};
   Offer<TensorCoresArgs> offer;
-  if (product->split) {
+  if (TraitsOf(program, step, *product).own_arithmetic) {
     if (!several) return {.choices = {{1, {}}}};
     for (const ir::Arithmetic rest : kLater) offer.choices.push_back({1, {.rest = rest}});
     return offer;
@@ -236,8 +237,8 @@ Offer<SplitChainsArgs> OfferSplitChains(const ir::Program& program, const Place&
   const ir::Step& kernel = *ir::FindStep(program, place.step);
   const ir::Matmul& product = *FindProduct(program, place);
   const std::string& order = product.order;
-  const bool seamless =
-      product.split || HoldsAlways(ir::Equal(OrderField(order, "seams"), 0), context);
+  const bool seamless = TraitsOf(program, kernel, product).own_arithmetic ||
+                        HoldsAlways(ir::Equal(OrderField(order, "seams"), 0), context);
   const bool one_chain = HoldsAlways(ir::Equal(OrderField(order, "chains"), 1), context);
   if (one_chain && seamless) return {};
   const auto option = [&](double weight, ir::Space space) {
@@ -272,16 +273,17 @@ Offer<TileReductionArgs> OfferTileReduction(const ir::Program& program, const Pl
                                             const Context& context) {
   const int64_t depth = Depth(program, place, context);
   const ir::Matmul& product = *FindProduct(program, place);
-  const int per_word = ir::PerWord(TypeOf(program, *ir::FindStep(program, place.step), product.a));
+  const ir::Step& kernel = *ir::FindStep(program, place.step);
+  const int per_word = ir::PerWord(TypeOf(program, kernel, product.a));
+  const std::optional<int> padding = TraitsOf(program, kernel, product).padding;
   if (WantsWarpGroups(program, place, context)) {
-    const int line = product.split ? PackedLine(*product.split) : ir::kPackedLine;
-    return {.choices = {{1, {.k = line * per_word}}}};
+    return {.choices = {{1, {.k = padding.value_or(ir::kPackedLine * per_word)}}}};
   }
   if (IsThin(program, place, context)) return OfferThinDepths(product, context.target);
-  if (product.split) return {.choices = {{0.3, {.k = 16}}, {1, {.k = 32}}}};
+  if (padding) return {.choices = {{0.3, {.k = 16}}, {1, {.k = 32}}}};
   if (depth <= 16) return {.choices = {{1, {.k = depth <= 8 ? 8 * per_word : 16}}}};
   // Only a tile of 32 can be staggered, and a GeForce card has no room for three of those.
-  if (IsListed(*ir::FindStep(program, place.step), product)) {
+  if (IsListed(kernel, product)) {
     return {.choices = {{context.target.IsGeForce() ? 3 : 0.05, {.k = 16}}, {1, {.k = 32}}}};
   }
   // Tensor cores finish a tile so soon that its barrier needs a deep one to hide behind.

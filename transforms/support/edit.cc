@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "ir/split.h"
 #include "ir/status.h"
 #include "ir/walk.h"
 #include "transforms/support/simplify.h"
@@ -167,35 +166,6 @@ std::optional<int> ContiguousDim(const ir::Program& program, const ir::Step& ste
 bool CanBeAsync(const ir::Program& program, const ir::Step& step, const ir::Map& copy) {
   return copy.out.width == copy.in[0].width &&
          copy.out.width >= ir::PerWord(TypeOf(program, step, copy.out));
-}
-
-absl::Status RequireLanes(const ir::Program& program, const ir::Step& kernel,
-                          const ir::Matmul& product) {
-  const bool dealt =
-      ir::FindBuffer(program, kernel, product.out.buffer)->layout.Count(ir::Axis::kLane) > 1;
-  return dealt ? absl::OkStatus() : Refusal("needs tile_threads or tensor_cores first");
-}
-
-bool IsListed(const ir::Step& kernel, const ir::Matmul& product) {
-  const ir::Buffer* sums = FindLocal(kernel, product.out.buffer);
-  return sums != nullptr && sums->layout.IsListed();
-}
-
-bool IsForWarpGroups(const ir::Step& kernel, const ir::Matmul& product) {
-  const ir::Instruction* row = ir::FindInstruction(product.instruction);
-  const ir::Buffer* a = FindLocal(kernel, product.a.buffer);
-  return row != nullptr && row->threads == ir::kWarpGroupSize && a != nullptr && a->layout.swizzle;
-}
-
-int64_t MatmulDepth(const ir::Matmul& product, ir::ElementType type) {
-  if (product.split) return IntervalWords(*product.split);
-  return ir::FindInstruction(product.instruction)->threads == 1 ? 1 : ir::kMmaWords * PerWord(type);
-}
-
-bool IsFed(const ir::Program& program, const ir::Step& kernel, const ir::Matmul& product) {
-  if (IsForWarpGroups(kernel, product)) return true;
-  if (IsListed(kernel, product)) return product.accumulate && TileExtent(product.a, ir::kCols) != 0;
-  return IsIn(ir::Space::kRegister, program, kernel, product.a);
 }
 
 void SetStages(ir::Step& kernel, ir::For& loop, int stages) {

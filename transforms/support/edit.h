@@ -84,23 +84,6 @@ std::optional<int> ContiguousDim(const ir::Program& program, const ir::Step& ste
 // Whether `cp.async` can make the copy: its accesses move whole words, and keep their shape.
 bool CanBeAsync(const ir::Program& program, const ir::Step& step, const ir::Map& copy);
 
-// Refuses a product whose accumulator is not yet dealt out to lanes.
-absl::Status RequireLanes(const ir::Program& program, const ir::Step& kernel,
-                          const ir::Matmul& product);
-
-// Whether each thread computes only its listed rows of the product. It then gathers its operands
-// from memory by itself.
-bool IsListed(const ir::Step& kernel, const ir::Matmul& product);
-
-// Whether the product's instruction is a warp group's, and has its operands laid out for that.
-bool IsForWarpGroups(const ir::Step& kernel, const ir::Matmul& product);
-
-// The elements of k that a GEMM, whose operands have that `type`, takes at a time from registers.
-int64_t MatmulDepth(const ir::Matmul& product, ir::ElementType type);
-
-// Whether the product's instruction has its operands, or gathers them.
-bool IsFed(const ir::Program& program, const ir::Step& kernel, const ir::Matmul& product);
-
 // Gives `stages` to the ring that `loop` starts by acquiring, and has the loop go round them. What
 // a staggered product reads starts a stage before what was last written.
 void SetStages(ir::Step& kernel, ir::For& loop, int stages);

@@ -106,7 +106,7 @@ int64_t AccumulatorRegisters(const ir::Step& kernel) {
   int64_t elements = 0;
   ir::ForEach<ir::Matmul>(kernel.body, [&](const ir::Matmul& matmul) {
     const int64_t tile = TileExtent(matmul.out, ir::kRows) * TileExtent(matmul.out, ir::kCols);
-    elements = std::max(elements, matmul.split ? 2 * tile : tile);
+    elements = std::max(elements, tile * std::ssize(Results(matmul)));
   });
   return kernel.warps == 0 ? 0 : elements / kernel.warps / ir::kWarpSize;
 }

@@ -6,6 +6,7 @@
 #include "ir/status.h"
 #include "ir/walk.h"
 #include "transforms/support/edit.h"
+#include "transforms/support/gemm.h"
 #include "transforms/support/simplify.h"
 
 namespace lora::transforms {
@@ -74,7 +75,9 @@ absl::Status PackByRuns(ir::Program& program, const std::string& packed, int alo
 absl::StatusOr<ir::Program> AlignRuns(ir::Program program, const std::string& step) {
   LORA_ASSIGN_OR_RETURN(const Site site, FindSite(program, {step}));
   ir::Matmul product = site.matmul();
-  if (product.split) return Refusal("the chains of split operands start at whole lines already");
+  if (TraitsOf(program, *site.kernel, product).padding) {
+    return Refusal("the chains of split operands start at whole lines already");
+  }
   ir::Block& block = *site.path.back().block;
   const auto bound_before = [&](size_t back) -> const ir::Let* {
     const size_t index = site.path.back().index;

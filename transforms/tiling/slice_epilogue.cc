@@ -6,6 +6,7 @@
 #include "ir/walk.h"
 #include "transforms/support/distribution.h"
 #include "transforms/support/edit.h"
+#include "transforms/support/gemm.h"
 
 namespace lora::transforms {
 
@@ -34,7 +35,7 @@ absl::StatusOr<ir::Program> SliceEpilogue(ir::Program program, const std::string
     return Refusal("cannot cut ", extent, dim == ir::kRows ? " rows in " : " columns in ", parts);
   }
   const auto stays_whole = [&](const std::string& name) {
-    return name == first.out.buffer || (first.split && name == first.split->sumsq.buffer);
+    return std::ranges::count(Results(first), name, &ir::View::buffer) > 0;
   };
   for (ir::Buffer& buffer : kernel.buffers) {
     if (stays_whole(buffer.name)) continue;

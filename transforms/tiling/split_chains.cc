@@ -6,11 +6,11 @@
 #include <utility>
 
 #include "ir/launch.h"
-#include "ir/split.h"
 #include "ir/status.h"
 #include "ir/walk.h"
 #include "transforms/support/distribution.h"
 #include "transforms/support/edit.h"
+#include "transforms/support/gemm.h"
 
 namespace lora::transforms {
 namespace {
@@ -66,8 +66,7 @@ ir::Block Run(ir::Matmul product, const Expr& from, const Expr& to) {
   const Expr start = Expr::Symbol(product.order + "_start");
   const Expr end = Expr::Symbol(product.order + "_end");
   const auto bound = [&](const Expr& index) {
-    const Expr term = Expr::Load(bounds, index);
-    return product.split ? ir::PackedBound(*product.split, term) : term;
+    return ChainBound(product, Expr::Load(bounds, index));
   };
   product.a.ranges[ir::kCols] = product.b.ranges[ir::kRows] = {start, end - start};
   product.accumulate = true;
@@ -83,7 +82,8 @@ absl::StatusOr<ir::Program> SplitChains(ir::Program program, const Place& place,
   const ir::Matmul product = site.matmul();
   LORA_RETURN_IF_ERROR(RequireLanes(program, *site.kernel, product));
   if (product.accumulate) return Refusal("the product is already split or tiled");
-  if (product.split && seams) return Refusal("a split GEMM follows no seams");
+  const bool has_seams = !TraitsOf(program, *site.kernel, product).own_arithmetic;
+  if (seams && !has_seams) return Refusal("a split GEMM follows no seams");
   if (IsListed(*site.kernel, product) && total != ir::Space::kRegister) {
     return Refusal("a repair keeps its total in registers");
   }
@@ -95,7 +95,7 @@ absl::StatusOr<ir::Program> SplitChains(ir::Program program, const Place& place,
     const Expr bound = chain * 2 + Expr::Symbol("part");
     body.push_back(ir::For{"part", 2, ir::LoopKind::kSerial, 1, Run(product, bound, bound + 1)});
   } else {
-    if (!product.split) Assume(program, ir::Equal(OrderField(product.order, "seams"), 0));
+    if (has_seams) Assume(program, ir::Equal(OrderField(product.order, "seams"), 0));
     Append(body, Run(product, chain * 2, chain * 2 + 2));
   }
   const ir::View finished = MakeTotal(program, *site.kernel, product, total);

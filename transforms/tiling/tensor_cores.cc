@@ -7,6 +7,7 @@
 #include "ir/walk.h"
 #include "transforms/support/distribution.h"
 #include "transforms/support/edit.h"
+#include "transforms/support/gemm.h"
 #include "transforms/support/tiles.h"
 
 namespace lora::transforms {
@@ -38,10 +39,11 @@ absl::StatusOr<ir::Program> UseTensorCores(ir::Program program, const std::strin
     return DealToFragments(layout, *mma.operands[0].fragment);
   }));
   ir::ForEach<ir::Matmul>(site.kernel->body, [&](ir::Matmul& matmul) {
-    const ir::ElementType type = TypeOf(program, *site.kernel, matmul.a);
-    matmul.instruction = ir::MmaSync(matmul.split ? matmul.split->factor : ir::FactorOf(type)).name;
-    if (matmul.split) return;
-    if (ir::IsNarrow(type)) return AssumeArithmetic(program, matmul.order, ir::kNarrow);
+    const GemmTraits traits = TraitsOf(program, *site.kernel, matmul);
+    matmul.instruction = ir::MmaSync(traits.factor).name;
+    if (traits.own_arithmetic) return;
+    if (traits.factor != ir::Factor::kTf32)
+      return AssumeArithmetic(program, matmul.order, ir::kNarrow);
     const ir::Arithmetic arithmetic = &matmul == &site.matmul() ? first : rest;
     if (arithmetic == ir::kFma) matmul.instruction = "fma";
     AssumeArithmetic(program, matmul.order, arithmetic);

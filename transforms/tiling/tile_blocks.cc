@@ -91,8 +91,7 @@ absl::StatusOr<ir::Program> TileBlocks(ir::Program program, const std::string& s
   };
   for (int dim : {ir::kRows, ir::kCols}) {
     ir::ForEach<ir::Matmul>(kernel->body, [&](ir::Matmul& matmul) {
-      narrow(matmul.out, dim);
-      if (matmul.split) narrow(matmul.split->sumsq, dim);
+      for (ir::View* result : Results(matmul)) narrow(*result, dim);
       narrow(dim == ir::kRows ? matmul.a : matmul.b, dim);
     });
     ir::ForEach<ir::Map>(kernel->body, [&](ir::Map& map) {

@@ -1,10 +1,9 @@
 #include "transforms/tiling/tile_reduction.h"
 
-#include "ir/numerics/arithmetic.h"
-#include "ir/split.h"
 #include "ir/status.h"
 #include "ir/walk.h"
 #include "transforms/support/edit.h"
+#include "transforms/support/gemm.h"
 
 namespace lora::transforms {
 
@@ -13,19 +12,14 @@ absl::StatusOr<ir::Program> TileReduction(ir::Program program, const Place& plac
   ir::Matmul product = site.matmul();
   if (product.accumulate && TileExtent(product.a, ir::kCols) != 0)
     return Refusal("the reduction is already tiled");
-  // Any other would move the boundaries of tensor-core steps.
-  const int64_t step =
-      product.split ? IntervalWords(*product.split)
-                    : ir::kTensorCoreDepth * ir::PerWord(TypeOf(program, *site.kernel, product.a));
-  if (k < 1 || k % step != 0) return Refusal("k must be a multiple of ", step);
-  // Steps of zeros after the last line would add to the sum of squares.
-  const int64_t line = product.split ? PackedLine(*product.split) : k;
-  if (line % k != 0) return Refusal("k must divide ", line);
+  const GemmTraits traits = TraitsOf(program, *site.kernel, product);
+  if (k < 1 || k % traits.depth != 0) return Refusal("k must be a multiple of ", traits.depth);
+  if (traits.padding.value_or(k) % k != 0) return Refusal("k must divide ", *traits.padding);
 
   ir::Block tiled;
   if (!product.accumulate) {
     Assume(program, ir::Equal(OrderField(product.order, "chains"), 1));
-    if (!product.split) Assume(program, ir::Equal(OrderField(product.order, "seams"), 0));
+    if (!traits.own_arithmetic) Assume(program, ir::Equal(OrderField(product.order, "seams"), 0));
     tiled.push_back(Zero(product.out));
     product.accumulate = true;
   }

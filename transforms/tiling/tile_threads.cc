@@ -4,6 +4,7 @@
 #include "ir/walk.h"
 #include "transforms/support/distribution.h"
 #include "transforms/support/edit.h"
+#include "transforms/support/gemm.h"
 #include "transforms/support/tiles.h"
 
 namespace lora::transforms {
@@ -39,7 +40,9 @@ absl::StatusOr<ir::Layout> DealToLanes(const ir::Layout& accumulator, int m, int
 absl::StatusOr<ir::Program> TileThreads(ir::Program program, const std::string& step, int m,
                                         int n) {
   LORA_ASSIGN_OR_RETURN(const Site site, FindSite(program, {step}));
-  if (site.matmul().split) return Refusal("a split GEMM needs tensor_cores");
+  if (TraitsOf(program, *site.kernel, site.matmul()).own_arithmetic) {
+    return Refusal("a split GEMM needs tensor_cores");
+  }
   if (ir::IsNarrow(TypeOf(program, *site.kernel, site.matmul().a))) {
     return Refusal("operands of 16 bits need tensor_cores");
   }

@@ -3,11 +3,11 @@
 #include <bit>
 
 #include "ir/ops/instruction.h"
-#include "ir/split.h"
 #include "ir/status.h"
 #include "ir/walk.h"
 #include "transforms/support/distribution.h"
 #include "transforms/support/edit.h"
+#include "transforms/support/gemm.h"
 #include "transforms/support/tiles.h"
 
 namespace lora::transforms {
@@ -31,10 +31,9 @@ absl::Status TileWith(const ir::Layout& operand, ir::Layout& tile) {
 
 }  // namespace
 
-int MostGroupColumns(const ir::Matmul& product) {
-  constexpr size_t kRegisters = 192;
-  const size_t sums = product.split ? Sums(*product.split).size() : 1;
-  return static_cast<int>(std::bit_floor(2 * kRegisters / sums));
+int MostGroupColumns(const GemmTraits& traits) {
+  constexpr int kRegisters = 192;
+  return static_cast<int>(std::bit_floor<unsigned>(2 * kRegisters / traits.sums));
 }
 
 absl::StatusOr<ir::Program> UseWarpGroups(ir::Program program, const std::string& step,
@@ -45,10 +44,11 @@ absl::StatusOr<ir::Program> UseWarpGroups(ir::Program program, const std::string
   if (!IsIn(ir::Space::kShared, program, kernel, product.a)) {
     return Refusal("needs stage_shared first, and not stage_registers");
   }
-  if (IsForWarpGroups(kernel, product)) return Refusal("the product is already the warp groups'");
+  if (IsForWarpGroups(product)) return Refusal("the product is already the warp groups'");
   const ir::Instruction* mma = ir::FindInstruction(product.instruction);
   if (mma == nullptr || mma->threads == 1) return Refusal("needs tensor_cores first");
-  if (product.split && !product.split->on_load.empty()) {
+  const GemmTraits traits = TraitsOf(program, kernel, product);
+  if (traits.needs_registers) {
     return Refusal("`wgmma` cannot split its operands on their way");
   }
   const int64_t n = TileExtent(product.out, ir::kCols);
@@ -56,8 +56,8 @@ absl::StatusOr<ir::Program> UseWarpGroups(ir::Program program, const std::string
   const bool turns_b = ir::IsNarrow(type) && ContiguousDim(program, kernel, product.b) == ir::kCols;
   const ir::Instruction* row = ir::FindWgmma(mma->factor, n, turns_b ? ir::kCols : ir::kRows);
   if (row == nullptr) return Refusal("no `wgmma` computes ", n, " columns");
-  if (n > MostGroupColumns(product)) {
-    return Refusal("a thread's registers hold the sums of at most ", MostGroupColumns(product),
+  if (n > MostGroupColumns(traits)) {
+    return Refusal("a thread's registers hold the sums of at most ", MostGroupColumns(traits),
                    " columns");
   }
   if (!target.Has(*row)) return Refusal(target.Name(), " has no `wgmma`; sm_90a has");
@@ -69,7 +69,7 @@ absl::StatusOr<ir::Program> UseWarpGroups(ir::Program program, const std::string
   const ir::Arithmetic arithmetic = AssumedArithmetic(program, product.order);
   for (const int operand : {1, 2}) {
     const std::string& tile = (operand == 1 ? product.a : product.b).buffer;
-    if (!product.split && NeedsRounding(arithmetic) &&
+    if (!traits.own_arithmetic && NeedsRounding(arithmetic) &&
         !IsRounded(arithmetic, program, kernel, tile)) {
       return Refusal("`wgmma` cannot round, so it needs pack_operands to");
     }

@@ -17,11 +17,12 @@
 #include "absl/status/statusor.h"
 #include "ir/program.h"
 #include "transforms/pass.h"
+#include "transforms/support/gemm.h"
 
 namespace lora::transforms {
 
 // The widest `wgmma` whose sums a thread has the registers for.
-int MostGroupColumns(const ir::Matmul& product);
+int MostGroupColumns(const GemmTraits& traits);
 
 absl::StatusOr<ir::Program> UseWarpGroups(ir::Program program, const std::string& step,
                                           const ir::Target& target);

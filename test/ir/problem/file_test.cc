@@ -79,6 +79,8 @@ TEST(ProblemFile, AnErrorNamesItsLine) {
   const Mistake mistakes[] = {
       {"v1", "v2", "f:1:16: expected the format version `v1`"},
       {"(m, n, k)", "(m, n, k, lane)", "f:1:1: the emitted code needs the name `lane`"},
+      {"(m, n, k)", "(m, n, k, partial)", "f:1:1: the emitted code needs the name `partial`"},
+      {"(m, n, k)", "(m, n, k, loaded1)", "f:1:1: the emitted code needs the name `loaded1`"},
       {"input X[m, k]", "assume m < 9", "f:3:1: a root assumes nothing"},
       {"input X[m, k]", "input main[m, k]", "f:3:1: `main` is declared twice"},
       {"input X[m, k]", "input X[m, 2 * k]", "f:3:1: buffer X: an extent is a size or a number"},

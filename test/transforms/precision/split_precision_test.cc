@@ -326,6 +326,13 @@ TEST(SplitPrecision, LeavesDoubtsToTheLibraryWhereTheOrderIsUnknown) {
   }
 }
 
+TEST(SplitPrecision, LeavesASumOfThreeToTheLibraryToo) {
+  const ir::Program split =
+      After(Layer(ir::ElementType::kF32, /*transposed=*/false, /*bias=*/true), R"(
+      library(down) fuse(main) fuse(up) fuse(main) split_precision(main, fallback=library))");
+  EXPECT_THAT(ir::ToString(split), HasSubstr("let S = main_whole + main_whole2\n    S + bias"));
+}
+
 TEST(SplitPrecision, AssumesTheReferencesArithmetic) {
   EXPECT_THAT(Assumptions(After(Product(), "split_precision(main)")),
               ElementsAre("main.arithmetic == 1"));
