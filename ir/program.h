@@ -199,12 +199,12 @@ struct Mask {
 };
 
 // Comes first, or after a mask: the rest writes only the outputs where `marks` is NaN. If a cell of
-// `crowded` has more than `slots` of those in one column, it is set to 1, and any of its marked
+// `overflow` has more than `slots` of those in one column, it is set to 1, and any of its marked
 // outputs may be left as they are. Both are views of global buffers.
 struct Compact {
   View marks;
   int slots = 0;
-  View crowded;
+  View overflow;
 
   bool operator==(const Compact&) const = default;
 };

@@ -24,7 +24,7 @@ std::map<std::string, bool> Touched(const Step& step) {
   ForEach<Map>(step.body, [&](const Map& map) { written[map.out.buffer] = true; });
   ForEach<Matmul>(step.body, [&](const Matmul& matmul) { written[matmul.out.buffer] = true; });
   ForEach<Compact>(step.body,
-                   [&](const Compact& compact) { written[compact.crowded.buffer] = true; });
+                   [&](const Compact& compact) { written[compact.overflow.buffer] = true; });
   ForEach<If>(step.body, [&](const If& branch) {
     for (const std::string& name : Names(branch.condition)) written.try_emplace(name);
   });
@@ -64,7 +64,7 @@ void ForEachOwnExpr(Stmt& stmt, const std::function<void(Expr&)>& visit) {
                  [&](Mask& mask) { visit_view(mask.view); },
                  [&](Compact& compact) {
                    visit_view(compact.marks);
-                   visit_view(compact.crowded);
+                   visit_view(compact.overflow);
                  },
                  [](Sync&) {},
                  [&](Call& call) {

@@ -73,7 +73,7 @@ void ForEachView(BlockType& block, const Visit& visit) {
       visit(mask->view);
     } else if (auto* compact = stmt.template As<Compact>()) {
       visit(compact->marks);
-      visit(compact->crowded);
+      visit(compact->overflow);
     }
   });
 }

@@ -2,7 +2,7 @@
 // library's order may be one that no plan follows, and dispatch would then run none of them.
 //
 // Inputs are small integers times a power of two, so that every order and rounding gives the same
-// multiple of that. Large ones put the outputs near zero in doubt, and small ones none.
+// multiple of that. Large ones flag the outputs near zero, and small ones none.
 
 #include <algorithm>
 #include <cmath>

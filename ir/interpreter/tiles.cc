@@ -185,7 +185,7 @@ absl::StatusOr<bool> TileMachine::Enter(const Mask& mask, const Sizes& variables
 
 absl::Status TileMachine::Run(const Compact& compact, const Sizes& variables) {
   LORA_ASSIGN_OR_RETURN(const Tile marks, ResolveOutput(compact.marks, variables));
-  LORA_ASSIGN_OR_RETURN(const Tile cells, Resolve(compact.crowded, variables));
+  LORA_ASSIGN_OR_RETURN(const Tile cells, Resolve(compact.overflow, variables));
   Selection listed{marks.extents, marks.Read()};
   if (std::any_of(listed.mask.begin(), listed.mask.end(), IsPoison)) {
     return Invalid("the marks `", ToString(compact.marks), "` are poisoned");

@@ -405,7 +405,7 @@ class Parser {
     Compact compact{.marks = ReadView()};
     in_.Expect("slots");
     compact.slots = ReadCountBefore("else");
-    compact.crowded = ReadView();
+    compact.overflow = ReadView();
     return compact;
   }
 

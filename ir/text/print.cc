@@ -202,7 +202,7 @@ class StepPrinter {
 
   void Print(const Compact& compact) {
     Line("compact ", Tile(compact.marks), " slots ", compact.slots, " else ",
-         Tile(compact.crowded));
+         Tile(compact.overflow));
   }
 
   void Print(const Sync& sync) {

@@ -304,10 +304,10 @@ class StepVerifier {
     }
     if (compact.slots < 1) return Invalid("a compact needs at least one slot");
     LORA_RETURN_IF_ERROR(CheckView(compact.marks, Access::kRead, context.scope));
-    LORA_RETURN_IF_ERROR(CheckView(compact.crowded, Access::kWrite, context.scope));
-    LORA_RETURN_IF_ERROR(CheckSameShape(compact.marks, compact.crowded));
+    LORA_RETURN_IF_ERROR(CheckView(compact.overflow, Access::kWrite, context.scope));
+    LORA_RETURN_IF_ERROR(CheckSameShape(compact.marks, compact.overflow));
     return Require(
-        In(Space::kGlobal, compact.marks.buffer) && In(Space::kGlobal, compact.crowded.buffer),
+        In(Space::kGlobal, compact.marks.buffer) && In(Space::kGlobal, compact.overflow.buffer),
         "a compact's marks and cells must be global buffers");
   }
 

@@ -114,8 +114,8 @@ absl::StatusOr<std::vector<JournalEntry>> ReadJournal(const std::filesystem::pat
           return absl::OkStatus();
         }
         damaged.Add(number);
-        const bool hopeless = entries.empty() && damaged.count() == kMostDamagedLinesAtEnd;
-        return hopeless ? absl::CancelledError() : absl::OkStatus();
+        const bool skipped = entries.empty() && damaged.count() == kMostDamagedLinesAtEnd;
+        return skipped ? absl::CancelledError() : absl::OkStatus();
       });
   if (!status.ok() && !absl::IsCancelled(status)) return status;
   if (entries.empty() && damaged.count() > 0) {

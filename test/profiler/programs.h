@@ -19,7 +19,7 @@ inline constexpr char kSmallKernel[] =
     "tile_reduction(main, k=16); stage_shared(main); stage_registers(main);";
 
 // The main product split by `arguments`, with every step a small kernel.
-// `guard` is the pass that deals with doubts.
+// `guard` is the pass that deals with flagged outputs.
 inline std::string SplitPlan(const std::string& arguments, bool tf32 = false,
                              const std::string& guard = "predict") {
   std::string trace = "fuse(main); split_precision(main, " + arguments + ");" + guard + "(main);";

@@ -117,12 +117,12 @@ float ValueOf(const ir::Scalar& constant) {
 
 ir::Program WithoutForecast(ir::Program program) {
   ir::ForEach<ir::Map>(Must(FindAnyStep(program, "main_predict"))->body, [](ir::Map& map) {
-    if (map.out.buffer == "hopeless") map = Zero(map.out);
+    if (map.out.buffer == "skipped") map = Zero(map.out);
   });
   return program;
 }
 
-ir::Program WithoutJudge(ir::Program program) {
+ir::Program WithoutToleranceCheck(ir::Program program) {
   for (ir::Step& step : program.steps) {
     std::erase_if(step.body, [](const ir::Stmt& stmt) {
       const auto* map = stmt.As<ir::Map>();

@@ -67,7 +67,7 @@ float ValueOf(const ir::Scalar& constant);
 ir::Program WithoutForecast(ir::Program program);
 
 // One whose fast path also marks no output, and so is never corrected.
-ir::Program WithoutJudge(ir::Program program);
+ir::Program WithoutToleranceCheck(ir::Program program);
 
 // `program` with only the step `name` lowered.
 ir::Program WithLowered(ir::Program program, const std::string& name, int arch = 90);

@@ -196,12 +196,12 @@ TEST_P(SplitSequences, AreCloseOnSmallInputsAndRepairedOrIdenticalOnLargeOnes) {
     EXPECT_TRUE(Close(fast, expected));
     EXPECT_THAT(fast, Not(test::SameBitsAs(expected)));
     EXPECT_THAT(ir::Interpret(schedule.program, values, small), test::SameBitsAs(fast));
-    const ir::Program hopeful = WithoutForecast(schedule.program);
-    const ir::Tensors guarded = Must(ir::Interpret(Lowered(hopeful, arch), values, large));
+    const ir::Program enabled = WithoutForecast(schedule.program);
+    const ir::Tensors guarded = Must(ir::Interpret(Lowered(enabled, arch), values, large));
     const ir::Tensors exact = Must(ir::Interpret(root, values, large));
     EXPECT_TRUE(Close(guarded, exact));
     EXPECT_EQ(guarded == exact, !absl::StrContains(ToString(schedule.trace), "repair"));
-    EXPECT_THAT(ir::Interpret(hopeful, values, large), test::SameBitsAs(guarded));
+    EXPECT_THAT(ir::Interpret(enabled, values, large), test::SameBitsAs(guarded));
   }
 }
 

@@ -89,7 +89,7 @@ Block ExpandCompact(const ir::Program& program, ir::Step& kernel, const ir::Comp
   block.push_back(Loaded(kLength, kTally));
   const Address entry{AddressIn(program, kernel, list, {i, thread}).operand, ir::Less(i, length)};
   Append(block, Unrolled(i, compact.slots, {LoadOrZero({kRowsOfList, i}, entry, 1)}));
-  const Operand cell = AddressIn(program, kernel, compact.crowded, {0, thread}).operand;
+  const Operand cell = AddressIn(program, kernel, compact.overflow, {0, thread}).operand;
   Append(block, {Set(kFlag, ir::Less(compact.slots, length)),
                  ir::If{HasColumn(kernel), {Call{"atomic.max", {cell, flag}}}},
                  Set(kFlag, ir::LessEqual(length, compact.slots)), Call{"barrier.all", {flag}},

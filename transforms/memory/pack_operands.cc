@@ -31,11 +31,11 @@ ir::Step Pack(ir::Program& program, const ir::Step& step, const char* name, ir::
 }
 
 // A whole operand is needed as soon as one cell is, so one more step gathers the cells in a flag.
-void MaskByAnyDoubt(ir::Program& program, const FastPath& path, std::vector<ir::Step>& packs) {
+void MaskByAnyFlag(ir::Program& program, const FastPath& path, std::vector<ir::Step>& packs) {
   const std::string name = path.exact->name + "_any";
   const ir::View cells =
       EachCell(*ir::FindGlobal(program, path.exact->body[0].As<ir::Mask>()->view.buffer));
-  const ir::Buffer any = DeclareCleared(program, path, name + "_doubt", FlagLayout());
+  const ir::Buffer any = DeclareCleared(program, path, name + "_flagged", FlagLayout());
   for (ir::Step& pack : packs) {
     pack.body.insert(pack.body.begin(), ir::Mask{Over(any, ShapeOf(ResultOf(pack)))});
   }
@@ -62,7 +62,7 @@ absl::StatusOr<ir::Program> PackOperands(ir::Program program, const std::string&
   std::vector<ir::Step> packs = {Pack(program, *found, "a", product->a, a_along, rounding),
                                  Pack(program, *found, "b", product->b, b_along, rounding)};
   product->packed = true;
-  if (path) MaskByAnyDoubt(program, *path, packs);
+  if (path) MaskByAnyFlag(program, *path, packs);
   program.steps.insert(program.steps.begin() + (found - program.steps.data()), packs.begin(),
                        packs.end());
   return program;

@@ -17,8 +17,8 @@ using ir::LoopKind;
 using ir::Scalar;
 using ir::View;
 
-// The rate of doubt, in 5120ths, up to which few cells are crowded: 60% of the slots. Beyond 32
-// slots, a repair is slower than the exact step before it is crowded.
+// The share of flagged outputs, in 5120ths, up to which few cells overflow: 60% of the slots.
+// Beyond 32 slots, a repair is slower than the exact step before it overflows.
 Expr BearableRate(const Expr& slots) { return Min(slots, 32) * 12 + 10; }
 
 // Names the slots of the repair, which are none until ForecastRepair sets them.
@@ -34,10 +34,10 @@ Scalar LikelyRms(const Scalar& row, const Scalar& col, const Expr& depth, const 
          Select(LeastInflation(row, col) < kNotNoise, deviations / ApproxSqrt(Float(depth)), 0.6f);
 }
 
-// The chance that an output is in doubt, in 5120ths, if it lies evenly about `rest`. The one true
+// The chance that an output is flagged, in 5120ths, if it lies evenly about `rest`. The one true
 // `sum` at hand is too noisy a guide to count in full, but shows where all outputs cancel.
-Scalar DoubtRate(const ErrorModel& model, const Scalar& error, const Scalar& norms,
-                 const Scalar& sum, const Scalar& rest) {
+Scalar FlagRate(const ErrorModel& model, const Scalar& error, const Scalar& norms,
+                const Scalar& sum, const Scalar& rest) {
   const Scalar window = Named("window", (error - model.atol) / model.rtol);
   const Scalar reach = Named("reach", 1.25f * norms / ApproxSqrt(Float(model.depth)));
   const Scalar chance =
@@ -68,7 +68,7 @@ View Rest(ElementwiseStep& rate, const ir::Step& exact, const Survey& survey) {
   return rest;
 }
 
-// Each strip is taken to be as bad as its worst columns, since one column can crowd a cell.
+// Each strip is taken to be as bad as its worst columns, since one column can make a cell overflow.
 ir::Step Rate(const ir::Program& program, const ir::Step& exact, const Survey& survey,
               const ErrorModel& model, const ir::Buffer& row_max, const ir::Buffer& rates) {
   const View out = ir::WholeView(rates);
@@ -89,14 +89,14 @@ ir::Step Rate(const ir::Program& program, const ir::Step& exact, const Survey& s
   const View error = rate.Let("error", model.Error(rms, term, row, strip));
   const View rest = Rest(rate, exact, survey);
   const View value =
-      rate.Let("rate", DoubtRate(model, error, row * strip, survey.SampleSums(count), rest));
+      rate.Let("rate", FlagRate(model, error, row * strip, survey.SampleSums(count), rest));
   const View terms = survey.Profiles(Survey::kSamples, {0, samples}, count);
   rate.Set(out, Audited(value, terms, row, survey.Profiles(kCols, survey.Sampled(kCols), count)));
   return rate.Finish();
 }
 
 ir::Step Count(const ir::Program& program, const std::string& name, const ir::Buffer& rates,
-               const ir::Buffer& crowded) {
+               const ir::Buffer& overflow) {
   const auto [samples, strips] = ShapeOf(ir::WholeView(rates));
   ElementwiseStep count(program, name, {1, strips});
   const Expr slots = DeclareSlots(count);
@@ -104,23 +104,23 @@ ir::Step Count(const ir::Program& program, const std::string& name, const ir::Bu
   count.For({"sample", samples, LoopKind::kSerial, 32}, [&, strips = strips](const Expr& sample) {
     count.Set(total, total + View{rates.name, {{{sample, 1}, {0, strips}}}});
   });
-  count.Set(ir::WholeView(crowded), total > Float(samples * BearableRate(slots)));
+  count.Set(ir::WholeView(overflow), total > Float(samples * BearableRate(slots)));
   return count.Finish();
 }
 
-ir::Step Decide(const ir::Program& program, const std::string& name, const ir::Buffer& crowded,
-                const ir::Buffer& hopeful, const ir::Buffer& doubt) {
-  const View cells = EachCell(doubt);
+ir::Step Decide(const ir::Program& program, const std::string& name, const ir::Buffer& overflow,
+                const ir::Buffer& enabled, const ir::Buffer& flagged) {
+  const View cells = EachCell(flagged);
   ElementwiseStep predict(program, name, ShapeOf(cells));
   const Expr strips = predict.shape()[kCols];
   const View total = predict.Let("total", 0);
   predict.For({"strip", strips, LoopKind::kSerial, 16}, [&](const Expr& strip) {
-    const View flag{crowded.name, {Repeated(0, predict.shape()[kRows]), Repeated(strip, strips)}};
+    const View flag{overflow.name, {Repeated(0, predict.shape()[kRows]), Repeated(strip, strips)}};
     predict.Set(total, total + flag);
   });
-  const View hopeless = predict.Let("hopeless", total > Float(strips / 2));
-  predict.Add(AbsMax(Over(hopeful, predict.shape()), Equal(hopeless, 0)));
-  predict.Set(cells, hopeless);
+  const View skipped = predict.Let("skipped", total > Float(strips / 2));
+  predict.Add(AbsMax(Over(enabled, predict.shape()), Equal(skipped, 0)));
+  predict.Set(cells, skipped);
   return predict.Finish();
 }
 
@@ -128,15 +128,15 @@ ir::Step Decide(const ir::Program& program, const std::string& name, const ir::B
 
 std::vector<ir::Step> Forecast(ir::Program& program, const ir::Step& exact, const Survey& survey,
                                const ErrorModel& model, const ir::Buffer& row_max,
-                               const ir::Buffer& hopeful, const ir::Buffer& doubt) {
-  const Expr strips = EachCell(doubt).ranges[kCols].extent;
+                               const ir::Buffer& enabled, const ir::Buffer& flagged) {
+  const Expr strips = EachCell(flagged).ranges[kCols].extent;
   const ir::Buffer rates = DeclareScratch(program, exact.name + "_rates",
                                           ir::Layout::RowMajor(survey.samples(), strips));
-  const ir::Buffer crowded =
-      DeclareScratch(program, exact.name + "_crowded", ir::Layout::RowMajor(1, strips));
+  const ir::Buffer overflow =
+      DeclareScratch(program, exact.name + "_overflow", ir::Layout::RowMajor(1, strips));
   return {Rate(program, exact, survey, model, row_max, rates),
-          Count(program, exact.name + "_count", rates, crowded),
-          Decide(program, exact.name + "_predict", crowded, hopeful, doubt)};
+          Count(program, exact.name + "_count", rates, overflow),
+          Decide(program, exact.name + "_predict", overflow, enabled, flagged)};
 }
 
 void ForecastRepair(ir::Program& program, const std::string& exact, int slots) {

@@ -1,11 +1,11 @@
 // Steps that decide, before a fast path runs, whether it would be thrown away.
 //
-//   rate     for each sampled row and each strip of columns, the chance that an output is in doubt
-//   count    whether each strip would be too crowded for a repair, or have any doubt without one
-//   predict  if most would, every cell is in doubt; otherwise the fast path is hopeful
+//   rate     for each sampled row and each strip of columns, the chance that an output is flagged
+//   count    whether each strip would overflow a repair, or have any flag without one
+//   predict  if most would, every cell is flagged; otherwise the fast path is enabled
 //
 // A wrong forecast only costs time. The one exception is the audit: a sample whose terms show that
-// rows and columns are related puts every cell in doubt, since no estimate holds then.
+// rows and columns are related flags every cell, since no estimate holds then.
 
 #ifndef TRANSFORMS_PRECISION_FORECAST_H_
 #define TRANSFORMS_PRECISION_FORECAST_H_
@@ -20,10 +20,10 @@
 namespace lora::transforms {
 
 // `exact` is the step that the fast path stands in for, and `row_max` has the greatest magnitude
-// of each row of its a. The flag `hopeful` must start as zero.
+// of each row of its a. The flag `enabled` must start as zero.
 std::vector<ir::Step> Forecast(ir::Program& program, const ir::Step& exact, const Survey& survey,
                                const ErrorModel& model, const ir::Buffer& row_max,
-                               const ir::Buffer& hopeful, const ir::Buffer& doubt);
+                               const ir::Buffer& enabled, const ir::Buffer& flagged);
 
 // Tells the forecast of the step `exact` that a repair takes `slots` outputs in a cell's column.
 void ForecastRepair(ir::Program& program, const std::string& exact, int slots);

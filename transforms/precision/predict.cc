@@ -15,10 +15,10 @@ absl::StatusOr<ir::Program> Predict(ir::Program program, const std::string& step
   if (path.IsPredicted()) return Refusal("the fast path is already predicted");
   if (ir::FindFirst<ir::Compact>(path.exact->body)) return Refusal("must come before repair");
 
-  const ir::Buffer hopeful =
+  const ir::Buffer enabled =
       *ir::FindGlobal(program, path.fast->body[0].As<ir::Mask>()->view.buffer);
   for (ir::Step* pack : path.packs) {
-    pack->body.insert(pack->body.begin(), ir::Mask{Over(hopeful, ShapeOf(ResultOf(*pack)))});
+    pack->body.insert(pack->body.begin(), ir::Mask{Over(enabled, ShapeOf(ResultOf(*pack)))});
   }
   std::rotate(path.packs.front(), path.packs.back() + 1, path.fast);
   return program;
@@ -27,7 +27,7 @@ absl::StatusOr<ir::Program> Predict(ir::Program program, const std::string& step
 const PassOf<> kPredictPass(
     {.name = "predict",
      .phase = Phase::kAlgebra,
-     .summary = "skip the packing of split_precision too, where its fast path is hopeless"},
+     .summary = "skip the packing of split_precision too, where the forecast skips its fast path"},
     [](const ir::Program& program, const Place& place, NoArgs, const ir::Target&) {
       return Predict(program, place.step);
     });

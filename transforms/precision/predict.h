@@ -1,7 +1,7 @@
 // Skips the packing of a fast path too, where its forecast skips the product.
 //
-//   survey; split; forecast; fast only where hopeful; step only where doubt
-//     =>  survey; forecast; split and fast only where hopeful; step only where doubt
+//   survey; split; forecast; fast only where enabled; step only where flagged
+//     =>  survey; forecast; split and fast only where enabled; step only where flagged
 //
 // The packing then waits for the forecast, and so for the operands of the step's other products.
 

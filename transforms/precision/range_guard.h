@@ -1,5 +1,5 @@
-// Guards a split product that nothing judges. Its operands have one scale for each row of a and
-// column of b, and whatever lies far below that scale underflows in fp16.
+// Guards a split product that has no tolerance check. Its operands have one scale for each row of a
+// and column of b, and whatever lies far below that scale underflows in fp16.
 //
 //   fast  Y = ...
 //     =>  fast    Y = ...

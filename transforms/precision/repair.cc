@@ -20,15 +20,15 @@ absl::StatusOr<ir::Program> Repair(ir::Program program, const std::string& step,
   for (const std::string& order : orders) AssumeArithmetic(program, order, ir::kFma);
 
   ForecastRepair(program, step, slots);
-  const ir::View doubt = path.report->out;
+  const ir::View flagged = path.report->out;
   const ir::Buffer marked = DeclareCleared(program, path, step + "_marked",
-                                           ir::FindGlobal(program, doubt.buffer)->layout);
+                                           ir::FindGlobal(program, flagged.buffer)->layout);
   path.report->out.buffer = marked.name;
 
   ir::Step repair = *path.exact;
   repair.name += "_repair";
   repair.body[0] = ir::Mask{path.report->out};
-  repair.body.insert(repair.body.begin() + 1, ir::Compact{ResultOf(repair), slots, doubt});
+  repair.body.insert(repair.body.begin() + 1, ir::Compact{ResultOf(repair), slots, flagged});
   program.steps.insert(program.steps.begin() + (path.exact - program.steps.data()), repair);
   return program;
 }

@@ -1,9 +1,9 @@
 // Computes again just the outputs that a fast path has marked, rather than their whole cells.
 //
-//   fast { ...; doubt |= Y is NaN };  step { only where doubt; ... }
+//   fast { ...; flagged |= Y is NaN };  step { only where flagged; ... }
 //     =>  fast   { ...; marked |= Y is NaN }
-//         repair { only where marked; compact Y else doubt; ... }
-//         step   { only where doubt; ... }
+//         repair { only where marked; compact Y else flagged; ... }
+//         step   { only where flagged; ... }
 //
 // The repair is the step's own text, so it sums in the reference's order. A cell with more than
 // `slots` marks in one column is still left to the step.

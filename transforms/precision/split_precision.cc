@@ -95,11 +95,12 @@ class Splitter {
   const std::array<ir::Buffer, 2>& line_max() const { return line_max_; }
 
  private:
-  std::vector<ir::Step> Guarded(const ir::Step& unjudged) {
+  std::vector<ir::Step> Guarded(const ir::Step& unchecked) {
     const Survey survey(program_, Named(""), product_, line_max_);
-    const ir::Buffer hopeful = Scratch("hopeful", FlagLayout());
-    doubt_ = Scratch(
-        "doubt", {{{{{kCell, 0}, {Cells(kRows), Cells(kCols)}}, {{kCell, 0}, {Cells(kCols), 1}}}}});
+    const ir::Buffer enabled = Scratch("enabled", FlagLayout());
+    flagged_ =
+        Scratch("flagged",
+                {{{{{kCell, 0}, {Cells(kRows), Cells(kCols)}}, {{kCell, 0}, {Cells(kCols), 1}}}}});
     const auto fraction = [](int billionths) { return static_cast<float>(1e-9 * billionths); };
     const ErrorModel model{.depth = depth_,
                            .chains = OrderField(product_.order, "chains"),
@@ -107,16 +108,16 @@ class Splitter {
                            .digits = form_.split.factor == ir::Factor::kS8,
                            .rtol = fraction(*options_.rtol),
                            .atol = fraction(*options_.atol)};
-    ir::Step fast = Judged(unjudged, survey, model);
-    fast.body.insert(fast.body.begin(), ir::Mask{Over(hopeful, shape_)});
+    ir::Step fast = WithToleranceCheck(unchecked, survey, model);
+    fast.body.insert(fast.body.begin(), ir::Mask{Over(enabled, shape_)});
 
     const auto& [strip_max, strip_norm, strip_inflation] = survey.strip_tops();
     std::vector<ir::Step> steps = {Clear(
-        {line_max_[0], line_max_[1], strip_max, strip_norm, strip_inflation, hopeful, doubt_})};
+        {line_max_[0], line_max_[1], strip_max, strip_norm, strip_inflation, enabled, flagged_})};
     for (const std::vector<ir::Step>& more :
          {survey.Steps(),
           {Pack(kRows), Pack(kCols)},
-          Forecast(program_, step_, survey, model, line_max_[kRows], hopeful, doubt_),
+          Forecast(program_, step_, survey, model, line_max_[kRows], enabled, flagged_),
           {fast, Exact()}}) {
       steps.insert(steps.end(), more.begin(), more.end());
     }
@@ -218,8 +219,8 @@ class Splitter {
     return fast;
   }
 
-  // The result stays in the registers of the sum until it has been judged.
-  ir::Step Judged(ir::Step fast, const Survey& survey, const ErrorModel& model) const {
+  // The result stays in the registers of the sum until it has been checked.
+  ir::Step WithToleranceCheck(ir::Step fast, const Survey& survey, const ErrorModel& model) const {
     const View sum = ir::FindFirst<ir::Matmul>(fast.body)->out;
     // Its registers hold the sum of squares, then its root mean, and then the error.
     const View error = ir::FindFirst<ir::Matmul>(fast.body)->split->sumsq;
@@ -230,18 +231,18 @@ class Splitter {
     Append(fast.body,
            {MapOf(error, model.Error(error, LineMax(kRows) * LineMax(kCols), rows, cols)),
             MapOf(sum, model.Checked(sum, error)), Copy(output, sum),
-            AbsMax(Over(doubt_, shape_), IsNan(sum))});
+            AbsMax(Over(flagged_, shape_), IsNan(sum))});
     return fast;
   }
 
   ir::Step Exact() {
     ir::Step exact = step_;
-    exact.body.insert(exact.body.begin(), ir::Mask{Over(doubt_, shape_)});
+    exact.body.insert(exact.body.begin(), ir::Mask{Over(flagged_, shape_)});
     if (*options_.fallback == Fallback::kKernel) return exact;
 
     // The library keeps in memory what the step kept in registers.
     exact.executor = ir::Executor::kLibrary;
-    exact.body[0] = ir::Mask{ir::WholeView(doubt_)};
+    exact.body[0] = ir::Mask{ir::WholeView(flagged_)};
     for (const ir::Buffer& buffer : std::exchange(exact.buffers, {})) {
       const ir::Buffer spilled = Scratch("whole", buffer.layout);
       ir::ForEachView(exact.body, [&](View& view) {
@@ -264,7 +265,7 @@ class Splitter {
   const ir::Mode same_{1, 0};
   std::array<ir::Buffer, 2> line_max_;
   std::array<ir::Buffer, 2> packed_;
-  ir::Buffer doubt_;
+  ir::Buffer flagged_;
 };
 
 }  // namespace

@@ -4,16 +4,16 @@
 //   step { matmul acc = W X; ...; Y = ... }
 //     =>  survey    the greatest magnitude of each row of W and column of X, and which are noise
 //         split     W and X, scaled and packed in words
-//         forecast  whether the next step is worth running; if not, every cell is in doubt
+//         forecast  whether the next step is worth running; if not, every cell is flagged
 //         fast      the step on packed operands. An output that may be off by too much becomes
-//                   NaN, and sets its cell in doubt
-//         step      only where doubt
+//                   NaN, and flags its cell
+//         step      only where flagged
 //
 // A cell has 256 x 256 outputs. Where the reference's order is not known, no kernel can stand in
-// for it: the library then does the whole step if any cell is in doubt, which the host has to wait
+// for it: the library then does the whole step if any cell is flagged, which the host has to wait
 // for.
 //
-// With no fallback nothing is estimated or judged, and only the operands' range is guarded: see
+// With no fallback nothing is estimated or checked, and only the operands' range is guarded: see
 // range_guard.h. That suits a problem which bounds only the norm of the error.
 //
 // Approximating: docs/accuracy.md says where the error is bounded, and where estimated.
@@ -31,7 +31,7 @@
 
 namespace lora::transforms {
 
-// Who computes the outputs that are in doubt.
+// Who computes the outputs that are flagged.
 enum class Fallback { kKernel, kLibrary, kNone };
 
 inline constexpr int kBillion = 1'000'000'000;

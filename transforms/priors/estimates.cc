@@ -72,7 +72,7 @@ ir::Arithmetic CommonArithmetic(const std::string& order, const Context& context
   return ir::kUnknownArithmetic;
 }
 
-bool IsThin(const ir::Program& program, const Place& place, const Context& context) {
+bool IsSkinny(const ir::Program& program, const Place& place, const Context& context) {
   const ir::Step& step = *ir::FindStep(program, place.step);
   const std::vector<std::string> orders = Products(step);
   if (orders.size() != 1 || !IsDeep(program, place, context) ||
@@ -80,7 +80,7 @@ bool IsThin(const ir::Program& program, const Place& place, const Context& conte
     return false;
   }
   return absl::c_any_of(program.orders, [&](const ir::OrderSite& site) {
-    return site.name == orders[0] && HoldsAlways(ir::LessEqual(site.cols, kThinColumns), context);
+    return site.name == orders[0] && HoldsAlways(ir::LessEqual(site.cols, kSkinnyColumns), context);
   });
 }
 
@@ -93,7 +93,7 @@ bool UsesTensorCores(const ir::Program& program, const Place& place, const Conte
 
 bool WantsWarpGroups(const ir::Program& program, const Place& place, const Context& context) {
   if (!context.target.specific || !UsesTensorCores(program, place, context)) return false;
-  if (IsThin(program, place, context)) return false;
+  if (IsSkinny(program, place, context)) return false;
   const ir::Matmul& product = *FindProduct(program, place);
   const ir::Step& step = *ir::FindStep(program, place.step);
   if (ContiguousDim(program, step, product.a) != ir::kCols) return false;

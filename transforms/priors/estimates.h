@@ -22,11 +22,11 @@ inline bool IsDeep(const ir::Program& program, const Place& place, const Context
   return Depth(program, place, context) >= 128;
 }
 
-inline constexpr int kThinColumns = 32;
+inline constexpr int kSkinnyColumns = 32;
 
 // Whether the place's step is one deep product of 16 bits with at most so many columns. Its time
 // then goes to reading a.
-bool IsThin(const ir::Program& program, const Place& place, const Context& context);
+bool IsSkinny(const ir::Program& program, const Place& place, const Context& context);
 
 // Whether the reference computes the place's product on tensor cores.
 bool UsesTensorCores(const ir::Program& program, const Place& place, const Context& context);

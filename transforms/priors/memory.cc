@@ -92,7 +92,7 @@ Offer<StageResultArgs> OfferStageResult(const ir::Program& program, const Place&
   using enum ResultCopies;
   const ir::Matmul* product = FindProduct(program, place);
   if (product == nullptr || ir::FindStep(program, place.step)->executor != ir::Executor::kKernel ||
-      !IsDeep(program, place, context) || IsThin(program, place, context) ||
+      !IsDeep(program, place, context) || IsSkinny(program, place, context) ||
       !UsesTensorCores(program, place, context)) {
     return {};
   }

@@ -36,7 +36,7 @@ Offer<SpecialiseArgs> OfferSpecialise(const ir::Program& program, const Place& p
 Offer<PipelineArgs> OfferPipeline(const ir::Program& program, const Place& place,
                                   const Context& context) {
   if (Depth(program, place, context) <= 16) return {};
-  if (IsThin(program, place, context)) {
+  if (IsSkinny(program, place, context)) {
     return {.skip = 0.001,
             .choices = {{0.3, {.stages = 3}}, {1, {.stages = 4}}, {0.5, {.stages = 6}}}};
   }
@@ -81,7 +81,7 @@ Offer<OccupyArgs> OfferOccupy(const ir::Program& program, const Place& place,
   const ir::Step& kernel = *ir::FindStep(program, place.step);
   if (kernel.warps == 0) return {};
   if (HasHeavyElements(kernel)) return OfferOneWave(kernel, context);
-  if (Products(kernel).empty() || IsThin(program, place, context)) return {};
+  if (Products(kernel).empty() || IsSkinny(program, place, context)) return {};
   // A guess at what a thread needs for its accumulator, operands and addresses.
   const int64_t comfortable = AccumulatorRegisters(kernel) * 3 / 2 + 32;
   Offer<OccupyArgs> offer{.skip = 1};

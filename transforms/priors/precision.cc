@@ -81,7 +81,7 @@ Offer<SplitPrecisionArgs> OfferSplitPrecision(const ir::Program& program, const 
   return offer;
 }
 
-// The search may time no hopeless operands, and so cannot see what this saves.
+// The search may time no operands that skip the fast path, and so cannot see what this saves.
 Offer<> OfferPredict(const ir::Program&, const Place&, const Context&) {
   return {.choices = {{1, {}}}};
 }

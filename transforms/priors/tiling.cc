@@ -72,10 +72,10 @@ Offer<TileBlocksArgs> OfferGroupTiles(const GemmTraits& traits) {
 }
 
 // Whole rows, so that a is read once, and so few that most SMs get a block.
-Offer<TileBlocksArgs> OfferThinTiles(const ir::Matmul& product, const Context& context) {
+Offer<TileBlocksArgs> OfferSkinnyTiles(const ir::Matmul& product, const Context& context) {
   const int n = HoldsAlways(ir::LessEqual(product.out.ranges[ir::kCols].extent, 16), context)
                     ? 16
-                    : kThinColumns;
+                    : kSkinnyColumns;
   Offer<TileBlocksArgs> offer;
   for (const int m : {16, 32, 64}) {
     const ir::Expr blocks = ir::CeilDiv(product.out.ranges[ir::kRows].extent, m);
@@ -97,7 +97,7 @@ Offer<TileBlocksArgs> OfferTileBlocks(const ir::Program& program, const Place& p
   if (ir::FindFirst<ir::Compact>(step.body)) {
     return {.choices = {{1, {.m = 256, .n = 256}}, {0.15, {.m = 256, .n = 128}}}};
   }
-  if (IsThin(program, place, context)) return OfferThinTiles(*product, context);
+  if (IsSkinny(program, place, context)) return OfferSkinnyTiles(*product, context);
   if (WantsWarpGroups(program, place, context))
     return OfferGroupTiles(TraitsOf(program, step, *product));
   const int64_t tiles_in_registers = std::ssize(Results(*product));
@@ -125,7 +125,7 @@ Offer<TileBlocksArgs> OfferTileBlocks(const ir::Program& program, const Place& p
 Offer<WalkBlocksArgs> OfferWalkBlocks(const ir::Program& program, const Place& place,
                                       const Context& context) {
   if (Depth(program, place, context) <= 32) return {};  // Such operands fit in L2 whole.
-  if (IsThin(program, place, context)) return {};       // Its tiles make one column.
+  if (IsSkinny(program, place, context)) return {};     // Its tiles make one column.
   // Warp groups are fast enough to miss L2, and only blocks that walk can persist.
   return {.skip = WantsWarpGroups(program, place, context) ? 0.05 : 1,
           .choices = {{0.4, {.rows = 4}}, {1, {.rows = 8}}, {0.6, {.rows = 16}}}};
@@ -158,7 +158,7 @@ Offer<TileWarpsArgs> OfferTileWarps(const ir::Program& program, const Place& pla
       offer.choices.push_back({rows <= 16 ? 2.0 : 1.0, {.m = 8, .n = 32}});
     return offer;
   }
-  if (IsThin(program, place, context)) {
+  if (IsSkinny(program, place, context)) {
     // The more warps, the sooner a tile's copies are under way.
     return {.choices = {{1, {.m = 16, .n = 8}}, {0.3, {.m = 16, .n = 16}}}};
   }
@@ -260,7 +260,7 @@ Offer<> OfferAlignRuns(const ir::Program& program, const Place& place, const Con
 }
 
 // One block on an SM has to keep enough bytes on their way to hide the latency of DRAM.
-Offer<TileReductionArgs> OfferThinDepths(const ir::Matmul& product, const ir::Target& target) {
+Offer<TileReductionArgs> OfferSkinnyDepths(const ir::Matmul& product, const ir::Target& target) {
   constexpr int kStages = 4;
   constexpr int kBytes = 2;
   const int64_t lines = TileExtent(product.out, ir::kRows) + TileExtent(product.out, ir::kCols);
@@ -279,7 +279,7 @@ Offer<TileReductionArgs> OfferTileReduction(const ir::Program& program, const Pl
   if (WantsWarpGroups(program, place, context)) {
     return {.choices = {{1, {.k = padding.value_or(ir::kPackedLine * per_word)}}}};
   }
-  if (IsThin(program, place, context)) return OfferThinDepths(product, context.target);
+  if (IsSkinny(program, place, context)) return OfferSkinnyDepths(product, context.target);
   if (padding) return {.choices = {{0.3, {.k = 16}}, {1, {.k = 32}}}};
   if (depth <= 16) return {.choices = {{1, {.k = depth <= 8 ? 8 * per_word : 16}}}};
   // Only a tile of 32 can be staggered, and a GeForce card has no room for three of those.

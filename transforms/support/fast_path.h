@@ -13,7 +13,7 @@
 namespace lora::transforms {
 
 struct FastPath {
-  ir::Step* clear;  // Zeroes the cells of doubt.
+  ir::Step* clear;  // Zeroes the cells' flags.
   ir::Step* fast;
   ir::Step* exact;               // Runs under those cells, and is still open or the library's.
   ir::Map* report;               // In `fast`: sets the cells of the outputs that it has marked.

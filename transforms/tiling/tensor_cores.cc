@@ -13,7 +13,8 @@
 namespace lora::transforms {
 namespace {
 
-absl::StatusOr<ir::Layout> DealToFragments(const ir::Layout& accumulator, const ir::Layout& atom) {
+absl::StatusOr<ir::Layout> DistributeToFragments(const ir::Layout& accumulator,
+                                                 const ir::Layout& atom) {
   LORA_ASSIGN_OR_RETURN(const auto tiling, FindWarpTiling(accumulator));
   std::array<std::vector<ir::Mode>, 2> outer;
   for (int dim : {ir::kRows, ir::kCols}) {
@@ -36,7 +37,7 @@ absl::StatusOr<ir::Program> UseTensorCores(ir::Program program, const std::strin
   const ir::Instruction& mma = ir::MmaSync(ir::Factor::kTf32);
   if (target.arch < mma.least_arch) return Refusal(target.Name(), " has no TF32 tensor cores");
   LORA_RETURN_IF_ERROR(LayOutAccumulators(*site.kernel, [&](const ir::Layout& layout) {
-    return DealToFragments(layout, *mma.operands[0].fragment);
+    return DistributeToFragments(layout, *mma.operands[0].fragment);
   }));
   ir::ForEach<ir::Matmul>(site.kernel->body, [&](ir::Matmul& matmul) {
     const GemmTraits traits = TraitsOf(program, *site.kernel, matmul);

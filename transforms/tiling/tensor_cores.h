@@ -3,7 +3,7 @@
 //   acc: (64 x 2 warps, ...)   =>   acc: (8 lanes x 2 x 2 warps x 4, ...);  matmul using mma
 //
 // Bit-preserving, assuming that the reference's arithmetic is `first` in the kernel's first product
-// and `rest` in the others. Libraries do take FMA for a thin product beside TF32 for a large one.
+// and `rest` in the others. Libraries do take FMA for a skinny GEMM beside TF32 for a large one.
 
 #ifndef TRANSFORMS_TILING_TENSOR_CORES_H_
 #define TRANSFORMS_TILING_TENSOR_CORES_H_

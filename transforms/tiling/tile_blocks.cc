@@ -109,11 +109,11 @@ absl::StatusOr<ir::Program> TileBlocks(ir::Program program, const std::string& s
 
   if (auto* compact = ir::FindFirst<ir::Compact>(kernel->body)) {
     const Expr cell =
-        ir::FindGlobal(program, compact->crowded.buffer)->layout.dims[ir::kRows][0].extent;
+        ir::FindGlobal(program, compact->overflow.buffer)->layout.dims[ir::kRows][0].extent;
     if (cell != m) return Refusal("a repair lists whole cells, of ", ToString(cell), " rows");
     for (int dim : {ir::kRows, ir::kCols}) {
       narrow(compact->marks, dim);
-      narrow(compact->crowded, dim);
+      narrow(compact->overflow, dim);
     }
   }
 

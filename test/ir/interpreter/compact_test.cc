@@ -20,13 +20,13 @@ absl::StatusOr<Tensors> RunCompacted(int slots, const std::vector<float>& marks)
   return Interpret(Must(Parse(absl::Substitute(R"(program p v1 ()
     input marks[4, 2]
     output Y[4, 2]
-    output crowded[{2:0, 2:1}, 2:0]
+    output overflow[{2:0, 2:1}, 2:0]
     library clear {
       zero Y
-      zero crowded
+      zero overflow
     }
     step s {
-      compact marks slots $0 else crowded
+      compact marks slots $0 else overflow
       map Y = 7
     })",
                                                slots))),
@@ -36,13 +36,13 @@ absl::StatusOr<Tensors> RunCompacted(int slots, const std::vector<float>& marks)
 TEST(Compact, WritesOnlyTheMarkedOutputs) {
   Tensors outputs = Must(RunCompacted(1, {NAN, 1, INFINITY, NAN, 0, NAN, 0, 0}));
   EXPECT_THAT(outputs["Y"], ElementsAre(7, 0, 0, 7, 0, 7, 0, 0));
-  EXPECT_THAT(outputs["crowded"], ElementsAre(0, 0));
+  EXPECT_THAT(outputs["overflow"], ElementsAre(0, 0));
 }
 
 TEST(Compact, ReportsACellWithTooManyMarksInOneColumn) {
   const std::vector<float> marks = {0, 0, 0, NAN, 0, NAN, 0, NAN};
-  EXPECT_THAT(Must(RunCompacted(1, marks))["crowded"], ElementsAre(0, 1));
-  EXPECT_THAT(Must(RunCompacted(2, marks))["crowded"], ElementsAre(0, 0));
+  EXPECT_THAT(Must(RunCompacted(1, marks))["overflow"], ElementsAre(0, 1));
+  EXPECT_THAT(Must(RunCompacted(2, marks))["overflow"], ElementsAre(0, 0));
 }
 
 TEST(Compact, DoesNotTakeUnwrittenMemoryForMarks) {

@@ -116,7 +116,7 @@ TEST(Text, WordsOfMasksAndReductionsMeanTheirFields) {
   EXPECT_EQ(body[3].As<Map>()->instruction, "ldmatrix.x4");
   EXPECT_EQ(body[4].As<Matmul>()->split->sumsq.buffer, "T");
   EXPECT_EQ(body[6].As<Compact>()->slots, 32);
-  EXPECT_EQ(body[6].As<Compact>()->crowded.buffer, "T");
+  EXPECT_EQ(body[6].As<Compact>()->overflow.buffer, "T");
   EXPECT_EQ(body[7].As<Matmul>()->stagger, 4);
   EXPECT_EQ(body[5].As<If>()->condition.lhs(), Expr::Load("bias", Expr::Load("main.bounds", 1)));
 }

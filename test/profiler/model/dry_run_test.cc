@@ -37,8 +37,8 @@ ir::Program WithoutCrossTerms(ir::Program lowered) {
 }
 
 TEST(DryRunTest, PassesEachFormAndSeesThePathThatEachFamilyTakes) {
-  const MaskShares exact = {{"main_doubt", 1}, {"main_hopeful", 0}};
-  const MaskShares fast = {{"main_doubt", 0}, {"main_hopeful", 1}};
+  const MaskShares exact = {{"main_flagged", 1}, {"main_enabled", 0}};
+  const MaskShares fast = {{"main_flagged", 0}, {"main_enabled", 1}};
   for (const std::string form : {"f16x3", "i8x6", "tf32x3", "f16, rounding=away"}) {
     const bool tf32 = form.ends_with("away");
     SCOPED_TRACE(form);
@@ -54,8 +54,8 @@ TEST(DryRunTest, SeesARepairAtWorkAndRejectsOneThatWritesNothing) {
   ir::Program lowered = Lowered(SplitPlan("form=f16x3", /*tf32=*/false, "repair"));
   const DryRun seen = DryRunOf(lowered);
   EXPECT_EQ(seen.result.verdict, Verdict::kPassed) << seen.result.detail;
-  const MaskShares repaired = {{"main_doubt", 0}, {"main_hopeful", 1}, {"main_marked", 1}};
-  const MaskShares clear = {{"main_doubt", 0}, {"main_hopeful", 1}, {"main_marked", 0}};
+  const MaskShares repaired = {{"main_flagged", 0}, {"main_enabled", 1}, {"main_marked", 1}};
+  const MaskShares clear = {{"main_flagged", 0}, {"main_enabled", 1}, {"main_marked", 0}};
   EXPECT_THAT(seen.masks, ElementsAre(repaired, clear));
 
   std::erase_if(lowered.steps, [](const ir::Step& step) { return step.name == "main_repair"; });

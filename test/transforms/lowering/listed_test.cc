@@ -31,7 +31,7 @@ void ExpectSameRepair(const ir::Program& open, const std::string& moves, const i
   const ir::Tensors all =
       Must(ir::InterpretKeepingScratch(open, values, test::RandomInputs(open, values)));
   ASSERT_THAT(all.at("main_marked"), testing::Each(1));
-  ASSERT_THAT(all.at("main_doubt"), testing::Each(0));
+  ASSERT_THAT(all.at("main_flagged"), testing::Each(0));
   const ir::Program scheduled = ScheduleRepair(open, moves);
   EXPECT_TRUE(SameBits(open, scheduled, values));
   EXPECT_TRUE(SameBits(open, WithLowered(scheduled, "main_repair"), values));
@@ -88,7 +88,7 @@ TEST(Listed, LeavesABlockWithTooLongAListToTheExactStep) {
       ScheduleRepair(open, "deal_columns($0) tile_reduction($0) stage_shared($0)"), "main_repair");
   const ir::Tensors inputs = test::RandomInputs(open, values);
   const ir::Tensors all = Must(ir::InterpretKeepingScratch(lowered, values, inputs));
-  EXPECT_THAT(all.at("main_doubt"), ElementsAre(1, 0));
+  EXPECT_THAT(all.at("main_flagged"), ElementsAre(1, 0));
   EXPECT_EQ(all.at("C"), Must(ir::Interpret(open, values, inputs)).at("C"));
 }
 

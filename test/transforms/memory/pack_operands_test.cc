@@ -81,7 +81,7 @@ TEST(PackOperands, LeavesTheProductToRoundOnlyIfItDidNot) {
   EXPECT_THAT(product("rounding=even"), Not(HasSubstr("tf32.even")));
 }
 
-TEST(PackOperands, BehindAFastPathCopiesOnlyIfACellIsInDoubt) {
+TEST(PackOperands, BehindAFastPathCopiesOnlyIfACellIsFlagged) {
   const ir::Program split = After(Product(), "split_precision(main, form=f16) predict(main)");
   const ir::Program packed = After(split, "pack_operands(main, rounding=even)");
   const ir::Program lowered = WithLowered(

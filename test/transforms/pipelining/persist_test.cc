@@ -36,9 +36,9 @@ TEST(Persist, TestsAFlagOnceButCannotSkipSingleTiles) {
       tile_blocks(main) walk_blocks(main) tile_warps(main))");
   const ir::Program persistent = After(predicted, "persist(main_split_a, blocks=1)");
   EXPECT_THAT(ir::ToString(persistent),
-              testing::ContainsRegex("only where main_hopeful[^\n]*\n *for wave"));
+              testing::ContainsRegex("only where main_enabled[^\n]*\n *for wave"));
   EXPECT_TRUE(SameBits(predicted, persistent));
-  EXPECT_THAT(Try(predicted, "persist(main)"), FailsWith("`main_doubt` masks single tiles"));
+  EXPECT_THAT(Try(predicted, "persist(main)"), FailsWith("`main_flagged` masks single tiles"));
 }
 
 TEST(Persist, Refusals) {

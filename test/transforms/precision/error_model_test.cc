@@ -35,21 +35,21 @@ TEST(ErrorModel, EveryRoundingCountsUnlessALineIsNoiseAndTheSumWanders) {
   EXPECT_GT(ErrorOf(23, 1), 4096 * 23);
 }
 
-float Judged(float y, float error) {
+float Checked(float y, float error) {
   return ValueOf(ErrorModel{.rtol = 1e-4, .atol = 1e-4}.Checked(y, error));
 }
 
 TEST(ErrorModel, AnOutputWhoseErrorExceedsItsToleranceBecomesNan) {
-  EXPECT_EQ(Judged(0, 0.9e-4), 0);
-  EXPECT_THAT(Judged(0, 1.1e-4), IsNan());
-  EXPECT_EQ(Judged(-1, 1.9e-4), -1);
-  EXPECT_THAT(Judged(-1, 2.1e-4), IsNan());
+  EXPECT_EQ(Checked(0, 0.9e-4), 0);
+  EXPECT_THAT(Checked(0, 1.1e-4), IsNan());
+  EXPECT_EQ(Checked(-1, 1.9e-4), -1);
+  EXPECT_THAT(Checked(-1, 2.1e-4), IsNan());
 }
 
-TEST(ErrorModel, NanIsAlwaysInDoubt) {
-  EXPECT_THAT(Judged(NAN, 0), IsNan());
-  EXPECT_THAT(Judged(0, ErrorOf(NAN, 0)), IsNan());
-  EXPECT_THAT(Judged(0, ErrorOf(0, NAN)), IsNan());
+TEST(ErrorModel, NanIsAlwaysFlagged) {
+  EXPECT_THAT(Checked(NAN, 0), IsNan());
+  EXPECT_THAT(Checked(0, ErrorOf(NAN, 0)), IsNan());
+  EXPECT_THAT(Checked(0, ErrorOf(0, NAN)), IsNan());
 }
 
 TEST(ErrorModel, AnAuditFailsTermsThatAreLessLikeNoiseThanBothTheirLines) {

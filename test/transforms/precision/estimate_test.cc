@@ -30,7 +30,8 @@ class EstimatedProduct {
             WithChains(Ragged(form == "f16" || form.starts_with("f16,") ? ir::kTf32Even : ir::kFma,
                               {{"m", side}, {"n", side}, {"k", kTerms}}),
                        "main", chains)),
-        fast_(WithoutJudge(After(Product(), "split_precision(main, form=" + form + ")", kSm90a))) {
+        fast_(WithoutToleranceCheck(
+            After(Product(), "split_precision(main, form=" + form + ")", kSm90a))) {
     fast_.steps.pop_back();
     ir::Block& body = fast_.steps.back().body;
     fast_.outputs.push_back({.name = "estimate", .layout = fast_.outputs[0].layout});
@@ -49,7 +50,7 @@ class EstimatedProduct {
     Outcome outcome{.audited = std::ranges::count(all.at("main_rates"), INFINITY) > 0};
     for (size_t i = 0; i < expected.size(); ++i) {
       const double error = all.at("C")[i] - expected[i];
-      // The judge allows as much for the rounding of the result itself.
+      // The tolerance check allows as much for the rounding of the result itself.
       const double allowed = all.at("estimate")[i] + 0x1p-23 * std::abs(expected[i]);
       outcome.shares.push_back(error == 0 ? 0 : error / allowed);
     }
@@ -204,7 +205,7 @@ TEST_P(Hunt, FindsNoErrorAboveItsEstimate) {
     const EstimatedProduct::Outcome outcome = product.Run(inputs);
     audited += outcome.audited ? 1 : 0;
     if (outcome.audited) continue;
-    // An estimate of NaN puts its output in doubt.
+    // An estimate of NaN flags its output.
     double share = 0;
     for (const double each : outcome.shares) share = std::fmax(share, std::abs(each));
     EXPECT_LT(share, 1) << "seed " << seed << ", " << cooked.recipe;

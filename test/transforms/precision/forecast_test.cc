@@ -14,7 +14,8 @@ class Forecasted : public testing::Test {
   static constexpr int kDepth = 4096;
 
   // `reshape` takes the factors of a term on the diagonal, which start as normal draws.
-  bool IsHopeful(const std::string& guard, void (*reshape)(int k, float& a, float& b)) const {
+  bool EnablesTheFastPath(const std::string& guard,
+                          void (*reshape)(int k, float& a, float& b)) const {
     ir::Tensors inputs = test::RandomInputs(Product(), values_);
     for (int line = 0; line < kSide; ++line) {
       for (int k = 0; k < kDepth; ++k) {
@@ -24,34 +25,36 @@ class Forecasted : public testing::Test {
     const ir::Program split = After(Product(), "split_precision(main) " + guard + "(main)");
     const ir::Tensors all = Must(ir::InterpretKeepingScratch(split, values_, inputs));
     const std::vector<float> expected = Must(ir::Interpret(Product(), values_, inputs)).at("C");
-    const bool hopeful = all.at("main_hopeful")[0] != 0;
-    if (hopeful) {
+    const bool enabled = all.at("main_enabled")[0] != 0;
+    if (enabled) {
       EXPECT_TRUE(Close(all, {{"C", expected}}));
     } else {
       EXPECT_THAT(all.at("C"), testing::Pointwise(testing::NanSensitiveFloatEq(), expected));
     }
-    return hopeful;
+    return enabled;
   }
 
  private:
   const ir::Case values_ = Ragged(ir::kFma, {{"m", kSide}, {"n", kSide}, {"k", kDepth}});
 };
 
-TEST_F(Forecasted, SmallNoiseIsHopeful) {
+TEST_F(Forecasted, SmallNoiseEnablesTheFastPath) {
   for (const char* guard : {"predict", "repair"}) {
-    EXPECT_TRUE(IsHopeful(guard, [](int, float& a, float&) { a /= 64; }));
+    EXPECT_TRUE(EnablesTheFastPath(guard, [](int, float& a, float&) { a /= 64; }));
   }
 }
 
 TEST_F(Forecasted, UnitNoiseNeedsARepair) {
-  EXPECT_TRUE(IsHopeful("repair", [](int, float&, float&) {}));
-  EXPECT_FALSE(IsHopeful("predict", [](int, float&, float&) {}));
+  EXPECT_TRUE(EnablesTheFastPath("repair", [](int, float&, float&) {}));
+  EXPECT_FALSE(EnablesTheFastPath("predict", [](int, float&, float&) {}));
 }
 
-TEST_F(Forecasted, ARepairIsNotTriedOnWhatWouldCrowdIt) {
-  EXPECT_FALSE(IsHopeful("repair", [](int k, float&, float& b) { b *= k % 1000 == 0 ? 1e4 : 1; }));
-  EXPECT_FALSE(IsHopeful("repair", [](int k, float& a, float&) { a = k == 9 ? INFINITY : a; }));
-  EXPECT_FALSE(IsHopeful("repair", [](int k, float& a, float& b) {
+TEST_F(Forecasted, ARepairIsNotTriedOnWhatWouldOverflowIt) {
+  EXPECT_FALSE(
+      EnablesTheFastPath("repair", [](int k, float&, float& b) { b *= k % 1000 == 0 ? 1e4 : 1; }));
+  EXPECT_FALSE(
+      EnablesTheFastPath("repair", [](int k, float& a, float&) { a = k == 9 ? INFINITY : a; }));
+  EXPECT_FALSE(EnablesTheFastPath("repair", [](int k, float& a, float& b) {
     a = k % 2 == 0 ? 0.7f : -0.7f;
     b = 1.1f;
   }));
@@ -59,8 +62,8 @@ TEST_F(Forecasted, ARepairIsNotTriedOnWhatWouldCrowdIt) {
 
 // Each line is noise, but the terms of the diagonal are not.
 TEST_F(Forecasted, TheAuditSeesColumnsThatDependOnTheirRows) {
-  EXPECT_FALSE(IsHopeful("repair", [](int, float& a, float& b) { b = a /= 64; }));
-  EXPECT_FALSE(IsHopeful("repair", [](int k, float& a, float& b) {
+  EXPECT_FALSE(EnablesTheFastPath("repair", [](int, float& a, float& b) { b = a /= 64; }));
+  EXPECT_FALSE(EnablesTheFastPath("repair", [](int k, float& a, float& b) {
     a /= 64;
     b = std::copysign(b, k % 2 == 0 ? a : -a);
   }));

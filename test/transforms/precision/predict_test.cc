@@ -7,8 +7,8 @@ ir::Program Unpredicted() { return After(Product(), "split_precision(main)"); }
 
 TEST(Predict, MasksThePackingAndPutsItBehindTheForecast) {
   const std::string text = ir::ToString(After(Unpredicted(), "predict(main)"));
-  EXPECT_THAT(text, HasSubstr("step main_split_a {\n  only where main_hopeful["));
-  EXPECT_THAT(text, HasSubstr("step main_split_b {\n  only where main_hopeful["));
+  EXPECT_THAT(text, HasSubstr("step main_split_a {\n  only where main_enabled["));
+  EXPECT_THAT(text, HasSubstr("step main_split_b {\n  only where main_enabled["));
   EXPECT_LT(text.find("step main_predict"), text.find("step main_split_a"));
 }
 
@@ -17,8 +17,8 @@ TEST(Predict, SkipsTheFastPathOnlyOnLargeInputs) {
   for (const float scale : {0.25f, 100.0f}) {
     const ir::Tensors inputs = ScaledInputs(Product(), Ragged(), scale);
     const ir::Tensors all = Must(ir::InterpretKeepingScratch(predicted, Ragged(), inputs));
-    EXPECT_THAT(all.at("main_hopeful"), ElementsAre(scale < 1 ? 1 : 0));
-    EXPECT_THAT(all.at("main_doubt"), ElementsAre(scale < 1 ? 0 : 1));
+    EXPECT_THAT(all.at("main_enabled"), ElementsAre(scale < 1 ? 1 : 0));
+    EXPECT_THAT(all.at("main_flagged"), ElementsAre(scale < 1 ? 0 : 1));
     EXPECT_EQ(all.at("C"), Must(ir::Interpret(Unpredicted(), Ragged(), inputs)).at("C"));
   }
 }

@@ -7,10 +7,10 @@ namespace {
 
 TEST(Repair, PutsTheStepItselfUnderTheMarks) {
   EXPECT_EQ(Diff(RepairUpTo("split_precision"), RepairUpTo("repair")), R"(
- scratch main_crowded[1, (n + 255) / 256]
+ scratch main_overflow[1, (n + 255) / 256]
 +scratch main_marked[{256:0, (m + 255) / 256:(n + 255) / 256}, {256:0, (n + 255) / 256:1}]
  library main_clear {
-   zero main_doubt
+   zero main_flagged
 +  zero main_marked
  }
    register rate[(min(m, n) + 263) / 264 * 8, (n + 255) / 256]
@@ -22,12 +22,12 @@ TEST(Repair, PutsTheStepItselfUnderTheMarks) {
 +  let slots = 32
    zero total
    copy C <- main_acc
--  reduce absmax main_doubt[0 +: m, 0 +: n] = isnan(main_acc)
+-  reduce absmax main_flagged[0 +: m, 0 +: n] = isnan(main_acc)
 +  reduce absmax main_marked[0 +: m, 0 +: n] = isnan(main_acc)
  }
 +step main_repair {
 +  only where main_marked[0 +: m, 0 +: n]
-+  compact C slots 32 else main_doubt[0 +: m, 0 +: n]
++  compact C slots 32 else main_flagged[0 +: m, 0 +: n]
 +  matmul C = A, B order main
 +}
  step main {
@@ -41,12 +41,13 @@ TEST(Repair, IsWhatLetsUnitInputsPass) {
       After(OpenFusedLora(), "split_precision(main, form=i8x6) repair(main)");
   const ir::Tensors inputs = test::RandomInputs(Lora(), values);
   const ir::Tensors expected = Must(ir::Interpret(Lora(), values, inputs));
-  const ir::Tensors unrepaired = Must(ir::Interpret(WithoutJudge(repaired), values, inputs));
+  const ir::Tensors unrepaired =
+      Must(ir::Interpret(WithoutToleranceCheck(repaired), values, inputs));
   EXPECT_FALSE(Close(unrepaired, expected));
 
   const ir::Tensors all = Must(ir::InterpretKeepingScratch(repaired, values, inputs));
   EXPECT_TRUE(Close(all, expected));
-  EXPECT_THAT(all.at("main_doubt"), ElementsAre(0));
+  EXPECT_THAT(all.at("main_flagged"), ElementsAre(0));
   int changed = 0;
   for (size_t i = 0; i < expected.at("Y").size(); ++i) {
     if (all.at("Y")[i] == unrepaired.at("Y")[i]) continue;
@@ -63,12 +64,12 @@ class RepairCells : public testing::Test {
   static constexpr int kDepth = 40;
 
   // The cells, row after row, that were left to the exact step.
-  std::vector<float> Crowded() const {
+  std::vector<float> Overflow() const {
     const ir::Tensors all =
         Must(ir::InterpretKeepingScratch(WithoutForecast(RepairUpTo("repair")), values_, inputs_));
     const std::vector<float> expected = Must(ir::Interpret(Product(), values_, inputs_)).at("C");
     EXPECT_THAT(all.at("C"), testing::Pointwise(testing::NanSensitiveFloatNear(1e-4), expected));
-    return all.at("main_doubt");
+    return all.at("main_flagged");
   }
 
   const ir::Case values_ = Ragged(ir::kFma, {{"m", kHeight}, {"n", kWidth}, {"k", kDepth}});
@@ -78,14 +79,14 @@ class RepairCells : public testing::Test {
 TEST_F(RepairCells, TakeAsManyRowsThatAreNotFiniteAsThereAreSlots) {
   for (int row = 0; row < 32; ++row)
     inputs_["A"][row * kDepth + row] = row % 2 == 0 ? INFINITY : NAN;
-  EXPECT_THAT(Crowded(), ElementsAre(0, 0, 0, 0));
+  EXPECT_THAT(Overflow(), ElementsAre(0, 0, 0, 0));
   inputs_["A"][255 * kDepth] = -INFINITY;
-  EXPECT_THAT(Crowded(), ElementsAre(1, 1, 0, 0));
+  EXPECT_THAT(Overflow(), ElementsAre(1, 1, 0, 0));
 }
 
-TEST_F(RepairCells, WithAWholeColumnInDoubtGoToTheExactStep) {
+TEST_F(RepairCells, WithAWholeColumnFlaggedGoToTheExactStep) {
   inputs_["B"].back() = INFINITY;
-  EXPECT_THAT(Crowded(), ElementsAre(0, 1, 0, 0));
+  EXPECT_THAT(Overflow(), ElementsAre(0, 1, 0, 0));
 }
 
 TEST(Repair, Refuses) {

@@ -28,7 +28,7 @@ TEST(SplitPrecision, PutsAFastPathBeforeTheStep) {
   EXPECT_THAT(text, HasSubstr(R"(step main_fast {
   register main_acc[m, n]
   register main_sumsq[m, n]
-  only where main_hopeful[0 +: m, 0 +: n]
+  only where main_enabled[0 +: m, 0 +: n]
   zero main_sumsq
   matmul main_acc = main_a_parts, main_b_parts[0 +: (k + 31) / 32 * 32, 0 +: n < (n + 31) / 32 * 32] order main packed split s8 planes low, middle, high steps 1 sumsq main_sumsq {
     mma by16 += low, high
@@ -54,10 +54,10 @@ TEST(SplitPrecision, PutsAFastPathBeforeTheStep) {
     select(fma(0x1p-23, abs(main_acc), main_sumsq) <= tolerance, main_acc, nan)
   }
   copy C <- main_acc
-  reduce absmax main_doubt[0 +: m, 0 +: n] = isnan(main_acc)
+  reduce absmax main_flagged[0 +: m, 0 +: n] = isnan(main_acc)
 }
 step main {
-  only where main_doubt[0 +: m, 0 +: n]
+  only where main_flagged[0 +: m, 0 +: n]
   matmul C = A, B order main
 }
 )"));
@@ -203,7 +203,7 @@ TEST_P(SplitForms, WouldFailOnCancellationWithoutTheExactStep) {
   const ir::Program split = Split(Product());
   EXPECT_THAT(ir::Interpret(split, values, inputs), SameBitsAs(expected));
 
-  const ir::Tensors unguarded = Must(ir::Interpret(WithoutJudge(split), values, inputs));
+  const ir::Tensors unguarded = Must(ir::Interpret(WithoutToleranceCheck(split), values, inputs));
   EXPECT_FALSE(Close(unguarded, expected));
   EXPECT_TRUE(Close(unguarded, expected, {.atol = 0.1}));
 }
@@ -297,7 +297,8 @@ TEST(SplitPrecision, FollowsTheReferencesChainsToTheLine) {
 
 // Prefetching puts two GEMMs in one block, and here neither has a loop over its fragments.
 TEST(SplitPrecision, LowersAWarpTileOfOneFragment) {
-  const ir::Program split = WithoutJudge(After(Product(), "split_precision(main, interval=16)"));
+  const ir::Program split =
+      WithoutToleranceCheck(After(Product(), "split_precision(main, interval=16)"));
   const ir::Program scheduled = After(split, R"(
       tile_blocks(main_fast, m=32, n=32) tile_warps(main_fast, m=16, n=8) tensor_cores(main_fast)
       tile_reduction(main_fast, k=32) stage_shared(main_fast) stage_registers(main_fast)
@@ -305,11 +306,11 @@ TEST(SplitPrecision, LowersAWarpTileOfOneFragment) {
   EXPECT_TRUE(SameBits(split, WithLowered(scheduled, "main_fast"), Ragged()));
 }
 
-TEST(SplitPrecision, LeavesDoubtsToTheLibraryWhereTheOrderIsUnknown) {
+TEST(SplitPrecision, LeavesFlaggedCellsToTheLibraryWhereTheOrderIsUnknown) {
   const ir::Program split = After(OpenFusedLora(), "split_precision(main, fallback=library)");
   EXPECT_THAT(Assumptions(split), ElementsAre("main.arithmetic == 0"));
   EXPECT_THAT(ir::ToString(split), testing::EndsWith(R"(library main {
-  only where main_doubt
+  only where main_flagged
   matmul main_whole = W, X order main
   matmul main_whole2 = A, T order up
   map Y = main_whole + main_whole2
@@ -366,7 +367,7 @@ TEST(SplitPrecision, Refuses) {
   EXPECT_THAT(Try(split, "tile_blocks(main_split_b, m=12, n=32)"), FailsWith("whole runs"));
   EXPECT_THAT(Try(split, "library(main)"), Not(IsOk()));
   EXPECT_THAT(Try(split, "tile_blocks(main, m=96, n=32)"),
-              FailsWith("would straddle the cells of `main_doubt`"));
+              FailsWith("would straddle the cells of `main_flagged`"));
 }
 
 std::vector<std::string> OfferedForms(const ir::Case& values, int arch = 86,

@@ -11,7 +11,7 @@ TEST(DealColumns, GivesEachThreadAColumnAndAsManyRowsAsTheListHasSlots) {
 +kernel main_repair warps 2 {
 +  register main_acc[{8:1 listed, 2:1, 16:2}, {32:1 lane, 2:1 warp}]
    for bm < (m + 255) / 256 blocks {
-       compact C[bm * 256 +: 256 < m, bn * 64 +: 64 < n] slots 32 else main_doubt[bm * 256 +: 256, bn * 64 +: 64]
+       compact C[bm * 256 +: 256 < m, bn * 64 +: 64 < n] slots 32 else main_flagged[bm * 256 +: 256, bn * 64 +: 64]
 -      matmul main_acc = A[bm * 256 +: 256 < m, 0 +: k], B[0 +: k, bn * 64 +: 64 < n] order main
 +      matmul main_acc = A[bm * 256 +: 256 < m, 0 +: k], B[0 +: k, bn * 64 +: 64 < n] order main using fma
        copy C[bm * 256 +: 256 < m, bn * 64 +: 64 < n] <- main_acc

@@ -72,9 +72,9 @@ class WarpGroupsOn : public testing::TestWithParam<GroupForm> {};
 
 TEST_P(WarpGroupsOn, SplitOperandsKeepTheBitsWhenLowered) {
   const auto& [name, arithmetic, split, n, k] = GetParam();
-  // Without the judge, nothing hides what the fast kernel has computed.
-  const ir::Program open =
-      WithoutJudge(After(OpenFusedLora(), "split_precision(main, b=k, " + split + ")", kSm90a));
+  // Without the tolerance check, nothing hides what the fast kernel has computed.
+  const ir::Program open = WithoutToleranceCheck(
+      After(OpenFusedLora(), "split_precision(main, b=k, " + split + ")", kSm90a));
   const ir::Program scheduled =
       After(open,
             absl::Substitute(R"(tile_blocks(main_fast, m=128, n=$0)

@@ -86,7 +86,7 @@ def _late_pattern(draw: Draw) -> None:
 
 
 def _in_few_rows(pattern: Callable[[Draw], None], draw: Draw) -> None:
-    """No cell is then so crowded that the exact kernel would hide an estimate that is too low."""
+    """No cell then overflows, so the exact kernel cannot hide an estimate that is too low."""
     before = draw.W.clone()
     pattern(draw)
     before[::16] = draw.W[::16]
@@ -197,7 +197,7 @@ def _exponential_tails(draw: Draw) -> None:
         matrix.mul_(matrix.abs().exp_())
 
 
-# These reshape a draw of `unit`. They leave many outputs in doubt, and so test a plan's speed.
+# These reshape a draw of `unit`. They leave many outputs flagged, and so test a plan's speed.
 STRESSES: dict[str, Callable[[Draw], None]] = {
     "unit_zero_b": _zero_b,
     "unit_massive_channels": _massive_channels,
