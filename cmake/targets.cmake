@@ -14,11 +14,23 @@ function(lora_expose_room target scope room)
   target_include_directories(${target} ${scope} ${root})
 endfunction()
 
+# Most of a file's compile time goes to its headers, so each folder is one translation unit. The names
+# in its unnamed namespaces must therefore differ.
+function(lora_compile_by_folder target)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+  foreach(source IN LISTS ARGN)
+    cmake_path(GET source PARENT_PATH folder)
+    cmake_path(GET folder FILENAME group)
+    set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
+  endforeach()
+endfunction()
+
 # The library lora_<room>, from the sources that the SOURCES patterns match.
 function(lora_room room)
   cmake_parse_arguments(ARG "" "" "SOURCES;LINKS" ${ARGN})
   file(GLOB sources CONFIGURE_DEPENDS ${ARG_SOURCES})
   add_library(lora_${room} STATIC ${sources})
+  lora_compile_by_folder(lora_${room} ${sources})
   lora_expose_room(lora_${room} PUBLIC ${room})
   target_link_libraries(lora_${room} PUBLIC lora_flags ${ARG_LINKS})
 endfunction()

@@ -19,6 +19,7 @@ target_sources(lora_mcts PRIVATE ${page_template})
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cc)
 list(FILTER cli_sources EXCLUDE REGEX "/main\\.cc$")
 add_library(lora_cli STATIC ${cli_sources})
+lora_compile_by_folder(lora_cli ${cli_sources})
 target_link_libraries(lora_cli PUBLIC lora_mcts)
 
 add_executable(mcts_cli cli/main.cc)

@@ -24,8 +24,6 @@ say "clang-tidy"
 tidy=(clang-tidy-22 --quiet "--config-file=$ROOT/.clang-tidy" --extra-arg=-fno-caret-diagnostics)
 # GCC 12's own `stable_sort` calls a function that it has deprecated. The build still checks ours.
 tidy+=(--extra-arg=-Wno-deprecated-declarations)
-# Tests that compile in batches have no command of their own, and borrow one with other includes.
-tidy+=("--extra-arg=-I$ROOT")
 # No target compiles these as they stand: the runtime is embedded in emitted files, nvcc builds the
 # sources in scripts/, and PyTorch those in python/.
 files 'emitter/runtime/*.h' | sed 's/.*/#include "&"/' >build-test/runtime_headers.cc
@@ -38,5 +36,9 @@ includes+=("-isystem$(dirname "$(realpath "$(command -v nvcc)")")/../include")
 { echo build-test/runtime_headers.cc && files 'scripts/*.cc' 'python/*.cc'; } |
   xargs -I{} --max-procs="$(build_jobs)" "${tidy[@]}" {} -- -std=c++17 "-I$ROOT" "${includes[@]}" \
     -DTORCH_EXTENSION_NAME=extension
-files '*.cc' ':!scripts' ':!python' |
-  xargs --max-args=1 --max-procs="$(build_jobs)" "${tidy[@]}" -p build-test
+# The rest are linted as they are compiled, mostly a folder or a batch at a time.
+"$PYTHON" -c '
+import json
+units = {entry["file"] for entry in json.load(open("build-test/compile_commands.json"))}
+print(*sorted(unit for unit in units if "/build-test/" not in unit or "/Unity/" in unit), sep="\n")' |
+  xargs --delimiter='\n' --max-args=1 --max-procs="$(build_jobs)" "${tidy[@]}" -p build-test

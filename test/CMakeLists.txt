@@ -9,6 +9,9 @@ function(lora_room_test room)
   target_compile_definitions(${room}_test PRIVATE LORA_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
   # Tests take longer to optimise than to run.
   target_compile_options(${room}_test PRIVATE -O0)
+  # Each file is small beside GoogleTest's headers, so they are compiled and linted in batches. Names
+  # in their unnamed namespaces must therefore differ.
+  set_target_properties(${room}_test PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 12)
   gtest_discover_tests(${room}_test DISCOVERY_TIMEOUT 60)
 endfunction()
 

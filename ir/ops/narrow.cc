@@ -10,13 +10,13 @@ struct alignas(kCount * sizeof(Element)) Vector {
   Element elements[kCount];
 };)";
 
-constexpr char kLoad[] = R"(template <int kCount, typename To, typename From>
+constexpr char kLoadNarrow[] = R"(template <int kCount, typename To, typename From>
 __device__ __forceinline__ void load_narrow(To* to, const From* from) {
   const auto vector = *reinterpret_cast<const Vector<From, kCount>*>(from);
   for (int i = 0; i < kCount; ++i) to[i] = vector.elements[i];
 })";
 
-constexpr char kStore[] = R"(template <int kCount, typename To, typename From>
+constexpr char kStoreNarrow[] = R"(template <int kCount, typename To, typename From>
 __device__ __forceinline__ void store_narrow(To* to, const From* from) {
   Vector<To, kCount> vector;
   for (int i = 0; i < kCount; ++i) vector.elements[i] = from[i];
@@ -24,17 +24,17 @@ __device__ __forceinline__ void store_narrow(To* to, const From* from) {
 })";
 
 // The registers may be of either width.
-Instruction LoadOrStore(Access memory_access, int width) {
+Instruction NarrowLoadOrStore(Access memory_access, int width) {
   const bool load = memory_access == Access::kRead;
   Instruction row = MemoryMove(memory_access, width);
   row.name = MoveName(load ? "load" : "store", width, ElementType::kBf16);
   row.call = absl::StrCat(load ? "load" : "store", "_narrow<", width, ">(&$0, &$1);");
-  row.support = {kVector, load ? kLoad : kStore};
+  row.support = {kVector, load ? kLoadNarrow : kStoreNarrow};
   return row;
 }
 
 // $0: the end of the function's name; $1: that of the instruction's.
-constexpr char kLoadMatrices[] =
+constexpr char kLoadNarrowMatrices[] =
     R"(__device__ __forceinline__ void load_narrow_matrices$0(void* to, const void* row) {
   unsigned words[4];
   asm volatile("ldmatrix.sync.aligned.m8n8.x4$1.shared.b16 {%0, %1, %2, %3}, [%4];"
@@ -63,7 +63,7 @@ Instruction LoadMatrices() {
           .operands = {Registers(Access::kWrite, 8), {OperandKind::kShared, Access::kRead, 8}},
           .meaning = meaning,
           .call = absl::StrCat("load_narrow_matrices", suffix, "(&$0, &$1);"),
-          .support = {absl::Substitute(kLoadMatrices, suffix, kTransposes ? ".trans" : "")}};
+          .support = {absl::Substitute(kLoadNarrowMatrices, suffix, kTransposes ? ".trans" : "")}};
 }
 
 }  // namespace
@@ -71,9 +71,9 @@ Instruction LoadMatrices() {
 std::vector<Instruction> Narrow() {
   std::vector<Instruction> section = {LoadMatrices<false>(), LoadMatrices<true>()};
   for (const int width : {2, 4, 8}) {
-    section.insert(section.end(),
-                   {LoadOrStore(Access::kRead, width), LoadOrStore(Access::kWrite, width),
-                    CopyAsync(width, ElementType::kBf16)});
+    section.insert(section.end(), {NarrowLoadOrStore(Access::kRead, width),
+                                   NarrowLoadOrStore(Access::kWrite, width),
+                                   CopyAsync(width, ElementType::kBf16)});
   }
   return section;
 }

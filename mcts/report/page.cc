@@ -19,7 +19,7 @@ namespace {
 
 using Json = nlohmann::json;
 
-constexpr size_t kCauseWidth = 500;
+constexpr size_t kCauseWidthOnPage = 500;
 
 template <typename Range, typename Convert>
 Json Each(const Range& range, const Convert& convert) {
@@ -36,7 +36,7 @@ Json OrNull(std::optional<double> value) { return value ? Json(Rounded(*value)) 
 std::string CauseOf(const JournalEntry& entry) {
   if (entry.reward > 0) return "";
   if (entry.detail.empty()) return entry.verdict;
-  return OneLine(absl::StrCat(entry.verdict, ": ", entry.detail), kCauseWidth);
+  return OneLine(absl::StrCat(entry.verdict, ": ", entry.detail), kCauseWidthOnPage);
 }
 
 Json ReadingData(const Reading& reading) {
@@ -63,7 +63,7 @@ Json TimingData(const profiler::Timing& timing) {
 
 Json CauseData(const FailureCause& cause) {
   return {{"count", cause.count},
-          {"detail", OneLine(cause.example->detail, kCauseWidth)},
+          {"detail", OneLine(cause.example->detail, kCauseWidthOnPage)},
           {"tree", cause.example->tree},
           {"trace", cause.example->trace},
           {"final", cause.example->is_final}};

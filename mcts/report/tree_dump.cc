@@ -16,7 +16,7 @@ namespace lora::mcts {
 namespace {
 
 constexpr int kJsonVersion = 1;
-constexpr size_t kCauseWidth = 70;
+constexpr size_t kCauseWidthInTree = 70;
 constexpr size_t kDotWidth = 300;  // Graphviz fails on a line of some thousand characters.
 
 struct Node {
@@ -88,7 +88,8 @@ std::string Row(const std::string& mark, const Node& node) {
   if (node.passed()) {
     return absl::StrFormat("%s %7.3f %8.3f ms\n", start, node.value(), MeanMs(*node.outcome));
   }
-  return absl::StrFormat("%s %7s %s\n", start, "-", OneLine(Cause(*node.outcome), kCauseWidth));
+  return absl::StrFormat("%s %7s %s\n", start, "-",
+                         OneLine(Cause(*node.outcome), kCauseWidthInTree));
 }
 
 // Each move of the best path, and under it the best other choice and one that only failed.

@@ -9,7 +9,7 @@ namespace {
 
 constexpr size_t kFavourites = 4;
 constexpr int kLeastDistance = 3;  // In decisions. What won elsewhere may not suit here.
-constexpr int kSweeps = 100;
+constexpr int kFittingSweeps = 100;
 
 int Distance(const Path& a, const Path& b) {
   return std::ranges::count_if(
@@ -27,7 +27,7 @@ ValueModel FitValueModel(const std::vector<Example>& examples) {
     for (const Answer& answer : example.path) path.push_back(statistics.Intern(answer));
     statistics.Record(path, example.value);
   }
-  statistics.Fit(kSweeps);
+  statistics.Fit(kFittingSweeps);
 
   ValueModel model;
   for (ChoiceId choice = 0; choice < statistics.size(); ++choice) {

@@ -26,7 +26,7 @@ struct Context29 {
   std::string mode = "none";
 };
 
-enum class Library : int8_t { kDefault, kCublas, kCublasLt };
+enum class Backend : int8_t { kDefault, kCublas, kCublasLt };
 enum class Mode : int8_t { NONE, IEEE, TF32, BF16X9 };
 enum class Device : int8_t { GENERIC, CUDA };
 enum class Op : int8_t { ALL, MATMUL };
@@ -35,11 +35,11 @@ struct NewestContext {
   Mode float32Precision(Device device, Op op) const {
     return device == Device::CUDA && op == Op::MATMUL ? mode : Mode::NONE;
   }
-  Library blasPreferredBackend() { return library; }
+  Backend blasPreferredBackend() { return library; }
   // NOLINTNEXTLINE(bugprone-reserved-identifier): PyTorch's name.
   std::optional<int32_t> _SMCarveout_EXPERIMENTAL() const { return carveout; }
   Mode mode = Mode::NONE;
-  Library library = Library::kCublas;
+  Backend library = Backend::kCublas;
   std::optional<int32_t> carveout = std::nullopt;
 };
 
@@ -54,7 +54,7 @@ size_t Distinct(const std::set<Settings>& settings) { return settings.size(); }
 TEST(SettingsTest, EachOneMakesAnotherKey) {
   EXPECT_EQ(Distinct({
                 Read({}),
-                Read({.library = Library::kCublasLt}),
+                Read({.library = Backend::kCublasLt}),
                 Read({.carveout = 0}),
                 Read({.carveout = 32}),
                 Read({.mode = Mode::TF32}),

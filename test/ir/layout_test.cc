@@ -10,7 +10,7 @@ namespace {
 
 using test::Must;
 
-Layout Read(const std::string& text) {
+Layout ReadLayout(const std::string& text) {
   return Must(Parse("program p v1 ()\ninput X" + text)).inputs[0].layout;
 }
 
@@ -19,19 +19,19 @@ int64_t At(const Layout& layout, int row, int col, Axis axis = Axis::kOffset) {
 }
 
 TEST(Layout, RowMajorIsSymbolic) {
-  const Layout layout = Read("[m, n]");
+  const Layout layout = ReadLayout("[m, n]");
   EXPECT_EQ(ToString(layout.Locate({Expr::Symbol("i"), Expr::Symbol("j")})), "i * n + j");
   EXPECT_EQ(ToString(layout.Span()), "m * n");
-  EXPECT_EQ(layout.Transposed(), Read("[n:1, m:n]"));
+  EXPECT_EQ(layout.Transposed(), ReadLayout("[n:1, m:n]"));
 }
 
 TEST(Layout, SpanEndsAtTheLastElement) {
-  EXPECT_EQ(Read("[4:10, 8:1]").Span(), Expr(38));
-  EXPECT_EQ(Read("[4:0, 8:1]").Span(), Expr(8));
+  EXPECT_EQ(ReadLayout("[4:10, 8:1]").Span(), Expr(38));
+  EXPECT_EQ(ReadLayout("[4:0, 8:1]").Span(), Expr(8));
 }
 
 TEST(Layout, DealsElementsOutToWarpsLanesAndSlots) {
-  const Layout layout = Read("[{2:4, 4:8 lane, 3:1 warp}, {4:1, 8:1 lane}]");
+  const Layout layout = ReadLayout("[{2:4, 4:8 lane, 3:1 warp}, {4:1, 8:1 lane}]");
   EXPECT_EQ(layout.Extent(kRows), Expr(24));
   EXPECT_EQ(layout.Extent(kCols), Expr(32));
   EXPECT_EQ(layout.Span(), Expr(8));
@@ -44,7 +44,7 @@ TEST(Layout, DealsElementsOutToWarpsLanesAndSlots) {
 }
 
 TEST(Layout, ASwizzlePermutesVectorsWithinARow) {
-  const Layout layout = Read("[16, 32] swizzle(3, 2, 5)");
+  const Layout layout = ReadLayout("[16, 32] swizzle(3, 2, 5)");
   std::set<int64_t> offsets;
   for (int row = 0; row < 16; ++row) {
     for (int col = 0; col < 32; ++col) {
@@ -57,10 +57,10 @@ TEST(Layout, ASwizzlePermutesVectorsWithinARow) {
 }
 
 TEST(Layout, FindsItsContiguousDimension) {
-  EXPECT_EQ(Read("[m, n]").ContiguousDim(), kCols);
-  EXPECT_EQ(Read("[m:1, n:m]").ContiguousDim(), kRows);
-  EXPECT_EQ(Read("[8, 1]").ContiguousDim(), kRows);
-  EXPECT_EQ(Read("[8:2, 4:1 lane]").ContiguousDim(), std::nullopt);
+  EXPECT_EQ(ReadLayout("[m, n]").ContiguousDim(), kCols);
+  EXPECT_EQ(ReadLayout("[m:1, n:m]").ContiguousDim(), kRows);
+  EXPECT_EQ(ReadLayout("[8, 1]").ContiguousDim(), kRows);
+  EXPECT_EQ(ReadLayout("[8:2, 4:1 lane]").ContiguousDim(), std::nullopt);
 }
 
 }  // namespace

@@ -33,7 +33,7 @@ TRACES = {
 # fp16 slices cannot hold a float32 A, and tensor cores take only one type at a time.
 _PRODUCTS = {torch.bfloat16: ("down", "up"), torch.float16: ("up",)}
 
-_GREATEST_RANK = 128  # Beyond it the products are no longer skinny, and cuBLAS has the better tiles.
+_GREATEST_RANK = 128  # Beyond it the GEMMs are no longer skinny, and cuBLAS has the better tiles.
 
 
 def prepare(device: torch.device, dtype: torch.dtype) -> None:
