@@ -76,14 +76,7 @@ Problem LayerProblem(const Layer& layer) {
                {"$least", absl::StrCat(layer.least_tokens)},
                {"$most", absl::StrCat(layer.greatest_tokens)},
                {"$free", RepaysAKernelForDown(layer) ? "down, main, up" : "main, up"}});
-  Problem problem = ParseProblem(text, "layer").value();
-  problem.flags = absl::StrFormat(
-      "--in-features %d --out-features %d --tokens %d-%d --rank %d --scale %s%s --layout %s "
-      "--dtype %s",
-      layer.in_features, layer.out_features, layer.least_tokens, layer.greatest_tokens, layer.rank,
-      scale, layer.bias ? " --bias" : "", layer.transposed ? "transposed" : "linear",
-      DtypeName(layer.type));
-  return problem;
+  return ParseProblem(text, "layer").value();
 }
 
 std::string DtypeName(ElementType type) {

@@ -11,6 +11,7 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "ir/problem/file.h"
@@ -125,16 +126,11 @@ absl::Status SetSizes(Text text, Flags& flags) {
 }
 
 absl::Status SetMode(Text text, Flags& flags) {
-  if (text != "fp32" && text != "tf32") return Invalid("`", text, "` is not fp32 or tf32");
-  flags.mode = text == "fp32" ? profiler::MathMode::kFp32 : profiler::MathMode::kTf32;
-  return {};
+  return ParseWord(text, {"fp32", "tf32"}, flags.mode.emplace());
 }
 
 absl::Status SetAccuracy(Text text, Flags& flags) {
-  if (text != "allclose" && text != "exact")
-    return Invalid("`", text, "` is not allclose or exact");
-  flags.exact = text == "exact";
-  return {};
+  return ParseWord(text, {"allclose", "exact"}, flags.exact);
 }
 
 template <std::optional<double> Flags::*kTolerance>
@@ -174,14 +170,8 @@ absl::Status AddTraces(Text text, Flags& flags) {
 }
 
 absl::Status SetDumpTree(Text text, Flags& flags) {
-  if (text.empty() || text == "text") {
-    flags.dump_tree = TreeFormat::kText;
-  } else if (text == "dot" || text == "json") {
-    flags.dump_tree = text == "dot" ? TreeFormat::kDot : TreeFormat::kJson;
-  } else {
-    return Invalid("`", text, "` is not text, dot or json");
-  }
-  return {};
+  return ParseWord(text.empty() ? "text" : text, {"text", "dot", "json"},
+                   flags.dump_tree.emplace());
 }
 
 absl::Status SetDumpIr(Text text, Flags& flags) {
@@ -403,8 +393,15 @@ ir::Problem Flags::WithAccuracy(ir::Problem problem) const {
 }
 
 ir::Problem Flags::Problem() const {
-  if (adapter) return ir::AdapterProblem(*layer, *adapter);
-  return layer ? ir::LayerProblem(*layer) : WithAccuracy(program ? *program : ir::LoraProblem());
+  if (!layer) return WithAccuracy(program ? *program : ir::LoraProblem());
+  ir::Problem problem = adapter ? ir::AdapterProblem(*layer, *adapter) : ir::LayerProblem(*layer);
+  problem.flags = absl::StrFormat(
+      "--in-features %d --out-features %d --tokens %d-%d --rank %d --scale %.9g%s --layout %s "
+      "--dtype %s",
+      layer->in_features, layer->out_features, layer->least_tokens, layer->greatest_tokens,
+      layer->rank, layer->scale, layer->bias ? " --bias" : "",
+      layer->transposed ? "transposed" : "linear", ir::DtypeName(layer->type));
+  return problem;
 }
 
 absl::StatusOr<Flags> ParseFlags(std::vector<std::string> arguments) {
