@@ -47,7 +47,7 @@ $1}  // namespace
 $6 forward($2) {
 $3}
 
-// "generated" or "library", for who computes the main product of such a call; then how, and why.
+// "generated" or "library", for who computes the main GEMM of such a call; then how, and why.
 std::string plan($2) {
 $4}
 
@@ -205,7 +205,7 @@ std::string DispatcherObject(const ir::Problem& problem, const Module& module) {
   for (const ModulePlan& plan : module.plans) {
     absl::SubstituteAndAppend(
         &entries, "        {\"$0\", &$0::kPlan, /*generated=*/$1, /*masked=*/$2},\n", plan.name,
-        ir::GeneratesMainProduct(problem, plan.lowered), HasMasks(plan.lowered));
+        ir::GeneratesMainGemm(problem, plan.lowered), HasMasks(plan.lowered));
   }
   const std::string families =
       absl::StrJoin(CheckedFamilies(problem), ", ", [](std::string* out, const ir::Family& family) {

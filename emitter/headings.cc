@@ -25,11 +25,11 @@ bool Has(const ir::Block& block, ir::Effect effect) {
 const ir::Call* LastStore(const ir::Step& kernel) {
   const ir::Call* last = nullptr;
   ir::ForEach<ir::Call>(kernel.body, [&](const ir::Call& call) {
-    const ir::Instruction& row = *ir::FindInstruction(call.instruction);
+    const ir::Instruction& op = *ir::FindInstruction(call.instruction);
     for (size_t i = 0; i < call.operands.size(); ++i) {
       const bool local =
           std::ranges::count(kernel.buffers, call.operands[i].buffer, &ir::Buffer::name) > 0;
-      if (row.operands[i].access != ir::Access::kRead && !local) last = &call;
+      if (op.operands[i].access != ir::Access::kRead && !local) last = &call;
     }
   });
   return last;
@@ -87,11 +87,11 @@ void ForEachAccess(const ir::Block& block,
     }
     const auto* call = stmt.As<ir::Call>();
     if (call == nullptr) return;
-    const ir::Instruction& row = *ir::FindInstruction(call->instruction);
+    const ir::Instruction& op = *ir::FindInstruction(call->instruction);
     for (const bool reads : {true, false}) {
       for (size_t i = 0; i < call->operands.size(); ++i) {
-        const ir::Access access = row.operands[i].access;
-        if (row.operands[i].kind == ir::OperandKind::kTensor) continue;
+        const ir::Access access = op.operands[i].access;
+        if (op.operands[i].kind == ir::OperandKind::kTensor) continue;
         if (call->operands[i].buffer.empty() || (access == ir::Access::kRead) != reads) continue;
         visit(call->operands[i].buffer, access);
       }

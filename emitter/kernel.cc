@@ -204,16 +204,16 @@ class BodyPrinter {
   }
 
   std::string Text(const ir::Call& call) const {
-    const ir::Instruction& row = *ir::FindInstruction(call.instruction);
+    const ir::Instruction& op = *ir::FindInstruction(call.instruction);
     std::vector<std::pair<std::string, std::string>> operands;
     for (const auto& [buffer, index] : call.operands) {
       std::string text = buffer.empty() ? Text(index) : Element(buffer, index);
-      const ir::OperandKind kind = row.operands[operands.size()].kind;
+      const ir::OperandKind kind = op.operands[operands.size()].kind;
       if (kind == ir::OperandKind::kGuard && index == 1) text = "true";
       if (kind == ir::OperandKind::kTensor) text = TensorName(call);
       operands.emplace_back(absl::StrCat("$", operands.size()), text);
     }
-    return absl::StrReplaceAll(row.call, operands);
+    return absl::StrReplaceAll(op.call, operands);
   }
 
   std::vector<std::string> Lines(const ir::Assign& assign) const {
@@ -233,7 +233,7 @@ class BodyPrinter {
     for (const ir::Expr& integer : formula.integers) integers.push_back(Text(integer));
     auto [intermediates, result] = Spell(formula, ir::Language::kCuda, out, inputs, integers);
     const bool is_float = formula.result().type == ir::ScalarType::kFloat;
-    if (!is_float && ir::IsNarrow(type)) result = "float(" + result + ")";
+    if (!is_float && ir::Is16Bit(type)) result = "float(" + result + ")";
     if (formula.result().kind == ir::Term::Kind::kInteger && type == ir::ElementType::kI32)
       result = integers[0];
 

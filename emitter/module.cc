@@ -73,7 +73,7 @@ std::string Head(const ir::Problem& problem, const Module& module) {
   if (!module.notes.empty()) head += "//\n";
   for (const std::string& note : module.notes) head += Comment("", note);
   for (const ModulePlan& plan : module.plans) {
-    const bool generated = ir::GeneratesMainProduct(problem, plan.lowered);
+    const bool generated = ir::GeneratesMainGemm(problem, plan.lowered);
     absl::StrAppend(
         &head, "//\n",
         Comment("", absl::StrCat("Plan ", plan.name, " (", generated ? "generated" : "library",
@@ -84,7 +84,7 @@ std::string Head(const ir::Problem& problem, const Module& module) {
   if (!problem.FollowsReference()) return head + "\n";
   const std::string policy =
       module.prefer_generated
-          ? "The library computes the main product only where no generated plan passes."
+          ? "The library computes the main GEMM only where no generated plan passes."
           : "The reference's own calls take part, and no plan is kept that is slower than they are "
             "on any family of inputs.";
   return absl::StrCat(

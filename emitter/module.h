@@ -26,7 +26,7 @@ struct ModulePlan {
 struct Module {
   std::vector<std::string> notes;  // Where the file comes from: GPU, toolchain, seed.
   std::vector<ModulePlan> plans;
-  bool prefer_generated = false;  // The library computes the main product only as a last resort.
+  bool prefer_generated = false;  // The library computes the main GEMM only as a last resort.
 };
 
 // The extension, with `forward` and `plan`. A problem that does not follow the reference has

@@ -136,7 +136,7 @@ std::string MatrixOf(const ir::Program& program, const ir::View& view, float sca
   const bool as_it_lies = !view.transposed && cols.stride != 1;
   std::vector<std::string> fields = {view.buffer, run.Use(rows.extent), run.Use(cols.extent),
                                      run.Use(rows.stride), run.Use(cols.stride)};
-  if (ir::IsNarrow(buffer.type) || as_it_lies || scale != 1) {
+  if (ir::Is16Bit(buffer.type) || as_it_lies || scale != 1) {
     fields.push_back(
         absl::StrCat("lora::runtime::Element::", kElements[static_cast<int>(buffer.type)]));
     fields.push_back(absl::StrCat("/*as_it_lies=*/", as_it_lies ? "true" : "false"));
@@ -154,7 +154,7 @@ absl::Status CallLibrary(const ir::Program& program, const ir::Stmt& stmt, HostF
     *text += MatrixOf(program, view, 1, run);
   });
   if (gemm != nullptr || IsSum(*stmt.As<ir::Map>())) {
-    run.Line("call.host->", gemm != nullptr ? "Product(" : "Add(", out, ", ", in, ");");
+    run.Line("call.host->", gemm != nullptr ? "Gemm(" : "Add(", out, ", ", in, ");");
     return absl::OkStatus();
   }
   const auto print = [&](std::string* text, const ir::LibraryTerm& term) {
@@ -200,7 +200,7 @@ const ir::Step* QueuedAfter(const ir::Step& branch) {
 // The host knows all memory as words.
 std::string Argument(const ir::Program& program, const std::string& name) {
   const ir::Buffer* buffer = ir::FindGlobal(program, name);
-  if (buffer == nullptr || !ir::IsNarrow(buffer->type)) return name;
+  if (buffer == nullptr || !ir::Is16Bit(buffer->type)) return name;
   return absl::StrCat("reinterpret_cast<", TypeName(buffer->type), "*>(", name, ")");
 }
 
@@ -209,7 +209,7 @@ void Launch(const ir::Program& program, const ir::Step& kernel, const KernelText
   if (!text.tensors.empty()) run.Begin();
   for (const auto& [name, tensor] : text.tensors) {
     const ir::TensorMap& map = tensor.map;
-    const bool narrow = ir::IsNarrow(ir::FindGlobal(program, tensor.buffer)->type);
+    const bool narrow = ir::Is16Bit(ir::FindGlobal(program, tensor.buffer)->type);
     run.Line("CUtensorMap ", name, ";");
     run.Line("if (const cudaError_t error = lora::runtime::MapTensor(", name, ", ", tensor.buffer,
              ",");
@@ -312,11 +312,11 @@ std::string EmitInstructionSupport(std::span<const ir::Program> lowered) {
   const auto define = [&](const std::string& function) {
     if (defined.insert(function).second) absl::StrAppend(&text, function, "\n\n");
   };
-  for (const ir::Operation& row : ir::Operations()) {
-    if (applied.contains(&row)) define(std::string(row.support));
+  for (const ir::Operation& op : ir::Operations()) {
+    if (applied.contains(&op)) define(std::string(op.support));
   }
-  for (const ir::Instruction& row : ir::Instructions()) {
-    if (called.contains(row.name)) std::ranges::for_each(row.support, define);
+  for (const ir::Instruction& op : ir::Instructions()) {
+    if (called.contains(op.name)) std::ranges::for_each(op.support, define);
   }
   return text;
 }

@@ -8,7 +8,7 @@
 namespace lora::ir {
 
 float RoundTo(ElementType type, float value) {
-  if (!IsNarrow(type) || !std::isfinite(value)) return value;
+  if (!Is16Bit(type) || !std::isfinite(value)) return value;
   if (type == ElementType::kBf16) {
     const auto bits = std::bit_cast<uint32_t>(value);
     return std::bit_cast<float>((bits + 0x7fff + (bits >> 16 & 1)) & 0xffff0000);

@@ -8,15 +8,15 @@
 namespace lora::ir {
 
 // Only registers hold integers, which expressions can read. Arithmetic is done in fp32 whatever the
-// operands are, and a write to a narrow buffer rounds.
+// operands are, and a write to a 16-bit buffer rounds.
 enum class ElementType { kF32, kI32, kBf16, kF16 };
 
-constexpr bool IsNarrow(ElementType type) { return type >= ElementType::kBf16; }
-constexpr int64_t BytesOf(ElementType type) { return IsNarrow(type) ? 2 : 4; }
+constexpr bool Is16Bit(ElementType type) { return type >= ElementType::kBf16; }
+constexpr int64_t BytesOf(ElementType type) { return Is16Bit(type) ? 2 : 4; }
 
 // The elements in a word, which is the width of a bank; in the widest access of a thread; and in a
 // cache line.
-constexpr int PerWord(ElementType type) { return IsNarrow(type) ? 2 : 1; }
+constexpr int PerWord(ElementType type) { return Is16Bit(type) ? 2 : 1; }
 constexpr int PerVector(ElementType type) { return 4 * PerWord(type); }
 constexpr int PerLine(ElementType type) { return 32 * PerWord(type); }
 
@@ -31,7 +31,7 @@ constexpr int PerWord(Factor factor) {
 
 // As what tensor cores take the elements of a buffer.
 constexpr Factor FactorOf(ElementType type) {
-  if (!IsNarrow(type)) return Factor::kTf32;
+  if (!Is16Bit(type)) return Factor::kTf32;
   return type == ElementType::kBf16 ? Factor::kBf16 : Factor::kF16;
 }
 

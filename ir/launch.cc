@@ -37,8 +37,8 @@ int64_t SharedBytes(const Step& kernel) {
 int LeastArch(const Step& kernel) {
   int arch = 0;
   ForEach<Call>(kernel.body, [&](const Call& call) {
-    if (const Instruction* row = FindInstruction(call.instruction)) {
-      arch = std::max(arch, row->least_arch);
+    if (const Instruction* op = FindInstruction(call.instruction)) {
+      arch = std::max(arch, op->least_arch);
     }
   });
   ForEach<Assign>(kernel.body, [&](const Assign& assign) {
@@ -52,8 +52,8 @@ int LeastArch(const Step& kernel) {
 bool IsArchSpecific(const Step& kernel) {
   bool specific = false;
   ForEach<Call>(kernel.body, [&](const Call& call) {
-    const Instruction* row = FindInstruction(call.instruction);
-    specific |= row != nullptr && row->specific;
+    const Instruction* op = FindInstruction(call.instruction);
+    specific |= op != nullptr && op->specific;
   });
   return specific;
 }

@@ -48,7 +48,7 @@ struct Swizzle {
 
 // What Hopper's TMA writes, and its tensor cores read: lines of 32 words in runs of 4.
 constexpr Swizzle LineSwizzle(ElementType type) {
-  return IsNarrow(type) ? Swizzle{3, 3, 6} : Swizzle{3, 2, 5};
+  return Is16Bit(type) ? Swizzle{3, 3, 6} : Swizzle{3, 2, 5};
 }
 
 // In elements. Such a tile starts on a multiple.

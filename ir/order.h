@@ -1,4 +1,4 @@
-// The order in which a product sums its terms. Emitted files embed this header, so it needs only
+// The order in which a GEMM sums its terms. Emitted files embed this header, so it needs only
 // C++17 and the standard library, and Order can be a kernel's argument.
 
 #ifndef IR_ORDER_H_
@@ -13,7 +13,7 @@ enum Arithmetic : int {
   kTf32Even = 2,           // One tensor-core step for each 8 k, on operands rounded to TF32...
   kTf32Away = 3,           // ...with ties away from zero,
   kTf32Truncate = 4,       // ...or cut.
-  kNarrow = 5,             // One tensor-core step for each 16 k, on operands of 16 bits.
+  k16Bit = 5,              // One tensor-core step for each 16 k, on operands of 16 bits.
 };
 
 inline constexpr int kMaxChains = 16;

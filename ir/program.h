@@ -19,7 +19,7 @@ namespace lora::ir {
 
 enum class Space { kGlobal, kShared, kRegister };
 
-// A matrix. One in registers belongs to the whole block, and its layout deals it out to threads;
+// A matrix. One in registers belongs to the whole block, and its layout distributes it to threads;
 // its slots start out undefined, as does shared memory.
 struct Buffer {
   std::string name;
@@ -114,7 +114,7 @@ struct Map {
   Formula formula;
   bool async = false;  // A copy from global to shared memory that only a wait completes.
   std::optional<Combiner> reduce;  // For a reduction, whose output is a global buffer.
-  std::string instruction;         // For a copy that a warp or TMA makes: its row.
+  std::string instruction;         // For a copy that a warp or TMA makes.
 
   bool operator==(const Map&) const = default;
 };
@@ -266,7 +266,7 @@ struct Step {
   bool operator==(const Step&) const = default;
 };
 
-// Declares an order, known only at run time: the one the reference's library takes for a product
+// Declares an order, known only at run time: the one the reference's library takes for a GEMM
 // of these sizes. Expressions read it as `name.arithmetic`, `name.chains`, `name.seams`,
 // `name.alignment` and `name.bounds[i]`; see ir/order.h.
 struct OrderSite {

@@ -29,8 +29,8 @@ constexpr std::array<Target, 10> kTargets = {{
 
 std::string Target::Name() const { return absl::StrCat("sm_", arch, specific ? "a" : ""); }
 
-bool Target::Has(const Instruction& row) const {
-  return row.specific ? specific && arch == row.least_arch : arch >= row.least_arch;
+bool Target::Has(const Instruction& op) const {
+  return op.specific ? specific && arch == op.least_arch : arch >= op.least_arch;
 }
 
 absl::StatusOr<Target> FindTarget(const std::string& name) {

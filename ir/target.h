@@ -26,8 +26,8 @@ struct Target {
   bool specific = false;  // As sm_90a: it also has the instructions that no later architecture has.
 
   std::string Name() const;
-  bool Has(const Instruction& row) const;
-  // Such cards run fp16 products with fp32 sums at half rate, and int8 ones at full.
+  bool Has(const Instruction& op) const;
+  // Such cards run fp16 MMAs with fp32 sums at half rate, and int8 ones at full.
   bool IsGeForce() const { return arch == 86 || arch == 89 || arch == 120; }
 };
 

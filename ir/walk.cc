@@ -29,9 +29,9 @@ std::map<std::string, bool> Touched(const Step& step) {
     for (const std::string& name : Names(branch.condition)) written.try_emplace(name);
   });
   ForEach<Call>(step.body, [&](const Call& call) {
-    const Instruction& row = *FindInstruction(call.instruction);
+    const Instruction& op = *FindInstruction(call.instruction);
     for (size_t i = 0; i < call.operands.size(); ++i) {
-      written[call.operands[i].buffer] |= row.operands[i].access != Access::kRead;
+      written[call.operands[i].buffer] |= op.operands[i].access != Access::kRead;
     }
   });
   return written;

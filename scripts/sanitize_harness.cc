@@ -132,7 +132,7 @@ class ExactHost : public Host {
     return std::any_of(values.begin(), values.end(), [](float x) { return x != 0; });
   }
 
-  void Product(const Matrix& out, const Matrix& a, const Matrix& b) override {
+  void Gemm(const Matrix& out, const Matrix& a, const Matrix& b) override {
     Mirror left(a);
     Mirror right(b);
     Mirror(out).Store([&](int64_t row, int64_t col) {
@@ -195,9 +195,9 @@ void Run(const Plan& plan, Call call, const Shape& shape, float scale) {
   const Matrix t = host.Empty(kRank, n);
   const Matrix low_rank = host.Empty(m, n);
   const Matrix expected = host.Empty(m, n);
-  host.Product(t, {b.data, kRank, k, 1, kRank}, x);
-  host.Product(low_rank, a, t);
-  host.Product(expected, w, x);
+  host.Gemm(t, {b.data, kRank, k, 1, kRank}, x);
+  host.Gemm(low_rank, a, t);
+  host.Gemm(expected, w, x);
   host.Add(expected, expected, low_rank);
 
   const Matrix y = host.Empty(m, n);

@@ -22,7 +22,7 @@ void AppendDefaultMoves(const ir::Program& program, const ir::Step& step, Trace&
   const auto tile = [&](TileBlocksArgs block, TileWarpsArgs warp) {
     trace.insert(trace.end(), {kTileBlocksPass(whole, block), kTileWarpsPass(whole, warp)});
   };
-  const std::vector<std::string> orders = Products(step);
+  const std::vector<std::string> orders = Gemms(step);
   if (orders.empty()) {
     if (ResultOf(step).ranges[ir::kRows].extent == 1)
       return tile({.m = 1, .n = 64}, {.m = 1, .n = 32});
@@ -39,9 +39,9 @@ void AppendDefaultMoves(const ir::Program& program, const ir::Step& step, Trace&
 
 bool NeedsDefaultSchedule(const ir::Step& step) {
   if (step.executor != ir::Executor::kOpen || SuitsLibrary(step)) return false;
-  const auto* product = ir::FindFirst<ir::Matmul>(step.body);
-  return product == nullptr || (step.body[0].As<ir::Mask>() != nullptr && !product->packed &&
-                                ir::FindFirst<ir::Compact>(step.body) == nullptr);
+  const auto* gemm = ir::FindFirst<ir::Matmul>(step.body);
+  return gemm == nullptr || (step.body[0].As<ir::Mask>() != nullptr && !gemm->packed &&
+                             ir::FindFirst<ir::Compact>(step.body) == nullptr);
 }
 
 absl::StatusOr<ir::Program> WithDefaultSchedules(const ir::Program& program,

@@ -10,11 +10,11 @@
 
 namespace lora::transforms {
 
-// Whether the step is open, beyond the library, and either has no product or is the exact step
+// Whether the step is open, beyond the library, and either has no GEMM or is the exact step
 // behind a fast path.
 bool NeedsDefaultSchedule(const ir::Step& step);
 
-// Makes a kernel of every such step. Products are computed by FMA, in one chain.
+// Makes a kernel of every such step. GEMMs are computed by FMA, in one chain.
 absl::StatusOr<ir::Program> WithDefaultSchedules(const ir::Program& program,
                                                  const ir::Target& target);
 

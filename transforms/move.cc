@@ -43,7 +43,7 @@ absl::StatusOr<ir::Program> Apply(const ir::Program& program, const Trace& trace
 
 MoveText Spell(const Move& move) {
   MoveText text{move.pass->name, move.place.step};
-  if (!move.place.product.empty()) text.arguments.emplace_back("product", move.place.product);
+  if (!move.place.gemm.empty()) text.arguments.emplace_back("product", move.place.gemm);
   for (const Parameter& parameter : move.pass->parameters) {
     if (const std::optional<int> code = parameter.given(move.arguments)) {
       text.arguments.emplace_back(parameter.name, parameter.Spell(*code));

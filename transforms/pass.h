@@ -19,17 +19,17 @@ namespace lora::transforms {
 
 enum class Phase { kAlgebra, kBlocks, kCompute, kMemory, kCopies, kOverlap };
 
-// Where a pass works: a step, and for some passes one of its products, named by its order.
+// Where a pass works: a step, and for some passes one of its GEMMs, named by its order.
 struct Place {
   std::string step;
-  std::string product;  // Empty for the step's first.
+  std::string gemm;  // Empty for the step's first.
 };
 
 struct Pass {
   std::string name;
   Phase phase = Phase::kAlgebra;
   std::string summary;
-  bool per_product = false;
+  bool per_gemm = false;
   bool preserves_bits = true;  // Under the assumptions that it adds.
   std::vector<Parameter> parameters;
 

@@ -72,7 +72,7 @@ constexpr auto kPasses = std::to_array<const Pass*>(
      &kUnrollPass,         &kOccupyPass,        &kPersistPass,       &kOverlapPass});
 
 std::string Signature(const Pass& pass) {
-  std::string text = pass.name + (pass.per_product ? "(STEP, product=FIRST" : "(STEP");
+  std::string text = pass.name + (pass.per_gemm ? "(STEP, product=FIRST" : "(STEP");
   for (const Parameter& parameter : pass.parameters) {
     const std::string fallback = parameter.Spell(parameter.fallback);
     absl::StrAppend(&text, ", ", parameter.name, "=", fallback);
@@ -99,8 +99,8 @@ absl::StatusOr<Move> Resolve(const MoveText& text) {
   std::set<std::string> seen;
   for (const auto& [name, value] : text.arguments) {
     if (!seen.insert(name).second) return Invalid("`", name, "` is given twice");
-    if (pass.per_product && name == "product") {
-      move.place.product = value;
+    if (pass.per_gemm && name == "product") {
+      move.place.gemm = value;
       continue;
     }
     const auto parameter = std::ranges::find(pass.parameters, name, &Parameter::name);

@@ -22,11 +22,11 @@ std::vector<Place> Places(const ir::Program& program, const Pass& pass) {
   std::vector<Place> places;
   for (const ir::Step& step : program.steps) {
     if (step.fixed) continue;
-    if (!pass.per_product) {
+    if (!pass.per_gemm) {
       places.push_back({step.name});
     } else if (step.executor == ir::Executor::kKernel) {
-      for (const std::string& order : Products(step)) {
-        places.push_back({step.name, order == Products(step)[0] ? "" : order});
+      for (const std::string& order : Gemms(step)) {
+        places.push_back({step.name, order == Gemms(step)[0] ? "" : order});
       }
     }
   }
@@ -35,7 +35,7 @@ std::vector<Place> Places(const ir::Program& program, const Pass& pass) {
 
 bool Suits(const ir::Program& program, const SpaceOptions& options) {
   for (const ir::Step& step : program.steps) {
-    const std::vector<std::string> orders = Products(step);
+    const std::vector<std::string> orders = Gemms(step);
     if (step.executor == ir::Executor::kLibrary && !step.body[0].As<ir::Mask>() &&
         std::count(orders.begin(), orders.end(), options.generated_order) > 0) {
       return false;

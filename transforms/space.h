@@ -54,7 +54,7 @@ absl::StatusOr<std::vector<Label>> ParseLabels(absl::string_view text);
 struct SpaceOptions {
   ir::Target target;
   std::vector<ir::Case> cases;  // A move is offered only if its assumptions hold for all of them.
-  std::string generated_order;  // If set, this order's product is never left to the library.
+  std::string generated_order;  // If set, this order's GEMM is never left to the library.
   Tolerance tolerance;
 };
 

@@ -32,7 +32,7 @@ struct Matrix {
   int64_t col_stride;
   Element element = Element::kF32;
   bool as_it_lies = false;  // An operand that the reference does not make contiguous.
-  float scale = 1;          // Multiplies a product that is written here.
+  float scale = 1;          // Multiplies a GEMM that is written here.
 };
 
 // Formulas are in postfix order, for a stack that starts with the inputs. A term is "load", which
@@ -55,7 +55,7 @@ class Host {
   // being captured, it reads nothing and answers true.
   virtual bool AnySet(const float* data, int64_t elements) = 0;
   // Makes `a` and `b` contiguous first, as the reference does: the library's bits depend on it.
-  virtual void Product(const Matrix& out, const Matrix& a, const Matrix& b) = 0;
+  virtual void Gemm(const Matrix& out, const Matrix& a, const Matrix& b) = 0;
   virtual void Add(const Matrix& out, const Matrix& a, const Matrix& b) = 0;
 
   // Library calls between Branch and EndBranch or Join wait only for what came before Fork, and

@@ -26,18 +26,18 @@ namespace lora::runtime {
 struct Entry {
   const char* name;
   const Plan* plan;
-  bool generated;  // A kernel computes the main product.
+  bool generated;  // A kernel computes the main GEMM.
   bool masked;     // Its path, and so its error and its time, depend on the inputs' values.
 };
 
 struct Catalog {
   std::vector<Entry> entries;
-  bool prefer_generated;  // The library computes the main product only as a last resort.
+  bool prefer_generated;  // The library computes the main GEMM only as a last resort.
   // Of inputs to try plans on. Those after the first tell something new only of a masked plan.
   std::vector<const char*> families;
 };
 
-// A product of the reference. Its order is probed only if some plan reads it.
+// A GEMM of the reference. Its order is probed only if some plan reads it.
 struct Site {
   const char* name;
   int64_t rows;

@@ -1,4 +1,4 @@
-// Finds out in which order a library sums a product, by having it multiply crafted rows by ones.
+// Finds out in which order a library sums a GEMM, by having it multiply crafted rows by ones.
 //
 // Row i holds ones, but +big at i and -big at i + 1. Whatever meets a big term before the two have
 // cancelled is lost, so the row's sum falls short by the number of terms from the start of i's
@@ -31,7 +31,7 @@ using MultiplyByOnes = std::function<std::vector<float>(const std::vector<Crafte
 
 namespace probe {
 
-inline constexpr int kMaxProducts = 4;
+inline constexpr int kMaxGemms = 4;
 inline constexpr int64_t kMaxDepth = 1 << 24;  // Floats count no further.
 inline constexpr int kTensorCoreStep = 8;
 inline constexpr int kWidestTile = 128;
@@ -97,10 +97,10 @@ inline ir::Order Decode(const std::vector<int>& lost, ir::Arithmetic arithmetic)
 
 }  // namespace probe
 
-// The order of a product whose left operand is `rows` by `depth`. It is unknown where no Order
-// describes it, or where so few rows would take many products to tell.
+// The order of a GEMM whose left operand is `rows` by `depth`. It is unknown where no Order
+// describes it, or where so few rows would take many GEMMs to tell.
 inline ir::Order FindOrder(int64_t rows, int64_t depth, const MultiplyByOnes& multiply) {
-  if (rows < 1 || depth < 1 || depth > std::min(probe::kMaxDepth, probe::kMaxProducts * rows)) {
+  if (rows < 1 || depth < 1 || depth > std::min(probe::kMaxDepth, probe::kMaxGemms * rows)) {
     return {};
   }
   std::vector<CraftedRow> crafted;

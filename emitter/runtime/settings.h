@@ -1,4 +1,4 @@
-// What, besides the operands, decides which kernel cuBLAS runs for a float32 product.
+// What, besides the operands, decides which kernel cuBLAS runs for a float32 GEMM.
 
 #ifndef EMITTER_RUNTIME_SETTINGS_H_
 #define EMITTER_RUNTIME_SETTINGS_H_
@@ -74,7 +74,7 @@ int Carveout(Context& /*context*/, ...) {
   return -1;
 }
 
-// PyTorch may parse the workspaces' variables again for each product. Comparing their text is far
+// PyTorch may parse the workspaces' variables again for each GEMM. Comparing their text is far
 // cheaper, and takes in those that cuBLAS reads itself.
 inline std::string OfCublas(const char* const* environment) {
   std::string found;

@@ -67,7 +67,7 @@ class TorchHost : public Host {
     return std::any_of(data, data + elements, [](float value) { return value != 0; });
   }
 
-  void Product(const Matrix& out, const Matrix& a, const Matrix& b) override {
+  void Gemm(const Matrix& out, const Matrix& a, const Matrix& b) override {
     at::Tensor result = Wrap(out);
     if (out.scale != 1) {
       result.addmm_(Factor(a), Factor(b), /*beta=*/0, out.scale);

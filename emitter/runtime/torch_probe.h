@@ -1,4 +1,4 @@
-// Probes the order in which PyTorch sums a product.
+// Probes the order in which PyTorch sums a GEMM.
 
 #ifndef EMITTER_RUNTIME_TORCH_PROBE_H_
 #define EMITTER_RUNTIME_TORCH_PROBE_H_
@@ -46,10 +46,10 @@ inline ir::Order ProbeOrder(int64_t rows, int64_t depth, int64_t cols, at::Devic
   if (cols < 1) return {};
   const at::TensorOptions options = at::TensorOptions(at::kFloat).device(device);
   return FindOrder(rows, depth, [&](const std::vector<CraftedRow>& crafted) {
-    at::Tensor product = at::empty({rows, cols}, options);
-    at::mm_out(product, CraftOperand(crafted, rows, depth, device),
+    at::Tensor gemm = at::empty({rows, cols}, options);
+    at::mm_out(gemm, CraftOperand(crafted, rows, depth, device),
                at::empty({depth, cols}, options).fill_(1));
-    const at::Tensor column = product.select(1, 0).contiguous().cpu();
+    const at::Tensor column = gemm.select(1, 0).contiguous().cpu();
     const float* sums = column.data_ptr<float>();
     return std::vector<float>(sums, sums + crafted.size());
   });

@@ -15,8 +15,8 @@ const char* Deed(Hazard::Kind kind) {
 }
 
 // How many of the operand's values one element of a buffer of `type` holds.
-int Packing(const Instruction& row, const OperandSpec& spec, ElementType type) {
-  return spec.access == Access::kRead && !IsNarrow(type) ? PerWord(row.factor) : 1;
+int Packing(const Instruction& op, const OperandSpec& spec, ElementType type) {
+  return spec.access == Access::kRead && !Is16Bit(type) ? PerWord(op.factor) : 1;
 }
 
 void Read(const float* elements, Factor factor, int packing, std::span<float> values) {
@@ -45,7 +45,7 @@ void ThreadMachine::Compute(const Action& assign, const Thread& thread) {
 }
 
 void ThreadMachine::Execute(const Action& call, std::span<Thread> threads) {
-  const std::vector<OperandSpec>& specs = call.row->operands;
+  const std::vector<OperandSpec>& specs = call.op->operands;
   const auto count_of = [&](const OperandSpec& spec) {
     return spec.count * (spec.kind == OperandKind::kTile ? 1 : threads.size());
   };
@@ -62,7 +62,7 @@ void ThreadMachine::Execute(const Action& call, std::span<Thread> threads) {
   results_.clear();
   for (int lane = 0; lane < std::ssize(threads); ++lane) Gather(call, threads[lane], lane);
   if (!fault_.ok()) return;
-  call.row->meaning(operands_);
+  call.op->meaning(operands_);
   for (const Result& result : results_) Scatter(call, result);
 }
 
@@ -72,22 +72,22 @@ void ThreadMachine::Gather(const Action& call, Thread& thread, int lane) {
     const OperandSpec& spec = *argument.spec;
     if (spec.kind == OperandKind::kTile) continue;
     const std::span<float> values =
-        operands_[&spec - call.row->operands.data()].subspan(lane * spec.count, spec.count);
+        operands_[&spec - call.op->operands.data()].subspan(lane * spec.count, spec.count);
     const Storage& storage = storage_[argument.buffer];
     const bool in_memory = storage.space != Space::kRegister;
     if (masked && in_memory && spec.access == Access::kRead) {
       std::fill(values.begin(), values.end(), 0.0f);
       continue;
     }
-    const int packing = Packing(*call.row, spec, storage.type);
+    const int packing = Packing(*call.op, spec, storage.type);
     const auto index =
         Locate(thread, call, argument, spec.count / packing, in_memory ? spec.count : 1);
     if (!index) return;
     if (spec.access != Access::kRead) results_.push_back({&thread, &storage, *index, values});
     if (spec.access == Access::kWrite) continue;
-    Read(&storage.data[thread.id * storage.thread_stride + *index], call.row->factor, packing,
+    Read(&storage.data[thread.id * storage.thread_stride + *index], call.op->factor, packing,
          values);
-    if (IsWgmma(*call.row)) {
+    if (IsWgmma(*call.op)) {
       // One `wgmma` may continue the sums of another that is still in flight.
       thread.in_flight.TakeOut([&](const Delivery& write) {
         const int64_t slot = write.index - *index;
@@ -97,7 +97,7 @@ void ThreadMachine::Gather(const Action& call, Thread& thread, int lane) {
       });
       if (masked) std::ranges::fill(values, 0.0f);
     }
-    const bool atomic = call.row->effect == Effect::kAtomic && spec.access == Access::kUpdate;
+    const bool atomic = call.op->effect == Effect::kAtomic && spec.access == Access::kUpdate;
     if (!atomic) NoteReads(thread, storage, *index, spec.count);
     NoteGeneric(thread, storage, *index, spec.count, Access::kRead);
   }
@@ -108,11 +108,11 @@ void ThreadMachine::GatherTile(const Action& call, const Argument& argument,
                                std::span<Thread> threads) {
   const Storage& storage = storage_[argument.buffer];
   const OperandSpec& spec = *argument.spec;
-  const size_t position = &spec - call.row->operands.data();
+  const size_t position = &spec - call.op->operands.data();
   const Integer& advance = call.integers[position / 2];
   const int64_t first = Value(advance, threads[0]);
   if (first < 0 || first > storage.size) {
-    return fault_.Update(Invalid("out of bounds: ", call.row->name, " advances by ", first));
+    return fault_.Update(Invalid("out of bounds: ", call.op->name, " advances by ", first));
   }
   const int per_run = PerVector(storage.type);
   const std::optional<int64_t> index =
@@ -122,15 +122,15 @@ void ThreadMachine::GatherTile(const Action& call, const Argument& argument,
   for (const Thread& thread : threads) {
     if (Value(argument.index, thread) != *index || Value(advance, thread) != first) {
       return fault_.Update(Invalid("threads ", threads[0].id, " and ", thread.id, " call ",
-                                   call.row->name, " on different tiles of ", storage.name));
+                                   call.op->name, " on different tiles of ", storage.name));
     }
   }
-  const int packing = Packing(*call.row, spec, storage.type);
+  const int packing = Packing(*call.op, spec, storage.type);
   const size_t values = spec.count / spec.runs.size();
   for (size_t i = 0; i < spec.runs.size(); ++i) {
     const int64_t run = first + spec.runs[i];
     const int64_t start = *index + (run ^ (run / 8 % 8)) * per_run;
-    Read(&storage.data[start], call.row->factor, packing,
+    Read(&storage.data[start], call.op->factor, packing,
          operands_[position].subspan(i * values, values));
     for (size_t id = 0; id < threads.size(); id += kWarpSize) {
       StartReading(threads[id], threads[id].in_flight, storage, start, per_run);
@@ -187,8 +187,8 @@ void ThreadMachine::StartReading(const Thread& thread, InFlight<Delivery>& moves
 void ThreadMachine::Scatter(const Action& call, const Result& result) {
   Thread& thread = *result.thread;
   const Storage& storage = *result.storage;
-  const bool async = call.row->effect == Effect::kAsyncMove || IsWgmma(*call.row);
-  const bool atomic = call.row->effect == Effect::kAtomic;
+  const bool async = call.op->effect == Effect::kAsyncMove || IsWgmma(*call.op);
+  const bool atomic = call.op->effect == Effect::kAtomic;
   int64_t index = result.index;
   for (const float computed : result.values) {
     const float value = RoundTo(storage.type, computed);
@@ -230,7 +230,7 @@ std::optional<int64_t> ThreadMachine::Locate(const Thread& thread, const Action&
   const bool inside = index >= 0 && index + count <= storage.size;
   if (inside && (storage.start + index) % alignment == 0) return index;
   const std::string access = absl::StrCat(
-      "thread ", thread.id, call.row == nullptr ? " computes" : " calls " + call.row->name, " on ",
+      "thread ", thread.id, call.op == nullptr ? " computes" : " calls " + call.op->name, " on ",
       storage.name, "[", index, "]");
   fault_.Update(
       inside ? Invalid("misaligned: ", access, ", which is not on a boundary of ",

@@ -107,9 +107,9 @@ class Compiler {
   }
 
   void Emit(const Call& call) {
-    Action action{.row = FindInstruction(call.instruction)};
+    Action action{.op = FindInstruction(call.instruction)};
     for (size_t i = 0; i < call.operands.size(); ++i) {
-      const OperandSpec& spec = action.row->operands[i];
+      const OperandSpec& spec = action.op->operands[i];
       Integer index = Translate(call.operands[i].index);
       if (spec.kind == OperandKind::kGuard) {
         action.guard = std::move(index);

@@ -62,7 +62,7 @@ struct Action {
   Kind kind = Kind::kCall;
   int target = 0;  // The slot to set, or the position to jump to.
   Integer value;   // What it is set to, or the jump's condition.
-  const Instruction* row = nullptr;
+  const Instruction* op = nullptr;
   const Formula* formula = nullptr;  // Of an assignment, whose output is the last argument.
   std::vector<Argument> arguments;   // The operands that the meaning sees.
   std::vector<Integer> integers;     // Those that only the effect does, or a formula's.

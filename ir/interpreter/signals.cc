@@ -22,10 +22,10 @@ bool ThreadMachine::UseNamedBarrier(const Action& call, std::span<Thread> warp) 
   Gate& gate =
       named_barriers_.try_emplace(number, Value(call.integers[1], first), Agents()).first->second;
   if (!first.met_in_phase) {
-    if (call.row->effect == Effect::kMeet) first.met_in_phase = gate.phase();
+    if (call.op->effect == Effect::kMeet) first.met_in_phase = gate.phase();
     Tell(gate, warp);
     gate.Count(kWarpSize);
-    if (call.row->effect == Effect::kSignal) return true;
+    if (call.op->effect == Effect::kSignal) return true;
   }
   if (first.met_in_phase == gate.phase()) return false;
   first.met_in_phase.reset();
@@ -40,13 +40,13 @@ bool ThreadMachine::UseMbarrier(const Action& call, std::span<Thread> threads) {
   const auto index = Locate(first, call, call.arguments[0], kMbarrierWords, kMbarrierWords);
   if (!index) return false;
   const auto fail = [&](const char* why) {
-    fault_.Update(Invalid("thread ", first.id, " calls ", call.row->name, " on ", storage.name, "[",
+    fault_.Update(Invalid("thread ", first.id, " calls ", call.op->name, " on ", storage.name, "[",
                           *index, "], ", why));
     return false;
   };
   const int64_t place = storage.start + *index;
   const int64_t integer = call.integers.empty() ? 0 : Value(call.integers[0], first);
-  if (call.row->effect == Effect::kInitialise) {
+  if (call.op->effect == Effect::kInitialise) {
     if (mbarriers_.size() == kMostMbarriers) return fail("but the block has too many mbarriers");
     if (const auto hazard = storage.history[*index].Write(Now(first), /*async=*/false)) {
       ReportRace(first, "writes", storage, *index, *hazard);
@@ -60,7 +60,7 @@ bool ThreadMachine::UseMbarrier(const Action& call, std::span<Thread> threads) {
 
   auto& [agent, gate] = mbarriers_.at(place);
   const Touch copies{block_, gate.phase() + 1, agent};
-  switch (call.row->effect) {
+  switch (call.op->effect) {
     case Effect::kAwaitPhase:
       if (gate.phase() % 2 == integer) return false;
       gate.Pass(first.past);

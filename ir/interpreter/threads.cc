@@ -12,8 +12,8 @@ namespace lora::ir::interpreter {
 namespace {
 
 bool UsesAsyncProxy(const Action& action) {
-  if (action.row == nullptr) return false;
-  return std::ranges::any_of(action.row->operands, [](const OperandSpec& spec) {
+  if (action.op == nullptr) return false;
+  return std::ranges::any_of(action.op->operands, [](const OperandSpec& spec) {
     return spec.kind == OperandKind::kTile || spec.kind == OperandKind::kTensor;
   });
 }
@@ -119,8 +119,8 @@ bool ThreadMachine::RunWarp(std::span<Thread> warp) {
 // Makes the call that all of `threads` stand at, if it takes just so many.
 bool ThreadMachine::RunTogether(std::span<Thread> threads) {
   const Action* call = Next(threads[0]);
-  if (!fault_.ok() || call == nullptr || call->row == nullptr ||
-      call->row->threads != std::ssize(threads) || Straggler(threads) != nullptr ||
+  if (!fault_.ok() || call == nullptr || call->op == nullptr ||
+      call->op->threads != std::ssize(threads) || Straggler(threads) != nullptr ||
       !Perform(*call, threads)) {
     return false;
   }
@@ -141,7 +141,7 @@ bool ThreadMachine::Resume(Thread& thread) {
       thread.slots[action->target] = Value(action->value, thread);
     } else if (action->kind == Action::Kind::kJumpUnless) {
       if (Value(action->value, thread) == 0) next = action->target;
-    } else if (action->row->threads > 1 || !Perform(*action, {&thread, 1})) {
+    } else if (action->op->threads > 1 || !Perform(*action, {&thread, 1})) {
       break;
     }
     thread.position = next;
@@ -152,18 +152,18 @@ bool ThreadMachine::Resume(Thread& thread) {
 
 bool ThreadMachine::Perform(const Action& call, std::span<Thread> threads) {
   Thread& first = threads[0];
-  const auto moves = call.row->of_stores ? &Thread::stores : &Thread::in_flight;
-  switch (call.row->effect) {
+  const auto moves = call.op->of_stores ? &Thread::stores : &Thread::in_flight;
+  switch (call.op->effect) {
     case Effect::kMatmul:
     case Effect::kMove:
     case Effect::kAtomic:
     case Effect::kAsyncMove:
       Execute(call, threads);
       for (Thread& thread : threads) {
-        if (!IsWgmma(*call.row)) {
+        if (!IsWgmma(*call.op)) {
           thread.registers_fenced = false;
         } else if (!thread.registers_fenced) {
-          fault_.Update(Invalid("thread ", thread.id, " calls ", call.row->name, " with no fence"));
+          fault_.Update(Invalid("thread ", thread.id, " calls ", call.op->name, " with no fence"));
         }
       }
       return true;
@@ -197,11 +197,11 @@ bool ThreadMachine::Perform(const Action& call, std::span<Thread> threads) {
 
 bool ThreadMachine::PassBarrier() {
   const Action* call = Next(threads_[0]);
-  if (!fault_.ok() || call == nullptr || call->row == nullptr ||
-      call->row->effect != Effect::kBarrier || Straggler(threads_) != nullptr) {
+  if (!fault_.ok() || call == nullptr || call->op == nullptr ||
+      call->op->effect != Effect::kBarrier || Straggler(threads_) != nullptr) {
     return false;
   }
-  if (call->row->meaning != nullptr) Execute(*call, threads_);
+  if (call->op->meaning != nullptr) Execute(*call, threads_);
   Gate gate(1, Agents());
   Tell(gate, threads_);
   gate.Count(1);
@@ -222,8 +222,8 @@ const ThreadMachine::Thread* ThreadMachine::Straggler(std::span<const Thread> th
 std::string ThreadMachine::Whereabouts(const Thread& thread) const {
   const Action* stop = Next(thread);
   if (stop == nullptr) return absl::StrCat("thread ", thread.id, " has finished");
-  const auto alike = [&](const Action& action) { return action.row == stop->row; };
-  return absl::StrCat("thread ", thread.id, " waits at ", stop->row->name, " #",
+  const auto alike = [&](const Action& action) { return action.op == stop->op; };
+  return absl::StrCat("thread ", thread.id, " waits at ", stop->op->name, " #",
                       std::count_if(code_.actions.data(), stop + 1, alike));
 }
 
@@ -231,8 +231,8 @@ std::string ThreadMachine::Whereabouts(const Thread& thread) const {
 absl::Status ThreadMachine::Deadlock() const {
   for (const Thread& thread : threads_) {
     const Action* stop = Next(thread);
-    if (stop == nullptr || stop->row->threads == 1) continue;
-    const size_t size = stop->row->threads;
+    if (stop == nullptr || stop->op->threads == 1) continue;
+    const size_t size = stop->op->threads;
     const size_t first = thread.id / size * size;
     if (first + size > threads_.size()) {
       return Invalid("deadlock: ", Whereabouts(thread), ", which takes ", size, " threads");

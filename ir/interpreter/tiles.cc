@@ -247,7 +247,7 @@ absl::Status TileMachine::Run(const Matmul& matmul, const Sizes& variables) {
   const size_t depth = a.extents[kCols];
   const int64_t length = order.bounds[2 * order.chains];
   if (!matmul.accumulate && order.arithmetic != kUnknownArithmetic && length != a.extents[kCols]) {
-    return Invalid("the order ", matmul.order, " sums ", length, " terms, but the product has ",
+    return Invalid("the order ", matmul.order, " sums ", length, " terms, but the GEMM has ",
                    depth);
   }
   const std::vector<float> rows = a.Read();

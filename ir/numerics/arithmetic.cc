@@ -62,9 +62,9 @@ float ContinueChain(float sum, std::span<const float> a, std::span<const float> 
     for (size_t k = 0; k < a.size(); ++k) sum = std::fma(a[k], b[k], sum);
     return sum;
   }
-  if (arithmetic == kNarrow) {
-    for (size_t start = 0; start < a.size(); start += kNarrowDepth) {
-      const size_t terms = std::min<size_t>(kNarrowDepth, a.size() - start);
+  if (arithmetic == k16Bit) {
+    for (size_t start = 0; start < a.size(); start += k16BitDepth) {
+      const size_t terms = std::min<size_t>(k16BitDepth, a.size() - start);
       sum = TensorCoreStep(sum, a.subspan(start, terms), b.subspan(start, terms));
     }
     return sum;

@@ -11,7 +11,7 @@
 namespace lora::ir {
 
 inline constexpr int kTensorCoreDepth = 8;
-inline constexpr int kNarrowDepth = 16;
+inline constexpr int k16BitDepth = 16;
 
 // `value` with a 10-bit mantissa. `arithmetic` is one of the TF32 kinds.
 float RoundToTf32(float value, Arithmetic arithmetic);

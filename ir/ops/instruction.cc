@@ -4,45 +4,45 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "ir/ops/rows.h"
+#include "ir/ops/sections.h"
 
 namespace lora::ir {
 
 const Instruction& MmaSync(Factor factor) {
-  return *std::ranges::find_if(Instructions(), [&](const Instruction& row) {
-    return row.factor == factor && row.threads == kWarpSize;
+  return *std::ranges::find_if(Instructions(), [&](const Instruction& op) {
+    return op.factor == factor && op.threads == kWarpSize;
   });
 }
 
 const Instruction* FindWgmma(Factor factor, int64_t n, int b_along) {
-  for (const Instruction& row : Instructions()) {
-    if (IsWgmma(row) && row.factor == factor && 2 * row.operands[0].count == n &&
-        row.operands[3].fragment->ContiguousDim() == b_along) {
-      return &row;
+  for (const Instruction& op : Instructions()) {
+    if (IsWgmma(op) && op.factor == factor && 2 * op.operands[0].count == n &&
+        op.operands[3].fragment->ContiguousDim() == b_along) {
+      return &op;
     }
   }
   return nullptr;
 }
 
-Layout FragmentOf(const Instruction& row, int operand, ElementType type) {
-  if (row.factor == Factor::kF32) return {};
+Layout FragmentOf(const Instruction& op, int operand, ElementType type) {
+  if (op.factor == Factor::kF32) return {};
   // Whatever they hold, words lie as TF32 elements do.
-  const Factor factor = IsNarrow(type) ? row.factor : Factor::kTf32;
-  if (!IsWgmma(row)) return *MmaSync(factor).operands[operand].fragment;
-  const Instruction& alike = IsNarrow(type) ? row : *FindWgmma(factor, 2 * row.operands[0].count);
+  const Factor factor = Is16Bit(type) ? op.factor : Factor::kTf32;
+  if (!IsWgmma(op)) return *MmaSync(factor).operands[operand].fragment;
+  const Instruction& alike = Is16Bit(type) ? op : *FindWgmma(factor, 2 * op.operands[0].count);
   return *alike.operands[2 * operand - 1].fragment;
 }
 
 std::string MoveName(const char* verb, int width, ElementType type) {
-  return absl::StrCat(verb, ".", width, IsNarrow(type) && width > 1 ? ".narrow" : "");
+  return absl::StrCat(verb, ".", width, Is16Bit(type) && width > 1 ? ".narrow" : "");
 }
 
 std::span<const Instruction> Instructions() {
   static const std::vector<Instruction> table = [] {
     std::vector<Instruction> all;
-    for (auto* section :
-         {rows::TensorCore, rows::WarpGroup, rows::Memory, rows::Signals, rows::Narrow}) {
-      for (Instruction& row : section()) all.push_back(std::move(row));
+    for (auto* section : {sections::TensorCore, sections::WarpGroup, sections::Memory,
+                          sections::Signals, sections::Narrow}) {
+      for (Instruction& op : section()) all.push_back(std::move(op));
     }
     return all;
   }();
@@ -50,8 +50,8 @@ std::span<const Instruction> Instructions() {
 }
 
 const Instruction* FindInstruction(const std::string& name) {
-  for (const Instruction& row : Instructions()) {
-    if (row.name == name) return &row;
+  for (const Instruction& op : Instructions()) {
+    if (op.name == name) return &op;
   }
   return nullptr;
 }

@@ -1,5 +1,5 @@
 // The instruction table. Everything that a lowered kernel does but scalar arithmetic is a row of
-// it, and neither the interpreter nor the emitter knows any row by name.
+// it, and neither the interpreter nor the emitter knows any by name.
 
 #ifndef IR_OPS_INSTRUCTION_H_
 #define IR_OPS_INSTRUCTION_H_
@@ -89,8 +89,8 @@ inline bool IsInteger(OperandKind kind) { return kind >= OperandKind::kInteger; 
 
 inline constexpr int kMbarrierWords = 2;
 
-inline bool IsWgmma(const Instruction& row) {
-  return row.effect == Effect::kMatmul && row.threads == kWarpGroupSize;
+inline bool IsWgmma(const Instruction& op) {
+  return op.effect == Effect::kMatmul && op.threads == kWarpGroupSize;
 }
 
 const Instruction& MmaSync(Factor factor);
@@ -100,14 +100,14 @@ const Instruction* FindWgmma(Factor factor, int64_t n, int b_along = kRows);
 
 // Where `mma.sync` or `wgmma` has the elements of a or b, in a buffer of `type`. A `wgmma` reads a
 // quarter of its tile, which is one line deep. Operands count from the accumulator, which is 0.
-Layout FragmentOf(const Instruction& row, int operand, ElementType type);
+Layout FragmentOf(const Instruction& op, int operand, ElementType type);
 
-// The name of the row that loads, stores or copies `width` elements of `type` in memory.
+// The name of the instruction that loads, stores or copies `width` elements of `type` in memory.
 std::string MoveName(const char* verb, int width, ElementType type);
 
 std::span<const Instruction> Instructions();
 
-// Null if there is no such row.
+// Null if there is no such instruction.
 const Instruction* FindInstruction(const std::string& name);
 
 }  // namespace lora::ir

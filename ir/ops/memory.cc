@@ -1,9 +1,9 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/substitute.h"
 #include "ir/numerics/arithmetic.h"
-#include "ir/ops/rows.h"
+#include "ir/ops/sections.h"
 
-namespace lora::ir::rows {
+namespace lora::ir::sections {
 namespace {
 
 constexpr char kLoad[] = R"(__device__ __forceinline__ void load$0(float* to, const float* from) {
@@ -20,14 +20,14 @@ constexpr char kStore[] = R"(__device__ __forceinline__ void store$0(float* to, 
 Instruction LoadOrStore(Access memory_access, int width) {
   const bool load = memory_access == Access::kRead;
   const char* verb = load ? "load" : "store";
-  Instruction row = MemoryMove(memory_access, width);
-  row.name = MoveName(verb, width, ElementType::kF32);
-  row.call = "$0 = $1;";
+  Instruction op = MemoryMove(memory_access, width);
+  op.name = MoveName(verb, width, ElementType::kF32);
+  op.call = "$0 = $1;";
   if (width > 1) {
-    row.call = absl::StrCat(verb, width, "(&$0, &$1);");
-    row.support = {absl::Substitute(load ? kLoad : kStore, width)};
+    op.call = absl::StrCat(verb, width, "(&$0, &$1);");
+    op.support = {absl::Substitute(load ? kLoad : kStore, width)};
   }
-  return row;
+  return op;
 }
 
 constexpr char kCopyAsync[] =
@@ -155,4 +155,4 @@ std::vector<Instruction> Memory() {
   return section;
 }
 
-}  // namespace lora::ir::rows
+}  // namespace lora::ir::sections

@@ -1,8 +1,8 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/substitute.h"
-#include "ir/ops/rows.h"
+#include "ir/ops/sections.h"
 
-namespace lora::ir::rows {
+namespace lora::ir::sections {
 namespace {
 
 constexpr char kVector[] = R"(template <typename Element, int kCount>
@@ -26,11 +26,11 @@ __device__ __forceinline__ void store_narrow(To* to, const From* from) {
 // The registers may be of either width.
 Instruction NarrowLoadOrStore(Access memory_access, int width) {
   const bool load = memory_access == Access::kRead;
-  Instruction row = MemoryMove(memory_access, width);
-  row.name = MoveName(load ? "load" : "store", width, ElementType::kBf16);
-  row.call = absl::StrCat(load ? "load" : "store", "_narrow<", width, ">(&$0, &$1);");
-  row.support = {kVector, load ? kLoadNarrow : kStoreNarrow};
-  return row;
+  Instruction op = MemoryMove(memory_access, width);
+  op.name = MoveName(load ? "load" : "store", width, ElementType::kBf16);
+  op.call = absl::StrCat(load ? "load" : "store", "_narrow<", width, ">(&$0, &$1);");
+  op.support = {kVector, load ? kLoadNarrow : kStoreNarrow};
+  return op;
 }
 
 // $0: the end of the function's name; $1: that of the instruction's.
@@ -78,4 +78,4 @@ std::vector<Instruction> Narrow() {
   return section;
 }
 
-}  // namespace lora::ir::rows
+}  // namespace lora::ir::sections

@@ -8,7 +8,7 @@
 
 #include "ir/numerics/arithmetic.h"
 #include "ir/numerics/words.h"
-#include "ir/ops/rows.h"
+#include "ir/ops/sections.h"
 
 namespace lora::ir {
 
@@ -67,10 +67,10 @@ To Reinterpret(From value) {
 }
 
 template <typename Meaning, typename Result, typename... Operands>
-void Describe(Operation& row, Result (Meaning::* /*call*/)(Operands...) const) {
-  row.operands = {kTypeOf<Operands>...};
-  row.result = kTypeOf<Result>;
-  row.meaning = [](Uint a, Uint b, Uint c) {
+void Describe(Operation& op, Result (Meaning::* /*call*/)(Operands...) const) {
+  op.operands = {kTypeOf<Operands>...};
+  op.result = kTypeOf<Result>;
+  op.meaning = [](Uint a, Uint b, Uint c) {
     return [words = std::array{a, b, c}]<size_t... kI>(std::index_sequence<kI...>) {
       return Reinterpret<Uint>(Meaning()(Reinterpret<Operands>(words[kI])...));
     }
@@ -79,19 +79,19 @@ void Describe(Operation& row, Result (Meaning::* /*call*/)(Operands...) const) {
 }
 
 struct Cuda {
-  // NOLINTNEXTLINE(google-explicit-constructor): most rows need only the name.
+  // NOLINTNEXTLINE(google-explicit-constructor): most need only the name.
   Cuda(const char* name, const char* support = "", int arch = 0)
-      : row{.cuda = name, .support = support, .least_arch = arch} {}
-  Operation row;
+      : op{.cuda = name, .support = support, .least_arch = arch} {}
+  Operation op;
 };
 
-// The row's types are those of its meaning.
+// The operation's types are those of its meaning.
 template <typename Meaning>
-Operation Row(const char* name, Cuda cuda, Meaning /*meaning*/) {
-  Operation row = std::move(cuda.row);
-  row.name = name;
-  Describe(row, &Meaning::operator());
-  return row;
+Operation Define(const char* name, Cuda cuda, Meaning /*meaning*/) {
+  Operation op = std::move(cuda.op);
+  op.name = name;
+  Describe(op, &Meaning::operator());
+  return op;
 }
 
 // A NaN gives way to a number, and -0 is less than 0.
@@ -117,81 +117,81 @@ Uint RoundToInt(float x) {
 std::span<const Operation> Operations() {
   static const std::vector<Operation> table = {
       // nvcc never contracts these two intrinsics, so a product before them rounds as written.
-      Row("+", "__fadd_rn", [](float a, float b) { return a + b; }),
-      Row("-", "__fsub_rn", [](float a, float b) { return a - b; }),
-      Row("*", "*", [](float a, float b) { return a * b; }),
-      Row("/", "/", [](float a, float b) { return a / b; }),
-      Row("fma", "fmaf", [](float a, float b, float c) { return std::fma(a, b, c); }),
-      Row("-", "-", [](float x) { return -x; }),
-      Row("abs", "fabsf", [](float x) { return std::abs(x); }),
-      Row("min", "fminf", [](float a, float b) { return Least(a, b); }),
-      Row("max", "fmaxf", [](float a, float b) { return -Least(-a, -b); }),
-      Row("max.nan", {"max_nan", kMaxNan},
-          [](float a, float b) { return a < b || std::isnan(b) ? b : a; }),
-      Row("sqrt", "sqrtf", [](float x) { return std::sqrt(x); }),
+      Define("+", "__fadd_rn", [](float a, float b) { return a + b; }),
+      Define("-", "__fsub_rn", [](float a, float b) { return a - b; }),
+      Define("*", "*", [](float a, float b) { return a * b; }),
+      Define("/", "/", [](float a, float b) { return a / b; }),
+      Define("fma", "fmaf", [](float a, float b, float c) { return std::fma(a, b, c); }),
+      Define("-", "-", [](float x) { return -x; }),
+      Define("abs", "fabsf", [](float x) { return std::abs(x); }),
+      Define("min", "fminf", [](float a, float b) { return Least(a, b); }),
+      Define("max", "fmaxf", [](float a, float b) { return -Least(-a, -b); }),
+      Define("max.nan", {"max_nan", kMaxNan},
+             [](float a, float b) { return a < b || std::isnan(b) ? b : a; }),
+      Define("sqrt", "sqrtf", [](float x) { return std::sqrt(x); }),
 
       // The GPU's last bits may differ from these.
-      Row("rsqrt", "rsqrtf", [](float x) { return 1 / std::sqrt(x); }),
-      Row("exp", "expf", [](float x) { return std::exp(x); }),
-      Row("log", "logf", [](float x) { return std::log(x); }),
-      Row("tanh", "tanhf", [](float x) { return std::tanh(x); }),
-      Row("erf", "erff", [](float x) { return std::erf(x); }),
-      Row("sqrt.approx", {"sqrt_approx", kSqrtApprox}, [](float x) { return std::sqrt(x); }),
-      Row("div.approx", "__fdividef", [](float a, float b) { return a / b; }),
+      Define("rsqrt", "rsqrtf", [](float x) { return 1 / std::sqrt(x); }),
+      Define("exp", "expf", [](float x) { return std::exp(x); }),
+      Define("log", "logf", [](float x) { return std::log(x); }),
+      Define("tanh", "tanhf", [](float x) { return std::tanh(x); }),
+      Define("erf", "erff", [](float x) { return std::erf(x); }),
+      Define("sqrt.approx", {"sqrt_approx", kSqrtApprox}, [](float x) { return std::sqrt(x); }),
+      Define("div.approx", "__fdividef", [](float a, float b) { return a / b; }),
 
-      Row("<", "<", [](float a, float b) { return a < b; }),
-      Row("<=", "<=", [](float a, float b) { return a <= b; }),
-      Row(">", ">", [](float a, float b) { return a > b; }),
-      Row(">=", ">=", [](float a, float b) { return a >= b; }),
-      Row("==", "==", [](float a, float b) { return a == b; }),
-      Row("!=", "!=", [](float a, float b) { return a != b; }),
-      Row("isnan", "isnan", [](float x) { return std::isnan(x); }),
-      Row("isfinite", "isfinite", [](float x) { return std::isfinite(x); }),
-      Row("!", "!", [](bool a) { return !a; }),
-      Row("&&", "&&", [](bool a, bool b) { return a && b; }),
-      Row("||", "||", [](bool a, bool b) { return a || b; }),
-      Row("select", "?", [](bool which, float a, float b) { return which ? a : b; }),
+      Define("<", "<", [](float a, float b) { return a < b; }),
+      Define("<=", "<=", [](float a, float b) { return a <= b; }),
+      Define(">", ">", [](float a, float b) { return a > b; }),
+      Define(">=", ">=", [](float a, float b) { return a >= b; }),
+      Define("==", "==", [](float a, float b) { return a == b; }),
+      Define("!=", "!=", [](float a, float b) { return a != b; }),
+      Define("isnan", "isnan", [](float x) { return std::isnan(x); }),
+      Define("isfinite", "isfinite", [](float x) { return std::isfinite(x); }),
+      Define("!", "!", [](bool a) { return !a; }),
+      Define("&&", "&&", [](bool a, bool b) { return a && b; }),
+      Define("||", "||", [](bool a, bool b) { return a || b; }),
+      Define("select", "?", [](bool which, float a, float b) { return which ? a : b; }),
 
       // Words wrap around. A shift must be by less than 32.
-      Row("+", "+", [](Uint a, Uint b) { return a + b; }),
-      Row("-", "-", [](Uint a, Uint b) { return a - b; }),
-      Row("*", "*", [](Uint a, Uint b) { return a * b; }),
-      Row("mul.hi", "__umulhi", [](Uint a, Uint b) -> Uint { return uint64_t{a} * b >> 32; }),
-      Row("max", "max", [](Uint a, Uint b) { return a < b ? b : a; }),
-      Row("&", "&", [](Uint a, Uint b) { return a & b; }),
-      Row("|", "|", [](Uint a, Uint b) { return a | b; }),
-      Row("^", "^", [](Uint a, Uint b) { return a ^ b; }),
-      Row("<<", "<<", [](Uint a, Uint by) { return a << by % 32; }),
-      Row(">>", ">>", [](Uint a, Uint by) { return a >> by % 32; }),
-      Row("shr.signed", {"shift_signed", kShiftSigned},
-          [](Uint a, Uint by) -> Uint { return static_cast<int32_t>(a) >> by % 32; }),
-      Row("shf.l", "__funnelshift_l",
-          [](Uint low, Uint high, Uint by) -> Uint {
-            return (uint64_t{high} << 32 | low) << by % 32 >> 32;
-          }),
-      Row("select", "?", [](bool which, Uint a, Uint b) { return which ? a : b; }),
-      Row("prmt", "__byte_perm", [](Uint a, Uint b, Uint c) { return Permute(a, b, c); }),
+      Define("+", "+", [](Uint a, Uint b) { return a + b; }),
+      Define("-", "-", [](Uint a, Uint b) { return a - b; }),
+      Define("*", "*", [](Uint a, Uint b) { return a * b; }),
+      Define("mul.hi", "__umulhi", [](Uint a, Uint b) -> Uint { return uint64_t{a} * b >> 32; }),
+      Define("max", "max", [](Uint a, Uint b) { return a < b ? b : a; }),
+      Define("&", "&", [](Uint a, Uint b) { return a & b; }),
+      Define("|", "|", [](Uint a, Uint b) { return a | b; }),
+      Define("^", "^", [](Uint a, Uint b) { return a ^ b; }),
+      Define("<<", "<<", [](Uint a, Uint by) { return a << by % 32; }),
+      Define(">>", ">>", [](Uint a, Uint by) { return a >> by % 32; }),
+      Define("shr.signed", {"shift_signed", kShiftSigned},
+             [](Uint a, Uint by) -> Uint { return static_cast<int32_t>(a) >> by % 32; }),
+      Define("shf.l", "__funnelshift_l",
+             [](Uint low, Uint high, Uint by) -> Uint {
+               return (uint64_t{high} << 32 | low) << by % 32 >> 32;
+             }),
+      Define("select", "?", [](bool which, Uint a, Uint b) { return which ? a : b; }),
+      Define("prmt", "__byte_perm", [](Uint a, Uint b, Uint c) { return Permute(a, b, c); }),
 
-      Row("bits", "__float_as_uint", [](float x) { return std::bit_cast<Uint>(x); }),
-      Row("from_bits", "__uint_as_float", [](Uint a) { return std::bit_cast<float>(a); }),
-      Row("to_float", "float", [](Uint a) { return static_cast<float>(a); }),
-      Row("to_float", "float", [](bool a) { return a ? 1.0f : 0.0f; }),
-      Row("to_float.signed", "__int2float_rn",
-          [](Uint a) { return static_cast<float>(static_cast<int32_t>(a)); }),
-      Row("to_int", {"round_to_int", kRoundToInt}, [](float x) { return RoundToInt(x); }),
-      Row("tf32.even", {"round_even", kRoundEven, rows::kAmpere},
-          [](float x) { return RoundToTf32(x, kTf32Even); }),
-      Row("tf32.away", {"round_away", kRoundAway, rows::kAmpere},
-          [](float x) { return RoundToTf32(x, kTf32Away); }),
-      Row("f16x2", {"pack_halves", kPackHalves, rows::kAmpere},
-          [](float a, float b) { return PackHalves(a, b); }),
+      Define("bits", "__float_as_uint", [](float x) { return std::bit_cast<Uint>(x); }),
+      Define("from_bits", "__uint_as_float", [](Uint a) { return std::bit_cast<float>(a); }),
+      Define("to_float", "float", [](Uint a) { return static_cast<float>(a); }),
+      Define("to_float", "float", [](bool a) { return a ? 1.0f : 0.0f; }),
+      Define("to_float.signed", "__int2float_rn",
+             [](Uint a) { return static_cast<float>(static_cast<int32_t>(a)); }),
+      Define("to_int", {"round_to_int", kRoundToInt}, [](float x) { return RoundToInt(x); }),
+      Define("tf32.even", {"round_even", kRoundEven, sections::kAmpere},
+             [](float x) { return RoundToTf32(x, kTf32Even); }),
+      Define("tf32.away", {"round_away", kRoundAway, sections::kAmpere},
+             [](float x) { return RoundToTf32(x, kTf32Away); }),
+      Define("f16x2", {"pack_halves", kPackHalves, sections::kAmpere},
+             [](float a, float b) { return PackHalves(a, b); }),
   };
   return table;
 }
 
 const Operation* FindOperation(std::string_view name, const std::vector<ScalarType>& operands) {
-  for (const Operation& row : Operations()) {
-    if (row.name == name && row.operands == operands) return &row;
+  for (const Operation& op : Operations()) {
+    if (op.name == name && op.operands == operands) return &op;
   }
   return nullptr;
 }

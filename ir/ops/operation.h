@@ -13,7 +13,7 @@
 namespace lora::ir {
 
 struct Operation {
-  // Each is one of C's operators or the name of a function. Rows of one name differ in `operands`.
+  // Each is one of C's operators or the name of a function. Those of one name differ in `operands`.
   std::string_view name;
   std::string_view cuda;
   std::vector<ScalarType> operands;
@@ -25,7 +25,7 @@ struct Operation {
 
 std::span<const Operation> Operations();
 
-// Null if there is no such row.
+// Null if there is no such operation.
 const Operation* FindOperation(std::string_view name, const std::vector<ScalarType>& operands);
 
 }  // namespace lora::ir

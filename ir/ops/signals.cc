@@ -2,10 +2,10 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/substitute.h"
-#include "ir/ops/rows.h"
+#include "ir/ops/sections.h"
 #include "ir/target.h"
 
-namespace lora::ir::rows {
+namespace lora::ir::sections {
 
 const char kSharedAddress[] =
     R"(__device__ __forceinline__ unsigned shared_address(const void* pointer) {
@@ -100,9 +100,9 @@ Instruction OnNamedBarrier(const char* name, Effect effect, const char* verb) {
           .support = {absl::Substitute(kNamedBarrier, verb)}};
 }
 
-Instruction OfStores(Instruction row) {
-  row.of_stores = true;
-  return row;
+Instruction OfStores(Instruction op) {
+  op.of_stores = true;
+  return op;
 }
 
 }  // namespace
@@ -126,10 +126,10 @@ __device__ __forceinline__ void $0() { asm volatile("$1 %0;" :: "n"(kCount) : "m
           .support = {absl::Substitute(kDefinition, function, ptx)}};
 }
 
-Instruction ForHopper(Instruction row) {
-  row.least_arch = kHopper;
-  row.specific = true;
-  return row;
+Instruction ForHopper(Instruction op) {
+  op.least_arch = kHopper;
+  op.specific = true;
+  return op;
 }
 
 std::vector<Instruction> Signals() {
@@ -165,4 +165,4 @@ std::vector<Instruction> Signals() {
   };
 }
 
-}  // namespace lora::ir::rows
+}  // namespace lora::ir::sections

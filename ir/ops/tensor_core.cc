@@ -4,10 +4,10 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/substitute.h"
 #include "ir/numerics/arithmetic.h"
-#include "ir/ops/rows.h"
+#include "ir/ops/sections.h"
 #include "ir/text/keywords.h"
 
-namespace lora::ir::rows {
+namespace lora::ir::sections {
 namespace {
 
 constexpr char kWordAt[] =
@@ -102,4 +102,4 @@ std::vector<Instruction> TensorCore() {
           Mma<Factor::kS8>()};
 }
 
-}  // namespace lora::ir::rows
+}  // namespace lora::ir::sections

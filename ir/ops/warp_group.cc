@@ -3,11 +3,11 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/substitute.h"
 #include "ir/numerics/arithmetic.h"
-#include "ir/ops/rows.h"
+#include "ir/ops/sections.h"
 #include "ir/target.h"
 #include "ir/text/keywords.h"
 
-namespace lora::ir::rows {
+namespace lora::ir::sections {
 namespace {
 
 constexpr int kRowsOfA = 64;
@@ -118,9 +118,9 @@ Instruction Wgmma(int n) {
        .factor = kFactor});
 }
 
-Instruction ForGroup(Instruction row) {
-  row.threads = kWarpGroupSize;
-  return ForHopper(std::move(row));
+Instruction ForGroup(Instruction op) {
+  op.threads = kWarpGroupSize;
+  return ForHopper(std::move(op));
 }
 
 }  // namespace
@@ -146,4 +146,4 @@ std::vector<Instruction> WarpGroup() {
   return section;
 }
 
-}  // namespace lora::ir::rows
+}  // namespace lora::ir::sections

@@ -39,7 +39,7 @@ Program DownRoot(const Expr& m, const Expr& k, const Expr& r) {
           .steps = {slice, {.name = "down", .body = {down}}, {.name = "join", .body = {join}}}};
 }
 
-// S is fetched first, so that the product hides its latency.
+// S is fetched first, so that the GEMM hides its latency.
 Program UpRoot(ElementType type, const Expr& m, const Expr& n, const Expr& r) {
   const Buffer s = Matrix("S", m, n, type);
   const Buffer t = Matrix("T", m, r);
@@ -60,12 +60,12 @@ Program UpRoot(ElementType type, const Expr& m, const Expr& n, const Expr& r) {
 
 }  // namespace
 
-Problem AdapterProblem(const Layer& layer, AdapterProduct product) {
+Problem AdapterProblem(const Layer& layer, AdapterGemm gemm) {
   const Expr m = Expr::Symbol("m");
   const Expr r = Expr::Symbol("r");
   Problem problem = LayerProblem(layer);
-  Program root = product == AdapterProduct::kDown ? DownRoot(m, Expr::Symbol("k"), r)
-                                                  : UpRoot(layer.type, m, Expr::Symbol("n"), r);
+  Program root = gemm == AdapterGemm::kDown ? DownRoot(m, Expr::Symbol("k"), r)
+                                            : UpRoot(layer.type, m, Expr::Symbol("n"), r);
   root.sizes = problem.root.sizes;
   problem.root = root;
   problem.main_order = root.orders[0].name;

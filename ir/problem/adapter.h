@@ -1,4 +1,4 @@
-// The two products of float32 adapters on a 16-bit base, as problems. The base's own product stays
+// The two GEMMs of float32 adapters on a 16-bit base, as problems. The base's own GEMM stays
 // the library's, so that the layer rounds where PEFT's does and nowhere else.
 
 #ifndef IR_PROBLEM_ADAPTER_H_
@@ -8,7 +8,7 @@
 
 namespace lora::ir {
 
-enum class AdapterProduct {
+enum class AdapterGemm {
   // T = D Aᵀ, for a bf16 D [m, k] and A [r, k]. Three bf16 slices hold A exactly. The steps are
   // `slice`, `down` and `join`.
   kDown,
@@ -18,7 +18,7 @@ enum class AdapterProduct {
 
 // A, B and T are fp32, and the rest have the layer's type. The sizes are a layer's. No library
 // call states these problems, so they have no reference and cannot be searched.
-Problem AdapterProblem(const Layer& layer, AdapterProduct product);
+Problem AdapterProblem(const Layer& layer, AdapterGemm gemm);
 
 }  // namespace lora::ir
 

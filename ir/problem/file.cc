@@ -29,7 +29,7 @@ constexpr double kGreatestErrorRatio = 1000;
 absl::Status CheckExtension(const Program& root) {
   std::set<std::string> given;
   for (const Buffer& input : root.inputs) {
-    if (IsNarrow(input.type)) return Invalid("`allclose` is for fp32, and ", input.name, " is not");
+    if (Is16Bit(input.type)) return Invalid("`allclose` is for fp32, and ", input.name, " is not");
     if (TensorDims(input) == std::vector{kCols, kRows}) {
       return Invalid("`allclose` takes no column-major input: declare ", input.name,
                      " as it is stored, and read it as ", input.name, "'");

@@ -49,12 +49,12 @@ problem {
 )";
 
 // Such a kernel only streams long rows of D, in whole vectors. At higher ranks the library has the
-// better tiles, and in fp32 the product is too small a part of the call.
+// better tiles, and in fp32 the GEMM is too small a part of the call.
 bool RepaysAKernelForDown(const Layer& layer) {
   constexpr int kGreatestRank = 32;
   constexpr int kShortestRow = 256;
   const int vector = PerVector(layer.type);
-  return IsNarrow(layer.type) && layer.rank <= kGreatestRank && layer.rank % vector == 0 &&
+  return Is16Bit(layer.type) && layer.rank <= kGreatestRank && layer.rank % vector == 0 &&
          layer.in_features >= kShortestRow && layer.in_features % vector == 0;
 }
 

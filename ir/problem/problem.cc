@@ -57,10 +57,10 @@ Arithmetic Problem::ArithmeticOf(const std::string& order, bool tf32) const {
   bool narrow = false;
   for (const Step& step : root.steps) {
     ForEach<Matmul>(step.body, [&](const Matmul& matmul) {
-      narrow |= matmul.order == order && IsNarrow(FindGlobal(root, matmul.a.buffer)->type);
+      narrow |= matmul.order == order && Is16Bit(FindGlobal(root, matmul.a.buffer)->type);
     });
   }
-  if (narrow) return kNarrow;
+  if (narrow) return k16Bit;
   return tf32 ? kTf32Even : kFma;
 }
 
@@ -72,8 +72,8 @@ absl::StatusOr<Case> Problem::FreeCase(Sizes sizes, bool tf32) const {
 
 Problem LoraProblem() { return ParseProblem(kLora, "lora").value(); }
 
-bool GeneratesMainProduct(const Problem& problem, const Program& program) {
-  // Lowering dissolves a kernel's products into calls, so look for the library's instead.
+bool GeneratesMainGemm(const Problem& problem, const Program& program) {
+  // Lowering dissolves a kernel's GEMMs into calls, so look for the library's instead.
   bool in_library = false;
   for (const Step& step : program.steps) {
     // Under a mask, the library only stands behind a kernel.

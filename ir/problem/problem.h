@@ -28,7 +28,7 @@ struct Family {
 
 struct Problem {
   Program root;                  // Run by the library, it is the reference.
-  std::string main_order;        // The product whose executor makes a plan "generated".
+  std::string main_order;        // The GEMM whose executor makes a plan "generated".
   std::vector<Family> families;  // The first is the hardest to pass.
   double rtol = 0;
   double atol = 0;
@@ -41,7 +41,7 @@ struct Problem {
 
   // If set, it replaces the tolerances: an output's error against the exact answer may be so many
   // times the reference's. Nothing is then probed. The free orders are one chain each, and the
-  // other products stay with the library.
+  // other GEMMs stay with the library.
   double error_ratio = 0;
   std::set<std::string> free_orders;
 
@@ -56,11 +56,11 @@ struct Problem {
 };
 
 // Y = W X + A (Bᵀ X), with the steps `main` (W X), `down` (Bᵀ X), `up` (A T) and `sum`. Each
-// product follows the order of its step's name.
+// GEMM follows the order of its step's name.
 Problem LoraProblem();
 
-// Whether a kernel, rather than the library, computes the problem's main product in `program`.
-bool GeneratesMainProduct(const Problem& problem, const Program& program);
+// Whether a kernel, rather than the library, computes the problem's main GEMM in `program`.
+bool GeneratesMainGemm(const Problem& problem, const Program& program);
 
 }  // namespace lora::ir
 

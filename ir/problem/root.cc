@@ -21,8 +21,8 @@ constexpr char kReserved[] =
     " and auto bool break case char class const default delete do double else false float for if"
     " int long new not operator or return short signed struct switch template this true using void"
     " while xor at call dispatcher error inputs lora max min outputs rt shared sizes slot std"
-    " a_computed a_run a_slot a_terms acquired awaited b_computed b_run b_slot b_terms band_rows"
-    " band_top batch block bm bn chain e empty first_block full greatest group i in_band inf j kk"
+    " a_computed a_run a_slot a_terms acquired awaited b_computed b_run b_slot b_terms group_rows"
+    " group_top batch block bm bn chain e empty first_block full greatest group i in_group inf j kk"
     " kt lane list listed marks member nan part partial released result run seen slice slots"
     " stage step sum_slot term thread vector warp warp_group wave ";
 

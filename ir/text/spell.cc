@@ -83,9 +83,7 @@ Text Applied(const std::string& name, const std::vector<Text>& operands) {
 Spelling Spell(const Formula& formula, Language language, const std::string& out,
                const std::vector<std::string>& inputs, const std::vector<std::string>& integers) {
   const bool cuda = language == Language::kCuda;
-  const auto name_of = [&](const Operation& row) {
-    return std::string(cuda ? row.cuda : row.name);
-  };
+  const auto name_of = [&](const Operation& op) { return std::string(cuda ? op.cuda : op.name); };
   std::vector<int> uses(formula.terms.size());
   std::string mentioned = StrCat(out, " nan inf let float uint unsigned bool const ",
                                  absl::StrJoin(inputs, " "), " ", absl::StrJoin(integers, " "));

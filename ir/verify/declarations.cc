@@ -16,7 +16,7 @@ absl::Status CheckMode(const Mode& mode, Space space, const Scope& scope) {
   if (mode.extent.constant().value_or(1) < 1) return Invalid("an extent is below 1");
   if (mode.stride.constant().value_or(0) < 0) return Invalid("a stride is negative");
   if (mode.axis != Axis::kOffset && space != Space::kRegister) {
-    return Invalid("only registers are dealt out to lanes and warps");
+    return Invalid("only registers are distributed to lanes and warps");
   }
   return Require(space != Space::kShared || (mode.extent.constant() && mode.stride.constant()),
                  "a shared buffer's layout must be constant");

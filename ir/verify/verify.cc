@@ -76,7 +76,7 @@ class StepVerifier {
       if (buffer.space == Space::kGlobal) return Invalid("a step cannot declare a global buffer");
       LORA_RETURN_IF_ERROR(DeclareBuffer(buffer, scope));
       if (step_.warps > 0 && buffer.layout.Count(Axis::kWarp) > step_.warps) {
-        return Invalid(buffer.name, " is dealt out to more than the block's ", step_.warps,
+        return Invalid(buffer.name, " is distributed to more than the block's ", step_.warps,
                        " warps");
       }
     }
@@ -193,8 +193,8 @@ class StepVerifier {
         TypeOf(map.out) != TypeOf(map.in[0])) {
       return Invalid("only a thread's own copy can convert ", map.in[0].buffer);
     }
-    if (map.reduce && IsNarrow(TypeOf(map.out)))
-      return Invalid("a reduction's output cannot be narrow");
+    if (map.reduce && Is16Bit(TypeOf(map.out)))
+      return Invalid("a reduction's output cannot have 16 bits");
     if (map.reduce && map.reduce != Combiner::kAbsMax)
       LORA_RETURN_IF_ERROR(CheckAxisReduction(map, context));
     return map.instruction.empty() ? absl::OkStatus() : CheckCopyInstruction(map);
@@ -217,27 +217,27 @@ class StepVerifier {
   }
 
   absl::Status CheckCopyInstruction(const Map& map) const {
-    const Instruction* row = FindInstruction(map.instruction);
-    if (row != nullptr && row->effect == Effect::kTensorCopy) {
-      if (!map.async) return Invalid("a copy by ", row->name, " is async");
+    const Instruction* op = FindInstruction(map.instruction);
+    if (op != nullptr && op->effect == Effect::kTensorCopy) {
+      if (!map.async) return Invalid("a copy by ", op->name, " is async");
       return CheckTensorCopy(map.out.buffer, map.in[0].buffer);
     }
-    if (row != nullptr && row->effect == Effect::kTensorStore) {
+    if (op != nullptr && op->effect == Effect::kTensorStore) {
       if (!IsCopy(map) || !In(Space::kShared, map.in[0].buffer) ||
           !In(Space::kGlobal, map.out.buffer)) {
-        return Invalid(row->name, " can only copy from shared to global memory");
+        return Invalid(op->name, " can only copy from shared to global memory");
       }
       return CheckTensorCopy(map.in[0].buffer, map.out.buffer);
     }
-    if (row == nullptr || row->effect != Effect::kMove || row->threads != kWarpSize ||
-        row->operands[1].kind == OperandKind::kRegister) {
+    if (op == nullptr || op->effect != Effect::kMove || op->threads != kWarpSize ||
+        op->operands[1].kind == OperandKind::kRegister) {
       return Invalid("`", map.instruction, "` is not a move that a warp makes together");
     }
-    if (!IsCopy(map)) return Invalid(row->name, " can only copy");
+    if (!IsCopy(map)) return Invalid(op->name, " can only copy");
     const auto fits = [&](const OperandSpec& spec, const View& view) {
       return Takes(spec.kind, FindBuffer(program_, step_, view.buffer)->space);
     };
-    return Require(fits(row->operands[0], map.out) && fits(row->operands[1], map.in[0]), row->name,
+    return Require(fits(op->operands[0], map.out) && fits(op->operands[1], map.in[0]), op->name,
                    " cannot copy from ", map.in[0].buffer, " to ", map.out.buffer);
   }
 
@@ -267,22 +267,22 @@ class StepVerifier {
 
   absl::Status CheckFactors(const Matmul& matmul) const {
     if (matmul.scale != 1 && (matmul.accumulate || matmul.split || !matmul.instruction.empty())) {
-      return Invalid("only a whole product with no instruction can be scaled");
+      return Invalid("only a whole GEMM with no instruction can be scaled");
     }
-    if (matmul.split && (IsNarrow(TypeOf(matmul.a)) || IsNarrow(TypeOf(matmul.b)))) {
+    if (matmul.split && (Is16Bit(TypeOf(matmul.a)) || Is16Bit(TypeOf(matmul.b)))) {
       return Invalid("a split's operands are words");
     }
     if (matmul.instruction.empty()) return absl::OkStatus();
-    const Instruction* row = FindInstruction(matmul.instruction);
-    if (row == nullptr || row->effect != Effect::kMatmul) {
+    const Instruction* op = FindInstruction(matmul.instruction);
+    if (op == nullptr || op->effect != Effect::kMatmul) {
       return Invalid("`", matmul.instruction, "` is not a matmul instruction");
     }
-    if (IsWgmma(*row) && matmul.split && !matmul.split->on_load.empty()) {
-      return Invalid(row->name, " cannot split its operands on their way");
+    if (IsWgmma(*op) && matmul.split && !matmul.split->on_load.empty()) {
+      return Invalid(op->name, " cannot split its operands on their way");
     }
     const auto takes = [&](const View& view) {
-      if (matmul.split) return row->factor == matmul.split->factor;
-      return row->factor == Factor::kF32 || row->factor == FactorOf(TypeOf(view));
+      if (matmul.split) return op->factor == matmul.split->factor;
+      return op->factor == Factor::kF32 || op->factor == FactorOf(TypeOf(view));
     };
     return Require(takes(matmul.a) && takes(matmul.b), matmul.instruction,
                    " does not take the elements of ", matmul.a.buffer, " and ", matmul.b.buffer);
@@ -294,7 +294,7 @@ class StepVerifier {
     };
     return Require(matmul.stagger > 0 && matmul.accumulate && !matmul.split && in_ring(matmul.a) &&
                        in_ring(matmul.b),
-                   "only a plain product that accumulates from a ring of several stages can be ",
+                   "only a plain GEMM that accumulates from a ring of several stages can be ",
                    "staggered");
   }
 
@@ -330,23 +330,23 @@ class StepVerifier {
   }
 
   absl::Status Check(const Call& call, const Context& context) const {
-    const Instruction* row = FindInstruction(call.instruction);
-    if (row == nullptr) return Invalid("no instruction is named ", call.instruction);
-    // Lowering may place the calls that only synchronise before it deals work out to threads.
-    if ((row->meaning != nullptr || row->effect > Effect::kBarrier) && !context.in_threads) {
-      return Invalid(row->name, " is called outside the thread loop");
+    const Instruction* op = FindInstruction(call.instruction);
+    if (op == nullptr) return Invalid("no instruction is named ", call.instruction);
+    // Lowering may place the calls that only synchronise before it distributes work to threads.
+    if ((op->meaning != nullptr || op->effect > Effect::kBarrier) && !context.in_threads) {
+      return Invalid(op->name, " is called outside the thread loop");
     }
-    if (call.operands.size() != row->operands.size()) {
-      return Invalid(row->name, " takes ", row->operands.size(), " operands, not ",
+    if (call.operands.size() != op->operands.size()) {
+      return Invalid(op->name, " takes ", op->operands.size(), " operands, not ",
                      call.operands.size());
     }
     for (size_t i = 0; i < call.operands.size(); ++i) {
-      const absl::Status status = CheckOperand(call.operands[i], row->operands[i], context.scope);
-      if (!status.ok()) return Invalid("operand ", i, " of ", row->name, ": ", status.message());
+      const absl::Status status = CheckOperand(call.operands[i], op->operands[i], context.scope);
+      if (!status.ok()) return Invalid("operand ", i, " of ", op->name, ": ", status.message());
       const Buffer* buffer = FindBuffer(program_, step_, call.operands[i].buffer);
-      if (row->factor != Factor::kF32 && buffer != nullptr && IsNarrow(buffer->type) &&
-          FactorOf(buffer->type) != row->factor) {
-        return Invalid(row->name, " does not take the elements of ", buffer->name);
+      if (op->factor != Factor::kF32 && buffer != nullptr && Is16Bit(buffer->type) &&
+          FactorOf(buffer->type) != op->factor) {
+        return Invalid(op->name, " does not take the elements of ", buffer->name);
       }
     }
     const std::optional<BoxOperands> box = BoxOf(call);

@@ -302,15 +302,14 @@ absl::Status CheckLayer(const Flags& flags) {
     return Invalid("a matrix of ", sizes[2], " x ", sizes[3], " has over 2^30 elements");
   }
   if (!flags.sizes.empty()) return Invalid("a layer takes --tokens, not --sizes");
-  if (flags.mode == profiler::MathMode::kTf32 && ir::IsNarrow(layer.type)) {
+  if (flags.mode == profiler::MathMode::kTf32 && ir::Is16Bit(layer.type)) {
     return Invalid("--mode tf32 needs --dtype fp32");
   }
   if (flags.adapter && (flags.measure || flags.traces.empty())) {
     return Invalid("--adapter has no reference, so it needs --apply, without --measure");
   }
-  if (flags.adapter && !ir::IsNarrow(layer.type))
-    return Invalid("--adapter needs a 16-bit --dtype");
-  if (flags.adapter == ir::AdapterProduct::kDown && layer.type != ir::ElementType::kBf16) {
+  if (flags.adapter && !ir::Is16Bit(layer.type)) return Invalid("--adapter needs a 16-bit --dtype");
+  if (flags.adapter == ir::AdapterGemm::kDown && layer.type != ir::ElementType::kBf16) {
     return Invalid("--adapter down needs --dtype bf16");
   }
   return absl::OkStatus();

@@ -37,7 +37,7 @@ struct Flags {
   std::vector<int64_t> sizes;
   std::optional<ir::Problem> program;
   std::optional<ir::Layer> layer;  // If any flag of one was given.
-  std::optional<ir::AdapterProduct> adapter;
+  std::optional<ir::AdapterGemm> adapter;
   std::optional<profiler::MathMode> mode;
   std::optional<ir::Target> target;
   bool exact = false;

@@ -29,8 +29,7 @@ bool MultipliesIntegers(const Contender& plan) {
 
 std::string Ranking::Name() const {
   std::string name = size_class.name;
-  if (main != MainProduct::kGenerated)
-    name += main == MainProduct::kLibrary ? "_library" : "_split";
+  if (main != MainGemm::kGenerated) name += main == MainGemm::kLibrary ? "_library" : "_split";
   return specific ? name + "_sm90a" : name;
 }
 
@@ -46,7 +45,7 @@ void Ranking::AddTrial(Contender contender) {
       });
     });
   };
-  const size_t few = main == MainProduct::kLibrary ? kLibraryFinalists : kGeneratedFinalists;
+  const size_t few = main == MainGemm::kLibrary ? kLibraryFinalists : kGeneratedFinalists;
   for (size_t i = shortlist.size(); i-- > few;) {
     if (is_best_at_a_size(shortlist[i]) || &shortlist[i] == IntegerPlan()) continue;
     shortlist.erase(shortlist.begin() + i);

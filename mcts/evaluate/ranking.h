@@ -24,7 +24,7 @@ struct Contender {
 
 struct Ranking {
   SizeClass size_class;
-  MainProduct main = MainProduct::kGenerated;
+  MainGemm main = MainGemm::kGenerated;
   bool specific = false;  // Its plans use what only sm_90a has. The other trees' never do.
   // A GeForce card's int8 rate is out of proportion, so another GPU cannot rule such plans out.
   bool keeps_integer_plan = false;
@@ -37,7 +37,7 @@ struct Ranking {
   std::string Name() const;
   // Whether every fp32 size counts on this tree for a generated plan.
   bool IsEssential() const {
-    return size_class.general && !specific && main == MainProduct::kGenerated;
+    return size_class.general && !specific && main == MainGemm::kGenerated;
   }
 
   void AddTrial(Contender contender);

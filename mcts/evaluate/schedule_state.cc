@@ -22,11 +22,11 @@ bool IsSplit(const transforms::Schedule& schedule) {
   });
 }
 
-// How near the main product is to being the library's: 2 if it is, 1 if it still can be, or 0.
+// How near the main GEMM is to being the library's: 2 if it is, 1 if it still can be, or 0.
 int LibraryStanding(const ir::Problem& problem, const ir::Program& program) {
   for (const ir::Step& step : program.steps) {
-    const auto* product = step.body.size() == 1 ? step.body[0].As<ir::Matmul>() : nullptr;
-    if (product == nullptr || product->order != problem.main_order) continue;
+    const auto* gemm = step.body.size() == 1 ? step.body[0].As<ir::Matmul>() : nullptr;
+    if (gemm == nullptr || gemm->order != problem.main_order) continue;
     if (step.executor == ir::Executor::kLibrary) return 2;
     if (step.executor == ir::Executor::kOpen) return 1;
   }
@@ -64,7 +64,7 @@ transforms::Decision ScheduleState::Space::NextDecision(
     const transforms::Schedule& schedule) const {
   transforms::Decision decision = transforms::NextDecision(schedule, options);
   std::vector<transforms::Choice>& choices = decision.choices;
-  if (main == MainProduct::kSplit) {
+  if (main == MainGemm::kSplit) {
     std::erase_if(choices, [&](const auto& choice) { return !LeadsToSplit(choice.next); });
     return decision;
   }
@@ -73,14 +73,14 @@ transforms::Decision ScheduleState::Space::NextDecision(
       choices.size() == 1) {
     return NextDecision(choices[0].next);
   }
-  if (main == MainProduct::kLibrary) KeepThoseNearestTheLibrary(problem, choices);
+  if (main == MainGemm::kLibrary) KeepThoseNearestTheLibrary(problem, choices);
   return decision;
 }
 
 ScheduleState::ScheduleState(const ir::Problem& problem, const ir::Target& target,
-                             std::vector<ir::Case> cases, MainProduct main, Subspace subspace)
+                             std::vector<ir::Case> cases, MainGemm main, Subspace subspace)
     : schedule_{.program = problem.root} {
-  const std::string generated_order = main == MainProduct::kLibrary ? "" : problem.main_order;
+  const std::string generated_order = main == MainGemm::kLibrary ? "" : problem.main_order;
   const transforms::Tolerance tolerance{problem.rtol, problem.atol, !problem.FollowsReference()};
   space_ = std::make_shared<Space>(Space{
       problem, {target, std::move(cases), generated_order, tolerance}, main, std::move(subspace)});
@@ -108,8 +108,8 @@ absl::StatusOr<std::string> ScheduleState::Finish() {
   LORA_RETURN_IF_ERROR(schedule_.fault);
   LORA_ASSIGN_OR_RETURN(ir::Program lowered,
                         transforms::Lower(schedule_.program, space_->options.target));
-  const bool generated = ir::GeneratesMainProduct(space_->problem, lowered);
-  if (generated != (space_->main != MainProduct::kLibrary)) {
+  const bool generated = ir::GeneratesMainGemm(space_->problem, lowered);
+  if (generated != (space_->main != MainGemm::kLibrary)) {
     return Refusal("this tree is not for plans in which ", generated ? "a kernel" : "the library",
                    " computes `", space_->problem.main_order, "`");
   }

@@ -16,15 +16,15 @@
 
 namespace lora::mcts {
 
-// Who computes the problem's main product: one kernel, the library, or split precision with that
+// Who computes the problem's main GEMM: one kernel, the library, or split precision with that
 // kernel behind it.
-enum class MainProduct { kGenerated, kLibrary, kSplit };
+enum class MainGemm { kGenerated, kLibrary, kSplit };
 
 class ScheduleState final : public State {
  public:
   // The problem's root. Every schedule below it serves all of `cases`. `problem` must outlive it.
   ScheduleState(const ir::Problem& problem, const ir::Target& target, std::vector<ir::Case> cases,
-                MainProduct main, Subspace subspace = {});
+                MainGemm main, Subspace subspace = {});
 
   // Whether any schedule below has the move `split_precision`.
   bool CanSplit() const { return space_->LeadsToSplit(schedule_); }
@@ -41,7 +41,7 @@ class ScheduleState final : public State {
   struct Space {
     const ir::Problem& problem;
     transforms::SpaceOptions options;
-    MainProduct main;
+    MainGemm main;
     Subspace subspace;
     // By trace and decisions passed. Every proposal asks again.
     mutable std::map<std::pair<std::string, int>, bool> leads_to_split;

@@ -93,7 +93,7 @@ void MarkGeneral(std::map<Traits, SizeClass>& classes) {
 // An odd size among its cases keeps plans from assuming anything of d.
 SizeClass ClassOfEverySize(const ir::Problem& problem, SizeClass size_class) {
   const ir::ElementType type = problem.root.outputs.front().type;
-  size_class.name = ir::IsNarrow(type) ? ir::DtypeName(type) : ToString(size_class.mode);
+  size_class.name = ir::Is16Bit(type) ? ir::DtypeName(type) : ToString(size_class.mode);
   size_class.name += "_" + problem.root.name;
   size_class.workload = WorkloadOf(size_class);
   ir::Case odd = size_class.cases.back();

@@ -18,7 +18,7 @@ namespace lora::mcts {
 using Survey = std::map<int64_t, ir::Case>;
 
 // Sizes that agree in the arithmetic of each order, in whether everything is a multiple of 4, and
-// in whether the main product is one chain, has chains, or has seams.
+// in whether the main GEMM is one chain, has chains, or has seams.
 struct SizeClass {
   std::string name;  // An identifier, such as "fp32_aligned_chains".
   profiler::MathMode mode = profiler::MathMode::kFp32;
@@ -27,7 +27,7 @@ struct SizeClass {
   std::vector<int64_t> quoted;    // The members at which speed is quoted.
   std::vector<int64_t> workload;  // Where trials are timed.
   double weight = 0;              // 1 for each quoted size, and a little for its part of the range.
-  bool library_only = false;  // The main product's order is unknown, so no kernel can follow it.
+  bool library_only = false;      // The main GEMM's order is unknown, so no kernel can follow it.
   // It assumes the least of the fp32 classes with its arithmetic, and `cases` holds theirs too: its
   // plan is the one that serves every size.
   bool general = false;

@@ -35,9 +35,9 @@ std::vector<std::string> TimedFamilies(const TuningReport& report) {
   return families;
 }
 
-const char* KindOf(MainProduct main) {
-  if (main == MainProduct::kGenerated) return "generated";
-  return main == MainProduct::kLibrary ? "library" : "split";
+const char* KindOf(MainGemm main) {
+  if (main == MainGemm::kGenerated) return "generated";
+  return main == MainGemm::kLibrary ? "library" : "split";
 }
 
 double TrialsPerSecond(const TuningReport& report) {
@@ -64,7 +64,7 @@ int CountTrials(const std::vector<Ranking>& trees) {
 std::string ProgressLine(const TuningReport& report, absl::Duration elapsed) {
   int failures = 0;
   // Of the first class that has a plan of each mode and kind.
-  std::map<std::pair<profiler::MathMode, MainProduct>, const Ranking*> shown;
+  std::map<std::pair<profiler::MathMode, MainGemm>, const Ranking*> shown;
   for (const Ranking& tree : report.trees) {
     failures += CountFailures(tree);
     if (tree.shortlist.empty()) continue;

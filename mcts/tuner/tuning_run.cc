@@ -48,7 +48,7 @@ constexpr int kSplitTreePatience = 2;
 constexpr double kTwinWeight = 0.3;
 
 Role RoleOf(const std::vector<Ranking>& trees, const Ranking& tree) {
-  const auto find = [&](MainProduct main, bool specific) -> std::optional<int> {
+  const auto find = [&](MainGemm main, bool specific) -> std::optional<int> {
     const auto found = absl::c_find_if(trees, [&](const Ranking& other) {
       return other.size_class.name == tree.size_class.name && other.main == main &&
              other.specific == specific;
@@ -56,17 +56,17 @@ Role RoleOf(const std::vector<Ranking>& trees, const Ranking& tree) {
     return found == trees.end() ? std::nullopt : std::optional<int>(found - trees.begin());
   };
   double weight = tree.size_class.weight;
-  if (tree.main == MainProduct::kLibrary) weight *= kLibraryTreeWeight;
+  if (tree.main == MainGemm::kLibrary) weight *= kLibraryTreeWeight;
   if (!tree.specific && find(tree.main, true)) weight *= kTwinWeight;
   Role role{.group = static_cast<int>(tree.size_class.mode),
             .weight = weight,
             .kind = 2 * static_cast<int>(tree.main) + (tree.specific ? 1 : 0),
             .patience = std::min(20 + static_cast<int>(40 * weight), 150),
             .essential = tree.IsEssential()};
-  if (tree.main == MainProduct::kSplit) {
+  if (tree.main == MainGemm::kSplit) {
     role.patience *= kSplitTreePatience;
-    role.base = find(MainProduct::kGenerated, tree.specific);
-    if (!role.base) role.base = find(MainProduct::kGenerated, false);
+    role.base = find(MainGemm::kGenerated, tree.specific);
+    if (!role.base) role.base = find(MainGemm::kGenerated, false);
   }
   return role;
 }
@@ -175,11 +175,10 @@ class TuningRun {
 
   void AddTrees(const SizeClass& size_class) {
     if (!problem_.FollowsReference()) return AddTreesForOnePlan(size_class);
-    const MainProduct exact =
-        size_class.library_only ? MainProduct::kLibrary : MainProduct::kGenerated;
+    const MainGemm exact = size_class.library_only ? MainGemm::kLibrary : MainGemm::kGenerated;
     report_.trees.push_back({size_class, exact});
     const Ranking split{.size_class = size_class,
-                        .main = MainProduct::kSplit,
+                        .main = MainGemm::kSplit,
                         .keeps_integer_plan = profiler_.platform().target.IsGeForce()};
     const bool can_split = RootOf(split)->CanSplit();
     if (can_split) report_.trees.push_back(split);
@@ -187,20 +186,20 @@ class TuningRun {
       // FMAs gain nothing by sm_90a.
       const int arithmetic = size_class.cases[0].orders.at(problem_.main_order).arithmetic;
       if (arithmetic > ir::kFma) report_.trees.push_back({size_class, exact, /*specific=*/true});
-      if (can_split) report_.trees.push_back({size_class, MainProduct::kSplit, /*specific=*/true});
+      if (can_split) report_.trees.push_back({size_class, MainGemm::kSplit, /*specific=*/true});
     }
     if (!size_class.library_only && !options_.no_library) {
-      report_.trees.push_back({size_class, MainProduct::kLibrary});
+      report_.trees.push_back({size_class, MainGemm::kLibrary});
     }
   }
 
-  // The file is built for this very GPU, and nothing has to stand behind a split product.
+  // The file is built for this very GPU, and nothing has to stand behind a split GEMM.
   void AddTreesForOnePlan(const SizeClass& size_class) {
     const ir::Target& target = profiler_.platform().target;
-    Ranking tree{size_class, MainProduct::kSplit, target.specific};
-    if (!RootOf(tree)->CanSplit()) tree.main = MainProduct::kGenerated;
+    Ranking tree{size_class, MainGemm::kSplit, target.specific};
+    if (!RootOf(tree)->CanSplit()) tree.main = MainGemm::kGenerated;
     report_.trees.push_back(tree);
-    if (!options_.no_library) report_.trees.push_back({size_class, MainProduct::kLibrary});
+    if (!options_.no_library) report_.trees.push_back({size_class, MainGemm::kLibrary});
   }
 
   std::unique_ptr<ScheduleState> RootOf(const Ranking& tree) const {

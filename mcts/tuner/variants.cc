@@ -28,7 +28,7 @@ struct Applicant {
   double weight = 0;
 };
 
-bool IsSplit(const Ranking& tree) { return tree.main == MainProduct::kSplit; }
+bool IsSplit(const Ranking& tree) { return tree.main == MainGemm::kSplit; }
 
 int KernelsOf(const Contender& plan) {
   return absl::c_count_if(plan.lowered->steps, [](const ir::Step& step) {
@@ -76,11 +76,11 @@ bool Holds(const Variants& variants, const Pick& pick) {
   });
 }
 
-// The fastest of the plans that generate the main product at every fp32 size; null if none.
+// The fastest of the plans that generate the main GEMM at every fp32 size; null if none.
 const Pick* BestGeneralPlan(const Variants& variants) {
   const Pick* best = nullptr;
   for (const Pick& pick : variants) {
-    if (!pick.tree->size_class.general || pick.tree->main == MainProduct::kLibrary) continue;
+    if (!pick.tree->size_class.general || pick.tree->main == MainGemm::kLibrary) continue;
     if (best == nullptr || Reward(pick.plan->result) > Reward(best->plan->result)) best = &pick;
   }
   return best;

@@ -31,7 +31,7 @@ ir::Order Chains(int arithmetic, int depth, int chains, int granule, bool partia
 }
 
 ir::Order AssumedOrder(int64_t rows, int depth, MathMode mode, int arch) {
-  // Libraries split such a product along k in ways that no Order describes.
+  // Libraries split such a GEMM along k in ways that no Order describes.
   if (rows <= kFewRows && depth >= kLongDepth) return {};
   if (mode == MathMode::kTf32 && arch >= kAmpere) {
     return Chains(arch < kHopper ? ir::kTf32Away : ir::kTf32Even, depth, 1, 1,

@@ -86,7 +86,7 @@ absl::StatusOr<KernelRecord> EstimateLibrary(const ir::Program& program, const i
                                                          values));
   const Rates& rates = RatesOf(target);
   const ir::ElementType type = ir::FindGlobal(program, matmul->a.buffer)->type;
-  const bool on_tensor_cores = mode == MathMode::kTf32 || ir::IsNarrow(type);
+  const bool on_tensor_cores = mode == MathMode::kTf32 || ir::Is16Bit(type);
   const double peak =
       std::max(rates.scalar_fmas, on_tensor_cores ? rates.tensor_fmas * ir::PerWord(type) : 0);
   record.ms = fmas / (kLibraryShareOfPeak * peak * target.sms * rates.cycles_per_ms);

@@ -16,7 +16,7 @@
 namespace lora::profiler {
 namespace {
 
-// The buffer that the main product takes as its right operand.
+// The buffer that the main GEMM takes as its right operand.
 std::string RightOperand(const ir::Problem& problem) {
   std::string name;
   for (const ir::Step& step : problem.root.steps) {
@@ -27,7 +27,7 @@ std::string RightOperand(const ir::Problem& problem) {
   return name;
 }
 
-// `factor` scales the main product.
+// `factor` scales the main GEMM.
 ir::Tensors DrawInputs(const ir::Problem& problem, const std::vector<protocol::Matrix>& shapes,
                        const protocol::Family& family, double factor, uint64_t seed) {
   std::mt19937_64 random(seed);

@@ -20,7 +20,7 @@ struct DryRun {
 };
 
 // Runs `lowered` at `small`, which stands for the size `d`, on the problem's first `families`.
-// Rounding errors grow in step with the depth of a sum, so the main product is scaled up until they
+// Rounding errors grow in step with the depth of a sum, so the main GEMM is scaled up until they
 // are as large as at `d`. A program that looks at its inputs to choose a path then chooses much as
 // it would there.
 absl::StatusOr<DryRun> RunDry(const ir::Problem& problem, const ir::Program& lowered,

@@ -51,8 +51,8 @@ std::set<int64_t> Touched(const Lanes& addresses, const Mask& mask, int width, i
 
 // Shared memory serves a warp-wide move a matrix of 8 rows at a time, and other four-word accesses
 // a half-warp at a time.
-int LanesServedTogether(const ir::Instruction& row, int width) {
-  if (row.threads > 1) return kWarpSize / 4;
+int LanesServedTogether(const ir::Instruction& op, int width) {
+  if (op.threads > 1) return kWarpSize / 4;
   return width == 4 ? kWarpSize / 2 : kWarpSize;
 }
 
@@ -203,23 +203,23 @@ class Tracer {
   }
 
   void Run(const ir::Call& call, const Mask& mask) {
-    const ir::Instruction& row = *ir::FindInstruction(call.instruction);
+    const ir::Instruction& op = *ir::FindInstruction(call.instruction);
     for (size_t i = 0; i < call.operands.size(); ++i) {
-      if (row.operands[i].access != ir::Access::kWrite) WaitForLoads(call.operands[i]);
+      if (op.operands[i].access != ir::Access::kWrite) WaitForLoads(call.operands[i]);
     }
-    if (row.effect != ir::Effect::kHint) Issue(1);
-    switch (row.effect) {
+    if (op.effect != ir::Effect::kHint) Issue(1);
+    switch (op.effect) {
       case ir::Effect::kMatmul:
-        return Multiply(row);
+        return Multiply(op);
       case ir::Effect::kMove:
       case ir::Effect::kAsyncMove:
-        return Move(call, row, mask);
+        return Move(call, op, mask);
       case ir::Effect::kAtomic:
         // L2 takes the lanes one by one, even where they share an address.
         demand_.global_bytes += weight_ * mask.count() * kWordsPerSector * kBytesPerWord;
         return;
       case ir::Effect::kCommit:
-        if (row.threads == 1) groups_.push_back(clock_ + kGlobalLatencyCycles);  // Not `wgmma`s.
+        if (op.threads == 1) groups_.push_back(clock_ + kGlobalLatencyCycles);  // Not `wgmma`s.
         return;
       case ir::Effect::kWait:
         for (const int64_t kept = Evaluate(call.operands[0].index)[0]; std::ssize(groups_) > kept;
@@ -236,35 +236,35 @@ class Tracer {
     }
   }
 
-  void Multiply(const ir::Instruction& row) {
-    const double sums = weight_ * row.operands[0].count * kWarpSize;
-    if (row.factor == ir::Factor::kF32) {
+  void Multiply(const ir::Instruction& op) {
+    const double sums = weight_ * op.operands[0].count * kWarpSize;
+    if (op.factor == ir::Factor::kF32) {
       demand_.scalar_fmas += sums;
     } else {
-      (row.factor == ir::Factor::kS8 ? demand_.integer_tensor_fmas : demand_.tensor_fmas) +=
+      (op.factor == ir::Factor::kS8 ? demand_.integer_tensor_fmas : demand_.tensor_fmas) +=
           sums * ir::kMmaWords;
     }
   }
 
-  void Move(const ir::Call& call, const ir::Instruction& row, const Mask& mask) {
+  void Move(const ir::Call& call, const ir::Instruction& op, const Mask& mask) {
     for (size_t i = 0; i < call.operands.size(); ++i) {
       const ir::Buffer* buffer = ir::FindBuffer(program_, kernel_, call.operands[i].buffer);
       if (buffer == nullptr || buffer->space == ir::Space::kRegister) continue;
       const int per_word = ir::PerWord(buffer->type);
       const Lanes addresses = Evaluate(call.operands[i].index / per_word);
-      const int width = std::max(1, row.operands[i].count / per_word);
+      const int width = std::max(1, op.operands[i].count / per_word);
       if (buffer->space == ir::Space::kShared) {
         demand_.wavefronts +=
-            weight_ * SharedWavefronts(addresses, mask, width, LanesServedTogether(row, width));
+            weight_ * SharedWavefronts(addresses, mask, width, LanesServedTogether(op, width));
         continue;
       }
       // L1 keeps the rest of a sector that is read for the next access; a write goes through.
-      const bool reads = row.operands[i].access == ir::Access::kRead;
+      const bool reads = op.operands[i].access == ir::Access::kRead;
       const int run = reads ? 1 : kWordsPerSector;
       demand_.global_bytes +=
           weight_ * Touched(addresses, mask, width, run).size() * run * kBytesPerWord;
       demand_.wavefronts += weight_ * Touched(addresses, mask, width, kWordsPerLine).size();
-      if (reads && row.effect == ir::Effect::kMove) {
+      if (reads && op.effect == ir::Effect::kMove) {
         loads_[call.operands[0].buffer] = region_start_ + kGlobalLatencyCycles;
       }
     }

@@ -32,7 +32,7 @@ inline at::Tensor Bits(const at::Tensor& values) {
 }
 
 inline at::ScalarType ScalarTypeOf(ir::ElementType type) {
-  if (!ir::IsNarrow(type)) return at::kFloat;
+  if (!ir::Is16Bit(type)) return at::kFloat;
   return type == ir::ElementType::kBf16 ? at::kBFloat16 : at::kHalf;
 }
 

@@ -66,7 +66,7 @@ inline Device OpenGpu() {
   device.memory_bytes = static_cast<double>(gpu.totalGlobalMem);
   device.hello.visible = VisibleGpus();
 
-  // The first tensor starts the allocator, and the first product loads cuBLAS.
+  // The first tensor starts the allocator, and the first GEMM loads cuBLAS.
   const at::Tensor ones = at::empty({64, 64}, at::TensorOptions(at::kFloat).device(device.id));
   const auto multiply = [&] { ones.fill_(1).mm(ones); };
   multiply();

@@ -117,7 +117,7 @@ cudaError_t Run(const lora::runtime::Call& call) {
   float* const B = call.buffers[1];
   float* const Y = call.buffers[2];
   float* const AB = call.host->Allocate(m * 32);
-  call.host->Product({AB, m, 32, 32, 1}, {A, m, k, 1, m}, {B, k, 32, 32, 1});
+  call.host->Gemm({AB, m, 32, 32, 1}, {A, m, k, 1, m}, {B, k, 32, 32, 1});
   reverse_kernel<<<dim3((m + 1) / 2), 32, 128, call.stream>>>(
       Y, AB, m);
   if (const cudaError_t error = cudaGetLastError()) return error;
@@ -195,7 +195,7 @@ TEST(Plan, SupportsEachCalledInstructionOnce) {
 }
 
 TEST(Plan, RefusesWhatIsNotLowered) {
-  EXPECT_THAT(EmitPlan(Scheduled(test::kPlainProduct, "tile_blocks(main)"), "plan"),
+  EXPECT_THAT(EmitPlan(Scheduled(test::kPlainGemm, "tile_blocks(main)"), "plan"),
               FailsWith("the kernel `main` is not lowered"));
 }
 
@@ -242,7 +242,7 @@ TEST_P(PlanOfAnotherRoot, CompilesWithoutWarnings) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Nvcc, PlanOfAnotherRoot,
-                         testing::Values(Candidate{"ProductOnTensorCores", test::kPlainProduct, R"(
+                         testing::Values(Candidate{"ProductOnTensorCores", test::kPlainGemm, R"(
             tile_blocks(main, m=64, n=64) walk_blocks(main) tile_warps(main, m=32, n=32)
             tensor_cores(main) split_chains(main, total=shared, seams=yes) tile_reduction(main)
             stage_shared(main) stage_registers(main) vectorize(main) swizzle(main, a=4, b=8)
@@ -296,7 +296,7 @@ TEST_P(SplitPlan, CompilesWithoutWarnings) {
       tensor_cores(main_fast) tile_reduction(main_fast, k=32) stage_shared(main_fast)
       stage_registers(main_fast) vectorize(main_fast) load_matrices(main_fast) pipeline(main_fast))";
   const ir::Program lowered =
-      Must(transforms::Lower(Scheduled(test::kPlainProduct, trace), Must(ir::FindTarget("sm_86"))));
+      Must(transforms::Lower(Scheduled(test::kPlainGemm, trace), Must(ir::FindTarget("sm_86"))));
   EXPECT_EQ(Complaints("split_" + GetParam(), Must(EmitCandidate(lowered)), {kOldestArch, 86}), "");
 }
 
@@ -309,7 +309,7 @@ TEST(Plan, QueuesTheSecondStreamsWorkAfterTheFirstKernelBesideIt) {
   const ir::Program scheduled =
       Must(transforms::Apply(ir::LoraProblem().root, Must(transforms::ParseTrace(trace)), target));
   EXPECT_THAT(Must(EmitPlan(Must(transforms::Lower(scheduled, target)), "plan")),
-              testing::ContainsRegex("Fork.*_a_kernel<<<.*Branch.*Product.*EndBranch.*"
+              testing::ContainsRegex("Fork.*_a_kernel<<<.*Branch.*GEMM.*EndBranch.*"
                                      "_b_kernel<<<.*Join.*main_kernel<<<"));
 }
 
@@ -327,7 +327,7 @@ TEST(RepairPlan, CompilesWithoutWarnings) {
       stage_shared(main_repair) vectorize(main_repair) stagger(main_repair)
       tile_threads(main, m=4, n=4) split_chains(main) tile_reduction(main) stage_registers(main))";
   const ir::Program lowered =
-      Must(transforms::Lower(Scheduled(test::kPlainProduct, trace), Must(ir::FindTarget("sm_86"))));
+      Must(transforms::Lower(Scheduled(test::kPlainGemm, trace), Must(ir::FindTarget("sm_86"))));
   EXPECT_EQ(Complaints("repair", Must(EmitCandidate(lowered)), {kOldestArch, 86}), "");
 }
 
@@ -343,7 +343,7 @@ TEST(HopperPlan, HasABodyOnlyForSm90aAndSaysSo) {
       tile_threads(main, m=4, n=4) tile_reduction(main) stage_registers(main))";
   const ir::Target hopper = Must(ir::FindTarget("sm_90a"));
   const ir::Program scheduled = Must(transforms::Apply(
-      Must(ir::Parse(test::kPlainProduct)), Must(transforms::ParseTrace(trace)), hopper));
+      Must(ir::Parse(test::kPlainGemm)), Must(transforms::ParseTrace(trace)), hopper));
   const std::string text = Must(EmitCandidate(Must(transforms::Lower(scheduled, hopper))));
   EXPECT_THAT(text, HasSubstr("a build with TORCH_CUDA_ARCH_LIST=9.0a"));
   EXPECT_THAT(

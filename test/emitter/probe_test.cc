@@ -15,14 +15,14 @@ using ir::Arithmetic;
 using ir::Order;
 using Terms = std::span<const float>;
 
-// A simulated library: the dot product of a row and a column.
+// A simulated library: the dot GEMM of a row and a column.
 using Library = std::function<float(Terms, Terms)>;
 
-Order Probe(int rows, int depth, const Library& library, int* products = nullptr) {
+Order Probe(int rows, int depth, const Library& library, int* gemms = nullptr) {
   const std::vector<float> ones(depth, 1);
   return FindOrder(rows, depth, [&](const std::vector<CraftedRow>& crafted) {
     EXPECT_LE(crafted.size(), static_cast<size_t>(rows));
-    if (products != nullptr) ++*products;
+    if (gemms != nullptr) ++*gemms;
     std::vector<float> sums;
     for (const CraftedRow& row : crafted) {
       std::vector<float> terms(depth, row.fill);
@@ -176,13 +176,13 @@ TEST(ProbeTest, NonsenseIsUnknown) {
   EXPECT_EQ(Probe(20, 20, [](Terms, Terms) { return 5.0F; }).arithmetic, ir::kUnknownArithmetic);
 }
 
-TEST(ProbeTest, TakesAsFewProductsAsTheRowsAllow) {
+TEST(ProbeTest, TakesAsFewGemmsAsTheRowsAllow) {
   const Order order = Chains(ir::kFma, {{0, 41}, {41, 100}});
   for (const auto& [rows, expected] : {std::pair{200, 1}, {100, 1}, {99, 2}, {25, 4}, {24, 0}}) {
-    int products = 0;
-    EXPECT_EQ(Fields(Probe(rows, 100, Following(order), &products)),
+    int gemms = 0;
+    EXPECT_EQ(Fields(Probe(rows, 100, Following(order), &gemms)),
               Fields(expected > 0 ? order : Order()));
-    EXPECT_EQ(products, expected) << rows << " rows";
+    EXPECT_EQ(gemms, expected) << rows << " rows";
   }
 }
 

@@ -74,7 +74,7 @@ TEST(Case, SaysWhyThereIsNoValue) {
 }
 
 TEST(Case, ChecksAssumptionsOnOneChain) {
-  Program program = Must(Parse(test::kPlainProduct));
+  Program program = Must(Parse(test::kPlainGemm));
   const Case values = Must(OneChainCase(program, {{"m", 1}, {"n", 2}, {"k", 6}}, kFma));
   program.assumptions = {Read("main.chains == 1"), Read("main.bounds[2] == k")};
   EXPECT_THAT(CheckAssumptions(program, values), IsOk());

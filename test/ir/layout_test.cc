@@ -30,7 +30,7 @@ TEST(Layout, SpanEndsAtTheLastElement) {
   EXPECT_EQ(ReadLayout("[4:0, 8:1]").Span(), Expr(8));
 }
 
-TEST(Layout, DealsElementsOutToWarpsLanesAndSlots) {
+TEST(Layout, DistributesElementsToWarpsLanesAndSlots) {
   const Layout layout = ReadLayout("[{2:4, 4:8 lane, 3:1 warp}, {4:1, 8:1 lane}]");
   EXPECT_EQ(layout.Extent(kRows), Expr(24));
   EXPECT_EQ(layout.Extent(kCols), Expr(32));

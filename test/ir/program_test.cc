@@ -103,12 +103,12 @@ TEST(Problem, NamesItsShapesByOneNumber) {
   }
 }
 
-TEST(Problem, OnlyTheMainProductMakesAPlanGenerated) {
+TEST(Problem, OnlyTheMainGemmMakesAPlanGenerated) {
   const Problem problem = LoraProblem();
   for (size_t i = 0; i < problem.root.steps.size(); ++i) {
     Program program = problem.root;
     program.steps[i].executor = Executor::kKernel;
-    EXPECT_EQ(GeneratesMainProduct(problem, program), program.steps[i].name == "main");
+    EXPECT_EQ(GeneratesMainGemm(problem, program), program.steps[i].name == "main");
   }
 }
 

@@ -13,12 +13,12 @@
 
 namespace lora::test {
 
-// The main product as a small kernel, for sizes whose order is one chain.
+// The main GEMM as a small kernel, for sizes whose order is one chain.
 inline constexpr char kSmallKernel[] =
     "tile_blocks(main, m=64, n=64); tile_warps(main, m=32, n=32); tile_threads(main, m=4, n=8);"
     "tile_reduction(main, k=16); stage_shared(main); stage_registers(main);";
 
-// The main product split by `arguments`, with every step a small kernel.
+// The main GEMM split by `arguments`, with every step a small kernel.
 // `guard` is the pass that deals with flagged outputs.
 inline std::string SplitPlan(const std::string& arguments, bool tf32 = false,
                              const std::string& guard = "predict") {

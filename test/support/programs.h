@@ -33,7 +33,7 @@ inline void PrintTo(const Expr& expr, std::ostream* out) { *out << ToString(expr
 
 namespace lora::test {
 
-inline constexpr char kPlainProduct[] = R"(program product v1 (m, n, k)
+inline constexpr char kPlainGemm[] = R"(program gemm v1 (m, n, k)
 order main(m, k, n)
 input A[m, k]
 input B[k, n]

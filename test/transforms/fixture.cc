@@ -27,12 +27,12 @@ ir::Case OneChainEach(ir::Arithmetic arithmetic, ir::Sizes sizes, const ir::Size
 }
 
 ir::Program UpTo(const std::string& pass, const std::vector<std::string>& moves, int arch = 86) {
-  ir::Program program = Product();
+  ir::Program program = Gemm();
   for (const std::string& move : moves) {
     program = After(program, move, arch);
     if (move.starts_with(pass + "(")) return program;
   }
-  throw std::invalid_argument("the product does not go through " + pass);
+  throw std::invalid_argument("the GEMM does not go through " + pass);
 }
 
 std::vector<std::string> LinesOf(const ir::Program& program) {
@@ -66,7 +66,7 @@ std::vector<std::string> MarkLines(const std::vector<std::string>& a,
 }  // namespace
 
 ir::Program Lora() { return ir::LoraProblem().root; }
-ir::Program Product() { return Must(ir::Parse(test::kPlainProduct)); }
+ir::Program Gemm() { return Must(ir::Parse(test::kPlainGemm)); }
 ir::Program ChainOfThree() { return Must(ir::Parse(test::kChainOfThree)); }
 ir::Program Biased() { return Must(ir::Parse(test::kTransposedWithBias)); }
 
@@ -75,7 +75,7 @@ ir::Program Layer(ir::ElementType type, bool transposed, bool bias) {
       .root;
 }
 
-ir::Program ProductUpTo(const std::string& pass) {
+ir::Program GemmUpTo(const std::string& pass) {
   return UpTo(pass, {"tile_blocks(main, m=32, n=32)", "tile_warps(main, m=16, n=32)",
                      "tile_threads(main, m=4, n=4)", "tile_reduction(main, k=8)",
                      "stage_shared(main)", "stage_registers(main)", "pipeline(main, stages=3)"});
@@ -185,7 +185,7 @@ ir::Case LayerCase(ir::Arithmetic arithmetic, const ir::Sizes& but) {
   ir::Sizes sizes = {{"m", 37}, {"n", 72}, {"k", 136}, {"r", 8}};
   for (const auto& [name, size] : but) sizes.at(name) = size;
   return WithArithmetic(Must(ir::OneChainCase(Layer(), sizes, arithmetic)), "down",
-                        arithmetic == ir::kNarrow ? arithmetic : ir::kUnknownArithmetic);
+                        arithmetic == ir::k16Bit ? arithmetic : ir::kUnknownArithmetic);
 }
 
 ir::Case WithChains(ir::Case values, const std::string& order, const std::vector<int>& starts,

@@ -30,7 +30,7 @@ using testing::UnorderedElementsAre;
 inline constexpr Tolerance kAllclose = {.rtol = 1e-4, .atol = 1e-4};
 
 ir::Program Lora();
-ir::Program Product();
+ir::Program Gemm();
 ir::Program ChainOfThree();
 ir::Program Biased();
 ir::Program Gelu();
@@ -39,10 +39,10 @@ ir::Program Gelu();
 ir::Program Layer(ir::ElementType type = ir::ElementType::kBf16, bool transposed = false,
                   bool bias = false);
 
-// Product() in blocks of 32 x 32, with two warps, FMA and k-tiles of 8. It has been through
+// Gemm() in blocks of 32 x 32, with two warps, FMA and k-tiles of 8. It has been through
 // tile_blocks, tile_warps, tile_threads, tile_reduction, stage_shared, stage_registers and
 // pipeline, as far as `pass`.
-ir::Program ProductUpTo(const std::string& pass);
+ir::Program GemmUpTo(const std::string& pass);
 
 // Lora() with `main`, `up` and `sum` in one kernel, in blocks of 32 x 32 with one warp.
 ir::Program FusedLora();
@@ -50,12 +50,12 @@ ir::Program FusedLora();
 // The same, before tile_blocks.
 ir::Program OpenFusedLora();
 
-// Product() with a repair, `main_repair`, in blocks of 256 x 64, with k-tiles of 32. That has been
+// Gemm() with a repair, `main_repair`, in blocks of 256 x 64, with k-tiles of 32. That has been
 // through tile_blocks, deal_columns, tile_reduction, stage_shared, vectorize and stagger, as far as
 // `pass`. The other steps are open.
 ir::Program RepairUpTo(const std::string& pass);
 
-// Product() in TF32, packed along k, in blocks of `m` x 64 with warps of 16 x 64. It has been
+// Gemm() in TF32, packed along k, in blocks of `m` x 64 with warps of 16 x 64. It has been
 // through tensor_cores, tile_reduction, stage_shared, warp_groups, vectorize and specialise, as far
 // as `pass`.
 ir::Program HopperUpTo(const std::string& pass, int m = 128);
@@ -86,14 +86,14 @@ absl::StatusOr<ir::Program> Try(const ir::Program& program, const std::string& t
 ir::Program After(const ir::Program& program, const std::string& trace, int arch = 86);
 ir::Program Lowered(const ir::Program& program, int arch = 86);
 
-// Cases in which every product is one chain. No tile divides the ragged or the aligned sizes, but 4
+// Cases in which every GEMM is one chain. No tile divides the ragged or the aligned sizes, but 4
 // divides the aligned ones. The large ones are for offers, not for the interpreter.
 ir::Case Ragged(ir::Arithmetic arithmetic = ir::kFma, const ir::Sizes& but = {});
 ir::Case Aligned(ir::Arithmetic arithmetic = ir::kFma, const ir::Sizes& but = {});
 ir::Case Large(ir::Arithmetic arithmetic = ir::kFma, const ir::Sizes& but = {});
 
 // For Layer(). No tile divides its sizes, but 8 divides those that lines have.
-ir::Case LayerCase(ir::Arithmetic arithmetic = ir::kNarrow, const ir::Sizes& but = {});
+ir::Case LayerCase(ir::Arithmetic arithmetic = ir::k16Bit, const ir::Sizes& but = {});
 
 // See test::MakeOrder.
 ir::Case WithChains(ir::Case values, const std::string& order, const std::vector<int>& starts,

@@ -27,7 +27,7 @@ ir::Program OnHopperUpToStaging(bool transposed, int depth_of_up = 64) {
                kSm90a);
 }
 
-TEST(Layers, OneRingFeedsBothProductsOnHopper) {
+TEST(Layers, OneRingFeedsBothGemmsOnHopper) {
   for (const bool transposed : {false, true}) {
     const ir::Program scheduled = After(OnHopperUpToStaging(transposed), R"(
         stage_shared(main, product=up, tiles=first) warp_groups(main)
@@ -38,7 +38,7 @@ TEST(Layers, OneRingFeedsBothProductsOnHopper) {
                 HasSubstr(transposed ? "order up using wgmma.m64n128k16.bf16.trans\n"
                                      : "order up using wgmma.m64n128k16.bf16\n"));
     const ir::Program open = After(Layer(ElementType::kBf16, transposed), kOneChain);
-    const ir::Case values = LayerCase(ir::kNarrow, {{"n", 136}, {"r", 72}});
+    const ir::Case values = LayerCase(ir::k16Bit, {{"n", 136}, {"r", 72}});
     EXPECT_TRUE(SameBits(open, scheduled, values));
     EXPECT_TRUE(SameBits(open, Lowered(scheduled, kSm90a), values));
   }
@@ -48,7 +48,7 @@ TEST(Layers, TheLateStoreIsOfferedFirstOnHopper) {
   const ir::Program fed =
       After(OnHopperUpToStaging(/*transposed=*/false),
             "stage_shared(main, product=up, tiles=first) warp_groups(main)", kSm90a);
-  const ir::Case values = LayerCase(ir::kNarrow, {{"m", 4096}, {"n", 4096}, {"k", 4096}});
+  const ir::Case values = LayerCase(ir::k16Bit, {{"m", 4096}, {"n", 4096}, {"k", 4096}});
   EXPECT_THAT(Offered(fed, "stage_result", {"main"}, values, kSm90a),
               ElementsAre("copies=tma_late", "copies=tma", "", "skip"));
 }
@@ -69,7 +69,7 @@ TEST(Layers, MatricesAreLoadedAsTheyLieOrTransposed) {
   EXPECT_TRUE(SameBits(open, lowered, LayerCase()));
 }
 
-TEST(Layers, TheThinProductIsScaledInItsKernel) {
+TEST(Layers, TheSkinnyGemmIsScaledInItsKernel) {
   for (const float scale : {2.0f, 1.0f / 3, -1e-3f, 0x1.8p40f, 0.0f}) {
     for (const bool transposed : {false, true}) {
       const ir::Program root =
@@ -85,7 +85,7 @@ TEST(Layers, TheThinProductIsScaledInItsKernel) {
   }
 }
 
-TEST(Layers, TheThinProductIsOfferedWholeRowsAndDeepTiles) {
+TEST(Layers, TheSkinnyGemmIsOfferedWholeRowsAndDeepTiles) {
   const auto offered = [](const char* trace, const char* pass, int64_t rank = 16,
                           int arch = kSm90a) {
     const ir::Problem problem = ir::LayerProblem(
@@ -118,7 +118,7 @@ TEST(Layers, PassesNameWhatTheyCannotDo) {
           "warp_groups(main) stage_shared(main, product=up, tiles=first)", "must come right after");
   refuses(OnHopperUpToStaging(false),
           "stage_shared(main, product=up, tiles=first) stage_registers(main) pipeline(main)",
-          "tiles that products share");
+          "tiles that GEMMs share");
 }
 
 TEST(Layers, ASplitWithNoFallbackIsItsFastPathAndAGuard) {
@@ -183,13 +183,13 @@ TEST_P(LayerSpace, HoldsRightPrograms) {
 INSTANTIATE_TEST_SUITE_P(
     Kinds, LayerSpace,
     testing::Values(
-        LayerKind{"Bf16", ElementType::kBf16, ir::kNarrow, 86},
-        LayerKind{"F16Hopper", ElementType::kF16, ir::kNarrow, kSm90a},
+        LayerKind{"Bf16", ElementType::kBf16, ir::k16Bit, 86},
+        LayerKind{"F16Hopper", ElementType::kF16, ir::k16Bit, kSm90a},
         // Rows long enough to go round the deep ring of `down`.
-        LayerKind{"Bf16Long", ElementType::kBf16, ir::kNarrow, kSm90a, {{"n", 40}, {"k", 1576}}},
+        LayerKind{"Bf16Long", ElementType::kBf16, ir::k16Bit, kSm90a, {{"n", 40}, {"k", 1576}}},
         LayerKind{"Bf16OddHopper",
                   ElementType::kBf16,
-                  ir::kNarrow,
+                  ir::k16Bit,
                   kSm90a,
                   {{"n", 45}, {"k", 131}, {"r", 5}}},
         LayerKind{"Fp32", ElementType::kF32, ir::kFma, 86},

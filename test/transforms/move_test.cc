@@ -19,7 +19,7 @@ TEST(Move, PrintsJustTheArgumentsThatWereGiven) {
 TEST(Move, IsReadAsTypedArguments) {
   const Move move = Must(ParseTrace("pipeline(main, copies=registers, product=up)"))[0];
   EXPECT_EQ(move.pass, &kPipelinePass);
-  EXPECT_EQ(move.place.product, "up");
+  EXPECT_EQ(move.place.gemm, "up");
   EXPECT_EQ(*move.As<PipelineArgs>()->stages, 2);
   EXPECT_FALSE(*move.As<PipelineArgs>()->async);
 }
@@ -40,7 +40,7 @@ TEST(Move, OfAPassThatBreaksTheProgramIsAnError) {
     program.inputs.pop_back();
     return program;
   });
-  const absl::Status status = Apply(Product(), careless({"main"}), Sm(86)).status();
+  const absl::Status status = Apply(Gemm(), careless({"main"}), Sm(86)).status();
   EXPECT_TRUE(absl::IsInternal(status));
   EXPECT_THAT(std::string(status.message()),
               HasSubstr("careless(main): the pass broke the program: "));

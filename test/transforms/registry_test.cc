@@ -9,7 +9,7 @@ namespace lora::transforms {
 namespace {
 
 TEST(Registry, StartsARefusalWithTheMove) {
-  EXPECT_EQ(Try(ProductUpTo("stage_registers"), "unroll(main) pipeline(main,stages=60)").status(),
+  EXPECT_EQ(Try(GemmUpTo("stage_registers"), "unroll(main) pipeline(main,stages=60)").status(),
             absl::FailedPreconditionError("pipeline(main, stages=60): needs 122880 bytes of shared "
                                           "memory; sm_86 allows 101376"));
 }
@@ -24,7 +24,7 @@ TEST(Registry, CallsWrongArgumentsInvalid) {
            {"tile_blocks(main, m=1025)", "m is a number up to 1024"},
            {"tile_blocks(main, m=99999999999999999999)", "m is a number up to 1024"},
            {"pipeline(main, copies=1)", "copies is one of async, registers"}}) {
-    EXPECT_EQ(Try(Product(), move).status(),
+    EXPECT_EQ(Try(Gemm(), move).status(),
               absl::InvalidArgumentError(absl::StrCat(move, ": ", reason)));
   }
 }
@@ -33,15 +33,15 @@ TEST(Registry, NamesAPlaceThatDoesNotExist) {
   for (const Pass* pass : Passes()) {
     EXPECT_THAT(Try(Lora(), pass->name + "(side)"),
                 FailsWith("there is no step `side`; the steps are main, down, up, sum"));
-    if (!pass->per_product) continue;
+    if (!pass->per_gemm) continue;
     EXPECT_THAT(Try(FusedLora(), pass->name + "(main, product=down)"),
-                FailsWith("`main` has no product `down`"));
+                FailsWith("`main` has no GEMM `down`"));
   }
 }
 
 TEST(Registry, FillsInDefaults) {
-  EXPECT_EQ(After(Product(), "tile_blocks(main, n=64)"),
-            After(Product(), "tile_blocks(main, n=64, m=128)"));
+  EXPECT_EQ(After(Gemm(), "tile_blocks(main, n=64)"),
+            After(Gemm(), "tile_blocks(main, n=64, m=128)"));
   EXPECT_EQ(After(FusedLora(), "tile_reduction(main)"),
             After(FusedLora(), "tile_reduction(main, product=main, k=16)"));
 }

@@ -41,8 +41,8 @@ std::vector<Setting> Settings() {
        WithChains(Ragged(ir::kTf32Away, {{"r", 19}}), "main", {0, 22}, {3, 27}), 90},
       {"TruncateChainsBesideFma", Lora(),
        WithArithmetic(WithChains(Aligned(ir::kTf32Truncate), "main", {0, 12}), "up", ir::kFma), 86},
-      {"ProductFma", Product(), WithChains(Ragged(), "main", {0, 1, 42}), 75},
-      {"ProductEvenSeam", Product(), WithChains(Aligned(ir::kTf32Even), "main", {0}, {20}), 86},
+      {"ProductFma", Gemm(), WithChains(Ragged(), "main", {0, 1, 42}), 75},
+      {"ProductEvenSeam", Gemm(), WithChains(Aligned(ir::kTf32Even), "main", {0}, {20}), 86},
       {"ChainOfThreeFma", ChainOfThree(), WithChains(Ragged(), "third", {0, 7}), 86},
       {"ChainOfThreeAway", ChainOfThree(), Aligned(ir::kTf32Away), 90},
       {"BiasedFma", Biased(), WithChains(Aligned(), "main", {0, 28}), 75},
@@ -67,10 +67,10 @@ Move ArbitraryMove(const Pass& pass, const ir::Program& program, std::mt19937& r
   static constexpr int kTiles[] = {32, 32, 32, 64, 64, 96};
   static constexpr int kOdd[] = {0, 1, 3, 5, 6, 12, 20, 24, 40, 48, 96, 1024};
   Move move{&pass, {PickFrom(program.steps, random).name}, pass.defaults};
-  if (pass.per_product && random() % 2 == 0) {
-    move.place.product = PickFrom(program.orders, random).name;
+  if (pass.per_gemm && random() % 2 == 0) {
+    move.place.gemm = PickFrom(program.orders, random).name;
   }
-  // A block's or a warp's tile cannot be taken back, and few odd ones can be dealt out to lanes.
+  // A block's or a warp's tile cannot be taken back, and few odd ones can be distributed to lanes.
   const bool decisive = pass.name == "tile_blocks" || pass.name == "tile_warps";
   for (const Parameter& parameter : pass.parameters) {
     int number = decisive ? PickFrom(kTiles, random) : PickFrom(kUsual, random);
@@ -219,7 +219,7 @@ INSTANTIATE_TEST_SUITE_P(
                             kSm90a},
                     Setting{"EvenSeamsOnSm90a", Lora(),
                             WithChains(Ragged(ir::kTf32Even), "main", {0, 22}, {3, 27}), kSm90a},
-                    Setting{"ProductFma", Product(), WithChains(Ragged(), "main", {0, 13}), 90},
+                    Setting{"ProductFma", Gemm(), WithChains(Ragged(), "main", {0, 13}), 90},
                     Setting{"BiasedTruncate", Biased(), Ragged(ir::kTf32Truncate), 86}),
     testing::PrintToStringParamName());
 

@@ -109,8 +109,8 @@ TEST(Space, NeverLeavesTheGeneratedOrderToTheLibrary) {
   int left = 0;
   for (int seed = 0; seed < kWalks; ++seed) {
     const auto generates = [&](const std::string& order) {
-      return ir::GeneratesMainProduct(ir::LoraProblem(),
-                                      Walk({Sm(86), {Large()}, order}, seed).program);
+      return ir::GeneratesMainGemm(ir::LoraProblem(),
+                                   Walk({Sm(86), {Large()}, order}, seed).program);
     };
     EXPECT_TRUE(generates("main"));
     left += generates("") ? 0 : 1;
@@ -119,7 +119,7 @@ TEST(Space, NeverLeavesTheGeneratedOrderToTheLibrary) {
 }
 
 TEST(Space, KeepsAMoveThatFailsTheVerifierAsADeadEnd) {
-  ir::Program broken = Product();
+  ir::Program broken = Gemm();
   broken.sizes.pop_back();
   const SpaceOptions options{Sm(86), {Aligned()}};
   const Schedule next = NextDecision({broken}, options).choices.at(0).next;

@@ -38,7 +38,7 @@ std::optional<ir::Map> WithoutSum(ir::Map map, const ir::View& a, const ir::View
 absl::StatusOr<ir::Program> Accumulate(ir::Program program, const std::string& step) {
   LORA_ASSIGN_OR_RETURN(ir::Step * found, FindOpenStep(program, step));
   ir::Block& body = found->body;
-  absl::Status mismatch = Refusal("`", step, "` does not start by adding two products; see fuse");
+  absl::Status mismatch = Refusal("`", step, "` does not start by adding two GEMMs; see fuse");
   if (body.size() < 3) return mismatch;
   const auto* first = body[0].As<ir::Matmul>();
   auto* second = body[1].As<ir::Matmul>();
@@ -46,7 +46,7 @@ absl::StatusOr<ir::Program> Accumulate(ir::Program program, const std::string& s
   if (first == nullptr || second == nullptr || sum == nullptr) return mismatch;
   const std::optional<ir::Map> rest = WithoutSum(*sum, first->out, second->out);
   if (!rest) return mismatch;
-  if (first->scale != 1 || second->scale != 1) return Refusal("a scaled product shares no sums");
+  if (first->scale != 1 || second->scale != 1) return Refusal("a scaled GEMM shares no sums");
 
   std::erase_if(found->buffers,
                 [&](const ir::Buffer& each) { return each.name == second->out.buffer; });
@@ -58,7 +58,7 @@ absl::StatusOr<ir::Program> Accumulate(ir::Program program, const std::string& s
 
 const PassOf<> kAccumulatePass({.name = "accumulate",
                                 .phase = Phase::kAlgebra,
-                                .summary = "have the second product continue the first one's sums",
+                                .summary = "have the second GEMM continue the first one's sums",
                                 .preserves_bits = false},
                                [](const ir::Program& program, const Place& place, NoArgs,
                                   const ir::Target&) { return Accumulate(program, place.step); });

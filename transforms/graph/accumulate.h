@@ -1,4 +1,4 @@
-// Has a product continue the sums of the one before it, where the two are only added. The low-rank
+// Has a GEMM continue the sums of the one before it, where the two are only added. The low-rank
 // term then costs a few more steps of the main loop, and no registers.
 //
 //   matmul acc = X W; matmul low = T B; map Y = acc + low

@@ -74,7 +74,7 @@ absl::StatusOr<ir::Program> Fuse(ir::Program program, const std::string& step) {
     return Refusal("only a lone map fuses into a reduction along an axis");
   }
 
-  if (Products(*consumer).empty()) consumer->name = step;
+  if (Gemms(*consumer).empty()) consumer->name = step;
   consumer->buffers.insert(consumer->buffers.end(), producer->buffers.begin(),
                            producer->buffers.end());
   ir::Block moved = producer->body;

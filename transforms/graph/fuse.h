@@ -1,5 +1,5 @@
 // Moves a step into the one that maps over its result, so that the result stays in registers.
-// Fusing both products into their sum makes the low-rank term an epilogue, and writes Y once.
+// Fusing both GEMMs into their sum makes the low-rank term an epilogue, and writes Y once.
 //
 //   step main { matmul WX = W, X }  step sum { map Y = WX + AT }
 //     =>  step main { matmul acc = W, X; map Y = acc + AT }
@@ -10,7 +10,7 @@
 //     =>  step main { ...; map Y = max(acc + bias, 0) }
 //
 // Bit-preserving, but that a result of 16 bits is no longer rounded on the way. The fused step is
-// named after its first product.
+// named after its first GEMM.
 
 #ifndef TRANSFORMS_GRAPH_FUSE_H_
 #define TRANSFORMS_GRAPH_FUSE_H_

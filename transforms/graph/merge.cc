@@ -10,16 +10,16 @@
 namespace lora::transforms {
 namespace {
 
-// The open step that is nothing but the product `result`, if only one operation reads that.
+// The open step that is nothing but the GEMM `result`, if only one operation reads that.
 const ir::Step* SoleProducer(const ir::Program& program, const ir::View& result) {
   const ir::Step* producer = nullptr;
   int mentions = 0;
   for (const ir::Step& step : program.steps) {
     ir::ForEachView(step.body,
                     [&](const ir::View& view) { mentions += view.buffer == result.buffer; });
-    const auto* product = step.body[0].As<ir::Matmul>();
+    const auto* gemm = step.body[0].As<ir::Matmul>();
     const bool alone = step.executor == ir::Executor::kOpen && step.body.size() == 1;
-    if (alone && product != nullptr && product->out == result && !product->packed) producer = &step;
+    if (alone && gemm != nullptr && gemm->out == result && !gemm->packed) producer = &step;
   }
   const bool scratch =
       std::any_of(program.scratch.begin(), program.scratch.end(),
@@ -27,7 +27,7 @@ const ir::Step* SoleProducer(const ir::Program& program, const ir::View& result)
   return scratch && mentions == 2 ? producer : nullptr;
 }
 
-ir::Matmul& ProductOf(ir::Step& step) { return *step.body[0].As<ir::Matmul>(); }
+ir::Matmul& GemmOf(ir::Step& step) { return *step.body[0].As<ir::Matmul>(); }
 
 // Gives the scratch buffer behind `view` the shape of `like`, and returns all of it.
 ir::View Reshape(ir::Program& program, const ir::View& view, const ir::View& like) {
@@ -51,18 +51,18 @@ absl::StatusOr<ir::Program> Merge(ir::Program program, const std::string& step) 
   if (full_step == nullptr || outer_step == nullptr) return mismatch;
   ir::Step full = *full_step;
   ir::Step outer = *outer_step;
-  const ir::Step* inner_step = SoleProducer(program, ProductOf(outer).b);
+  const ir::Step* inner_step = SoleProducer(program, GemmOf(outer).b);
   if (inner_step == nullptr) return mismatch;
   ir::Step inner = *inner_step;
-  if (ProductOf(inner).b != ProductOf(full).b) return mismatch;
+  if (GemmOf(inner).b != GemmOf(full).b) return mismatch;
 
-  const ir::View p = ProductOf(full).a;
-  const ir::View low_rank = Reshape(program, ProductOf(outer).out, p);
-  const ir::View merged = Reshape(program, ProductOf(full).out, p);
-  ProductOf(outer).out = low_rank;
-  ProductOf(outer).b = ProductOf(inner).a;
-  ProductOf(full).out = add->out;
-  ProductOf(full).a = merged;
+  const ir::View p = GemmOf(full).a;
+  const ir::View low_rank = Reshape(program, GemmOf(outer).out, p);
+  const ir::View merged = Reshape(program, GemmOf(full).out, p);
+  GemmOf(outer).out = low_rank;
+  GemmOf(outer).b = GemmOf(inner).a;
+  GemmOf(full).out = add->out;
+  GemmOf(full).a = merged;
   sum->body = {MapOf(merged, p + low_rank)};
 
   std::vector<ir::Step> steps;
@@ -74,9 +74,8 @@ absl::StatusOr<ir::Program> Merge(ir::Program program, const std::string& step) 
     }
   }
   program.steps = std::move(steps);
-  std::erase_if(program.scratch, [&](const ir::Buffer& buffer) {
-    return buffer.name == ProductOf(inner).out.buffer;
-  });
+  std::erase_if(program.scratch,
+                [&](const ir::Buffer& buffer) { return buffer.name == GemmOf(inner).out.buffer; });
   return program;
 }
 

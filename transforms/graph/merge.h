@@ -15,7 +15,7 @@
 
 namespace lora::transforms {
 
-// `step` is the one that adds the two products.
+// `step` is the one that adds the two GEMMs.
 absl::StatusOr<ir::Program> Merge(ir::Program program, const std::string& step);
 
 extern const PassOf<> kMergePass;

@@ -203,7 +203,7 @@ class MapExpander {
     }
     // A plain copy need not widen its elements only to narrow them again.
     const ir::ElementType type = IsCopy(map_) ? BufferOf(view).type : ir::ElementType::kF32;
-    if (ir::IsNarrow(type)) temporary += "_narrow";
+    if (ir::Is16Bit(type)) temporary += "_narrow";
     ReserveRegisters(kernel_, temporary, chunk_, type);
     return [temporary](const Expr& element) { return Operand{temporary, element}; };
   }

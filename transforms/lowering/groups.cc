@@ -26,7 +26,7 @@ int Groups(const ir::Step& kernel) { return kernel.warps / ir::kWarpsInGroup; }
 Expr Group() { return Expr::Symbol(kWarpVariable) / ir::kWarpsInGroup; }
 
 // Each group has a barrier, where it meets the one before it.
-ir::Call AtTurnOf(const char* instruction, const Expr& group) {
+ir::Call PingPong(const char* instruction, const Expr& group) {
   return CallWith(instruction, {group + (kConsumersBarrier + 1), 2 * ir::kWarpGroupSize});
 }
 
@@ -85,8 +85,8 @@ Block ExpandGroupMatmul(ir::Step& kernel, const ir::Matmul& matmul) {
   Append(block, Unrolled(step, split.steps, mmas));
   block.push_back(ir::Call{"wgmma.commit"});
   if (Groups(kernel) > 1) {
-    block.insert(block.begin(), AtTurnOf("barrier.meet", Group()));
-    block.push_back(AtTurnOf("barrier.signal", (Group() + 1) % Groups(kernel)));
+    block.insert(block.begin(), PingPong("barrier.meet", Group()));
+    block.push_back(PingPong("barrier.signal", (Group() + 1) % Groups(kernel)));
   }
   block.push_back(CallWith("wgmma.wait", {0}));
   Append(block, Unrolled(element, count, finish));
@@ -95,12 +95,12 @@ Block ExpandGroupMatmul(ir::Step& kernel, const ir::Matmul& matmul) {
   return Unrolled(term, TileExtent(matmul.a, kCols) / depth, block);
 }
 
-Block WithTurn(const ir::Step& kernel, Block consumers) {
-  const auto* product = ir::FindFirst<ir::Matmul>(consumers);
-  if (product == nullptr || !IsForWarpGroups(*product) || Groups(kernel) == 1) return consumers;
+Block WithPingPong(const ir::Step& kernel, Block consumers) {
+  const auto* gemm = ir::FindFirst<ir::Matmul>(consumers);
+  if (gemm == nullptr || !IsForWarpGroups(*gemm) || Groups(kernel) == 1) return consumers;
   consumers.insert(consumers.begin(),
-                   ir::If{ir::Equal(Group(), Groups(kernel) - 1), {AtTurnOf("barrier.signal", 0)}});
-  consumers.push_back(ir::If{ir::Equal(Group(), 0), {AtTurnOf("barrier.meet", 0)}});
+                   ir::If{ir::Equal(Group(), Groups(kernel) - 1), {PingPong("barrier.signal", 0)}});
+  consumers.push_back(ir::If{ir::Equal(Group(), 0), {PingPong("barrier.meet", 0)}});
   return consumers;
 }
 

@@ -1,5 +1,5 @@
-// Expands the products of warp groups. Two groups that issue together also finish together, and
-// leave the tensor cores idle while both promote their sums. So they pass a turn round.
+// Expands the GEMMs of warp groups. Two groups that issue together also finish together, and
+// leave the tensor cores idle while both promote their sums. So they take turns: ping-pong.
 //
 //   matmul acc += sa sb using wgmma
 //     =>  await the turn; wgmma partial = sa sb; pass the turn on; wait; promote acc, partial
@@ -13,8 +13,8 @@ namespace lora::transforms {
 
 ir::Block ExpandGroupMatmul(ir::Step& kernel, const ir::Matmul& matmul);
 
-// `consumers`, after making the turn and before taking it away, if they need one.
-ir::Block WithTurn(const ir::Step& kernel, ir::Block consumers);
+// `consumers`, with the first and the last signal of their ping-pong, if they play it.
+ir::Block WithPingPong(const ir::Step& kernel, ir::Block consumers);
 
 }  // namespace lora::transforms
 

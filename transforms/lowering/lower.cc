@@ -30,13 +30,13 @@ absl::Status CheckScheduled(const ir::Program& program, const ir::Step& step) {
   if (step.warps == 0) {
     return lacks(ir::FindFirst<ir::Compact>(step.body) ? "deal_columns" : "tile_warps");
   }
-  for (const std::string& order : Products(step)) {
-    const ir::Matmul& product = *FindProduct(program, {step.name, order});
-    if (!RequireLanes(program, step, product).ok()) return lacks("tile_threads or tensor_cores");
-    if (IsForWarpGroups(product) && step.producers == 0) return lacks("specialise");
-    if (!IsFed(program, step, product)) {
-      return lacks("tile_reduction", IsListed(step, product) ? "" : " and stage_registers",
-                   " for the product `", order, "`");
+  for (const std::string& order : Gemms(step)) {
+    const ir::Matmul& gemm = *FindGemm(program, {step.name, order});
+    if (!RequireLanes(program, step, gemm).ok()) return lacks("tile_threads or tensor_cores");
+    if (IsForWarpGroups(gemm) && step.producers == 0) return lacks("specialise");
+    if (!IsFed(program, step, gemm)) {
+      return lacks("tile_reduction", IsListed(step, gemm) ? "" : " and stage_registers",
+                   " for the GEMM `", order, "`");
     }
   }
   return absl::OkStatus();

@@ -35,9 +35,9 @@ bool ThreadsRead(const ir::Step& kernel, const std::set<std::string>& ring) {
   ir::ForEach<ir::Map>(kernel.body, [&](const ir::Map& map) {
     for (const ir::View& view : map.in) found |= ring.contains(view.buffer);
   });
-  ir::ForEach<ir::Matmul>(kernel.body, [&](const ir::Matmul& product) {
-    if (IsForWarpGroups(product)) return;
-    found |= ring.contains(product.a.buffer) || ring.contains(product.b.buffer);
+  ir::ForEach<ir::Matmul>(kernel.body, [&](const ir::Matmul& gemm) {
+    if (IsForWarpGroups(gemm)) return;
+    found |= ring.contains(gemm.a.buffer) || ring.contains(gemm.b.buffer);
   });
   return found;
 }
@@ -72,7 +72,7 @@ class Roles {
     const int consumer_threads = kernel_.warps * ir::kWarpSize;
     Block producers = Part(body, /*producers=*/true);
     if (tma_) producers = {ir::If{ir::Equal(thread, consumer_threads), std::move(producers)}};
-    Block consumers = WithTurn(kernel_, Part(body, /*producers=*/false));
+    Block consumers = WithPingPong(kernel_, Part(body, /*producers=*/false));
     const RegisterShares shares = ShareRegisters(kernel_);
     if (shares.consumer > shares.at_launch) {
       producers.insert(producers.begin(), CallWith("registers.give", {shares.producer}));

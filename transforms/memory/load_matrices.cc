@@ -24,9 +24,10 @@ bool HoldsMatrices(const ir::Buffer& registers, int dim) {
          registers.layout.Count(ir::Axis::kOffset) % (kWords * per_word) == 0;
 }
 
-// The row that fills `registers` from a tile that is contiguous `along`; null if there is none.
-const char* RowFor(const ir::Buffer& registers, int along) {
-  const bool narrow = ir::IsNarrow(registers.type);
+// The instruction that fills `registers` from a tile that is contiguous `along`; null if there is
+// none.
+const char* InstructionFor(const ir::Buffer& registers, int along) {
+  const bool narrow = ir::Is16Bit(registers.type);
   if (HoldsMatrices(registers, along)) return narrow ? "ldmatrix.x4.narrow" : "ldmatrix.x4";
   return narrow && HoldsMatrices(registers, 1 - along) ? "ldmatrix.x4.narrow.trans" : nullptr;
 }
@@ -44,10 +45,10 @@ absl::StatusOr<ir::Program> LoadMatrices(ir::Program program, const Place& place
     if (load == nullptr || !IsIn(ir::Space::kShared, program, kernel, load->in[0])) continue;
     const ir::Buffer& tile = *FindLocal(kernel, load->in[0].buffer);
     if (tile.stages > 1) return Refusal("must come before pipeline");
-    const char* row = RowFor(*FindLocal(kernel, load->out.buffer),
-                             tile.layout.ContiguousDim().value_or(ir::kCols));
-    if (row == nullptr) continue;
-    load->instruction = row;
+    const char* op = InstructionFor(*FindLocal(kernel, load->out.buffer),
+                                    tile.layout.ContiguousDim().value_or(ir::kCols));
+    if (op == nullptr) continue;
+    load->instruction = op;
     load->in[0].width = ir::PerVector(tile.type);
     found = true;
   }
@@ -60,7 +61,7 @@ const PassOf<> kLoadMatricesPass(
     {.name = "load_matrices",
      .phase = Phase::kCopies,
      .summary = "load tensor-core operands from shared memory by ldmatrix",
-     .per_product = true},
+     .per_gemm = true},
     [](const ir::Program& program, const Place& place, NoArgs, const ir::Target&) {
       return LoadMatrices(program, place);
     });

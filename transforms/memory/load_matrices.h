@@ -1,4 +1,4 @@
-// Loads a tensor-core product's operands by `ldmatrix`, four registers of every lane at once, where
+// Loads a tensor-core GEMM's operands by `ldmatrix`, four registers of every lane at once, where
 // their shared tile is contiguous along k.
 //
 //   copy ra <- sa[:, kk]   =>   copy ra <- sa[:, kk] x4 using ldmatrix.x4

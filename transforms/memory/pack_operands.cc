@@ -48,20 +48,19 @@ absl::StatusOr<ir::Program> PackOperands(ir::Program program, const std::string&
                                          int b_along, ir::Arithmetic rounding) {
   LORA_ASSIGN_OR_RETURN(ir::Step * found, FindOpenStep(program, step));
   const bool masked = found->body[0].As<ir::Mask>() != nullptr;
-  auto* product = found->body[masked ? 1 : 0].As<ir::Matmul>();
-  if (product == nullptr) return Refusal("`", step, "` does not start with a product");
-  if (product->packed) return Refusal("the operands are already packed");
-  if (ir::IsNarrow(TypeOf(program, *found, product->a)))
-    return Refusal("the operands are not fp32");
+  auto* gemm = found->body[masked ? 1 : 0].As<ir::Matmul>();
+  if (gemm == nullptr) return Refusal("`", step, "` does not start with a GEMM");
+  if (gemm->packed) return Refusal("the operands are already packed");
+  if (ir::Is16Bit(TypeOf(program, *found, gemm->a))) return Refusal("the operands are not fp32");
   std::optional<FastPath> path;
   if (masked) {
     LORA_ASSIGN_OR_RETURN(path, FindFastPath(program, step));
   }
-  if (rounding != ir::kFma) AssumeArithmetic(program, product->order, rounding);
+  if (rounding != ir::kFma) AssumeArithmetic(program, gemm->order, rounding);
 
-  std::vector<ir::Step> packs = {Pack(program, *found, "a", product->a, a_along, rounding),
-                                 Pack(program, *found, "b", product->b, b_along, rounding)};
-  product->packed = true;
+  std::vector<ir::Step> packs = {Pack(program, *found, "a", gemm->a, a_along, rounding),
+                                 Pack(program, *found, "b", gemm->b, b_along, rounding)};
+  gemm->packed = true;
   if (path) MaskByAnyFlag(program, *path, packs);
   program.steps.insert(program.steps.begin() + (found - program.steps.data()), packs.begin(),
                        packs.end());

@@ -1,5 +1,5 @@
-// Copies the operands of a step's first product to scratch whose rows are whole cache lines, and
-// rounds them on the way if the order does. The product then loads vectors at any size, and from
+// Copies the operands of a step's first GEMM to scratch whose rows are whole cache lines, and
+// rounds them on the way if the order does. The GEMM then loads vectors at any size, and from
 // any chain's start if `a` is stored along m, and has nothing left to round.
 //
 //   step { matmul acc = W X; ... }

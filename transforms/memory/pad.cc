@@ -16,7 +16,7 @@ const PassOf<PadArgs> kPadPass(
     {.name = "pad",
      .phase = Phase::kCopies,
      .summary = "lengthen the lines of the shared tiles, against bank conflicts",
-     .per_product = true,
+     .per_gemm = true,
      .parameters = {Number("a", &PadArgs::a), Number("b", &PadArgs::b)}},
     [](const ir::Program& program, const Place& place, const PadArgs& with, const ir::Target&) {
       return Pad(program, place, *with.a, *with.b);

@@ -1,4 +1,4 @@
-// Lengthens the lines of a product's shared tiles by `a` and `b` elements, so that lanes in one
+// Lengthens the lines of a GEMM's shared tiles by `a` and `b` elements, so that lanes in one
 // column meet different banks.
 //
 //   sa: (128 : 32, 32 : 1)   =>   sa: (128 : 36, 32 : 1)

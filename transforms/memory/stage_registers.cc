@@ -26,38 +26,37 @@ ir::Layout OperandLayout(const ir::Layout& accumulator, const ir::Layout& atom, 
 absl::StatusOr<ir::Program> StageRegisters(ir::Program program, const Place& place, int k) {
   LORA_ASSIGN_OR_RETURN(const Site site, FindSite(program, place));
   ir::Step& kernel = *site.kernel;
-  ir::Matmul product = site.matmul();
-  const int64_t depth = TileExtent(product.a, ir::kCols);
-  LORA_RETURN_IF_ERROR(RequireLanes(program, *site.kernel, product));
-  if (IsListed(kernel, product)) return Refusal("a repair gathers its own operands");
-  if (!product.accumulate || depth == 0) return Refusal("needs tile_reduction first");
-  if (IsIn(ir::Space::kRegister, program, kernel, product.a))
+  ir::Matmul gemm = site.matmul();
+  const int64_t depth = TileExtent(gemm.a, ir::kCols);
+  LORA_RETURN_IF_ERROR(RequireLanes(program, *site.kernel, gemm));
+  if (IsListed(kernel, gemm)) return Refusal("a repair gathers its own operands");
+  if (!gemm.accumulate || depth == 0) return Refusal("needs tile_reduction first");
+  if (IsIn(ir::Space::kRegister, program, kernel, gemm.a))
     return Refusal("the operands are already in registers");
-  const ir::Instruction& instruction = *ir::FindInstruction(product.instruction);
+  const ir::Instruction& instruction = *ir::FindInstruction(gemm.instruction);
   if (instruction.threads == ir::kWarpGroupSize) {
     return Refusal(instruction.name, " reads its operands from shared memory");
   }
-  const ir::ElementType type = TypeOf(program, kernel, product.a);
-  const int64_t step = InstructionDepth(program, kernel, product);
+  const ir::ElementType type = TypeOf(program, kernel, gemm.a);
+  const int64_t step = InstructionDepth(program, kernel, gemm);
   if (k == 0) k = static_cast<int>(step);
   if (k % step != 0 || depth % k != 0) {
     return Refusal("k must be a multiple of ", step, " that divides the tile's ", depth);
   }
 
-  const ir::Layout accumulator = FindLocal(kernel, product.out.buffer)->layout;
-  const ir::Arithmetic arithmetic = AssumedArithmetic(program, product.order);
-  const bool rounds =
-      NeedsRounding(arithmetic) && !TraitsOf(program, kernel, product).own_arithmetic;
+  const ir::Layout accumulator = FindLocal(kernel, gemm.out.buffer)->layout;
+  const ir::Arithmetic arithmetic = AssumedArithmetic(program, gemm.order);
+  const bool rounds = NeedsRounding(arithmetic) && !TraitsOf(program, kernel, gemm).own_arithmetic;
   ir::Block body;
   ir::Block roundings;
   for (int kept : {ir::kRows, ir::kCols}) {
-    ir::View& operand = kept == ir::kRows ? product.a : product.b;
+    ir::View& operand = kept == ir::kRows ? gemm.a : gemm.b;
     ir::View source = operand;
     Narrow(source.ranges[1 - kept], ir::Expr::Symbol("kk"), k);
     const ir::Layout layout =
         OperandLayout(accumulator, FragmentOf(instruction, 1 + kept, type), kept, k,
                       ir::LayoutOf(*ir::FindBuffer(program, kernel, source.buffer), source));
-    const std::string name = product.order + (kept == ir::kRows ? "_a" : "_b");
+    const std::string name = gemm.order + (kept == ir::kRows ? "_a" : "_b");
     operand = Declare(program, kernel,
                       {name, ir::Space::kRegister, layout, TypeOf(program, kernel, source)});
     body.push_back(Copy(operand, source));
@@ -66,7 +65,7 @@ absl::StatusOr<ir::Program> StageRegisters(ir::Program program, const Place& pla
     }
   }
   Append(body, roundings);
-  body.push_back(product);
+  body.push_back(gemm);
   site.path.back().Replace({ir::For{"kk", depth / k, ir::LoopKind::kSerial, 1, body}});
   return program;
 }
@@ -75,7 +74,7 @@ const PassOf<StageRegistersArgs> kStageRegistersPass(
     {.name = "stage_registers",
      .phase = Phase::kMemory,
      .summary = "load the operands to registers, k terms at a time (0: the instruction's)",
-     .per_product = true,
+     .per_gemm = true,
      .parameters = {Number("k", &StageRegistersArgs::k)}},
     [](const ir::Program& program, const Place& place, const StageRegistersArgs& with,
        const ir::Target&) { return StageRegisters(program, place, *with.k); });

@@ -1,4 +1,4 @@
-// Feeds a product's instruction from registers, k terms at a time. Each thread loads the rows of a
+// Feeds a GEMM's instruction from registers, k terms at a time. Each thread loads the rows of a
 // and the columns of b that its part of the accumulator needs, and rounds them if the order does.
 //
 //   matmul acc += a b   =>   for kk { copy ra <- a[:, kk]; copy rb <- b[kk]; matmul acc += ra rb }

@@ -32,7 +32,7 @@ absl::StatusOr<ir::Program> StageResult(ir::Program program, const std::string& 
   bool fed = true;
   ir::ForEach<ir::Matmul>(kernel.body,
                           [&](const ir::Matmul& each) { fed &= IsFed(program, kernel, each); });
-  if (!fed) return Refusal("needs stage_registers of every product first");
+  if (!fed) return Refusal("needs stage_registers of every GEMM first");
   const ir::Map last = LastStore(program, kernel);
   if (IsIn(ir::Space::kShared, program, kernel, last.in[0]))
     return Refusal("the result is already staged");

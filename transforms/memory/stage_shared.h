@@ -1,4 +1,4 @@
-// Copies a product's operand tiles to shared memory, as a ring of one stage.
+// Copies a GEMM's operand tiles to shared memory, as a ring of one stage.
 //
 //   matmul acc += a[kt] b[kt]
 //     =>  acquire; copy sa <- a[kt]; copy sb <- b[kt]; commit; wait; matmul acc += sa sb; release
@@ -18,7 +18,7 @@ namespace lora::transforms {
 absl::StatusOr<ir::Program> StageShared(ir::Program program, const Place& place, int a_along,
                                         int b_along);
 
-// Takes a later product through the first one's tiles instead, so that one ring serves both.
+// Takes a later GEMM through the first one's tiles instead, so that one ring serves both.
 absl::StatusOr<ir::Program> StageInFirstTiles(ir::Program program, const Place& place);
 
 struct StageSharedArgs {

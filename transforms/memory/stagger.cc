@@ -10,21 +10,21 @@ namespace lora::transforms {
 absl::StatusOr<ir::Program> Stagger(ir::Program program, const Place& place) {
   LORA_ASSIGN_OR_RETURN(const Site site, FindSite(program, place));
   ir::Step& kernel = *site.kernel;
-  ir::Matmul& product = site.matmul();
-  if (!IsListed(kernel, product)) return Refusal("needs deal_columns first");
+  ir::Matmul& gemm = site.matmul();
+  if (!IsListed(kernel, gemm)) return Refusal("needs deal_columns first");
   const Position* position = site.RingLoop();
   if (position == nullptr) return Refusal("needs stage_shared first");
-  if (product.stagger > 0) return Refusal("the lanes are already staggered");
-  if (FindLocal(kernel, product.a.buffer)->stages > 1) return Refusal("must come before pipeline");
+  if (gemm.stagger > 0) return Refusal("the lanes are already staggered");
+  if (FindLocal(kernel, gemm.a.buffer)->stages > 1) return Refusal("must come before pipeline");
   ir::For& loop = *position->stmt().As<ir::For>();
   const auto* copy = loop.body[1].As<ir::Map>();
   if (copy == nullptr) return Refusal("must come before peel_edges");
   if (!copy->in[0].ranges[ir::kCols].limit) return Refusal("no tile of zeros follows the last");
-  if (TileExtent(product.a, ir::kCols) != ir::kBanks || product.a.width == 1) {
+  if (TileExtent(gemm.a, ir::kCols) != ir::kBanks || gemm.a.width == 1) {
     return Refusal("needs a tile of ", ir::kBanks, " terms that is read in vectors");
   }
 
-  product.stagger = product.a.width;
+  gemm.stagger = gemm.a.width;
   loop.extent = loop.extent + 1;
   ir::Block staggered = {loop.body[0]};
   for (const std::string& name : loop.body[0].As<ir::Sync>()->ring) {
@@ -40,7 +40,7 @@ const PassOf<> kStaggerPass(
     {.name = "stagger",
      .phase = Phase::kCopies,
      .summary = "run a repair's lanes at different k, against bank conflicts",
-     .per_product = true},
+     .per_gemm = true},
     [](const ir::Program& program, const Place& place, NoArgs, const ir::Target&) {
       return Stagger(program, place);
     });

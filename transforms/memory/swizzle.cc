@@ -23,7 +23,7 @@ absl::Status SwizzleTile(ir::Buffer& tile, int along, int run) {
   const int bits = std::min(line_bits, kBankBits) - run_bits;
   if (bits < 1) return Refusal("runs of ", run, " leave nothing to permute in lines of ", line);
   // Short lines share a sweep of the banks, and with it their permutation.
-  const int word_bits = ir::IsNarrow(tile.type) ? 1 : 0;
+  const int word_bits = ir::Is16Bit(tile.type) ? 1 : 0;
   tile.layout.swizzle = {.bits = bits,
                          .base = word_bits + run_bits,
                          .source = word_bits + std::max(line_bits, kBankBits)};
@@ -40,7 +40,7 @@ const PassOf<SwizzleArgs> kSwizzlePass(
     {.name = "swizzle",
      .phase = Phase::kCopies,
      .summary = "permute runs of so many words in the shared tiles, against bank conflicts",
-     .per_product = true,
+     .per_gemm = true,
      .parameters = {Number("a", &SwizzleArgs::a), Number("b", &SwizzleArgs::b)}},
     [](const ir::Program& program, const Place& place, const SwizzleArgs& with, const ir::Target&) {
       return Swizzle(program, place, *with.a, *with.b);

@@ -1,4 +1,4 @@
-// Permutes runs of `a` and `b` elements within the lines of a product's shared tiles, differently
+// Permutes runs of `a` and `b` elements within the lines of a GEMM's shared tiles, differently
 // in each line, so that lanes in one column meet different banks. Unlike padding it takes no
 // memory.
 //

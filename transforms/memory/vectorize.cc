@@ -128,7 +128,7 @@ absl::StatusOr<ir::Program> Vectorize(ir::Program program, const std::string& st
   ir::ForEach<ir::Matmul>(kernel->body, [&](const ir::Matmul& matmul) {
     scheduled &= IsFed(program, *kernel, matmul);
   });
-  if (!scheduled) return Refusal("needs tile_warps, and stage_registers of every product, first");
+  if (!scheduled) return Refusal("needs tile_warps, and stage_registers of every GEMM, first");
   for (const ir::Buffer& buffer : kernel->buffers) {
     if (buffer.stages > 1) return Refusal("must come before pipeline and stagger");
   }

@@ -12,8 +12,8 @@ namespace lora::transforms {
 
 absl::StatusOr<ir::Program> Overlap(ir::Program program, const std::string& step) {
   LORA_ASSIGN_OR_RETURN(ir::Step * found, FindAnyStep(program, step));
-  if (found->executor != ir::Executor::kLibrary || FindProduct(program, {step}) == nullptr) {
-    return Refusal("`", step, "` is not a product of the library's");
+  if (found->executor != ir::Executor::kLibrary || FindGemm(program, {step}) == nullptr) {
+    return Refusal("`", step, "` is not a GEMM of the library's");
   }
   std::vector<ir::Step>& steps = program.steps;
   for (const ir::Step& each : steps) {
@@ -39,7 +39,7 @@ absl::StatusOr<ir::Program> Overlap(ir::Program program, const std::string& step
 const PassOf<> kOverlapPass(
     {.name = "overlap",
      .phase = Phase::kOverlap,
-     .summary = "run a library product on a second stream, beside the steps that allow it"},
+     .summary = "run a library GEMM on a second stream, beside the steps that allow it"},
     [](const ir::Program& program, const Place& place, NoArgs, const ir::Target&) {
       return Overlap(program, place.step);
     });

@@ -61,7 +61,7 @@ const PassOf<> kPeelEdgesPass(
     {.name = "peel_edges",
      .phase = Phase::kOverlap,
      .summary = "copy tiles that lie wholly inside their matrices without guards",
-     .per_product = true},
+     .per_gemm = true},
     [](const ir::Program& program, const Place& place, NoArgs, const ir::Target&) {
       return PeelEdges(program, place);
     });

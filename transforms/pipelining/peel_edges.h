@@ -1,4 +1,4 @@
-// Gives the copies in a product's loop a second version without guards, for tiles that lie wholly
+// Gives the copies in a GEMM's loop a second version without guards, for tiles that lie wholly
 // inside their matrices. One test for the block replaces one for each access.
 //
 //   copy s <- a[kt, guarded]

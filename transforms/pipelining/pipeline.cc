@@ -64,8 +64,8 @@ absl::StatusOr<ir::Program> Pipeline(ir::Program program, const Place& place, in
   if (kernel.producers > 0) return Refusal("the kernel's producers already run ahead");
   if (IsForWarpGroups(site.matmul())) return Refusal("only specialise can feed a `wgmma`");
   if (!IsFed(program, kernel, site.matmul())) return Refusal("needs stage_registers first");
-  if (ProductsOfRing(program, place).size() > 1)
-    return Refusal("only specialise can fill tiles that products share");
+  if (GemmsOfRing(program, place).size() > 1)
+    return Refusal("only specialise can fill tiles that GEMMs share");
   const int in_use = site.matmul().stagger > 0 ? 2 : 1;
   if (stages <= in_use) return Refusal("a pipeline has at least ", in_use + 1, " stages");
   if (FindLocal(kernel, SharedTiles(program, place)[0])->stages > in_use) {
@@ -106,7 +106,7 @@ const PassOf<PipelineArgs> kPipelinePass(
     {.name = "pipeline",
      .phase = Phase::kOverlap,
      .summary = "copy later tiles to shared memory while computing on this one",
-     .per_product = true,
+     .per_gemm = true,
      .parameters = {Number("stages", &PipelineArgs::stages),
                     Word("copies", &PipelineArgs::async, {{"async", true}, {"registers", false}})}},
     [](const ir::Program& program, const Place& place, const PipelineArgs& with,

@@ -66,7 +66,7 @@ const PassOf<> kPrefetchPass(
     {.name = "prefetch",
      .phase = Phase::kOverlap,
      .summary = "load the operands to registers one step ahead, across the barrier too",
-     .per_product = true},
+     .per_gemm = true},
     [](const ir::Program& program, const Place& place, NoArgs, const ir::Target&) {
       return Prefetch(program, place);
     });

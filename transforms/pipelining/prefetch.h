@@ -1,4 +1,4 @@
-// Loads a product's operands to registers one step ahead, also from one tile to the next, so that
+// Loads a GEMM's operands to registers one step ahead, also from one tile to the next, so that
 // the last step of a tile hides the barrier and the first loads behind it.
 //
 //   for kt { wait; for kk { copy r <- s[kk]; matmul r }; release }

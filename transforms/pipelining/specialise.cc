@@ -53,7 +53,7 @@ absl::Status UseTma(const ir::Program& program, const Site& site, ir::Map& copy)
   return absl::OkStatus();
 }
 
-// The zeros that a staggered product starts on become the producers' first stage: a copy of the
+// The zeros that a staggered GEMM starts on become the producers' first stage: a copy of the
 // tile after the last. The consumers hold one stage more than they have released.
 void ProduceFirstStage(const Position& position) {
   const ir::For loop = *position.stmt().As<ir::For>();
@@ -97,18 +97,17 @@ absl::StatusOr<ir::Program> Specialise(ir::Program program, const std::string& s
                                        bool tma, const ir::Target& target) {
   LORA_ASSIGN_OR_RETURN(const Site site, FindSite(program, {step}));
   ir::Step& kernel = *site.kernel;
-  const ir::Matmul& product = site.matmul();
+  const ir::Matmul& gemm = site.matmul();
   if (!target.Has(*ir::FindInstruction(kTensorCopy))) {
     return Refusal(target.Name(), " cannot specialise warps; sm_90a can");
   }
   const Position* position = site.RingLoop();
   if (position == nullptr) return Refusal("needs stage_shared first");
-  if (!IsFed(program, kernel, product))
-    return Refusal("needs warp_groups or stage_registers first");
+  if (!IsFed(program, kernel, gemm)) return Refusal("needs warp_groups or stage_registers first");
   if (kernel.producers > 0) return Refusal("the kernel already has producers");
   if (kernel.warps % ir::kWarpsInGroup != 0) return Refusal("the warps must come in fours");
-  if (!tma && IsForWarpGroups(product)) return Refusal("only TMA can feed a `wgmma`");
-  const int in_use = product.stagger > 0 ? 2 : 1;
+  if (!tma && IsForWarpGroups(gemm)) return Refusal("only TMA can feed a `wgmma`");
+  const int in_use = gemm.stagger > 0 ? 2 : 1;
   if (stages <= in_use) return Refusal("producers need at least ", in_use + 1, " stages");
 
   const auto is_pipelined = [&](const ir::Buffer& buffer) { return buffer.stages > in_use; };
@@ -116,19 +115,19 @@ absl::StatusOr<ir::Program> Specialise(ir::Program program, const std::string& s
       std::any_of(kernel.buffers.begin(), kernel.buffers.end(), is_pipelined)) {
     return Refusal(kTooLate);
   }
-  for (const std::string& order : ProductsOfRing(program, {step})) {
+  for (const std::string& order : GemmsOfRing(program, {step})) {
     LORA_ASSIGN_OR_RETURN(const Site sharing, FindSite(program, {step, order}));
     LORA_RETURN_IF_ERROR(HandCopiesOver(program, sharing, stages, tma));
   }
   kernel.producers = ir::kWarpsInGroup;
-  if (product.stagger > 0) ProduceFirstStage(*position);
+  if (gemm.stagger > 0) ProduceFirstStage(*position);
   return program;
 }
 
 const PassOf<SpecialiseArgs> kSpecialisePass(
     {.name = "specialise",
      .phase = Phase::kOverlap,
-     .summary = "add warps that only fill the first product's ring (sm_90a)",
+     .summary = "add warps that only fill the first GEMM's ring (sm_90a)",
      .parameters = {Number("stages", &SpecialiseArgs::stages),
                     Word("copies", &SpecialiseArgs::tma, {{"tma", true}, {"async", false}})}},
     [](const ir::Program& program, const Place& place, const SpecialiseArgs& with,

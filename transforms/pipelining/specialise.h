@@ -1,10 +1,10 @@
-// Gives a kernel four more warps, which do nothing but fill its first product's ring. They run as
+// Gives a kernel four more warps, which do nothing but fill its first GEMM's ring. They run as
 // many stages ahead as it has, and no barrier holds the whole block any more.
 //
 //   kernel warps 8 { for kt { acquire; copy s <- a[kt]; commit; wait; matmul s; release } }
 //     =>  kernel warps 8 producers 4 { ... copy s@kt <- a[kt] using tma.load async ... }
 //
-// The loop keeps its text, and lowering deals its statements out. With `tma`, one thread has
+// The loop keeps its text, and lowering distributes its statements. With `tma`, one thread has
 // TMA move whole tiles. That needs aligned lines, and no limit but the matrix's own edge.
 // Otherwise all the producers use `cp.async`, on one stage at a time.
 //

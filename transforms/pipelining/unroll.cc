@@ -29,7 +29,7 @@ absl::StatusOr<ir::Program> Unroll(ir::Program program, const Place& place, int 
 const PassOf<UnrollArgs> kUnrollPass({.name = "unroll",
                                       .phase = Phase::kOverlap,
                                       .summary = "unroll the steps of a tile by factor (0: wholly)",
-                                      .per_product = true,
+                                      .per_gemm = true,
                                       .parameters = {Number("factor", &UnrollArgs::factor)}},
                                      [](const ir::Program& program, const Place& place,
                                         const UnrollArgs& with, const ir::Target&) {

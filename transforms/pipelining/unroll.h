@@ -1,4 +1,4 @@
-// Unrolls the loop over the steps of a product's tile, so that its addresses become constants and
+// Unrolls the loop over the steps of a GEMM's tile, so that its addresses become constants and
 // loads can move ahead of the arithmetic.
 //
 //   for kk in 16 { ... }   =>   for kk in 16 unrolled { ... }

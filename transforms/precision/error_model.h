@@ -1,4 +1,4 @@
-// How far a product of packed operands may be from the reference's. docs/accuracy.md derives these
+// How far a GEMM of packed operands may be from the reference's. docs/accuracy.md derives these
 // formulas.
 
 #ifndef TRANSFORMS_PRECISION_ERROR_MODEL_H_

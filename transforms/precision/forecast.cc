@@ -50,15 +50,14 @@ ir::Range Repeated(const Expr& coordinate, const Expr& extent) {
   return {.origin = coordinate, .extent = extent, .step = 0};
 }
 
-// What the step's other products add to the sampled outputs.
+// What the step's other GEMMs add to the sampled outputs.
 View Rest(ElementwiseStep& rate, const ir::Step& exact, const Survey& survey) {
   View rest = rate.Let("rest", 0);
   for (auto stmt = exact.body.begin() + 1; stmt != exact.body.end(); ++stmt) {
-    const auto* product = stmt->As<ir::Matmul>();
-    if (product == nullptr) continue;
-    std::array factors = {product->a, Transposed(product->b)};
-    rate.For({"term", product->a.ranges[kCols].extent, LoopKind::kSerial, 16}, [&](const Expr&
-                                                                                       term) {
+    const auto* gemm = stmt->As<ir::Matmul>();
+    if (gemm == nullptr) continue;
+    std::array factors = {gemm->a, Transposed(gemm->b)};
+    rate.For({"term", gemm->a.ranges[kCols].extent, LoopKind::kSerial, 16}, [&](const Expr& term) {
       for (const int operand : {kRows, kCols}) {
         factors[operand].ranges = {survey.Sampled(operand), Repeated(term, rate.shape()[kCols])};
       }

@@ -32,7 +32,7 @@ Scalar PackDigits(const std::vector<Scalar>& values, int digit, const Scalar& gr
   return FromBits(Named("digits", Permute(pair(0), pair(2), 0x5410)) ^ 0x80808080U);
 }
 
-// The product's sums count in units of 2^24, and 127 * 65536 is 2032 * 2^12.
+// The GEMM's sums count in units of 2^24, and 127 * 65536 is 2032 * 2^12.
 Scalar UnscaleDigits(const Scalar& sum, const Scalar& row_max, const Scalar& col_max) {
   return sum * (Floored(row_max) / 2032) * (Floored(col_max) / 2032);
 }

@@ -1,4 +1,4 @@
-// The formulas that scale fp32 operands into packed words, and their product back. `greatest` is
+// The formulas that scale fp32 operands into packed words, and their GEMM back. `greatest` is
 // the greatest magnitude in an element's row of a, or column of b.
 
 #ifndef TRANSFORMS_PRECISION_PACKING_H_

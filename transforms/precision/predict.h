@@ -1,9 +1,9 @@
-// Skips the packing of a fast path too, where its forecast skips the product.
+// Skips the packing of a fast path too, where its forecast skips the GEMM.
 //
 //   survey; split; forecast; fast only where enabled; step only where flagged
 //     =>  survey; forecast; split and fast only where enabled; step only where flagged
 //
-// The packing then waits for the forecast, and so for the operands of the step's other products.
+// The packing then waits for the forecast, and so for the operands of the step's other GEMMs.
 
 #ifndef TRANSFORMS_PRECISION_PREDICT_H_
 #define TRANSFORMS_PRECISION_PREDICT_H_

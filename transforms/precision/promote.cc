@@ -11,16 +11,16 @@ namespace lora::transforms {
 absl::StatusOr<ir::Program> Promote(ir::Program program, const Place& place) {
   LORA_ASSIGN_OR_RETURN(const Site site, FindSite(program, place));
   ir::Step& kernel = *site.kernel;
-  ir::Matmul& product = site.matmul();
-  if (product.split) return Refusal("a split GEMM promotes its own sums");
-  if (!IsIn(ir::Space::kRegister, program, kernel, product.a))
+  ir::Matmul& gemm = site.matmul();
+  if (gemm.split) return Refusal("a split GEMM promotes its own sums");
+  if (!IsIn(ir::Space::kRegister, program, kernel, gemm.a))
     return Refusal("needs stage_registers first");
-  const ir::Buffer total = *FindLocal(kernel, product.out.buffer);
-  if (product.out != ir::WholeView(total)) return Refusal("the product is computed in slices");
+  const ir::Buffer total = *FindLocal(kernel, gemm.out.buffer);
+  if (gemm.out != ir::WholeView(total)) return Refusal("the GEMM is computed in slices");
 
   const ir::View part =
-      Declare(program, kernel, {product.order + "_part", ir::Space::kRegister, total.layout});
-  const ir::View sum = std::exchange(product.out, part);
+      Declare(program, kernel, {gemm.order + "_part", ir::Space::kRegister, total.layout});
+  const ir::View sum = std::exchange(gemm.out, part);
   const Position& steps = site.path[site.path.size() - 2];
   steps.Replace({Zero(part), steps.stmt(), MapOf(sum, sum + part)});
   return program;
@@ -30,7 +30,7 @@ const PassOf<> kPromotePass(
     {.name = "promote",
      .phase = Phase::kMemory,
      .summary = "sum each tile of the reduction from zero, and add it to the total",
-     .per_product = true,
+     .per_gemm = true,
      .preserves_bits = false},
     [](const ir::Program& program, const Place& place, NoArgs, const ir::Target&) {
       return Promote(program, place);

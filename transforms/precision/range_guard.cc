@@ -58,11 +58,11 @@ Scalar LeastOutput(const Expr& depth, Range range) {
 }
 
 // One launch serves both operands, over a row that is long enough for either.
-ir::Step Scales(const ir::Program& program, const std::string& name, const ir::Matmul& product,
+ir::Step Scales(const ir::Program& program, const std::string& name, const ir::Matmul& gemm,
                 const std::array<ir::Buffer, 2>& line_max, const std::array<ir::Buffer, 2>& scales,
                 const ir::Buffer& uneven, Range range) {
-  const ir::Coordinates shape = ShapeOf(product.out);
-  const Expr depth = product.a.ranges[kCols].extent;
+  const ir::Coordinates shape = ShapeOf(gemm.out);
+  const Expr depth = gemm.a.ranges[kCols].extent;
   ElementwiseStep step(program, name, {1, shape[kRows] + shape[kCols]});
   for (const int operand : {kRows, kCols}) {
     const ir::Range lines = {0, step.shape()[kCols], shape[operand]};
@@ -70,7 +70,7 @@ ir::Step Scales(const ir::Program& program, const std::string& name, const ir::M
     const auto each_line = [&](const ir::Buffer& buffer) {
       return View{.buffer = buffer.name, .ranges = {{{0, 1, 1}, lines}}, .transposed = turned};
     };
-    const View& source = turned ? product.a : product.b;
+    const View& source = turned ? gemm.a : gemm.b;
     const View greatest = step.Let("line_max", each_line(line_max[operand]));
     const View covered = step.Let("covered", 0);
     const View lost = step.Let("lost", 0);
@@ -132,11 +132,10 @@ Trace ScheduleOf(const std::array<ir::Step, 3>& guard, const SplitPrecisionArgs&
                       : kTileThreadsPass(exact, {.m = 8, .n = 4})};
   const StageSharedArgs tiles =
       tf32 ? StageSharedArgs{.b_along = kRows} : StageSharedArgs{.a_along = kRows};
-  for (const std::string& order : Products(guard[2])) {
-    const Place product{exact.step, order};
-    trace.insert(trace.end(),
-                 {kTileReductionPass(product, {.k = 16}), kStageSharedPass(product, tiles),
-                  kStageRegistersPass(product), kPadPass(product, {.a = 4, .b = 4})});
+  for (const std::string& order : Gemms(guard[2])) {
+    const Place gemm{exact.step, order};
+    trace.insert(trace.end(), {kTileReductionPass(gemm, {.k = 16}), kStageSharedPass(gemm, tiles),
+                               kStageRegistersPass(gemm), kPadPass(gemm, {.a = 4, .b = 4})});
   }
   // The library may split k, and so have less error than one chain.
   trace.push_back(kPromotePass(exact));
@@ -151,8 +150,8 @@ absl::StatusOr<ir::Program> GuardRange(ir::Program program, size_t fast, const i
                                        const std::array<ir::Buffer, 2>& line_max,
                                        const SplitPrecisionArgs& options,
                                        const ir::Target& target) {
-  const ir::Matmul& product = *step.body[0].As<ir::Matmul>();
-  const ir::Coordinates shape = ShapeOf(product.out);
+  const ir::Matmul& gemm = *step.body[0].As<ir::Matmul>();
+  const ir::Coordinates shape = ShapeOf(gemm.out);
   const auto named = [&](const char* suffix) { return step.name + suffix; };
   const std::array scales = {DeclareScratch(program, named("_row_scale"), line_max[kRows].layout),
                              DeclareScratch(program, named("_col_scale"), line_max[kCols].layout)};
@@ -170,9 +169,9 @@ absl::StatusOr<ir::Program> GuardRange(ir::Program program, size_t fast, const i
 
   const Range range = RangeOf(*options.form);
   const ir::Map check =
-      Check(ResultOf(step), scales, flags, LeastOutput(product.a.ranges[kCols].extent, range));
+      Check(ResultOf(step), scales, flags, LeastOutput(gemm.a.ranges[kCols].extent, range));
   std::array<ir::Step, 3> guard = {
-      Scales(program, named("_scales"), product, line_max, scales, uneven, range),
+      Scales(program, named("_scales"), gemm, line_max, scales, uneven, range),
       ir::Step{.name = named("_check"),
                .body = {ir::Mask{Over(uneven, ShapeOf(check.out))}, check}},
       step};

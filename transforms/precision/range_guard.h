@@ -1,4 +1,4 @@
-// Guards a split product that has no tolerance check. Its operands have one scale for each row of a
+// Guards a split GEMM that has no tolerance check. Its operands have one scale for each row of a
 // and column of b, and whatever lies far below that scale underflows in fp16.
 //
 //   fast  Y = ...

@@ -13,7 +13,7 @@ absl::StatusOr<ir::Program> Repair(ir::Program program, const std::string& step,
   LORA_ASSIGN_OR_RETURN(const FastPath path, FindFastPath(program, step));
   if (ir::FindFirst<ir::Compact>(path.exact->body)) return Refusal("`", step, "` is a repair");
   if (slots != 16 && slots != 32 && slots != 64) return Refusal("slots is 16, 32 or 64");
-  const std::vector<std::string> orders = Products(*path.exact);
+  const std::vector<std::string> orders = Gemms(*path.exact);
   if (AssumedArithmetic(program, orders[0]) != ir::kFma) {
     return Refusal("one thread cannot repeat the sums of a tensor core");
   }

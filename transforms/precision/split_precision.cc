@@ -30,7 +30,7 @@ using ir::View;
 
 constexpr int kLine = ir::kPackedLine;
 
-// Whether an error in the first product reaches an output unchanged.
+// Whether an error in the first GEMM reaches an output unchanged.
 bool AddsUpToOutput(const ir::Program& program, const ir::Step& step) {
   const View& result = ResultOf(step);
   const auto only_adds = [](const ir::Stmt& stmt) {
@@ -57,7 +57,7 @@ bool IsReadLater(const ir::Program& program, const ir::Step& step) {
   return read;
 }
 
-// The operands are numbered by the dimension that they share with the product: a is 0, b is 1.
+// The operands are numbered by the dimension that they share with the GEMM: a is 0, b is 1.
 class Splitter {
  public:
   Splitter(ir::Program& program, const ir::Step& step, const SplitPrecisionArgs& options, Form form)
@@ -65,10 +65,10 @@ class Splitter {
         step_(step),
         options_(options),
         form_(std::move(form)),
-        product_(*step.body[0].As<ir::Matmul>()),
-        operands_{product_.a, product_.b},
-        shape_(ShapeOf(product_.out)),
-        depth_(product_.a.ranges[kCols].extent),
+        gemm_(*step.body[0].As<ir::Matmul>()),
+        operands_{gemm_.a, gemm_.b},
+        shape_(ShapeOf(gemm_.out)),
+        depth_(gemm_.a.ranges[kCols].extent),
         words_(ir::PackedBound(form_.split, depth_)),
         padded_cols_(ir::CeilDiv(shape_[kCols], kLine) * kLine) {
     line_max_ = {Scratch("row_max", ir::Layout::Strided({shape_[kRows], 1}, same_)),
@@ -96,14 +96,14 @@ class Splitter {
 
  private:
   std::vector<ir::Step> Guarded(const ir::Step& unchecked) {
-    const Survey survey(program_, Named(""), product_, line_max_);
+    const Survey survey(program_, Named(""), gemm_, line_max_);
     const ir::Buffer enabled = Scratch("enabled", FlagLayout());
     flagged_ =
         Scratch("flagged",
                 {{{{{kCell, 0}, {Cells(kRows), Cells(kCols)}}, {{kCell, 0}, {Cells(kCols), 1}}}}});
     const auto fraction = [](int billionths) { return static_cast<float>(1e-9 * billionths); };
     const ErrorModel model{.depth = depth_,
-                           .chains = OrderField(product_.order, "chains"),
+                           .chains = OrderField(gemm_.order, "chains"),
                            .truncates = form_.truncates,
                            .digits = form_.split.factor == ir::Factor::kS8,
                            .rtol = fraction(*options_.rtol),
@@ -181,11 +181,11 @@ class Splitter {
     ir::Step fast{.name = Named("fast"), .buffers = step_.buffers};
     const auto in_registers = [&](const char* suffix) {
       return Declare(program_, fast,
-                     {product_.order + suffix, ir::Space::kRegister,
+                     {gemm_.order + suffix, ir::Space::kRegister,
                       ir::Layout::RowMajor(shape_[kRows], shape_[kCols])});
     };
     const bool alone = step_.body.size() == 1;
-    const View sum = alone ? in_registers("_acc") : product_.out;
+    const View sum = alone ? in_registers("_acc") : gemm_.out;
     const View sumsq = in_registers("_sumsq");
     ir::Split split = form_.split;
     split.sumsq = sumsq;
@@ -198,7 +198,7 @@ class Splitter {
     fast.body.push_back(ir::Matmul{.out = sum,
                                    .a = ir::WholeView(packed_[kRows]),
                                    .b = b,
-                                   .order = product_.order,
+                                   .order = gemm_.order,
                                    .accumulate = unordered,
                                    .split = split,
                                    .packed = true});
@@ -215,7 +215,7 @@ class Splitter {
         fast.body.push_back(MapOf(each, form_.unscale(each, LineMax(kRows), LineMax(kCols))));
     }
     Append(fast.body, {step_.body.begin() + 1, step_.body.end()});
-    if (alone) fast.body.push_back(Copy(product_.out, sum));
+    if (alone) fast.body.push_back(Copy(gemm_.out, sum));
     return fast;
   }
 
@@ -256,7 +256,7 @@ class Splitter {
   const ir::Step step_;
   const SplitPrecisionArgs options_;
   const Form form_;
-  const ir::Matmul product_;
+  const ir::Matmul gemm_;
   const std::array<View, 2> operands_;
   const ir::Coordinates shape_;
   const Expr depth_;
@@ -274,15 +274,13 @@ absl::StatusOr<ir::Program> SplitPrecision(ir::Program program, const std::strin
                                            const SplitPrecisionArgs& options,
                                            const ir::Target& target) {
   LORA_ASSIGN_OR_RETURN(const ir::Step* found, FindOpenStep(program, step));
-  const auto* product = found->body[0].As<ir::Matmul>();
-  if (product == nullptr) return Refusal("`", step, "` does not start with a product");
-  if (product->packed) return Refusal("the operands are already packed");
-  if (ir::IsNarrow(TypeOf(program, *found, product->a)))
-    return Refusal("the operands are not fp32");
-  if (product->scale != 1) return Refusal("only the library can scale a product");
+  const auto* gemm = found->body[0].As<ir::Matmul>();
+  if (gemm == nullptr) return Refusal("`", step, "` does not start with a GEMM");
+  if (gemm->packed) return Refusal("the operands are already packed");
+  if (ir::Is16Bit(TypeOf(program, *found, gemm->a))) return Refusal("the operands are not fp32");
+  if (gemm->scale != 1) return Refusal("only the library can scale a GEMM");
   if (*options.fallback != Fallback::kNone && !AddsUpToOutput(program, *found)) {
-    return Refusal("the tolerance is for outputs, and `", step,
-                   "` does not add its product to one");
+    return Refusal("the tolerance is for outputs, and `", step, "` does not add its GEMM to one");
   }
   if (*options.fallback != Fallback::kNone && IsReadLater(program, *found)) {
     return Refusal("a later step reads the result of `", step, "`, and could magnify its error");
@@ -293,7 +291,7 @@ absl::StatusOr<ir::Program> SplitPrecision(ir::Program program, const std::strin
   }
 
   const ir::Arithmetic arithmetic = *options.form == SplitForm::kF16 ? *options.rounding : ir::kFma;
-  AssumeArithmetic(program, product->order,
+  AssumeArithmetic(program, gemm->order,
                    *options.fallback == Fallback::kLibrary ? ir::kUnknownArithmetic : arithmetic);
   const ir::Step whole = *found;
   const size_t index = found - program.steps.data();

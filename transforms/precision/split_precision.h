@@ -1,4 +1,4 @@
-// Computes a step's first product on tensor cores from narrower parts of its operands, and leaves
+// Computes a step's first GEMM on tensor cores from narrower parts of its operands, and leaves
 // to the step as it was only the outputs that this may get wrong.
 //
 //   step { matmul acc = W X; ...; Y = ... }

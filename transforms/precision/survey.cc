@@ -49,15 +49,15 @@ ir::Map Tally(const View& counters, const Scalar& fields) {
 
 }  // namespace
 
-Survey::Survey(ir::Program& program, std::string prefix, const ir::Matmul& product,
+Survey::Survey(ir::Program& program, std::string prefix, const ir::Matmul& gemm,
                std::array<ir::Buffer, 2> line_max)
     : program_(program),
       prefix_(std::move(prefix)),
-      operands_{product.a, product.b},
+      operands_{gemm.a, gemm.b},
       line_max_(std::move(line_max)),
-      depth_(product.a.ranges[kCols].extent),
+      depth_(gemm.a.ranges[kCols].extent),
       parts_(ir::CeilDiv(depth_, kSpan) * kParts) {
-  const auto [rows, cols] = ShapeOf(product.out);
+  const auto [rows, cols] = ShapeOf(gemm.out);
   counts_ = {rows, cols, ir::CeilDiv(ir::Min(rows, cols), kSampleDistance) * kSampleRun};
   // The columns come first, so that a limit singles them out.
   firsts_ = {cols, 0, cols + rows};

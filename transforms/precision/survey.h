@@ -1,4 +1,4 @@
-// Steps that find out, from a call's own data, which lines of a product's operands are noise.
+// Steps that find out, from a call's own data, which lines of a GEMM's operands are noise.
 //
 //   scan_a, scan_b  each line's greatest magnitude, and tallies of its coins (noise.h)
 //   sample          the same tallies for the terms of a few outputs
@@ -27,7 +27,7 @@ class Survey {
   static constexpr int kSamples = 2;
 
   // Declares scratch buffers whose names start with `prefix`. The scans raise `line_max`.
-  Survey(ir::Program& program, std::string prefix, const ir::Matmul& product,
+  Survey(ir::Program& program, std::string prefix, const ir::Matmul& gemm,
          std::array<ir::Buffer, 2> line_max);
 
   std::vector<ir::Step> Steps() const;

@@ -45,10 +45,10 @@ bool LinesAreWholeVectors(const ir::Program& program, const Context& context) {
 }  // namespace
 
 int64_t Depth(const ir::Program& program, const Place& place, const Context& context) {
-  const ir::Matmul* product = FindProduct(program, place);
+  const ir::Matmul* gemm = FindGemm(program, place);
   int64_t depth = 0;
   for (const ir::OrderSite& site : program.orders) {
-    if (product == nullptr || site.name != product->order) continue;
+    if (gemm == nullptr || site.name != gemm->order) continue;
     for (const ir::Case& values : context.cases) {
       depth = std::max(depth, ir::Evaluate(site.depth, values).value_or(0));
     }
@@ -65,7 +65,7 @@ bool HoldsAlways(const ir::Expr& condition, const Context& context) {
 ir::Arithmetic CommonArithmetic(const std::string& order, const Context& context) {
   const bool has_tf32 = context.target.Has(ir::MmaSync(ir::Factor::kTf32));
   for (const ir::Arithmetic each :
-       {ir::kFma, ir::kTf32Even, ir::kTf32Away, ir::kTf32Truncate, ir::kNarrow}) {
+       {ir::kFma, ir::kTf32Even, ir::kTf32Away, ir::kTf32Truncate, ir::k16Bit}) {
     if (each != ir::kFma && !has_tf32) break;
     if (HoldsAlways(ir::Equal(OrderField(order, "arithmetic"), each), context)) return each;
   }
@@ -74,9 +74,9 @@ ir::Arithmetic CommonArithmetic(const std::string& order, const Context& context
 
 bool IsSkinny(const ir::Program& program, const Place& place, const Context& context) {
   const ir::Step& step = *ir::FindStep(program, place.step);
-  const std::vector<std::string> orders = Products(step);
+  const std::vector<std::string> orders = Gemms(step);
   if (orders.size() != 1 || !IsDeep(program, place, context) ||
-      CommonArithmetic(orders[0], context) != ir::kNarrow) {
+      CommonArithmetic(orders[0], context) != ir::k16Bit) {
     return false;
   }
   return absl::c_any_of(program.orders, [&](const ir::OrderSite& site) {
@@ -85,26 +85,25 @@ bool IsSkinny(const ir::Program& program, const Place& place, const Context& con
 }
 
 bool UsesTensorCores(const ir::Program& program, const Place& place, const Context& context) {
-  const ir::Matmul* product = FindProduct(program, place);
-  return product != nullptr &&
-         (TraitsOf(program, *ir::FindStep(program, place.step), *product).own_arithmetic ||
-          CommonArithmetic(product->order, context) > ir::kFma);
+  const ir::Matmul* gemm = FindGemm(program, place);
+  return gemm != nullptr &&
+         (TraitsOf(program, *ir::FindStep(program, place.step), *gemm).own_arithmetic ||
+          CommonArithmetic(gemm->order, context) > ir::kFma);
 }
 
 bool WantsWarpGroups(const ir::Program& program, const Place& place, const Context& context) {
   if (!context.target.specific || !UsesTensorCores(program, place, context)) return false;
   if (IsSkinny(program, place, context)) return false;
-  const ir::Matmul& product = *FindProduct(program, place);
+  const ir::Matmul& gemm = *FindGemm(program, place);
   const ir::Step& step = *ir::FindStep(program, place.step);
-  if (ContiguousDim(program, step, product.a) != ir::kCols) return false;
-  if (ir::IsNarrow(TypeOf(program, step, product.a))) {
-    return product.out.buffer == FindProduct(program, {place.step})->out.buffer &&
+  if (ContiguousDim(program, step, gemm.a) != ir::kCols) return false;
+  if (ir::Is16Bit(TypeOf(program, step, gemm.a))) {
+    return gemm.out.buffer == FindGemm(program, {place.step})->out.buffer &&
            IsDeep(program, {place.step}, context) && LinesAreWholeVectors(program, context);
   }
   // Words have to be packed first, for `wgmma` cannot round them.
-  const auto is_b = [&](const ir::Buffer& input) { return input.name == product.b.buffer; };
-  return ContiguousDim(program, step, product.b) == ir::kRows &&
-         absl::c_none_of(program.inputs, is_b);
+  const auto is_b = [&](const ir::Buffer& input) { return input.name == gemm.b.buffer; };
+  return ContiguousDim(program, step, gemm.b) == ir::kRows && absl::c_none_of(program.inputs, is_b);
 }
 
 double WaveEfficiency(const ir::Expr& blocks, const Context& context) {
@@ -148,13 +147,13 @@ double BankWeight(const ir::Program& program, const Place& place) {
     }
   });
   // Lanes that gather rows are taken to meet neighbouring ones.
-  if (const ir::Matmul* product = FindProduct(program, place);
-      !tiles[0].empty() && IsListed(kernel, *product)) {
+  if (const ir::Matmul* gemm = FindGemm(program, place);
+      !tiles[0].empty() && IsListed(kernel, *gemm)) {
     const ir::Layout memory = ir::FindBuffer(program, kernel, tiles[0])->layout;
     const auto first_term = [&](int lane) {
-      return ir::Coordinates{lane, lane * product->stagger % TileExtent(product->a, ir::kCols)};
+      return ir::Coordinates{lane, lane * gemm->stagger % TileExtent(gemm->a, ir::kCols)};
     };
-    weight *= std::pow(ConflictFactor(memory, /*per_word=*/1, product->a.width, first_term), -4);
+    weight *= std::pow(ConflictFactor(memory, /*per_word=*/1, gemm->a.width, first_term), -4);
   }
   return weight;
 }

@@ -14,7 +14,7 @@ namespace lora::transforms {
 
 inline constexpr std::array kTf32Roundings = {ir::kTf32Even, ir::kTf32Away, ir::kTf32Truncate};
 
-// The greatest length of the place's reduction among the cases; 0 for a step without a product.
+// The greatest length of the place's reduction among the cases; 0 for a step without a GEMM.
 int64_t Depth(const ir::Program& program, const Place& place, const Context& context);
 
 // Whether the place's time goes to arithmetic rather than to moving its output.
@@ -24,14 +24,14 @@ inline bool IsDeep(const ir::Program& program, const Place& place, const Context
 
 inline constexpr int kSkinnyColumns = 32;
 
-// Whether the place's step is one deep product of 16 bits with at most so many columns. Its time
+// Whether the place's step is one deep GEMM of 16 bits with at most so many columns. Its time
 // then goes to reading a.
 bool IsSkinny(const ir::Program& program, const Place& place, const Context& context);
 
-// Whether the reference computes the place's product on tensor cores.
+// Whether the reference computes the place's GEMM on tensor cores.
 bool UsesTensorCores(const ir::Program& program, const Place& place, const Context& context);
 
-// Whether the place's product is one for `wgmma`, on a target that has it. Offers then keep to the
+// Whether the place's GEMM is one for `wgmma`, on a target that has it. Offers then keep to the
 // choices that lead there.
 bool WantsWarpGroups(const ir::Program& program, const Place& place, const Context& context);
 
@@ -48,7 +48,7 @@ double WaveEfficiency(const ir::Expr& blocks, const Context& context);
 // as much as `load_cost` of them.
 double ReuseWeight(int64_t m, int64_t n, double load_cost);
 
-// The weight of a program by how few bank conflicts the shared tiles of the place's product have:
+// The weight of a program by how few bank conflicts the shared tiles of the place's GEMM have:
 // 1 for none.
 double BankWeight(const ir::Program& program, const Place& place);
 

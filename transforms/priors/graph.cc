@@ -23,20 +23,20 @@ Offer<> OfferMerge(const ir::Program&, const Place&, const Context& context) {
 Offer<> OfferLibrary(const ir::Program& program, const Place& place, const Context& context) {
   // Any other map would take a call for each of its operations.
   if (!SuitsLibrary(*ir::FindStep(program, place.step))) return {};
-  const ir::Matmul* product = FindProduct(program, place);
+  const ir::Matmul* gemm = FindGemm(program, place);
   const bool can_follow =
-      product == nullptr || CommonArithmetic(product->order, context) != ir::kUnknownArithmetic;
+      gemm == nullptr || CommonArithmetic(gemm->order, context) != ir::kUnknownArithmetic;
   // A shallow step left to the library costs a trip through memory that fusing would save.
   return {.skip = can_follow ? 1.0 : 0.0,
           .choices = {{IsDeep(program, place, context) ? 0.25 : 0.02, {}}}};
 }
 
-// A kernel's first product lays out every accumulator, and tensor cores cannot use FMA's layout.
+// A kernel's first GEMM lays out every accumulator, and tensor cores cannot use FMA's layout.
 Offer<> OfferFuse(const ir::Program& program, const Place& place, const Context& context) {
   const absl::StatusOr<ir::Program> fused = Fuse(program, place.step);
   if (!fused.ok()) return {};
   for (const ir::Step& step : fused->steps) {
-    const std::vector<std::string> orders = Products(step);
+    const std::vector<std::string> orders = Gemms(step);
     const auto by_fma = [&](const std::string& order) {
       return CommonArithmetic(order, context) == ir::kFma;
     };
@@ -48,10 +48,10 @@ Offer<> OfferFuse(const ir::Program& program, const Place& place, const Context&
   return {.skip = 0.03, .choices = {{1, {}}}};
 }
 
-// Products of 16 bits can share one instruction, and nobody asks for their reference's bits.
+// GEMMs of 16 bits can share one instruction, and nobody asks for their reference's bits.
 Offer<> OfferAccumulate(const ir::Program& program, const Place& place, const Context& context) {
-  const ir::Matmul* product = FindProduct(program, place);
-  if (product == nullptr || CommonArithmetic(product->order, context) != ir::kNarrow) return {};
+  const ir::Matmul* gemm = FindGemm(program, place);
+  if (gemm == nullptr || CommonArithmetic(gemm->order, context) != ir::k16Bit) return {};
   return {.skip = 0.03, .choices = {{1, {}}}};
 }
 

@@ -32,12 +32,11 @@ Offer<PackOperandsArgs> OfferPackOperands(const ir::Program& program, const Plac
   for (const ir::Step& step : program.steps) {
     if (ir::FindFirst<ir::Compact>(step.body)) return {};
   }
-  const ir::Matmul& product = *FindProduct(program, place);
-  const ir::Arithmetic arithmetic = CommonArithmetic(product.order, context);
-  if (arithmetic == ir::kNarrow) return {};
+  const ir::Matmul& gemm = *FindGemm(program, place);
+  const ir::Arithmetic arithmetic = CommonArithmetic(gemm.order, context);
+  if (arithmetic == ir::k16Bit) return {};
   const ir::Arithmetic rounding = NeedsRounding(arithmetic) ? arithmetic : ir::kFma;
-  const bool aligned =
-      HoldsAlways(ir::Equal(OrderField(product.order, "alignment") % 4, 0), context);
+  const bool aligned = HoldsAlways(ir::Equal(OrderField(gemm.order, "alignment") % 4, 0), context);
   // The copies take a fiftieth of the time of FMAs, which gain little, and a tenth of a tensor
   // core's.
   if (arithmetic == ir::kFma)
@@ -54,8 +53,8 @@ Offer<PackOperandsArgs> OfferPackOperands(const ir::Program& program, const Plac
 Offer<StageSharedArgs> OfferStageShared(const ir::Program& program, const Place& place,
                                         const Context& context) {
   // A thread's FMAs want its rows of a as one vector. A tensor core's lanes take single elements.
-  const ir::Matmul& product = *FindProduct(program, place);
-  if (IsListed(*ir::FindStep(program, place.step), product)) {
+  const ir::Matmul& gemm = *FindGemm(program, place);
+  if (IsListed(*ir::FindStep(program, place.step), gemm)) {
     // A second ring cannot share the memory of one that producers fill.
     const double unstaged = context.target.specific ? 3 : 0.5;
     return {.skip = IsDeep(program, place, context) ? 0 : unstaged, .choices = {{1, {}}}};
@@ -64,10 +63,10 @@ Offer<StageSharedArgs> OfferStageShared(const ir::Program& program, const Place&
     const ir::Buffer* buffer = ir::FindGlobal(program, operand.buffer);
     return buffer != nullptr && ir::LayoutOf(*buffer, operand).ContiguousDim() == ir::kRows;
   };
-  const double a_by_rows = stored_by_rows(product.a) ? 50 : product.instruction == "fma" ? 6 : 0.03;
-  const int b_along = stored_by_rows(product.b) ? ir::kRows : ir::kCols;
+  const double a_by_rows = stored_by_rows(gemm.a) ? 50 : gemm.instruction == "fma" ? 6 : 0.03;
+  const int b_along = stored_by_rows(gemm.b) ? ir::kRows : ir::kCols;
   if (WantsWarpGroups(program, place, context)) {
-    if (!place.product.empty()) return {.choices = {{1, {.in_first_tiles = true}}}};
+    if (!place.gemm.empty()) return {.choices = {{1, {.in_first_tiles = true}}}};
     return {.choices = {{1, {.b_along = b_along}}}};
   }
   const double unstaged = IsDeep(program, place, context) ? 0.01 : 0.2;
@@ -78,11 +77,10 @@ Offer<StageSharedArgs> OfferStageShared(const ir::Program& program, const Place&
 
 Offer<StageRegistersArgs> OfferStageRegisters(const ir::Program& program, const Place& place,
                                               const Context&) {
-  const ir::Matmul& product = *FindProduct(program, place);
-  const ir::Buffer& a =
-      *ir::FindBuffer(program, *ir::FindStep(program, place.step), product.a.buffer);
+  const ir::Matmul& gemm = *FindGemm(program, place);
+  const ir::Buffer& a = *ir::FindBuffer(program, *ir::FindStep(program, place.step), gemm.a.buffer);
   const bool vectors_along_k =
-      product.instruction == "fma" && ir::LayoutOf(a, product.a).ContiguousDim() == ir::kCols;
+      gemm.instruction == "fma" && ir::LayoutOf(a, gemm.a).ContiguousDim() == ir::kCols;
   if (!vectors_along_k) return {.choices = {{1, {}}}};
   return {.choices = {{0.1, {}}, {0.5, {.k = 2}}, {1, {.k = 4}}}};
 }
@@ -90,8 +88,8 @@ Offer<StageRegistersArgs> OfferStageRegisters(const ir::Program& program, const 
 Offer<StageResultArgs> OfferStageResult(const ir::Program& program, const Place& place,
                                         const Context& context) {
   using enum ResultCopies;
-  const ir::Matmul* product = FindProduct(program, place);
-  if (product == nullptr || ir::FindStep(program, place.step)->executor != ir::Executor::kKernel ||
+  const ir::Matmul* gemm = FindGemm(program, place);
+  if (gemm == nullptr || ir::FindStep(program, place.step)->executor != ir::Executor::kKernel ||
       !IsDeep(program, place, context) || IsSkinny(program, place, context) ||
       !UsesTensorCores(program, place, context)) {
     return {};
@@ -99,8 +97,8 @@ Offer<StageResultArgs> OfferStageResult(const ir::Program& program, const Place&
   const ir::Step& kernel = *ir::FindStep(program, place.step);
   const ir::View result = LastStore(program, kernel).out;
   // By itself, a warp stores only half a sector of each of its narrow rows at a time.
-  const bool narrow = ir::IsNarrow(TypeOf(program, kernel, result));
-  if (!IsForWarpGroups(*product)) return {.skip = 1, .choices = {{narrow ? 2 : 0.2, {}}}};
+  const bool narrow = ir::Is16Bit(TypeOf(program, kernel, result));
+  if (!IsForWarpGroups(*gemm)) return {.skip = 1, .choices = {{narrow ? 2 : 0.2, {}}}};
   if (narrow)
     return {.skip = 0.1,
             .choices = {{1, {.copies = kTmaLate}}, {0.1, {.copies = kTma}}, {0.2, {}}}};
@@ -114,8 +112,8 @@ Offer<VectorizeArgs> OfferVectorize(const ir::Program& program, const Place& pla
                                     const Context&) {
   using enum GlobalVectors;
   // TMA, which alone feeds warp groups, takes nothing but vectors.
-  const ir::Matmul* product = FindProduct(program, place);
-  const bool needed = product && IsForWarpGroups(*product);
+  const ir::Matmul* gemm = FindGemm(program, place);
+  const bool needed = gemm && IsForWarpGroups(*gemm);
   Offer<VectorizeArgs> offer{.skip = needed ? 0 : 0.001,
                              .choices = {{0.03, {.global = kNone}}, {1, {.global = kStraight}}}};
   if (Vectorize(program, place.step, kAll) != Vectorize(program, place.step, kStraight)) {

@@ -24,12 +24,12 @@ namespace {
 Offer<SpecialiseArgs> OfferSpecialise(const ir::Program& program, const Place& place,
                                       const Context& context) {
   const ir::Step& kernel = *ir::FindStep(program, place.step);
-  const ir::Matmul* product = FindProduct(program, place);
-  if (product == nullptr || !context.target.specific) return {};
-  if (IsListed(kernel, *product)) {
+  const ir::Matmul* gemm = FindGemm(program, place);
+  if (gemm == nullptr || !context.target.specific) return {};
+  if (IsListed(kernel, *gemm)) {
     return {.skip = 0.15, .choices = {{1, {.stages = 3}}, {0.25, {.stages = 3, .tma = false}}}};
   }
-  if (!IsForWarpGroups(*product)) return {};
+  if (!IsForWarpGroups(*gemm)) return {};
   return {.choices = {{0.3, {.stages = 3}}, {0.7, {.stages = 4}}, {1, {.stages = 6}}}};
 }
 
@@ -40,7 +40,7 @@ Offer<PipelineArgs> OfferPipeline(const ir::Program& program, const Place& place
     return {.skip = 0.001,
             .choices = {{0.3, {.stages = 3}}, {1, {.stages = 4}}, {0.5, {.stages = 6}}}};
   }
-  const bool fma = FindProduct(program, place)->instruction == "fma";
+  const bool fma = FindGemm(program, place)->instruction == "fma";
   Offer<PipelineArgs> offer{.skip = 0.02,
                             .choices = {{fma ? 0.3 : 0.05, {.stages = 2, .async = false}}}};
   if (!HasAsyncCopies(context.target)) return offer;
@@ -81,7 +81,7 @@ Offer<OccupyArgs> OfferOccupy(const ir::Program& program, const Place& place,
   const ir::Step& kernel = *ir::FindStep(program, place.step);
   if (kernel.warps == 0) return {};
   if (HasHeavyElements(kernel)) return OfferOneWave(kernel, context);
-  if (Products(kernel).empty() || IsSkinny(program, place, context)) return {};
+  if (Gemms(kernel).empty() || IsSkinny(program, place, context)) return {};
   // A guess at what a thread needs for its accumulator, operands and addresses.
   const int64_t comfortable = AccumulatorRegisters(kernel) * 3 / 2 + 32;
   Offer<OccupyArgs> offer{.skip = 1};
@@ -97,16 +97,16 @@ Offer<PersistArgs> OfferPersist(const ir::Program& program, const Place& place,
                                 const Context& context) {
   const ir::Step& kernel = *ir::FindStep(program, place.step);
   if (kernel.producers == 0) return {};
-  // One product of 16 bits ends so soon that filling the ring is a large part of a tile's time.
-  const bool brief = ir::IsNarrow(TypeOf(program, kernel, FindProduct(program, place)->a));
+  // One GEMM of 16 bits ends so soon that filling the ring is a large part of a tile's time.
+  const bool brief = ir::Is16Bit(TypeOf(program, kernel, FindGemm(program, place)->a));
   return {.skip = 1, .choices = {{brief ? 6 : 0.9, {.blocks = context.target.sms}}}};
 }
 
-// The second stream has the higher priority, so its work had better be the short product.
+// The second stream has the higher priority, so its work had better be the short GEMM.
 Offer<> OfferOverlap(const ir::Program& program, const Place& place, const Context& context) {
-  const ir::Matmul* product = FindProduct(program, place);
-  if (product == nullptr) return {};
-  const auto [rows, cols] = product->out.ranges;
+  const ir::Matmul* gemm = FindGemm(program, place);
+  if (gemm == nullptr) return {};
+  const auto [rows, cols] = gemm->out.ranges;
   const bool flat = HoldsAlways(ir::LessEqual(ir::Min(rows.extent, cols.extent), 128), context);
   return {.skip = flat ? 0.4 : 3, .choices = {{1, {}}}};
 }

@@ -56,7 +56,7 @@ Offer<SplitPrecisionArgs> OfferSplitPrecision(const ir::Program& program, const 
   if ((context.tolerance.atol == 0 && !by_norm) ||
       Depth(program, place, context) <= ir::kPackedLine)
     return {};
-  const std::vector<std::string> orders = Products(*ir::FindStep(program, place.step));
+  const std::vector<std::string> orders = Gemms(*ir::FindStep(program, place.step));
   const bool unknown =
       HoldsAlways(ir::Equal(OrderField(orders[0], "arithmetic"), ir::kUnknownArithmetic), context);
   if (by_norm && (unknown || orders.size() < 2)) return {};
@@ -72,7 +72,7 @@ Offer<SplitPrecisionArgs> OfferSplitPrecision(const ir::Program& program, const 
     }
     if (unknown) {
       with.fallback = Fallback::kLibrary;
-      // Only the check can tell which form is right, but the other products give a hint.
+      // Only the check can tell which form is right, but the other GEMMs give a hint.
       const ir::Arithmetic arithmetic = *with.form == SplitForm::kF16 ? *with.rounding : ir::kFma;
       if (arithmetic != CommonArithmetic(orders.back(), context)) weight /= 10;
     }

@@ -28,7 +28,7 @@
 namespace lora::transforms {
 namespace {
 
-// A step without a product only moves memory, and any fair tile does that well.
+// A step without a GEMM only moves memory, and any fair tile does that well.
 Offer<TileBlocksArgs> OfferMapTiles(const ir::Program& program, const ir::Step& step,
                                     const Context& context) {
   const auto [rows, cols] = ResultOf(step).ranges;
@@ -72,13 +72,13 @@ Offer<TileBlocksArgs> OfferGroupTiles(const GemmTraits& traits) {
 }
 
 // Whole rows, so that a is read once, and so few that most SMs get a block.
-Offer<TileBlocksArgs> OfferSkinnyTiles(const ir::Matmul& product, const Context& context) {
-  const int n = HoldsAlways(ir::LessEqual(product.out.ranges[ir::kCols].extent, 16), context)
+Offer<TileBlocksArgs> OfferSkinnyTiles(const ir::Matmul& gemm, const Context& context) {
+  const int n = HoldsAlways(ir::LessEqual(gemm.out.ranges[ir::kCols].extent, 16), context)
                     ? 16
                     : kSkinnyColumns;
   Offer<TileBlocksArgs> offer;
   for (const int m : {16, 32, 64}) {
-    const ir::Expr blocks = ir::CeilDiv(product.out.ranges[ir::kRows].extent, m);
+    const ir::Expr blocks = ir::CeilDiv(gemm.out.ranges[ir::kRows].extent, m);
     const double own_share = static_cast<double>(m) / (m + n);  // Every block reads all of b.
     offer.choices.push_back(
         {std::pow(WaveEfficiency(blocks, context) * own_share, 4), {.m = m, .n = n}});
@@ -91,16 +91,16 @@ Offer<TileBlocksArgs> OfferTileBlocks(const ir::Program& program, const Place& p
   const ir::Step& step = *ir::FindStep(program, place.step);
   // A reduction along an axis has nothing to tune, and gets its default schedule.
   if (step.executor != ir::Executor::kOpen || ReducedAxis(program, step)) return {};
-  const ir::Matmul* product = FindProduct(program, place);
-  if (product == nullptr) return OfferMapTiles(program, step, context);
+  const ir::Matmul* gemm = FindGemm(program, place);
+  if (gemm == nullptr) return OfferMapTiles(program, step, context);
   // Loading the operands' tiles is most of a repair's time, and wide ones are loaded least often.
   if (ir::FindFirst<ir::Compact>(step.body)) {
     return {.choices = {{1, {.m = 256, .n = 256}}, {0.15, {.m = 256, .n = 128}}}};
   }
-  if (IsSkinny(program, place, context)) return OfferSkinnyTiles(*product, context);
+  if (IsSkinny(program, place, context)) return OfferSkinnyTiles(*gemm, context);
   if (WantsWarpGroups(program, place, context))
-    return OfferGroupTiles(TraitsOf(program, step, *product));
-  const int64_t tiles_in_registers = std::ssize(Results(*product));
+    return OfferGroupTiles(TraitsOf(program, step, *gemm));
+  const int64_t tiles_in_registers = std::ssize(Results(*gemm));
   const auto [rows, cols] = ResultOf(step).ranges;
   Offer<TileBlocksArgs> offer;
   for (const int m : {32, 64, 128, 256}) {
@@ -148,7 +148,7 @@ Offer<TileWarpsArgs> OfferTileWarps(const ir::Program& program, const Place& pla
                                     const Context& context) {
   const ir::Step& step = *ir::FindStep(program, place.step);
   const auto [rows, cols] = BlockTile(step);
-  if (FindProduct(program, place) == nullptr) {
+  if (FindGemm(program, place) == nullptr) {
     if (HasHeavyElements(step)) return OfferFewElements(rows, cols, SourceDim(program, step));
     // Only the number of warps matters.
     Offer<TileWarpsArgs> offer{.choices = {{1, {.m = cols == 32 && rows < 32 ? 8 : 32, .n = 32}}}};
@@ -198,13 +198,13 @@ Offer<TileThreadsArgs> OfferTileThreads(const ir::Program&, const Place&, const 
 Offer<TensorCoresArgs> OfferTensorCores(const ir::Program& program, const Place& place,
                                         const Context&) {
   const ir::Step& step = *ir::FindStep(program, place.step);
-  const bool several = Products(step).size() > 1;
-  const ir::Matmul* product = FindProduct(program, place);
-  if (product == nullptr) return {};
-  if (ir::IsNarrow(TypeOf(program, step, product->a))) return {.choices = {{1, {}}}};
+  const bool several = Gemms(step).size() > 1;
+  const ir::Matmul* gemm = FindGemm(program, place);
+  if (gemm == nullptr) return {};
+  if (ir::Is16Bit(TypeOf(program, step, gemm->a))) return {.choices = {{1, {}}}};
   constexpr std::array kLater = {ir::kTf32Even, ir::kTf32Away, ir::kTf32Truncate, ir::kFma};
   Offer<TensorCoresArgs> offer;
-  if (TraitsOf(program, step, *product).own_arithmetic) {
+  if (TraitsOf(program, step, *gemm).own_arithmetic) {
     if (!several) return {.choices = {{1, {}}}};
     for (const ir::Arithmetic rest : kLater) offer.choices.push_back({1, {.rest = rest}});
     return offer;
@@ -222,7 +222,7 @@ Offer<SliceEpilogueArgs> OfferSliceEpilogue(const ir::Program& program, const Pl
                                             const Context& context) {
   if (WantsWarpGroups(program, place, context)) {
     // A thread has only two rows.
-    const bool wide = TileExtent(FindProduct(program, place)->out, ir::kCols) > 128;
+    const bool wide = TileExtent(FindGemm(program, place)->out, ir::kCols) > 128;
     return {.skip = wide ? 0 : 0.7,
             .choices = {{1, {.parts = 2, .of = ir::kCols}},
                         {wide ? 1 : 0.2, {.parts = 4, .of = ir::kCols}}}};
@@ -235,16 +235,16 @@ Offer<SliceEpilogueArgs> OfferSliceEpilogue(const ir::Program& program, const Pl
 Offer<SplitChainsArgs> OfferSplitChains(const ir::Program& program, const Place& place,
                                         const Context& context) {
   const ir::Step& kernel = *ir::FindStep(program, place.step);
-  const ir::Matmul& product = *FindProduct(program, place);
-  const std::string& order = product.order;
-  const bool seamless = TraitsOf(program, kernel, product).own_arithmetic ||
+  const ir::Matmul& gemm = *FindGemm(program, place);
+  const std::string& order = gemm.order;
+  const bool seamless = TraitsOf(program, kernel, gemm).own_arithmetic ||
                         HoldsAlways(ir::Equal(OrderField(order, "seams"), 0), context);
   const bool one_chain = HoldsAlways(ir::Equal(OrderField(order, "chains"), 1), context);
   if (one_chain && seamless) return {};
   const auto option = [&](double weight, ir::Space space) {
     return Offer<SplitChainsArgs>::Weighted{weight, {.total = space, .seams = !seamless}};
   };
-  if (IsListed(kernel, product)) return {.choices = {option(1, ir::Space::kRegister)}};
+  if (IsListed(kernel, gemm)) return {.choices = {option(1, ir::Space::kRegister)}};
   if (one_chain)
     return {.choices = {option(1, ir::Space::kGlobal)}};  // The total is never touched.
   // Two warp groups need most of the shared memory for their ring, and have no registers to spare.
@@ -260,10 +260,10 @@ Offer<> OfferAlignRuns(const ir::Program& program, const Place& place, const Con
 }
 
 // One block on an SM has to keep enough bytes on their way to hide the latency of DRAM.
-Offer<TileReductionArgs> OfferSkinnyDepths(const ir::Matmul& product, const ir::Target& target) {
+Offer<TileReductionArgs> OfferSkinnyDepths(const ir::Matmul& gemm, const ir::Target& target) {
   constexpr int kStages = 4;
   constexpr int kBytes = 2;
-  const int64_t lines = TileExtent(product.out, ir::kRows) + TileExtent(product.out, ir::kCols);
+  const int64_t lines = TileExtent(gemm.out, ir::kRows) + TileExtent(gemm.out, ir::kCols);
   int k = 256;
   while (k > 32 && kStages * lines * k * kBytes >= target.shared_bytes_per_block) k /= 2;
   return {.choices = {{1, {.k = k}}, {0.3, {.k = k / 2}}}};
@@ -272,22 +272,22 @@ Offer<TileReductionArgs> OfferSkinnyDepths(const ir::Matmul& product, const ir::
 Offer<TileReductionArgs> OfferTileReduction(const ir::Program& program, const Place& place,
                                             const Context& context) {
   const int64_t depth = Depth(program, place, context);
-  const ir::Matmul& product = *FindProduct(program, place);
+  const ir::Matmul& gemm = *FindGemm(program, place);
   const ir::Step& kernel = *ir::FindStep(program, place.step);
-  const int per_word = ir::PerWord(TypeOf(program, kernel, product.a));
-  const std::optional<int> padding = TraitsOf(program, kernel, product).padding;
+  const int per_word = ir::PerWord(TypeOf(program, kernel, gemm.a));
+  const std::optional<int> padding = TraitsOf(program, kernel, gemm).padding;
   if (WantsWarpGroups(program, place, context)) {
     return {.choices = {{1, {.k = padding.value_or(ir::kPackedLine * per_word)}}}};
   }
-  if (IsSkinny(program, place, context)) return OfferSkinnyDepths(product, context.target);
+  if (IsSkinny(program, place, context)) return OfferSkinnyDepths(gemm, context.target);
   if (padding) return {.choices = {{0.3, {.k = 16}}, {1, {.k = 32}}}};
   if (depth <= 16) return {.choices = {{1, {.k = depth <= 8 ? 8 * per_word : 16}}}};
   // Only a tile of 32 can be staggered, and a GeForce card has no room for three of those.
-  if (IsListed(kernel, product)) {
+  if (IsListed(kernel, gemm)) {
     return {.choices = {{context.target.IsGeForce() ? 3 : 0.05, {.k = 16}}, {1, {.k = 32}}}};
   }
   // Tensor cores finish a tile so soon that its barrier needs a deep one to hide behind.
-  if (product.instruction == "fma") {
+  if (gemm.instruction == "fma") {
     return {.choices = {{0.3, {.k = 8}}, {1, {.k = 16}}, {0.25, {.k = 32}}}};
   }
   return {.choices = {

@@ -53,8 +53,8 @@ absl::StatusOr<Layout> SideBySide(const ir::View& source, int along, int64_t rea
   lanes_along = std::max(lanes_along, ir::kWarpSize / std::gcd<int64_t>(lines, ir::kWarpSize));
   const int64_t lanes_across = ir::kWarpSize / lanes_along;
   if (vectors == 0 || lines == 0 || vectors % lanes_along != 0) {
-    return Refusal("cannot deal a tile of `", source.buffer, "` with ", lines, " lines of ",
-                   vectors, " accesses out to 32 lanes");
+    return Refusal("cannot distribute a tile of `", source.buffer, "` with ", lines, " lines of ",
+                   vectors, " accesses to 32 lanes");
   }
   const int64_t warps_across = std::gcd<int64_t>(warps, lines / lanes_across);
   const int64_t warps_along = std::gcd(warps / warps_across, vectors / lanes_along);

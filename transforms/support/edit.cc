@@ -65,23 +65,22 @@ absl::StatusOr<ir::Step*> FindKernel(ir::Program& program, const std::string& na
 absl::StatusOr<Site> FindSite(ir::Program& program, const Place& place) {
   Site site{};
   LORA_ASSIGN_OR_RETURN(site.kernel, FindKernel(program, place.step));
-  if (FindPath(site.kernel->body, place.product, site.path)) return site;
-  if (place.product.empty()) return Refusal("`", place.step, "` has no product");
-  return Refusal("`", place.step, "` has no product `", place.product, "`");
+  if (FindPath(site.kernel->body, place.gemm, site.path)) return site;
+  if (place.gemm.empty()) return Refusal("`", place.step, "` has no GEMM");
+  return Refusal("`", place.step, "` has no GEMM `", place.gemm, "`");
 }
 
-const ir::Matmul* FindProduct(const ir::Program& program, const Place& place) {
+const ir::Matmul* FindGemm(const ir::Program& program, const Place& place) {
   const ir::Step* step = ir::FindStep(program, place.step);
   if (step == nullptr) return nullptr;
   const ir::Matmul* first = nullptr;
   ir::ForEach<ir::Matmul>(step->body, [&](const ir::Matmul& matmul) {
-    if (first == nullptr && (place.product.empty() || matmul.order == place.product))
-      first = &matmul;
+    if (first == nullptr && (place.gemm.empty() || matmul.order == place.gemm)) first = &matmul;
   });
   return first;
 }
 
-std::vector<std::string> Products(const ir::Step& step) {
+std::vector<std::string> Gemms(const ir::Step& step) {
   std::vector<std::string> orders;
   ir::ForEach<ir::Matmul>(step.body, [&](const ir::Matmul& matmul) {
     if (std::count(orders.begin(), orders.end(), matmul.order) == 0) orders.push_back(matmul.order);

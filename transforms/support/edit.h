@@ -27,13 +27,13 @@ struct Position {
   void Replace(ir::Block replacement) const;
 };
 
-// A product in a kernel.
+// A GEMM in a kernel.
 struct Site {
   ir::Step* kernel;
   std::vector<Position> path;  // From the outermost loop down to the matmul.
 
   ir::Matmul& matmul() const { return *path.back().stmt().As<ir::Matmul>(); }
-  // The loop whose body holds the operations of the product's ring, if it has one.
+  // The loop whose body holds the operations of the GEMM's ring, if it has one.
   const Position* RingLoop() const;
 };
 
@@ -42,11 +42,11 @@ absl::StatusOr<ir::Step*> FindOpenStep(ir::Program& program, const std::string& 
 absl::StatusOr<ir::Step*> FindKernel(ir::Program& program, const std::string& name);
 absl::StatusOr<Site> FindSite(ir::Program& program, const Place& place);
 
-// The first matmul of the place's product, in a step of any kind; null if there is none.
-const ir::Matmul* FindProduct(const ir::Program& program, const Place& place);
+// The first matmul of the place's GEMM, in a step of any kind; null if there is none.
+const ir::Matmul* FindGemm(const ir::Program& program, const Place& place);
 
-// The orders of the step's products, each once, in program order.
-std::vector<std::string> Products(const ir::Step& step);
+// The orders of the step's GEMMs, each once, in program order.
+std::vector<std::string> Gemms(const ir::Step& step);
 
 // Whether the step only multiplies, adds and zeroes global buffers.
 bool SuitsLibrary(const ir::Step& step);
@@ -85,7 +85,7 @@ std::optional<int> ContiguousDim(const ir::Program& program, const ir::Step& ste
 bool CanBeAsync(const ir::Program& program, const ir::Step& step, const ir::Map& copy);
 
 // Gives `stages` to the ring that `loop` starts by acquiring, and has the loop go round them. What
-// a staggered product reads starts a stage before what was last written.
+// a staggered GEMM reads starts a stage before what was last written.
 void SetStages(ir::Step& kernel, ir::For& loop, int stages);
 
 // Whether all of the view's tile along `dim` has one address, wherever the tile lies.

@@ -19,7 +19,7 @@ absl::StatusOr<FastPath> FindFastPath(ir::Program& program, const std::string& e
     ir::ForEach<ir::Map>(step.body, [&](ir::Map& map) {
       if (map.out.buffer != mask->view.buffer) return;
       if (IsZero(map)) path.clear = &step;
-      if (!map.reduce || Products(step).empty()) return;
+      if (!map.reduce || Gemms(step).empty()) return;
       path.fast = &step;
       path.report = &map;
     });
@@ -30,10 +30,10 @@ absl::StatusOr<FastPath> FindFastPath(ir::Program& program, const std::string& e
   if (ir::FindFirst<ir::Matmul>(path.exact->body)->packed) {
     return Refusal("must come before pack_operands");
   }
-  const ir::Matmul& product = *ir::FindFirst<ir::Matmul>(path.fast->body);
+  const ir::Matmul& gemm = *ir::FindFirst<ir::Matmul>(path.fast->body);
   for (ir::Step& step : program.steps) {
     const std::string& result = ResultOf(step).buffer;
-    if (result == product.a.buffer || result == product.b.buffer) path.packs.push_back(&step);
+    if (result == gemm.a.buffer || result == gemm.b.buffer) path.packs.push_back(&step);
   }
   return path;
 }

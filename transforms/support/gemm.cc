@@ -44,8 +44,8 @@ bool IsListed(const ir::Step& kernel, const ir::Matmul& gemm) {
 }
 
 bool IsForWarpGroups(const ir::Matmul& gemm) {
-  const ir::Instruction* row = ir::FindInstruction(gemm.instruction);
-  return row != nullptr && IsWgmma(*row);
+  const ir::Instruction* op = ir::FindInstruction(gemm.instruction);
+  return op != nullptr && IsWgmma(*op);
 }
 
 bool IsFed(const ir::Program& program, const ir::Step& kernel, const ir::Matmul& gemm) {

@@ -8,18 +8,17 @@
 namespace lora::transforms {
 
 absl::Status LayOutAccumulators(
-    ir::Step& kernel, const std::function<absl::StatusOr<ir::Layout>(const ir::Layout&)>& deal) {
+    ir::Step& kernel,
+    const std::function<absl::StatusOr<ir::Layout>(const ir::Layout&)>& distribute) {
   // Until threads are chosen, a kernel has no other buffers in registers.
   for (ir::Buffer& buffer : kernel.buffers) {
     if (buffer.space != ir::Space::kRegister) continue;
-    LORA_ASSIGN_OR_RETURN(buffer.layout, deal(buffer.layout));
+    LORA_ASSIGN_OR_RETURN(buffer.layout, distribute(buffer.layout));
   }
   return absl::OkStatus();
 }
 
-bool HasHeavyElements(const ir::Step& step) {
-  return Products(step).empty() && !step.buffers.empty();
-}
+bool HasHeavyElements(const ir::Step& step) { return Gemms(step).empty() && !step.buffers.empty(); }
 
 void ShrinkTile(int& m, int& n, int most) {
   while (int64_t{m} * n > most) (m > n ? m : n) /= 2;
@@ -37,8 +36,8 @@ absl::StatusOr<std::array<WarpTiling, 2>> FindWarpTiling(const ir::Layout& accum
 }
 
 std::array<std::string, 2> SharedTiles(const ir::Program& program, const Place& place) {
-  const ir::Matmul* product = FindProduct(program, place);
-  if (product == nullptr) return {};
+  const ir::Matmul* gemm = FindGemm(program, place);
+  if (gemm == nullptr) return {};
   const ir::Step& kernel = *ir::FindStep(program, place.step);
   const auto source_of = [&](ir::View view) {
     for (bool moved = true; moved && IsIn(ir::Space::kRegister, program, kernel, view);) {
@@ -51,11 +50,11 @@ std::array<std::string, 2> SharedTiles(const ir::Program& program, const Place& 
     }
     return IsIn(ir::Space::kShared, program, kernel, view) ? view.buffer : "";
   };
-  return {source_of(product->a), source_of(product->b)};
+  return {source_of(gemm->a), source_of(gemm->b)};
 }
 
-std::vector<std::string> ProductsOfRing(const ir::Program& program, const Place& place) {
-  std::vector<std::string> orders = Products(*ir::FindStep(program, place.step));
+std::vector<std::string> GemmsOfRing(const ir::Program& program, const Place& place) {
+  std::vector<std::string> orders = Gemms(*ir::FindStep(program, place.step));
   std::erase_if(orders, [&](const std::string& order) {
     return SharedTiles(program, {place.step, order}) != SharedTiles(program, place);
   });

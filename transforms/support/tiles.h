@@ -1,4 +1,4 @@
-// The buffers around a product: its accumulator, and the shared tiles that feed it.
+// The buffers around a GEMM: its accumulator, and the shared tiles that feed it.
 
 #ifndef TRANSFORMS_SUPPORT_TILES_H_
 #define TRANSFORMS_SUPPORT_TILES_H_
@@ -15,11 +15,12 @@
 
 namespace lora::transforms {
 
-// Gives every accumulator of the kernel the layout that `deal` makes of its present one.
+// Gives every accumulator of the kernel the layout that `distribute` makes of its present one.
 absl::Status LayOutAccumulators(
-    ir::Step& kernel, const std::function<absl::StatusOr<ir::Layout>(const ir::Layout&)>& deal);
+    ir::Step& kernel,
+    const std::function<absl::StatusOr<ir::Layout>(const ir::Layout&)>& distribute);
 
-// Whether the step has no product, and yet keeps values of each element in registers.
+// Whether the step has no GEMM, and yet keeps values of each element in registers.
 bool HasHeavyElements(const ir::Step& step);
 
 // Halves a tile's longer side until it has at most `most` elements.
@@ -34,17 +35,17 @@ struct WarpTiling {
 // Refused before tile_warps, and once lanes are chosen.
 absl::StatusOr<std::array<WarpTiling, 2>> FindWarpTiling(const ir::Layout& accumulator);
 
-// The shared buffers that the product's a and b come from. Empty names before stage_shared.
+// The shared buffers that the GEMM's a and b come from. Empty names before stage_shared.
 std::array<std::string, 2> SharedTiles(const ir::Program& program, const Place& place);
 
-// The products that read the same shared tiles as the place's, that one included.
-std::vector<std::string> ProductsOfRing(const ir::Program& program, const Place& place);
+// The GEMMs that read the same shared tiles as the place's, that one included.
+std::vector<std::string> GemmsOfRing(const ir::Program& program, const Place& place);
 
 // Whether the values of `buffer` were rounded for `arithmetic`, and have only been copied since.
 bool IsRounded(ir::Arithmetic arithmetic, const ir::Program& program, const ir::Step& kernel,
                const std::string& buffer);
 
-// Passes each of the product's shared tiles, with its amount of words, to `change`, unless that is
+// Passes each of the GEMM's shared tiles, with its amount of words, to `change`, unless that is
 // zero. The tile comes with its contiguous dimension, and is neither padded nor swizzled.
 absl::StatusOr<ir::Program> ChangeSharedTiles(
     ir::Program program, const Place& place, std::array<int, 2> amounts,

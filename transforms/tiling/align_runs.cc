@@ -74,8 +74,8 @@ absl::Status PackByRuns(ir::Program& program, const std::string& packed, int alo
 
 absl::StatusOr<ir::Program> AlignRuns(ir::Program program, const std::string& step) {
   LORA_ASSIGN_OR_RETURN(const Site site, FindSite(program, {step}));
-  ir::Matmul product = site.matmul();
-  if (TraitsOf(program, *site.kernel, product).padding) {
+  ir::Matmul gemm = site.matmul();
+  if (TraitsOf(program, *site.kernel, gemm).padding) {
     return Refusal("the chains of split operands start at whole lines already");
   }
   ir::Block& block = *site.path.back().block;
@@ -90,17 +90,17 @@ absl::StatusOr<ir::Program> AlignRuns(ir::Program program, const std::string& st
   const Expr from = bound_before(2)->value.lhs();
   const Expr to = bound_before(1)->value.lhs();
 
-  Run run(product.order, from, to);
-  for (const auto& [operand, along] : {std::pair{&product.a, ir::kCols}, {&product.b, ir::kRows}}) {
+  Run run(gemm.order, from, to);
+  for (const auto& [operand, along] : {std::pair{&gemm.a, ir::kCols}, {&gemm.b, ir::kRows}}) {
     if (operand->transposed ||
         ir::FindGlobal(program, operand->buffer)->layout.ContiguousDim() != along) {
       return Refusal("needs both operands packed along k");
     }
     LORA_RETURN_IF_ERROR(
-        PackByRuns(program, operand->buffer, along, product.order, Simplify(to - from)));
+        PackByRuns(program, operand->buffer, along, gemm.order, Simplify(to - from)));
     operand->ranges[along] = {run.place, run.padded};
   }
-  site.path.back().Replace({run.lets[2], run.lets[3], product});
+  site.path.back().Replace({run.lets[2], run.lets[3], gemm});
   return program;
 }
 

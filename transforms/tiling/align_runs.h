@@ -1,4 +1,4 @@
-// Moves each run of a product's order, from one chain's start or seam to the next, to a whole line
+// Moves each run of a GEMM's order, from one chain's start or seam to the next, to a whole line
 // of its packed operands, and fills the run's last line with zeros. No tile then starts in the
 // middle of a vector or holds another run's terms, so TMA can move it.
 //

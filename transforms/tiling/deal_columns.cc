@@ -23,11 +23,11 @@ absl::StatusOr<ir::Program> DealColumns(ir::Program program, const std::string& 
   if (cols % ir::kWarpSize != 0) return Refusal(cols, " columns do not make whole warps");
 
   kernel->warps = static_cast<int>(cols / ir::kWarpSize);
-  ir::Layout dealt;
-  dealt.dims[ir::kRows] = {
+  ir::Layout distributed;
+  distributed.dims[ir::kRows] = {
       {rows / slots, 1, Axis::kListed}, {together, 1}, {slots / together, together}};
-  dealt.dims[ir::kCols] = {{ir::kWarpSize, 1, Axis::kLane}, {kernel->warps, 1, Axis::kWarp}};
-  LORA_RETURN_IF_ERROR(LayOutAccumulators(*kernel, [&](const ir::Layout&) { return dealt; }));
+  distributed.dims[ir::kCols] = {{ir::kWarpSize, 1, Axis::kLane}, {kernel->warps, 1, Axis::kWarp}};
+  LORA_RETURN_IF_ERROR(LayOutAccumulators(*kernel, [&](const ir::Layout&) { return distributed; }));
   ir::ForEach<ir::Matmul>(kernel->body, [&](ir::Matmul& matmul) {
     matmul.instruction = "fma";
     AssumeArithmetic(program, matmul.order, ir::kFma);

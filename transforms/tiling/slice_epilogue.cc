@@ -16,7 +16,7 @@ absl::StatusOr<ir::Program> SliceEpilogue(ir::Program program, const std::string
   ir::Step& kernel = *site.kernel;
   // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): the edit moves the original.
   const ir::Matmul first = site.matmul();
-  if (Products(kernel).size() < 2) return Refusal("no product follows the first");
+  if (Gemms(kernel).size() < 2) return Refusal("no GEMM follows the first");
   LORA_RETURN_IF_ERROR(RequireLanes(program, *site.kernel, first));
   if (IsListed(kernel, first)) return Refusal("a repair has no fixed rows to slice");
   ir::Block& body = BlockBody(kernel);
@@ -28,7 +28,7 @@ absl::StatusOr<ir::Program> SliceEpilogue(ir::Program program, const std::string
   ir::Block epilogue(block->begin() + index + 1, block->end());
   bool plain = block == &body;
   for (const ir::Stmt& stmt : epilogue) plain &= stmt.As<ir::Map>() || stmt.As<ir::Matmul>();
-  if (!plain) return Refusal("must come before the products are split, tiled or sliced");
+  if (!plain) return Refusal("must come before the GEMMs are split, tiled or sliced");
 
   const int64_t extent = TileExtent(first.out, dim);
   if (parts < 2 || extent % parts != 0) {
@@ -62,7 +62,7 @@ absl::StatusOr<ir::Program> SliceEpilogue(ir::Program program, const std::string
 const PassOf<SliceEpilogueArgs> kSliceEpiloguePass(
     {.name = "slice_epilogue",
      .phase = Phase::kCompute,
-     .summary = "run what follows the first product in slices, to save registers",
+     .summary = "run what follows the first GEMM in slices, to save registers",
      .parameters = {Number("parts", &SliceEpilogueArgs::parts),
                     Word("of", &SliceEpilogueArgs::of,
                          {{"rows", ir::kRows}, {"columns", ir::kCols}})}},

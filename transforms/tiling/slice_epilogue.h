@@ -1,5 +1,5 @@
-// Runs what follows a kernel's first product on one slice of rows or columns at a time, so that a
-// product there needs an accumulator for only that slice. A product that continues the first one's
+// Runs what follows a kernel's first GEMM on one slice of rows or columns at a time, so that a
+// GEMM there needs an accumulator for only that slice. A GEMM that continues the first one's
 // sums is no part of the epilogue.
 //
 //   matmul acc = W X; matmul low = A T; map Y = acc + low

@@ -34,17 +34,17 @@ ir::Layout InMemory(ir::Layout registers, int threads) {
   return registers;
 }
 
-// A place in global scratch for every tile of the product.
-ir::View ScratchTile(ir::Program& program, const ir::Step& kernel, const ir::Matmul& product,
+// A place in global scratch for every tile of the GEMM.
+ir::View ScratchTile(ir::Program& program, const ir::Step& kernel, const ir::Matmul& gemm,
                      ir::Buffer total) {
-  const ir::View& block_tile = FindProduct(program, {kernel.name})->out;
-  std::array<ir::Range, 2> ranges = {product.a.ranges[ir::kRows], product.b.ranges[ir::kCols]};
+  const ir::View& block_tile = FindGemm(program, {kernel.name})->out;
+  std::array<ir::Range, 2> ranges = {gemm.a.ranges[ir::kRows], gemm.b.ranges[ir::kCols]};
   Expr stride = total.layout.Span();
   for (int dim : {ir::kCols, ir::kRows}) {
     const int64_t extent = TileExtent(block_tile, dim);
-    const ir::View& operand = dim == ir::kRows ? product.a : product.b;
+    const ir::View& operand = dim == ir::kRows ? gemm.a : gemm.b;
     const Expr size = ir::LayoutOf(*ir::FindGlobal(program, operand.buffer), operand).Extent(dim);
-    const Expr tiles = ir::CeilDiv(size, extent) * (extent / TileExtent(product.out, dim));
+    const Expr tiles = ir::CeilDiv(size, extent) * (extent / TileExtent(gemm.out, dim));
     total.layout.dims[dim].push_back({tiles, stride});
     stride = tiles * stride;
     ranges[dim].limit.reset();
@@ -52,25 +52,23 @@ ir::View ScratchTile(ir::Program& program, const ir::Step& kernel, const ir::Mat
   return {DeclareScratch(program, total.name, total.layout).name, ranges};
 }
 
-ir::View MakeTotal(ir::Program& program, ir::Step& kernel, const ir::Matmul& product,
+ir::View MakeTotal(ir::Program& program, ir::Step& kernel, const ir::Matmul& gemm,
                    ir::Space space) {
-  ir::Buffer total{product.order + "_total", space, FindLocal(kernel, product.out.buffer)->layout};
+  ir::Buffer total{gemm.order + "_total", space, FindLocal(kernel, gemm.out.buffer)->layout};
   if (space != ir::Space::kRegister) total.layout = InMemory(total.layout, ir::Threads(kernel));
-  return space == ir::Space::kGlobal ? ScratchTile(program, kernel, product, total)
+  return space == ir::Space::kGlobal ? ScratchTile(program, kernel, gemm, total)
                                      : Declare(program, kernel, total);
 }
 
 // Continues the accumulator from the order's `from`th bound to its `to`th.
-ir::Block Run(ir::Matmul product, const Expr& from, const Expr& to) {
-  const std::string bounds = OrderField(product.order, "bounds").name();
-  const Expr start = Expr::Symbol(product.order + "_start");
-  const Expr end = Expr::Symbol(product.order + "_end");
-  const auto bound = [&](const Expr& index) {
-    return ChainBound(product, Expr::Load(bounds, index));
-  };
-  product.a.ranges[ir::kCols] = product.b.ranges[ir::kRows] = {start, end - start};
-  product.accumulate = true;
-  return {ir::Let{start.name(), bound(from)}, ir::Let{end.name(), bound(to)}, product};
+ir::Block Run(ir::Matmul gemm, const Expr& from, const Expr& to) {
+  const std::string bounds = OrderField(gemm.order, "bounds").name();
+  const Expr start = Expr::Symbol(gemm.order + "_start");
+  const Expr end = Expr::Symbol(gemm.order + "_end");
+  const auto bound = [&](const Expr& index) { return ChainBound(gemm, Expr::Load(bounds, index)); };
+  gemm.a.ranges[ir::kCols] = gemm.b.ranges[ir::kRows] = {start, end - start};
+  gemm.accumulate = true;
+  return {ir::Let{start.name(), bound(from)}, ir::Let{end.name(), bound(to)}, gemm};
 }
 
 }  // namespace
@@ -79,30 +77,30 @@ absl::StatusOr<ir::Program> SplitChains(ir::Program program, const Place& place,
                                         bool seams) {
   LORA_ASSIGN_OR_RETURN(const Site site, FindSite(program, place));
   // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): the edit moves the original.
-  const ir::Matmul product = site.matmul();
-  LORA_RETURN_IF_ERROR(RequireLanes(program, *site.kernel, product));
-  if (product.accumulate) return Refusal("the product is already split or tiled");
-  const bool has_seams = !TraitsOf(program, *site.kernel, product).own_arithmetic;
+  const ir::Matmul gemm = site.matmul();
+  LORA_RETURN_IF_ERROR(RequireLanes(program, *site.kernel, gemm));
+  if (gemm.accumulate) return Refusal("the GEMM is already split or tiled");
+  const bool has_seams = !TraitsOf(program, *site.kernel, gemm).own_arithmetic;
   if (seams && !has_seams) return Refusal("a split GEMM follows no seams");
-  if (IsListed(*site.kernel, product) && total != ir::Space::kRegister) {
+  if (IsListed(*site.kernel, gemm) && total != ir::Space::kRegister) {
     return Refusal("a repair keeps its total in registers");
   }
 
   const Expr chain = Expr::Symbol("chain");
-  const Expr chains = OrderField(product.order, "chains");
-  ir::Block body = {Zero(product.out)};
+  const Expr chains = OrderField(gemm.order, "chains");
+  ir::Block body = {Zero(gemm.out)};
   if (seams) {
     const Expr bound = chain * 2 + Expr::Symbol("part");
-    body.push_back(ir::For{"part", 2, ir::LoopKind::kSerial, 1, Run(product, bound, bound + 1)});
+    body.push_back(ir::For{"part", 2, ir::LoopKind::kSerial, 1, Run(gemm, bound, bound + 1)});
   } else {
-    if (has_seams) Assume(program, ir::Equal(OrderField(product.order, "seams"), 0));
-    Append(body, Run(product, chain * 2, chain * 2 + 2));
+    if (has_seams) Assume(program, ir::Equal(OrderField(gemm.order, "seams"), 0));
+    Append(body, Run(gemm, chain * 2, chain * 2 + 2));
   }
-  const ir::View finished = MakeTotal(program, *site.kernel, product, total);
-  body.push_back(ir::If{ir::Less(0, chain), {MapOf(product.out, finished + product.out)}});
+  const ir::View finished = MakeTotal(program, *site.kernel, gemm, total);
+  body.push_back(ir::If{ir::Less(0, chain), {MapOf(gemm.out, finished + gemm.out)}});
   // A plain copy would pin the accumulator to the aligned registers that vector stores need, where
   // it shares banks with its operands all through the main loop.
-  body.push_back(ir::If{ir::Less(chain + 1, chains), {MapOf(finished, product.out + 0)}});
+  body.push_back(ir::If{ir::Less(chain + 1, chains), {MapOf(finished, gemm.out + 0)}});
   site.path.back().Replace(
       {ir::For{chain.name(), chains, ir::LoopKind::kSerial, 1, std::move(body)}});
   return program;
@@ -112,7 +110,7 @@ const PassOf<SplitChainsArgs> kSplitChainsPass(
     {.name = "split_chains",
      .phase = Phase::kCompute,
      .summary = "follow the reference's chains, keeping the finished ones in total",
-     .per_product = true,
+     .per_gemm = true,
      .parameters = {Word("total", &SplitChainsArgs::total,
                          {{"global", ir::Space::kGlobal},
                           {"shared", ir::Space::kShared},

@@ -1,4 +1,4 @@
-// Spells out a product's order: a loop over chains whose bounds are given at run time.
+// Spells out a GEMM's order: a loop over chains whose bounds are given at run time.
 //
 //   matmul acc = a b
 //     =>  for chain { zero acc; matmul acc += a[:, start..end] b[start..end];

@@ -44,7 +44,7 @@ absl::StatusOr<ir::Program> UseTensorCores(ir::Program program, const std::strin
     matmul.instruction = ir::MmaSync(traits.factor).name;
     if (traits.own_arithmetic) return;
     if (traits.factor != ir::Factor::kTf32)
-      return AssumeArithmetic(program, matmul.order, ir::kNarrow);
+      return AssumeArithmetic(program, matmul.order, ir::k16Bit);
     const ir::Arithmetic arithmetic = &matmul == &site.matmul() ? first : rest;
     if (arithmetic == ir::kFma) matmul.instruction = "fma";
     AssumeArithmetic(program, matmul.order, arithmetic);
@@ -55,7 +55,7 @@ absl::StatusOr<ir::Program> UseTensorCores(ir::Program program, const std::strin
 const PassOf<TensorCoresArgs> kTensorCoresPass(
     {.name = "tensor_cores",
      .phase = Phase::kCompute,
-     .summary = "compute by mma.sync; for fp32 operands, rest is the later products' arithmetic",
+     .summary = "compute by mma.sync; for fp32 operands, rest is the later GEMMs' arithmetic",
      .parameters =
          {Word("rounding", &TensorCoresArgs::rounding,
                {{"even", ir::kTf32Even}, {"away", ir::kTf32Away}, {"truncate", ir::kTf32Truncate}}),

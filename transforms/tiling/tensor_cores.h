@@ -1,8 +1,8 @@
-// Computes a kernel's products by TF32 `mma.sync`, and lays the accumulators out as it wants them.
+// Computes a kernel's GEMMs by TF32 `mma.sync`, and lays the accumulators out as it wants them.
 //
 //   acc: (64 x 2 warps, ...)   =>   acc: (8 lanes x 2 x 2 warps x 4, ...);  matmul using mma
 //
-// Bit-preserving, assuming that the reference's arithmetic is `first` in the kernel's first product
+// Bit-preserving, assuming that the reference's arithmetic is `first` in the kernel's first GEMM
 // and `rest` in the others. Libraries do take FMA for a skinny GEMM beside TF32 for a large one.
 
 #ifndef TRANSFORMS_TILING_TENSOR_CORES_H_

@@ -24,7 +24,7 @@ void ScaleAfterwards(ir::Step& step) {
   });
 }
 
-// A product accumulates in registers, wherever its result goes.
+// A GEMM accumulates in registers, wherever its result goes.
 void AccumulateInRegisters(const ir::Program& program, ir::Step& step) {
   step.body = ir::RewriteStmts(step.body, [&](ir::Stmt stmt) -> ir::Block {
     auto* matmul = stmt.As<ir::Matmul>();

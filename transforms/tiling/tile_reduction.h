@@ -1,4 +1,4 @@
-// Walks a product's reduction in tiles of k. The last tile is filled up with zeros.
+// Walks a GEMM's reduction in tiles of k. The last tile is filled up with zeros.
 //
 //   matmul acc = a b   =>   zero acc; for kt { matmul acc += a[:, kt] b[kt] }
 //

@@ -12,7 +12,7 @@ namespace {
 
 constexpr int kSquare = 4;
 
-absl::StatusOr<ir::Layout> DealToLanes(const ir::Layout& accumulator, int m, int n) {
+absl::StatusOr<ir::Layout> DistributeToLanes(const ir::Layout& accumulator, int m, int n) {
   using ir::Axis;
   LORA_ASSIGN_OR_RETURN(const auto tiling, FindWarpTiling(accumulator));
   const auto& [rows, cols] = tiling;
@@ -43,14 +43,14 @@ absl::StatusOr<ir::Program> TileThreads(ir::Program program, const std::string& 
   if (TraitsOf(program, *site.kernel, site.matmul()).own_arithmetic) {
     return Refusal("a split GEMM needs tensor_cores");
   }
-  if (ir::IsNarrow(TypeOf(program, *site.kernel, site.matmul().a))) {
+  if (ir::Is16Bit(TypeOf(program, *site.kernel, site.matmul().a))) {
     return Refusal("operands of 16 bits need tensor_cores");
   }
   if (m < 1 || n < 1 || m % kSquare != 0 || n % kSquare != 0) {
     return Refusal(m, " x ", n, " is not made of 4 x 4 squares");
   }
   LORA_RETURN_IF_ERROR(LayOutAccumulators(
-      *site.kernel, [&](const ir::Layout& layout) { return DealToLanes(layout, m, n); }));
+      *site.kernel, [&](const ir::Layout& layout) { return DistributeToLanes(layout, m, n); }));
   ir::ForEach<ir::Matmul>(site.kernel->body, [&](ir::Matmul& matmul) {
     matmul.instruction = "fma";
     AssumeArithmetic(program, matmul.order, ir::kFma);

@@ -29,15 +29,15 @@ absl::StatusOr<ir::Program> TileWarps(ir::Program program, const std::string& st
 
   const std::array<ir::Mode, 2> warps = {
       {{rows / m, cols / n, ir::Axis::kWarp}, {cols / n, 1, ir::Axis::kWarp}}};
-  ir::Layout dealt = ir::Layout::RowMajor(m, n);
-  for (const int dim : {ir::kRows, ir::kCols}) dealt.dims[dim].push_back(warps[dim]);
+  ir::Layout distributed = ir::Layout::RowMajor(m, n);
+  for (const int dim : {ir::kRows, ir::kCols}) distributed.dims[dim].push_back(warps[dim]);
   if (HasHeavyElements(*kernel)) {
     // No later pass chooses the lanes.
     const int along = SourceDim(program, *kernel);
     LORA_ASSIGN_OR_RETURN(const ir::Layout lanes, LanesAlong(along, m, n));
-    dealt = Repeat(lanes, {{{warps[ir::kRows]}, {warps[ir::kCols]}}}, along);
+    distributed = Repeat(lanes, {{{warps[ir::kRows]}, {warps[ir::kCols]}}}, along);
   }
-  LORA_RETURN_IF_ERROR(LayOutAccumulators(*kernel, [&](const ir::Layout&) { return dealt; }));
+  LORA_RETURN_IF_ERROR(LayOutAccumulators(*kernel, [&](const ir::Layout&) { return distributed; }));
   return program;
 }
 

@@ -15,18 +15,18 @@ absl::StatusOr<ir::Program> WalkBlocks(ir::Program program, const std::string& s
   const auto* across = down.body[0].As<ir::For>();
   if (across == nullptr || across->kind != ir::LoopKind::kBlocks)
     return Refusal("the walk is already chosen");
-  if (rows < 1) return Refusal("a band cannot be empty");
+  if (rows < 1) return Refusal("a group cannot be empty");
 
   const Expr block = Expr::Symbol("block");
-  const Expr band_top = Expr::Symbol("band_top");
-  const Expr band_rows = Expr::Symbol("band_rows");
-  const Expr in_band = Expr::Symbol("in_band");
+  const Expr group_top = Expr::Symbol("group_top");
+  const Expr group_rows = Expr::Symbol("group_rows");
+  const Expr in_group = Expr::Symbol("in_group");
   ir::Block body = {
-      ir::Let{band_top.name(), block / (across->extent * rows) * rows},
-      ir::Let{band_rows.name(), ir::Min(down.extent - band_top, rows)},
-      ir::Let{in_band.name(), block % (across->extent * rows)},
-      ir::Let{down.variable, band_top + in_band % band_rows},
-      ir::Let{across->variable, in_band / band_rows},
+      ir::Let{group_top.name(), block / (across->extent * rows) * rows},
+      ir::Let{group_rows.name(), ir::Min(down.extent - group_top, rows)},
+      ir::Let{in_group.name(), block % (across->extent * rows)},
+      ir::Let{down.variable, group_top + in_group % group_rows},
+      ir::Let{across->variable, in_group / group_rows},
   };
   Append(body, across->body);
   kernel->body = {ir::For{block.name(), down.extent * across->extent, ir::LoopKind::kBlocks, 1,
@@ -37,7 +37,7 @@ absl::StatusOr<ir::Program> WalkBlocks(ir::Program program, const std::string& s
 const PassOf<WalkBlocksArgs> kWalkBlocksPass(
     {.name = "walk_blocks",
      .phase = Phase::kBlocks,
-     .summary = "walk the tiles in bands of so many tile rows, for reuse in L2",
+     .summary = "walk the tiles in groups of so many tile rows, for reuse in L2",
      .parameters = {Number("rows", &WalkBlocksArgs::rows)}},
     [](const ir::Program& program, const Place& place, const WalkBlocksArgs& with,
        const ir::Target&) { return WalkBlocks(program, place.step, *with.rows); });

@@ -1,5 +1,5 @@
-// Makes blocks walk the tiles in bands of `rows` tile rows, column by column, so that those running
-// together share more of their operands in L2.
+// Makes blocks walk the tiles in groups of `rows` tile rows, column by column, so that those
+// running together share more of their operands in L2.
 //
 //   for bm, bn in blocks { ... }   =>   for block in blocks { let bm = ...; let bn = ...; ... }
 //

@@ -40,45 +40,44 @@ absl::StatusOr<ir::Program> UseWarpGroups(ir::Program program, const std::string
                                           const ir::Target& target) {
   LORA_ASSIGN_OR_RETURN(const Site site, FindSite(program, {step}));
   ir::Step& kernel = *site.kernel;
-  ir::Matmul& product = site.matmul();
-  if (!IsIn(ir::Space::kShared, program, kernel, product.a)) {
+  ir::Matmul& gemm = site.matmul();
+  if (!IsIn(ir::Space::kShared, program, kernel, gemm.a)) {
     return Refusal("needs stage_shared first, and not stage_registers");
   }
-  if (IsForWarpGroups(product)) return Refusal("the product is already the warp groups'");
-  const ir::Instruction* mma = ir::FindInstruction(product.instruction);
+  if (IsForWarpGroups(gemm)) return Refusal("the GEMM is already the warp groups'");
+  const ir::Instruction* mma = ir::FindInstruction(gemm.instruction);
   if (mma == nullptr || mma->threads == 1) return Refusal("needs tensor_cores first");
-  const GemmTraits traits = TraitsOf(program, kernel, product);
+  const GemmTraits traits = TraitsOf(program, kernel, gemm);
   if (traits.needs_registers) {
     return Refusal("`wgmma` cannot split its operands on their way");
   }
-  const int64_t n = TileExtent(product.out, ir::kCols);
-  const ir::ElementType type = TypeOf(program, kernel, product.b);
-  const bool turns_b = ir::IsNarrow(type) && ContiguousDim(program, kernel, product.b) == ir::kCols;
-  const ir::Instruction* row = ir::FindWgmma(mma->factor, n, turns_b ? ir::kCols : ir::kRows);
-  if (row == nullptr) return Refusal("no `wgmma` computes ", n, " columns");
+  const int64_t n = TileExtent(gemm.out, ir::kCols);
+  const ir::ElementType type = TypeOf(program, kernel, gemm.b);
+  const bool turns_b = ir::Is16Bit(type) && ContiguousDim(program, kernel, gemm.b) == ir::kCols;
+  const ir::Instruction* op = ir::FindWgmma(mma->factor, n, turns_b ? ir::kCols : ir::kRows);
+  if (op == nullptr) return Refusal("no `wgmma` computes ", n, " columns");
   if (n > MostGroupColumns(traits)) {
     return Refusal("a thread's registers hold the sums of at most ", MostGroupColumns(traits),
                    " columns");
   }
-  if (!target.Has(*row)) return Refusal(target.Name(), " has no `wgmma`; sm_90a has");
+  if (!target.Has(*op)) return Refusal(target.Name(), " has no `wgmma`; sm_90a has");
 
-  const ir::Layout& accumulator = FindLocal(kernel, product.out.buffer)->layout;
+  const ir::Layout& accumulator = FindLocal(kernel, gemm.out.buffer)->layout;
   if (kernel.warps % ir::kWarpsInGroup != 0 || SlotCount(accumulator, ir::kCols) * 4 != n) {
     return Refusal("the warps must come in fours, and each take whole rows");
   }
-  const ir::Arithmetic arithmetic = AssumedArithmetic(program, product.order);
+  const ir::Arithmetic arithmetic = AssumedArithmetic(program, gemm.order);
   for (const int operand : {1, 2}) {
-    const std::string& tile = (operand == 1 ? product.a : product.b).buffer;
+    const std::string& tile = (operand == 1 ? gemm.a : gemm.b).buffer;
     if (!traits.own_arithmetic && NeedsRounding(arithmetic) &&
         !IsRounded(arithmetic, program, kernel, tile)) {
       return Refusal("`wgmma` cannot round, so it needs pack_operands to");
     }
-    LORA_RETURN_IF_ERROR(
-        TileWith(FragmentOf(*row, operand, type), FindLocal(kernel, tile)->layout));
+    LORA_RETURN_IF_ERROR(TileWith(FragmentOf(*op, operand, type), FindLocal(kernel, tile)->layout));
   }
-  for (const std::string& order : ProductsOfRing(program, {step})) {
+  for (const std::string& order : GemmsOfRing(program, {step})) {
     LORA_ASSIGN_OR_RETURN(const Site sharing, FindSite(program, {step, order}));
-    sharing.matmul().instruction = row->name;
+    sharing.matmul().instruction = op->name;
   }
   return program;
 }

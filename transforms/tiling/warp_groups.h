@@ -1,10 +1,10 @@
-// Computes a tensor-core product by Hopper's `wgmma`: four warps multiply 64 rows of a by all of b,
+// Computes a tensor-core GEMM by Hopper's `wgmma`: four warps multiply 64 rows of a by all of b,
 // straight from shared memory. The tiles get the swizzled layout that the instruction reads.
 //
 //   shared sa, sb;  matmul acc += sa sb using mma
 //     =>  shared sa swizzled, sb swizzled;  matmul acc += sa sb using wgmma
 //
-// It takes the place of stage_registers, and needs specialise to fill its tiles. Later products
+// It takes the place of stage_registers, and needs specialise to fill its tiles. Later GEMMs
 // that share those tiles follow the first.
 //
 // Bit-preserving.

@@ -137,46 +137,47 @@ class Kernel {
   bool has_bias_;
 };
 
-// A plan for one product of float32 adapters (ir/problem/adapter.h), at any sizes.
+// A plan for one GEMM of float32 adapters (ir/problem/adapter.h), at any sizes.
 class AdapterKernel {
  public:
   AdapterKernel(const std::string& path, const at::Tensor& like)
-      : plan_(LoadPlan(path)), narrow_(like.options()), wide_(narrow_.dtype(at::kFloat)) {}
+      : plan_(LoadPlan(path)), base_(like.options()), adapter_(base_.dtype(at::kFloat)) {}
 
   // Must have returned nothing for a call's sizes before that is made.
   std::optional<std::string> Unmet(int64_t tokens, int64_t features, int64_t rank) const {
-    return UnmetAt(*plan_, {tokens, features, features, rank}, narrow_.device());
+    return UnmetAt(*plan_, {tokens, features, features, rank}, base_.device());
   }
 
   // x [tokens, in] times the transpose of lora_a [rank, in].
   at::Tensor Down(const at::Tensor& x, const at::Tensor& lora_a) const {
-    const PlainCalls plain(narrow_.device());
+    const PlainCalls plain(base_.device());
     const int64_t tokens = x.size(0);
     const int64_t in = x.size(1);
     const int64_t rank = lora_a.size(0);
-    at::Tensor t = at::empty({tokens, rank}, wide_);
+    at::Tensor t = at::empty({tokens, rank}, adapter_);
     Launch(*plan_, {tokens, in, in, rank},
-           {Dense("x", x, {tokens, in}, narrow_), Dense("lora_a", lora_a, {rank, in}, wide_), t});
+           {Dense("x", x, {tokens, in}, base_), Dense("lora_a", lora_a, {rank, in}, adapter_), t});
     return t;
   }
 
   // base [..., out] plus t [tokens, rank] times up [rank, out].
   at::Tensor Up(const at::Tensor& base, const at::Tensor& t, const at::Tensor& up) const {
-    const PlainCalls plain(narrow_.device());
+    const PlainCalls plain(base_.device());
     const int64_t out = base.size(-1);
     const int64_t tokens = base.numel() / out;
     const int64_t rank = up.size(0);
-    at::Tensor y = at::empty(base.sizes(), narrow_);
-    Launch(*plan_, {tokens, out, out, rank},
-           {Dense("the base's result", base, base.sizes(), narrow_),
-            Dense("T", t, {tokens, rank}, wide_), Dense("lora_b", up, {rank, out}, wide_), y});
+    at::Tensor y = at::empty(base.sizes(), base_);
+    Launch(
+        *plan_, {tokens, out, out, rank},
+        {Dense("the base's result", base, base.sizes(), base_),
+         Dense("T", t, {tokens, rank}, adapter_), Dense("lora_b", up, {rank, out}, adapter_), y});
     return y;
   }
 
  private:
   const Plan* plan_;
-  at::TensorOptions narrow_;
-  at::TensorOptions wide_;
+  at::TensorOptions base_;
+  at::TensorOptions adapter_;
 };
 
 }  // namespace

@@ -34,10 +34,10 @@ def layer_output(
         return unfused(x, dropped, weight, lora_a, lora_b, scale, bias)
     given, adapters = x, lora_a.dtype
     if dtype := autocast_dtype(x):
-        x, weight = _narrow(x, dtype), _narrow(weight, dtype)
-        lora_a, lora_b = _narrow(lora_a, dtype), _narrow(lora_b, dtype)
-        dropped = None if dropped is None else _narrow(dropped, dtype)
-        bias = None if bias is None else _narrow(bias, dtype)
+        x, weight = _cast(x, dtype), _cast(weight, dtype)
+        lora_a, lora_b = _cast(lora_a, dtype), _cast(lora_b, dtype)
+        dropped = None if dropped is None else _cast(dropped, dtype)
+        bias = None if bias is None else _cast(bias, dtype)
     if not dtypes_fit(x.dtype, weight, lora_a, lora_b, bias) or shrinks_t(scale, lora_a.dtype):
         return unfused(x, dropped, weight, lora_a, lora_b, scale, bias)
     # Where PEFT keeps a copy of x for backward, so must this: x may yet be changed in place, or
@@ -98,7 +98,7 @@ def dtypes_fit(
     )
 
 
-def _narrow(tensor: Tensor, dtype: torch.dtype) -> Tensor:
+def _cast(tensor: Tensor, dtype: torch.dtype) -> Tensor:
     return tensor if tensor.dtype in (dtype, torch.float64) else tensor.to(dtype)
 
 

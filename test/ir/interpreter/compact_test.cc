@@ -1,4 +1,4 @@
-// The interpreter on what a repair is made of: compaction, staggered products, integers and votes.
+// The interpreter on what a repair is made of: compaction, staggered GEMMs, integers and votes.
 
 #include <cmath>
 #include <string>

@@ -40,7 +40,7 @@ TEST(Interpret, ComputesTheLoraRoot) {
               SameBitsAs(Tensors{{"Y", {36, 42, 26, 30}}}));
 }
 
-TEST(Interpret, ComputesAChainOfThreeProducts) {
+TEST(Interpret, ComputesAChainOfThreeGemms) {
   const Program chain = Must(Parse(test::kChainOfThree));
   const Case values = CaseOf(chain, {{"m", 1}, {"k", 2}, {"p", 1}, {"q", 2}, {"n", 1}});
   EXPECT_THAT(
@@ -56,19 +56,19 @@ TEST(Interpret, TransposesAndRepeatsARowOfStrideZero) {
               SameBitsAs(Tensors{{"Y", {11, 24, 12, 25, 13, 26}}}));
 }
 
-TEST(Interpret, SumsAProductInItsOrder) {
-  const Program product = Must(Parse(test::kPlainProduct));
+TEST(Interpret, SumsAGemmInItsOrder) {
+  const Program gemm = Must(Parse(test::kPlainGemm));
   const auto sum = [&](const Order& order) {
     const Case values{{{"m", 1}, {"n", 1}, {"k", 4}}, {{"main", order}}};
-    return Must(Interpret(product, values, {{"A", {0x1p24f, 0, 1, 1}}, {"B", {1, 1, 1, 1}}}))["C"];
+    return Must(Interpret(gemm, values, {{"A", {0x1p24f, 0, 1, 1}}, {"B", {1, 1, 1, 1}}}))["C"];
   };
   EXPECT_THAT(sum(MakeOrder(kFma, 4)), ElementsAre(0x1p24f));
   EXPECT_THAT(sum(MakeOrder(kFma, 4, {0, 2})), ElementsAre(0x1p24f + 2));
 }
 
 TEST(Interpret, ARaggedPipelinedKernelKeepsOneChainAndIgnoresOthers) {
-  const Program root = Must(Parse(test::kPlainProduct));
-  const Program tiled = Must(Parse(R"(program product v1 (m, n, k)
+  const Program root = Must(Parse(test::kPlainGemm));
+  const Program tiled = Must(Parse(R"(program gemm v1 (m, n, k)
     order main(m, k, n)
     input A[m, k]
     input B[k, n]
@@ -172,25 +172,25 @@ TEST(Interpret, HoldsAnAsyncCopyBackUntilItsWait) {
 }
 
 TEST(Interpret, RefusesABadCall) {
-  Program product = Must(Parse(test::kPlainProduct));
+  Program gemm = Must(Parse(test::kPlainGemm));
   const Sizes sizes = {{"m", 2}, {"n", 2}, {"k", 2}};
-  const Case values = CaseOf(product, sizes);
-  const Tensors inputs = test::RandomInputs(product, values);
+  const Case values = CaseOf(gemm, sizes);
+  const Tensors inputs = test::RandomInputs(gemm, values);
   const auto with_order = [&](const Order& order) {
-    return Interpret(product, {sizes, {{"main", order}}}, inputs);
+    return Interpret(gemm, {sizes, {{"main", order}}}, inputs);
   };
-  EXPECT_THAT(Interpret(product, {}, inputs), FailsWith("the case lacks the size m"));
-  EXPECT_THAT(Interpret(product, {{{"m", 0}}}, inputs), FailsWith("the size m is 0"));
-  EXPECT_THAT(Interpret(product, {sizes}, inputs), FailsWith("the case lacks the order main"));
-  EXPECT_THAT(with_order(MakeOrder(kFma, 3)), FailsWith("sums 3 terms, but the product has 2"));
+  EXPECT_THAT(Interpret(gemm, {}, inputs), FailsWith("the case lacks the size m"));
+  EXPECT_THAT(Interpret(gemm, {{{"m", 0}}}, inputs), FailsWith("the size m is 0"));
+  EXPECT_THAT(Interpret(gemm, {sizes}, inputs), FailsWith("the case lacks the order main"));
+  EXPECT_THAT(with_order(MakeOrder(kFma, 3)), FailsWith("sums 3 terms, but the GEMM has 2"));
   EXPECT_THAT(with_order(MakeOrder(kFma, 2, {0, 5})), FailsWith("do not ascend"));
-  EXPECT_THAT(Interpret(product, values, {}), FailsWith("the input A is missing"));
-  EXPECT_THAT(Interpret(product, values, {{"A", {1}}}), FailsWith("its layout spans 4"));
+  EXPECT_THAT(Interpret(gemm, values, {}), FailsWith("the input A is missing"));
+  EXPECT_THAT(Interpret(gemm, values, {{"A", {1}}}), FailsWith("its layout spans 4"));
 
-  product.assumptions.push_back(Must(ParseExpr("k % 4 == 0")));
-  EXPECT_THAT(Interpret(product, values, inputs), FailsWith("`k % 4 == 0` does not hold"));
-  product.outputs.clear();
-  EXPECT_THAT(Interpret(product, values, inputs), FailsWith("no buffer is named C"));
+  gemm.assumptions.push_back(Must(ParseExpr("k % 4 == 0")));
+  EXPECT_THAT(Interpret(gemm, values, inputs), FailsWith("`k % 4 == 0` does not hold"));
+  gemm.outputs.clear();
+  EXPECT_THAT(Interpret(gemm, values, inputs), FailsWith("no buffer is named C"));
 }
 
 }  // namespace

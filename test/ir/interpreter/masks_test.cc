@@ -1,5 +1,5 @@
 // The interpreter on what plans that choose their path are made of: masks, reductions, strided and
-// broadcast views, and packed products.
+// broadcast views, and packed GEMMs.
 
 #include <algorithm>
 #include <bit>

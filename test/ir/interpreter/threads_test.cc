@@ -47,7 +47,7 @@ Tensors PerThread(int (*value)(int)) {
   return {{"Y", y}};
 }
 
-constexpr char kTensorCoreProduct[] = R"(program product v1 (m, n, k)
+constexpr char kTensorCoreGemm[] = R"(program gemm v1 (m, n, k)
 order main(m, k, n)
 assume m % 16 == 0 && n % 8 == 0
 input A[m, k]
@@ -105,14 +105,14 @@ Case TensorCoreCase() {
 }
 
 TEST(Threads, APipelinedTensorCoreKernelHasTheRootsBits) {
-  const Program root = Must(Parse(test::kPlainProduct));
-  EXPECT_THAT(RunOnRandomInputs(Must(Parse(kTensorCoreProduct)), TensorCoreCase()),
+  const Program root = Must(Parse(test::kPlainGemm));
+  EXPECT_THAT(RunOnRandomInputs(Must(Parse(kTensorCoreGemm)), TensorCoreCase()),
               SameBitsAs(Must(RunOnRandomInputs(root, TensorCoreCase()))));
 }
 
 TEST(Threads, ThatKernelNeedsEachOfItsBarriersAndWaits) {
   const auto without = [](const char* line) {
-    const std::string text = absl::StrReplaceAll(kTensorCoreProduct, {{line, ""}});
+    const std::string text = absl::StrReplaceAll(kTensorCoreGemm, {{line, ""}});
     return RunOnRandomInputs(Must(Parse(text)), TensorCoreCase());
   };
   EXPECT_THAT(without("barrier() // release"), FailsWith("read with no barrier between"));

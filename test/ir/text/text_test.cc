@@ -152,7 +152,7 @@ TEST(Text, RootsRoundTrip) {
   const Program root = LoraProblem().root;
   EXPECT_THAT(ToString(root), HasSubstr("step down {\n  matmul T = B', X order down\n}\n"));
   EXPECT_EQ(Must(Parse(ToString(root))), root);
-  for (const char* text : {test::kPlainProduct, test::kChainOfThree, test::kTransposedWithBias}) {
+  for (const char* text : {test::kPlainGemm, test::kChainOfThree, test::kTransposedWithBias}) {
     EXPECT_EQ(ToString(Must(Parse(text))), text);
   }
 }

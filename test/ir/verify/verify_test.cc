@@ -88,7 +88,7 @@ TEST(Verify, LocalBuffers) {
                                {"register Y[1, 1]", "step k: `Y` is declared twice"},
                                {"global g[1, 1]", "cannot declare a global buffer"},
                                {"shared z[m, 1]", "layout must be constant"},
-                               {"shared z[2:1 lane, 1:1]", "only registers are dealt out"},
+                               {"shared z[2:1 lane, 1:1]", "only registers are distributed"},
                                {"shared z[1, 1] stages 0", "at least one stage"},
                                {"shared z[1, 1] at 2", "no element starts at byte 2"},
                                {"shared z[1, 1] swizzle(3, 2, 60)", "outside an offset"},
@@ -149,7 +149,7 @@ TEST(Verify, TileOperations) {
                  });
 }
 
-TEST(Verify, MasksReductionsAndPackedProducts) {
+TEST(Verify, MasksReductionsAndPackedGemms) {
   ExpectRefusals(InKernel,
                  {
                      {"zero r\nonly where X", "a mask must come first"},

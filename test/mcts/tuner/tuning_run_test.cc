@@ -65,8 +65,8 @@ TEST(RewardTest, IsAGeometricMeanAndZeroForAnyFailure) {
 
 TEST(VariantsTest, ShipsWhatMayWinSomewhere) {
   const SizeClass size_class = ClassesOf(MathMode::kTf32, {3584, 4608})[0];
-  std::vector<Ranking> trees = {{size_class, MainProduct::kGenerated},
-                                {size_class, MainProduct::kLibrary}};
+  std::vector<Ranking> trees = {{size_class, MainGemm::kGenerated},
+                                {size_class, MainGemm::kLibrary}};
   const auto add = [&](int tree, const std::string& name, double small, double large) {
     trees[tree].AddTrial({name, name, std::make_shared<ir::Program>(Lora().root),
                           ResultOf({{3584, small}, {4608, large}})});
@@ -93,7 +93,7 @@ TEST(VariantsTest, ShipsWhatMayWinSomewhere) {
 TEST(VariantsTest, KeepsAnIntegerPlanOnRequestHoweverSlowItIsHere) {
   for (const bool keeps : {false, true}) {
     std::vector<Ranking> trees = {{.size_class = ClassesOf(MathMode::kFp32, {4096})[0],
-                                   .main = MainProduct::kSplit,
+                                   .main = MainGemm::kSplit,
                                    .keeps_integer_plan = keeps}};
     const auto add = [&](const std::string& name, const char* instruction, double speedup) {
       const ir::Program lowered{.steps = {{.body = {ir::Call{instruction}}}}};
@@ -111,12 +111,11 @@ TEST(VariantsTest, KeepsAnIntegerPlanOnRequestHoweverSlowItIsHere) {
 
 TEST(VariantsTest, ShipsASplitPlanBesideThePlainOneAndFallsBackWithoutIt) {
   const SizeClass size_class = ClassesOf(MathMode::kTf32, {4096})[0];
-  std::vector<Ranking> trees = {{size_class, MainProduct::kGenerated},
-                                {size_class, MainProduct::kSplit}};
+  std::vector<Ranking> trees = {{size_class, MainGemm::kGenerated}, {size_class, MainGemm::kSplit}};
   for (Ranking& tree : trees) {
     for (const double unit : {1.0, 0.9}) {
       Result result = ResultOf({{4096, unit}});
-      result.timings.push_back({4096, "scaled", tree.main == MainProduct::kSplit ? 0.25 : 1, 1});
+      result.timings.push_back({4096, "scaled", tree.main == MainGemm::kSplit ? 0.25 : 1, 1});
       const std::string name = tree.Name() + std::to_string(unit);
       tree.AddTrial({name, name, std::make_shared<ir::Program>(Lora().root), result});
     }
@@ -141,7 +140,7 @@ TEST_F(TuningRunTest, OneTrialServesEveryFp32Size) {
               ElementsAre("fp32_unaligned_chains", "fp32_unaligned_chains_wide"));
   EXPECT_THAT(ir::CheckAssumptions(report.plans[1].lowered, CaseAt(MathMode::kFp32, 50001)),
               test::IsOk());
-  EXPECT_TRUE(ir::GeneratesMainProduct(Lora(), report.plans[0].lowered));
+  EXPECT_TRUE(ir::GeneratesMainGemm(Lora(), report.plans[0].lowered));
   for (int d = Lora().least_d; d <= Lora().greatest_d; ++d) {
     ASSERT_THAT(ir::CheckAssumptions(report.plans[0].lowered, CaseAt(MathMode::kFp32, d)),
                 test::IsOk());
@@ -165,8 +164,7 @@ TEST_F(TuningRunTest, SharesTheBudgetBetweenModesAndEndsWithinIt) {
   EXPECT_EQ(absl::c_count_if(journal, is_trial), CountTrials(report.trees));
   for (const Ranking& tree : report.trees) {
     for (const Contender& plan : tree.shortlist) {
-      EXPECT_EQ(ir::GeneratesMainProduct(Lora(), *plan.lowered),
-                tree.main == MainProduct::kGenerated);
+      EXPECT_EQ(ir::GeneratesMainGemm(Lora(), *plan.lowered), tree.main == MainGemm::kGenerated);
     }
   }
 }

@@ -23,7 +23,7 @@ DryRun DryRunOf(const ir::Program& lowered, MathMode mode = MathMode::kFp32) {
                      /*families=*/2, /*seed=*/1));
 }
 
-// The fast path leaves out the products of a high part and a low one.
+// The fast path leaves out the GEMMs of a high part and a low one.
 ir::Program WithoutCrossTerms(ir::Program lowered) {
   for (ir::Step& step : lowered.steps) {
     ir::ForEach<ir::For>(step.body, [](ir::For& loop) {

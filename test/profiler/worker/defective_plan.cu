@@ -41,10 +41,10 @@ cudaError_t Run(const lora::runtime::Call& call) {
   const Matrix y = matrix(call.buffers[4], d, d);
   const Matrix t = matrix(call.host->Allocate(r * d), r, d);
   const Matrix at = matrix(call.host->Allocate(d * d), d, d);
-  call.host->Product(y, w, x);
+  call.host->Gemm(y, w, x);
   if (d != kDropsLowRankTerm) {
-    call.host->Product(t, {call.buffers[3], r, d, 1, r}, x);
-    call.host->Product(at, matrix(call.buffers[2], d, r), t);
+    call.host->Gemm(t, {call.buffers[3], r, d, 1, r}, x);
+    call.host->Gemm(at, matrix(call.buffers[2], d, r), t);
     if (d == kReadsReleasedScratch) call.host->Release(at.data);
     call.host->Add(y, y, at);
   }

@@ -132,7 +132,7 @@ TEST_P(WorkerTest, HoldsALayerToTheReferencesError) {
     EXPECT_EQ(right.verdict, Verdict::kPassed) << right.detail;
     EXPECT_EQ(right.timings.size(), 1);
 
-    layer.scale *= ir::IsNarrow(type) ? 1.01 : 1.000002;
+    layer.scale *= ir::Is16Bit(type) ? 1.01 : 1.000002;
     UsePlan(Must(emitter::EmitBaseline(ir::LayerProblem(layer))));
     EXPECT_THAT(Try(RequestAt({33})).detail, HasSubstr("times the reference's"));
   }

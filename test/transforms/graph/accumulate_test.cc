@@ -3,7 +3,7 @@
 namespace lora::transforms {
 namespace {
 
-TEST(Accumulate, HasTheSecondProductContinueTheFirst) {
+TEST(Accumulate, HasTheSecondGemmContinueTheFirst) {
   const ir::Program before = After(Layer(), "fuse(main) fuse(up)");
   const ir::Program after = After(before, "accumulate(main)");
   EXPECT_EQ(Diff(before, after), R"(
@@ -31,17 +31,17 @@ TEST(Accumulate, KeepsTheRestOfTheFormula) {
   ir::Program reread = fused;
   ir::Map& map = *reread.steps.back().body.back().As<ir::Map>();
   map = MapOf(map.out, (map.in[0] + map.in[1]) * map.in[0]);
-  EXPECT_THAT(Try(reread, "accumulate(main)"), FailsWith("does not start by adding two products"));
+  EXPECT_THAT(Try(reread, "accumulate(main)"), FailsWith("does not start by adding two GEMMs"));
 }
 
-TEST(Accumulate, RefusesAnythingButASumOfTwoProducts) {
+TEST(Accumulate, RefusesAnythingButASumOfTwoGemms) {
   for (const char* trace : {"accumulate(main)", "fuse(main) accumulate(main)",
                             "fuse(main) fuse(up) accumulate(main) accumulate(main)"}) {
-    EXPECT_THAT(Try(Layer(), trace), FailsWith("does not start by adding two products"));
+    EXPECT_THAT(Try(Layer(), trace), FailsWith("does not start by adding two GEMMs"));
   }
 }
 
-TEST(Accumulate, IsOfferedOnlyForProductsOf16Bits) {
+TEST(Accumulate, IsOfferedOnlyForGemmsOf16Bits) {
   EXPECT_THAT(Offered(After(Layer(), "fuse(main) fuse(up)"), "accumulate", {"main"}, LayerCase()),
               ElementsAre("", "skip"));
   EXPECT_THAT(Offered(OpenFusedLora(), "accumulate", {"main"}, Large(), 86, kAllclose), IsEmpty());

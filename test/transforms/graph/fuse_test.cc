@@ -3,7 +3,7 @@
 namespace lora::transforms {
 namespace {
 
-TEST(Fuse, KeepsAProductInRegistersForItsSum) {
+TEST(Fuse, KeepsAGemmInRegistersForItsSum) {
   const ir::Program after = After(Lora(), "fuse(main)");
   EXPECT_EQ(Diff(Lora(), after), R"(
  scratch T[r, n]
@@ -25,7 +25,7 @@ TEST(Fuse, KeepsAProductInRegistersForItsSum) {
   EXPECT_TRUE(SameBits(Lora(), after, WithChains(Ragged(), "main", {0, 20})));
 }
 
-TEST(Fuse, PutsASecondProductAfterTheFirst) {
+TEST(Fuse, PutsASecondGemmAfterTheFirst) {
   const ir::Program before = After(Lora(), "fuse(main)");
   const ir::Program after = After(before, "fuse(up)");
   EXPECT_EQ(Diff(before, after), R"(

@@ -103,8 +103,8 @@ TEST(Expand, GivesAnAsynchronousCopyItsGuardAsAnOperand) {
   EXPECT_TRUE(SameBits(before, Expanded(before)));
 }
 
-TEST(Expand, EveryGuardOfAProductIsNeeded) {
-  const ir::Program lowered = Lowered(ProductUpTo("stage_registers"));
+TEST(Expand, EveryGuardOfAGemmIsNeeded) {
+  const ir::Program lowered = Lowered(GemmUpTo("stage_registers"));
   int guards = 0;
   ir::ForEach<ir::If>(lowered.steps[0].body, [&](const ir::If&) { ++guards; });
   EXPECT_EQ(guards, 3);

@@ -83,7 +83,7 @@ TEST(Listed, GathersWhatTheEpilogueAdds) {
 
 TEST(Listed, LeavesABlockWithTooLongAListToTheExactStep) {
   const ir::Case values = Ragged(ir::kFma, {{"m", 290}, {"n", 70}});
-  const ir::Program open = Repaired(Product(), 16);
+  const ir::Program open = Repaired(Gemm(), 16);
   const ir::Program lowered = WithLowered(
       ScheduleRepair(open, "deal_columns($0) tile_reduction($0) stage_shared($0)"), "main_repair");
   const ir::Tensors inputs = test::RandomInputs(open, values);

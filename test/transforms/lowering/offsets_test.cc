@@ -5,9 +5,9 @@
 namespace lora::transforms {
 namespace {
 
-TEST(WidenOffsets, LeavesNoProductWithAStrideIn32Bits) {
+TEST(WidenOffsets, LeavesNoGemmWithAStrideIn32Bits) {
   const auto with_a_stride = testing::ContainsRegex(R"(\) \* [nk]\b)");
-  const ir::Program narrow = Lowered(ProductUpTo("pipeline"));
+  const ir::Program narrow = Lowered(GemmUpTo("pipeline"));
   EXPECT_THAT(ir::ToString(narrow.steps[0]), with_a_stride);
   const std::string wide = ir::ToString(WidenOffsets(narrow).steps[0]);
   EXPECT_THAT(wide, Not(with_a_stride));
@@ -22,7 +22,7 @@ TEST(WidenOffsets, ReachesThePartsThatHaveNames) {
 }
 
 TEST(WidenOffsets, ServesJustTheSizesThatTheNarrowProgramDoesNot) {
-  const ir::Program narrow = Lowered(ProductUpTo("pipeline"));
+  const ir::Program narrow = Lowered(GemmUpTo("pipeline"));
   const ir::Program wide = WidenOffsets(narrow);
   for (const int64_t m : {4096, 1 << 18, (1 << 18) + 1, 1 << 20}) {
     const ir::Case values = Large(ir::kFma, {{"m", m}});
@@ -34,9 +34,9 @@ TEST(WidenOffsets, ServesJustTheSizesThatTheNarrowProgramDoesNot) {
 }
 
 TEST(WidenOffsets, KeepsTheBits) {
-  ir::Program wide = WidenOffsets(Lowered(ProductUpTo("pipeline")));
+  ir::Program wide = WidenOffsets(Lowered(GemmUpTo("pipeline")));
   wide.assumptions.clear();  // No matrix that it is meant for suits the interpreter.
-  EXPECT_TRUE(SameBits(Product(), wide));
+  EXPECT_TRUE(SameBits(Gemm(), wide));
 }
 
 }  // namespace

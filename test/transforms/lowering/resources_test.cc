@@ -39,16 +39,16 @@ TEST(Resources, ABufferOutsideAnyRingSharesWithNone) {
 }
 
 TEST(Resources, SharedMemoryMayBeFilledButNotExceeded) {
-  const ir::Program before = ProductUpTo("stage_registers");  // A stage takes 2 KiB.
+  const ir::Program before = GemmUpTo("stage_registers");  // A stage takes 2 KiB.
   EXPECT_THAT(Try(before, "pipeline(main, stages=32)", 75), IsOk());
   EXPECT_THAT(Try(before, "pipeline(main, stages=33)", 75),
               FailsWith("needs 67584 bytes of shared memory; sm_75 allows 65536"));
 }
 
 TEST(Resources, ThreadsAndRegistersAreLimited) {
-  EXPECT_THAT(Try(Product(), "tile_blocks(main) tile_warps(main, m=16, n=16)"),
+  EXPECT_THAT(Try(Gemm(), "tile_blocks(main) tile_warps(main, m=16, n=16)"),
               FailsWith("needs 2048 threads; a block allows 1024"));
-  EXPECT_THAT(Try(Product(), "tile_blocks(main) tile_warps(main, m=64, n=128)"),
+  EXPECT_THAT(Try(Gemm(), "tile_blocks(main) tile_warps(main, m=64, n=128)"),
               FailsWith("needs 280 registers; a thread has 255"));
 }
 

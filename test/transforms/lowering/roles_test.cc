@@ -49,14 +49,14 @@ TEST_F(Roles, NeedEveryWaitAndEverySignal) {
 }
 
 TEST_F(Roles, FenceAStageOnlyIfThreadsReadIt) {
-  const ir::Program by_threads = Lowered(After(Product(), R"(
+  const ir::Program by_threads = Lowered(After(Gemm(), R"(
       tile_blocks(main, m=64, n=32) tile_warps(main, m=16, n=32) tile_threads(main, m=4, n=4)
       tile_reduction(main, k=32) stage_shared(main) stage_registers(main) vectorize(main)
       specialise(main, stages=2))",
                                                kSm90a),
                                          kSm90a);
   const ir::Case values = Aligned(ir::kFma, {{"k", 140}});
-  EXPECT_TRUE(SameBits(Product(), by_threads, values));
+  EXPECT_TRUE(SameBits(Gemm(), by_threads, values));
   // The first fence follows the mbarriers' initialisation.
   EXPECT_THAT(test::RunOnRandomInputs(WithoutCall(by_threads, "fence.async", 1), values),
               FailsWith("no proxy fence: thread 128 writes main_a_tile[0]"));

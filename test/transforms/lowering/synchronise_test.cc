@@ -7,7 +7,7 @@
 namespace lora::transforms {
 namespace {
 
-// The loops around tiles, the copies to shared memory, the products, and the calls between them.
+// The loops around tiles, the copies to shared memory, the GEMMs, and the calls between them.
 std::string Outline(const ir::Block& block) {
   std::string text;
   for (const ir::Stmt& stmt : block) {
@@ -35,27 +35,27 @@ std::string Synchronised(const ir::Program& program, const std::string& trace = 
 }
 
 TEST(Synchronise, ARingOfOneStageNeedsTwoBarriersForEachTile) {
-  EXPECT_EQ(Synchronised(ProductUpTo("stage_registers")), "kt { barrier fill barrier use } ");
+  EXPECT_EQ(Synchronised(GemmUpTo("stage_registers")), "kt { barrier fill barrier use } ");
 }
 
 TEST(Synchronise, APipelineNeedsOne) {
-  EXPECT_EQ(Synchronised(ProductUpTo("pipeline")),
+  EXPECT_EQ(Synchronised(GemmUpTo("pipeline")),
             "stage { fill commit } kt { wait1 barrier fill use commit } ");
-  EXPECT_EQ(Synchronised(ProductUpTo("stage_registers"), "pipeline(main, copies=registers)"),
+  EXPECT_EQ(Synchronised(GemmUpTo("stage_registers"), "pipeline(main, copies=registers)"),
             "stage { fill } kt { barrier use fill } ");
-  EXPECT_EQ(Synchronised(ProductUpTo("pipeline"), "prefetch(main)"),
+  EXPECT_EQ(Synchronised(GemmUpTo("pipeline"), "prefetch(main)"),
             "stage { fill commit } wait1 barrier kt { fill use commit wait1 barrier use } ");
 }
 
 TEST(Synchronise, TheNextChainWaitsForTheReadersOfTheLast) {
-  EXPECT_EQ(Synchronised(ProductUpTo("tile_threads"), R"(
+  EXPECT_EQ(Synchronised(GemmUpTo("tile_threads"), R"(
                 split_chains(main) tile_reduction(main) stage_shared(main) stage_registers(main)
                 pipeline(main))"),
             "chain { barrier stage { fill commit } kt { wait0 barrier fill use commit } } ");
 }
 
 TEST(Synchronise, AKernelWithoutSharedMemoryNeedsNone) {
-  EXPECT_EQ(Synchronised(ProductUpTo("tile_reduction"), "stage_registers(main)"), "kt { use } ");
+  EXPECT_EQ(Synchronised(GemmUpTo("tile_reduction"), "stage_registers(main)"), "kt { use } ");
 }
 
 // One copy of `lowered` for each call of `instruction`, which lacks that call.

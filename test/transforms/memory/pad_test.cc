@@ -4,7 +4,7 @@ namespace lora::transforms {
 namespace {
 
 TEST(Pad, LengthensTheLinesOfEachTile) {
-  const ir::Program before = After(ProductUpTo("tile_reduction"), R"(
+  const ir::Program before = After(GemmUpTo("tile_reduction"), R"(
       stage_shared(main, a=m) stage_registers(main) vectorize(main))");
   const ir::Program after = After(before, "pad(main, a=4, b=8)");
   EXPECT_EQ(Diff(before, after), R"(
@@ -16,18 +16,18 @@ TEST(Pad, LengthensTheLinesOfEachTile) {
    register main_a[{4:1, 2:1 lane, 2:16 lane, 2:1 warp}, {}]
 )");
   // Tile operations ignore layouts, so only the lowered kernel can go wrong.
-  EXPECT_TRUE(SameBits(Product(), Lowered(after), Aligned()));
+  EXPECT_TRUE(SameBits(Gemm(), Lowered(after), Aligned()));
 }
 
 TEST(Pad, FindsTheTilesBehindPrefetchedRegisters) {
-  const ir::Program after = After(ProductUpTo("pipeline"), "prefetch(main) pad(main, b=4)");
+  const ir::Program after = After(GemmUpTo("pipeline"), "prefetch(main) pad(main, b=4)");
   EXPECT_THAT(ir::ToString(after), HasSubstr("shared main_b_tile[8:36, 32:1] stages 3"));
-  EXPECT_TRUE(SameBits(Product(), Lowered(after)));
+  EXPECT_TRUE(SameBits(Gemm(), Lowered(after)));
 }
 
 TEST(Pad, Refuses) {
-  const ir::Program staged = ProductUpTo("stage_shared");
-  EXPECT_THAT(Try(ProductUpTo("tile_reduction"), "pad(main, a=4)"),
+  const ir::Program staged = GemmUpTo("stage_shared");
+  EXPECT_THAT(Try(GemmUpTo("tile_reduction"), "pad(main, a=4)"),
               FailsWith("needs stage_shared first"));
   EXPECT_THAT(Try(staged, "pad(main, a=1)"), FailsWith("1 is not a multiple of 4"));
   EXPECT_THAT(Try(staged, "swizzle(main, b=4) pad(main, b=4)"),
@@ -35,7 +35,7 @@ TEST(Pad, Refuses) {
 }
 
 TEST(Pad, IsOfferedOnlyAgainstConflicts) {
-  const ir::Program conflicting = After(ProductUpTo("tile_warps"), R"(
+  const ir::Program conflicting = After(GemmUpTo("tile_warps"), R"(
       tensor_cores(main) tile_reduction(main, k=32) stage_shared(main) stage_registers(main)
       vectorize(main))");
   const ir::Case values = Large(ir::kTf32Even);

@@ -4,12 +4,12 @@ namespace lora::transforms {
 namespace {
 
 ir::Program OnTensorCores(const std::string& rounding) {
-  return After(ProductUpTo("tile_warps"), "tensor_cores(main, rounding=" + rounding +
-                                              ") tile_reduction(main) stage_shared(main)");
+  return After(GemmUpTo("tile_warps"), "tensor_cores(main, rounding=" + rounding +
+                                           ") tile_reduction(main) stage_shared(main)");
 }
 
 TEST(StageRegisters, LoadsWhatEachThreadMultiplies) {
-  const ir::Program before = ProductUpTo("stage_shared");
+  const ir::Program before = GemmUpTo("stage_shared");
   const ir::Program after = After(before, "stage_registers(main, k=4)");
   EXPECT_EQ(Diff(before, after), R"(
    shared main_b_tile[8, 32]
@@ -25,7 +25,7 @@ TEST(StageRegisters, LoadsWhatEachThreadMultiplies) {
 +        }
          release main_a_tile, main_b_tile
 )");
-  EXPECT_TRUE(SameBits(Product(), after));
+  EXPECT_TRUE(SameBits(Gemm(), after));
 }
 
 TEST(StageRegisters, RoundsFragmentsAsTheOrderDoes) {
@@ -50,32 +50,32 @@ TEST(StageRegisters, RoundsFragmentsAsTheOrderDoes) {
                                              {"away", ir::kTf32Away},
                                              {"truncate", ir::kTf32Truncate}}) {
     const ir::Program after = After(OnTensorCores(rounding), "stage_registers(main)");
-    EXPECT_TRUE(SameBits(Product(), Lowered(after), Ragged(arithmetic)));
+    EXPECT_TRUE(SameBits(Gemm(), Lowered(after), Ragged(arithmetic)));
   }
 }
 
 TEST(StageRegisters, LoadsFromGlobalMemoryWithoutSharedTiles) {
-  const ir::Program after = After(ProductUpTo("tile_reduction"), "stage_registers(main)");
-  EXPECT_TRUE(SameBits(Product(), Lowered(after)));
+  const ir::Program after = After(GemmUpTo("tile_reduction"), "stage_registers(main)");
+  EXPECT_TRUE(SameBits(Gemm(), Lowered(after)));
 }
 
 TEST(StageRegisters, Refuses) {
-  EXPECT_THAT(Try(ProductUpTo("tile_warps"), "stage_registers(main)"),
+  EXPECT_THAT(Try(GemmUpTo("tile_warps"), "stage_registers(main)"),
               FailsWith("needs tile_threads or tensor_cores first"));
-  EXPECT_THAT(Try(ProductUpTo("tile_threads"), "stage_registers(main)"),
+  EXPECT_THAT(Try(GemmUpTo("tile_threads"), "stage_registers(main)"),
               FailsWith("needs tile_reduction first"));
-  EXPECT_THAT(Try(ProductUpTo("stage_shared"), "stage_registers(main, k=3)"),
+  EXPECT_THAT(Try(GemmUpTo("stage_shared"), "stage_registers(main, k=3)"),
               FailsWith("k must be a multiple of 1 that divides the tile's 8"));
   EXPECT_THAT(Try(OnTensorCores("even"), "stage_registers(main, k=4)"),
               FailsWith("k must be a multiple of 8 that divides the tile's 16"));
-  EXPECT_THAT(Try(ProductUpTo("stage_registers"), "stage_registers(main)"),
+  EXPECT_THAT(Try(GemmUpTo("stage_registers"), "stage_registers(main)"),
               FailsWith("already in registers"));
 }
 
 TEST(StageRegisters, OffersDepthsOnlyWhereVectorsRunAlongK) {
-  EXPECT_THAT(Offered(ProductUpTo("stage_shared"), "stage_registers", {"main"}),
+  EXPECT_THAT(Offered(GemmUpTo("stage_shared"), "stage_registers", {"main"}),
               IsSupersetOf({"", "k=4"}));
-  const ir::Program transposed = After(ProductUpTo("tile_reduction"), "stage_shared(main, a=m)");
+  const ir::Program transposed = After(GemmUpTo("tile_reduction"), "stage_shared(main, a=m)");
   EXPECT_THAT(Offered(transposed, "stage_registers", {"main"}), ElementsAre(""));
 }
 

@@ -50,8 +50,8 @@ absl::Status RunWithoutWait(const std::string& copies, int position, int tiles =
 TEST(StageResult, TmaStopsAtTheEdges) {
   const ir::Case values = Aligned(ir::kTf32Even, {{"m", 131}, {"n", 68}});
   for (const char* copies : {"tma", "tma_late"}) {
-    EXPECT_TRUE(SameBits(Product(), StoredBy(copies), values));
-    EXPECT_TRUE(SameBits(Product(), Lowered(StoredBy(copies), kSm90a), values));
+    EXPECT_TRUE(SameBits(Gemm(), StoredBy(copies), values));
+    EXPECT_TRUE(SameBits(Gemm(), Lowered(StoredBy(copies), kSm90a), values));
     EXPECT_THAT(Assumptions(StoredBy(copies)), Contains("n % 4 == 0"));
   }
 }
@@ -72,8 +72,8 @@ TEST(StageResult, ALateStoreIsWaitedForBeforeTheNextTileAndAtTheEnd) {
 }
 
 TEST(StageResult, Refusals) {
-  const ir::Program fed = ProductUpTo("stage_registers");
-  EXPECT_THAT(Try(ProductUpTo("stage_shared"), "stage_result(main)"),
+  const ir::Program fed = GemmUpTo("stage_registers");
+  EXPECT_THAT(Try(GemmUpTo("stage_shared"), "stage_result(main)"),
               FailsWith("needs stage_registers"));
   EXPECT_THAT(Try(fed, "stage_result(main) stage_result(main)"), FailsWith("already staged"));
   EXPECT_THAT(Try(fed, "vectorize(main) stage_result(main)"), FailsWith("before vectorize"));
@@ -81,7 +81,7 @@ TEST(StageResult, Refusals) {
   EXPECT_THAT(Try(RepairUpTo("stage_shared"), "stage_result(main_repair)"),
               FailsWith("no whole lines"));
   EXPECT_THAT(Try(HopperUpTo("warp_groups", 64), "stage_result(main_pack_a)", kSm90a),
-              FailsWith("product"));
+              FailsWith("GEMM"));
 }
 
 TEST(StageResult, IsOfferedToTensorCores) {
@@ -92,7 +92,7 @@ TEST(StageResult, IsOfferedToTensorCores) {
               ElementsAre("copies=tma", "", "skip"));
   EXPECT_THAT(offered(HopperUpTo("warp_groups"), Large(ir::kTf32Even, {{"n", 4097}})),
               ElementsAre("", "skip"));
-  EXPECT_THAT(offered(ProductUpTo("stage_registers"), Large()), IsEmpty());
+  EXPECT_THAT(offered(GemmUpTo("stage_registers"), Large()), IsEmpty());
 }
 
 }  // namespace

@@ -5,7 +5,7 @@ namespace lora::transforms {
 namespace {
 
 ir::Program BeforeSwizzle() {
-  return After(ProductUpTo("tile_warps"), R"(
+  return After(GemmUpTo("tile_warps"), R"(
       tensor_cores(main) tile_reduction(main, k=16) stage_shared(main) stage_registers(main)
       vectorize(main))");
 }
@@ -21,7 +21,7 @@ TEST(Swizzle, PermutesRunsInBothTiles) {
    register main_a[{8:4 lane, 2:1, 2:1 warp}, {4:1 lane, 2:2}]
 )");
   // Tile operations ignore layouts, so only the lowered kernel can go wrong.
-  EXPECT_TRUE(SameBits(Product(), Lowered(after), Aligned(ir::kTf32Even)));
+  EXPECT_TRUE(SameBits(Gemm(), Lowered(after), Aligned(ir::kTf32Even)));
 }
 
 TEST(Swizzle, RemovesTheConflictsOfFragmentLoads) {
@@ -32,7 +32,7 @@ TEST(Swizzle, RemovesTheConflictsOfFragmentLoads) {
 }
 
 TEST(Swizzle, Refuses) {
-  EXPECT_THAT(Try(ProductUpTo("tile_reduction"), "swizzle(main, a=4)"),
+  EXPECT_THAT(Try(GemmUpTo("tile_reduction"), "swizzle(main, a=4)"),
               FailsWith("needs stage_shared first"));
   EXPECT_THAT(Try(BeforeSwizzle(), "swizzle(main, a=2)"), FailsWith("2 is not a multiple of 4"));
   EXPECT_THAT(Try(BeforeSwizzle(), "swizzle(main, b=12)"),

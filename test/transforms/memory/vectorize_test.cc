@@ -4,7 +4,7 @@ namespace lora::transforms {
 namespace {
 
 ir::Program WithTransposingCopy() {
-  return After(ProductUpTo("tile_reduction"), "stage_shared(main, a=m) stage_registers(main)");
+  return After(GemmUpTo("tile_reduction"), "stage_shared(main, a=m) stage_registers(main)");
 }
 
 TEST(Vectorize, WidensSharedAccessesWithoutAssumptions) {
@@ -17,7 +17,7 @@ TEST(Vectorize, WidensSharedAccessesWithoutAssumptions) {
 +          copy main_b <- main_b_tile[kk +: 1, 0 +: 32] x4
            matmul main_acc += main_a, main_b order main using fma
 )");
-  EXPECT_TRUE(SameBits(Product(), Lowered(after)));
+  EXPECT_TRUE(SameBits(Gemm(), Lowered(after)));
 }
 
 TEST(Vectorize, WidensStraightGlobalAccessesWhereRowsAreAligned) {
@@ -35,7 +35,7 @@ TEST(Vectorize, WidensStraightGlobalAccessesWhereRowsAreAligned) {
 +      copy C[bm * 32 +: 32 < m, bn * 32 +: 32 < n] x4 <- main_acc
      }
 )");
-  EXPECT_TRUE(SameBits(Product(), Lowered(after), Ragged(ir::kFma, {{"n", 44}})));
+  EXPECT_TRUE(SameBits(Gemm(), Lowered(after), Ragged(ir::kFma, {{"n", 44}})));
 }
 
 TEST(Vectorize, WidensOnlyTheSourceOfATransposingCopy) {
@@ -49,15 +49,15 @@ TEST(Vectorize, WidensOnlyTheSourceOfATransposingCopy) {
 +        copy main_a_tile <- A[bm * 32 +: 32 < m, kt * 8 +: 8 < k] x4
          copy main_b_tile x4 <- B[kt * 8 +: 8 < k, bn * 32 +: 32 < n] x4
 )");
-  EXPECT_TRUE(SameBits(Product(), Lowered(after), Aligned(ir::kFma, {{"m", 37}})));
+  EXPECT_TRUE(SameBits(Gemm(), Lowered(after), Aligned(ir::kFma, {{"m", 37}})));
 }
 
 TEST(Vectorize, AssumesThatChainsStartOnVectors) {
-  const ir::Program after = After(ProductUpTo("tile_threads"), R"(
+  const ir::Program after = After(GemmUpTo("tile_threads"), R"(
       split_chains(main) tile_reduction(main) stage_shared(main) stage_registers(main, k=4)
       vectorize(main))");
   EXPECT_THAT(Assumptions(after), Contains("main.alignment % 4 == 0"));
-  EXPECT_TRUE(SameBits(Product(), Lowered(after), WithChains(Aligned(), "main", {0, 20})));
+  EXPECT_TRUE(SameBits(Gemm(), Lowered(after), WithChains(Aligned(), "main", {0, 20})));
 }
 
 // Were it not so, the tests above could pass with assumptions missing.
@@ -68,10 +68,9 @@ TEST(Vectorize, IsWrongWithoutItsAssumptions) {
 }
 
 TEST(Vectorize, Refuses) {
-  EXPECT_THAT(Try(ProductUpTo("stage_shared"), "vectorize(main)"),
-              FailsWith("needs tile_warps, and stage_registers of every product, first"));
-  EXPECT_THAT(Try(ProductUpTo("pipeline"), "vectorize(main)"),
-              FailsWith("must come before pipeline"));
+  EXPECT_THAT(Try(GemmUpTo("stage_shared"), "vectorize(main)"),
+              FailsWith("needs tile_warps, and stage_registers of every GEMM, first"));
+  EXPECT_THAT(Try(GemmUpTo("pipeline"), "vectorize(main)"), FailsWith("must come before pipeline"));
   EXPECT_THAT(Try(WithTransposingCopy(), "vectorize(main) vectorize(main)"),
               FailsWith("no access can be widened"));
 }

@@ -4,7 +4,7 @@ namespace lora::transforms {
 namespace {
 
 ir::Program WithEightWarps() {
-  return After(Product(), "tile_blocks(main, m=128, n=128) tile_warps(main, m=32, n=64)");
+  return After(Gemm(), "tile_blocks(main, m=128, n=128) tile_warps(main, m=32, n=64)");
 }
 
 TEST(Occupy, AsksForResidentBlocks) {
@@ -15,11 +15,11 @@ TEST(Occupy, AsksForResidentBlocks) {
 +kernel main warps 8 resident 2 {
    register main_acc[{32:64, 4:2 warp}, {64:1, 2:1 warp}]
 )");
-  EXPECT_TRUE(SameBits(Product(), after));
+  EXPECT_TRUE(SameBits(Gemm(), after));
 }
 
 TEST(Occupy, Refuses) {
-  EXPECT_THAT(Try(ProductUpTo("tile_blocks"), "occupy(main)"), FailsWith("needs tile_warps first"));
+  EXPECT_THAT(Try(GemmUpTo("tile_blocks"), "occupy(main)"), FailsWith("needs tile_warps first"));
   EXPECT_THAT(Try(WithEightWarps(), "occupy(main, blocks=0)"), FailsWith("at least one block"));
   EXPECT_THAT(Try(WithEightWarps(), "occupy(main, blocks=3)"),
               FailsWith("an SM of sm_86 holds 2 blocks of 256 threads with 88 registers"));
@@ -27,10 +27,10 @@ TEST(Occupy, Refuses) {
 
 TEST(Occupy, IsOfferedWhereItLimitsRegistersAndCanBeMet) {
   EXPECT_THAT(Offered(WithEightWarps(), "occupy", {"main"}), ElementsAre("blocks=2", "skip"));
-  EXPECT_THAT(Offered(ProductUpTo("tile_warps"), "occupy", {"main"}), IsEmpty());
+  EXPECT_THAT(Offered(GemmUpTo("tile_warps"), "occupy", {"main"}), IsEmpty());
 }
 
-TEST(Occupy, IsNotOfferedWithoutAProduct) {
+TEST(Occupy, IsNotOfferedWithoutAGemm) {
   const ir::Program sum =
       After(Lora(), "tile_blocks(sum, m=64, n=128) tile_warps(sum, m=32, n=32)");
   EXPECT_THAT(Offered(sum, "occupy", {"sum"}), IsEmpty());

@@ -23,7 +23,7 @@ TEST(Overlap, StopsAtTheStepThatFeedsIt) {
 TEST(Overlap, RefusesOpenStepsSumsAndASecondUse) {
   const ir::Program library = After(Lora(), kAllLibrary);
   EXPECT_THAT(Try(Lora(), "library(down) overlap(down)"), FailsWith("`main` is still open"));
-  EXPECT_THAT(Try(library, "overlap(sum)"), FailsWith("`sum` is not a product of the library's"));
+  EXPECT_THAT(Try(library, "overlap(sum)"), FailsWith("`sum` is not a GEMM of the library's"));
   EXPECT_THAT(Try(library, "overlap(down) overlap(main)"),
               FailsWith("`down` has the second stream"));
 }

@@ -4,7 +4,7 @@ namespace lora::transforms {
 namespace {
 
 TEST(Pipeline, CopiesLaterTilesAsynchronously) {
-  const ir::Program before = ProductUpTo("stage_registers");
+  const ir::Program before = GemmUpTo("stage_registers");
   EXPECT_EQ(Diff(before, After(before, "pipeline(main, stages=3)")), R"(
    register main_acc[{4:4, 2:1 lane, 2:16 lane, 2:1 warp}, {4:1, 8:2 lane}]
 -  shared main_a_tile[32, 8]
@@ -45,7 +45,7 @@ TEST(Pipeline, CopiesLaterTilesAsynchronously) {
 }
 
 TEST(Pipeline, RelaysThroughRegistersOnRequestOrWithoutAsynchronousCopies) {
-  const ir::Program before = ProductUpTo("stage_registers");
+  const ir::Program before = GemmUpTo("stage_registers");
   const ir::Program after = After(before, "pipeline(main, stages=2, copies=registers)");
   EXPECT_EQ(Diff(before, after), R"(
    register main_acc[{4:4, 2:1 lane, 2:16 lane, 2:1 warp}, {4:1, 8:2 lane}]
@@ -98,41 +98,41 @@ TEST(Pipeline, RelaysThroughRegistersOnRequestOrWithoutAsynchronousCopies) {
 }
 
 TEST(Pipeline, RelaysOnlyTheCopyThatChangesItsWidth) {
-  const ir::Program after = After(ProductUpTo("tile_reduction"), R"(
+  const ir::Program after = After(GemmUpTo("tile_reduction"), R"(
       stage_shared(main, a=m) stage_registers(main) vectorize(main) pipeline(main, stages=3))");
   EXPECT_THAT(ir::ToString(after), HasSubstr("main_a_tile_relay"));
   EXPECT_THAT(ir::ToString(after), Not(HasSubstr("main_b_tile_relay")));
-  EXPECT_TRUE(SameBits(Product(), Lowered(after), Aligned()));
+  EXPECT_TRUE(SameBits(Gemm(), Lowered(after), Aligned()));
 }
 
 TEST(Pipeline, KeepsTheBitsWithFewerOrMoreTilesThanStages) {
   for (const std::string arguments :
        {"stages=2", "stages=4", "stages=2, copies=registers", "stages=3, copies=registers"}) {
     const ir::Program after =
-        After(ProductUpTo("stage_registers"), "pipeline(main, " + arguments + ")");
+        After(GemmUpTo("stage_registers"), "pipeline(main, " + arguments + ")");
     for (const int k : {1, 16, 43}) {
-      EXPECT_TRUE(SameBits(Product(), after, Ragged(ir::kFma, {{"k", k}})));
-      EXPECT_TRUE(SameBits(Product(), Lowered(after), Ragged(ir::kFma, {{"k", k}})));
+      EXPECT_TRUE(SameBits(Gemm(), after, Ragged(ir::kFma, {{"k", k}})));
+      EXPECT_TRUE(SameBits(Gemm(), Lowered(after), Ragged(ir::kFma, {{"k", k}})));
     }
   }
 }
 
 TEST(Pipeline, Refuses) {
-  const ir::Program before = ProductUpTo("stage_registers");
-  EXPECT_THAT(Try(ProductUpTo("tile_reduction"), "pipeline(main)"),
+  const ir::Program before = GemmUpTo("stage_registers");
+  EXPECT_THAT(Try(GemmUpTo("tile_reduction"), "pipeline(main)"),
               FailsWith("needs stage_shared first"));
-  EXPECT_THAT(Try(ProductUpTo("stage_shared"), "pipeline(main)"),
+  EXPECT_THAT(Try(GemmUpTo("stage_shared"), "pipeline(main)"),
               FailsWith("needs stage_registers first"));
   EXPECT_THAT(Try(before, "pipeline(main, stages=1)"), FailsWith("at least 2 stages"));
   EXPECT_THAT(Try(before, "peel_edges(main) pipeline(main)"),
               FailsWith("must come before peel_edges"));
-  EXPECT_THAT(Try(ProductUpTo("pipeline"), "pipeline(main)"), FailsWith("already pipelined"));
+  EXPECT_THAT(Try(GemmUpTo("pipeline"), "pipeline(main)"), FailsWith("already pipelined"));
   EXPECT_THAT(Try(before, "pipeline(main, stages=50)"),
               FailsWith("needs 102400 bytes of shared memory; sm_86 allows 101376"));
 }
 
 TEST(Pipeline, OffersDeepRingsOnlyWithAsynchronousCopies) {
-  const ir::Program before = ProductUpTo("stage_registers");
+  const ir::Program before = GemmUpTo("stage_registers");
   EXPECT_THAT(Offered(before, "pipeline", {"main"}),
               IsSupersetOf({"stages=2", "stages=3", "stages=2, copies=registers", "skip"}));
   EXPECT_THAT(Offered(before, "pipeline", {"main"}, Large(), 75),

@@ -4,7 +4,7 @@ namespace lora::transforms {
 namespace {
 
 TEST(Prefetch, LoadsOneStepAheadAcrossTheWait) {
-  const ir::Program before = ProductUpTo("pipeline");
+  const ir::Program before = GemmUpTo("pipeline");
   EXPECT_EQ(Diff(before, After(before, "prefetch(main)")), R"(
    register main_b[{}, {4:1, 8:2 lane}]
 +  register main_a_next[{4:1, 2:1 lane, 2:16 lane, 2:1 warp}, {}]
@@ -43,29 +43,28 @@ TEST(Prefetch, LoadsOneStepAheadAcrossTheWait) {
 TEST(Prefetch, KeepsTheBitsThoughItsLastLoadsAreStale) {
   for (const std::string arguments : {"stages=2", "stages=3", "stages=2, copies=registers"}) {
     const ir::Program after =
-        After(ProductUpTo("stage_registers"), "pipeline(main, " + arguments + ") prefetch(main)");
+        After(GemmUpTo("stage_registers"), "pipeline(main, " + arguments + ") prefetch(main)");
     for (const int k : {1, 16, 43}) {
-      EXPECT_TRUE(SameBits(Product(), after, Ragged(ir::kFma, {{"k", k}})));
-      EXPECT_TRUE(SameBits(Product(), Lowered(after), Ragged(ir::kFma, {{"k", k}})));
+      EXPECT_TRUE(SameBits(Gemm(), after, Ragged(ir::kFma, {{"k", k}})));
+      EXPECT_TRUE(SameBits(Gemm(), Lowered(after), Ragged(ir::kFma, {{"k", k}})));
     }
   }
 }
 
 TEST(Prefetch, Refuses) {
-  EXPECT_THAT(Try(ProductUpTo("tile_reduction"), "prefetch(main)"),
+  EXPECT_THAT(Try(GemmUpTo("tile_reduction"), "prefetch(main)"), FailsWith("needs pipeline first"));
+  EXPECT_THAT(Try(GemmUpTo("stage_registers"), "prefetch(main)"),
               FailsWith("needs pipeline first"));
-  EXPECT_THAT(Try(ProductUpTo("stage_registers"), "prefetch(main)"),
-              FailsWith("needs pipeline first"));
-  EXPECT_THAT(Try(ProductUpTo("pipeline"), "prefetch(main) prefetch(main)"),
+  EXPECT_THAT(Try(GemmUpTo("pipeline"), "prefetch(main) prefetch(main)"),
               FailsWith("already prefetched"));
   EXPECT_THAT(
-      Try(ProductUpTo("stage_shared"), "stage_registers(main, k=8) pipeline(main) prefetch(main)"),
+      Try(GemmUpTo("stage_shared"), "stage_registers(main, k=8) pipeline(main) prefetch(main)"),
       FailsWith("a tile has only one step"));
 }
 
 TEST(Prefetch, IsOfferedAfterPipeline) {
-  EXPECT_THAT(Offered(ProductUpTo("pipeline"), "prefetch", {"main"}), ElementsAre("", "skip"));
-  EXPECT_THAT(Offered(ProductUpTo("stage_registers"), "prefetch", {"main"}), IsEmpty());
+  EXPECT_THAT(Offered(GemmUpTo("pipeline"), "prefetch", {"main"}), ElementsAre("", "skip"));
+  EXPECT_THAT(Offered(GemmUpTo("stage_registers"), "prefetch", {"main"}), IsEmpty());
 }
 
 }  // namespace

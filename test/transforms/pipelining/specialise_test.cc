@@ -29,8 +29,8 @@ TEST(Specialise, AddsProducersAndGivesTheCopiesToTma) {
 
 TEST(Specialise, KeepsTheBitsWithMoreTilesThanStages) {
   const ir::Case values = Ragged(ir::kTf32Even, {{"m", 131}, {"k", 140}});
-  EXPECT_TRUE(SameBits(Product(), HopperUpTo("specialise"), values));
-  EXPECT_TRUE(SameBits(Product(), Lowered(HopperUpTo("specialise"), kSm90a), values));
+  EXPECT_TRUE(SameBits(Gemm(), HopperUpTo("specialise"), values));
+  EXPECT_TRUE(SameBits(Gemm(), Lowered(HopperUpTo("specialise"), kSm90a), values));
 }
 
 constexpr char kFourWarpsOfFma[] = R"(tile_blocks(main, m=64, n=32) tile_warps(main, m=16, n=32)
@@ -39,11 +39,11 @@ constexpr char kFourWarpsOfFma[] = R"(tile_blocks(main, m=64, n=32) tile_warps(m
 
 TEST(Specialise, ProducersCopyByThemselvesFromAnyChainsStart) {
   const ir::Program program =
-      After(After(Product(), kFourWarpsOfFma),
+      After(After(Gemm(), kFourWarpsOfFma),
             "specialise(main, stages=3, copies=async) peel_edges(main)", kSm90a);
   const ir::Case values = WithChains(Ragged(ir::kFma, {{"m", 70}}), "main", {0, 13, 30});
-  EXPECT_TRUE(SameBits(Product(), program, values));
-  EXPECT_TRUE(SameBits(Product(), Lowered(program, kSm90a), values));
+  EXPECT_TRUE(SameBits(Gemm(), program, values));
+  EXPECT_TRUE(SameBits(Gemm(), Lowered(program, kSm90a), values));
 }
 
 // With a tolerance that leaves a few marks in most columns.
@@ -79,7 +79,7 @@ TEST(Specialise, Refusals) {
   const auto refusal = [](const ir::Program& program, const std::string& trace) {
     return Try(program, trace, kSm90a);
   };
-  const ir::Program fma = After(Product(), kFourWarpsOfFma);
+  const ir::Program fma = After(Gemm(), kFourWarpsOfFma);
   EXPECT_THAT(Try(fma, "specialise(main)", 90), FailsWith("sm_90 cannot specialise warps"));
   EXPECT_THAT(refusal(fma, "specialise(main)"),
               FailsWith("needs `A` to be copied in vectors of 4"));
@@ -88,7 +88,7 @@ TEST(Specialise, Refusals) {
   EXPECT_THAT(refusal(fma, "pipeline(main) specialise(main)"),
               FailsWith("must come before pipeline"));
   EXPECT_THAT(refusal(fma, "specialise(main, stages=1)"), FailsWith("at least 2 stages"));
-  EXPECT_THAT(refusal(ProductUpTo("stage_registers"), "specialise(main)"),
+  EXPECT_THAT(refusal(GemmUpTo("stage_registers"), "specialise(main)"),
               FailsWith("must come in fours"));
   EXPECT_THAT(refusal(HopperUpTo("stage_shared"), "specialise(main)"),
               FailsWith("needs warp_groups or stage_registers"));
@@ -106,7 +106,7 @@ TEST(Specialise, IsOfferedToWarpGroupsButNotToFmas) {
   EXPECT_THAT(
       Offered(HopperUpTo("vectorize"), "specialise", {"main"}, Large(ir::kTf32Even), kSm90a),
       ElementsAre("stages=3", "stages=4", "stages=6"));
-  EXPECT_THAT(Offered(After(Product(), kFourWarpsOfFma), "specialise", {"main"}, Large(), kSm90a),
+  EXPECT_THAT(Offered(After(Gemm(), kFourWarpsOfFma), "specialise", {"main"}, Large(), kSm90a),
               IsEmpty());
 }
 

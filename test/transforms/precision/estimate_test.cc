@@ -23,15 +23,15 @@ int FromEnvironment(const char* name, int otherwise) {
 }
 
 // The fast path of a form, run whatever its forecast says, beside the reference.
-class EstimatedProduct {
+class EstimatedGemm {
  public:
-  EstimatedProduct(const std::string& form, int side, const std::vector<int>& chains)
+  EstimatedGemm(const std::string& form, int side, const std::vector<int>& chains)
       : values_(
             WithChains(Ragged(form == "f16" || form.starts_with("f16,") ? ir::kTf32Even : ir::kFma,
                               {{"m", side}, {"n", side}, {"k", kTerms}}),
                        "main", chains)),
         fast_(WithoutToleranceCheck(
-            After(Product(), "split_precision(main, form=" + form + ")", kSm90a))) {
+            After(Gemm(), "split_precision(main, form=" + form + ")", kSm90a))) {
     fast_.steps.pop_back();
     ir::Block& body = fast_.steps.back().body;
     fast_.outputs.push_back({.name = "estimate", .layout = fast_.outputs[0].layout});
@@ -45,7 +45,7 @@ class EstimatedProduct {
   };
 
   Outcome Run(const ir::Tensors& inputs) const {
-    const std::vector<float> expected = Must(ir::Interpret(Product(), values_, inputs)).at("C");
+    const std::vector<float> expected = Must(ir::Interpret(Gemm(), values_, inputs)).at("C");
     const ir::Tensors all = Must(ir::InterpretKeepingScratch(fast_, values_, inputs));
     Outcome outcome{.audited = std::ranges::count(all.at("main_rates"), INFINITY) > 0};
     for (size_t i = 0; i < expected.size(); ++i) {
@@ -129,8 +129,8 @@ class Estimates : public testing::TestWithParam<std::tuple<std::string, Structur
 TEST_P(Estimates, ExceedEveryErrorAndLieManyDeviationsOut) {
   const auto& [form, structure] = GetParam();
   const int side = FromEnvironment("LORA_TEST_SIDE", 24);
-  const EstimatedProduct product(form, side, structure.chains);
-  ir::Tensors inputs = test::RandomInputs(Product(), product.values());
+  const EstimatedGemm gemm(form, side, structure.chains);
+  ir::Tensors inputs = test::RandomInputs(Gemm(), gemm.values());
   for (int i = 0; i < side * kTerms; ++i) {
     const int line = i / kTerms;
     float& a = inputs["A"][i];
@@ -141,7 +141,7 @@ TEST_P(Estimates, ExceedEveryErrorAndLieManyDeviationsOut) {
     b *= 1 + 0.7f * line / side;
   }
 
-  const std::vector<double> shares = product.Run(inputs).shares;
+  const std::vector<double> shares = gemm.Run(inputs).shares;
   double worst = 0;
   double mean = 0;
   double squares = 0;
@@ -190,7 +190,7 @@ class Hunt : public testing::TestWithParam<Quarry> {};
 // LORA_TEST_SEEDS asks for more recipes.
 TEST_P(Hunt, FindsNoErrorAboveItsEstimate) {
   constexpr int kSide = 8;
-  const EstimatedProduct product(GetParam().form, kSide, GetParam().chains);
+  const EstimatedGemm gemm(GetParam().form, kSide, GetParam().chains);
   const int seeds = FromEnvironment("LORA_TEST_SEEDS", 200);
   int audited = 0;
   double worst = 0;
@@ -202,7 +202,7 @@ TEST_P(Hunt, FindsNoErrorAboveItsEstimate) {
       float* column = &inputs["B"][line];
       for (int k = 0; k < kTerms; ++k) column[k * kSide] = cooked.columns[line][k];
     }
-    const EstimatedProduct::Outcome outcome = product.Run(inputs);
+    const EstimatedGemm::Outcome outcome = gemm.Run(inputs);
     audited += outcome.audited ? 1 : 0;
     if (outcome.audited) continue;
     // An estimate of NaN flags its output.

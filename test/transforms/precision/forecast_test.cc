@@ -16,15 +16,15 @@ class Forecasted : public testing::Test {
   // `reshape` takes the factors of a term on the diagonal, which start as normal draws.
   bool EnablesTheFastPath(const std::string& guard,
                           void (*reshape)(int k, float& a, float& b)) const {
-    ir::Tensors inputs = test::RandomInputs(Product(), values_);
+    ir::Tensors inputs = test::RandomInputs(Gemm(), values_);
     for (int line = 0; line < kSide; ++line) {
       for (int k = 0; k < kDepth; ++k) {
         reshape(k, inputs["A"][line * kDepth + k], inputs["B"][k * kSide + line]);
       }
     }
-    const ir::Program split = After(Product(), "split_precision(main) " + guard + "(main)");
+    const ir::Program split = After(Gemm(), "split_precision(main) " + guard + "(main)");
     const ir::Tensors all = Must(ir::InterpretKeepingScratch(split, values_, inputs));
-    const std::vector<float> expected = Must(ir::Interpret(Product(), values_, inputs)).at("C");
+    const std::vector<float> expected = Must(ir::Interpret(Gemm(), values_, inputs)).at("C");
     const bool enabled = all.at("main_enabled")[0] != 0;
     if (enabled) {
       EXPECT_TRUE(Close(all, {{"C", expected}}));

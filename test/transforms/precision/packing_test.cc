@@ -59,7 +59,7 @@ TEST(Packing, DigitsSpanTheGreatestMagnitude) {
   EXPECT_THAT((std::array{digit(4, 0), digit(4, 1), digit(4, 2)}), testing::ElementsAre(0, 0, 127));
   EXPECT_EQ(digit(-8, 2), -127);
   EXPECT_EQ(digit(0, 2), 0);
-  // The high digits' product weighs 2^32, and sums count in units of 2^24.
+  // The high digits' GEMM weighs 2^32, and sums count in units of 2^24.
   EXPECT_FLOAT_EQ(ValueOf(UnscaleDigits(127 * -127 * 256, 4, 8)), 4 * -8);
 }
 

@@ -3,7 +3,7 @@
 namespace lora::transforms {
 namespace {
 
-ir::Program Unpredicted() { return After(Product(), "split_precision(main)"); }
+ir::Program Unpredicted() { return After(Gemm(), "split_precision(main)"); }
 
 TEST(Predict, MasksThePackingAndPutsItBehindTheForecast) {
   const std::string text = ir::ToString(After(Unpredicted(), "predict(main)"));
@@ -15,7 +15,7 @@ TEST(Predict, MasksThePackingAndPutsItBehindTheForecast) {
 TEST(Predict, SkipsTheFastPathOnlyOnLargeInputs) {
   const ir::Program predicted = After(Unpredicted(), "predict(main)");
   for (const float scale : {0.25f, 100.0f}) {
-    const ir::Tensors inputs = ScaledInputs(Product(), Ragged(), scale);
+    const ir::Tensors inputs = ScaledInputs(Gemm(), Ragged(), scale);
     const ir::Tensors all = Must(ir::InterpretKeepingScratch(predicted, Ragged(), inputs));
     EXPECT_THAT(all.at("main_enabled"), ElementsAre(scale < 1 ? 1 : 0));
     EXPECT_THAT(all.at("main_flagged"), ElementsAre(scale < 1 ? 0 : 1));
@@ -27,14 +27,14 @@ TEST(Predict, LeavesRoomForARepair) {
   const ir::Program repaired = After(Unpredicted(), "repair(main)");
   const ir::Program both = After(Unpredicted(), "predict(main) repair(main)");
   for (const float scale : {0.25f, 100.0f}) {
-    const ir::Tensors inputs = ScaledInputs(Product(), Ragged(), scale);
+    const ir::Tensors inputs = ScaledInputs(Gemm(), Ragged(), scale);
     EXPECT_EQ(Must(ir::Interpret(both, Ragged(), inputs)),
               Must(ir::Interpret(repaired, Ragged(), inputs)));
   }
 }
 
 TEST(Predict, Refuses) {
-  EXPECT_THAT(Try(Product(), "predict(main)"), FailsWith("needs split_precision first"));
+  EXPECT_THAT(Try(Gemm(), "predict(main)"), FailsWith("needs split_precision first"));
   EXPECT_THAT(Try(Unpredicted(), "predict(main) predict(main)"), FailsWith("already predicted"));
   EXPECT_THAT(Try(Unpredicted(), "predict(main) predict(main_fast)"), FailsWith("right behind"));
   EXPECT_THAT(Try(Unpredicted(), "tile_blocks(main_fast, m=32) predict(main)"),

@@ -6,7 +6,7 @@ namespace lora::transforms {
 namespace {
 
 TEST(Promote, SumsEachTileFromZero) {
-  const ir::Program before = ProductUpTo("stage_registers");
+  const ir::Program before = GemmUpTo("stage_registers");
   EXPECT_THAT(
       Diff(before, After(before, "promote(main)")),
       testing::AllOf(testing::ContainsRegex(R"(\+ +zero main_part)"),
@@ -15,7 +15,7 @@ TEST(Promote, SumsEachTileFromZero) {
 }
 
 TEST(Promote, KeepsTermsThatOneChainAbsorbs) {
-  const ir::Program chain = ProductUpTo("stage_registers");
+  const ir::Program chain = GemmUpTo("stage_registers");
   const ir::Program blocked = Lowered(After(chain, "promote(main) pipeline(main, stages=3)"));
   const ir::Case values = Ragged(ir::kFma, {{"m", 1}, {"n", 1}, {"k", 32}});
   ir::Tensors inputs;
@@ -29,11 +29,11 @@ TEST(Promote, KeepsTermsThatOneChainAbsorbs) {
 }
 
 TEST(Promote, NamesWhatItCannotDo) {
-  EXPECT_THAT(Try(ProductUpTo("stage_shared"), "promote(main)"),
+  EXPECT_THAT(Try(GemmUpTo("stage_shared"), "promote(main)"),
               FailsWith("needs stage_registers first"));
-  EXPECT_THAT(Try(ProductUpTo("pipeline"), "promote(main) prefetch(main)"),
+  EXPECT_THAT(Try(GemmUpTo("pipeline"), "promote(main) prefetch(main)"),
               FailsWith("must come before promote"));
-  EXPECT_THAT(Try(Product(), R"(split_precision(main, fallback=none) tile_blocks(main_fast)
+  EXPECT_THAT(Try(Gemm(), R"(split_precision(main, fallback=none) tile_blocks(main_fast)
                                 promote(main_fast))"),
               FailsWith("promotes its own sums"));
 }

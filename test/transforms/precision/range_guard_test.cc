@@ -84,7 +84,7 @@ ir::Case GuardCase(ir::Arithmetic arithmetic = ir::kFma) {
   return LayerCase(arithmetic, {{"m", kTokens}, {"n", kOut}, {"k", kIn}, {"r", 8}});
 }
 
-// With an adapter of zero, which would otherwise hide the product's error.
+// With an adapter of zero, which would otherwise hide the GEMM's error.
 ir::Tensors InputsOf(const Data& data) {
   ir::Tensors inputs = test::RandomInputs(Layer(ir::ElementType::kF32), GuardCase());
   std::ranges::fill(inputs.at("B"), 0.0f);

@@ -67,13 +67,13 @@ class RepairCells : public testing::Test {
   std::vector<float> Overflow() const {
     const ir::Tensors all =
         Must(ir::InterpretKeepingScratch(WithoutForecast(RepairUpTo("repair")), values_, inputs_));
-    const std::vector<float> expected = Must(ir::Interpret(Product(), values_, inputs_)).at("C");
+    const std::vector<float> expected = Must(ir::Interpret(Gemm(), values_, inputs_)).at("C");
     EXPECT_THAT(all.at("C"), testing::Pointwise(testing::NanSensitiveFloatNear(1e-4), expected));
     return all.at("main_flagged");
   }
 
   const ir::Case values_ = Ragged(ir::kFma, {{"m", kHeight}, {"n", kWidth}, {"k", kDepth}});
-  ir::Tensors inputs_ = ScaledInputs(Product(), values_, 0.25);
+  ir::Tensors inputs_ = ScaledInputs(Gemm(), values_, 0.25);
 };
 
 TEST_F(RepairCells, TakeAsManyRowsThatAreNotFiniteAsThereAreSlots) {
@@ -91,13 +91,13 @@ TEST_F(RepairCells, WithAWholeColumnFlaggedGoToTheExactStep) {
 
 TEST(Repair, Refuses) {
   const ir::Program split = RepairUpTo("split_precision");
-  EXPECT_THAT(Try(Product(), "repair(main)"), FailsWith("needs split_precision first"));
+  EXPECT_THAT(Try(Gemm(), "repair(main)"), FailsWith("needs split_precision first"));
   EXPECT_THAT(Try(split, "repair(main, slots=24)"), FailsWith("slots is 16, 32 or 64"));
   EXPECT_THAT(Try(split, "repair(main) repair(main)"), FailsWith("right behind"));
   EXPECT_THAT(Try(split, "repair(main) repair(main_repair)"), FailsWith("is a repair"));
-  EXPECT_THAT(Try(Product(), "split_precision(main, form=f16) repair(main)"),
+  EXPECT_THAT(Try(Gemm(), "split_precision(main, form=f16) repair(main)"),
               FailsWith("the sums of a tensor core"));
-  EXPECT_THAT(Try(Product(), "split_precision(main, fallback=library) repair(main)"),
+  EXPECT_THAT(Try(Gemm(), "split_precision(main, fallback=library) repair(main)"),
               FailsWith("is the library's"));
   EXPECT_THAT(Try(RepairUpTo("repair"), "tile_blocks(main_repair, m=128)"),
               FailsWith("whole cells, of 256 rows"));
@@ -105,7 +105,7 @@ TEST(Repair, Refuses) {
 
 TEST(Repair, IsOfferedBehindAFastPath) {
   EXPECT_THAT(Offered(RepairUpTo("split_precision"), "repair", {"main"}), ElementsAre("", "skip"));
-  EXPECT_THAT(Offered(Product(), "repair", {"main"}), IsEmpty());
+  EXPECT_THAT(Offered(Gemm(), "repair", {"main"}), IsEmpty());
 }
 
 }  // namespace

@@ -17,7 +17,7 @@ constexpr float kSmall = 0.25;  // Deviations of inputs.
 constexpr float kHuge = 100;
 
 TEST(SplitPrecision, PutsAFastPathBeforeTheStep) {
-  const ir::Program split = After(Product(), "split_precision(main, form=i8x6)");
+  const ir::Program split = After(Gemm(), "split_precision(main, form=i8x6)");
   std::vector<std::string> names;
   names.reserve(split.steps.size());
   for (const ir::Step& step : split.steps) names.push_back(step.name);
@@ -83,7 +83,7 @@ class SplitForms : public testing::TestWithParam<Splitting> {
         std::array{"fma", "even", "away", "truncate"}[GetParam().reference - 1];
     std::string trace;
     for (const ir::Step& step : split.steps) {
-      if (step.executor != ir::Executor::kOpen || Products(step).empty()) continue;
+      if (step.executor != ir::Executor::kOpen || Gemms(step).empty()) continue;
       std::string moves = " tile_blocks($0, m=32, n=64) tile_warps($0, m=32, n=32)";
       if (step.name == "main_fast") moves += " tensor_cores($0, rest=" + rest + ")";
       if (step.name == "main") {
@@ -128,7 +128,7 @@ class SplitForms : public testing::TestWithParam<Splitting> {
 };
 
 TEST_P(SplitForms, AreCloseButNotIdenticalOnSmallInputs) {
-  for (const ir::Program& root : {OpenFusedLora(), Product(), After(Biased(), "fuse(main)")}) {
+  for (const ir::Program& root : {OpenFusedLora(), Gemm(), After(Biased(), "fuse(main)")}) {
     for (const ir::Case& values : {At(), At({{"m", 1}, {"n", 65}, {"k", 129}})}) {
       SCOPED_TRACE(root.name);
       ExpectFast(root, values, ScaledInputs(root, values, kSmall));
@@ -144,19 +144,19 @@ TEST_P(SplitForms, SurviveTheirText) {
 
 // The tolerance would hide a result of zero here, so the error is measured against the sums' size.
 TEST_P(SplitForms, KeepTheirPrecisionFarOutsideTheRangeOfFp16) {
-  ir::Tensors inputs = ScaledInputs(Product(), At(), 1);
+  ir::Tensors inputs = ScaledInputs(Gemm(), At(), 1);
   for (float& value : inputs["A"]) value *= 0x1p-50f;
   for (float& value : inputs["B"]) value *= 0x1p20f;
-  const ir::Tensors expected = Must(ir::Interpret(Product(), At(), inputs));
-  const ir::Tensors outputs = RunSplit(Product(), At(), inputs);
+  const ir::Tensors expected = Must(ir::Interpret(Gemm(), At(), inputs));
+  const ir::Tensors outputs = RunSplit(Gemm(), At(), inputs);
   EXPECT_TRUE(Close(outputs, expected, {.atol = 5e-5 * 0x1p-30}));
   EXPECT_THAT(outputs, Not(SameBitsAs(expected)));
 }
 
 TEST_P(SplitForms, TakeRowsAndColumnsOfZeros) {
-  ir::Tensors inputs = ScaledInputs(Product(), At({{"k", 50}, {"n", 10}}), kSmall);
+  ir::Tensors inputs = ScaledInputs(Gemm(), At({{"k", 50}, {"n", 10}}), kSmall);
   for (int k = 0; k < 50; ++k) inputs["A"][k] = inputs["B"][k * 10] = 0;
-  ExpectFast(Product(), At({{"k", 50}, {"n", 10}}), inputs);
+  ExpectFast(Gemm(), At({{"k", 50}, {"n", 10}}), inputs);
 }
 
 TEST_P(SplitForms, AreIdenticalOnLargeInputs) {
@@ -177,11 +177,11 @@ TEST_P(SplitForms, AreIdenticalIfAnOperandIsNotFinite) {
 }
 
 TEST_P(SplitForms, FollowTheirTolerance) {
-  const ir::Tensors inputs = ScaledInputs(Product(), At(), kSmall);
+  const ir::Tensors inputs = ScaledInputs(Gemm(), At(), kSmall);
   const ir::Program strict =
-      After(Product(), "split_precision(main, rtol=0, atol=1, " + GetParam().arguments + ")");
+      After(Gemm(), "split_precision(main, rtol=0, atol=1, " + GetParam().arguments + ")");
   EXPECT_THAT(ir::Interpret(strict, At(), inputs),
-              SameBitsAs(Must(ir::Interpret(Product(), At(), inputs))));
+              SameBitsAs(Must(ir::Interpret(Gemm(), At(), inputs))));
 }
 
 // Every sum climbs to several hundred and returns to zero, so its roundings are all that is left.
@@ -189,7 +189,7 @@ TEST_P(SplitForms, WouldFailOnCancellationWithoutTheExactStep) {
   constexpr int kSide = 8;
   constexpr int kHalf = 1024;
   const ir::Case values = At({{"m", kSide}, {"n", kSide}, {"k", 2 * kHalf}});
-  ir::Tensors inputs = ScaledInputs(Product(), values, 1);
+  ir::Tensors inputs = ScaledInputs(Gemm(), values, 1);
   std::mt19937 random(1);
   std::uniform_real_distribution<float> term(0.5, 1);
   for (int line = 0; line < kSide; ++line) {
@@ -199,8 +199,8 @@ TEST_P(SplitForms, WouldFailOnCancellationWithoutTheExactStep) {
       inputs["B"][k * kSide + line] = inputs["B"][(k + kHalf) * kSide + line] = term(random);
     }
   }
-  const ir::Tensors expected = Must(ir::Interpret(Product(), values, inputs));
-  const ir::Program split = Split(Product());
+  const ir::Tensors expected = Must(ir::Interpret(Gemm(), values, inputs));
+  const ir::Program split = Split(Gemm());
   EXPECT_THAT(ir::Interpret(split, values, inputs), SameBitsAs(expected));
 
   const ir::Tensors unguarded = Must(ir::Interpret(WithoutToleranceCheck(split), values, inputs));
@@ -233,7 +233,7 @@ INSTANTIATE_TEST_SUITE_P(
                     Splitting{"F16Truncate", "form=f16, rounding=truncate", ir::kTf32Truncate}),
     testing::PrintToStringParamName());
 
-// A product of two by two cells, whose operands are small.
+// A GEMM of two by two cells, whose operands are small.
 class SplitCells : public SplitForms {
  protected:
   static constexpr int kCell = 256;
@@ -246,8 +246,8 @@ class SplitCells : public SplitForms {
 
   // Row after row: whether the cell has the reference's bits.
   std::vector<bool> ExactCells() {
-    const ir::Tensors expected = Must(ir::Interpret(Product(), values_, inputs_));
-    const ir::Tensors outputs = RunSplit(Product(), values_, inputs_);
+    const ir::Tensors expected = Must(ir::Interpret(Gemm(), values_, inputs_));
+    const ir::Tensors outputs = RunSplit(Gemm(), values_, inputs_);
     EXPECT_TRUE(Close(outputs, expected));
     std::vector<bool> exact(4, true);
     for (int i = 0; i < kHeight * kWidth; ++i) {
@@ -259,7 +259,7 @@ class SplitCells : public SplitForms {
 
  private:
   const ir::Case values_ = At({{"m", kHeight}, {"n", kWidth}, {"k", kDepth}});
-  ir::Tensors inputs_ = ScaledInputs(Product(), values_, 0.1);
+  ir::Tensors inputs_ = ScaledInputs(Gemm(), values_, 0.1);
 };
 
 TEST_P(SplitCells, OfAnOutlierRowAloneAreExact) {
@@ -280,17 +280,17 @@ INSTANTIATE_TEST_SUITE_P(Each, SplitCells, testing::Values(Splitting{"I8x6", "fo
 
 TEST(SplitPrecision, FollowsTheReferencesChainsToTheLine) {
   const ir::Case values = WithChains(Ragged(ir::kFma, {{"k", 150}}), "main", {0, 40, 50, 100});
-  const ir::Program split = After(Product(), "split_precision(main, atol=20000)");
+  const ir::Program split = After(Gemm(), "split_precision(main, atol=20000)");
   const ir::Program tiled = After(split, R"(
       tile_blocks(main_fast, m=32, n=32) tile_warps(main_fast, m=32, n=32) tensor_cores(main_fast))");
   const std::string rest = "tile_reduction(main_fast, k=32) stage_registers(main_fast)";
   EXPECT_THAT(Assumptions(After(tiled, rest)), Contains("main.chains == 1"));
   const ir::Program chained = After(tiled, "split_chains(main_fast, total=shared)" + rest);
-  const ir::Tensors inputs = ScaledInputs(Product(), values, kSmall);
+  const ir::Tensors inputs = ScaledInputs(Gemm(), values, kSmall);
   const ir::Tensors expected = Must(ir::Interpret(split, values, inputs));
   EXPECT_THAT(ir::Interpret(WithLowered(chained, "main_fast"), values, inputs),
               SameBitsAs(expected));
-  EXPECT_THAT(ir::Interpret(Product(), values, inputs), Not(SameBitsAs(expected)));
+  EXPECT_THAT(ir::Interpret(Gemm(), values, inputs), Not(SameBitsAs(expected)));
   EXPECT_THAT(Try(tiled, "split_chains(main_fast, seams=yes)"), FailsWith("follows no seams"));
   EXPECT_THAT(Try(tiled, "tile_reduction(main_fast, k=64)"), FailsWith("k must divide 32"));
 }
@@ -298,7 +298,7 @@ TEST(SplitPrecision, FollowsTheReferencesChainsToTheLine) {
 // Prefetching puts two GEMMs in one block, and here neither has a loop over its fragments.
 TEST(SplitPrecision, LowersAWarpTileOfOneFragment) {
   const ir::Program split =
-      WithoutToleranceCheck(After(Product(), "split_precision(main, interval=16)"));
+      WithoutToleranceCheck(After(Gemm(), "split_precision(main, interval=16)"));
   const ir::Program scheduled = After(split, R"(
       tile_blocks(main_fast, m=32, n=32) tile_warps(main_fast, m=16, n=8) tensor_cores(main_fast)
       tile_reduction(main_fast, k=32) stage_shared(main_fast) stage_registers(main_fast)
@@ -335,35 +335,33 @@ TEST(SplitPrecision, LeavesASumOfThreeToTheLibraryToo) {
 }
 
 TEST(SplitPrecision, AssumesTheReferencesArithmetic) {
-  EXPECT_THAT(Assumptions(After(Product(), "split_precision(main)")),
+  EXPECT_THAT(Assumptions(After(Gemm(), "split_precision(main)")),
               ElementsAre("main.arithmetic == 1"));
-  EXPECT_THAT(Assumptions(After(Product(), "split_precision(main, form=f16, rounding=away)")),
+  EXPECT_THAT(Assumptions(After(Gemm(), "split_precision(main, form=f16, rounding=away)")),
               ElementsAre("main.arithmetic == 3"));
 }
 
 TEST(SplitPrecision, Refuses) {
-  EXPECT_THAT(Try(Lora(), "split_precision(sum)"),
-              FailsWith("`sum` does not start with a product"));
-  EXPECT_THAT(Try(Lora(), "split_precision(main)"), FailsWith("does not add its product to one"));
+  EXPECT_THAT(Try(Lora(), "split_precision(sum)"), FailsWith("`sum` does not start with a GEMM"));
+  EXPECT_THAT(Try(Lora(), "split_precision(main)"), FailsWith("does not add its GEMM to one"));
   EXPECT_THAT(Try(ChainOfThree(), "split_precision(first)"),
-              FailsWith("does not add its product to one"));
+              FailsWith("does not add its GEMM to one"));
   ir::Program all_outputs = Lora();
   all_outputs.outputs =
       ir::Globals({.outputs = all_outputs.outputs, .scratch = all_outputs.scratch});
   all_outputs.scratch.clear();
   EXPECT_THAT(Try(all_outputs, "split_precision(main)"), FailsWith("could magnify its error"));
-  EXPECT_THAT(Try(Product(), "split_precision(main, form=i8x6, interval=16)"),
+  EXPECT_THAT(Try(Gemm(), "split_precision(main, form=i8x6, interval=16)"),
               FailsWith("interval is a power of two from 32 to 64"));
-  EXPECT_THAT(Try(Product(), "split_precision(main, form=tf32x3, interval=64)"),
+  EXPECT_THAT(Try(Gemm(), "split_precision(main, form=tf32x3, interval=64)"),
               FailsWith("interval is a power of two from 8 to 32"));
-  EXPECT_THAT(Try(Product(), "split_precision(main)", 75),
-              FailsWith("sm_75 has no mma.m16n8k16.f16"));
-  EXPECT_THAT(Try(Product(), "tile_blocks(main) split_precision(main)"), Not(IsOk()));
-  EXPECT_THAT(Try(Product(), "pack_operands(main) split_precision(main)"),
+  EXPECT_THAT(Try(Gemm(), "split_precision(main)", 75), FailsWith("sm_75 has no mma.m16n8k16.f16"));
+  EXPECT_THAT(Try(Gemm(), "tile_blocks(main) split_precision(main)"), Not(IsOk()));
+  EXPECT_THAT(Try(Gemm(), "pack_operands(main) split_precision(main)"),
               FailsWith("already packed"));
 
-  const ir::Program split = After(Product(), "split_precision(main)");
-  EXPECT_THAT(Try(split, "split_precision(main)"), FailsWith("does not start with a product"));
+  const ir::Program split = After(Gemm(), "split_precision(main)");
+  EXPECT_THAT(Try(split, "split_precision(main)"), FailsWith("does not start with a GEMM"));
   EXPECT_THAT(Try(split, "tile_blocks(main_split_b, m=12, n=32)"), FailsWith("whole runs"));
   EXPECT_THAT(Try(split, "library(main)"), Not(IsOk()));
   EXPECT_THAT(Try(split, "tile_blocks(main, m=96, n=32)"),

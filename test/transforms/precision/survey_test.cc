@@ -9,7 +9,7 @@
 namespace lora::transforms {
 namespace {
 
-// A product whose lines are normal draws, until a test reshapes some.
+// A GEMM whose lines are normal draws, until a test reshapes some.
 class Surveyed : public testing::Test {
  protected:
   static constexpr int kHeight = 5;
@@ -26,12 +26,12 @@ class Surveyed : public testing::Test {
 
   void Deepen(int depth) {
     depth_ = depth;
-    inputs_ = test::RandomInputs(Product(), Values());
+    inputs_ = test::RandomInputs(Gemm(), Values());
   }
 
   // Those of the columns, the rows and the samples. Kernels must give the same.
   std::vector<float> Profiles() const {
-    ir::Program survey = After(Product(), "split_precision(main)");
+    ir::Program survey = After(Gemm(), "split_precision(main)");
     survey.steps.resize(6);
     survey.outputs.clear();
     const auto run = [&](const ir::Program& program) {
@@ -55,7 +55,7 @@ class Surveyed : public testing::Test {
   }
 
   int depth_ = 2001;
-  ir::Tensors inputs_ = test::RandomInputs(Product(), Values());
+  ir::Tensors inputs_ = test::RandomInputs(Gemm(), Values());
 };
 
 TEST_F(Surveyed, NormalDrawsAreNoiseWithTheirNormRoundedUp) {

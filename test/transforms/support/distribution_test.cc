@@ -39,11 +39,11 @@ void ExpectEachElementOnce(const ir::Layout& layout, int64_t rows, int64_t cols)
 
 // Who copies the tile of a to shared memory, in blocks of m x 32 with warps of 16 x 32.
 ir::Layout CopiersOfA(int m, int k, const std::string& along, const std::string& global) {
-  const ir::Program program = After(
-      Product(), absl::StrCat("tile_blocks(main, n=32, m=", m, ") tile_warps(main, m=16, n=32)",
-                              "tile_threads(main, m=4, n=4) tile_reduction(main, k=", k, ")",
-                              "stage_shared(main, a=", along, ") stage_registers(main)",
-                              "vectorize(main, global=", global, ")"));
+  const ir::Program program =
+      After(Gemm(), absl::StrCat("tile_blocks(main, n=32, m=", m, ") tile_warps(main, m=16, n=32)",
+                                 "tile_threads(main, m=4, n=4) tile_reduction(main, k=", k, ")",
+                                 "stage_shared(main, a=", along, ") stage_registers(main)",
+                                 "vectorize(main, global=", global, ")"));
   ir::Layout layout;
   ir::ForEach<ir::Map>(program.steps[0].body, [&](const ir::Map& map) {
     if (map.out.buffer == "main_a_tile") layout = Must(Distribute(program, program.steps[0], map));
@@ -73,7 +73,7 @@ TEST(Distribution, ACopyCoversItsTileOnce) {
 TEST(Distribution, AnAccumulatorCoversItsTileOnce) {
   for (const std::string lanes : {"tile_threads(main, m=8, n=4)", "tensor_cores(main)"}) {
     const ir::Program program =
-        After(Product(), "tile_blocks(main, m=64, n=96) tile_warps(main, m=32, n=32)" + lanes);
+        After(Gemm(), "tile_blocks(main, m=64, n=96) tile_warps(main, m=32, n=32)" + lanes);
     ExpectEachElementOnce(program.steps[0].buffers[0].layout, 64, 96);
   }
 }

@@ -60,8 +60,8 @@ TEST(AlignRuns, KeepsTheBitsAndLetsTmaFollowAnyOrder) {
         {"no", WithChains(ragged, "main", {0, 33, 97})},
         {"yes", ragged}}) {
     const ir::Program aligned = After(InRuns(seams), "align_runs(main)");
-    EXPECT_TRUE(SameBits(Product(), aligned, values));
-    EXPECT_TRUE(SameBits(Product(), Lowered(After(aligned, kByTma, kSm90a), kSm90a), values));
+    EXPECT_TRUE(SameBits(Gemm(), aligned, values));
+    EXPECT_TRUE(SameBits(Gemm(), Lowered(After(aligned, kByTma, kSm90a), kSm90a), values));
   }
   EXPECT_THAT(Try(InRuns("yes"), kByTma, kSm90a), FailsWith("no access can be widened"));
 }
@@ -73,7 +73,7 @@ TEST(AlignRuns, Refusals) {
               FailsWith("right after split_chains"));
   EXPECT_THAT(Try(InRuns("no"), "vectorize(main_pack_b) align_runs(main)"),
               FailsWith("before vectorize"));
-  EXPECT_THAT(Try(ProductUpTo("tile_threads"), "split_chains(main) align_runs(main)"),
+  EXPECT_THAT(Try(GemmUpTo("tile_threads"), "split_chains(main) align_runs(main)"),
               FailsWith("`A` is not made by a kernel of pack_operands"));
 }
 

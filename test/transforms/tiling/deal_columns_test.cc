@@ -21,7 +21,7 @@ TEST(DealColumns, GivesEachThreadAColumnAndAsManyRowsAsTheListHasSlots) {
 
 TEST(DealColumns, Refuses) {
   const ir::Program tiled = RepairUpTo("tile_blocks");
-  EXPECT_THAT(Try(ProductUpTo("tile_blocks"), "deal_columns(main)"), FailsWith("is not a repair"));
+  EXPECT_THAT(Try(GemmUpTo("tile_blocks"), "deal_columns(main)"), FailsWith("is not a repair"));
   EXPECT_THAT(Try(tiled, "deal_columns(main_repair, together=3)"), FailsWith("the 32 slots"));
   EXPECT_THAT(Try(tiled, "tile_warps(main_repair)"), FailsWith("needs deal_columns"));
   EXPECT_THAT(Try(RepairUpTo("deal_columns"), "deal_columns(main_repair)"), FailsWith("already"));
@@ -42,7 +42,7 @@ TEST(DealColumns, RulesOutThePassesThatNeedFixedRows) {
 TEST(DealColumns, IsOfferedForARepairAlone) {
   EXPECT_THAT(Offered(RepairUpTo("tile_blocks"), "deal_columns", {"main_repair"}),
               ElementsAre("together=1", "", "together=4"));
-  EXPECT_THAT(Offered(ProductUpTo("tile_blocks"), "deal_columns", {"main"}), IsEmpty());
+  EXPECT_THAT(Offered(GemmUpTo("tile_blocks"), "deal_columns", {"main"}), IsEmpty());
 }
 
 }  // namespace

@@ -25,8 +25,8 @@ TEST(SliceEpilogue, ShrinksTheSecondAccumulator) {
 }
 
 TEST(SliceEpilogue, Refuses) {
-  EXPECT_THAT(Try(ProductUpTo("tile_threads"), "slice_epilogue(main)"),
-              FailsWith("no product follows the first"));
+  EXPECT_THAT(Try(GemmUpTo("tile_threads"), "slice_epilogue(main)"),
+              FailsWith("no GEMM follows the first"));
   EXPECT_THAT(Try(FusedLora(), "slice_epilogue(main)"),
               FailsWith("needs tile_threads or tensor_cores first"));
   EXPECT_THAT(Try(WithEpilogue(), "slice_epilogue(main, parts=3)"),
@@ -36,7 +36,7 @@ TEST(SliceEpilogue, Refuses) {
   for (const std::string earlier :
        {"slice_epilogue(main)", "split_chains(main)", "tile_reduction(main, product=up)"}) {
     EXPECT_THAT(Try(WithEpilogue(), earlier + " slice_epilogue(main)"),
-                FailsWith("must come before the products are split, tiled or sliced"));
+                FailsWith("must come before the GEMMs are split, tiled or sliced"));
   }
 }
 

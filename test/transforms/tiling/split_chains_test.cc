@@ -4,7 +4,7 @@ namespace lora::transforms {
 namespace {
 
 TEST(SplitChains, KeepsFinishedChainsInScratch) {
-  const ir::Program before = ProductUpTo("tile_threads");
+  const ir::Program before = GemmUpTo("tile_threads");
   EXPECT_EQ(Diff(before, After(before, "split_chains(main)")), R"(
  assume main.arithmetic == 1
 +assume main.seams == 0
@@ -31,7 +31,7 @@ TEST(SplitChains, KeepsFinishedChainsInScratch) {
 }
 
 TEST(SplitChains, RunsAChainWithASeamInTwoParts) {
-  const ir::Program before = After(ProductUpTo("tile_warps"), "tensor_cores(main)");
+  const ir::Program before = After(GemmUpTo("tile_warps"), "tensor_cores(main)");
   const ir::Program after = After(before, "split_chains(main, total=shared, seams=yes)");
   EXPECT_EQ(Diff(before, after), R"(
    register main_acc[{8:4 lane, 2:2, 2:1 warp}, {2:1, 4:1 lane, 4:4}]
@@ -55,16 +55,15 @@ TEST(SplitChains, RunsAChainWithASeamInTwoParts) {
 +      }
        copy C[bm * 32 +: 32 < m, bn * 32 +: 32 < n] <- main_acc
 )");
-  EXPECT_TRUE(
-      SameBits(Product(), after, WithChains(Ragged(ir::kTf32Even), "main", {0, 22}, {3, 27})));
+  EXPECT_TRUE(SameBits(Gemm(), after, WithChains(Ragged(ir::kTf32Even), "main", {0, 22}, {3, 27})));
 }
 
 TEST(SplitChains, FollowsAnyChainsWithTheTotalInAnySpace) {
   for (const std::string total : {"global", "shared", "registers"}) {
     const ir::Program after =
-        After(ProductUpTo("tile_threads"), "split_chains(main, total=" + total + ")");
+        After(GemmUpTo("tile_threads"), "split_chains(main, total=" + total + ")");
     for (const std::vector<int>& starts : {std::vector{0}, {0, 20}, {0, 1, 13, 42}}) {
-      EXPECT_TRUE(SameBits(Product(), after, WithChains(Ragged(), "main", starts)));
+      EXPECT_TRUE(SameBits(Gemm(), after, WithChains(Ragged(), "main", starts)));
     }
   }
 }
@@ -81,15 +80,15 @@ TEST(SplitChains, GivesEachSliceOfAnEpilogueItsOwnTotal) {
 }
 
 TEST(SplitChains, Refuses) {
-  EXPECT_THAT(Try(ProductUpTo("tile_warps"), "split_chains(main)"),
+  EXPECT_THAT(Try(GemmUpTo("tile_warps"), "split_chains(main)"),
               FailsWith("needs tile_threads or tensor_cores first"));
-  EXPECT_THAT(Try(ProductUpTo("tile_reduction"), "split_chains(main)"),
+  EXPECT_THAT(Try(GemmUpTo("tile_reduction"), "split_chains(main)"),
               FailsWith("already split or tiled"));
 }
 
 TEST(SplitChains, IsOfferedAsTheOrderNeedsIt) {
   const auto offered = [](const ir::Case& values) {
-    return Offered(ProductUpTo("tile_threads"), "split_chains", {"main"}, values);
+    return Offered(GemmUpTo("tile_threads"), "split_chains", {"main"}, values);
   };
   EXPECT_THAT(offered(Large()), IsEmpty());
   EXPECT_THAT(offered(WithChains(Large(), "main", {0, 2048})),

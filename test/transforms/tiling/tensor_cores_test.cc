@@ -4,7 +4,7 @@ namespace lora::transforms {
 namespace {
 
 TEST(TensorCores, LaysTheAccumulatorOutInFragments) {
-  const ir::Program before = ProductUpTo("tile_warps");
+  const ir::Program before = GemmUpTo("tile_warps");
   const ir::Program after = After(before, "tensor_cores(main)");
   EXPECT_EQ(Diff(before, after), R"(
  order main(m, k, n)
@@ -19,10 +19,10 @@ TEST(TensorCores, LaysTheAccumulatorOutInFragments) {
 +      matmul main_acc = A[bm * 32 +: 32 < m, 0 +: k], B[0 +: k, bn * 32 +: 32 < n] order main using mma.m16n8k8.tf32
        copy C[bm * 32 +: 32 < m, bn * 32 +: 32 < n] <- main_acc
 )");
-  EXPECT_TRUE(SameBits(Product(), after, Ragged(ir::kTf32Even)));
+  EXPECT_TRUE(SameBits(Gemm(), after, Ragged(ir::kTf32Even)));
 }
 
-TEST(TensorCores, AssumesEachProductsArithmetic) {
+TEST(TensorCores, AssumesEachGemmsArithmetic) {
   EXPECT_THAT(Assumptions(After(FusedLora(), "tensor_cores(main, rounding=away)")),
               ElementsAre("main.arithmetic == 3", "up.arithmetic == 3"));
   const ir::Program mixed = After(FusedLora(), "tensor_cores(main, rounding=truncate, rest=fma)");
@@ -32,13 +32,13 @@ TEST(TensorCores, AssumesEachProductsArithmetic) {
 }
 
 TEST(TensorCores, Refuses) {
-  EXPECT_THAT(Try(ProductUpTo("tile_warps"), "tensor_cores(main)", 75),
+  EXPECT_THAT(Try(GemmUpTo("tile_warps"), "tensor_cores(main)", 75),
               FailsWith("sm_75 has no TF32 tensor cores"));
-  EXPECT_THAT(Try(ProductUpTo("tile_blocks"), "tensor_cores(main)"),
+  EXPECT_THAT(Try(GemmUpTo("tile_blocks"), "tensor_cores(main)"),
               FailsWith("needs tile_warps first"));
-  EXPECT_THAT(Try(ProductUpTo("tile_blocks"), "tile_warps(main, m=8, n=32) tensor_cores(main)"),
+  EXPECT_THAT(Try(GemmUpTo("tile_blocks"), "tile_warps(main, m=8, n=32) tensor_cores(main)"),
               FailsWith("the warp's 8 rows are not a multiple of the instruction's 16"));
-  EXPECT_THAT(Try(ProductUpTo("tile_threads"), "tensor_cores(main)"),
+  EXPECT_THAT(Try(GemmUpTo("tile_threads"), "tensor_cores(main)"),
               FailsWith("the lanes are already chosen"));
 }
 

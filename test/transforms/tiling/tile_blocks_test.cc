@@ -4,8 +4,8 @@ namespace lora::transforms {
 namespace {
 
 TEST(TileBlocks, GivesEachBlockATileAndAnAccumulator) {
-  const ir::Program after = After(Product(), "tile_blocks(main, m=16, n=32)");
-  EXPECT_EQ(Diff(Product(), after), R"(
+  const ir::Program after = After(Gemm(), "tile_blocks(main, m=16, n=32)");
+  EXPECT_EQ(Diff(Gemm(), after), R"(
  output C[m, n]
 -step main {
 -  matmul C = A, B order main
@@ -19,7 +19,7 @@ TEST(TileBlocks, GivesEachBlockATileAndAnAccumulator) {
 +  }
  }
 )");
-  EXPECT_TRUE(SameBits(Product(), after, WithChains(Ragged(), "main", {0, 20})));
+  EXPECT_TRUE(SameBits(Gemm(), after, WithChains(Ragged(), "main", {0, 20})));
 }
 
 TEST(TileBlocks, TilesEveryOperationOfAFusedStep) {
@@ -44,11 +44,11 @@ TEST(TileBlocks, TilesEveryOperationOfAFusedStep) {
   EXPECT_TRUE(SameBits(Biased(), after));
 }
 
-TEST(TileBlocks, ScalesTheAccumulatorOfAScaledProduct) {
-  ir::Program before = Product();
+TEST(TileBlocks, ScalesTheAccumulatorOfAScaledGemm) {
+  ir::Program before = Gemm();
   before.steps[0].body[0].As<ir::Matmul>()->scale = -0.75;
   const ir::Program after = After(before, "tile_blocks(main, m=16, n=32)");
-  EXPECT_EQ(Diff(After(Product(), "tile_blocks(main, m=16, n=32)"), after), R"(
+  EXPECT_EQ(Diff(After(Gemm(), "tile_blocks(main, m=16, n=32)"), after), R"(
        matmul main_acc = A[bm * 16 +: 16 < m, 0 +: k], B[0 +: k, bn * 32 +: 32 < n] order main
 +      map main_acc = -0.75 * main_acc
        copy C[bm * 16 +: 16 < m, bn * 32 +: 32 < n] <- main_acc
@@ -57,13 +57,13 @@ TEST(TileBlocks, ScalesTheAccumulatorOfAScaledProduct) {
 }
 
 TEST(TileBlocks, RefusesEmptyTilesAndStepsThatAreNotOpen) {
-  EXPECT_THAT(Try(Product(), "tile_blocks(main, m=0)"), FailsWith("a tile cannot be empty"));
-  EXPECT_THAT(Try(ProductUpTo("tile_blocks"), "tile_blocks(main)"), FailsWith("already a kernel"));
-  EXPECT_THAT(Try(Product(), "library(main) tile_blocks(main)"), FailsWith("is the library's"));
+  EXPECT_THAT(Try(Gemm(), "tile_blocks(main, m=0)"), FailsWith("a tile cannot be empty"));
+  EXPECT_THAT(Try(GemmUpTo("tile_blocks"), "tile_blocks(main)"), FailsWith("already a kernel"));
+  EXPECT_THAT(Try(Gemm(), "library(main) tile_blocks(main)"), FailsWith("is the library's"));
 }
 
 TEST(TileBlocks, OffersTilesWhoseAccumulatorAnSmCanHold) {
-  const auto offered = Offered(Product(), "tile_blocks", {"main"});
+  const auto offered = Offered(Gemm(), "tile_blocks", {"main"});
   EXPECT_THAT(offered, IsSupersetOf({"m=32, n=32", "m=128, n=128", "m=128, n=256"}));
   EXPECT_THAT(offered, Not(Contains("m=256, n=256")));
   EXPECT_THAT(offered, Not(Contains("skip")));

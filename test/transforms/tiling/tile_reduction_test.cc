@@ -4,7 +4,7 @@ namespace lora::transforms {
 namespace {
 
 TEST(TileReduction, WalksOneChainInTiles) {
-  const ir::Program before = ProductUpTo("tile_threads");
+  const ir::Program before = GemmUpTo("tile_threads");
   const ir::Program after = After(before, "tile_reduction(main, k=8)");
   EXPECT_EQ(Diff(before, after), R"(
  assume main.arithmetic == 1
@@ -19,12 +19,11 @@ TEST(TileReduction, WalksOneChainInTiles) {
 +      }
        copy C[bm * 32 +: 32 < m, bn * 32 +: 32 < n] <- main_acc
 )");
-  EXPECT_TRUE(SameBits(Product(), after));
+  EXPECT_TRUE(SameBits(Gemm(), after));
 }
 
 TEST(TileReduction, CountsTilesFromTheStartOfEachChain) {
-  const ir::Program before =
-      After(ProductUpTo("tile_warps"), "tensor_cores(main) split_chains(main)");
+  const ir::Program before = After(GemmUpTo("tile_warps"), "tensor_cores(main) split_chains(main)");
   const ir::Program after = After(before, "tile_reduction(main, k=16)");
   EXPECT_EQ(Diff(before, after), R"(
          let main_end = main.bounds[chain * 2 + 2]
@@ -34,21 +33,20 @@ TEST(TileReduction, CountsTilesFromTheStartOfEachChain) {
 +        }
          if 0 < chain {
 )");
-  EXPECT_TRUE(SameBits(Product(), after, WithChains(Ragged(ir::kTf32Even), "main", {0, 19, 22})));
+  EXPECT_TRUE(SameBits(Gemm(), after, WithChains(Ragged(ir::kTf32Even), "main", {0, 19, 22})));
 }
 
 TEST(TileReduction, Refuses) {
-  const ir::Program before = ProductUpTo("tile_threads");
-  EXPECT_THAT(Try(Product(), "tile_reduction(main)"), FailsWith("needs tile_blocks first"));
+  const ir::Program before = GemmUpTo("tile_threads");
+  EXPECT_THAT(Try(Gemm(), "tile_reduction(main)"), FailsWith("needs tile_blocks first"));
   EXPECT_THAT(Try(before, "tile_reduction(main, k=12)"), FailsWith("k must be a multiple of 8"));
   EXPECT_THAT(Try(before, "tile_reduction(main, k=0)"), FailsWith("k must be a multiple of 8"));
-  EXPECT_THAT(Try(ProductUpTo("tile_reduction"), "tile_reduction(main)"),
-              FailsWith("already tiled"));
+  EXPECT_THAT(Try(GemmUpTo("tile_reduction"), "tile_reduction(main)"), FailsWith("already tiled"));
 }
 
-TEST(TileReduction, OffersOneTileToAShallowProductAndNoneToUnsplitChains) {
+TEST(TileReduction, OffersOneTileToAShallowGemmAndNoneToUnsplitChains) {
   const auto offered = [](const ir::Case& values) {
-    return Offered(ProductUpTo("tile_threads"), "tile_reduction", {"main"}, values);
+    return Offered(GemmUpTo("tile_threads"), "tile_reduction", {"main"}, values);
   };
   EXPECT_THAT(offered(Large()), IsSupersetOf({"k=8", "k=16", "k=32"}));
   EXPECT_THAT(offered(Large(ir::kFma, {{"k", 16}})), ElementsAre("k=16"));

@@ -3,8 +3,8 @@
 namespace lora::transforms {
 namespace {
 
-TEST(TileThreads, DealsSquaresOutToLanesAndAssumesFma) {
-  const ir::Program before = ProductUpTo("tile_warps");
+TEST(TileThreads, DistributesSquaresToLanesAndAssumesFma) {
+  const ir::Program before = GemmUpTo("tile_warps");
   const ir::Program after = After(before, "tile_threads(main, m=4, n=4)");
   EXPECT_EQ(Diff(before, after), R"(
  order main(m, k, n)
@@ -19,27 +19,27 @@ TEST(TileThreads, DealsSquaresOutToLanesAndAssumesFma) {
 +      matmul main_acc = A[bm * 32 +: 32 < m, 0 +: k], B[0 +: k, bn * 32 +: 32 < n] order main using fma
        copy C[bm * 32 +: 32 < m, bn * 32 +: 32 < n] <- main_acc
 )");
-  EXPECT_TRUE(SameBits(Product(), after));
+  EXPECT_TRUE(SameBits(Gemm(), after));
 }
 
-TEST(TileThreads, CoversEveryProductOfTheKernel) {
+TEST(TileThreads, CoversEveryGemmOfTheKernel) {
   const ir::Program after = After(FusedLora(), "tile_threads(main, m=8, n=4)");
   EXPECT_THAT(Assumptions(after), ElementsAre("main.arithmetic == 1", "up.arithmetic == 1"));
   EXPECT_TRUE(SameBits(Lora(), after));
 }
 
 TEST(TileThreads, Refuses) {
-  const ir::Program warps = ProductUpTo("tile_warps");
-  EXPECT_THAT(Try(ProductUpTo("tile_blocks"), "tile_threads(main)"),
+  const ir::Program warps = GemmUpTo("tile_warps");
+  EXPECT_THAT(Try(GemmUpTo("tile_blocks"), "tile_threads(main)"),
               FailsWith("needs tile_warps first"));
   EXPECT_THAT(Try(warps, "tile_threads(main, m=2, n=8)"),
               FailsWith("2 x 8 is not made of 4 x 4 squares"));
   EXPECT_THAT(Try(warps, "tile_threads(main, m=8, n=8)"),
               FailsWith("32 tiles of 8 x 8 do not make the warp's 16 x 32"));
-  EXPECT_THAT(Try(ProductUpTo("tile_threads"), "tile_threads(main, m=4, n=4)"),
+  EXPECT_THAT(Try(GemmUpTo("tile_threads"), "tile_threads(main, m=4, n=4)"),
               FailsWith("the lanes are already chosen"));
   EXPECT_THAT(Try(Lora(), "tile_blocks(sum) tile_warps(sum) tile_threads(sum)"),
-              FailsWith("`sum` has no product"));
+              FailsWith("`sum` has no GEMM"));
 }
 
 TEST(TileThreads, OffersTilesThatFillTheWarpsOnlyForFma) {

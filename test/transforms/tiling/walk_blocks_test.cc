@@ -3,8 +3,8 @@
 namespace lora::transforms {
 namespace {
 
-TEST(WalkBlocks, NumbersTheTilesInBands) {
-  const ir::Program before = ProductUpTo("tile_blocks");
+TEST(WalkBlocks, NumbersTheTilesInGroups) {
+  const ir::Program before = GemmUpTo("tile_blocks");
   const ir::Program after = After(before, "walk_blocks(main, rows=2)");
   EXPECT_EQ(Diff(before, after), R"(
    register main_acc[32, 32]
@@ -14,33 +14,33 @@ TEST(WalkBlocks, NumbersTheTilesInBands) {
 -      copy C[bm * 32 +: 32 < m, bn * 32 +: 32 < n] <- main_acc
 -    }
 +  for block < (m + 31) / 32 * ((n + 31) / 32) blocks {
-+    let band_top = block / ((n + 31) / 32 * 2) * 2
-+    let band_rows = min((m + 31) / 32 - band_top, 2)
-+    let in_band = block % ((n + 31) / 32 * 2)
-+    let bm = band_top + in_band % band_rows
-+    let bn = in_band / band_rows
++    let group_top = block / ((n + 31) / 32 * 2) * 2
++    let group_rows = min((m + 31) / 32 - group_top, 2)
++    let in_group = block % ((n + 31) / 32 * 2)
++    let bm = group_top + in_group % group_rows
++    let bn = in_group / group_rows
 +    matmul main_acc = A[bm * 32 +: 32 < m, 0 +: k], B[0 +: k, bn * 32 +: 32 < n] order main
 +    copy C[bm * 32 +: 32 < m, bn * 32 +: 32 < n] <- main_acc
    }
 )");
 }
 
-TEST(WalkBlocks, ReachesEveryTileWhenTheLastBandIsShort) {
-  const ir::Program before = After(Product(), "tile_blocks(main, m=8, n=16)");  // 5 x 3 tiles.
+TEST(WalkBlocks, ReachesEveryTileWhenTheLastGroupIsShort) {
+  const ir::Program before = After(Gemm(), "tile_blocks(main, m=8, n=16)");  // 5 x 3 tiles.
   for (const std::string rows : {"1", "2", "3", "5", "8"}) {
     EXPECT_TRUE(SameBits(before, After(before, "walk_blocks(main, rows=" + rows + ")")));
   }
 }
 
 TEST(WalkBlocks, Refuses) {
-  const ir::Program tiled = ProductUpTo("tile_blocks");
-  EXPECT_THAT(Try(Product(), "walk_blocks(main)"), FailsWith("needs tile_blocks first"));
-  EXPECT_THAT(Try(tiled, "walk_blocks(main, rows=0)"), FailsWith("a band cannot be empty"));
+  const ir::Program tiled = GemmUpTo("tile_blocks");
+  EXPECT_THAT(Try(Gemm(), "walk_blocks(main)"), FailsWith("needs tile_blocks first"));
+  EXPECT_THAT(Try(tiled, "walk_blocks(main, rows=0)"), FailsWith("a group cannot be empty"));
   EXPECT_THAT(Try(tiled, "walk_blocks(main) walk_blocks(main)"), FailsWith("already chosen"));
 }
 
-TEST(WalkBlocks, IsOfferedOnlyForDeepProducts) {
-  const ir::Program tiled = ProductUpTo("tile_blocks");
+TEST(WalkBlocks, IsOfferedOnlyForDeepGemms) {
+  const ir::Program tiled = GemmUpTo("tile_blocks");
   EXPECT_THAT(Offered(tiled, "walk_blocks", {"main"}), IsSupersetOf({"rows=8", "skip"}));
   EXPECT_THAT(Offered(tiled, "walk_blocks", {"main"}, Large(ir::kFma, {{"k", 16}})), IsEmpty());
 }

@@ -20,7 +20,7 @@ TEST(WarpGroups, SwizzleTheTilesAndChangeTheInstruction) {
 }
 
 TEST(WarpGroups, KeepTheBitsOfMmaSync) {
-  EXPECT_TRUE(SameBits(Product(), HopperUpTo("warp_groups"), Ragged(ir::kTf32Even)));
+  EXPECT_TRUE(SameBits(Gemm(), HopperUpTo("warp_groups"), Ragged(ir::kTf32Even)));
 }
 
 struct GroupShape {
@@ -38,7 +38,7 @@ class WarpGroupsOf : public testing::TestWithParam<GroupShape> {};
 TEST_P(WarpGroupsOf, EachShapeKeepTheBitsWhenLowered) {
   const auto& [name, m, n, warp_rows, k] = GetParam();
   const ir::Program scheduled =
-      After(Product(),
+      After(Gemm(),
             absl::Substitute(R"(pack_operands(main, a=k, b=k, rounding=away)
                 tile_blocks(main_pack_a, m=32, n=32) tile_warps(main_pack_a, m=32, n=32)
                 tile_blocks(main_pack_b, m=32, n=32) tile_warps(main_pack_b, m=32, n=32)
@@ -47,7 +47,7 @@ TEST_P(WarpGroupsOf, EachShapeKeepTheBitsWhenLowered) {
                 warp_groups(main) vectorize(main, global=none) specialise(main, stages=2))",
                              m, n, warp_rows, k),
             kSm90a);
-  EXPECT_TRUE(SameBits(Product(), Lowered(scheduled, kSm90a),
+  EXPECT_TRUE(SameBits(Gemm(), Lowered(scheduled, kSm90a),
                        Ragged(ir::kTf32Away, {{"m", m + 3}, {"n", n - 3}, {"k", 75}})));
 }
 
@@ -109,7 +109,7 @@ TEST(WarpGroups, Refusals) {
               FailsWith("sm_90 has no `wgmma`; sm_90a has"));
   EXPECT_THAT(refusal(HopperUpTo("tile_reduction"), ""), FailsWith("needs stage_shared first"));
   EXPECT_THAT(refusal(HopperUpTo("warp_groups"), ""), FailsWith("already the warp groups'"));
-  EXPECT_THAT(refusal(ProductUpTo("stage_shared"), ""), FailsWith("needs tensor_cores first"));
+  EXPECT_THAT(refusal(GemmUpTo("stage_shared"), ""), FailsWith("needs tensor_cores first"));
   EXPECT_THAT(refusal(HopperUpTo("tile_reduction"), "stage_shared(main, b=n)"),
               FailsWith("reads both tiles along k"));
   EXPECT_THAT(
@@ -120,10 +120,10 @@ TEST(WarpGroups, Refusals) {
   EXPECT_THAT(refusal(HopperUpTo("walk_blocks"), "tile_warps(main, m=32, n=32)" + staged),
               FailsWith("each take whole rows"));
   EXPECT_THAT(
-      refusal(Product(), "tile_blocks(main, m=64, n=32) tile_warps(main, m=16, n=32)" + staged),
+      refusal(Gemm(), "tile_blocks(main, m=64, n=32) tile_warps(main, m=16, n=32)" + staged),
       FailsWith("no `wgmma` computes 32 columns"));
   EXPECT_THAT(
-      refusal(Product(), "tile_blocks(main, m=64, n=64) tile_warps(main, m=16, n=64)" + staged),
+      refusal(Gemm(), "tile_blocks(main, m=64, n=64) tile_warps(main, m=16, n=64)" + staged),
       FailsWith("cannot round"));
   EXPECT_THAT(Try(HopperUpTo("warp_groups"), "stage_registers(main)", kSm90a),
               FailsWith("from shared memory"));

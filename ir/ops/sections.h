@@ -1,7 +1,7 @@
 // The sections of the instruction table, and what their rows are built from.
 
-#ifndef IR_OPS_ROWS_H_
-#define IR_OPS_ROWS_H_
+#ifndef IR_OPS_SECTIONS_H_
+#define IR_OPS_SECTIONS_H_
 
 #include <algorithm>
 #include <string>
@@ -10,7 +10,7 @@
 
 #include "ir/ops/instruction.h"
 
-namespace lora::ir::rows {
+namespace lora::ir::sections {
 
 inline constexpr int kAmpere = 80;
 
@@ -35,13 +35,13 @@ Instruction CopyAsync(int width, ElementType type);
 Instruction Plain(const char* name, Effect effect, const char* function, const char* ptx);
 Instruction Counted(const char* name, Effect effect, const char* function, const char* ptx);
 
-Instruction ForHopper(Instruction row);
+Instruction ForHopper(Instruction op);
 
 inline void Move(OperandValues v) { std::copy(v[1].begin(), v[1].end(), v[0].begin()); }
 
 // A device function that several sections call.
 extern const char kSharedAddress[];
 
-}  // namespace lora::ir::rows
+}  // namespace lora::ir::sections
 
-#endif  // IR_OPS_ROWS_H_
+#endif  // IR_OPS_SECTIONS_H_
