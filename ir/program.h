@@ -210,7 +210,9 @@ struct Compact {
 };
 
 // The protocol of a ring. A producer acquires the next stage, writes it and commits it. A consumer
-// waits until at most `pending` commits are unfinished, reads, and releases.
+// waits until at most `pending` commits are unfinished, reads, and releases. A release with a
+// `pending` of 1 leaves TMA reading the stage for a store, and whoever acquires it next waits for
+// that.
 enum class SyncKind { kAcquire, kCommit, kWait, kRelease };
 
 struct Sync {

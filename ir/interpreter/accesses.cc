@@ -46,17 +46,17 @@ void ThreadMachine::Compute(const Action& assign, const Thread& thread) {
 
 void ThreadMachine::Execute(const Action& call, std::span<Thread> threads) {
   const std::vector<OperandSpec>& specs = call.op->operands;
-  const auto count_of = [&](const OperandSpec& spec) {
-    return spec.count * (spec.kind == OperandKind::kTile ? 1 : threads.size());
+  const auto count_of = [&](const Argument& argument) {
+    return argument.count * (argument.spec->kind == OperandKind::kTile ? 1 : threads.size());
   };
   size_t needed = 0;
-  for (const OperandSpec& spec : specs) needed += count_of(spec);
+  for (const Argument& argument : call.arguments) needed += count_of(argument);
   if (needed > operand_values_.size()) operand_values_.resize(needed);
   operands_.assign(specs.size(), {});
   float* free = operand_values_.data();
   for (const Argument& argument : call.arguments) {
-    operands_[argument.spec - specs.data()] = {free, count_of(*argument.spec)};
-    free += count_of(*argument.spec);
+    operands_[argument.spec - specs.data()] = {free, count_of(argument)};
+    free += count_of(argument);
     if (argument.spec->kind == OperandKind::kTile) GatherTile(call, argument, threads);
   }
   results_.clear();
@@ -71,8 +71,9 @@ void ThreadMachine::Gather(const Action& call, Thread& thread, int lane) {
   for (const Argument& argument : call.arguments) {
     const OperandSpec& spec = *argument.spec;
     if (spec.kind == OperandKind::kTile) continue;
+    const int count = argument.count;
     const std::span<float> values =
-        operands_[&spec - call.op->operands.data()].subspan(lane * spec.count, spec.count);
+        operands_[&spec - call.op->operands.data()].subspan(lane * count, count);
     const Storage& storage = storage_[argument.buffer];
     const bool in_memory = storage.space != Space::kRegister;
     if (masked && in_memory && spec.access == Access::kRead) {
@@ -80,8 +81,7 @@ void ThreadMachine::Gather(const Action& call, Thread& thread, int lane) {
       continue;
     }
     const int packing = Packing(*call.op, spec, storage.type);
-    const auto index =
-        Locate(thread, call, argument, spec.count / packing, in_memory ? spec.count : 1);
+    const auto index = Locate(thread, call, argument, count / packing, in_memory ? count : 1);
     if (!index) return;
     if (spec.access != Access::kRead) results_.push_back({&thread, &storage, *index, values});
     if (spec.access == Access::kWrite) continue;
@@ -91,15 +91,15 @@ void ThreadMachine::Gather(const Action& call, Thread& thread, int lane) {
       // One `wgmma` may continue the sums of another that is still in flight.
       thread.in_flight.TakeOut([&](const Delivery& write) {
         const int64_t slot = write.index - *index;
-        if (write.storage != &storage || slot < 0 || slot >= spec.count) return false;
+        if (write.storage != &storage || slot < 0 || slot >= count) return false;
         values[slot] = write.value;
         return true;
       });
       if (masked) std::ranges::fill(values, 0.0f);
     }
     const bool atomic = call.op->effect == Effect::kAtomic && spec.access == Access::kUpdate;
-    if (!atomic) NoteReads(thread, storage, *index, spec.count);
-    NoteGeneric(thread, storage, *index, spec.count, Access::kRead);
+    if (!atomic) NoteReads(thread, storage, *index, count);
+    NoteGeneric(thread, storage, *index, count, Access::kRead);
   }
 }
 

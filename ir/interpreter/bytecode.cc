@@ -108,6 +108,7 @@ class Compiler {
 
   void Emit(const Call& call) {
     Action action{.op = FindInstruction(call.instruction)};
+    const int per_count = action.op->counts_words ? PerWordInMemory(call) : 1;
     for (size_t i = 0; i < call.operands.size(); ++i) {
       const OperandSpec& spec = action.op->operands[i];
       Integer index = Translate(call.operands[i].index);
@@ -116,11 +117,18 @@ class Compiler {
       } else if (spec.kind == OperandKind::kInteger || spec.kind == OperandKind::kIndex) {
         action.integers.push_back(std::move(index));
       } else {
-        action.arguments.push_back({Number(call.operands[i].buffer), std::move(index), &spec});
+        action.arguments.push_back(
+            {Number(call.operands[i].buffer), std::move(index), &spec, spec.count * per_count});
       }
     }
     if (const std::optional<BoxOperands> box = BoxOf(call)) action.tensor = TensorOf(*box);
     code_.actions.push_back(std::move(action));
+  }
+
+  int PerWordInMemory(const Call& move) const {
+    const Buffer& to = *FindBuffer(program_, kernel_, move.operands[0].buffer);
+    const Buffer& from = *FindBuffer(program_, kernel_, move.operands[1].buffer);
+    return PerWord((to.space == Space::kRegister ? from : to).type);
   }
 
   Tensor TensorOf(const BoxOperands& box) const {

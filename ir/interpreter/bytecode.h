@@ -46,6 +46,7 @@ struct Argument {
   int buffer = 0;  // A position in Bytecode::buffers.
   Integer index;
   const OperandSpec* spec = nullptr;  // In a call.
+  int count = 1;                      // Its elements, for each thread.
 };
 
 // An ir::TensorMap at one call's sizes.

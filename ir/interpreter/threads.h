@@ -151,7 +151,7 @@ class ThreadMachine {
   Bytecode code_;
   std::vector<Thread> threads_;
   std::vector<Storage> storage_;  // In the order of the code's buffers.
-  // A cell for each of the kernel's narrowest shared elements. A wider buffer fills half its cells.
+  // A cell for each of the kernel's smallest shared elements. A wider buffer fills half its cells.
   int64_t cell_bytes_ = sizeof(float);
   std::vector<float> shared_;
   std::vector<History> shared_history_;

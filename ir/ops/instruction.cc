@@ -33,15 +33,19 @@ Layout FragmentOf(const Instruction& op, int operand, ElementType type) {
   return *alike.operands[2 * operand - 1].fragment;
 }
 
+std::string VectorName(const char* verb, int width, ElementType type) {
+  return absl::StrCat(verb, ".b", 8 * width * BytesOf(type));
+}
+
 std::string MoveName(const char* verb, int width, ElementType type) {
-  return absl::StrCat(verb, ".", width, Is16Bit(type) && width > 1 ? ".narrow" : "");
+  return width == 1 ? verb : VectorName(verb, width, type);
 }
 
 std::span<const Instruction> Instructions() {
   static const std::vector<Instruction> table = [] {
     std::vector<Instruction> all;
-    for (auto* section : {sections::TensorCore, sections::WarpGroup, sections::Memory,
-                          sections::Signals, sections::Narrow}) {
+    for (auto* section :
+         {sections::TensorCore, sections::WarpGroup, sections::Memory, sections::Signals}) {
       for (Instruction& op : section()) all.push_back(std::move(op));
     }
     return all;

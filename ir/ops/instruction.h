@@ -83,6 +83,9 @@ struct Instruction {
   Factor factor = Factor::kF32;
   bool specific = false;   // Only a build for exactly `least_arch` with the suffix `a` has it.
   bool of_stores = false;  // A commit or wait for tensor stores, whose groups are counted apart.
+  // A move of so many words, whatever they hold. Its operands have as many elements as those make
+  // up in memory.
+  bool counts_words = false;
 };
 
 inline bool IsInteger(OperandKind kind) { return kind >= OperandKind::kInteger; }
@@ -103,6 +106,8 @@ const Instruction* FindWgmma(Factor factor, int64_t n, int b_along = kRows);
 Layout FragmentOf(const Instruction& op, int operand, ElementType type);
 
 // The name of the instruction that loads, stores or copies `width` elements of `type` in memory.
+std::string VectorName(const char* verb, int width, ElementType type);
+// The same, but that a single element is no vector.
 std::string MoveName(const char* verb, int width, ElementType type);
 
 std::span<const Instruction> Instructions();

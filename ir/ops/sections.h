@@ -3,7 +3,6 @@
 #ifndef IR_OPS_SECTIONS_H_
 #define IR_OPS_SECTIONS_H_
 
-#include <algorithm>
 #include <string>
 #include <utility>
 #include <vector>
@@ -18,7 +17,6 @@ std::vector<Instruction> Memory();      // Moves and synchronisation.
 std::vector<Instruction> TensorCore();  // FMA and `mma.sync`.
 std::vector<Instruction> WarpGroup();   // `wgmma`.
 std::vector<Instruction> Signals();     // What producers and consumers tell each other, and TMA.
-std::vector<Instruction> Narrow();      // Moves for elements of 16 bits.
 
 inline OperandSpec Registers(Access access, int count = 1) {
   return {OperandKind::kRegister, access, count};
@@ -27,17 +25,11 @@ inline OperandSpec Registers(Access access, int count = 1) {
 // The end of an MMA's name in PTX, such as "k16.f32.f16.f16" but for what `between` adds.
 std::string MmaTypes(Factor factor, const char* between = "");
 
-// A load or a store, without its name and its text.
-Instruction MemoryMove(Access memory_access, int width);
-Instruction CopyAsync(int width, ElementType type);
-
 // An instruction with no operand, and one with a constant, as a device function around its PTX.
 Instruction Plain(const char* name, Effect effect, const char* function, const char* ptx);
 Instruction Counted(const char* name, Effect effect, const char* function, const char* ptx);
 
 Instruction ForHopper(Instruction op);
-
-inline void Move(OperandValues v) { std::copy(v[1].begin(), v[1].end(), v[0].begin()); }
 
 // A device function that several sections call.
 extern const char kSharedAddress[];

@@ -74,10 +74,10 @@ Instruction OnMbarrier(const char* name, Effect effect, std::vector<OperandSpec>
           .specific = true};
 }
 
-Instruction TensorStore(const char* name) {
+Instruction TensorStore() {
   const OperandSpec index{OperandKind::kIndex};
   return {
-      .name = name,
+      .name = "tma.store",
       .effect = Effect::kTensorStore,
       .least_arch = kHopper,
       .operands = {{OperandKind::kShared}, {OperandKind::kTensor, Access::kWrite}, index, index},
@@ -149,9 +149,7 @@ std::vector<Instruction> Signals() {
       OnMbarrier("tma.load", Effect::kTensorCopy,
                  {{OperandKind::kShared, Access::kWrite}, {OperandKind::kTensor}, index, index},
                  "tma_load(&$0, &$1, &$2, $3, $4);", kTensorCopy),
-      TensorStore("tma.store"),
-      // The name tells lowering to put off the wait until the tile's memory is needed.
-      TensorStore("tma.store.late"),
+      TensorStore(),
       OfStores(ForHopper(
           Plain("tma.commit", Effect::kCommit, "tma_store_commit", "cp.async.bulk.commit_group"))),
       OfStores(ForHopper(

@@ -325,7 +325,8 @@ class StepVerifier {
     for (const std::string& name : sync.ring) {
       if (!In(Space::kShared, name)) return Invalid("the ring's ", name, " is not a shared buffer");
     }
-    return Require(sync.pending == 0 || (sync.pending > 0 && sync.kind == SyncKind::kWait),
+    return Require(sync.pending == 0 || (sync.pending > 0 && sync.kind == SyncKind::kWait) ||
+                       (sync.pending == 1 && sync.kind == SyncKind::kRelease),
                    Keyword(sync.kind), " cannot leave ", sync.pending, " commits pending");
   }
 

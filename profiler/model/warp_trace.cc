@@ -252,7 +252,7 @@ class Tracer {
       if (buffer == nullptr || buffer->space == ir::Space::kRegister) continue;
       const int per_word = ir::PerWord(buffer->type);
       const Lanes addresses = Evaluate(call.operands[i].index / per_word);
-      const int width = std::max(1, op.operands[i].count / per_word);
+      const int width = op.operands[i].count;
       if (buffer->space == ir::Space::kShared) {
         demand_.wavefronts +=
             weight_ * SharedWavefronts(addresses, mask, width, LanesServedTogether(op, width));

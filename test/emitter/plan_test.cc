@@ -49,13 +49,13 @@ kernel reverse warps 1 resident 2 {
     for t < 32 threads {
       for half < 2 {
         let line = i * 2 + half
-        cp.async.1(row[t], AB[line * 32 + t], line < m)
+        cp.async.b32(row[t], AB[line * 32 + t], line < m)
         cp.async.commit()
         cp.async.wait(0)
         barrier()
         if line < m {
-          load.1(value[0], row[31 - t])
-          store.1(Y[line * 32 + t], value[0])
+          load(value[0], row[31 - t])
+          store(Y[line * 32 + t], value[0])
         }
         barrier()
       }
@@ -88,7 +88,7 @@ __global__ void __launch_bounds__(32, 2) reverse_kernel(
   #pragma unroll 1
   for (int half = 0; half < 2; ++half) {
     const int line = i * 2 + half;
-    cp_async1(&row[t], &AB[line * 32 + t], line < m);
+    cp_async_b32(&row[t], &AB[line * 32 + t], line < m);
     cp_async_commit();
     cp_async_wait<0>();
     __syncthreads();

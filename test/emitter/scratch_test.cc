@@ -73,7 +73,7 @@ TEST(Scratch, OutlastsAKernelThatOnlyBranchesOnIt) {
           let set = P[i]
           if set {
             value[0] = 0
-            store.1(Y[i], value[0])
+            store(Y[i], value[0])
           }
         }
       }

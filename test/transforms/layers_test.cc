@@ -62,8 +62,8 @@ TEST(Layers, MatricesAreLoadedAsTheyLieOrTransposed) {
       stage_registers(main) stage_registers(main, product=up) stage_result(main) vectorize(main)
       load_matrices(main) swizzle(main, a=4) pad(main, b=4) pipeline(main, stages=2) prefetch(main))");
   const ir::Program lowered = Lowered(scheduled);
-  for (const char* row : {"ldmatrix.x4.narrow(", "ldmatrix.x4.narrow.trans(", "cp.async.8.narrow(",
-                          "mma.m16n8k16.f16("}) {
+  for (const char* row :
+       {"ldmatrix.x4(", "ldmatrix.x4.trans(", "cp.async.b128(", "mma.m16n8k16.f16("}) {
     EXPECT_THAT(ir::ToString(lowered), HasSubstr(row));
   }
   EXPECT_TRUE(SameBits(open, lowered, LayerCase()));

@@ -48,13 +48,10 @@ ir::Block LoadBoxes(const ir::Program& program, const ir::Step& kernel, const ir
 ir::Block StoreBoxes(const ir::Program& program, const ir::Step& kernel, const ir::Map& copy) {
   ir::Block calls = EachBox(program, kernel, copy.in[0], copy.out, {copy.instruction});
   calls.push_back(ir::Call{"tma.commit"});
-  if (!IsLateStore(copy)) calls.push_back(CallWith("tma.wait", {0}));
   return {ByFirstThread(std::move(calls))};
 }
 
 ir::Stmt AwaitStores() { return ByFirstThread({CallWith("tma.wait", {0})}); }
-
-bool IsLateStore(const ir::Map& map) { return map.instruction == "tma.store.late"; }
 
 bool IsBoxStore(const ir::Map& map) {
   return !map.instruction.empty() &&

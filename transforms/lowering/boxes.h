@@ -11,13 +11,11 @@ namespace lora::transforms {
 ir::Block LoadBoxes(const ir::Program& program, const ir::Step& kernel, const ir::Map& copy,
                     const ir::Operand& mbarrier);
 
-// For all threads. The first stores the boxes, and waits until they have been read. After a late
-// store, that wait is left to AwaitStores.
+// For all threads. The first stores the boxes, and in AwaitStores waits until they have been read.
 ir::Block StoreBoxes(const ir::Program& program, const ir::Step& kernel, const ir::Map& copy);
 ir::Stmt AwaitStores();
 
 bool IsBoxStore(const ir::Map& map);
-bool IsLateStore(const ir::Map& map);
 
 }  // namespace lora::transforms
 

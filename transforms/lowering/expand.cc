@@ -11,6 +11,7 @@
 #include "ir/launch.h"
 #include "ir/ops/instruction.h"
 #include "ir/status.h"
+#include "ir/text/keywords.h"
 #include "ir/walk.h"
 #include "transforms/lowering/access.h"
 #include "transforms/lowering/boxes.h"
@@ -89,7 +90,7 @@ class MapExpander {
   Block Chunk() {
     if (map_.async) {
       const Address from = AddressOf(map_.in[0], 0);
-      return {Call{ir::MoveName("cp.async", chunk_, BufferOf(map_.out).type),
+      return {Call{ir::VectorName("cp.async", chunk_, BufferOf(map_.out).type),
                    {AddressOf(map_.out, 0).operand, from.operand, {"", from.inside}}}};
     }
     if (OnlyMoves() && InRegisters(map_.out) && !InRegisters(map_.in[0])) {
@@ -203,7 +204,7 @@ class MapExpander {
     }
     // A plain copy need not widen its elements only to narrow them again.
     const ir::ElementType type = IsCopy(map_) ? BufferOf(view).type : ir::ElementType::kF32;
-    if (ir::Is16Bit(type)) temporary += "_narrow";
+    if (ir::Is16Bit(type)) temporary += absl::StrCat("_", Keyword(type));
     ReserveRegisters(kernel_, temporary, chunk_, type);
     return [temporary](const Expr& element) { return Operand{temporary, element}; };
   }

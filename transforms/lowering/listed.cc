@@ -51,9 +51,9 @@ Block Scan(const ir::Program& program, ir::Step& kernel, const ir::Compact& comp
   const Expr seen = Expr::Symbol("seen");
   const Block append = {
       Loaded("seen", kTally), Set(kTally, seen + 1), Set(kFlag, row),
-      ir::If{ir::Less(seen, compact.slots),
-             {Call{"store.1",
-                   {AddressIn(program, kernel, list, {seen, thread}).operand, {kFlag, 0}}}}}};
+      ir::If{
+          ir::Less(seen, compact.slots),
+          {Call{"store", {AddressIn(program, kernel, list, {seen, thread}).operand, {kFlag, 0}}}}}};
 
   Block body = Unrolled(
       i, batch,

@@ -50,7 +50,7 @@ absl::StatusOr<ir::Block> ExpandAxisReduction(const ir::Program& program, ir::St
   }
   const Address out = address(map.out, 0);
   block.push_back(
-      ir::If{And(Equal(lane, 0), out.inside), {ir::Call{"store.1", {out.operand, partial}}}});
+      ir::If{And(Equal(lane, 0), out.inside), {ir::Call{"store", {out.operand, partial}}}});
   return block;
 }
 

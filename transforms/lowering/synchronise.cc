@@ -24,7 +24,9 @@ class Synchroniser {
     ir::ForEach<ir::Map>(kernel.body, [&](const ir::Map& map) {
       if (map.async) filled_async_.insert(map.out.buffer);
       if (IsBoxStore(map)) stored_in_boxes_.insert(map.in[0].buffer);
-      stores_late_ |= IsLateStore(map);
+    });
+    ir::ForEach<ir::Sync>(kernel.body, [&](const ir::Sync& sync) {
+      stores_late_ |= sync.kind == ir::SyncKind::kRelease && sync.pending > 0;
     });
   }
 
@@ -65,6 +67,8 @@ class Synchroniser {
         if (stored_in_boxes_.contains(sync.ring[0])) lowered.push_back(ir::Call{"fence.async"});
         return;
       case ir::SyncKind::kRelease:
+        if (stored_in_boxes_.contains(sync.ring[0]) && sync.pending == 0)
+          lowered.push_back(AwaitStores());
         released = true;
         return;
       case ir::SyncKind::kWait:

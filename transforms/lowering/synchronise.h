@@ -3,10 +3,10 @@
 //   commit    =>  cp.async.commit, if the ring has asynchronous copies
 //   wait      =>  cp.async.wait likewise, then a barrier, so that every thread sees every copy
 //   acquire   =>  a barrier, if a stage may have been released since the last one
-//   release   =>  nothing
+//   release   =>  a wait for TMA, if that stores from the ring
 //
-// TMA may still be reading a stage that was released after a late store. So the first
-// barrier after a release waits for it too, as does the end of the block.
+// TMA may still be reading a stage whose release left that pending. So the first
+// barrier after such a release waits for it, as does the end of the block.
 //
 // A ring that producers fill is left as it is, and they take no part in the barriers of the others.
 

@@ -27,9 +27,9 @@ bool HoldsMatrices(const ir::Buffer& registers, int dim) {
 // The instruction that fills `registers` from a tile that is contiguous `along`; null if there is
 // none.
 const char* InstructionFor(const ir::Buffer& registers, int along) {
-  const bool narrow = ir::Is16Bit(registers.type);
-  if (HoldsMatrices(registers, along)) return narrow ? "ldmatrix.x4.narrow" : "ldmatrix.x4";
-  return narrow && HoldsMatrices(registers, 1 - along) ? "ldmatrix.x4.narrow.trans" : nullptr;
+  if (HoldsMatrices(registers, along)) return "ldmatrix.x4";
+  return ir::Is16Bit(registers.type) && HoldsMatrices(registers, 1 - along) ? "ldmatrix.x4.trans"
+                                                                            : nullptr;
 }
 
 }  // namespace

@@ -51,17 +51,23 @@ absl::StatusOr<ir::Program> StageResult(ir::Program program, const std::string& 
       {result.name + "_tile", ir::Space::kShared, Boxes(rows, cols, result.type), result.type});
   ir::Map store = Copy(last.out, fill.out);
   if (copies != ResultCopies::kThreads) {
-    store.instruction = copies == ResultCopies::kTma ? "tma.store" : "tma.store.late";
+    store.instruction = "tma.store";
     if (!target.Has(*ir::FindInstruction(store.instruction)))
       return Refusal(target.Name(), " has no TMA; sm_90a has");
     LORA_ASSIGN_OR_RETURN(const ir::TensorMap map, ir::MapTensor(result, kernel.buffers.back()));
     Assume(program, ir::Equal(map.stride % ir::PerVector(result.type), 0));
   }
-  const auto sync = [&](ir::SyncKind kind) { return ir::Sync{kind, {fill.out.buffer}}; };
+  const auto sync = [&](ir::SyncKind kind, int pending = 0) {
+    return ir::Sync{kind, {fill.out.buffer}, pending};
+  };
   kernel.body = ir::RewriteStmts(kernel.body, [&](const ir::Stmt& stmt) -> ir::Block {
     if (stmt.As<ir::Map>() == nullptr || *stmt.As<ir::Map>() != last) return {stmt};
-    return {sync(ir::SyncKind::kAcquire), fill,  sync(ir::SyncKind::kCommit),
-            sync(ir::SyncKind::kWait),    store, sync(ir::SyncKind::kRelease)};
+    return {sync(ir::SyncKind::kAcquire),
+            fill,
+            sync(ir::SyncKind::kCommit),
+            sync(ir::SyncKind::kWait),
+            store,
+            sync(ir::SyncKind::kRelease, copies == ResultCopies::kTmaLate ? 1 : 0)};
   });
   return program;
 }

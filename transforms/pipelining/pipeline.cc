@@ -52,7 +52,7 @@ ir::Block ForTile(const ir::Block& block, const ir::For& loop, const Expr& tile)
 }  // namespace
 
 bool HasAsyncCopies(const ir::Target& target) {
-  return target.arch >= ir::FindInstruction("cp.async.1")->least_arch;
+  return target.arch >= ir::FindInstruction("cp.async.b32")->least_arch;
 }
 
 absl::StatusOr<ir::Program> Pipeline(ir::Program program, const Place& place, int stages,

@@ -96,10 +96,10 @@ Offer<StageResultArgs> OfferStageResult(const ir::Program& program, const Place&
   }
   const ir::Step& kernel = *ir::FindStep(program, place.step);
   const ir::View result = LastStore(program, kernel).out;
-  // By itself, a warp stores only half a sector of each of its narrow rows at a time.
-  const bool narrow = ir::Is16Bit(TypeOf(program, kernel, result));
-  if (!IsForWarpGroups(*gemm)) return {.skip = 1, .choices = {{narrow ? 2 : 0.2, {}}}};
-  if (narrow)
+  // By itself, a warp stores only half a sector of each of its 16-bit rows at a time.
+  const bool halves = ir::Is16Bit(TypeOf(program, kernel, result));
+  if (!IsForWarpGroups(*gemm)) return {.skip = 1, .choices = {{halves ? 2 : 0.2, {}}}};
+  if (halves)
     return {.skip = 0.1,
             .choices = {{1, {.copies = kTmaLate}}, {0.1, {.copies = kTma}}, {0.2, {}}}};
   // The producers' ring, which is never idle, leaves room for a slice and no more.

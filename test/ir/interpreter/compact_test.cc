@@ -75,7 +75,7 @@ TEST(Stagger, StartsEachColumnLaterAndRunsOnIntoTheNextStage) {
 absl::StatusOr<Tensors> RunWithIntegers(const std::string& body) {
   return Interpret(Must(Parse("program p v1 ()\noutput Y[1, 64]\nkernel k warps 2 {\n"
                               "register r[1, 2] int\nfor t < 64 threads {\n" +
-                              body + "\nstore.1(Y[t], r[0])\n}\n}")),
+                              body + "\nstore(Y[t], r[0])\n}\n}")),
                    {}, {});
 }
 

@@ -118,30 +118,30 @@ TEST(Masks, SkipWholeBlocks) {
 
 TEST(LoadedConditions, TellZeroFromTheRest) {
   EXPECT_THAT(Must(RunSteps(Threads("let i = b * 4 + t\nif t < 4 && flag[i / 2] {\n"
-                                    "load.1(r[0], X[i])\nstore.1(Y[i], r[0])\n}"),
+                                    "load(r[0], X[i])\nstore(Y[i], r[0])\n}"),
                             {0.5, 0, -0.0f, NAN}))["Y"],
               ElementsAre(1, -2, 0, 0, 0, 0, -6, 5));
   EXPECT_THAT(RunSteps(Threads("let set = top[0]")), FailsWith("tests top[0], which is poisoned"));
   EXPECT_THAT(RunSteps(Threads("let set = flag[t]")),
               FailsWith("out of bounds: thread 4 tests flag[4]"));
-  EXPECT_THAT(RunSteps(Threads("if Y[0] == 0 && t == 1 {\nr[0] = 0\nstore.1(Y[0], r[0])\n}")),
+  EXPECT_THAT(RunSteps(Threads("if Y[0] == 0 && t == 1 {\nr[0] = 0\nstore(Y[0], r[0])\n}")),
               FailsWith("thread 1 writes Y[0], which thread 0 read"));
 }
 
 TEST(Atomics, RaceOnlyWithPlainAccesses) {
   const auto run = [](const std::string& before, const std::string& after) {
-    return RunSteps(Zeroed("top") + Threads("load.1(r[0], X[b * 4 + t % 4])\n" + before +
+    return RunSteps(Zeroed("top") + Threads("load(r[0], X[b * 4 + t % 4])\n" + before +
                                             "\natomic.max(top[0], r[0])\n" + after));
   };
   EXPECT_THAT(Must(run("", ""))["top"], ElementsAre(8));
   EXPECT_THAT(run("", "let set = top[0]"),
               FailsWith("thread 1 atomically updates top[0], which thread 0 read"));
-  EXPECT_THAT(run("if t == 0 {\nstore.1(top[0], r[0])\n}", ""),
+  EXPECT_THAT(run("if t == 0 {\nstore(top[0], r[0])\n}", ""),
               FailsWith("thread 1 atomically updates top[0], which thread 0 wrote"));
   const std::string last = "barrier()\nif b == 1 && t == 0 {\n";
-  EXPECT_THAT(run("", last + "load.1(r[0], top[0])\n}"),
+  EXPECT_THAT(run("", last + "load(r[0], top[0])\n}"),
               FailsWith("reads top[0], which thread 30 of block 0 updated atomically"));
-  EXPECT_THAT(run("", last + "store.1(top[0], r[0])\n}"),
+  EXPECT_THAT(run("", last + "store(top[0], r[0])\n}"),
               FailsWith("writes top[0], which thread 30 of block 0 updated atomically"));
 }
 
@@ -150,8 +150,8 @@ TEST(Formulas, GetTheirInputsAndIntegersInOrderAtBothLevels) {
     return absl::StrCat(" = ", a, " * float(m * 50) - ", b, " * float(m + 1)\n");
   };
   const std::string threads =
-      "kernel k warps 1 {\nregister r[1, 2]\nfor t < 32 threads {\nload.2(r[0], X[0])\nr[0]" +
-      formula("r[1]", "r[0]") + "if t == 0 {\nstore.1(top[0], r[0])\n}\n}\n}\n";
+      "kernel k warps 1 {\nregister r[1, 2]\nfor t < 32 threads {\nload.b64(r[0], X[0])\nr[0]" +
+      formula("r[1]", "r[0]") + "if t == 0 {\nstore(top[0], r[0])\n}\n}\n}\n";
   for (const std::string& step :
        {Open("map top" + formula("X[0 +: 1, 1 +: 1]", "X[0 +: 1, 0 +: 1]")), threads}) {
     EXPECT_THAT(Must(RunSteps(step))["top"], ElementsAre(-203)) << step;
@@ -235,14 +235,14 @@ TEST(WarpWideMoves, AreACopyOfTilesAndAnExchangeAmongLanes) {
   // Slot i of lane t is word t % 4 of row t / 4 of matrix i.
   const auto threads = [](const char* condition) {
     return absl::Substitute(R"(for t < 32 threads {
-      load.4(r[0], X[t * 4])
-      store.4(s[t * 4], r[0])
+      load.b128(r[0], X[t * 4])
+      store.b128(s[t * 4], r[0])
       barrier()
       if $0 {
         ldmatrix.x4(r[0], s[t * 4])
       }
       for i < 4 unrolled {
-        store.1(Y[i * 32 + t], r[i])
+        store(Y[i * 32 + t], r[i])
       }
     })",
                             condition);

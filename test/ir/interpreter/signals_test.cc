@@ -51,7 +51,7 @@ constexpr char kFence[] = "fence.async()\n";
 
 TEST(Signals, TmaSwizzlesItsBoxAndFillsItUpWithZeros) {
   const Tensors outputs =
-      Must(RunRoles(kFill, absl::StrCat(kAwait, "load.1(r[0], s[t])\nstore.1(Y[t], r[0])")));
+      Must(RunRoles(kFill, absl::StrCat(kAwait, "load(r[0], s[t])\nstore(Y[t], r[0])")));
   const std::vector<float>& y = outputs.at("Y");
   EXPECT_EQ(y[0], 6 * 40 + 12);
   EXPECT_EQ(y[27], 6 * 40 + 39);
@@ -86,7 +86,7 @@ TEST(Signals, AStageThatThreadsHaveReadIsRefilledOnlyAfterEachOnesFence) {
   const auto consume = [&](const auto&... calls) {
     return RunRoles(refill, absl::StrCat(kAwait, calls...));
   };
-  constexpr char kRead[] = "load.1(r[0], s[t])\n";
+  constexpr char kRead[] = "load(r[0], s[t])\n";
   constexpr char kRelease[] = "mbarrier.arrive(empty[0])\n";
   const auto unfenced = FailsWith(
       "no proxy fence: thread 128 writes s[0] through the async proxy, which thread 0 read");
@@ -104,23 +104,23 @@ TEST(Signals, WhatThreadsWriteReachesTheAsyncProxyOnlyAfterAFence) {
     return RunRoles("",
                     absl::StrCat(calls..., "barrier.meet(1, 128)\n", kMultiply, "wgmma.wait(0)"));
   };
-  constexpr char kStore[] = "store.1(s[t], r[0])\n";
-  constexpr char kCopy[] = "cp.async.1(s[t], X[t], 1)\ncp.async.commit()\n";
+  constexpr char kStore[] = "store(s[t], r[0])\n";
+  constexpr char kCopy[] = "cp.async.b32(s[t], X[t], 1)\ncp.async.commit()\n";
   constexpr char kLand[] = "cp.async.wait(0)\n";
   const auto unfenced = FailsWith("reads s[0] through the async proxy, which thread 0 wrote");
   EXPECT_THAT(multiply_after(kStore, kFence), IsOk());
   EXPECT_THAT(multiply_after(kStore), unfenced);
   EXPECT_THAT(multiply_after(kCopy, kLand, kFence), IsOk());
   EXPECT_THAT(multiply_after(kCopy, kFence, kLand), unfenced);
-  EXPECT_THAT(RunRoles(absl::StrCat("store.1(s[5], r[0])\n", kFill), ""),
+  EXPECT_THAT(RunRoles(absl::StrCat("store(s[5], r[0])\n", kFill), ""),
               FailsWith("writes s[5] through the async proxy, which thread 128 wrote"));
-  EXPECT_THAT(RunRoles(absl::StrCat("store.1(s[5], r[0])\n", kFence, kFill), ""), IsOk());
+  EXPECT_THAT(RunRoles(absl::StrCat("store(s[5], r[0])\n", kFence, kFill), ""), IsOk());
 }
 
 TEST(Signals, SumsArePoisonUntilTheirWait) {
   const std::string start = absl::StrCat(kAwait, "for i < 32 unrolled {\nr[i] = 0\n}\n", kMultiply);
-  EXPECT_THAT(RunRoles(kFill, start + "wgmma.wait(0)\nstore.1(Y[t], r[0])"), IsOk());
-  EXPECT_THAT(RunRoles(kFill, start + "store.1(Y[t], r[0])\nwgmma.wait(0)"), FailsWith("poisoned"));
+  EXPECT_THAT(RunRoles(kFill, start + "wgmma.wait(0)\nstore(Y[t], r[0])"), IsOk());
+  EXPECT_THAT(RunRoles(kFill, start + "store(Y[t], r[0])\nwgmma.wait(0)"), FailsWith("poisoned"));
 }
 
 TEST(Signals, AWgmmaContinuesTheSumsInFlightOrStartsThemAfresh) {
@@ -128,7 +128,7 @@ TEST(Signals, AWgmmaContinuesTheSumsInFlightOrStartsThemAfresh) {
     return RunRoles(kFill, absl::StrCat(kAwait, "wgmma.fence()\n",
                                         "wgmma.m64n64k8.tf32(r[0], s[0], 0, s[0], 0, 0)\n",
                                         "wgmma.m64n64k8.tf32(r[0], s[0], 2, s[0], 2, ", accumulate,
-                                        ")\n", commit, "wgmma.wait(0)\nstore.1(Y[t], r[0])"));
+                                        ")\n", commit, "wgmma.wait(0)\nstore(Y[t], r[0])"));
   };
   const auto squares = [](int from, int to) {
     float sum = 0;
@@ -142,9 +142,9 @@ TEST(Signals, AWgmmaContinuesTheSumsInFlightOrStartsThemAfresh) {
 
 TEST(Signals, ANamedBarrierOrdersOnlyThoseWhoWaitAtIt) {
   const auto exchange = [](const char* first_half, const char* second_half) {
-    return RunRoles("", absl::StrCat("r[0] = 0\nif t < 64 {\nstore.1(s[t], r[0])\n", first_half,
+    return RunRoles("", absl::StrCat("r[0] = 0\nif t < 64 {\nstore(s[t], r[0])\n", first_half,
                                      "(1, 128)\n} else {\n", second_half,
-                                     "(1, 128)\nload.1(r[0], s[t - 64])\n}"));
+                                     "(1, 128)\nload(r[0], s[t - 64])\n}"));
   };
   EXPECT_THAT(exchange("barrier.signal", "barrier.meet"), IsOk());
   EXPECT_THAT(exchange("barrier.meet", "barrier.signal"),

@@ -70,22 +70,22 @@ kernel main warps 1 {
           barrier() // release
           for i < 4 unrolled {
             let at = kt * 8 + t % 8
-            cp.async.1(a_tile[kt % 2 * 128 + i * 32 + t], A[(row + i * 4 + t / 8) * k + at], at < k)
+            cp.async.b32(a_tile[kt % 2 * 128 + i * 32 + t], A[(row + i * 4 + t / 8) * k + at], at < k)
           }
           for i < 2 unrolled {
             let at = kt * 8 + i * 4 + t / 8
-            cp.async.1(b_tile[kt % 2 * 64 + i * 32 + t], B[at * n + bn * 8 + t % 8], at < k)
+            cp.async.b32(b_tile[kt % 2 * 64 + i * 32 + t], B[at * n + bn * 8 + t % 8], at < k)
           }
           cp.async.commit()
           cp.async.wait(1) // wait
           barrier() // publish
           if 0 < kt {
             for i < 4 unrolled {
-              load.1(a[i], a_tile[(kt - 1) % 2 * 128 + (t / 4 + i % 2 * 8) * 8 + t % 4 + i / 2 * 4])
+              load(a[i], a_tile[(kt - 1) % 2 * 128 + (t / 4 + i % 2 * 8) * 8 + t % 4 + i / 2 * 4])
               a[i] = tf32.even(a[i])
             }
             for i < 2 unrolled {
-              load.1(b[i], b_tile[(kt - 1) % 2 * 64 + (t % 4 + i * 4) * 8 + t / 4])
+              load(b[i], b_tile[(kt - 1) % 2 * 64 + (t % 4 + i * 4) * 8 + t / 4])
               b[i] = tf32.even(b[i])
             }
             mma.m16n8k8.tf32(c[0], a[0], b[0])
@@ -93,7 +93,7 @@ kernel main warps 1 {
         }
         cp.async.wait(0) // drain
         for i < 2 unrolled {
-          store.2(C[(row + t / 4 + i * 8) * n + bn * 8 + t % 4 * 2], c[i * 2])
+          store.b64(C[(row + t / 4 + i * 8) * n + bn * 8 + t % 4 * 2], c[i * 2])
         }
       }
     }
@@ -122,11 +122,11 @@ TEST(Threads, ThatKernelNeedsEachOfItsBarriersAndWaits) {
 }
 
 TEST(Threads, ExchangeThroughAliasedSharedMemory) {
-  EXPECT_THAT(RunThreads(R"(load.1(r[0], X[t])
-    store.1(s[128 + t], r[0])
+  EXPECT_THAT(RunThreads(R"(load(r[0], X[t])
+    store(s[128 + t], r[0])
     barrier()
-    load.1(r[1], alias[63 - t])
-    store.1(Y[t], r[1]))"),
+    load(r[1], alias[63 - t])
+    store(Y[t], r[1]))"),
               SameBitsAs(PerThread([](int t) { return 63 - t; })));
 }
 
@@ -134,29 +134,29 @@ TEST(Threads, FollowLoopsBranchesAndOrders) {
   EXPECT_THAT(RunThreads(R"(r[0] = 0
     if t % 2 == 0 {
       for i < t {
-        load.2(r[2], X[2])
+        load.b64(r[2], X[2])
         fma(r[0], r[2], r[3])
       }
     } else {
-      load.1(r[0], X[o.bounds[2 * o.chains]])
+      load(r[0], X[o.bounds[2 * o.chains]])
     }
-    store.1(Y[t], r[0]))"),
+    store(Y[t], r[0]))"),
               SameBitsAs(PerThread([](int t) { return t % 2 == 0 ? 6 * t : 8; })));
 }
 
 TEST(Threads, AFalseGuardReadsNothingAndWritesZeros) {
-  EXPECT_THAT(RunThreads(R"(cp.async.4(s[t * 4], X[t * 8], t < 32)
+  EXPECT_THAT(RunThreads(R"(cp.async.b128(s[t * 4], X[t * 8], t < 32)
     cp.async.commit()
     cp.async.wait(0)
-    load.1(r[0], s[t * 4 + 3])
-    store.1(Y[t], r[0]))"),
+    load(r[0], s[t * 4 + 3])
+    store(Y[t], r[0]))"),
               SameBitsAs(PerThread([](int t) { return t < 32 ? t * 8 + 3 : 0; })));
 }
 
 TEST(Threads, OrderedAccessesAreNoRace) {
-  EXPECT_THAT(RunThreads("load.1(r[0], Y[b * 64 + t])\nstore.1(Y[b * 64 + t], r[0])", 2), IsOk());
-  EXPECT_THAT(RunThreads("load.1(r[0], Y[0])\nload.1(r[0], s[0])", 2), IsOk());
-  EXPECT_THAT(RunThreads("load.1(r[0], Y[63 - t])\nbarrier()\nstore.1(Y[t], r[0])"), IsOk());
+  EXPECT_THAT(RunThreads("load(r[0], Y[b * 64 + t])\nstore(Y[b * 64 + t], r[0])", 2), IsOk());
+  EXPECT_THAT(RunThreads("load(r[0], Y[0])\nload(r[0], s[0])", 2), IsOk());
+  EXPECT_THAT(RunThreads("load(r[0], Y[63 - t])\nbarrier()\nstore(Y[t], r[0])"), IsOk());
 }
 
 struct Diagnosis {
@@ -167,32 +167,32 @@ struct Diagnosis {
 };
 
 const Diagnosis kDiagnoses[] = {
-    {"ReadAfterWrite", "store.1(s[t], r[0])\nload.1(r[0], s[0])",
+    {"ReadAfterWrite", "store(s[t], r[0])\nload(r[0], s[0])",
      "step k, block b = 0: race in shared memory: thread 1 reads s[0], which thread 0 wrote with "
      "no barrier between"},
-    {"WriteAfterRead", "load.1(r[0], s[t + 1])\nstore.1(s[t], r[0])",
+    {"WriteAfterRead", "load(r[0], s[t + 1])\nstore(s[t], r[0])",
      "thread 1 writes s[1], which thread 0 read"},
-    {"WriteByTheLastOfManyReaders", "load.1(r[0], s[0])\nif t == 63 {\nstore.1(s[0], r[0])\n}",
+    {"WriteByTheLastOfManyReaders", "load(r[0], s[0])\nif t == 63 {\nstore(s[0], r[0])\n}",
      "thread 63 writes s[0], which thread 62 read"},
-    {"WriteAfterWrite", "store.1(s[t / 2], r[0])", "thread 1 writes s[0], which thread 0 wrote"},
-    {"RaceThroughAnAlias", "store.1(s[128 + t], r[0])\nload.1(r[0], alias[0])",
+    {"WriteAfterWrite", "store(s[t / 2], r[0])", "thread 1 writes s[0], which thread 0 wrote"},
+    {"RaceThroughAnAlias", "store(s[128 + t], r[0])\nload(r[0], alias[0])",
      "thread 1 reads alias[0], which thread 0 wrote"},
-    {"GlobalRaceOfThreads", "store.1(Y[0], r[0])", "race in global memory: thread 1 writes Y[0]"},
-    {"GlobalRaceOfBlocks", "barrier()\nstore.1(Y[t], r[0])",
+    {"GlobalRaceOfThreads", "store(Y[0], r[0])", "race in global memory: thread 1 writes Y[0]"},
+    {"GlobalRaceOfBlocks", "barrier()\nstore(Y[t], r[0])",
      "block b = 1: race in global memory: thread 0 writes Y[0], which thread 0 of block 0 wrote",
      2},
     {"WriteOfWhatAnotherBlockRead",
-     "load.1(r[0], Y[0])\nbarrier()\nif b == 1 && t == 0 {\nstore.1(Y[0], r[0])\n}",
-     "of block 0 read", 2},
-    {"ReadBeforeOwnWait", "cp.async.1(s[t], X[t], 1)\ncp.async.commit()\nload.1(r[0], s[t])",
+     "load(r[0], Y[0])\nbarrier()\nif b == 1 && t == 0 {\nstore(Y[0], r[0])\n}", "of block 0 read",
+     2},
+    {"ReadBeforeOwnWait", "cp.async.b32(s[t], X[t], 1)\ncp.async.commit()\nload(r[0], s[t])",
      "thread 0 reads s[0], which thread 0 has a move in flight to"},
-    {"WaitWithoutCommit", "cp.async.1(s[t], X[t], 1)\ncp.async.wait(0)\nload.1(r[0], s[t])",
+    {"WaitWithoutCommit", "cp.async.b32(s[t], X[t], 1)\ncp.async.wait(0)\nload(r[0], s[t])",
      "has a move in flight"},
     {"BarrierBeforeTheWaitOnly",
-     "cp.async.1(s[t], X[t], 1)\ncp.async.commit()\nbarrier()\ncp.async.wait(0)\n"
-     "load.1(r[0], s[0])",
+     "cp.async.b32(s[t], X[t], 1)\ncp.async.commit()\nbarrier()\ncp.async.wait(0)\n"
+     "load(r[0], s[0])",
      "thread 1 reads s[0], which thread 0 wrote with no barrier"},
-    {"MoveInFlightAtExit", "cp.async.1(s[t], X[t], 1)\ncp.async.commit()\ncp.async.wait(1)",
+    {"MoveInFlightAtExit", "cp.async.b32(s[t], X[t], 1)\ncp.async.commit()\ncp.async.wait(1)",
      "thread 0 exits with its move to s[0] still in flight"},
     {"NegativeWait", "cp.async.wait(-1)", "cannot leave -1 groups pending"},
     {"DifferentBarriers", "if t < 40 {\nbarrier()\n} else {\nbarrier()\n}",
@@ -201,21 +201,21 @@ const Diagnosis kDiagnoses[] = {
      "deadlock: thread 0 waits at barrier #1, but thread 32 has finished"},
     {"WarpThatDiverges", "if t < 48 {\nmma.m16n8k8.tf32(r[0], r[0], r[0])\n}",
      "thread 32 waits at mma.m16n8k8.tf32 #1, but thread 48 has finished"},
-    {"GlobalOutOfBounds", "load.4(r[0], X[t * 4 + 4])",
-     "out of bounds: thread 63 calls load.4 on X[256], and it has 256 elements"},
-    {"SharedOutOfBounds", "load.1(r[0], alias[t - 1])", "thread 0 calls load.1 on alias[-1]"},
-    {"RegisterOutOfBounds", "load.2(r[3], X[0])", "on r[3], and it has 4 elements"},
-    {"MisalignedIndex", "load.4(r[0], X[t * 2])",
-     "misaligned: thread 1 calls load.4 on X[2], which is not on a boundary of 16 bytes"},
-    {"MisalignedBuffer", "load.2(r[0], odd[0])", "misaligned: thread 0 calls load.2 on odd[0]"},
+    {"GlobalOutOfBounds", "load.b128(r[0], X[t * 4 + 4])",
+     "out of bounds: thread 63 calls load.b128 on X[256], and it has 256 elements"},
+    {"SharedOutOfBounds", "load(r[0], alias[t - 1])", "thread 0 calls load on alias[-1]"},
+    {"RegisterOutOfBounds", "load.b64(r[3], X[0])", "on r[3], and it has 4 elements"},
+    {"MisalignedIndex", "load.b128(r[0], X[t * 2])",
+     "misaligned: thread 1 calls load.b128 on X[2], which is not on a boundary of 16 bytes"},
+    {"MisalignedBuffer", "load.b64(r[0], odd[0])", "misaligned: thread 0 calls load.b64 on odd[0]"},
     {"NegativeDividend", "r[(t - 1) % 4] = 0", "`(t - 1) % 4` divides -1 by 4"},
     {"ZeroDivisor", "r[1 / t] = 0", "`1 / t` divides 1 by 0"},
     {"TableOutOfBounds", "let x = o.bounds[t]", "there is no entry 3"},
-    {"FreshRegisters", "if b == 0 {\nr[0] = 0\n}\nstore.1(Y[b * 64 + t], r[0])",
+    {"FreshRegisters", "if b == 0 {\nr[0] = 0\n}\nstore(Y[b * 64 + t], r[0])",
      "Y[0, 64] is poisoned", 2},
     {"FreshSharedMemory",
-     "r[0] = 0\nif b == 0 {\nstore.1(s[t], r[0])\n}\nload.1(r[0], s[t])\n"
-     "store.1(Y[b * 64 + t], r[0])",
+     "r[0] = 0\nif b == 0 {\nstore(s[t], r[0])\n}\nload(r[0], s[t])\n"
+     "store(Y[b * 64 + t], r[0])",
      "Y[0, 64] is poisoned", 2},
 };
 

@@ -50,7 +50,7 @@ TEST(Instructions, AnFmaRoundsOnce) {
 TEST(Instructions, MovesCopyTheirWidth) {
   for (const Values& from : {Values{1}, Values{1, 2}, Values{1, 2, 3, 4}}) {
     for (const std::string verb : {"load.", "store.", "cp.async."}) {
-      const std::string name = verb + std::to_string(from.size());
+      const std::string name = verb + "b" + std::to_string(32 * from.size());
       EXPECT_EQ(FindInstruction(name)->operands[0].count, std::ssize(from)) << name;
       EXPECT_EQ(FindInstruction(name)->operands[1].count, std::ssize(from)) << name;
       EXPECT_EQ(Apply(name, {Values(from.size()), from, {}}), from) << name;

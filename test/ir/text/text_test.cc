@@ -57,7 +57,7 @@ kernel third warps 8 resident 2 {
     for t < 256 threads {
       for i < 4 unrolled {
         if (t ^ 1) < 3 {
-          cp.async.4(tile[t * 4], W[first + i], main.bounds[i] < k)
+          cp.async.b128(tile[t * 4], W[first + i], main.bounds[i] < k)
         }
       }
       barrier()

@@ -159,7 +159,7 @@ TEST(Verify, MasksReductionsAndPackedGemms) {
                      {"reduce absmax r = s", "a reduction's output must be a global buffer"},
                      {"reduce add Y = X", "has a stride of 0, as in Y[m:1, n:0]"},
                      {"copy r <- r using shfl.bfly.1", "not a move that a warp makes together"},
-                     {"copy r <- s using load.4", "not a move that a warp makes together"},
+                     {"copy r <- s using load.b128", "not a move that a warp makes together"},
                      {"map r = s + s using ldmatrix.x4", "can only copy"},
                      {"copy s <- r using ldmatrix.x4", "cannot copy from r to s"},
                      {"matmul Y += S, X order o stagger 4", "from a ring of several stages"},
@@ -210,13 +210,13 @@ TEST(Verify, Calls) {
                      {"for u < 32 threads {\n}", "`u` must be outermost"},
                      {"halt()", "no instruction is named halt"},
                      {"barrier(0)", "barrier takes 0 operands, not 1"},
-                     {"load.1(0, X[0])", "operand 0 of load.1: expected a buffer"},
+                     {"load(0, X[0])", "operand 0 of load: expected a buffer"},
                      {"s[0] = 0", "cannot be the shared buffer s"},
-                     {"load.1(r[0], r[0])", "operand 1 of load.1: it cannot be the register"},
-                     {"cp.async.1(Y[0], X[0], 1)", "cannot be the global buffer Y"},
-                     {"cp.async.1(s[0], X[0], r[0])", "expected an integer, not r"},
+                     {"load(r[0], r[0])", "operand 1 of load: it cannot be the register"},
+                     {"cp.async.b32(Y[0], X[0], 1)", "cannot be the global buffer Y"},
+                     {"cp.async.b32(s[0], X[0], r[0])", "expected an integer, not r"},
                      {"cp.async.wait(t)", "constant once loops are unrolled"},
-                     {"store.1(X[0], r[0])", "the input X is written"},
+                     {"store(X[0], r[0])", "the input X is written"},
                  });
 }
 

@@ -40,7 +40,7 @@ kernel main warps 1 {
       let offset = b * 128 + lane
       for i < 4 unrolled {
         if b * 4 + i < m {
-          load.1(r[i], X[offset + i * 32])
+          load(r[i], X[offset + i * 32])
         } else {
           r[i] = 0
         }
@@ -50,7 +50,7 @@ kernel main warps 1 {
       }
       for i < 4 unrolled {
         if b * 4 + i < m {
-          store.1(Y[offset + i * 32], r[i])
+          store(Y[offset + i * 32], r[i])
         }
       }
     }
@@ -74,14 +74,14 @@ kernel main warps 2 {
       let m_index = b * 4 + lane / 8
       if warp < 1 {
         if m_index < m {
-          load.4(loaded0[0], X[offset])
+          load.b128(loaded0[0], X[offset])
         } else {
           for e < 4 unrolled {
             loaded0[e] = 0
           }
         }
         if m_index < m {
-          store.4(Y[offset], loaded0[0])
+          store.b128(Y[offset], loaded0[0])
         }
       }
     }
@@ -99,7 +99,7 @@ TEST(Expand, GivesAnAsynchronousCopyItsGuardAsAnOperand) {
       barrier()
       copy Y[b * 4 +: 4 < m, 0 +: 32] <- s)");
   EXPECT_THAT(TextOfKernel(Expanded(before)),
-              HasSubstr("cp.async.4(s[s_offset], X[X_offset], m_index < m)"));
+              HasSubstr("cp.async.b128(s[s_offset], X[X_offset], m_index < m)"));
   EXPECT_TRUE(SameBits(before, Expanded(before)));
 }
 
@@ -151,7 +151,7 @@ kernel main warps 1 {
       let X_offset = b * 128 + lane
       for i < 4 unrolled {
         if b * 4 + i < m {
-          load.1(loaded0[0], X[X_offset + i * 32])
+          load(loaded0[0], X[X_offset + i * 32])
         } else {
           loaded0[0] = 0
         }
@@ -199,8 +199,8 @@ kernel main warps 1 {
       let lane = thread
       if wanted[b / 2] mask {
         let offset = b * 128 + lane * 4
-        load.4(loaded0[0], X[offset])
-        store.4(Y[offset], loaded0[0])
+        load.b128(loaded0[0], X[offset])
+        store.b128(Y[offset], loaded0[0])
       }
     }
   }

@@ -26,27 +26,27 @@ ir::Program Tidied(ir::Program program) {
 TEST(Tidy, NamesWhatStaysFixedOnceAndJustBeforeItsFirstUse) {
   const ir::Program before = ThreadsThatRun(R"(
       for i < 4 unrolled {
-        load.1(r[i], X[(b * 4 + i) * 64 + warp * 32 + lane])
+        load(r[i], X[(b * 4 + i) * 64 + warp * 32 + lane])
       }
       for i < 4 unrolled {
-        store.1(Y[b * 256 + (warp * 32 + lane) * 4 + i], r[i])
+        store(Y[b * 256 + (warp * 32 + lane) * 4 + i], r[i])
       }
-      store.1(Y[b * 256 + (warp * 32 + lane) * 4 + 1], r[0])
+      store(Y[b * 256 + (warp * 32 + lane) * 4 + 1], r[0])
 )");
   EXPECT_EQ(Diff(before, Tidied(before)), R"(
        let lane = thread % 32
 +      let X_offset = b * 256 + warp * 32 + lane
        for i < 4 unrolled {
--        load.1(r[i], X[(b * 4 + i) * 64 + warp * 32 + lane])
-+        load.1(r[i], X[X_offset + i * 64])
+-        load(r[i], X[(b * 4 + i) * 64 + warp * 32 + lane])
++        load(r[i], X[X_offset + i * 64])
        }
 +      let Y_offset = b * 256 + warp * 128 + lane * 4
        for i < 4 unrolled {
--        store.1(Y[b * 256 + (warp * 32 + lane) * 4 + i], r[i])
-+        store.1(Y[Y_offset + i], r[i])
+-        store(Y[b * 256 + (warp * 32 + lane) * 4 + i], r[i])
++        store(Y[Y_offset + i], r[i])
        }
--      store.1(Y[b * 256 + (warp * 32 + lane) * 4 + 1], r[0])
-+      store.1(Y[Y_offset + 1], r[0])
+-      store(Y[b * 256 + (warp * 32 + lane) * 4 + 1], r[0])
++      store(Y[Y_offset + 1], r[0])
      }
 )");
   EXPECT_TRUE(SameBits(before, Tidied(before)));
@@ -54,10 +54,10 @@ TEST(Tidy, NamesWhatStaysFixedOnceAndJustBeforeItsFirstUse) {
 
 TEST(Tidy, NamesAValueAfterNoBufferIfItServesSeveral) {
   const std::string text = ir::ToString(Tidied(ThreadsThatRun(R"(
-      load.1(r[0], X[b * 256 + lane])
-      store.1(Y[b * 256 + lane], r[0])
+      load(r[0], X[b * 256 + lane])
+      store(Y[b * 256 + lane], r[0])
       if warp * 32 + lane < m {
-        load.1(r[0], X[warp * 32 + lane])
+        load(r[0], X[warp * 32 + lane])
       }
 )")));
   EXPECT_THAT(text, HasSubstr("let offset = b * 256 + lane\n"));
@@ -68,25 +68,25 @@ TEST(Tidy, DropsLoopsAndConditionsThatDecideNothing) {
   const ir::Program before = ThreadsThatRun(R"(
       for i < 1 unrolled {
         if lane / 32 == i {
-          load.4(r[i], X[lane % 32 * 4 + warp / 2])
+          load.b128(r[i], X[lane % 32 * 4 + warp / 2])
         } else {
           r[0] = 0
         }
       }
-      store.4(Y[b * 256 + thread * 4], r[0])
+      store.b128(Y[b * 256 + thread * 4], r[0])
 )");
   EXPECT_EQ(Diff(before, Tidied(before)), R"(
        let lane = thread % 32
 -      for i < 1 unrolled {
 -        if lane / 32 == i {
--          load.4(r[i], X[lane % 32 * 4 + warp / 2])
+-          load.b128(r[i], X[lane % 32 * 4 + warp / 2])
 -        } else {
 -          r[0] = 0
 -        }
 -      }
 +      let X_offset = lane * 4
-+      load.4(r[0], X[X_offset])
-       store.4(Y[b * 256 + thread * 4], r[0])
++      load.b128(r[0], X[X_offset])
+       store.b128(Y[b * 256 + thread * 4], r[0])
 )");
   EXPECT_TRUE(SameBits(before, Tidied(before)));
 }

@@ -60,8 +60,8 @@ TEST(PackOperands, GivesVectorCopiesAtOddSizesAndChainStarts) {
   EXPECT_TRUE(SameBits(Gemm(), fma, WithChains(Ragged(), "main", {0, 13, 30})));
   EXPECT_TRUE(SameBits(Gemm(), tf32, WithChains(Ragged(ir::kTf32Even), "main", {0, 21}, {3, 26})));
   for (const ir::Program& program : {fma, tf32}) {
-    EXPECT_THAT(ir::ToString(program.steps.back()), HasSubstr("cp.async.4("));
-    EXPECT_THAT(ir::ToString(program.steps.back()), Not(HasSubstr("cp.async.1(")));
+    EXPECT_THAT(ir::ToString(program.steps.back()), HasSubstr("cp.async.b128("));
+    EXPECT_THAT(ir::ToString(program.steps.back()), Not(HasSubstr("cp.async.b32(")));
   }
 }
 
