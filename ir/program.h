@@ -223,7 +223,16 @@ struct Sync {
   bool operator==(const Sync&) const = default;
 };
 
-struct Stmt : std::variant<For, If, Let, Map, Matmul, Mask, Compact, Sync, Call, Assign> {
+// A `wgmma` GEMM only starts its work. This waits for those that add to the registers `sums`, but
+// for the `pending` latest. A split GEMM needs none, since its promotion waits.
+struct Await {
+  std::string sums;
+  int pending = 0;
+
+  bool operator==(const Await&) const = default;
+};
+
+struct Stmt : std::variant<For, If, Let, Map, Matmul, Mask, Compact, Sync, Await, Call, Assign> {
   using variant::variant;
   // Defined once, since every pass would otherwise compile them anew.
   Stmt();

@@ -22,7 +22,9 @@ std::map<std::string, bool> Touched(const Step& step) {
   std::map<std::string, bool> written;
   ForEachView(step.body, [&](const View& view) { written.try_emplace(view.buffer); });
   ForEach<Map>(step.body, [&](const Map& map) { written[map.out.buffer] = true; });
-  ForEach<Matmul>(step.body, [&](const Matmul& matmul) { written[matmul.out.buffer] = true; });
+  ForEach<Matmul>(step.body, [&](const Matmul& matmul) {
+    for (const View* result : Results(matmul)) written[result->buffer] = true;
+  });
   ForEach<Compact>(step.body,
                    [&](const Compact& compact) { written[compact.overflow.buffer] = true; });
   ForEach<If>(step.body, [&](const If& branch) {
@@ -67,6 +69,7 @@ void ForEachOwnExpr(Stmt& stmt, const std::function<void(Expr&)>& visit) {
                    visit_view(compact.overflow);
                  },
                  [](Sync&) {},
+                 [](Await&) {},
                  [&](Call& call) {
                    for (Operand& operand : call.operands) visit(operand.index);
                  },

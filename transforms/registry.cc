@@ -21,6 +21,7 @@
 #include "transforms/memory/stagger.h"
 #include "transforms/memory/swizzle.h"
 #include "transforms/memory/vectorize.h"
+#include "transforms/pipelining/defer_wait.h"
 #include "transforms/pipelining/occupy.h"
 #include "transforms/pipelining/overlap.h"
 #include "transforms/pipelining/peel_edges.h"
@@ -68,8 +69,9 @@ constexpr auto kPasses = std::to_array<const Pass*>(
      &kAlignRunsPass,      &kTileReductionPass, &kStageSharedPass,   &kWarpGroupsPass,
      &kStageRegistersPass, &kPromotePass,       &kStageResultPass,   &kVectorizePass,
      &kLoadMatricesPass,   &kStaggerPass,       &kSwizzlePass,       &kPadPass,
-     &kSpecialisePass,     &kPipelinePass,      &kPrefetchPass,      &kPeelEdgesPass,
-     &kUnrollPass,         &kOccupyPass,        &kPersistPass,       &kOverlapPass});
+     &kSpecialisePass,     &kDeferWaitPass,     &kPipelinePass,      &kPrefetchPass,
+     &kPeelEdgesPass,      &kUnrollPass,        &kOccupyPass,        &kPersistPass,
+     &kOverlapPass});
 
 std::string Signature(const Pass& pass) {
   std::string text = pass.name + (pass.per_gemm ? "(STEP, product=FIRST" : "(STEP");

@@ -87,7 +87,13 @@ void ThreadMachine::Gather(const Action& call, Thread& thread, int lane) {
     if (spec.access == Access::kWrite) continue;
     Read(&storage.data[thread.id * storage.thread_stride + *index], call.op->factor, packing,
          values);
-    if (IsWgmma(*call.op)) {
+    if (IsWgmma(*call.op) && spec.access == Access::kRead) {
+      for (int64_t slot = *index; slot < *index + count / packing; ++slot) {
+        thread.in_flight.Issue({&storage, slot,
+                                storage.data[thread.id * storage.thread_stride + slot],
+                                /*elements_read=*/1});
+      }
+    } else if (IsWgmma(*call.op)) {
       // One `wgmma` may continue the sums of another that is still in flight.
       thread.in_flight.TakeOut([&](const Delivery& write) {
         const int64_t slot = write.index - *index;
@@ -109,7 +115,8 @@ void ThreadMachine::GatherTile(const Action& call, const Argument& argument,
   const Storage& storage = storage_[argument.buffer];
   const OperandSpec& spec = *argument.spec;
   const size_t position = &spec - call.op->operands.data();
-  const Integer& advance = call.integers[position / 2];
+  const auto is_tile = [](const OperandSpec& each) { return each.kind == OperandKind::kTile; };
+  const Integer& advance = call.integers[std::count_if(call.op->operands.data(), &spec, is_tile)];
   const int64_t first = Value(advance, threads[0]);
   if (first < 0 || first > storage.size) {
     return fault_.Update(Invalid("out of bounds: ", call.op->name, " advances by ", first));
@@ -210,13 +217,19 @@ void ThreadMachine::Retire(Thread& thread, InFlight<Delivery>& moves, int64_t pe
   if (pending < 0) fault_.Update(Invalid("a wait cannot leave ", pending, " groups pending"));
   moves.Wait(pending, [&](const Delivery& move) {
     const Storage& storage = *move.storage;
+    float& element = storage.data[thread.id * storage.thread_stride + move.index];
+    if (move.elements_read > 0 && storage.space == Space::kRegister) {
+      if (std::bit_cast<uint32_t>(element) == std::bit_cast<uint32_t>(move.value)) return;
+      return fault_.Update(Invalid("thread ", thread.id, " changed ", storage.name, "[", move.index,
+                                   "], which is being read until a wait"));
+    }
     if (const int count = move.elements_read; count > 0) {
       for (History& element : std::span(storage.history + move.index, count)) {
         element.AddReaders(-1);
       }
       return NoteReads(thread, storage, move.index, count);
     }
-    storage.data[thread.id * storage.thread_stride + move.index] = move.value;
+    element = move.value;
     if (storage.history != nullptr) storage.history[move.index].Land(Now(thread));
     NoteGeneric(thread, storage, move.index, 1, Access::kWrite);
   });

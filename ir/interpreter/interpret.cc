@@ -99,6 +99,9 @@ class StepRunner {
     return absl::OkStatus();
   }
 
+  // Only threads tell a GEMM that has started from one that has ended.
+  static absl::Status Run(const Await& /*await*/) { return absl::OkStatus(); }
+
   absl::Status Run(const Assign& /*assign*/) const {
     return Invalid("only the threads of ", step_.name, " can assign");
   }

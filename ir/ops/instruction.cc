@@ -14,10 +14,10 @@ const Instruction& MmaSync(Factor factor) {
   });
 }
 
-const Instruction* FindWgmma(Factor factor, int64_t n, int b_along) {
+const Instruction* FindWgmma(Factor factor, int64_t n, int b_along, OperandKind a) {
   for (const Instruction& op : Instructions()) {
     if (IsWgmma(op) && op.factor == factor && 2 * op.operands[0].count == n &&
-        op.operands[3].fragment->ContiguousDim() == b_along) {
+        op.operands[1].kind == a && op.operands.end()[-3].fragment->ContiguousDim() == b_along) {
       return &op;
     }
   }
@@ -28,9 +28,10 @@ Layout FragmentOf(const Instruction& op, int operand, ElementType type) {
   if (op.factor == Factor::kF32) return {};
   // Whatever they hold, words lie as TF32 elements do.
   const Factor factor = Is16Bit(type) ? op.factor : Factor::kTf32;
-  if (!IsWgmma(op)) return *MmaSync(factor).operands[operand].fragment;
+  if (!IsWgmma(op) || op.operands[operand].kind == OperandKind::kRegister)
+    return *MmaSync(factor).operands[operand].fragment;
   const Instruction& alike = Is16Bit(type) ? op : *FindWgmma(factor, 2 * op.operands[0].count);
-  return *alike.operands[2 * operand - 1].fragment;
+  return *(operand == 1 ? alike.operands[1] : alike.operands.end()[-3]).fragment;
 }
 
 std::string VectorName(const char* verb, int width, ElementType type) {

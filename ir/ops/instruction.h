@@ -99,10 +99,12 @@ inline bool IsWgmma(const Instruction& op) {
 const Instruction& MmaSync(Factor factor);
 
 // The `wgmma` of `n` columns whose b is contiguous along `b_along`; null if there is none.
-const Instruction* FindWgmma(Factor factor, int64_t n, int b_along = kRows);
+const Instruction* FindWgmma(Factor factor, int64_t n, int b_along = kRows,
+                             OperandKind a = OperandKind::kTile);
 
 // Where `mma.sync` or `wgmma` has the elements of a or b, in a buffer of `type`. A `wgmma` reads a
-// quarter of its tile, which is one line deep. Operands count from the accumulator, which is 0.
+// quarter of a shared tile, which is one line deep. Operands count from the accumulator, which is
+// 0.
 Layout FragmentOf(const Instruction& op, int operand, ElementType type);
 
 // The name of the instruction that loads, stores or copies `width` elements of `type` in memory.

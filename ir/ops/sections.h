@@ -31,8 +31,9 @@ Instruction Counted(const char* name, Effect effect, const char* function, const
 
 Instruction ForHopper(Instruction op);
 
-// A device function that several sections call.
+// Device functions that several sections call.
 extern const char kSharedAddress[];
+extern const char kWordAt[];
 
 }  // namespace lora::ir::sections
 

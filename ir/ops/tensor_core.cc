@@ -8,14 +8,15 @@
 #include "ir/text/keywords.h"
 
 namespace lora::ir::sections {
-namespace {
 
-constexpr char kWordAt[] =
+const char kWordAt[] =
     R"(__device__ __forceinline__ unsigned word_at(const void* elements, int index) {
   unsigned word;
   memcpy(&word, static_cast<const char*>(elements) + 4 * index, 4);
   return word;
 })";
+
+namespace {
 
 // $0: the function; $1: the end of the instruction; $2, $3: the type of a sum, and its constraint.
 constexpr char kMma[] =

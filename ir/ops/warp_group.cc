@@ -1,6 +1,7 @@
 #include <array>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/substitute.h"
 #include "ir/numerics/arithmetic.h"
 #include "ir/ops/sections.h"
@@ -12,6 +13,7 @@ namespace {
 
 constexpr int kRowsOfA = 64;
 constexpr int kRunsInLine = 8;
+constexpr size_t kOperandsWithAInRegisters = 5;
 
 constexpr char kDescriptor[] =
     R"(// A tile with the 128-byte swizzle, whose groups of eight lines lie back to back, from its `run`th
@@ -21,23 +23,25 @@ __device__ __forceinline__ uint64_t descriptor(const void* tile, int run) {
   return (shared_address(tile) >> 4 | (kAlongN ? 512ull : 1ull) << 16 | 64ull << 32 | 1ull << 62) + run;
 })";
 
-// $0: the function; $1: the type of a sum; $2: the instruction; $3, $4: the sums, in it and as
-// operands; $5 to $7: the numbers of the other operands; $8: the instruction's last arguments.
+// $0: the function, up to its parameter a; $1: the type of a sum; $2: the instruction; $3, $4: the
+// sums, in it and as operands; $5, $6: a, likewise; $7, $8: the numbers of the last two operands;
+// $9: the instruction's last arguments.
 constexpr char kWgmma[] =
-    R"(__device__ __forceinline__ void $0(void* sums, uint64_t a, uint64_t b, int accumulate) {
+    R"(__device__ __forceinline__ void $0 a, uint64_t b, int accumulate) {
   $1* const d = static_cast<$1*>(sums);
-  asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %$7, 0;"
+  asm volatile("{ .reg .pred accumulate; setp.ne.b32 accumulate, %$8, 0;"
       "  wgmma.mma_async.sync.aligned.$2 {"$3
-      "}, %$5, %$6, accumulate$8; }"
+      "}, $5, %$7, accumulate$9; }"
       :$4
-      : "l"(a), "l"(b), "r"(accumulate));
+      : $6, "l"(b), "r"(accumulate));
 })";
 
 constexpr char kSettle[] =
     R"(// The compiler does not know that a wait changes registers. This keeps their readers behind it.
 __device__ __forceinline__ void settle(float& x) { asm volatile("" : "+f"(x) :: "memory"); })";
 
-std::string WgmmaFunction(const std::string& name, Factor factor, int n, bool along_n) {
+std::string WgmmaFunction(const std::string& name, Factor factor, int n, bool along_n,
+                          bool a_in_registers) {
   const bool integer = factor == Factor::kS8;
   const int sums = n / 2;
   std::string numbers;
@@ -50,25 +54,48 @@ std::string WgmmaFunction(const std::string& name, Factor factor, int n, bool al
                     integer ? " \"+r\"(d[" : " \"+f\"(d[", i, "])", comma);
   }
   std::string scales_and_transposes = integer ? "" : ", 1, 1";
-  if (PerWord(factor) == 2) absl::StrAppend(&scales_and_transposes, ", 0, ", along_n ? 1 : 0);
-  return absl::Substitute(kWgmma, name, integer ? "int" : "float",
-                          absl::StrCat("m64n", n, MmaTypes(factor)), numbers, operands, sums,
-                          sums + 1, sums + 2, scales_and_transposes);
+  if (PerWord(factor) == 2)
+    absl::StrAppend(&scales_and_transposes, a_in_registers ? ", " : ", 0, ", along_n ? 1 : 0);
+  const std::string a =
+      a_in_registers ? absl::Substitute("{%$0, %$1, %$2, %$3}", sums, sums + 1, sums + 2, sums + 3)
+                     : absl::StrCat("%", sums);
+  const char* a_operands =
+      a_in_registers
+          ? R"("r"(word_at(a, 0)), "r"(word_at(a, 1)), "r"(word_at(a, 2)), "r"(word_at(a, 3)))"
+          : R"("l"(a))";
+  const int b = sums + (a_in_registers ? 4 : 1);
+  return absl::Substitute(
+      kWgmma, absl::StrCat(name, "(void* sums, ", a_in_registers ? "const void*" : "uint64_t"),
+      integer ? "int" : "float", absl::StrCat("m64n", n, MmaTypes(factor)), numbers, operands, a,
+      a_operands, b, b + 1, scales_and_transposes);
 }
 
 // This, and a tile's runs, follow the PTX manual's formulas rather than the row's layouts, so that
 // each checks the other.
 template <Factor kFactor, bool kAlongN>
 void WgmmaMeaning(OperandValues v) {
-  constexpr size_t kDepth = kMmaWords * PerWord(kFactor);
-  const size_t n = v[3].size() / kDepth;
+  constexpr size_t kPer = PerWord(kFactor);
+  constexpr size_t kDepth = kMmaWords * kPer;
+  const auto thread_of = [](size_t row, size_t member) {
+    return row / 16 * kWarpSize + row % 8 * 4 + member;
+  };
+  std::vector<float> a(v[1].begin(), v[1].end());
+  if (v.size() == kOperandsWithAInRegisters) {
+    for (size_t i = 0; i < a.size(); ++i) {
+      const size_t row = i / kDepth;
+      const size_t word = i % kDepth / kPer;
+      a[i] = v[1][(thread_of(row, word % 4) * 4 + word / 4 * 2 + row % 16 / 8) * kPer + i % kPer];
+    }
+  }
+  const std::span<float> tile = v.end()[-3];
+  const size_t n = tile.size() / kDepth;
   std::array<float, kDepth> b{};
   for (size_t col = 0; col < n; ++col) {
-    for (size_t k = 0; k < kDepth; ++k) b[k] = v[3][kAlongN ? k * n + col : col * kDepth + k];
+    for (size_t k = 0; k < kDepth; ++k) b[k] = tile[kAlongN ? k * n + col : col * kDepth + k];
     for (size_t row = 0; row < kRowsOfA; ++row) {
-      const size_t thread = row / 16 * kWarpSize + row % 8 * 4 + col % 8 / 2;
-      float& sum = v[0][thread * n / 2 + col / 8 * 4 + row % 16 / 8 * 2 + col % 2];
-      sum = MmaStep(kFactor, sum, v[1].subspan(row * kDepth, kDepth), b);
+      float& sum =
+          v[0][thread_of(row, col % 8 / 2) * n / 2 + col / 8 * 4 + row % 16 / 8 * 2 + col % 2];
+      sum = MmaStep(kFactor, sum, std::span(a).subspan(row * kDepth, kDepth), b);
     }
   }
 }
@@ -90,31 +117,34 @@ OperandSpec Tile(Factor factor, int lines, int length, int lines_read, int runs)
   return tile;
 }
 
-// Only operands of 16 bits may lie along n.
+// Only operands of 16 bits may lie along n. CUTLASS too calls the form with a in registers `rs`.
 template <Factor kFactor, bool kAlongN = false>
-Instruction Wgmma(int n) {
+Instruction Wgmma(int n, bool a_in_registers) {
   constexpr int kDepth = kMmaWords * PerWord(kFactor);
   const auto along_k = [](int rows) { return Tile(kFactor, rows, 4 * kDepth, rows, 2); };
   OperandSpec b = kAlongN ? Tile(kFactor, 4 * kDepth, n, kDepth, n / 8) : along_k(n);
   if (!kAlongN) b.fragment = b.fragment->Transposed();
   const OperandSpec advance{OperandKind::kIndex};
-  const std::string shape = absl::StrCat("m64n", n, "k", kDepth);
-  const std::string function =
-      absl::StrCat("wgmma_", shape, "_", Keyword(kFactor), kAlongN ? "_trans" : "");
+  std::vector<OperandSpec> operands = {Registers(Access::kUpdate, n / 2), along_k(kRowsOfA),
+                                       advance};
+  if (a_in_registers) operands = {operands[0], Registers(Access::kRead, 4 * PerWord(kFactor))};
+  operands.insert(operands.end(), {b, advance, {OperandKind::kGuard}});
+
+  const std::string name = absl::StrCat("wgmma.m64n", n, "k", kDepth, ".", Keyword(kFactor),
+                                        kAlongN ? ".trans" : "", a_in_registers ? ".rs" : "");
+  const std::string function = absl::StrReplaceAll(name, {{".", "_"}});
+  const char* descriptor = kAlongN ? "descriptor<true>" : "descriptor";
   return ForHopper(
-      {.name = absl::StrCat("wgmma.", shape, ".", Keyword(kFactor), kAlongN ? ".trans" : ""),
+      {.name = name,
        .effect = Effect::kMatmul,
        .threads = kWarpGroupSize,
-       .operands = {Registers(Access::kUpdate, n / 2),
-                    along_k(kRowsOfA),
-                    advance,
-                    b,
-                    advance,
-                    {OperandKind::kGuard}},
+       .operands = operands,
        .meaning = WgmmaMeaning<kFactor, kAlongN>,
-       .call = absl::StrCat(function, "(&$0, descriptor(&$1, $2), descriptor",
-                            kAlongN ? "<true>" : "", "(&$3, $4), $5);"),
-       .support = {kSharedAddress, kDescriptor, WgmmaFunction(function, kFactor, n, kAlongN)},
+       .call = a_in_registers ? absl::StrCat(function, "(&$0, &$1, ", descriptor, "(&$2, $3), $4);")
+                              : absl::StrCat(function, "(&$0, descriptor(&$1, $2), ", descriptor,
+                                             "(&$3, $4), $5);"),
+       .support = {kSharedAddress, kDescriptor, a_in_registers ? kWordAt : "",
+                   WgmmaFunction(function, kFactor, n, kAlongN, a_in_registers)},
        .factor = kFactor});
 }
 
@@ -140,8 +170,11 @@ std::vector<Instruction> WarpGroup() {
        .support = {kSettle}}};
   using enum Factor;
   for (const int n : {64, 128, 256}) {
-    section.insert(section.end(), {Wgmma<kTf32>(n), Wgmma<kF16>(n), Wgmma<kF16, true>(n),
-                                   Wgmma<kBf16>(n), Wgmma<kBf16, true>(n), Wgmma<kS8>(n)});
+    for (const bool rs : {false, true}) {
+      section.insert(section.end(),
+                     {Wgmma<kTf32>(n, rs), Wgmma<kF16>(n, rs), Wgmma<kF16, true>(n, rs),
+                      Wgmma<kBf16>(n, rs), Wgmma<kBf16, true>(n, rs), Wgmma<kS8>(n, rs)});
+    }
   }
   return section;
 }

@@ -293,6 +293,7 @@ class Parser {
     if (in_.Accept("matmul")) return ReadMatmul();
     if (in_.Accept("only")) return ReadMask();
     if (in_.Accept("compact")) return ReadCompact();
+    if (in_.Accept("await")) return Await{in_.ExpectName("a buffer"), ReadPending()};
     if (const std::optional<SyncKind> kind = AcceptKeyword<SyncKind>()) return ReadSync(*kind);
     return ReadMap();
   }
@@ -412,9 +413,11 @@ class Parser {
   Sync ReadSync(SyncKind kind) {
     Sync sync{.kind = kind};
     if (in_.At(Kind::kName)) ReadList([&] { sync.ring.push_back(in_.ExpectName("a buffer")); });
-    if (in_.Accept("pending")) sync.pending = in_.ExpectCount();
+    sync.pending = ReadPending();
     return sync;
   }
+
+  int ReadPending() { return in_.Accept("pending") ? in_.ExpectCount() : 0; }
 
   Map ReadMap() {
     Map map = ReadMapping();

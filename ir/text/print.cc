@@ -210,6 +210,10 @@ class StepPrinter {
          Attribute("pending", sync.pending, 0));
   }
 
+  void Print(const Await& await) {
+    Line("await ", await.sums, Attribute("pending", await.pending, 0));
+  }
+
   void Print(const Call& call) {
     Line(call.instruction, "(", List(call.operands, OperandText), ")");
   }

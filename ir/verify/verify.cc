@@ -280,6 +280,12 @@ class StepVerifier {
     if (IsWgmma(*op) && matmul.split && !matmul.split->on_load.empty()) {
       return Invalid(op->name, " cannot split its operands on their way");
     }
+    if (IsWgmma(*op) &&
+        !(Takes(op->operands[1].kind, FindBuffer(program_, step_, matmul.a.buffer)->space) &&
+          In(Space::kShared, matmul.b.buffer))) {
+      return Invalid(op->name, " cannot read ", matmul.a.buffer, " and ", matmul.b.buffer,
+                     " where they are");
+    }
     const auto takes = [&](const View& view) {
       if (matmul.split) return op->factor == matmul.split->factor;
       return op->factor == Factor::kF32 || op->factor == FactorOf(TypeOf(view));
@@ -328,6 +334,11 @@ class StepVerifier {
     return Require(sync.pending == 0 || (sync.pending > 0 && sync.kind == SyncKind::kWait) ||
                        (sync.pending == 1 && sync.kind == SyncKind::kRelease),
                    Keyword(sync.kind), " cannot leave ", sync.pending, " commits pending");
+  }
+
+  absl::Status Check(const Await& await, const Context& /*context*/) const {
+    return Require(In(Space::kRegister, await.sums) && await.pending >= 0,
+                   "only sums in registers can be awaited, not ", await.sums);
   }
 
   absl::Status Check(const Call& call, const Context& context) const {

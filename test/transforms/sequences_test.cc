@@ -157,6 +157,31 @@ TEST_P(Sequences, OfArbitraryMovesAreRefusedOrRight) {
   EXPECT_GT(kernels_run, 0);
 }
 
+// Few arbitrary traces from a root get as far as a `wgmma`.
+TEST(SequencesOnHopper, OfArbitraryMovesAreRefusedOrRight) {
+  const ir::Case values = Aligned(ir::kTf32Even, {{"m", 68}, {"k", 100}});
+  int lowered = 0;
+  for (int seed = 0; seed < SeedCount(12); ++seed) {
+    std::mt19937 random(seed);
+    ir::Program program = HopperUpTo("warp_groups", 64);
+    Trace trace;
+    for (int attempt = 0; attempt < 600; ++attempt) {
+      Move move = ArbitraryMove(*PickFrom(Passes(), random), program, random);
+      move.place = {"main"};
+      const absl::StatusOr<ir::Program> moved = Apply(program, move, Sm(kSm90a));
+      ASSERT_FALSE(absl::IsInternal(moved.status())) << ToString(trace) << "; " << moved.status();
+      if (!moved.ok() || !move.pass->preserves_bits) continue;
+      program = *moved;
+      trace.push_back(move);
+    }
+    const absl::StatusOr<ir::Program> kernel = Lower(program, Sm(kSm90a));
+    if (absl::IsFailedPrecondition(kernel.status())) continue;
+    ++lowered;
+    ASSERT_TRUE(SameBits(Gemm(), Must(kernel), values)) << ToString(trace);
+  }
+  EXPECT_GT(lowered, 0);
+}
+
 INSTANTIATE_TEST_SUITE_P(Seeded, Sequences, testing::ValuesIn(Settings()),
                          testing::PrintToStringParamName());
 

@@ -282,6 +282,7 @@ absl::StatusOr<ir::Step> Expand(const ir::Program& program, ir::Step kernel) {
       return IsListed(kernel, *matmul) ? ExpandListedMatmul(program, kernel, *matmul)
                                        : ExpandMatmul(program, kernel, *matmul);
     }
+    if (const auto* await = stmt.As<ir::Await>()) return ExpandAwait(kernel, *await);
     const auto* map = stmt.As<ir::Map>();
     if (map == nullptr) return {stmt};
     absl::StatusOr<Block> calls = ExpandMap(program, kernel, *map);

@@ -12,6 +12,10 @@
 namespace lora::transforms {
 
 ir::Block ExpandGroupMatmul(ir::Step& kernel, const ir::Matmul& matmul);
+ir::Block ExpandAwait(const ir::Step& kernel, const ir::Await& await);
+
+// Whether a GEMM may still be running, and holding its stage, when the next one starts.
+bool KeepsGemmsInFlight(const ir::Step& kernel);
 
 // `consumers`, with the first and the last signal of their ping-pong, if they play it.
 ir::Block WithPingPong(const ir::Step& kernel, ir::Block consumers);

@@ -105,7 +105,11 @@ absl::Status CheckResources(const ir::Step& step, const ir::Target& target) {
   const auto registers = static_cast<int>(AccumulatorRegisters(step) + kLeastOtherRegisters);
   const int share = step.producers > 0 ? ShareRegisters(step).consumer : ir::kMaxRegistersPerThread;
   if (registers > share) return Refusal("needs ", registers, " registers; a thread has ", share);
-  if (step.producers > 0) return absl::OkStatus();
+  if (step.producers > 0) {
+    return step.resident_blocks == 1
+               ? absl::OkStatus()
+               : Refusal("a block with producers takes all of an SM's registers");
+  }
   const int resident = ir::ResidentBlocks(target, threads, registers, shared_bytes);
   if (resident < step.resident_blocks) {
     return Refusal("an SM of ", target.Name(), " holds ", resident, " blocks of ", threads,

@@ -145,7 +145,8 @@ class Roles {
     } else if (kind == SyncKind::kWait) {
       const Use wait = Count("awaited", "wait", block);
       block.push_back(Call{"mbarrier.wait", {At(kFull, wait.stage), {"", wait.Lap() % 2}}});
-      present_ = Read("released", "read", block).stage;
+      // Consumers read the oldest stage that they hold, unless a GEMM in flight has that.
+      present_ = KeepsGemmsInFlight(kernel_) ? wait.stage : Read("released", "read", block).stage;
     } else {
       const Use release = Count("released", "release", block);
       if (fenced_) block.push_back(Call{"fence.async"});

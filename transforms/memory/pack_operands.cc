@@ -58,8 +58,9 @@ absl::StatusOr<ir::Program> PackOperands(ir::Program program, const std::string&
   }
   if (rounding != ir::kFma) AssumeArithmetic(program, gemm->order, rounding);
 
-  std::vector<ir::Step> packs = {Pack(program, *found, "a", gemm->a, a_along, rounding),
-                                 Pack(program, *found, "b", gemm->b, b_along, rounding)};
+  std::vector<ir::Step> packs;
+  if (a_along != kUnpacked) packs.push_back(Pack(program, *found, "a", gemm->a, a_along, rounding));
+  packs.push_back(Pack(program, *found, "b", gemm->b, b_along, rounding));
   gemm->packed = true;
   if (path) MaskByAnyFlag(program, *path, packs);
   program.steps.insert(program.steps.begin() + (found - program.steps.data()), packs.begin(),
@@ -71,7 +72,8 @@ const PassOf<PackOperandsArgs> kPackOperandsPass(
     {.name = "pack_operands",
      .phase = Phase::kAlgebra,
      .summary = "copy the operands to padded scratch, along m, n or k, rounded to TF32 or not",
-     .parameters = {Word("a", &PackOperandsArgs::a_along, {{"m", ir::kRows}, {"k", ir::kCols}}),
+     .parameters = {Word("a", &PackOperandsArgs::a_along,
+                         {{"m", ir::kRows}, {"k", ir::kCols}, {"none", kUnpacked}}),
                     Word("rounding", &PackOperandsArgs::rounding,
                          {{"none", ir::kFma}, {"even", ir::kTf32Even}, {"away", ir::kTf32Away}}),
                     Word("b", &PackOperandsArgs::b_along, {{"k", ir::kRows}, {"n", ir::kCols}})}},

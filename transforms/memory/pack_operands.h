@@ -21,6 +21,8 @@
 
 namespace lora::transforms {
 
+inline constexpr int kUnpacked = -1;  // For an a that is read where it lies.
+
 // `a_along` and `b_along` are the dimensions that become contiguous: ir::kRows or ir::kCols.
 absl::StatusOr<ir::Program> PackOperands(ir::Program program, const std::string& step, int a_along,
                                          int b_along, ir::Arithmetic rounding);

@@ -21,6 +21,33 @@ ir::Layout OperandLayout(const ir::Layout& accumulator, const ir::Layout& atom, 
   return Repeat(atom, outer, source.ContiguousDim().value_or(kept));
 }
 
+struct Staging {
+  ir::Block loads;
+  ir::Block roundings;
+};
+
+// Points the GEMM's a or b, whichever shares `kept` with the accumulator, at registers that hold
+// the `index`th `k` terms.
+void Stage(const ir::Program& program, ir::Step& kernel, ir::Matmul& gemm, int kept,
+           const ir::Expr& index, int64_t k, Staging& staging) {
+  ir::View& operand = kept == ir::kRows ? gemm.a : gemm.b;
+  ir::View source = operand;
+  Narrow(source.ranges[1 - kept], index, k);
+  const ir::ElementType type = TypeOf(program, kernel, source);
+  const ir::Layout layout =
+      OperandLayout(FindLocal(kernel, gemm.out.buffer)->layout,
+                    FragmentOf(*ir::FindInstruction(gemm.instruction), 1 + kept, type), kept, k,
+                    ir::LayoutOf(*ir::FindBuffer(program, kernel, source.buffer), source));
+  operand =
+      Declare(program, kernel,
+              {gemm.order + (kept == ir::kRows ? "_a" : "_b"), ir::Space::kRegister, layout, type});
+  staging.loads.push_back(Copy(operand, source));
+  if (LacksRounding(program, kernel, gemm, source)) {
+    staging.roundings.push_back(
+        MapOf(operand, Rounded(operand, AssumedArithmetic(program, gemm.order))));
+  }
+}
+
 }  // namespace
 
 absl::StatusOr<ir::Program> StageRegisters(ir::Program program, const Place& place, int k) {
@@ -28,45 +55,36 @@ absl::StatusOr<ir::Program> StageRegisters(ir::Program program, const Place& pla
   ir::Step& kernel = *site.kernel;
   ir::Matmul gemm = site.matmul();
   const int64_t depth = TileExtent(gemm.a, ir::kCols);
-  LORA_RETURN_IF_ERROR(RequireLanes(program, *site.kernel, gemm));
-  if (IsListed(kernel, gemm)) return Refusal("a repair gathers its own operands");
+  LORA_RETURN_IF_ERROR(RequireLanes(program, kernel, gemm));
   if (!gemm.accumulate || depth == 0) return Refusal("needs tile_reduction first");
   if (IsIn(ir::Space::kRegister, program, kernel, gemm.a))
     return Refusal("the operands are already in registers");
-  const ir::Instruction& instruction = *ir::FindInstruction(gemm.instruction);
-  if (instruction.threads == ir::kWarpGroupSize) {
-    return Refusal(instruction.name, " reads its operands from shared memory");
-  }
-  const ir::ElementType type = TypeOf(program, kernel, gemm.a);
-  const int64_t step = InstructionDepth(program, kernel, gemm);
-  if (k == 0) k = static_cast<int>(step);
-  if (k % step != 0 || depth % k != 0) {
-    return Refusal("k must be a multiple of ", step, " that divides the tile's ", depth);
-  }
+  if (IsListed(kernel, gemm)) return Refusal("a repair gathers its own operands");
 
-  const ir::Layout accumulator = FindLocal(kernel, gemm.out.buffer)->layout;
-  const ir::Arithmetic arithmetic = AssumedArithmetic(program, gemm.order);
-  const bool rounds = NeedsRounding(arithmetic) && !TraitsOf(program, kernel, gemm).own_arithmetic;
-  ir::Block body;
-  ir::Block roundings;
-  for (int kept : {ir::kRows, ir::kCols}) {
-    ir::View& operand = kept == ir::kRows ? gemm.a : gemm.b;
-    ir::View source = operand;
-    Narrow(source.ranges[1 - kept], ir::Expr::Symbol("kk"), k);
-    const ir::Layout layout =
-        OperandLayout(accumulator, FragmentOf(instruction, 1 + kept, type), kept, k,
-                      ir::LayoutOf(*ir::FindBuffer(program, kernel, source.buffer), source));
-    const std::string name = gemm.order + (kept == ir::kRows ? "_a" : "_b");
-    operand = Declare(program, kernel,
-                      {name, ir::Space::kRegister, layout, TypeOf(program, kernel, source)});
-    body.push_back(Copy(operand, source));
-    if (rounds && !IsRounded(arithmetic, program, kernel, source.buffer)) {
-      roundings.push_back(MapOf(operand, Rounded(operand, arithmetic)));
+  Staging staging;
+  const bool by_groups = IsForWarpGroups(gemm);
+  if (by_groups) {
+    if (k != 0) return Refusal("a `wgmma` takes a whole tile of a at a time");
+    if (FindLocal(kernel, gemm.a.buffer)->stages > 1) return Refusal("must come before specialise");
+    gemm.instruction =
+        ir::FindWgmma(TraitsOf(program, kernel, gemm).factor, TileExtent(gemm.out, ir::kCols),
+                      *ContiguousDim(program, kernel, gemm.b), ir::OperandKind::kRegister)
+            ->name;
+    Stage(program, kernel, gemm, ir::kRows, 0, depth, staging);
+  } else {
+    const int step = InstructionDepth(program, kernel, gemm);
+    if (k == 0) k = step;
+    if (k % step != 0 || depth % k != 0) {
+      return Refusal("k must be a multiple of ", step, " that divides the tile's ", depth);
     }
+    for (int kept : {ir::kRows, ir::kCols})
+      Stage(program, kernel, gemm, kept, ir::Expr::Symbol("kk"), k, staging);
   }
-  Append(body, roundings);
+  ir::Block body = staging.loads;
+  Append(body, staging.roundings);
   body.push_back(gemm);
-  site.path.back().Replace({ir::For{"kk", depth / k, ir::LoopKind::kSerial, 1, body}});
+  if (!by_groups) body = {ir::For{"kk", depth / k, ir::LoopKind::kSerial, 1, body}};
+  site.path.back().Replace(body);
   return program;
 }
 

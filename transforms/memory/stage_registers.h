@@ -3,6 +3,8 @@
 //
 //   matmul acc += a b   =>   for kk { copy ra <- a[:, kk]; copy rb <- b[kk]; matmul acc += ra rb }
 //
+// A `wgmma` takes only a from registers, and a whole tile of it at a time.
+//
 // Bit-preserving.
 
 #ifndef TRANSFORMS_MEMORY_STAGE_REGISTERS_H_

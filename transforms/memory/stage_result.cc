@@ -11,24 +11,13 @@
 #include "transforms/support/tiles.h"
 
 namespace lora::transforms {
-namespace {
-
-// Boxes of one cache line's width, swizzled so that neither rows nor columns meet in a bank.
-ir::Layout Boxes(int64_t rows, int64_t cols, ir::ElementType type) {
-  const int line = ir::PerLine(type);
-  ir::Layout layout = ir::Layout::RowMajor(rows, line);
-  if (cols > line) layout.dims[ir::kCols].push_back({cols / line, rows * line});
-  layout.swizzle = ir::LineSwizzle(type);
-  return layout;
-}
-
-}  // namespace
 
 absl::StatusOr<ir::Program> StageResult(ir::Program program, const std::string& step,
                                         ResultCopies copies, const ir::Target& target) {
   LORA_ASSIGN_OR_RETURN(const Site site, FindSite(program, {step}));
   ir::Step& kernel = *site.kernel;
-  if (IsListed(kernel, site.matmul())) return Refusal("a repair has no whole lines to store");
+  if (ir::FindFirst<ir::Compact>(kernel.body))
+    return Refusal("a repair has no whole lines to store");
   bool fed = true;
   ir::ForEach<ir::Matmul>(kernel.body,
                           [&](const ir::Matmul& each) { fed &= IsFed(program, kernel, each); });
@@ -46,9 +35,9 @@ absl::StatusOr<ir::Program> StageResult(ir::Program program, const std::string& 
   }
 
   ir::Map fill = last;
-  fill.out = Declare(
-      program, kernel,
-      {result.name + "_tile", ir::Space::kShared, Boxes(rows, cols, result.type), result.type});
+  fill.out = Declare(program, kernel,
+                     {result.name + "_tile", ir::Space::kShared,
+                      SwizzledBoxes(rows, cols, result.type), result.type});
   ir::Map store = Copy(last.out, fill.out);
   if (copies != ResultCopies::kThreads) {
     store.instruction = "tma.store";

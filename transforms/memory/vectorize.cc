@@ -60,8 +60,12 @@ class Vectorizer {
     }
   }
 
+  // An FMA that has no registers of a gathers it by itself.
   void WidenGather(ir::Matmul& matmul) {
-    if (IsListed(kernel_, matmul)) TryWidth(matmul.a, ir::kCols, Widest(matmul.a));
+    if (InstructionDepth(program_, kernel_, matmul) > 1 ||
+        IsIn(ir::Space::kRegister, program_, kernel_, matmul.a))
+      return;
+    TryWidth(matmul.a, ir::kCols, Widest(matmul.a));
   }
 
  private:

@@ -10,8 +10,6 @@ namespace lora::transforms {
 absl::StatusOr<ir::Program> Occupy(ir::Program program, const std::string& step, int blocks) {
   LORA_ASSIGN_OR_RETURN(ir::Step * kernel, FindKernel(program, step));
   if (kernel->warps == 0) return Refusal("needs tile_warps first");
-  if (kernel->producers > 0)
-    return Refusal("a block with producers takes all of an SM's registers");
   if (blocks < 1) return Refusal("an SM must hold at least one block");
   kernel->resident_blocks = blocks;
   return program;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "ir/launch.h"
 #include "ir/status.h"
 #include "ir/walk.h"
 #include "transforms/support/edit.h"
@@ -17,7 +18,8 @@ absl::StatusOr<ir::Program> Persist(ir::Program program, const std::string& step
   if (inner != nullptr && inner->kind == ir::LoopKind::kWaves) {
     return Refusal("the blocks are already persistent");
   }
-  if (!tiles.body[0].As<ir::Let>()) return Refusal("needs walk_blocks first");
+  if (ir::Grid(*kernel).size() > 1) return Refusal("needs walk_blocks first");
+  if (ReducedAxis(program, *kernel)) return Refusal("a reduction along an axis has no tiles");
   if (blocks < 1) return Refusal("a kernel needs at least one block");
   if (kernel->warps == 0 || ir::FindFirst<ir::Compact>(tiles.body)) {
     return Refusal("needs tile_warps first, and a kernel that is no repair");

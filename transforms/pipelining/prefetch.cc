@@ -5,7 +5,6 @@
 #include "ir/status.h"
 #include "ir/walk.h"
 #include "transforms/support/edit.h"
-#include "transforms/support/gemm.h"
 
 namespace lora::transforms {
 
@@ -13,14 +12,14 @@ absl::StatusOr<ir::Program> Prefetch(ir::Program program, const Place& place) {
   using ir::Expr;
   LORA_ASSIGN_OR_RETURN(const Site site, FindSite(program, place));
   ir::Step& kernel = *site.kernel;
-  if (IsListed(kernel, site.matmul())) return Refusal("a repair gathers its own operands");
-  if (kernel.producers > 0) return Refusal("the kernel's producers already run ahead");
   const Position* position = site.RingLoop();
   if (position == nullptr) return Refusal("needs pipeline first");
+  if (site.StepLoop() == nullptr) return Refusal("needs stage_registers first, of both operands");
   ir::For tiles = *position->stmt().As<ir::For>();
   const ir::Sync wait = *tiles.body[0].As<ir::Sync>();
   if (FindLocal(kernel, wait.ring[0])->stages == 1) return Refusal("needs pipeline first");
-  if (wait.kind != ir::SyncKind::kWait) return Refusal("the operands are already prefetched");
+  if (wait.kind != ir::SyncKind::kWait)
+    return Refusal("the loop is already prefetched, or specialised");
   ir::For& steps = *tiles.body[(position + 1)->index].As<ir::For>();
   if (tiles.body[(position + 1)->index + 1].As<ir::Map>())
     return Refusal("must come before promote");

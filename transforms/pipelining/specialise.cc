@@ -18,7 +18,7 @@ namespace {
 using ir::Expr;
 
 constexpr char kTensorCopy[] = "tma.load";
-constexpr char kTooLate[] = "must come before pipeline, peel_edges and occupy";
+constexpr char kTooLate[] = "must come before pipeline and peel_edges";
 
 // Whether the loop's tiles end exactly at the limit, which then cuts none of them.
 bool EndsOnATile(const ir::Range& range, const Site& site) {
@@ -111,8 +111,7 @@ absl::StatusOr<ir::Program> Specialise(ir::Program program, const std::string& s
   if (stages <= in_use) return Refusal("producers need at least ", in_use + 1, " stages");
 
   const auto is_pipelined = [&](const ir::Buffer& buffer) { return buffer.stages > in_use; };
-  if (kernel.resident_blocks > 1 ||
-      std::any_of(kernel.buffers.begin(), kernel.buffers.end(), is_pipelined)) {
+  if (std::any_of(kernel.buffers.begin(), kernel.buffers.end(), is_pipelined)) {
     return Refusal(kTooLate);
   }
   for (const std::string& order : GemmsOfRing(program, {step})) {

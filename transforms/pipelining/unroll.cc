@@ -8,10 +8,8 @@ namespace lora::transforms {
 
 absl::StatusOr<ir::Program> Unroll(ir::Program program, const Place& place, int factor) {
   LORA_ASSIGN_OR_RETURN(const Site site, FindSite(program, place));
-  if (!IsIn(ir::Space::kRegister, program, *site.kernel, site.matmul().a)) {
-    return Refusal("needs stage_registers first");
-  }
-  ir::For& loop = *site.path[site.path.size() - 2].stmt().As<ir::For>();
+  if (site.StepLoop() == nullptr) return Refusal("needs stage_registers first, of both operands");
+  ir::For& loop = *site.StepLoop()->stmt().As<ir::For>();
   if (loop.kind == ir::LoopKind::kUnrolled || loop.unroll > 1) {
     return Refusal("`", loop.variable, "` is already unrolled");
   }

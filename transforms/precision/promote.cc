@@ -13,15 +13,14 @@ absl::StatusOr<ir::Program> Promote(ir::Program program, const Place& place) {
   ir::Step& kernel = *site.kernel;
   ir::Matmul& gemm = site.matmul();
   if (gemm.split) return Refusal("a split GEMM promotes its own sums");
-  if (!IsIn(ir::Space::kRegister, program, kernel, gemm.a))
-    return Refusal("needs stage_registers first");
+  if (site.StepLoop() == nullptr) return Refusal("needs stage_registers first, of both operands");
   const ir::Buffer total = *FindLocal(kernel, gemm.out.buffer);
   if (gemm.out != ir::WholeView(total)) return Refusal("the GEMM is computed in slices");
 
   const ir::View part =
       Declare(program, kernel, {gemm.order + "_part", ir::Space::kRegister, total.layout});
   const ir::View sum = std::exchange(gemm.out, part);
-  const Position& steps = site.path[site.path.size() - 2];
+  const Position& steps = *site.StepLoop();
   steps.Replace({Zero(part), steps.stmt(), MapOf(sum, sum + part)});
   return program;
 }

@@ -78,6 +78,7 @@ Offer<StageSharedArgs> OfferStageShared(const ir::Program& program, const Place&
 Offer<StageRegistersArgs> OfferStageRegisters(const ir::Program& program, const Place& place,
                                               const Context&) {
   const ir::Matmul& gemm = *FindGemm(program, place);
+  if (IsFed(program, *ir::FindStep(program, place.step), gemm)) return {};
   const ir::Buffer& a = *ir::FindBuffer(program, *ir::FindStep(program, place.step), gemm.a.buffer);
   const bool vectors_along_k =
       gemm.instruction == "fma" && ir::LayoutOf(a, gemm.a).ContiguousDim() == ir::kCols;

@@ -40,6 +40,11 @@ const Position* Site::RingLoop() const {
   return nullptr;
 }
 
+const Position* Site::StepLoop() const {
+  const ir::Buffer* b = FindLocal(*kernel, matmul().b.buffer);
+  return b != nullptr && b->space == ir::Space::kRegister ? &path[path.size() - 2] : nullptr;
+}
+
 absl::StatusOr<ir::Step*> FindAnyStep(ir::Program& program, const std::string& name) {
   std::string names;
   for (ir::Step& step : program.steps) {

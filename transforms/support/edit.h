@@ -35,6 +35,8 @@ struct Site {
   ir::Matmul& matmul() const { return *path.back().stmt().As<ir::Matmul>(); }
   // The loop whose body holds the operations of the GEMM's ring, if it has one.
   const Position* RingLoop() const;
+  // The loop that takes both operands through registers, a few terms at a time; null if none does.
+  const Position* StepLoop() const;
 };
 
 absl::StatusOr<ir::Step*> FindAnyStep(ir::Program& program, const std::string& name);

@@ -7,6 +7,26 @@
 #include "transforms/support/edit.h"
 
 namespace lora::transforms {
+namespace {
+
+// Whether the values of `buffer` were rounded for `arithmetic`, and have only been copied since.
+bool IsRounded(ir::Arithmetic arithmetic, const ir::Program& program, const ir::Step& kernel,
+               const std::string& buffer) {
+  const bool global = ir::FindGlobal(program, buffer) != nullptr;
+  const ir::Formula rounding = Rounded(ir::View(), arithmetic).formula();
+  bool found = false;
+  for (const ir::Step& step : program.steps) {
+    if (!global && step.name != kernel.name) continue;
+    ir::ForEach<ir::Map>(step.body, [&](const ir::Map& map) {
+      if (map.out.buffer != buffer) return;
+      found |= map.formula == rounding ||
+               (!global && IsCopy(map) && IsRounded(arithmetic, program, kernel, map.in[0].buffer));
+    });
+  }
+  return found;
+}
+
+}  // namespace
 
 GemmTraits TraitsOf(const ir::Program& program, const ir::Step& step, const ir::Matmul& gemm) {
   if (!gemm.split) {
@@ -49,9 +69,19 @@ bool IsForWarpGroups(const ir::Matmul& gemm) {
 }
 
 bool IsFed(const ir::Program& program, const ir::Step& kernel, const ir::Matmul& gemm) {
-  if (IsForWarpGroups(gemm)) return true;
-  if (IsListed(kernel, gemm)) return gemm.accumulate && TileExtent(gemm.a, ir::kCols) != 0;
-  return IsIn(ir::Space::kRegister, program, kernel, gemm.a);
+  if (IsIn(ir::Space::kRegister, program, kernel, gemm.a)) return true;
+  if (IsForWarpGroups(gemm)) {
+    return ContiguousDim(program, kernel, gemm.a) == ir::kCols &&
+           !LacksRounding(program, kernel, gemm, gemm.a);
+  }
+  return IsListed(kernel, gemm) && gemm.accumulate && TileExtent(gemm.a, ir::kCols) != 0;
+}
+
+bool LacksRounding(const ir::Program& program, const ir::Step& kernel, const ir::Matmul& gemm,
+                   const ir::View& operand) {
+  const ir::Arithmetic arithmetic = AssumedArithmetic(program, gemm.order);
+  return !gemm.split && NeedsRounding(arithmetic) &&
+         !IsRounded(arithmetic, program, kernel, operand.buffer);
 }
 
 }  // namespace lora::transforms

@@ -44,6 +44,10 @@ bool IsForWarpGroups(const ir::Matmul& gemm);
 // Whether its instruction has its operands, or gathers them.
 bool IsFed(const ir::Program& program, const ir::Step& kernel, const ir::Matmul& gemm);
 
+// Whether its order rounds its operands, and nothing has rounded this one yet.
+bool LacksRounding(const ir::Program& program, const ir::Step& kernel, const ir::Matmul& gemm,
+                   const ir::View& operand);
+
 }  // namespace lora::transforms
 
 #endif  // TRANSFORMS_SUPPORT_GEMM_H_

@@ -61,20 +61,12 @@ std::vector<std::string> GemmsOfRing(const ir::Program& program, const Place& pl
   return orders;
 }
 
-bool IsRounded(ir::Arithmetic arithmetic, const ir::Program& program, const ir::Step& kernel,
-               const std::string& buffer) {
-  const bool global = ir::FindGlobal(program, buffer) != nullptr;
-  const ir::Formula rounding = Rounded(ir::View(), arithmetic).formula();
-  bool found = false;
-  for (const ir::Step& step : program.steps) {
-    if (!global && &step != &kernel) continue;
-    ir::ForEach<ir::Map>(step.body, [&](const ir::Map& map) {
-      if (map.out.buffer != buffer) return;
-      found |= map.formula == rounding ||
-               (!global && IsCopy(map) && IsRounded(arithmetic, program, kernel, map.in[0].buffer));
-    });
-  }
-  return found;
+ir::Layout SwizzledBoxes(int64_t lines, int64_t length, ir::ElementType type) {
+  const int line = ir::PerLine(type);
+  ir::Layout layout = ir::Layout::RowMajor(lines, line);
+  if (length > line) layout.dims[ir::kCols].push_back({length / line, lines * line});
+  layout.swizzle = ir::LineSwizzle(type);
+  return layout;
 }
 
 absl::StatusOr<ir::Program> ChangeSharedTiles(

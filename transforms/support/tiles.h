@@ -41,9 +41,9 @@ std::array<std::string, 2> SharedTiles(const ir::Program& program, const Place& 
 // The GEMMs that read the same shared tiles as the place's, that one included.
 std::vector<std::string> GemmsOfRing(const ir::Program& program, const Place& place);
 
-// Whether the values of `buffer` were rounded for `arithmetic`, and have only been copied since.
-bool IsRounded(ir::Arithmetic arithmetic, const ir::Program& program, const ir::Step& kernel,
-               const std::string& buffer);
+// Rows in boxes of one cache line's width, swizzled so that neither rows nor columns meet in a
+// bank. TMA can move those.
+ir::Layout SwizzledBoxes(int64_t lines, int64_t length, ir::ElementType type);
 
 // Passes each of the GEMM's shared tiles, with its amount of words, to `change`, unless that is
 // zero. The tile comes with its contiguous dimension, and is neither padded nor swizzled.

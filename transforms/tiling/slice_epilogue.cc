@@ -18,7 +18,8 @@ absl::StatusOr<ir::Program> SliceEpilogue(ir::Program program, const std::string
   const ir::Matmul first = site.matmul();
   if (Gemms(kernel).size() < 2) return Refusal("no GEMM follows the first");
   LORA_RETURN_IF_ERROR(RequireLanes(program, *site.kernel, first));
-  if (IsListed(kernel, first)) return Refusal("a repair has no fixed rows to slice");
+  if (ir::FindFirst<ir::Compact>(kernel.body))
+    return Refusal("a repair has no fixed rows to slice");
   ir::Block& body = BlockBody(kernel);
   auto [block, index] = site.path.back();
   const auto continues = [&](const ir::Stmt& stmt) {

@@ -16,7 +16,7 @@ namespace {
 // Lays `tile` out as copies of the instruction's operand, back to back.
 absl::Status TileWith(const ir::Layout& operand, ir::Layout& tile) {
   if (tile.ContiguousDim() != operand.ContiguousDim())
-    return Refusal("`wgmma` reads both tiles along k");
+    return Refusal("`wgmma` reads words of b only along k");
   std::array<std::vector<ir::Mode>, 2> copies;
   for (const int dim : {ir::kRows, ir::kCols}) {
     const int64_t whole = *tile.Extent(dim).constant();
@@ -66,18 +66,24 @@ absl::StatusOr<ir::Program> UseWarpGroups(ir::Program program, const std::string
   if (kernel.warps % ir::kWarpsInGroup != 0 || SlotCount(accumulator, ir::kCols) * 4 != n) {
     return Refusal("the warps must come in fours, and each take whole rows");
   }
-  const ir::Arithmetic arithmetic = AssumedArithmetic(program, gemm.order);
-  for (const int operand : {1, 2}) {
-    const std::string& tile = (operand == 1 ? gemm.a : gemm.b).buffer;
-    if (!traits.own_arithmetic && NeedsRounding(arithmetic) &&
-        !IsRounded(arithmetic, program, kernel, tile)) {
-      return Refusal("`wgmma` cannot round, so it needs pack_operands to");
-    }
-    LORA_RETURN_IF_ERROR(TileWith(FragmentOf(*op, operand, type), FindLocal(kernel, tile)->layout));
+  if (LacksRounding(program, kernel, gemm, gemm.b))
+    return Refusal("`wgmma` cannot round b, so it needs pack_operands to");
+  LORA_RETURN_IF_ERROR(
+      TileWith(FragmentOf(*op, 2, type), FindLocal(kernel, gemm.b.buffer)->layout));
+  ir::Layout& a_tile = FindLocal(kernel, gemm.a.buffer)->layout;
+  if (a_tile.ContiguousDim() == ir::kCols) {
+    LORA_RETURN_IF_ERROR(TileWith(FragmentOf(*op, 1, type), a_tile));
+  } else {
+    a_tile = SwizzledBoxes(TileExtent(gemm.a, ir::kCols), TileExtent(gemm.a, ir::kRows), type)
+                 .Transposed();
   }
   for (const std::string& order : GemmsOfRing(program, {step})) {
     LORA_ASSIGN_OR_RETURN(const Site sharing, FindSite(program, {step, order}));
-    sharing.matmul().instruction = op->name;
+    ir::Matmul started = sharing.matmul();
+    started.instruction = op->name;
+    ir::Block replacement = {started};
+    if (!traits.own_arithmetic) replacement.push_back(ir::Await{started.out.buffer});
+    sharing.path.back().Replace(replacement);
   }
   return program;
 }

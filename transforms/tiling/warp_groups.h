@@ -2,10 +2,10 @@
 // straight from shared memory. The tiles get the swizzled layout that the instruction reads.
 //
 //   shared sa, sb;  matmul acc += sa sb using mma
-//     =>  shared sa swizzled, sb swizzled;  matmul acc += sa sb using wgmma
+//     =>  shared sa swizzled, sb swizzled;  matmul acc += sa sb using wgmma;  await acc
 //
-// It takes the place of stage_registers, and needs specialise to fill its tiles. Later GEMMs
-// that share those tiles follow the first.
+// It needs specialise to fill its tiles, and stage_registers only if a lies along m or has yet to
+// be rounded. Later GEMMs that share those tiles follow the first.
 //
 // Bit-preserving.
 

@@ -25,7 +25,7 @@ TEST(Lower, NamesThePassThatAKernelLacks) {
   EXPECT_THAT(lower(GemmUpTo("tile_warps")), FailsWith("needs tile_threads or tensor_cores"));
   EXPECT_THAT(lower(After(FusedLora(), R"(
                   tile_threads(main, m=8, n=4) tile_reduction(main) stage_registers(main))")),
-              FailsWith("needs tile_reduction and stage_registers for the GEMM `up`"));
+              FailsWith("needs tile_reduction for the GEMM `up`"));
 }
 
 TEST(Lower, RefusesWhatTheTargetLacks) {

@@ -57,6 +57,8 @@ TEST(Prefetch, Refuses) {
               FailsWith("needs pipeline first"));
   EXPECT_THAT(Try(GemmUpTo("pipeline"), "prefetch(main) prefetch(main)"),
               FailsWith("already prefetched"));
+  EXPECT_THAT(Try(HopperUpTo("specialise"), "prefetch(main)", kSm90a),
+              FailsWith("needs stage_registers first"));
   EXPECT_THAT(
       Try(GemmUpTo("stage_shared"), "stage_registers(main, k=8) pipeline(main) prefetch(main)"),
       FailsWith("a tile has only one step"));

@@ -23,7 +23,7 @@ TEST(Specialise, AddsProducersAndGivesTheCopiesToTma) {
        wait main_a_tile, main_b_tile
 -      matmul main_acc += main_a_tile, main_b_tile order main packed using wgmma.m64n64k8.tf32
 +      matmul main_acc += main_a_tile@(kt % 2), main_b_tile@(kt % 2) order main packed using wgmma.m64n64k8.tf32
-       release main_a_tile, main_b_tile
+       await main_acc
 )");
 }
 
@@ -96,8 +96,7 @@ TEST(Specialise, Refusals) {
               FailsWith("only TMA"));
   EXPECT_THAT(refusal(HopperUpTo("vectorize"), "specialise(main, stages=10)"),
               FailsWith("bytes of shared memory; sm_90a allows 232448"));
-  for (const char* move :
-       {"specialise(main)", "pipeline(main)", "prefetch(main)", "occupy(main)"}) {
+  for (const char* move : {"specialise(main)", "pipeline(main)", "occupy(main)"}) {
     EXPECT_THAT(refusal(HopperUpTo("specialise"), move), FailsWith("producers")) << move;
   }
 }

@@ -36,7 +36,7 @@ TEST(DealColumns, RulesOutThePassesThatNeedFixedRows) {
   EXPECT_THAT(Try(RepairUpTo("stage_shared"), "stage_registers(main_repair)"),
               FailsWith("gathers its own operands"));
   EXPECT_THAT(Try(RepairUpTo("stage_shared"), "pipeline(main_repair) prefetch(main_repair)"),
-              FailsWith("gathers its own operands"));
+              FailsWith("needs stage_registers"));
 }
 
 TEST(DealColumns, IsOfferedForARepairAlone) {
