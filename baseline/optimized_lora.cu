@@ -27,6 +27,7 @@ using Sizes = std::vector<int64_t>;
 
 // Requires dense float32 tensors of so many dimensions, on one CUDA device.
 inline void CheckTensors(Tensors inputs, c10::ArrayRef<const char*> names, at::IntArrayRef dims) {
+  constexpr const char* kKinds[] = {"scalar", "vector", "matrix"};
   for (size_t i = 0; i < inputs.size(); ++i) {
     const at::Tensor& input = inputs[i];
     TORCH_CHECK(input.defined() && input.layout() == at::kStrided && !input.is_nested(), names[i],
@@ -36,7 +37,7 @@ inline void CheckTensors(Tensors inputs, c10::ArrayRef<const char*> names, at::I
                 names[0], " is on ", inputs[0].device());
     TORCH_CHECK(input.scalar_type() == at::kFloat, names[i], " must be float32, but is ",
                 input.scalar_type());
-    TORCH_CHECK(input.dim() == dims[i], names[i], " must be a ", dims[i] == 1 ? "vector" : "matrix",
+    TORCH_CHECK(input.dim() == dims[i], names[i], " must be a ", kKinds[dims[i]],
                 ", but has shape ", input.sizes());
   }
 }
@@ -54,9 +55,10 @@ inline at::Tensor Constant(double value) { return at::scalar_tensor(value, at::k
 // `where` would copy a constant from the host, which a CUDA graph cannot capture.
 inline at::Tensor Select(std::array<at::Tensor, 3> x) {
   at::Device device = at::kCPU;
-  for (const at::Tensor& each : x) device = each.dim() > 0 ? each.device() : device;
+  for (const at::Tensor& each : x) device = each.is_cpu() ? device : each.device();
   for (at::Tensor& each : x) {
-    if (each.dim() == 0) each = at::scalar_tensor(each.item(), each.options().device(device));
+    if (each.device() != device)
+      each = at::scalar_tensor(each.item(), each.options().device(device));
   }
   return x[1].where(x[0], x[2]);
 }
@@ -109,7 +111,7 @@ torch::Tensor forward(torch::Tensor W, torch::Tensor X, torch::Tensor A, torch::
   return Reference({W, X, A, B})[0];
 }
 
-// "generated" or "library", for who computes the main product of such a call; then how, and why.
+// "generated" or "library", for who computes the main GEMM of such a call; then how, and why.
 std::string plan(torch::Tensor W, torch::Tensor X, torch::Tensor A, torch::Tensor B) {
   SizesOf({W, X, A, B});
   return "library (the reference's own calls): this file is the baseline";

@@ -34,9 +34,9 @@ std::string Declaration(const ir::Program& root, const std::string& size) {
 // A vector is broadcast as PyTorch does it, which takes it for a row.
 std::string TensorOf(const ir::Program& root, const ir::View& view) {
   const ir::Layout layout = ir::LayoutOf(*ir::FindGlobal(root, view.buffer), view);
+  if (layout.IsBroadcast(ir::kRows)) return view.buffer;
   if (layout.IsBroadcast(ir::kCols)) return view.buffer + ".unsqueeze(1)";
-  const bool as_it_is = !view.transposed || layout.IsBroadcast(ir::kRows);
-  return as_it_is ? view.buffer : view.buffer + ".t().contiguous()";
+  return view.transposed ? view.buffer + ".t().contiguous()" : view.buffer;
 }
 
 }  // namespace

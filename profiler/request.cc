@@ -15,9 +15,10 @@ absl::Status AddShapes(const std::vector<ir::Buffer>& buffers, const ir::Case& v
     const std::vector<ir::Expr> shape = ir::TensorShape(buffer);
     LORA_ASSIGN_OR_RETURN(const int64_t rows,
                           ir::Evaluate(shape.size() > 1 ? shape[0] : 1, values));
-    LORA_ASSIGN_OR_RETURN(const int64_t cols, ir::Evaluate(shape.back(), values));
-    shapes.push_back(
-        {buffer.name, rows, cols, buffer.type, ir::TensorDims(buffer).back() == ir::kRows});
+    LORA_ASSIGN_OR_RETURN(const int64_t cols,
+                          ir::Evaluate(shape.empty() ? 1 : shape.back(), values));
+    shapes.push_back({buffer.name, rows, cols, buffer.type,
+                      !shape.empty() && ir::TensorDims(buffer).back() == ir::kRows});
   }
   return absl::OkStatus();
 }

@@ -55,8 +55,10 @@ absl::Status CheckBuffer(const Program& root, const Buffer& buffer) {
       return Invalid("an extent is a size or a number, not ", ToString(extent));
   }
   const std::vector<int> dims = TensorDims(buffer);
-  if (dims.empty())
-    return Invalid("the layout is not [m, n], [m:1, n:m], [m:0, n:1] or [m:1, n:0]");
+  const bool scalar = buffer.layout.IsBroadcast(kRows) && buffer.layout.IsBroadcast(kCols);
+  if (dims.empty() && !scalar)
+    return Invalid("the layout is not [m, n], [m:1, n:m], [m:0, n:1], [m:1, n:0] or [m:0, n:0]");
+  if (scalar && !IsInput(root, buffer)) return Invalid("only an input may be a scalar");
   if (!IsInput(root, buffer) && dims == std::vector{kCols, kRows}) {
     return Invalid("only an input may be column-major");
   }
@@ -89,8 +91,10 @@ absl::Status CheckStep(const Program& root, const Step& step, std::set<std::stri
   if (!reduces && TensorDims(*FindGlobal(root, call.out.buffer)).size() == 1) {
     return Invalid("only a reduction writes a vector");
   }
-  if (gemm == nullptr) return Require(matrices > 0, "a map must read a matrix, not only vectors");
-  if (matrices < call.in.size()) return Invalid("a GEMM cannot read a broadcast vector");
+  if (gemm == nullptr)
+    return Require(matrices > 0, "a map must read a matrix, not only vectors and scalars");
+  if (matrices < call.in.size())
+    return Invalid("a GEMM cannot read a broadcast vector or a scalar");
   if (!defined.insert(gemm->order).second) return Invalid("each GEMM needs an order of its own");
   return CheckOrder(root, *gemm);
 }

@@ -11,7 +11,8 @@
 namespace lora::ir {
 
 // The buffer's dimensions as its dense tensor has them: {kRows, kCols} if it is row-major, the
-// reverse if it is column-major, and one alone for a broadcast vector. Empty for any other layout.
+// reverse if it is column-major, and one alone for a broadcast vector. Empty for a scalar, and for
+// any other layout.
 std::vector<int> TensorDims(const Buffer& buffer);
 
 // The extents of those dimensions.

@@ -21,7 +21,7 @@ using test::Must;
 using ::testing::HasSubstr;
 using ::testing::Not;
 
-// Z = Pᵀ Q + c and its rows scaled by s, where Q has 8 columns.
+// Z = Pᵀ Q + beta c and its rows scaled by s, where Q has 8 columns.
 ir::Problem AffineProblem() {
   return Must(ir::ParseProblem(R"(program affine v1 (rows, depth)
     order dot(rows, depth, 8)
@@ -29,6 +29,7 @@ ir::Problem AffineProblem() {
     input Q[depth, 8]
     input c[rows:0, 8:1]
     input s[rows:1, 8:0]
+    input beta[rows:0, 8:0]
     output Z[rows, 8]
     output Scaled[rows, 8]
     scratch PQ[rows, 8]
@@ -36,7 +37,7 @@ ir::Problem AffineProblem() {
       matmul PQ = P', Q order dot times 0.5
     }
     step bias {
-      map Z = PQ + c
+      map Z = PQ + beta * c
     }
     step scale {
       map Scaled = Z * s
@@ -45,7 +46,7 @@ ir::Problem AffineProblem() {
       sizes rows = d, depth = 32
       d from 64 to 64 quoted 64
       gemm dot
-      inputs hard: P normal / sqrt(depth), Q normal, c uniform, s normal
+      inputs hard: P normal / sqrt(depth), Q normal, c uniform, s normal, beta normal
       accept allclose rtol 0.25 atol 1e-6
     })",
                                "affine"));
@@ -76,12 +77,12 @@ TEST(BindingTest, TakesAllItSaysFromTheProblem) {
   const std::string text = Must(EmitDispatchingBinding(AffineProblem(), {}));
   for (const char* expected : {
            "std::tuple<torch::Tensor, torch::Tensor> forward(torch::Tensor P, torch::Tensor Q,",
-           R"(rt::CheckTensors(inputs, {"P", "Q", "c", "s"}, /*dims=*/{2, 2, 1, 1});)",
+           R"(rt::CheckTensors(inputs, {"P", "Q", "c", "s", "beta"}, /*dims=*/{2, 2, 1, 1, 0});)",
            "const int64_t rows = P.size(1);",
            R"(rt::CheckShape(Q, "Q", {depth, 8}, "[P.size(0), 8]");)",
            R"(rt::CheckShape(s, "s", {rows}, "[P.size(1)]");)",
            "PQ = P.t().contiguous().mm(Q).mul(rt::Constant(0.5));",
-           "Z = PQ.add(c);",
+           "Z = PQ.add(beta.mul(c));",
            "Scaled = Z.mul(s.unsqueeze(1));\n  return {Z, Scaled};",
            "const int64_t rows = sizes[0];\n  return {rt::Shape{rows, 8}, rt::Shape{rows, 8}};",
            "{rt::Shape{depth, rows}, rt::Distribution::kNormal, depth},",

@@ -309,7 +309,7 @@ TEST(Plan, QueuesTheSecondStreamsWorkAfterTheFirstKernelBesideIt) {
   const ir::Program scheduled =
       Must(transforms::Apply(ir::LoraProblem().root, Must(transforms::ParseTrace(trace)), target));
   EXPECT_THAT(Must(EmitPlan(Must(transforms::Lower(scheduled, target)), "plan")),
-              testing::ContainsRegex("Fork.*_a_kernel<<<.*Branch.*GEMM.*EndBranch.*"
+              testing::ContainsRegex("Fork.*_a_kernel<<<.*Branch.*Gemm.*EndBranch.*"
                                      "_b_kernel<<<.*Join.*main_kernel<<<"));
 }
 

@@ -98,6 +98,7 @@ TEST(ProblemFile, AnErrorNamesItsLine) {
       {"XW + bias", "bias + bias", "f:11:1: step sum: a map must read a matrix"},
       {"XW + bias", "XW[1 +: m, 0 +: n] + bias", "f:11:1: step sum: the library takes only whole"},
       {"XW + bias", "XW + bais", "no buffer is named bais"},
+      {"Y[m, n]", "Y[m:0, n:0]", "buffer Y: only an input may be a scalar"},
       {"Y[m, n]", "Y[m:1, n:0]", "f:11:1: step sum: only a reduction writes a vector"},
       {"+ bias", "+ sqrt.approx(bias)", "f:11:1: step sum: the library has no `sqrt.approx`"},
       {"+ bias", "+ from_bits(bits(bias))",

@@ -145,6 +145,7 @@ TEST_P(WorkerTest, ChecksEveryOutputOfAProblemFromAFile) {
     input W[n, k]
     input bias[m:0, n:1]
     input gate[m:1, n:0]
+    input alpha[m:0, n:0]
     output Y[m, n]
     output top[m:1, n:0]
     output mean[m:0, n:1]
@@ -153,7 +154,7 @@ TEST_P(WorkerTest, ChecksEveryOutputOfAProblemFromAFile) {
       matmul XW = X, W' order main
     }
     step gated {
-      map Y = select(XW + bias < gate, -inf, XW + bias)
+      map Y = select(XW + bias < gate, -inf, alpha * XW + bias)
     }
     step row_max {
       reduce max top = max(Y, 0)
@@ -165,7 +166,7 @@ TEST_P(WorkerTest, ChecksEveryOutputOfAProblemFromAFile) {
       sizes m = d, n = 24, k = 40
       d from 33 to 33 quoted 33
       gemm main
-      inputs unit: X normal, W normal, bias normal, gate uniform
+      inputs unit: X normal, W normal, bias normal, gate uniform, alpha normal
       accept allclose rtol 1e-4 atol 1e-4
     })";
   problem_ = Must(ir::ParseProblem(text, "many"));

@@ -1,3 +1,4 @@
+#include "absl/strings/str_replace.h"
 #include "test/transforms/fixture.h"
 
 namespace lora::transforms {
@@ -82,6 +83,15 @@ TEST(Fuse, AnyEpilogueKeepsItsBitsThroughLowering) {
         Aligned()))
         << fusions;
   }
+}
+
+TEST(Fuse, AnEpilogueLoadsAScalarThatIsGivenAtRunTime) {
+  const ir::Program root =
+      Must(ir::Parse(absl::StrReplaceAll(test::kBiasAndGelu, {{"m:0, n:1", "m:0, n:0"}})));
+  const ir::Program kernel = After(root, R"(fuse(main) fuse(main) tile_blocks(main, m=32, n=32)
+      tile_warps(main, m=16, n=32) tile_threads(main, m=4, n=4) tile_reduction(main, k=8)
+      stage_registers(main) vectorize(main))");
+  EXPECT_TRUE(SameBits(root, Lowered(kernel), Aligned()));
 }
 
 TEST(Fuse, AMapThatStaysAloneCanBeTuned) {
