@@ -17,28 +17,6 @@ const Named* FindByName(const std::vector<Named>& items, const std::string& name
   return nullptr;
 }
 
-// The buffers that a step touches, and whether it writes each.
-std::map<std::string, bool> Touched(const Step& step) {
-  std::map<std::string, bool> written;
-  ForEachView(step.body, [&](const View& view) { written.try_emplace(view.buffer); });
-  ForEach<Map>(step.body, [&](const Map& map) { written[map.out.buffer] = true; });
-  ForEach<Matmul>(step.body, [&](const Matmul& matmul) {
-    for (const View* result : Results(matmul)) written[result->buffer] = true;
-  });
-  ForEach<Compact>(step.body,
-                   [&](const Compact& compact) { written[compact.overflow.buffer] = true; });
-  ForEach<If>(step.body, [&](const If& branch) {
-    for (const std::string& name : Names(branch.condition)) written.try_emplace(name);
-  });
-  ForEach<Call>(step.body, [&](const Call& call) {
-    const Instruction& op = *FindInstruction(call.instruction);
-    for (size_t i = 0; i < call.operands.size(); ++i) {
-      written[call.operands[i].buffer] |= op.operands[i].access != Access::kRead;
-    }
-  });
-  return written;
-}
-
 }  // namespace
 
 void ForEachOwnExpr(Stmt& stmt, const std::function<void(Expr&)>& visit) {
@@ -131,11 +109,33 @@ std::vector<Buffer> Globals(const Program& program) {
   return globals;
 }
 
+std::map<std::string, bool> TouchedGlobals(const Program& program, const Step& step) {
+  std::map<std::string, bool> written;
+  ForEachView(step.body, [&](const View& view) { written.try_emplace(view.buffer); });
+  ForEach<Map>(step.body, [&](const Map& map) { written[map.out.buffer] = true; });
+  ForEach<Matmul>(step.body, [&](const Matmul& matmul) {
+    for (const View* result : Results(matmul)) written[result->buffer] = true;
+  });
+  ForEach<Compact>(step.body,
+                   [&](const Compact& compact) { written[compact.overflow.buffer] = true; });
+  ForEach<If>(step.body, [&](const If& branch) {
+    for (const std::string& name : Names(branch.condition)) written.try_emplace(name);
+  });
+  ForEach<Call>(step.body, [&](const Call& call) {
+    const Instruction& op = *FindInstruction(call.instruction);
+    for (size_t i = 0; i < call.operands.size(); ++i) {
+      written[call.operands[i].buffer] |= op.operands[i].access != Access::kRead;
+    }
+  });
+  std::erase_if(written,
+                [&](const auto& use) { return FindGlobal(program, use.first) == nullptr; });
+  return written;
+}
+
 bool AreIndependent(const Program& program, const Step& a, const Step& b) {
-  const std::map<std::string, bool> others = Touched(b);
-  for (const auto& [name, written] : Touched(a)) {
-    const bool shared = others.contains(name) && FindGlobal(program, name) != nullptr;
-    if (shared && (written || others.at(name))) return false;
+  const std::map<std::string, bool> others = TouchedGlobals(program, b);
+  for (const auto& [name, written] : TouchedGlobals(program, a)) {
+    if (others.contains(name) && (written || others.at(name))) return false;
   }
   return true;
 }

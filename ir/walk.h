@@ -4,6 +4,7 @@
 #define IR_WALK_H_
 
 #include <functional>
+#include <map>
 #include <optional>
 #include <string>
 #include <type_traits>
@@ -96,6 +97,9 @@ const Buffer* FindBuffer(const Program& program, const Step& step, const std::st
 
 // Inputs, then outputs, then scratch.
 std::vector<Buffer> Globals(const Program& program);
+
+// The global buffers that a step of any stage touches, and whether it writes each.
+std::map<std::string, bool> TouchedGlobals(const Program& program, const Step& step);
 
 // Whether neither step writes a global buffer that the other touches. Either may be lowered.
 bool AreIndependent(const Program& program, const Step& a, const Step& b);

@@ -17,14 +17,16 @@ using ir::LoopKind;
 using ir::Scalar;
 using ir::View;
 
+constexpr char kSlots[] = "slots";
+
 // The share of flagged outputs, in 5120ths, up to which few cells overflow: 60% of the slots.
 // Beyond 32 slots, a repair is slower than the exact step before it overflows.
 Expr BearableRate(const Expr& slots) { return Min(slots, 32) * 12 + 10; }
 
 // Names the slots of the repair, which are none until ForecastRepair sets them.
 Expr DeclareSlots(ElementwiseStep& step) {
-  step.Add(ir::Let{"slots", 0});
-  return Expr::Symbol("slots");
+  step.Add(ir::Let{kSlots, 0});
+  return Expr::Symbol(kSlots);
 }
 
 // Without a repair, the greatest running sums of a cell decide. With one, the usual ones do.
@@ -138,9 +140,11 @@ std::vector<ir::Step> Forecast(ir::Program& program, const ir::Step& exact, cons
           Decide(program, exact.name + "_predict", overflow, enabled, flagged)};
 }
 
-void ForecastRepair(ir::Program& program, const std::string& exact, int slots) {
-  for (const char* suffix : {"_rate", "_count"}) {
-    ir::FindFirst<ir::Let>((*FindAnyStep(program, exact + suffix))->body)->value = slots;
+void ForecastRepair(ir::Program& program, const ir::Mask& enabled, int slots) {
+  for (ir::Step* step : Upstream(program, enabled.view.buffer)) {
+    ir::ForEach<ir::Let>(step->body, [&](ir::Let& let) {
+      if (let.variable == kSlots) let.value = slots;
+    });
   }
 }
 

@@ -25,8 +25,9 @@ std::vector<ir::Step> Forecast(ir::Program& program, const ir::Step& exact, cons
                                const ErrorModel& model, const ir::Buffer& row_max,
                                const ir::Buffer& enabled, const ir::Buffer& flagged);
 
-// Tells the forecast of the step `exact` that a repair takes `slots` outputs in a cell's column.
-void ForecastRepair(ir::Program& program, const std::string& exact, int slots);
+// Tells the forecast behind the mask `enabled` that a repair takes `slots` outputs in a cell's
+// column.
+void ForecastRepair(ir::Program& program, const ir::Mask& enabled, int slots);
 
 }  // namespace lora::transforms
 

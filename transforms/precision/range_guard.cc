@@ -5,7 +5,6 @@
 #include <utility>
 #include <vector>
 
-#include "absl/algorithm/container.h"
 #include "absl/strings/str_cat.h"
 #include "ir/status.h"
 #include "ir/walk.h"
@@ -161,10 +160,7 @@ absl::StatusOr<ir::Program> GuardRange(ir::Program program, size_t fast, const i
       DeclareScratch(program, named("_flags"),
                      {{{{{kTile[kRows], 0}, {down, across}}, {{kTile[kCols], 0}, {across, 1}}}}});
   const ir::Buffer uneven = DeclareScratch(program, named("_uneven"), FlagLayout());
-  const auto clear = absl::c_find_if(program.steps, [&](const ir::Step& each) {
-    const auto* first = each.body[0].As<ir::Map>();
-    return first != nullptr && IsZero(*first) && first->out.buffer == line_max[kRows].name;
-  });
+  ir::Step* clear = Upstream(program, line_max[kRows].name).back();
   Append(clear->body, {Zero(ir::WholeView(uneven)), Zero(ir::WholeView(flags))});
 
   const Range range = RangeOf(*options.form);

@@ -19,7 +19,7 @@ absl::StatusOr<ir::Program> Repair(ir::Program program, const std::string& step,
   }
   for (const std::string& order : orders) AssumeArithmetic(program, order, ir::kFma);
 
-  ForecastRepair(program, step, slots);
+  ForecastRepair(program, *ir::FindFirst<ir::Mask>(path.fast->body), slots);
   const ir::View flagged = path.report->out;
   const ir::Buffer marked = DeclareCleared(program, path, step + "_marked",
                                            ir::FindGlobal(program, flagged.buffer)->layout);

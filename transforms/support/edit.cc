@@ -1,6 +1,8 @@
 #include "transforms/support/edit.h"
 
 #include <algorithm>
+#include <map>
+#include <set>
 #include <utility>
 
 #include "ir/status.h"
@@ -91,6 +93,21 @@ std::vector<std::string> Gemms(const ir::Step& step) {
     if (std::count(orders.begin(), orders.end(), matmul.order) == 0) orders.push_back(matmul.order);
   });
   return orders;
+}
+
+std::vector<ir::Step*> Upstream(ir::Program& program, const std::string& buffer) {
+  std::vector<ir::Step*> steps;
+  std::set<std::string> needed = {buffer};
+  for (auto step = program.steps.rbegin(); step != program.steps.rend(); ++step) {
+    const std::map<std::string, bool> touched = ir::TouchedGlobals(program, *step);
+    const auto supplies = [&](const auto& use) { return use.second && needed.contains(use.first); };
+    if (std::ranges::none_of(touched, supplies)) continue;
+    steps.push_back(&*step);
+    for (const auto& [name, written] : touched) {
+      if (!written) needed.insert(name);
+    }
+  }
+  return steps;
 }
 
 bool SuitsLibrary(const ir::Step& step) {

@@ -50,6 +50,10 @@ const ir::Matmul* FindGemm(const ir::Program& program, const Place& place);
 // The orders of the step's GEMMs, each once, in program order.
 std::vector<std::string> Gemms(const ir::Step& step);
 
+// The steps that write the global `buffer`, and those that they depend on, last first. They are not
+// lowered.
+std::vector<ir::Step*> Upstream(ir::Program& program, const std::string& buffer);
+
 // Whether the step only multiplies, adds and zeroes global buffers.
 bool SuitsLibrary(const ir::Step& step);
 

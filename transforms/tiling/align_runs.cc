@@ -38,6 +38,16 @@ struct Run {
   ir::Block lets;
 };
 
+// Which of an order's bounds the variable `name` stands for, if it does.
+std::optional<Expr> BoundNamed(const ir::Step& kernel, const Expr& name) {
+  std::optional<Expr> index;
+  ir::ForEach<ir::Let>(kernel.body, [&](const ir::Let& let) {
+    if (Expr::Symbol(let.variable) == name && let.value.op() == ir::Op::kLoad)
+      index = let.value.lhs();
+  });
+  return index;
+}
+
 // Has the kernel that fills `packed` do so run by run. A run spans `bounds_apart` of the bounds.
 absl::Status PackByRuns(ir::Program& program, const std::string& packed, int along,
                         const std::string& order, const Expr& bounds_apart) {
@@ -78,26 +88,19 @@ absl::StatusOr<ir::Program> AlignRuns(ir::Program program, const std::string& st
   if (TraitsOf(program, *site.kernel, gemm).padding) {
     return Refusal("the chains of split operands start at whole lines already");
   }
-  ir::Block& block = *site.path.back().block;
-  const auto bound_before = [&](size_t back) -> const ir::Let* {
-    const size_t index = site.path.back().index;
-    const ir::Let* let = index < back ? nullptr : block[index - back].As<ir::Let>();
-    return let != nullptr && let->value.op() == ir::Op::kLoad ? let : nullptr;
-  };
-  if (bound_before(2) == nullptr || bound_before(1) == nullptr) {
-    return Refusal("must come right after split_chains");
-  }
-  const Expr from = bound_before(2)->value.lhs();
-  const Expr to = bound_before(1)->value.lhs();
+  const ir::Range terms = gemm.a.ranges[ir::kCols];
+  const std::optional<Expr> from = BoundNamed(*site.kernel, terms.origin);
+  const std::optional<Expr> to = BoundNamed(*site.kernel, Simplify(terms.origin + terms.extent));
+  if (!from || !to) return Refusal("must come right after split_chains");
 
-  Run run(gemm.order, from, to);
+  Run run(gemm.order, *from, *to);
   for (const auto& [operand, along] : {std::pair{&gemm.a, ir::kCols}, {&gemm.b, ir::kRows}}) {
     if (operand->transposed ||
         ir::FindGlobal(program, operand->buffer)->layout.ContiguousDim() != along) {
       return Refusal("needs both operands packed along k");
     }
     LORA_RETURN_IF_ERROR(
-        PackByRuns(program, operand->buffer, along, gemm.order, Simplify(to - from)));
+        PackByRuns(program, operand->buffer, along, gemm.order, Simplify(*to - *from)));
     operand->ranges[along] = {run.place, run.padded};
   }
   site.path.back().Replace({run.lets[2], run.lets[3], gemm});
