@@ -53,23 +53,47 @@ std::string Comment(const std::string& lead, const std::string& text) {
   return lines;
 }
 
-std::string DescribeAccuracy(const ir::Problem& problem) {
-  if (!problem.FollowsReference()) {
-    return absl::StrCat("Accuracy: at most ", problem.error_ratio,
-                        " times the error of PyTorch's calls.");
-  }
+// What a file has around its plans.
+struct Shell {
+  std::string accuracy;
+  std::string behaviour;  // Ends the head.
+  std::string binding;
+};
+
+absl::StatusOr<Shell> ExtensionShell(const ir::Problem& problem, const Module& module) {
+  Shell shell{absl::StrCat("allclose to PyTorch, with rtol ", problem.rtol, " and atol ",
+                           problem.atol, ".")};
   if (problem.rtol == 0 && problem.atol == 0) {
-    return "Accuracy: exact. A plan is used only where its self-check is bit-identical to PyTorch.";
+    shell.accuracy = "exact. A plan is used only where its self-check is bit-identical to PyTorch.";
   }
-  return absl::StrCat("Accuracy: allclose to PyTorch, with rtol ", problem.rtol, " and atol ",
-                      problem.atol, ".");
+  shell.behaviour = absl::StrCat(
+      "The first call with a new shape, device and settings probes the order in which PyTorch "
+      "sums, checks the plans against it, and keeps the fastest that passes. ",
+      module.prefer_generated
+          ? "The library computes the main GEMM only where no generated plan passes."
+          : "The reference's own calls take part, and no plan is kept that is slower than they are "
+            "on any family of inputs.",
+      " `plan` tells what was chosen, and why.");
+  LORA_ASSIGN_OR_RETURN(shell.binding, EmitDispatchingBinding(problem, module));
+  return shell;
 }
 
-std::string Head(const ir::Problem& problem, const Module& module) {
+absl::StatusOr<Shell> OnePlanShell(const ir::Problem& problem, const Module& module) {
+  if (module.plans.size() != 1) {
+    return Invalid("the file of a ", problem.root.name, " holds one plan, not ",
+                   module.plans.size());
+  }
+  const ModulePlan& plan = module.plans[0];
+  return Shell{.accuracy = absl::StrCat("at most ", problem.error_ratio,
+                                        " times the error of PyTorch's calls."),
+               .binding = EmitEntryWithOrders(problem, plan.name, plan.mode == "tf32")};
+}
+
+std::string Head(const ir::Problem& problem, const Module& module, const Shell& shell) {
   std::string head = Comment("", absl::StrCat("The program `", problem.root.name,
                                               "`, optimized by lora-mcts. Do not edit."));
   if (!problem.flags.empty()) head += Comment("", problem.flags);
-  head += Comment("", DescribeAccuracy(problem));
+  head += Comment("", "Accuracy: " + shell.accuracy);
   if (!module.notes.empty()) head += "//\n";
   for (const std::string& note : module.notes) head += Comment("", note);
   for (const ModulePlan& plan : module.plans) {
@@ -81,19 +105,8 @@ std::string Head(const ir::Problem& problem, const Module& module) {
         Comment("   trace:", plan.trace.empty() ? "no moves" : plan.trace));
     for (const std::string& note : plan.notes) head += Comment("   -", note);
   }
-  if (!problem.FollowsReference()) return head + "\n";
-  const std::string policy =
-      module.prefer_generated
-          ? "The library computes the main GEMM only where no generated plan passes."
-          : "The reference's own calls take part, and no plan is kept that is slower than they are "
-            "on any family of inputs.";
-  return absl::StrCat(
-      head, "//\n",
-      Comment("",
-              "The first call with a new shape, device and settings probes the order in which "
-              "PyTorch sums, checks the plans against it, and keeps the fastest that passes. " +
-                  policy + " `plan` tells what was chosen, and why."),
-      "\n");
+  if (!shell.behaviour.empty()) head += "//\n" + Comment("", shell.behaviour);
+  return head + "\n";
 }
 
 // A plan's name becomes that of a namespace, beside those of the binding.
@@ -123,15 +136,6 @@ absl::Status CheckInterface(const ir::Program& root, const ModulePlan& plan) {
                  " in its sizes, orders, inputs or outputs");
 }
 
-absl::StatusOr<std::string> EmitBinding(const ir::Problem& problem, const Module& module) {
-  if (problem.FollowsReference()) return EmitDispatchingBinding(problem, module);
-  if (module.plans.size() != 1) {
-    return Invalid("the file of a ", problem.root.name, " holds one plan, not ",
-                   module.plans.size());
-  }
-  return EmitEntryWithOrders(problem, module.plans[0].name, module.plans[0].mode == "tf32");
-}
-
 }  // namespace
 
 absl::StatusOr<std::string> EmitCandidate(const ir::Program& lowered) {
@@ -150,9 +154,11 @@ absl::StatusOr<std::string> EmitModule(const ir::Problem& problem, const Module&
     absl::StrAppend(&plans, text, "\n");
     programs.push_back(plan.lowered);
   }
-  LORA_ASSIGN_OR_RETURN(const std::string binding, EmitBinding(problem, module));
-  return absl::StrCat(Head(problem, module), kCoreText, EmitInstructionSupport(programs), plans,
-                      binding);
+  LORA_ASSIGN_OR_RETURN(
+      const Shell shell,
+      (problem.FollowsReference() ? ExtensionShell : OnePlanShell)(problem, module));
+  return absl::StrCat(Head(problem, module, shell), kCoreText, EmitInstructionSupport(programs),
+                      plans, shell.binding);
 }
 
 }  // namespace lora::emitter
