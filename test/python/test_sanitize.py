@@ -34,7 +34,7 @@ cudaError_t Compute(const Call& c) {
   if (order.bounds[2 * order.chains] != k) return cudaErrorInvalidValue;
   float *w = c.buffers[0], *x = c.buffers[1];
   const Matrix t{c.host->Allocate(r * n), r, n, n, 1};
-  c.host->Product(t, {c.buffers[3], r, k, 1, r}, {x, k, n, n, 1});
+  c.host->Gemm(t, {c.buffers[3], r, k, 1, r}, {x, k, n, n, 1});
   for (int64_t i = 0; i < m * n - SKIPPED; ++i) {
     float sum = 0;
     for (int64_t j = 0; j < k; ++j) sum += w[i / n * k + j] * x[j * n + i % n];

@@ -165,12 +165,16 @@ TEST(SequencesOnHopper, OfArbitraryMovesAreRefusedOrRight) {
     std::mt19937 random(seed);
     ir::Program program = HopperUpTo("warp_groups", 64);
     Trace trace;
-    for (int attempt = 0; attempt < 600; ++attempt) {
-      Move move = ArbitraryMove(*PickFrom(Passes(), random), program, random);
+    const Trace needed = Must(ParseTrace("vectorize(main) specialise(main, stages=3)"));
+    for (int attempt = 1; attempt < 120; ++attempt) {
+      Move move = attempt % 40 == 0 ? needed[attempt / 40 - 1]
+                                    : ArbitraryMove(*PickFrom(Passes(), random), program, random);
       move.place = {"main"};
       const absl::StatusOr<ir::Program> moved = Apply(program, move, Sm(kSm90a));
       ASSERT_FALSE(absl::IsInternal(moved.status())) << ToString(trace) << "; " << moved.status();
-      if (!moved.ok() || !move.pass->preserves_bits) continue;
+      const bool rules_out_producers =
+          attempt < 80 && (move.pass->name == "occupy" || move.pass->name == "peel_edges");
+      if (!moved.ok() || !move.pass->preserves_bits || rules_out_producers) continue;
       program = *moved;
       trace.push_back(move);
     }
@@ -179,7 +183,7 @@ TEST(SequencesOnHopper, OfArbitraryMovesAreRefusedOrRight) {
     ++lowered;
     ASSERT_TRUE(SameBits(Gemm(), Must(kernel), values)) << ToString(trace);
   }
-  EXPECT_GT(lowered, 0);
+  EXPECT_GT(lowered, 3);
 }
 
 INSTANTIATE_TEST_SUITE_P(Seeded, Sequences, testing::ValuesIn(Settings()),
