@@ -145,7 +145,8 @@ Trace ScheduleOf(const std::array<ir::Step, 3>& guard, const SplitPrecisionArgs&
 
 }  // namespace
 
-absl::StatusOr<ir::Program> GuardRange(ir::Program program, size_t fast, const ir::Step& step,
+absl::StatusOr<ir::Program> GuardRange(ir::Program program, size_t clear, size_t fast,
+                                       const ir::Step& step,
                                        const std::array<ir::Buffer, 2>& line_max,
                                        const SplitPrecisionArgs& options,
                                        const ir::Target& target) {
@@ -160,8 +161,7 @@ absl::StatusOr<ir::Program> GuardRange(ir::Program program, size_t fast, const i
       DeclareScratch(program, named("_flags"),
                      {{{{{kTile[kRows], 0}, {down, across}}, {{kTile[kCols], 0}, {across, 1}}}}});
   const ir::Buffer uneven = DeclareScratch(program, named("_uneven"), FlagLayout());
-  ir::Step* clear = Upstream(program, line_max[kRows].name).back();
-  Append(clear->body, {Zero(ir::WholeView(uneven)), Zero(ir::WholeView(flags))});
+  Append(program.steps[clear].body, {Zero(ir::WholeView(uneven)), Zero(ir::WholeView(flags))});
 
   const Range range = RangeOf(*options.form);
   const ir::Map check =

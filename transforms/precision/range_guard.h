@@ -23,9 +23,10 @@
 
 namespace lora::transforms {
 
-// `program` has had `step` split with no fallback, and its step number `fast` gives the result.
-// `line_max` holds the greatest magnitudes of a's rows and b's columns.
-absl::StatusOr<ir::Program> GuardRange(ir::Program program, size_t fast, const ir::Step& step,
+// `program` has had `step` split with no fallback. Its step number `clear` zeroes scratch, and
+// `fast` gives the result. `line_max` holds the greatest magnitudes of a's rows and b's columns.
+absl::StatusOr<ir::Program> GuardRange(ir::Program program, size_t clear, size_t fast,
+                                       const ir::Step& step,
                                        const std::array<ir::Buffer, 2>& line_max,
                                        const SplitPrecisionArgs& options, const ir::Target& target);
 

@@ -300,7 +300,8 @@ absl::StatusOr<ir::Program> SplitPrecision(ir::Program program, const std::strin
   program.steps.insert(program.steps.erase(program.steps.begin() + index), steps.begin(),
                        steps.end());
   if (*options.fallback != Fallback::kNone) return program;
-  return GuardRange(program, index + steps.size() - 1, whole, splitter.line_max(), options, target);
+  return GuardRange(program, index, index + steps.size() - 1, whole, splitter.line_max(), options,
+                    target);
 }
 
 const PassOf<SplitPrecisionArgs> kSplitPrecisionPass(

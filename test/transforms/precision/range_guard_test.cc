@@ -4,6 +4,7 @@
 #include <functional>
 #include <numeric>
 
+#include "ir/walk.h"
 #include "test/transforms/fixture.h"
 #include "transforms/space.h"
 
@@ -176,6 +177,12 @@ TEST(RangeGuard, IsLeftAloneByTheSearch) {
   EXPECT_THAT(ToString(schedule.trace),
               testing::AllOf(HasSubstr("main_fast"), Not(HasSubstr("main_scales")),
                              Not(HasSubstr("main_check")), Not(HasSubstr("main_exact"))));
+}
+
+TEST(RangeGuard, LeavesAloneTheStepsThatComputeItsOperands) {
+  const ir::Program root = After(Layer(ir::ElementType::kF32), "fuse(main)");
+  const ir::Program split = After(root, "split_precision(up, fallback=none)");
+  EXPECT_EQ(*ir::FindStep(split, "down"), *ir::FindStep(root, "down"));
 }
 
 }  // namespace
