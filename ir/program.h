@@ -223,8 +223,9 @@ struct Sync {
   bool operator==(const Sync&) const = default;
 };
 
-// A `wgmma` GEMM only starts its work. This waits for those that add to the registers `sums`, but
-// for the `pending` latest. A split GEMM needs none, since its promotion waits.
+// A `wgmma` GEMM only starts its work. This waits for all of a warp group's but the `pending`
+// latest, and with none pending lets it read `sums`. A split GEMM needs none, since its promotion
+// waits.
 struct Await {
   std::string sums;
   int pending = 0;

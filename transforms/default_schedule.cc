@@ -40,8 +40,8 @@ void AppendDefaultMoves(const ir::Program& program, const ir::Step& step, Trace&
 bool NeedsDefaultSchedule(const ir::Step& step) {
   if (step.executor != ir::Executor::kOpen || SuitsLibrary(step)) return false;
   const auto* gemm = ir::FindFirst<ir::Matmul>(step.body);
-  return gemm == nullptr || (step.body[0].As<ir::Mask>() != nullptr && !gemm->packed &&
-                             ir::FindFirst<ir::Compact>(step.body) == nullptr);
+  return gemm == nullptr ||
+         (step.body[0].As<ir::Mask>() != nullptr && !gemm->packed && !IsRepair(step));
 }
 
 absl::StatusOr<ir::Program> WithDefaultSchedules(const ir::Program& program,

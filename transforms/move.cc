@@ -3,13 +3,27 @@
 #include "absl/strings/str_cat.h"
 #include "ir/status.h"
 #include "ir/verify/verify.h"
+#include "ir/walk.h"
 #include "transforms/lowering/resources.h"
+#include "transforms/support/edit.h"
 
 namespace lora::transforms {
 namespace {
 
+absl::Status CheckServes(const Pass& pass, const ir::Step* step) {
+  if (step == nullptr || pass.serves == Serves::kAnyStep ||
+      IsRepair(*step) == (pass.serves == Serves::kRepairs))
+    return absl::OkStatus();
+  return Refusal(
+      "`", step->name,
+      IsRepair(*step)
+          ? "` is a repair, whose threads deal_columns chooses, and which gathers its own operands"
+          : "` is not a repair");
+}
+
 absl::StatusOr<ir::Program> Rewrite(const ir::Program& program, const Move& move,
                                     const ir::Target& target) {
+  LORA_RETURN_IF_ERROR(CheckServes(*move.pass, ir::FindStep(program, move.place.step)));
   LORA_ASSIGN_OR_RETURN(ir::Program result,
                         move.pass->rewrite(program, move.place, move.arguments, target));
   if (result == program) return Refusal("changes nothing");

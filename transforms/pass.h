@@ -25,11 +25,15 @@ struct Place {
   std::string gemm;  // Empty for the step's first.
 };
 
+// A repair is a step that starts with a `compact`, and so has no fixed rows. Any other is dense.
+enum class Serves { kAnyStep, kDenseSteps, kRepairs };
+
 struct Pass {
   std::string name;
   Phase phase = Phase::kAlgebra;
   std::string summary;
   bool per_gemm = false;
+  Serves serves = Serves::kAnyStep;
   bool preserves_bits = true;  // Under the assumptions that it adds.
   std::vector<Parameter> parameters;
 

@@ -33,7 +33,7 @@ enum class Access { kRead, kWrite, kUpdate };
 struct OperandSpec {
   OperandKind kind = OperandKind::kRegister;
   Access access = Access::kRead;
-  int count = 1;                   // Consecutive elements, for each thread.
+  int count = 1;                   // Consecutive elements or words, for each thread.
   std::optional<Layout> fragment;  // For a matrix operand: where each element lies.
   std::vector<int> runs;           // For a tile: the runs that are read, before the swizzle.
 };

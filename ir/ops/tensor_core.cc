@@ -29,7 +29,8 @@ constexpr char kMma[] =
         "r"(word_at(b, 0)), "r"(word_at(b, 1)));
 })";
 
-// Follows the PTX manual's formulas rather than the row's layouts, so that each checks the other.
+// Follows the PTX manual's formulas rather than the instruction's layouts, so that each checks the
+// other.
 template <Factor kFactor>
 void MmaMeaning(OperandValues v) {
   constexpr int kPer = PerWord(kFactor);

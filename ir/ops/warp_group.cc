@@ -70,8 +70,8 @@ std::string WgmmaFunction(const std::string& name, Factor factor, int n, bool al
       a_operands, b, b + 1, scales_and_transposes);
 }
 
-// This, and a tile's runs, follow the PTX manual's formulas rather than the row's layouts, so that
-// each checks the other.
+// This, and a tile's runs, follow the PTX manual's formulas rather than the instruction's layouts,
+// so that each checks the other.
 template <Factor kFactor, bool kAlongN>
 void WgmmaMeaning(OperandValues v) {
   constexpr size_t kPer = PerWord(kFactor);

@@ -279,8 +279,8 @@ absl::StatusOr<ir::Step> Expand(const ir::Program& program, ir::Step kernel) {
   Block expanded = ir::RewriteStmts(BlockBody(kernel), [&](const ir::Stmt& stmt) -> Block {
     if (const auto* matmul = stmt.As<ir::Matmul>()) {
       if (IsForWarpGroups(*matmul)) return ExpandGroupMatmul(kernel, *matmul);
-      return IsListed(kernel, *matmul) ? ExpandListedMatmul(program, kernel, *matmul)
-                                       : ExpandMatmul(program, kernel, *matmul);
+      return IsRepair(kernel) ? ExpandListedMatmul(program, kernel, *matmul)
+                              : ExpandMatmul(program, kernel, *matmul);
     }
     if (const auto* await = stmt.As<ir::Await>()) return ExpandAwait(kernel, *await);
     const auto* map = stmt.As<ir::Map>();

@@ -28,7 +28,7 @@ absl::Status CheckScheduled(const ir::Program& program, const ir::Step& step) {
     return SuitsLibrary(step) ? absl::OkStatus() : lacks("tile_blocks");
   }
   if (step.warps == 0) {
-    return lacks(ir::FindFirst<ir::Compact>(step.body) ? "deal_columns" : "tile_warps");
+    return lacks(IsRepair(step) ? "deal_columns" : "tile_warps");
   }
   for (const std::string& order : Gemms(step)) {
     const ir::Matmul& gemm = *FindGemm(program, {step.name, order});

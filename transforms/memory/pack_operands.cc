@@ -71,7 +71,8 @@ absl::StatusOr<ir::Program> PackOperands(ir::Program program, const std::string&
 const PassOf<PackOperandsArgs> kPackOperandsPass(
     {.name = "pack_operands",
      .phase = Phase::kAlgebra,
-     .summary = "copy the operands to padded scratch, along m, n or k, rounded to TF32 or not",
+     .summary =
+         "copy b, or both operands, to padded scratch, along m, n or k, rounded to TF32 or not",
      .parameters = {Word("a", &PackOperandsArgs::a_along,
                          {{"m", ir::kRows}, {"k", ir::kCols}, {"none", kUnpacked}}),
                     Word("rounding", &PackOperandsArgs::rounding,

@@ -59,7 +59,6 @@ absl::StatusOr<ir::Program> StageRegisters(ir::Program program, const Place& pla
   if (!gemm.accumulate || depth == 0) return Refusal("needs tile_reduction first");
   if (IsIn(ir::Space::kRegister, program, kernel, gemm.a))
     return Refusal("the operands are already in registers");
-  if (IsListed(kernel, gemm)) return Refusal("a repair gathers its own operands");
 
   Staging staging;
   const bool by_groups = IsForWarpGroups(gemm);
@@ -93,6 +92,7 @@ const PassOf<StageRegistersArgs> kStageRegistersPass(
      .phase = Phase::kMemory,
      .summary = "load the operands to registers, k terms at a time (0: the instruction's)",
      .per_gemm = true,
+     .serves = Serves::kDenseSteps,
      .parameters = {Number("k", &StageRegistersArgs::k)}},
     [](const ir::Program& program, const Place& place, const StageRegistersArgs& with,
        const ir::Target&) { return StageRegisters(program, place, *with.k); });

@@ -16,8 +16,6 @@ absl::StatusOr<ir::Program> StageResult(ir::Program program, const std::string& 
                                         ResultCopies copies, const ir::Target& target) {
   LORA_ASSIGN_OR_RETURN(const Site site, FindSite(program, {step}));
   ir::Step& kernel = *site.kernel;
-  if (ir::FindFirst<ir::Compact>(kernel.body))
-    return Refusal("a repair has no whole lines to store");
   bool fed = true;
   ir::ForEach<ir::Matmul>(kernel.body,
                           [&](const ir::Matmul& each) { fed &= IsFed(program, kernel, each); });
@@ -65,6 +63,7 @@ const PassOf<StageResultArgs> kStageResultPass(
     {.name = "stage_result",
      .phase = Phase::kMemory,
      .summary = "store the result in whole lines, through shared memory",
+     .serves = Serves::kDenseSteps,
      .parameters = {Word("copies", &StageResultArgs::copies,
                          {{"threads", ResultCopies::kThreads},
                           {"tma", ResultCopies::kTma},

@@ -3,7 +3,6 @@
 #include "ir/status.h"
 #include "ir/walk.h"
 #include "transforms/support/edit.h"
-#include "transforms/support/gemm.h"
 
 namespace lora::transforms {
 
@@ -11,7 +10,6 @@ absl::StatusOr<ir::Program> Stagger(ir::Program program, const Place& place) {
   LORA_ASSIGN_OR_RETURN(const Site site, FindSite(program, place));
   ir::Step& kernel = *site.kernel;
   ir::Matmul& gemm = site.matmul();
-  if (!IsListed(kernel, gemm)) return Refusal("needs deal_columns first");
   const Position* position = site.RingLoop();
   if (position == nullptr) return Refusal("needs stage_shared first");
   if (gemm.stagger > 0) return Refusal("the lanes are already staggered");
@@ -40,7 +38,8 @@ const PassOf<> kStaggerPass(
     {.name = "stagger",
      .phase = Phase::kCopies,
      .summary = "run a repair's lanes at different k, against bank conflicts",
-     .per_gemm = true},
+     .per_gemm = true,
+     .serves = Serves::kRepairs},
     [](const ir::Program& program, const Place& place, NoArgs, const ir::Target&) {
       return Stagger(program, place);
     });

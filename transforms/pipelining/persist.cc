@@ -21,9 +21,7 @@ absl::StatusOr<ir::Program> Persist(ir::Program program, const std::string& step
   if (ir::Grid(*kernel).size() > 1) return Refusal("needs walk_blocks first");
   if (ReducedAxis(program, *kernel)) return Refusal("a reduction along an axis has no tiles");
   if (blocks < 1) return Refusal("a kernel needs at least one block");
-  if (kernel->warps == 0 || ir::FindFirst<ir::Compact>(tiles.body)) {
-    return Refusal("needs tile_warps first, and a kernel that is no repair");
-  }
+  if (kernel->warps == 0) return Refusal("needs tile_warps first");
 
   ir::Block body;
   const auto mask = std::find_if(tiles.body.begin(), tiles.body.end(),
@@ -55,6 +53,7 @@ const PassOf<PersistArgs> kPersistPass(
     {.name = "persist",
      .phase = Phase::kOverlap,
      .summary = "keep so many blocks, each of which takes tile after tile",
+     .serves = Serves::kDenseSteps,
      .parameters = {Number("blocks", &PersistArgs::blocks)}},
     [](const ir::Program& program, const Place& place, const PersistArgs& with, const ir::Target&) {
       return Persist(program, place.step, *with.blocks);

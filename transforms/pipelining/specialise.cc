@@ -103,7 +103,9 @@ absl::StatusOr<ir::Program> Specialise(ir::Program program, const std::string& s
   }
   const Position* position = site.RingLoop();
   if (position == nullptr) return Refusal("needs stage_shared first");
-  if (!IsFed(program, kernel, gemm)) return Refusal("needs warp_groups or stage_registers first");
+  if (!IsFed(program, kernel, gemm))
+    return Refusal(
+        "needs stage_registers first, or warp_groups on a that is rounded and lies along k");
   if (kernel.producers > 0) return Refusal("the kernel already has producers");
   if (kernel.warps % ir::kWarpsInGroup != 0) return Refusal("the warps must come in fours");
   if (!tma && IsForWarpGroups(gemm)) return Refusal("only TMA can feed a `wgmma`");

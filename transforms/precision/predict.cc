@@ -13,7 +13,6 @@ namespace lora::transforms {
 absl::StatusOr<ir::Program> Predict(ir::Program program, const std::string& step) {
   LORA_ASSIGN_OR_RETURN(const FastPath path, FindFastPath(program, step));
   if (path.IsPredicted()) return Refusal("the fast path is already predicted");
-  if (ir::FindFirst<ir::Compact>(path.exact->body)) return Refusal("must come before repair");
 
   const ir::Buffer enabled =
       *ir::FindGlobal(program, path.fast->body[0].As<ir::Mask>()->view.buffer);
@@ -27,7 +26,8 @@ absl::StatusOr<ir::Program> Predict(ir::Program program, const std::string& step
 const PassOf<> kPredictPass(
     {.name = "predict",
      .phase = Phase::kAlgebra,
-     .summary = "skip the packing of split_precision too, where the forecast skips its fast path"},
+     .summary = "skip the packing of split_precision too, where the forecast skips its fast path",
+     .serves = Serves::kDenseSteps},
     [](const ir::Program& program, const Place& place, NoArgs, const ir::Target&) {
       return Predict(program, place.step);
     });

@@ -11,7 +11,6 @@ namespace lora::transforms {
 absl::StatusOr<ir::Program> Repair(ir::Program program, const std::string& step, int slots) {
   LORA_RETURN_IF_ERROR(FindOpenStep(program, step).status());
   LORA_ASSIGN_OR_RETURN(const FastPath path, FindFastPath(program, step));
-  if (ir::FindFirst<ir::Compact>(path.exact->body)) return Refusal("`", step, "` is a repair");
   if (slots != 16 && slots != 32 && slots != 64) return Refusal("slots is 16, 32 or 64");
   const std::vector<std::string> orders = Gemms(*path.exact);
   if (AssumedArithmetic(program, orders[0]) != ir::kFma) {
@@ -37,6 +36,7 @@ const PassOf<RepairArgs> kRepairPass(
     {.name = "repair",
      .phase = Phase::kAlgebra,
      .summary = "recompute single outputs of split_precision, up to slots in a cell's column",
+     .serves = Serves::kDenseSteps,
      .preserves_bits = false,
      .parameters = {Number("slots", &RepairArgs::slots)}},
     [](const ir::Program& program, const Place& place, const RepairArgs& with, const ir::Target&) {

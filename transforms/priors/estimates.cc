@@ -147,8 +147,7 @@ double BankWeight(const ir::Program& program, const Place& place) {
     }
   });
   // Lanes that gather rows are taken to meet neighbouring ones.
-  if (const ir::Matmul* gemm = FindGemm(program, place);
-      !tiles[0].empty() && IsListed(kernel, *gemm)) {
+  if (const ir::Matmul* gemm = FindGemm(program, place); !tiles[0].empty() && IsRepair(kernel)) {
     const ir::Layout memory = ir::FindBuffer(program, kernel, tiles[0])->layout;
     const auto first_term = [&](int lane) {
       return ir::Coordinates{lane, lane * gemm->stagger % TileExtent(gemm->a, ir::kCols)};

@@ -13,7 +13,6 @@
 #include "transforms/memory/stage_registers.h"
 #include "transforms/memory/stage_result.h"
 #include "transforms/memory/stage_shared.h"
-#include "transforms/memory/stagger.h"
 #include "transforms/memory/swizzle.h"
 #include "transforms/memory/vectorize.h"
 #include "transforms/priors/estimates.h"
@@ -29,9 +28,7 @@ Offer<PackOperandsArgs> OfferPackOperands(const ir::Program& program, const Plac
                                           const Context& context) {
   if (Depth(program, place, context) <= ir::kPackedLine) return {};
   // Behind a repair the exact step seldom runs, and every launch costs the fast path a little.
-  for (const ir::Step& step : program.steps) {
-    if (ir::FindFirst<ir::Compact>(step.body)) return {};
-  }
+  if (std::ranges::any_of(program.steps, IsRepair)) return {};
   const ir::Matmul& gemm = *FindGemm(program, place);
   const ir::Arithmetic arithmetic = CommonArithmetic(gemm.order, context);
   if (arithmetic == ir::k16Bit) return {};
@@ -54,11 +51,6 @@ Offer<StageSharedArgs> OfferStageShared(const ir::Program& program, const Place&
                                         const Context& context) {
   // A thread's FMAs want its rows of a as one vector. A tensor core's lanes take single elements.
   const ir::Matmul& gemm = *FindGemm(program, place);
-  if (IsListed(*ir::FindStep(program, place.step), gemm)) {
-    // A second ring cannot share the memory of one that producers fill.
-    const double unstaged = context.target.specific ? 3 : 0.5;
-    return {.skip = IsDeep(program, place, context) ? 0 : unstaged, .choices = {{1, {}}}};
-  }
   const auto stored_by_rows = [&](const ir::View& operand) {
     const ir::Buffer* buffer = ir::FindGlobal(program, operand.buffer);
     return buffer != nullptr && ir::LayoutOf(*buffer, operand).ContiguousDim() == ir::kRows;
@@ -128,10 +120,6 @@ Offer<> OfferLoadMatrices(const ir::Program& program, const Place& place, const 
   return {.skip = 0.15, .choices = {{1, {}}}};
 }
 
-Offer<> OfferStagger(const ir::Program&, const Place&, const Context&) {
-  return {.skip = 0.15, .choices = {{1, {}}}};
-}
-
 // Offers 0, 4 and 8 for each of `a` and `b`, weighted by the bank conflicts that they leave.
 template <typename Args>
 Offer<Args> OfferAgainstConflicts(const ir::Program& program, const Place& place, double weight,
@@ -172,7 +160,7 @@ std::vector<Prior> MemoryPriors() {
           {kStageResultPass, OfferStageResult},
           {kVectorizePass, OfferVectorize},
           {kLoadMatricesPass, OfferLoadMatrices},
-          {kStaggerPass, OfferStagger},
+
           {kSwizzlePass, OfferSwizzle},
           {kPadPass, OfferPad}};
 }

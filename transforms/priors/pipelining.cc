@@ -23,13 +23,8 @@ namespace {
 
 Offer<SpecialiseArgs> OfferSpecialise(const ir::Program& program, const Place& place,
                                       const Context& context) {
-  const ir::Step& kernel = *ir::FindStep(program, place.step);
   const ir::Matmul* gemm = FindGemm(program, place);
-  if (gemm == nullptr || !context.target.specific) return {};
-  if (IsListed(kernel, *gemm)) {
-    return {.skip = 0.15, .choices = {{1, {.stages = 3}}, {0.25, {.stages = 3, .tma = false}}}};
-  }
-  if (!IsForWarpGroups(*gemm)) return {};
+  if (gemm == nullptr || !context.target.specific || !IsForWarpGroups(*gemm)) return {};
   return {.choices = {{0.3, {.stages = 3}}, {0.7, {.stages = 4}}, {1, {.stages = 6}}}};
 }
 

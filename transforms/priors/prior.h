@@ -62,6 +62,8 @@ std::vector<Prior> PrecisionPriors();
 std::vector<Prior> TilingPriors();
 std::vector<Prior> MemoryPriors();
 std::vector<Prior> PipeliningPriors();
+// These go first where the place is a repair.
+std::vector<Prior> RepairPriors();
 
 // Empty for a pass that has no prior, and which therefore only a trace applies.
 Offer<Move> OfferMoves(const Pass& pass, const ir::Program& program, const Place& place,

@@ -14,7 +14,6 @@
 #include "transforms/support/gemm.h"
 #include "transforms/support/tiles.h"
 #include "transforms/tiling/align_runs.h"
-#include "transforms/tiling/deal_columns.h"
 #include "transforms/tiling/slice_epilogue.h"
 #include "transforms/tiling/split_chains.h"
 #include "transforms/tiling/tensor_cores.h"
@@ -93,10 +92,6 @@ Offer<TileBlocksArgs> OfferTileBlocks(const ir::Program& program, const Place& p
   if (step.executor != ir::Executor::kOpen || ReducedAxis(program, step)) return {};
   const ir::Matmul* gemm = FindGemm(program, place);
   if (gemm == nullptr) return OfferMapTiles(program, step, context);
-  // Loading the operands' tiles is most of a repair's time, and wide ones are loaded least often.
-  if (ir::FindFirst<ir::Compact>(step.body)) {
-    return {.choices = {{1, {.m = 256, .n = 256}}, {0.15, {.m = 256, .n = 128}}}};
-  }
   if (IsSkinny(program, place, context)) return OfferSkinnyTiles(*gemm, context);
   if (WantsWarpGroups(program, place, context))
     return OfferGroupTiles(TraitsOf(program, step, *gemm));
@@ -129,10 +124,6 @@ Offer<WalkBlocksArgs> OfferWalkBlocks(const ir::Program& program, const Place& p
   // Warp groups are fast enough to miss L2, and only blocks that walk can persist.
   return {.skip = WantsWarpGroups(program, place, context) ? 0.05 : 1,
           .choices = {{0.4, {.rows = 4}}, {1, {.rows = 8}}, {0.6, {.rows = 16}}}};
-}
-
-Offer<DealColumnsArgs> OfferDealColumns(const ir::Program&, const Place&, const Context&) {
-  return {.choices = {{0.1, {.together = 1}}, {0.9, {}}, {1, {.together = 4}}}};
 }
 
 // Every element has many tiles in registers, so a thread takes one.
@@ -244,7 +235,6 @@ Offer<SplitChainsArgs> OfferSplitChains(const ir::Program& program, const Place&
   const auto option = [&](double weight, ir::Space space) {
     return Offer<SplitChainsArgs>::Weighted{weight, {.total = space, .seams = !seamless}};
   };
-  if (IsListed(kernel, gemm)) return {.choices = {option(1, ir::Space::kRegister)}};
   if (one_chain)
     return {.choices = {option(1, ir::Space::kGlobal)}};  // The total is never touched.
   // Two warp groups need most of the shared memory for their ring, and have no registers to spare.
@@ -282,10 +272,6 @@ Offer<TileReductionArgs> OfferTileReduction(const ir::Program& program, const Pl
   if (IsSkinny(program, place, context)) return OfferSkinnyDepths(gemm, context.target);
   if (padding) return {.choices = {{0.3, {.k = 16}}, {1, {.k = 32}}}};
   if (depth <= 16) return {.choices = {{1, {.k = depth <= 8 ? 8 * per_word : 16}}}};
-  // Only a tile of 32 can be staggered, and a GeForce card has no room for three of those.
-  if (IsListed(kernel, gemm)) {
-    return {.choices = {{context.target.IsGeForce() ? 3 : 0.05, {.k = 16}}, {1, {.k = 32}}}};
-  }
   // Tensor cores finish a tile so soon that its barrier needs a deep one to hide behind.
   if (gemm.instruction == "fma") {
     return {.choices = {{0.3, {.k = 8}}, {1, {.k = 16}}, {0.25, {.k = 32}}}};
@@ -303,11 +289,10 @@ Offer<> OfferWarpGroups(const ir::Program& program, const Place& place, const Co
 
 std::vector<Prior> TilingPriors() {
   return {{kTileBlocksPass, OfferTileBlocks},       {kWalkBlocksPass, OfferWalkBlocks},
-          {kDealColumnsPass, OfferDealColumns},     {kTileWarpsPass, OfferTileWarps},
-          {kTileThreadsPass, OfferTileThreads},     {kTensorCoresPass, OfferTensorCores},
-          {kSliceEpiloguePass, OfferSliceEpilogue}, {kSplitChainsPass, OfferSplitChains},
-          {kAlignRunsPass, OfferAlignRuns},         {kTileReductionPass, OfferTileReduction},
-          {kWarpGroupsPass, OfferWarpGroups}};
+          {kTileWarpsPass, OfferTileWarps},         {kTileThreadsPass, OfferTileThreads},
+          {kTensorCoresPass, OfferTensorCores},     {kSliceEpiloguePass, OfferSliceEpilogue},
+          {kSplitChainsPass, OfferSplitChains},     {kAlignRunsPass, OfferAlignRuns},
+          {kTileReductionPass, OfferTileReduction}, {kWarpGroupsPass, OfferWarpGroups}};
 }
 
 }  // namespace lora::transforms

@@ -110,6 +110,8 @@ std::vector<ir::Step*> Upstream(ir::Program& program, const std::string& buffer)
   return steps;
 }
 
+bool IsRepair(const ir::Step& step) { return ir::FindFirst<ir::Compact>(step.body) != nullptr; }
+
 bool SuitsLibrary(const ir::Step& step) {
   return step.buffers.empty() &&
          std::all_of(step.body.begin(), step.body.end(), [](const ir::Stmt& stmt) {

@@ -54,6 +54,8 @@ std::vector<std::string> Gemms(const ir::Step& step);
 // lowered.
 std::vector<ir::Step*> Upstream(ir::Program& program, const std::string& buffer);
 
+bool IsRepair(const ir::Step& step);
+
 // Whether the step only multiplies, adds and zeroes global buffers.
 bool SuitsLibrary(const ir::Step& step);
 

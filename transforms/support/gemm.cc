@@ -58,11 +58,6 @@ absl::Status RequireLanes(const ir::Program& program, const ir::Step& kernel,
   return distributed ? absl::OkStatus() : Refusal("needs tile_threads or tensor_cores first");
 }
 
-bool IsListed(const ir::Step& kernel, const ir::Matmul& gemm) {
-  const ir::Buffer* sums = FindLocal(kernel, gemm.out.buffer);
-  return sums != nullptr && sums->layout.IsListed();
-}
-
 bool IsForWarpGroups(const ir::Matmul& gemm) {
   const ir::Instruction* op = ir::FindInstruction(gemm.instruction);
   return op != nullptr && IsWgmma(*op);
@@ -74,7 +69,8 @@ bool IsFed(const ir::Program& program, const ir::Step& kernel, const ir::Matmul&
     return ContiguousDim(program, kernel, gemm.a) == ir::kCols &&
            !LacksRounding(program, kernel, gemm, gemm.a);
   }
-  return IsListed(kernel, gemm) && gemm.accumulate && TileExtent(gemm.a, ir::kCols) != 0;
+  return IsRepair(kernel) && kernel.warps > 0 && gemm.accumulate &&
+         TileExtent(gemm.a, ir::kCols) != 0;
 }
 
 bool LacksRounding(const ir::Program& program, const ir::Step& kernel, const ir::Matmul& gemm,

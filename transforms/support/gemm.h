@@ -36,9 +36,6 @@ int InstructionDepth(const ir::Program& program, const ir::Step& step, const ir:
 absl::Status RequireLanes(const ir::Program& program, const ir::Step& kernel,
                           const ir::Matmul& gemm);
 
-// Whether each thread computes only its listed rows. It then gathers its operands by itself.
-bool IsListed(const ir::Step& kernel, const ir::Matmul& gemm);
-
 bool IsForWarpGroups(const ir::Matmul& gemm);
 
 // Whether its instruction has its operands, or gathers them.

@@ -12,7 +12,6 @@ absl::StatusOr<ir::Program> DealColumns(ir::Program program, const std::string& 
   using ir::Axis;
   LORA_ASSIGN_OR_RETURN(ir::Step * kernel, FindKernel(program, step));
   const auto* compact = ir::FindFirst<ir::Compact>(kernel->body);
-  if (compact == nullptr) return Refusal("`", step, "` is not a repair");
   if (kernel->warps != 0) return Refusal("the warps are already chosen");
   const int slots = compact->slots;
   const int64_t rows = TileExtent(compact->marks, ir::kRows);
@@ -39,6 +38,7 @@ const PassOf<DealColumnsArgs> kDealColumnsPass(
     {.name = "deal_columns",
      .phase = Phase::kCompute,
      .summary = "give each thread of a repair one column, and so many of its marks together",
+     .serves = Serves::kRepairs,
      .parameters = {Number("together", &DealColumnsArgs::together)}},
     [](const ir::Program& program, const Place& place, const DealColumnsArgs& with,
        const ir::Target&) { return DealColumns(program, place.step, *with.together); });

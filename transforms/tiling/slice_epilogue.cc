@@ -18,8 +18,6 @@ absl::StatusOr<ir::Program> SliceEpilogue(ir::Program program, const std::string
   const ir::Matmul first = site.matmul();
   if (Gemms(kernel).size() < 2) return Refusal("no GEMM follows the first");
   LORA_RETURN_IF_ERROR(RequireLanes(program, *site.kernel, first));
-  if (ir::FindFirst<ir::Compact>(kernel.body))
-    return Refusal("a repair has no fixed rows to slice");
   ir::Block& body = BlockBody(kernel);
   auto [block, index] = site.path.back();
   const auto continues = [&](const ir::Stmt& stmt) {
@@ -64,6 +62,7 @@ const PassOf<SliceEpilogueArgs> kSliceEpiloguePass(
     {.name = "slice_epilogue",
      .phase = Phase::kCompute,
      .summary = "run what follows the first GEMM in slices, to save registers",
+     .serves = Serves::kDenseSteps,
      .parameters = {Number("parts", &SliceEpilogueArgs::parts),
                     Word("of", &SliceEpilogueArgs::of,
                          {{"rows", ir::kRows}, {"columns", ir::kCols}})}},

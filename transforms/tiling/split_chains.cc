@@ -82,7 +82,7 @@ absl::StatusOr<ir::Program> SplitChains(ir::Program program, const Place& place,
   if (gemm.accumulate) return Refusal("the GEMM is already split or tiled");
   const bool has_seams = !TraitsOf(program, *site.kernel, gemm).own_arithmetic;
   if (seams && !has_seams) return Refusal("a split GEMM follows no seams");
-  if (ir::FindFirst<ir::Compact>(site.kernel->body) && total != ir::Space::kRegister) {
+  if (IsRepair(*site.kernel) && total != ir::Space::kRegister) {
     return Refusal("a repair keeps its total in registers");
   }
 

@@ -3,7 +3,7 @@
 //   matmul Y = W X
 //     =>  for bm, bn in blocks { matmul acc = W[bm] X[:, bn]; copy Y[bm, bn] <- acc }
 //
-// A scaled GEMM becomes a plain one, and a `scale` of its accumulator. Bit-preserving.
+// A scaled GEMM becomes a plain one, and a map that scales its accumulator. Bit-preserving.
 
 #ifndef TRANSFORMS_TILING_TILE_BLOCKS_H_
 #define TRANSFORMS_TILING_TILE_BLOCKS_H_

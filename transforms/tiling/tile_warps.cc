@@ -14,7 +14,6 @@ namespace lora::transforms {
 absl::StatusOr<ir::Program> TileWarps(ir::Program program, const std::string& step, int m, int n) {
   LORA_ASSIGN_OR_RETURN(ir::Step * kernel, FindKernel(program, step));
   if (kernel->warps != 0) return Refusal("the warps are already chosen");
-  if (ir::FindFirst<ir::Compact>(kernel->body)) return Refusal("a repair needs deal_columns");
   const auto [rows, cols] = BlockTile(*kernel);
   if (HasHeavyElements(*kernel)) {
     // Beyond one vector of elements, a thread spills, and nvcc takes many minutes over its loops.
@@ -45,6 +44,7 @@ const PassOf<TileWarpsArgs> kTileWarpsPass(
     {.name = "tile_warps",
      .phase = Phase::kCompute,
      .summary = "give each warp m x n elements of the block's tile",
+     .serves = Serves::kDenseSteps,
      .parameters = {Number("m", &TileWarpsArgs::m), Number("n", &TileWarpsArgs::n)}},
     [](const ir::Program& program, const Place& place, const TileWarpsArgs& with,
        const ir::Target&) { return TileWarps(program, place.step, *with.m, *with.n); });

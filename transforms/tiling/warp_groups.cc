@@ -41,8 +41,11 @@ absl::StatusOr<ir::Program> UseWarpGroups(ir::Program program, const std::string
   LORA_ASSIGN_OR_RETURN(const Site site, FindSite(program, {step}));
   ir::Step& kernel = *site.kernel;
   ir::Matmul& gemm = site.matmul();
-  if (!IsIn(ir::Space::kShared, program, kernel, gemm.a)) {
-    return Refusal("needs stage_shared first, and not stage_registers");
+  const std::vector<std::string> orders = GemmsOfRing(program, {step});
+  for (const std::string& order : orders) {
+    if (!IsIn(ir::Space::kShared, program, kernel, FindGemm(program, {step, order})->a)) {
+      return Refusal("needs stage_shared first, and must come before stage_registers");
+    }
   }
   if (IsForWarpGroups(gemm)) return Refusal("the GEMM is already the warp groups'");
   const ir::Instruction* mma = ir::FindInstruction(gemm.instruction);
@@ -77,7 +80,7 @@ absl::StatusOr<ir::Program> UseWarpGroups(ir::Program program, const std::string
     a_tile = SwizzledBoxes(TileExtent(gemm.a, ir::kCols), TileExtent(gemm.a, ir::kRows), type)
                  .Transposed();
   }
-  for (const std::string& order : GemmsOfRing(program, {step})) {
+  for (const std::string& order : orders) {
     LORA_ASSIGN_OR_RETURN(const Site sharing, FindSite(program, {step, order}));
     ir::Matmul started = sharing.matmul();
     started.instruction = op->name;

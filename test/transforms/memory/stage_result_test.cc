@@ -79,7 +79,7 @@ TEST(StageResult, Refusals) {
   EXPECT_THAT(Try(fed, "vectorize(main) stage_result(main)"), FailsWith("before vectorize"));
   EXPECT_THAT(Try(fed, "stage_result(main, copies=tma)", 90), FailsWith("has no TMA"));
   EXPECT_THAT(Try(RepairUpTo("stage_shared"), "stage_result(main_repair)"),
-              FailsWith("no whole lines"));
+              FailsWith("is a repair"));
   EXPECT_THAT(Try(HopperUpTo("warp_groups", 64), "stage_result(main_pack_a)", kSm90a),
               FailsWith("GEMM"));
 }

@@ -38,7 +38,7 @@ TEST(Stagger, RemovesTheNeedForPadding) {
 }
 
 TEST(Stagger, Refuses) {
-  EXPECT_THAT(Try(GemmUpTo("stage_shared"), "stagger(main)"), FailsWith("needs deal_columns"));
+  EXPECT_THAT(Try(GemmUpTo("stage_shared"), "stagger(main)"), FailsWith("is not a repair"));
   EXPECT_THAT(Try(RepairUpTo("tile_reduction"), "stagger(main_repair)"), FailsWith("stage_shared"));
   EXPECT_THAT(Try(RepairUpTo("stage_shared"), "stagger(main_repair)"),
               FailsWith("read in vectors"));

@@ -91,7 +91,7 @@ TEST(Specialise, Refusals) {
   EXPECT_THAT(refusal(GemmUpTo("stage_registers"), "specialise(main)"),
               FailsWith("must come in fours"));
   EXPECT_THAT(refusal(HopperUpTo("stage_shared"), "specialise(main)"),
-              FailsWith("needs warp_groups or stage_registers"));
+              FailsWith("needs stage_registers first, or warp_groups"));
   EXPECT_THAT(refusal(HopperUpTo("vectorize"), "specialise(main, copies=async)"),
               FailsWith("only TMA"));
   EXPECT_THAT(refusal(HopperUpTo("vectorize"), "specialise(main, stages=10)"),

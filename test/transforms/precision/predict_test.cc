@@ -40,8 +40,7 @@ TEST(Predict, Refuses) {
   EXPECT_THAT(Try(Unpredicted(), "tile_blocks(main_fast, m=32) predict(main)"),
               FailsWith("must come before tile_blocks"));
   EXPECT_THAT(Try(RepairUpTo("repair"), "predict(main)"), FailsWith("right behind"));
-  EXPECT_THAT(Try(RepairUpTo("repair"), "predict(main_repair)"),
-              FailsWith("must come before repair"));
+  EXPECT_THAT(Try(RepairUpTo("repair"), "predict(main_repair)"), FailsWith("is a repair"));
 }
 
 TEST(Predict, IsTheOnlyChoiceBeforeARepair) {
