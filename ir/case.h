@@ -9,6 +9,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "ir/numerics/arithmetic.h"
 #include "ir/order.h"
 #include "ir/program.h"
 
@@ -20,6 +21,7 @@ using Sizes = std::map<std::string, int64_t>;
 struct Case {
   Sizes sizes;
   std::map<std::string, Order> orders;
+  TensorCores cores;  // Those of the GPU, for the interpreter.
 };
 
 // `variables` gives the values of loop and let variables.

@@ -7,6 +7,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "ir/numerics/arithmetic.h"
 
 namespace lora::ir {
 
@@ -26,6 +27,7 @@ struct Target {
   bool specific = false;  // As sm_90a: it also has the instructions that no later architecture has.
 
   std::string Name() const;
+  TensorCores Cores() const { return arch < kHopper ? kAmpereCores : kHopperCores; }
   bool Has(const Instruction& op) const;
   // Such cards run fp16 MMAs with fp32 sums at half rate, and int8 ones at full.
   bool IsGeForce() const { return arch == 86 || arch == 89 || arch == 120; }

@@ -62,7 +62,7 @@ void ThreadMachine::Execute(const Action& call, std::span<Thread> threads) {
   results_.clear();
   for (int lane = 0; lane < std::ssize(threads); ++lane) Gather(call, threads[lane], lane);
   if (!fault_.ok()) return;
-  call.op->meaning(operands_);
+  call.op->meaning({{operands_}, code_.cores});
   for (const Result& result : results_) Scatter(call, result);
 }
 

@@ -20,6 +20,7 @@ class Compiler {
     for (const auto& variable : outer) Declare(variable.first);
     Declare(loop.variable);
     Emit(loop.body);
+    code_.cores = values_.cores;
     return std::move(code_);
   }
 

@@ -76,6 +76,7 @@ struct Bytecode {
   std::vector<std::string> buffers;
   // The first slots hold the variables from outside the loop, in their order, then the thread.
   int slots = 0;
+  TensorCores cores;
 };
 
 // `loop` is the thread loop of a verified kernel. Only the names of `outer` matter. The result

@@ -34,8 +34,9 @@ std::vector<std::vector<float>> PartsOf(const Split& split, const std::vector<fl
 
 }  // namespace
 
-SplitGemm::SplitGemm(const Split& split, const std::vector<float>& a, const std::vector<float>& b)
-    : split_(split), parts_{PartsOf(split, a), PartsOf(split, b)} {
+SplitGemm::SplitGemm(const Split& split, TensorCores cores, const std::vector<float>& a,
+                     const std::vector<float>& b)
+    : split_(split), cores_(cores), parts_{PartsOf(split, a), PartsOf(split, b)} {
   const std::vector<std::string> parts = Parts(split);
   const std::vector<std::string> sums = Sums(split);
   for (const Split::Mma& mma : split.mmas) {
@@ -60,7 +61,7 @@ void SplitGemm::RunInterval(int64_t a_word, int64_t b_word, float& sum, float& s
       return std::span(parts_[operand][part]).subspan((first[operand] + step) * terms, terms);
     };
     for (const auto& [out, a, b] : mmas_) {
-      sums_[out] = MmaStep(split_.factor, sums_[out], of(0, a), of(1, b));
+      sums_[out] = MmaStep(cores_, split_.factor, sums_[out], of(0, a), of(1, b));
     }
   }
   for (size_t i = 0; i < promotion_.size(); ++i) {

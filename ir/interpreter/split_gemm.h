@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "ir/numerics/arithmetic.h"
 #include "ir/program.h"
 
 namespace lora::ir::interpreter {
@@ -14,13 +15,15 @@ namespace lora::ir::interpreter {
 class SplitGemm {
  public:
   // The operands' words are whole steps. `split` is verified, and must outlive this.
-  SplitGemm(const Split& split, const std::vector<float>& a, const std::vector<float>& b);
+  SplitGemm(const Split& split, TensorCores cores, const std::vector<float>& a,
+            const std::vector<float>& b);
 
   // From those words of the operands on.
   void RunInterval(int64_t a_word, int64_t b_word, float& sum, float& sumsq);
 
  private:
   const Split& split_;
+  const TensorCores cores_;
   std::array<std::vector<std::vector<float>>, 2> parts_;  // Each operand's, term by term.
   // The statements, with positions for names.
   std::vector<std::array<int, 3>> mmas_;

@@ -256,7 +256,9 @@ absl::Status TileMachine::Run(const Matmul& matmul, const Sizes& variables) {
   out.ForEachElement([&](float& sum, size_t index) {
     const auto row = std::span(rows).subspan(index / out.extents[kCols] * depth, depth);
     const auto col = std::span(cols).subspan(index % out.extents[kCols] * depth, depth);
-    sum = matmul.accumulate ? ContinueChain(sum, row, col, arithmetic) : Dot(row, col, order);
+    const Multiplier multiplier{values_.cores, FactorOf(a.type)};
+    sum = matmul.accumulate ? ContinueChain(sum, row, col, arithmetic, multiplier)
+                            : Dot(row, col, order, multiplier);
     sum = RoundTo(out.type, matmul.scale == 1 ? sum : matmul.scale * sum);
   });
   return absl::OkStatus();
@@ -281,7 +283,7 @@ absl::Status TileMachine::RunSplit(const Matmul& matmul, const Sizes& variables)
     }
   }
   const int64_t depth = a.extents[kCols] = b.extents[kRows] = std::max(bounds.back(), padded);
-  SplitGemm gemm(split, a.Read(), b.Transposed().Read());
+  SplitGemm gemm(split, values_.cores, a.Read(), b.Transposed().Read());
   std::vector<float> squares = sumsq.Read();
   out.ForEachElement([&](float& total, size_t index) {
     const int64_t row = static_cast<int64_t>(index) / out.extents[kCols] * depth;

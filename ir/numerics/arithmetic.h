@@ -11,28 +11,42 @@
 namespace lora::ir {
 
 inline constexpr int kTensorCoreDepth = 8;
-inline constexpr int k16BitDepth = 16;
 
 // `value` with a 10-bit mantissa. `arithmetic` is one of the TF32 kinds.
 float RoundToTf32(float value, Arithmetic arithmetic);
 
-// sum + a . b, for at most twice kTensorCoreDepth terms, which are cut to TF32. This is a model:
-// terms are aligned to the largest and truncated, so grouping matters as it does on a GPU, but the
-// last bit may differ from any real one's.
-float TensorCoreStep(float sum, std::span<const float> a, std::span<const float> b);
+// How a generation of tensor cores adds. It takes the sum and a block of exact products, aligns
+// them to the greatest exponent, and truncates each, and then their total.
+struct TensorCores {
+  int block_words = 8;  // Of each operand. An MMA has eight, and takes the lower ones first.
+  int kept_bits = 25;   // Below that exponent.
 
-// What one MMA does to one sum. That of integers is an int32, whose bits the float holds.
-float MmaStep(Factor factor, float sum, std::span<const float> a, std::span<const float> b);
+  bool operator==(const TensorCores&) const = default;
+};
+inline constexpr TensorCores kAmpereCores = {4, 24};  // Ada's too.
+inline constexpr TensorCores kHopperCores = {8, 25};  // Blackwell's too.
+
+// What one MMA does to one sum: sum + a . b. TF32 operands are cut. A sum of integers is an int32,
+// whose bits the float holds.
+float MmaStep(TensorCores cores, Factor factor, float sum, std::span<const float> a,
+              std::span<const float> b);
 
 // The greater magnitude. NaN is the greatest.
 float MaxMagnitude(float a, float b);
 
+// What computes a GEMM, and what its operands are, where its arithmetic is a tensor core's.
+struct Multiplier {
+  TensorCores cores;
+  Factor factor = Factor::kTf32;
+};
+
 // Continues one chain over a . b.
 float ContinueChain(float sum, std::span<const float> a, std::span<const float> b,
-                    Arithmetic arithmetic);
+                    Arithmetic arithmetic, Multiplier multiplier = {});
 
 // a . b in `order`, whose last bound is their length. An unknown order counts as one FMA chain.
-float Dot(std::span<const float> a, std::span<const float> b, const Order& order);
+float Dot(std::span<const float> a, std::span<const float> b, const Order& order,
+          Multiplier multiplier = {});
 
 }  // namespace lora::ir
 

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "ir/layout.h"
+#include "ir/numerics/arithmetic.h"
 
 namespace lora::ir {
 
@@ -68,7 +69,9 @@ enum class Effect {
 };
 
 // The values of each operand, thread after thread. Integers and guards have none.
-using OperandValues = std::span<const std::span<float>>;
+struct OperandValues : std::span<const std::span<float>> {
+  TensorCores cores;  // Those that run the call.
+};
 
 struct Instruction {
   std::string name;

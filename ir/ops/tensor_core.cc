@@ -47,7 +47,7 @@ void MmaMeaning(OperandValues v) {
   }
   for (int slot = 0; slot < kWarpSize * 4; ++slot) {
     const int lane = slot / 4;
-    v[0][slot] = MmaStep(kFactor, v[0][slot], a_rows[lane / 4 + slot % 4 / 2 * 8],
+    v[0][slot] = MmaStep(v.cores, kFactor, v[0][slot], a_rows[lane / 4 + slot % 4 / 2 * 8],
                          b_cols[lane % 4 * 2 + slot % 2]);
   }
 }

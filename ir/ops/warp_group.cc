@@ -95,7 +95,7 @@ void WgmmaMeaning(OperandValues v) {
     for (size_t row = 0; row < kRowsOfA; ++row) {
       float& sum =
           v[0][thread_of(row, col % 8 / 2) * n / 2 + col / 8 * 4 + row % 16 / 8 * 2 + col % 2];
-      sum = MmaStep(kFactor, sum, std::span(a).subspan(row * kDepth, kDepth), b);
+      sum = MmaStep(v.cores, kFactor, sum, std::span(a).subspan(row * kDepth, kDepth), b);
     }
   }
 }

@@ -46,7 +46,7 @@ ir::Order AssumedOrder(int64_t rows, int depth, MathMode mode, int arch) {
 // The case at `sizes` whose orders are of the same kinds as those of `full`.
 absl::StatusOr<ir::Case> Resize(const ir::Problem& problem, const ir::Case& full,
                                 const ir::Sizes& sizes, int granule) {
-  ir::Case values{sizes};
+  ir::Case values{.sizes = sizes, .cores = full.cores};
   for (const ir::OrderSite& site : problem.root.orders) {
     LORA_ASSIGN_OR_RETURN(const int64_t depth, ir::Evaluate(site.depth, values));
     const ir::Order& like = full.orders.at(site.name);
@@ -57,27 +57,15 @@ absl::StatusOr<ir::Case> Resize(const ir::Problem& problem, const ir::Case& full
   return values;
 }
 
-absl::StatusOr<Miniature> ShrinkEverySize(const ir::Problem& problem, int64_t d,
-                                          const ir::Case& full) {
-  constexpr int64_t kVector = 8;
-  const auto shrunk = [](int64_t size) {
-    return std::min(size, 4 * kDepthTile + kVector + size % kVector);
-  };
-  ir::Sizes sizes = full.sizes;
-  for (auto& [name, size] : sizes) size = shrunk(size);
-  const bool tf32 = full.orders.at(problem.main_order).arithmetic == ir::kTf32Even;
-  LORA_ASSIGN_OR_RETURN(const ir::Case values, problem.FreeCase(sizes, tf32));
-  return Miniature{shrunk(d), values};
-}
-
 }  // namespace
 
 absl::StatusOr<ir::Case> AssumedCase(const ir::Problem& problem, int64_t d, MathMode mode,
                                      const ir::Target& target) {
   if (d < 1) return Invalid("d = ", d, " is not a size");
-  if (!problem.FollowsReference())
-    return problem.FreeCase(problem.SizesAt(d), mode == MathMode::kTf32);
-  ir::Case values{problem.SizesAt(d)};
+  LORA_ASSIGN_OR_RETURN(ir::Case values,
+                        problem.FreeCase(problem.SizesAt(d), mode == MathMode::kTf32));
+  values.cores = target.Cores();
+  if (!problem.FollowsReference()) return values;
   for (const ir::OrderSite& site : problem.root.orders) {
     LORA_ASSIGN_OR_RETURN(const int64_t rows, ir::Evaluate(site.rows, values));
     LORA_ASSIGN_OR_RETURN(const int64_t depth, ir::Evaluate(site.depth, values));
@@ -88,15 +76,17 @@ absl::StatusOr<ir::Case> AssumedCase(const ir::Problem& problem, int64_t d, Math
 
 absl::StatusOr<Miniature> Shrink(const ir::Problem& problem, const ir::Program& program, int64_t d,
                                  const ir::Case& full) {
-  if (!problem.FollowsReference()) return ShrinkEverySize(problem, d, full);
-  constexpr int64_t kSmallest = 2 * kDepthTile + 4;  // Two whole tiles of k and a partial one.
+  const ir::ElementType type = problem.root.outputs.front().type;
+  const int64_t vector = ir::PerVector(type);
+  const int64_t smallest =
+      2 * kDepthTile * ir::PerWord(type) + vector;  // Two whole tiles of k and a partial one.
   constexpr int64_t kLargest = 512;
-  for (int64_t base = kSmallest; base + d % 4 <= kLargest; base += 4) {
-    const auto shrunk = [base](int64_t size) { return std::min(size, base + size % 4); };
+  for (int64_t base = smallest; base + d % vector <= kLargest; base += vector) {
+    const auto shrunk = [&](int64_t size) { return std::min(size, base + size % vector); };
     ir::Sizes sizes = full.sizes;
     for (auto& [name, size] : sizes) size = shrunk(size);
     if (sizes == full.sizes) return Miniature{d, full};
-    for (int granule = kChainGranule; granule < base + d % 4; granule *= 2) {
+    for (int granule = kChainGranule; granule < base + d % vector; granule *= 2) {
       LORA_ASSIGN_OR_RETURN(const ir::Case values, Resize(problem, full, sizes, granule));
       if (ir::CheckAssumptions(program, values).ok()) return Miniature{shrunk(d), values};
     }

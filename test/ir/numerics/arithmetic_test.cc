@@ -49,7 +49,7 @@ TEST(Arithmetic, RoundingKeepsWhatIsNotFinite) {
   constexpr float kInfinity = std::numeric_limits<float>::infinity();
   EXPECT_EQ(RoundToTf32(-kInfinity, kTf32Away), -kInfinity);
   EXPECT_TRUE(std::isnan(RoundToTf32(std::bit_cast<float>(0x7fffffff), kTf32Even)));
-  EXPECT_TRUE(std::isnan(TensorCoreStep(0, Values{kInfinity}, Values{0})));
+  EXPECT_TRUE(std::isnan(MmaStep(kHopperCores, Factor::kTf32, 0, Values{kInfinity}, Values{0})));
 }
 
 TEST(Arithmetic, AnFmaChainRoundsOnceForEachTerm) {
@@ -58,9 +58,36 @@ TEST(Arithmetic, AnFmaChainRoundsOnceForEachTerm) {
 }
 
 TEST(Arithmetic, ATensorCoreStepCutsOperandsAndItsSum) {
-  EXPECT_EQ(TensorCoreStep(0, Values{kTieToUp}, Values{1}), 1 + kTf32Ulp);
-  EXPECT_EQ(TensorCoreStep(0x1p24f, Values{3}, Values{1}), 0x1p24f + 2);
+  EXPECT_EQ(MmaStep(kHopperCores, Factor::kTf32, 0, Values{kTieToUp}, Values{1}), 1 + kTf32Ulp);
+  EXPECT_EQ(MmaStep(kHopperCores, Factor::kTf32, 0x1p24f, Values{3}, Values{1}), 0x1p24f + 2);
   EXPECT_EQ(ContinueChain(0, Values{kTieToUp}, Values{1}, kTf32Even), 1 + 2 * kTf32Ulp);
+}
+
+TEST(Arithmetic, AmpereAddsHalfAStepAtATimeAndKeepsABitLess) {
+  const Values ones(8, 1);
+  const Values in_both_halves = {1, 0, 0, 0, 1, 0, 0, 0};
+  EXPECT_EQ(MmaStep(kHopperCores, Factor::kTf32, 0x1p24f, in_both_halves, ones), 0x1p24f + 2);
+  EXPECT_EQ(MmaStep(kAmpereCores, Factor::kTf32, 0x1p24f, in_both_halves, ones), 0x1p24f);
+  const Values halves(4, 0.5);
+  EXPECT_EQ(MmaStep(kHopperCores, Factor::kTf32, 0x1p24f, halves, ones), 0x1p24f + 2);
+  EXPECT_EQ(MmaStep(kAmpereCores, Factor::kTf32, 0x1p24f, halves, ones), 0x1p24f);
+}
+
+TEST(Arithmetic, AProductHasTheSumOfItsOperandsExponents) {
+  // 1.5 * 1.5 counts as 2^0, so 2^-25 survives beside it. Beside 2 * 1.125 it does not.
+  const auto left_of = [](float a, float b) {
+    return MmaStep(kHopperCores, Factor::kTf32, 0x1p-25f, Values{a, -a}, Values{b, b});
+  };
+  EXPECT_EQ(left_of(1.5, 1.5), 0x1p-25f);
+  EXPECT_EQ(left_of(2, 1.125), 0);
+}
+
+TEST(Arithmetic, ASubnormalHalfHasTheLeastNormalExponent) {
+  const auto left_of = [](Factor factor) {
+    return MmaStep(kHopperCores, factor, 0x1p-42f, Values{0x1p-24f, -0x1p-24f}, Values{1, 1});
+  };
+  EXPECT_EQ(left_of(Factor::kF16), 0);
+  EXPECT_EQ(left_of(Factor::kBf16), 0x1p-42f);
 }
 
 TEST(Arithmetic, ChainsAreAddedLeftToRight) {

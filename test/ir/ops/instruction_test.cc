@@ -23,7 +23,7 @@ using Values = std::vector<float>;
 // The first operand, after the call.
 Values Apply(const std::string& instruction, std::vector<Values> operands) {
   const std::vector<std::span<float>> spans(operands.begin(), operands.end());
-  FindInstruction(instruction)->meaning(spans);
+  FindInstruction(instruction)->meaning({{spans}});
   return operands[0];
 }
 
