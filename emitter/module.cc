@@ -71,8 +71,8 @@ absl::StatusOr<Shell> ExtensionShell(const ir::Problem& problem, const Module& m
       "sums, checks the plans against it, and keeps the fastest that passes. ",
       module.prefer_generated
           ? "The library computes the main GEMM only where no generated plan passes."
-          : "The reference's own calls take part, and no plan is kept that is slower than they are "
-            "on any family of inputs.",
+          : "The reference's own calls take part, and no plan is kept that is clearly slower than "
+            "they are on any family of inputs.",
       " `plan` tells what was chosen, and why.");
   LORA_ASSIGN_OR_RETURN(shell.binding, EmitDispatchingBinding(problem, module));
   return shell;

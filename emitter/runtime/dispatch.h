@@ -78,6 +78,7 @@ inline constexpr int kLeastRounds = 3;
 inline constexpr int kMostRounds = 15;
 inline constexpr double kTimingBudgetMs = 40;
 inline constexpr double kOutclassed = 1.4;  // Times the fastest, which is beyond noise.
+inline constexpr double kLevel = 1.05;  // Up to so many times the reference, timings cannot tell.
 
 // How a contender did on one family.
 struct Showing {
@@ -189,8 +190,9 @@ inline void Race(const Orders& orders, Bench& bench, std::vector<Contender>& con
   }
 }
 
-// Drops the masked plans that are slower than the reference, which comes first, on some family:
-// their mean could hide that, and a caller's inputs may all be of that family. `log` names them.
+// Drops the masked plans that are clearly slower than the reference, which comes first, on some
+// family: their mean could hide that, and a caller's inputs may all be of that family. `log` names
+// them.
 inline void DropLopsided(const Catalog& catalog, std::vector<Contender>& contenders,
                          std::string& log) {
   const double reference_ms = contenders.front().Ms();
@@ -198,7 +200,7 @@ inline void DropLopsided(const Catalog& catalog, std::vector<Contender>& contend
   for (const Contender& contender : contenders) {
     const std::vector<Showing>& showings = contender.showings;
     const auto slow = std::find_if(showings.begin(), showings.end(), [&](const Showing& showing) {
-      return showing.MedianMs() > reference_ms;
+      return showing.MedianMs() > kLevel * reference_ms;
     });
     if (showings.size() == 1 || slow == showings.end()) {
       kept.push_back(contender);

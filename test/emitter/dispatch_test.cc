@@ -104,8 +104,8 @@ TEST_F(DispatchTest, AMaskedPlanIsCheckedOnBothFamiliesAndRankedByTheirGeometric
 
 TEST_F(DispatchTest, APlanThatIsSlowerThanTheReferenceOnAnyFamilyIsRuledOut) {
   const Choice choice = ChooseAmong({
-      {.name = "first", .ms = 3.1, .scaled_ms = 0.5},
-      {.name = "second", .ms = 0.5, .scaled_ms = 3.1},
+      {.name = "first", .ms = 3.2, .scaled_ms = 0.5},
+      {.name = "second", .ms = 0.5, .scaled_ms = 3.2},
       {.name = "level", .ms = 3, .scaled_ms = 2},
       {.name = "plain", .ms = 2.9},
   });
@@ -115,8 +115,13 @@ TEST_F(DispatchTest, APlanThatIsSlowerThanTheReferenceOnAnyFamilyIsRuledOut) {
                              "; second is ruled out: slower than the reference on scaled")));
 }
 
+TEST_F(DispatchTest, NoiseDoesNotRuleOutAPlanThatIsLevelOnOneFamilyAndFarAheadOnAnother) {
+  EXPECT_THAT(ChooseAmong({{.name = "split", .ms = 3.1, .scaled_ms = 1.5}}).ToString(),
+              StartsWith("generated (split)"));
+}
+
 TEST_F(DispatchTest, TheReferenceWinsWhenEveryPlanIsRuledOut) {
-  const Choice choice = ChooseAmong({{.name = "split", .ms = 3.1, .scaled_ms = 0.5}});
+  const Choice choice = ChooseAmong({{.name = "split", .ms = 3.2, .scaled_ms = 0.5}});
   EXPECT_THAT(choice.ToString(), AllOf(StartsWith("library (the reference's own calls): the fast"),
                                        HasSubstr("; split is ruled out")));
 }
