@@ -21,20 +21,22 @@ struct Rates {
   double tensor_fmas;          // The same, in TF32.
   double integer_tensor_fmas;  // The same, in words of four int8.
   double dram_bytes_per_ms;
+  // The shares of those peaks that cuBLAS reaches, where they have been measured.
+  double library_scalar_share = 0.7;
+  double library_tensor_share = 0.7;
 };
 
 constexpr std::array<Rates, 6> kRates = {{
-    {70, 1.53e6, 64, 0, 0, 0.90e9},         // V100
-    {75, 1.59e6, 64, 0, 0, 0.32e9},         // T4
-    {80, 1.41e6, 64, 512, 512, 1.56e9},     // A100
-    {86, 1.70e6, 128, 128, 256, 0.94e9},    // RTX 3090
-    {89, 2.52e6, 128, 128, 256, 1.01e9},    // RTX 4090
-    {90, 1.83e6, 128, 1024, 1024, 3.35e9},  // H100
+    {70, 1.53e6, 64, 0, 0, 0.90e9},                     // V100
+    {75, 1.59e6, 64, 0, 0, 0.32e9},                     // T4
+    {80, 1.41e6, 64, 512, 512, 1.56e9},                 // A100
+    {86, 1.70e6, 128, 128, 256, 0.94e9, 0.67, 0.97},    // RTX 3090
+    {89, 2.52e6, 128, 128, 256, 1.01e9},                // RTX 4090
+    {90, 1.83e6, 128, 1024, 1024, 3.35e9, 0.83, 0.75},  // H100
 }};
 
 constexpr double kIssueSlotsPerCycle = 4;
 constexpr double kL2BytesPerCycle = 24;  // For each SM.
-constexpr double kLibraryShareOfPeak = 0.7;
 constexpr double kDramShareOfPeak = 0.85;
 constexpr double kLaunchMs = 0.004;
 // The share of the time of an SM's other units that the busiest one fails to hide.
@@ -87,9 +89,10 @@ absl::StatusOr<KernelRecord> EstimateLibrary(const ir::Program& program, const i
   const Rates& rates = RatesOf(target);
   const ir::ElementType type = ir::FindGlobal(program, matmul->a.buffer)->type;
   const bool on_tensor_cores = mode == MathMode::kTf32 || ir::Is16Bit(type);
-  const double peak =
-      std::max(rates.scalar_fmas, on_tensor_cores ? rates.tensor_fmas * ir::PerWord(type) : 0);
-  record.ms = fmas / (kLibraryShareOfPeak * peak * target.sms * rates.cycles_per_ms);
+  const double rate = std::max(
+      rates.library_scalar_share * rates.scalar_fmas,
+      on_tensor_cores ? rates.library_tensor_share * rates.tensor_fmas * ir::PerWord(type) : 0);
+  record.ms = fmas / (rate * target.sms * rates.cycles_per_ms);
   return record;
 }
 
@@ -121,7 +124,7 @@ absl::StatusOr<KernelRecord> EstimateKernel(const ir::Program& program, const ir
                                             std::span<const KernelRecord> compiled,
                                             const ir::Case& values, const ir::Target& target,
                                             double active) {
-  const KernelRecord* resources = FindKernel(compiled, step.name);
+  const KernelRecord* resources = FindKernel(compiled, step.name + "_kernel");
   if (resources == nullptr)
     return Invalid("ptxas reports no kernel for the step `", step.name, "`");
   KernelRecord record{.name = step.name,

@@ -155,7 +155,10 @@ class Tracer {
         Run(*call, mask);
       } else if (const auto* assign = stmt.As<ir::Assign>()) {
         for (const ir::Operand& operand : assign->in) WaitForLoads(operand);
-        if (assign->formula != ir::Formula{}) Issue(1);  // Zero has a register of its own.
+        // Zero has a register of its own, and the compiler renames registers rather than copy them.
+        const bool free = assign->formula == ir::Formula{} ||
+                          assign->formula.result().kind == ir::Term::Kind::kInput;
+        if (!free) Issue(1);
       }
     }
   }

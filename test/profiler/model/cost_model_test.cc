@@ -112,6 +112,29 @@ TEST(CostModelTest, NeverBeatsThePeakAndPaysForSpillsAndLowOccupancy) {
   EXPECT_GT(MainMs("", /*registers=*/255), MainMs(""));
 }
 
+// The RTX 3090's times are from public logs, and the H100's are ours.
+TEST(CostModelTest, GivesTheReferenceItsMeasuredTime) {
+  const ir::Program reference = test::Lowered("");
+  for (const auto& [arch, mode, measured] : {std::tuple{"sm_86", MathMode::kTf32, 4.45},
+                                             {"sm_86", MathMode::kFp32, 6.25},
+                                             {"sm_90", MathMode::kTf32, 0.52},
+                                             {"sm_90", MathMode::kFp32, 2.9}}) {
+    double ms = 0;
+    for (const KernelRecord& step :
+         Must(Estimate(reference, {}, CaseAt(4096), mode, Must(ir::FindTarget(arch)))))
+      ms += step.ms;
+    EXPECT_NEAR(ms, measured, 0.03 * measured) << arch;
+  }
+}
+
+TEST(CostModelTest, TakesNoOtherKernelsRegistersForAStepWhoseNameStartsTheirs) {
+  const std::vector<KernelRecord> compiled = {{.name = "_Z16main_fast_kernel", .registers = 200},
+                                              {.name = "_Z11main_kernel", .registers = 96}};
+  const auto steps = Must(
+      Estimate(test::Lowered(kSmallKernel), compiled, CaseAt(kD), MathMode::kFp32, test::Sm86()));
+  EXPECT_THAT(steps, testing::Contains(testing::Field(&KernelRecord::registers, 96)));
+}
+
 TEST(CostModelTest, NeedsTheCompilersAccountOfEachKernel) {
   EXPECT_THAT(Estimate(test::Lowered(kSmallKernel), {}, CaseAt(kD), MathMode::kFp32, test::Sm86()),
               test::FailsWith("no kernel for the step `main`"));
