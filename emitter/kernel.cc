@@ -313,7 +313,9 @@ absl::StatusOr<KernelText> EmitKernel(const ir::Program& program, const ir::Step
     if (!box) return;
     const ir::Buffer& global = *ir::FindGlobal(program, box->global);
     const ir::Buffer& tile = *ir::FindBuffer(program, kernel, box->shared);
-    text.tensors[TensorName(call)] = {global.name, ir::MapTensor(global, tile).value()};
+    text.tensors[TensorName(call)] = {
+        global.name, ir::MapTensor(global, tile).value(),
+        ir::FindInstruction(call.instruction)->factor == ir::Factor::kTf32};
     used.insert(TensorName(call));
   });
   for (const auto& [name, tensor] : text.tensors)

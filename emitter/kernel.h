@@ -19,6 +19,7 @@ namespace lora::emitter {
 struct TensorArgument {
   std::string buffer;
   ir::TensorMap map;
+  bool rounds = false;  // To TF32.
 };
 
 struct KernelText {

@@ -209,14 +209,15 @@ void Launch(const ir::Program& program, const ir::Step& kernel, const KernelText
   if (!text.tensors.empty()) run.Begin();
   for (const auto& [name, tensor] : text.tensors) {
     const ir::TensorMap& map = tensor.map;
-    const bool halves = ir::Is16Bit(ir::FindGlobal(program, tensor.buffer)->type);
+    const char* type = tensor.rounds ? ", CU_TENSOR_MAP_DATA_TYPE_TFLOAT32" : "";
+    if (ir::Is16Bit(ir::FindGlobal(program, tensor.buffer)->type))
+      type = ", CU_TENSOR_MAP_DATA_TYPE_UINT16";
     run.Line("CUtensorMap ", name, ";");
     run.Line("if (const cudaError_t error = lora::runtime::MapTensor(", name, ", ", tensor.buffer,
              ",");
     run.Line("    {", run.Use(map.extents[0]), ", ", run.Use(map.extents[1]), "}, ",
              run.Use(map.stride), ", {", map.box[0], ", ", map.box[1], "}, /*swizzled=*/",
-             map.swizzled ? "true" : "false", halves ? ", /*halves=*/true" : "",
-             ")) return error;");
+             map.swizzled ? "true" : "false", type, ")) return error;");
   }
   std::vector<std::string> grid;
   for (const ir::Expr& extent : ir::Grid(kernel)) grid.push_back(run.Use(extent));

@@ -116,6 +116,10 @@ bool IsSum(const Map& map) {
          map.formula.result().operation->name == "+";
 }
 
+bool IsRoundingCopy(const Map& map) {
+  return !map.reduce && map.formula == Apply("tf32.even", {View()}).formula();
+}
+
 Scalar Apply(std::string_view name, const std::vector<Scalar>& operands) {
   std::vector<ScalarType> types(operands.size());
   std::ranges::transform(operands, types.begin(), &Scalar::type);

@@ -62,6 +62,8 @@ Scalar Substitute(const Formula& formula, const std::vector<Scalar>& inputs);
 bool IsCopy(const Map& map);
 bool IsZero(const Map& map);
 bool IsSum(const Map& map);
+// Whether it is `out = tf32.even(in[0])`, which TMA can do as it copies.
+bool IsRoundingCopy(const Map& map);
 
 // The row of ir/ops/operation.h with that name and those operands, which must exist.
 Scalar Apply(std::string_view name, const std::vector<Scalar>& operands);

@@ -12,6 +12,7 @@
 #include "transforms/graph/fuse.h"
 #include "transforms/graph/library.h"
 #include "transforms/graph/merge.h"
+#include "transforms/graph/transpose.h"
 #include "transforms/memory/load_matrices.h"
 #include "transforms/memory/pack_operands.h"
 #include "transforms/memory/pad.h"
@@ -61,17 +62,44 @@ absl::StatusOr<int> ParseValue(const Parameter& parameter, const std::string& te
   return Invalid(parameter.name, " is a number up to ", parameter.greatest);
 }
 
-constexpr auto kPasses = std::to_array<const Pass*>(
-    {&kMergePass,          &kLibraryPass,       &kFusePass,          &kAccumulatePass,
-     &kSplitPrecisionPass, &kPredictPass,       &kRepairPass,        &kPackOperandsPass,
-     &kTileBlocksPass,     &kWalkBlocksPass,    &kDealColumnsPass,   &kTileWarpsPass,
-     &kTileThreadsPass,    &kTensorCoresPass,   &kSliceEpiloguePass, &kSplitChainsPass,
-     &kAlignRunsPass,      &kTileReductionPass, &kStageSharedPass,   &kWarpGroupsPass,
-     &kStageRegistersPass, &kPromotePass,       &kStageResultPass,   &kVectorizePass,
-     &kLoadMatricesPass,   &kStaggerPass,       &kSwizzlePass,       &kPadPass,
-     &kSpecialisePass,     &kDeferWaitPass,     &kPipelinePass,      &kPrefetchPass,
-     &kPeelEdgesPass,      &kUnrollPass,        &kOccupyPass,        &kPersistPass,
-     &kOverlapPass});
+constexpr auto kPasses = std::to_array<const Pass*>({&kMergePass,
+                                                     &kLibraryPass,
+                                                     &kFusePass,
+                                                     &kAccumulatePass,
+                                                     &kSplitPrecisionPass,
+                                                     &kPredictPass,
+                                                     &kRepairPass,
+                                                     &kPackOperandsPass,
+                                                     &kTransposePass,
+                                                     &kTileBlocksPass,
+                                                     &kWalkBlocksPass,
+                                                     &kDealColumnsPass,
+                                                     &kTileWarpsPass,
+                                                     &kTileThreadsPass,
+                                                     &kTensorCoresPass,
+                                                     &kSliceEpiloguePass,
+                                                     &kSplitChainsPass,
+                                                     &kAlignRunsPass,
+                                                     &kTileReductionPass,
+                                                     &kStageSharedPass,
+                                                     &kWarpGroupsPass,
+                                                     &kStageRegistersPass,
+                                                     &kPromotePass,
+                                                     &kStageResultPass,
+                                                     &kVectorizePass,
+                                                     &kLoadMatricesPass,
+                                                     &kStaggerPass,
+                                                     &kSwizzlePass,
+                                                     &kPadPass,
+                                                     &kSpecialisePass,
+                                                     &kDeferWaitPass,
+                                                     &kPipelinePass,
+                                                     &kPrefetchPass,
+                                                     &kPeelEdgesPass,
+                                                     &kUnrollPass,
+                                                     &kOccupyPass,
+                                                     &kPersistPass,
+                                                     &kOverlapPass});
 
 std::string Signature(const Pass& pass) {
   std::string text = pass.name + (pass.per_gemm ? "(STEP, product=FIRST" : "(STEP");

@@ -31,12 +31,12 @@ bool IsBuiltForSm90a(Kernel* kernel) {
   return false;
 }
 
-// Tells TMA of a matrix of words or `halves`, and of the boxes to copy from it.
+// Tells TMA of a matrix, and of the boxes to copy from it.
 // Each pair is along the lines, and across them. The driver's function is looked up, so nothing
 // links the driver.
 inline cudaError_t MapTensor(CUtensorMap& map, float* data, std::array<int64_t, 2> extents,
                              int64_t stride, std::array<cuuint32_t, 2> box, bool swizzled,
-                             bool halves = false) {
+                             CUtensorMapDataType type = CU_TENSOR_MAP_DATA_TYPE_UINT32) {
   static const auto encode = [] {
     constexpr char kName[] = "cuTensorMapEncodeTiled";
     void* function = nullptr;
@@ -50,13 +50,13 @@ inline cudaError_t MapTensor(CUtensorMap& map, float* data, std::array<int64_t, 
   if (encode == nullptr) return cudaErrorNotSupported;
   const std::array sizes = {static_cast<cuuint64_t>(extents[0]),
                             static_cast<cuuint64_t>(extents[1])};
-  const cuuint64_t stride_bytes = stride * (halves ? 2 : 4);
+  const cuuint64_t stride_bytes = stride * (type == CU_TENSOR_MAP_DATA_TYPE_UINT16 ? 2 : 4);
   const std::array<cuuint32_t, 2> steps = {1, 1};
-  const CUresult result = encode(
-      &map, halves ? CU_TENSOR_MAP_DATA_TYPE_UINT16 : CU_TENSOR_MAP_DATA_TYPE_UINT32, 2, data,
-      sizes.data(), &stride_bytes, box.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
-      swizzled ? CU_TENSOR_MAP_SWIZZLE_128B : CU_TENSOR_MAP_SWIZZLE_NONE,
-      CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  const CUresult result =
+      encode(&map, type, 2, data, sizes.data(), &stride_bytes, box.data(), steps.data(),
+             CU_TENSOR_MAP_INTERLEAVE_NONE,
+             swizzled ? CU_TENSOR_MAP_SWIZZLE_128B : CU_TENSOR_MAP_SWIZZLE_NONE,
+             CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   return result == CUDA_SUCCESS ? cudaSuccess : cudaErrorInvalidValue;
 }
 

@@ -41,7 +41,8 @@ void ThreadMachine::LoadBox(const Action& call, const Thread& thread, const Touc
     }
     RequireFences(thread, to, index, 1, Access::kWrite);
     to.history[index].Land(as);
-    to.data[index] = source >= 0 ? from.data[source] : 0;
+    const float value = source >= 0 ? from.data[source] : 0;
+    to.data[index] = call.op->factor == Factor::kTf32 ? RoundToTf32(value, kTf32Even) : value;
   });
 }
 

@@ -82,7 +82,8 @@ struct Instruction {
   void (*meaning)(OperandValues) = nullptr;  // Null where the effect says it all.
   std::string call;  // A CUDA statement. $0, $1... stand for each operand's first element.
   std::vector<std::string> support;  // The device functions that `call` needs, callees first.
-  // Of a matmul's a and b. Where those are buffers of words, each word holds several.
+  // Of a matmul's a and b. Where those are buffers of words, each word holds several. TMA rounds to
+  // it.
   Factor factor = Factor::kF32;
   bool specific = false;   // Only a build for exactly `least_arch` with the suffix `a` has it.
   bool of_stores = false;  // A commit or wait for tensor stores, whose groups are counted apart.

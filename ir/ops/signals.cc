@@ -74,6 +74,16 @@ Instruction OnMbarrier(const char* name, Effect effect, std::vector<OperandSpec>
           .specific = true};
 }
 
+Instruction TensorLoad(const char* name, Factor factor) {
+  const OperandSpec index{OperandKind::kIndex};
+  Instruction op =
+      OnMbarrier(name, Effect::kTensorCopy,
+                 {{OperandKind::kShared, Access::kWrite}, {OperandKind::kTensor}, index, index},
+                 "tma_load(&$0, &$1, &$2, $3, $4);", kTensorCopy);
+  op.factor = factor;
+  return op;
+}
+
 Instruction TensorStore() {
   const OperandSpec index{OperandKind::kIndex};
   return {
@@ -146,9 +156,9 @@ std::vector<Instruction> Signals() {
       OnMbarrier("mbarrier.arrive.thread", Effect::kArrive, {}, "mbarrier_arrive(&$0);", kArrive),
       OnMbarrier("mbarrier.wait", Effect::kAwaitPhase, {index}, "mbarrier_wait(&$0, $1);",
                  kAwaitPhase),
-      OnMbarrier("tma.load", Effect::kTensorCopy,
-                 {{OperandKind::kShared, Access::kWrite}, {OperandKind::kTensor}, index, index},
-                 "tma_load(&$0, &$1, &$2, $3, $4);", kTensorCopy),
+      TensorLoad("tma.load", Factor::kF32),
+      // Its tensor map has the type TFLOAT32, and so it rounds to nearest even.
+      TensorLoad("tma.load.tf32", Factor::kTf32),
       TensorStore(),
       OfStores(ForHopper(
           Plain("tma.commit", Effect::kCommit, "tma_store_commit", "cp.async.bulk.commit_group"))),

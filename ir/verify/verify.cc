@@ -185,8 +185,11 @@ class StepVerifier {
     if (map.reduce && !In(Space::kGlobal, map.out.buffer)) {
       return Invalid("a reduction's output must be a global buffer, not ", map.out.buffer);
     }
-    if (map.async && !(IsCopy(map) && In(Space::kShared, map.out.buffer) &&
-                       In(Space::kGlobal, map.in[0].buffer))) {
+    const Instruction* op = FindInstruction(map.instruction);
+    const bool copies =
+        op != nullptr && op->factor == Factor::kTf32 ? IsRoundingCopy(map) : IsCopy(map);
+    if (map.async &&
+        !(copies && In(Space::kShared, map.out.buffer) && In(Space::kGlobal, map.in[0].buffer))) {
       return Invalid("only a copy from global to shared memory can be async");
     }
     if ((map.async || !map.instruction.empty()) && !map.in.empty() &&

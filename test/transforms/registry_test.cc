@@ -33,7 +33,7 @@ TEST(Registry, NamesAPlaceThatDoesNotExist) {
   for (const Pass* pass : Passes()) {
     EXPECT_THAT(Try(Lora(), pass->name + "(side)"),
                 FailsWith("there is no step `side`; the steps are main, down, up, sum"));
-    if (!pass->per_gemm) continue;
+    if (!pass->per_gemm || pass->serves == Serves::kRepairs) continue;
     EXPECT_THAT(Try(FusedLora(), pass->name + "(main, product=down)"),
                 FailsWith("`main` has no GEMM `down`"));
   }

@@ -62,6 +62,7 @@ absl::StatusOr<ir::Program> Fuse(ir::Program program, const std::string& step) {
       std::find_if(program.scratch.begin(), program.scratch.end(),
                    [&](const ir::Buffer& buffer) { return buffer.name == result.buffer; });
   if (scratch == program.scratch.end()) return Refusal("`", result.buffer, "` is an output");
+  if (result.transposed) return Refusal("must come before transpose");
   LORA_ASSIGN_OR_RETURN(const auto found, FindConsumer(program, *producer, result));
   const auto [consumer, reader] = found;
 

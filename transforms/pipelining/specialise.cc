@@ -49,7 +49,7 @@ absl::Status UseTma(const ir::Program& program, const Site& site, ir::Map& copy)
     }
     range.limit = edge;
   }
-  copy.instruction = kTensorCopy;
+  copy.instruction = IsRoundingCopy(copy) ? "tma.load.tf32" : kTensorCopy;
   return absl::OkStatus();
 }
 

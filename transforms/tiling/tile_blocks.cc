@@ -30,7 +30,7 @@ void AccumulateInRegisters(const ir::Program& program, ir::Step& step) {
     auto* matmul = stmt.As<ir::Matmul>();
     if (matmul == nullptr || !IsIn(ir::Space::kGlobal, program, step, matmul->out)) return {stmt};
     const ir::View result = matmul->out;
-    const ir::Layout layout = ir::FindGlobal(program, result.buffer)->layout;
+    const ir::Layout layout = ir::LayoutOf(*ir::FindGlobal(program, result.buffer), result);
     matmul->out = Declare(program, step, {matmul->order + "_acc", ir::Space::kRegister, layout});
     return {stmt, Copy(result, matmul->out)};
   });

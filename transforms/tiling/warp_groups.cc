@@ -29,6 +29,18 @@ absl::Status TileWith(const ir::Layout& operand, ir::Layout& tile) {
   return absl::OkStatus();
 }
 
+// TMA, which will make the copies to the GEMM's tiles, can round only to nearest even.
+void RoundAsTheyAreCopied(const ir::Program& program, ir::Step& kernel, const ir::Matmul& gemm) {
+  if (AssumedArithmetic(program, gemm.order) != ir::kTf32Even) return;
+  for (const ir::View& tile : {gemm.a, gemm.b}) {
+    if (!LacksRounding(program, kernel, gemm, tile)) continue;
+    ir::ForEach<ir::Map>(kernel.body, [&](ir::Map& copy) {
+      if (copy.out.buffer == tile.buffer)
+        copy.formula = Rounded(copy.in[0], ir::kTf32Even).formula();
+    });
+  }
+}
+
 }  // namespace
 
 int MostGroupColumns(const GemmTraits& traits) {
@@ -46,6 +58,8 @@ absl::StatusOr<ir::Program> UseWarpGroups(ir::Program program, const std::string
     if (!IsIn(ir::Space::kShared, program, kernel, FindGemm(program, {step, order})->a)) {
       return Refusal("needs stage_shared first, and must come before stage_registers");
     }
+    if (AssumedArithmetic(program, order) != AssumedArithmetic(program, gemm.order))
+      return Refusal("GEMMs that share tiles must round alike");
   }
   if (IsForWarpGroups(gemm)) return Refusal("the GEMM is already the warp groups'");
   const ir::Instruction* mma = ir::FindInstruction(gemm.instruction);
@@ -69,8 +83,9 @@ absl::StatusOr<ir::Program> UseWarpGroups(ir::Program program, const std::string
   if (kernel.warps % ir::kWarpsInGroup != 0 || SlotCount(accumulator, ir::kCols) * 4 != n) {
     return Refusal("the warps must come in fours, and each take whole rows");
   }
+  RoundAsTheyAreCopied(program, kernel, gemm);
   if (LacksRounding(program, kernel, gemm, gemm.b))
-    return Refusal("`wgmma` cannot round b, so it needs pack_operands to");
+    return Refusal("neither `wgmma` nor TMA can round b that way, so it needs pack_operands to");
   LORA_RETURN_IF_ERROR(
       TileWith(FragmentOf(*op, 2, type), FindLocal(kernel, gemm.b.buffer)->layout));
   ir::Layout& a_tile = FindLocal(kernel, gemm.a.buffer)->layout;

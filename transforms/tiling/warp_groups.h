@@ -4,8 +4,9 @@
 //   shared sa, sb;  matmul acc += sa sb using mma
 //     =>  shared sa swizzled, sb swizzled;  matmul acc += sa sb using wgmma;  await acc
 //
-// It needs specialise to fill its tiles, and stage_registers only if a lies along m or has yet to
-// be rounded. Later GEMMs that share those tiles follow the first.
+// Operands that have yet to be rounded to nearest even are, as they are copied. It needs specialise
+// to fill its tiles, and stage_registers only if a lies along m or has yet to be rounded. Later
+// GEMMs that share those tiles follow the first.
 //
 // Bit-preserving.
 

@@ -110,8 +110,8 @@ INSTANTIATE_TEST_SUITE_P(
 ir::Program WithAInRegisters(const std::string& a, const std::string& along,
                              const std::string& staging = "stage_registers(main)") {
   return After(Gemm(),
-               absl::Substitute(R"(pack_operands(main, a=$0, b=k, rounding=even)
-      tile_blocks(main, m=128, n=64) tile_warps(main, m=32, n=64) tensor_cores(main)
+               absl::Substitute(R"(pack_operands(main, a=$0, b=k, rounding=away)
+      tile_blocks(main, m=128, n=64) tile_warps(main, m=32, n=64) tensor_cores(main, rounding=away)
       tile_reduction(main, k=32) stage_shared(main, a=$1, b=k) warp_groups(main) $2)",
                                 a, along, staging),
                kSm90a);
@@ -125,7 +125,7 @@ TEST(WarpGroups, RoundAnUnpackedAOnItsWayThroughRegisters) {
          wait main_a_tile, main_b_tile
 -        matmul main_acc += main_a_tile, main_b_tile order main packed using wgmma.m64n64k8.tf32
 +        copy main_a <- main_a_tile
-+        map main_a = tf32.even(main_a)
++        map main_a = tf32.away(main_a)
 +        matmul main_acc += main_a, main_b_tile order main packed using wgmma.m64n64k8.tf32.rs
          await main_acc
 )");
@@ -138,7 +138,7 @@ TEST(WarpGroups, KeepTheBitsWithAInRegistersHoweverItsTileLies) {
     const ir::Program program =
         After(WithAInRegisters(a, along), "vectorize(main) specialise(main, stages=2)", kSm90a);
     EXPECT_TRUE(SameBits(Gemm(), Lowered(program, kSm90a),
-                         Aligned(ir::kTf32Even, {{"m", 132}, {"k", 100}})))
+                         Aligned(ir::kTf32Away, {{"m", 132}, {"k", 100}})))
         << along;
   }
 }
@@ -150,8 +150,17 @@ TEST(WarpGroups, ReadTheirRegistersUntilTheWait) {
   ir::ForEach<ir::Call>(lowered.steps.back().body, [](ir::Call& call) {
     if (call.instruction == "wgmma.wait") call.operands[0].index = 1;
   });
-  EXPECT_THAT(test::RunOnRandomInputs(lowered, Aligned(ir::kTf32Even, {{"k", 64}})),
+  EXPECT_THAT(test::RunOnRandomInputs(lowered, Aligned(ir::kTf32Away, {{"k", 64}})),
               FailsWith("changed main_a[0], which is being read until a wait"));
+}
+
+TEST(WarpGroups, HaveTmaRoundAnUnpackedAToNearestEven) {
+  const ir::Program program = After(Gemm(), R"(pack_operands(main, a=none, b=k, rounding=even)
+      tile_blocks(main, m=64, n=64) tile_warps(main, m=16, n=64) tensor_cores(main) tile_reduction(main, k=32)
+      stage_shared(main, b=k) warp_groups(main) vectorize(main) specialise(main) defer_wait(main))",
+                                    kSm90a);
+  EXPECT_THAT(ir::ToString(program), HasSubstr("x4) using tma.load.tf32 async"));
+  EXPECT_TRUE(SameBits(Gemm(), Lowered(program, kSm90a), Aligned(ir::kTf32Even, {{"k", 100}})));
 }
 
 TEST(WarpGroups, Refusals) {
@@ -176,8 +185,10 @@ TEST(WarpGroups, Refusals) {
       refusal(Gemm(), "tile_blocks(main, m=64, n=32) tile_warps(main, m=16, n=32)" + staged),
       FailsWith("no `wgmma` computes 32 columns"));
   EXPECT_THAT(
-      refusal(Gemm(), "tile_blocks(main, m=64, n=64) tile_warps(main, m=16, n=64)" + staged),
-      FailsWith("cannot round"));
+      refusal(Gemm(),
+              "tile_blocks(main, m=64, n=64) tile_warps(main, m=16, n=64) tensor_cores(main, "
+              "rounding=away) tile_reduction(main, k=32) stage_shared(main, b=k)"),
+      FailsWith("can round b that way"));
   EXPECT_THAT(Try(HopperUpTo("warp_groups"), "stage_registers(main, k=8)", kSm90a),
               FailsWith("a whole tile of a"));
   EXPECT_THAT(Try(HopperUpTo("specialise"), "stage_registers(main)", kSm90a),
