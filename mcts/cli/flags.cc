@@ -19,6 +19,7 @@
 #include "mcts/store/files.h"
 #include "mcts/store/listing.h"
 #include "mcts/store/merit.h"
+#include "mcts/tuner/file_kind.h"
 
 namespace lora::mcts {
 namespace {
@@ -381,8 +382,7 @@ absl::Status CheckTogether(const Flags& flags) {
 }  // namespace
 
 std::vector<profiler::MathMode> Flags::Modes() const {
-  if (mode || !Problem().FollowsReference()) return {mode.value_or(profiler::MathMode::kFp32)};
-  return {profiler::MathMode::kFp32, profiler::MathMode::kTf32};
+  return mode ? std::vector{*mode} : FileKindOf(Problem()).modes;
 }
 
 ir::Problem Flags::WithAccuracy(ir::Problem problem) const {

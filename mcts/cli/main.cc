@@ -22,6 +22,7 @@
 #include "mcts/report/tree_dump.h"
 #include "mcts/store/journal.h"
 #include "mcts/store/work_dir_lock.h"
+#include "mcts/tuner/file_kind.h"
 #include "mcts/tuner/summary.h"
 #include "mcts/tuner/tuning_run.h"
 #include "profiler/mpi/launch.h"
@@ -78,7 +79,7 @@ absl::StatusOr<std::unique_ptr<profiler::Profiler>> OpenProfiler(const ir::Probl
 }
 
 TuningOptions OptionsOf(const ir::Problem& problem, const Flags& flags) {
-  const char* prefix = problem.FollowsReference() ? "optimized_" : "lora_";
+  const char* prefix = FileKindOf(problem).prefix;
   TuningOptions options{.out = flags.out.value_or(prefix + problem.root.name + ".cu"),
                         .work_dir = flags.work_dir,
                         .budget = flags.budget.value_or(absl::InfiniteDuration()),

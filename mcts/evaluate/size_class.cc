@@ -90,16 +90,15 @@ void MarkGeneral(std::map<Traits, SizeClass>& classes) {
   }
 }
 
-// An odd size among its cases keeps plans from assuming anything of d.
-SizeClass ClassOfEverySize(const ir::Problem& problem, SizeClass size_class) {
-  const ir::ElementType type = problem.root.outputs.front().type;
-  size_class.name = ir::Is16Bit(type) ? ir::DtypeName(type) : ToString(size_class.mode);
-  size_class.name += "_" + problem.root.name;
-  size_class.workload = WorkloadOf(size_class);
-  ir::Case odd = size_class.cases.back();
-  odd.sizes = problem.SizesAt((size_class.members.rbegin()->first - 1) | 1);
-  size_class.cases.push_back(odd);
-  return size_class;
+void AddMember(int64_t d, const Survey& survey, const std::vector<int64_t>& quoted,
+               SizeClass& size_class) {
+  size_class.members[d] = survey.at(d);
+  size_class.cases.push_back(survey.at(d));
+  size_class.weight += kWeightOfRange / survey.size();
+  if (absl::c_linear_search(quoted, d)) {
+    size_class.quoted.push_back(d);
+    size_class.weight += 1;
+  }
 }
 
 }  // namespace
@@ -121,22 +120,14 @@ std::vector<int64_t> SampleSizes(const ir::Problem& problem, int count, uint64_t
 
 std::vector<SizeClass> Classify(const ir::Problem& problem, profiler::MathMode mode,
                                 const Survey& survey, const std::vector<int64_t>& quoted) {
-  const bool one_plan = !problem.FollowsReference();  // It has to serve every d.
   std::map<Traits, SizeClass> by_traits;
   for (const auto& [d, values] : survey) {
-    const Traits traits = one_plan ? Traits() : TraitsOf(problem, values);
+    const Traits traits = TraitsOf(problem, values);
     SizeClass& size_class = by_traits[traits];
     size_class.mode = mode;
     size_class.library_only = traits.summation == Summation::kUnknown;
-    size_class.members[d] = values;
-    size_class.cases.push_back(values);
-    size_class.weight += kWeightOfRange / survey.size();
-    if (absl::c_linear_search(quoted, d)) {
-      size_class.quoted.push_back(d);
-      size_class.weight += 1;
-    }
+    AddMember(d, survey, quoted, size_class);
   }
-  if (one_plan) return {ClassOfEverySize(problem, by_traits.begin()->second)};
   if (mode == profiler::MathMode::kFp32) MarkGeneral(by_traits);
 
   std::vector<std::pair<Traits, SizeClass>> sorted(by_traits.begin(), by_traits.end());
@@ -155,6 +146,22 @@ std::vector<SizeClass> Classify(const ir::Problem& problem, profiler::MathMode m
     classes.push_back(std::move(size_class));
   }
   return classes;
+}
+
+std::vector<SizeClass> ClassOfEverySize(const ir::Problem& problem, profiler::MathMode mode,
+                                        const Survey& survey, const std::vector<int64_t>& quoted) {
+  SizeClass size_class;
+  size_class.mode = mode;
+  for (const auto& [d, values] : survey) AddMember(d, survey, quoted, size_class);
+  const ir::ElementType type = problem.root.outputs.front().type;
+  size_class.name =
+      (ir::Is16Bit(type) ? ir::DtypeName(type) : ToString(mode)) + ("_" + problem.root.name);
+  size_class.workload = WorkloadOf(size_class);
+  // An odd size among its cases keeps plans from assuming anything of d.
+  ir::Case odd = size_class.cases.back();
+  odd.sizes = problem.SizesAt((survey.rbegin()->first - 1) | 1);
+  size_class.cases.push_back(odd);
+  return {size_class};
 }
 
 }  // namespace lora::mcts

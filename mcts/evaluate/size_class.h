@@ -36,9 +36,13 @@ struct SizeClass {
 // About `count` sizes of the problem's range, none of them quoted, in random order.
 std::vector<int64_t> SampleSizes(const ir::Problem& problem, int count, uint64_t seed);
 
-// The heaviest class comes first. A problem that does not follow the reference has just one.
+// The heaviest class comes first.
 std::vector<SizeClass> Classify(const ir::Problem& problem, profiler::MathMode mode,
                                 const Survey& survey, const std::vector<int64_t>& quoted);
+
+// Just one, for a plan that has to serve every d.
+std::vector<SizeClass> ClassOfEverySize(const ir::Problem& problem, profiler::MathMode mode,
+                                        const Survey& survey, const std::vector<int64_t>& quoted);
 
 }  // namespace lora::mcts
 

@@ -1,6 +1,7 @@
 #include "mcts/tuner/tuning_run.h"
 
 #include <algorithm>
+#include <iterator>
 #include <limits>
 #include <map>
 #include <memory>
@@ -13,20 +14,19 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "ir/status.h"
-#include "mcts/evaluate/schedule_state.h"
 #include "mcts/evaluate/trial_runner.h"
 #include "mcts/evaluate/warm_start.h"
 #include "mcts/search/forest.h"
 #include "mcts/store/files.h"
 #include "mcts/store/merit.h"
 #include "mcts/store/publisher.h"
+#include "mcts/tuner/file_kind.h"
 #include "mcts/tuner/summary.h"
 #include "mcts/tuner/variants.h"
 
 namespace lora::mcts {
 namespace {
 
-constexpr int kSampledSizes = 100;
 constexpr size_t kSurveyBatch = 10;
 
 // Parts of the budget.
@@ -103,6 +103,8 @@ class TuningRun {
             const Clock& clock, std::ostream& log, std::string baseline)
       : problem_(problem),
         options_(options),
+        kind_(FileKindOf(problem)),
+        space_{problem, profiler.platform().target, options.subspace, options.no_library},
         profiler_(profiler),
         clock_(clock),
         log_(log),
@@ -147,8 +149,8 @@ class TuningRun {
     const std::vector<int64_t>& quoted =
         options_.sizes.empty() ? problem_.quoted_d : options_.sizes;
     std::vector<std::vector<int64_t>> batches = {quoted};
-    if (options_.sizes.empty() && problem_.FollowsReference()) {
-      for (const int64_t d : SampleSizes(problem_, kSampledSizes, options_.search.seed)) {
+    if (options_.sizes.empty()) {
+      for (const int64_t d : SampleSizes(problem_, kind_.sampled_sizes, options_.search.seed)) {
         if (batches.size() == 1 || batches.back().size() == kSurveyBatch) batches.emplace_back();
         batches.back().push_back(d);
       }
@@ -163,57 +165,21 @@ class TuningRun {
       if (clock_.Elapsed() > deadline || options_.interrupted()) break;
     }
     for (const auto& [mode, survey] : surveys) {
-      for (const SizeClass& size_class : Classify(problem_, mode, survey, quoted)) {
+      for (const SizeClass& size_class : kind_.classify(problem_, mode, survey, quoted)) {
         log_ << absl::StrFormat("Class %s: %d of %d sizes, timed at %s\n", size_class.name,
                                 size_class.members.size(), survey.size(),
                                 absl::StrJoin(size_class.workload, " and "));
-        AddTrees(size_class);
+        absl::c_move(kind_.trees_of(space_, size_class), std::back_inserter(report_.trees));
       }
     }
     return absl::OkStatus();
-  }
-
-  void AddTrees(const SizeClass& size_class) {
-    if (!problem_.FollowsReference()) return AddTreesForOnePlan(size_class);
-    const MainGemm exact = size_class.library_only ? MainGemm::kLibrary : MainGemm::kGenerated;
-    report_.trees.push_back({size_class, exact});
-    const Ranking split{.size_class = size_class,
-                        .main = MainGemm::kSplit,
-                        .keeps_integer_plan = profiler_.platform().target.IsGeForce()};
-    const bool can_split = RootOf(split)->CanSplit();
-    if (can_split) report_.trees.push_back(split);
-    if (profiler_.platform().target.specific) {
-      // FMAs gain nothing by sm_90a.
-      const int arithmetic = size_class.cases[0].orders.at(problem_.main_order).arithmetic;
-      if (arithmetic > ir::kFma) report_.trees.push_back({size_class, exact, /*specific=*/true});
-      if (can_split) report_.trees.push_back({size_class, MainGemm::kSplit, /*specific=*/true});
-    }
-    if (!size_class.library_only && !options_.no_library) {
-      report_.trees.push_back({size_class, MainGemm::kLibrary});
-    }
-  }
-
-  // The file is built for this very GPU, and nothing has to stand behind a split GEMM.
-  void AddTreesForOnePlan(const SizeClass& size_class) {
-    const ir::Target& target = profiler_.platform().target;
-    Ranking tree{size_class, MainGemm::kSplit, target.specific};
-    if (!RootOf(tree)->CanSplit()) tree.main = MainGemm::kGenerated;
-    report_.trees.push_back(tree);
-    if (!options_.no_library) report_.trees.push_back({size_class, MainGemm::kLibrary});
-  }
-
-  std::unique_ptr<ScheduleState> RootOf(const Ranking& tree) const {
-    ir::Target target = profiler_.platform().target;
-    target.specific = tree.specific;
-    return std::make_unique<ScheduleState>(problem_, target, tree.size_class.cases, tree.main,
-                                           options_.subspace);
   }
 
   absl::Status CheckSubspace() const {
     if (options_.subspace.empty()) return absl::OkStatus();
     std::vector<std::unique_ptr<State>> roots;
     roots.reserve(report_.trees.size());
-    for (const Ranking& tree : report_.trees) roots.push_back(RootOf(tree));
+    for (const Ranking& tree : report_.trees) roots.push_back(space_.RootOf(tree));
     return CheckOffered(options_.subspace, std::move(roots));
   }
 
@@ -233,7 +199,7 @@ class TuningRun {
       const Ranking& ranking = report_.trees[i];
       SearchOptions search = options_.search;
       search.seed = (search.seed << 16) + i;
-      Tree tree(RootOf(ranking), search);
+      Tree tree(space_.RootOf(ranking), search);
       const ValueModel model = ModelFor(earlier, ranking.Name(), ranking.size_class.name,
                                         ToString(ranking.size_class.mode));
       tree.WarmStart(model);
@@ -304,9 +270,7 @@ class TuningRun {
   }
 
   absl::Status Publish(Progress progress) {
-    const Variants variants = problem_.FollowsReference()
-                                  ? SelectVariants(report_.trees, report_.measured)
-                                  : ChooseFastest(report_.trees);
+    const Variants variants = kind_.select(report_.trees, report_.measured);
     LORA_ASSIGN_OR_RETURN(const std::string text, Emit(variants));
     LORA_RETURN_IF_ERROR(publisher_.Offer(text, MeritOf(variants), progress));
     if (progress == Progress::kOnTheWay) return absl::OkStatus();
@@ -342,6 +306,8 @@ class TuningRun {
 
   const ir::Problem& problem_;
   const TuningOptions& options_;
+  const FileKind& kind_;
+  const SearchSpace space_;
   profiler::Profiler& profiler_;
   const Clock& clock_;
   std::ostream& log_;

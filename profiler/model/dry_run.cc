@@ -125,11 +125,11 @@ absl::StatusOr<DryRun> RunDry(const ir::Problem& problem, const ir::Program& low
       problem.root.orders.begin();
   const double ratio = static_cast<double>(full.sites[main].depth) / shrunk.sites[main].depth;
   const auto run = [&](size_t family, double factor, MaskShares& shares, int draw = 0) {
+    // Only a tolerance makes the errors' size at `d` matter.
+    const bool as_at_d = problem.FollowsReference();
     const ir::Tensors inputs =
-        problem.FollowsReference()
-            ? DrawInputs(problem, shrunk.inputs, full.families[family], factor, seed + draw)
-            : DrawInputs(problem, shrunk.inputs, shrunk.families[family], /*factor=*/1,
-                         seed + draw);
+        DrawInputs(problem, shrunk.inputs, (as_at_d ? full : shrunk).families[family],
+                   as_at_d ? factor : 1, seed + draw);
     return Run(problem, lowered, small.values, inputs, shares);
   };
   MaskShares masks;

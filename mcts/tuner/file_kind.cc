@@ -1,0 +1,60 @@
+#include "mcts/tuner/file_kind.h"
+
+namespace lora::mcts {
+namespace {
+
+std::vector<Ranking> TreesOfExtension(const SearchSpace& space, const SizeClass& size_class) {
+  const MainGemm exact = size_class.library_only ? MainGemm::kLibrary : MainGemm::kGenerated;
+  std::vector<Ranking> trees = {{size_class, exact}};
+  const Ranking split{.size_class = size_class,
+                      .main = MainGemm::kSplit,
+                      .keeps_integer_plan = space.target.IsGeForce()};
+  const bool can_split = space.RootOf(split)->CanSplit();
+  if (can_split) trees.push_back(split);
+  if (space.target.specific) {
+    // FMAs gain nothing by sm_90a.
+    const int arithmetic = size_class.cases[0].orders.at(space.problem.main_order).arithmetic;
+    if (arithmetic > ir::kFma) trees.push_back({size_class, exact, /*specific=*/true});
+    if (can_split) trees.push_back({size_class, MainGemm::kSplit, /*specific=*/true});
+  }
+  if (!size_class.library_only && !space.no_library)
+    trees.push_back({size_class, MainGemm::kLibrary});
+  return trees;
+}
+
+// Nothing has to stand behind a split GEMM.
+std::vector<Ranking> TreesOfOnePlan(const SearchSpace& space, const SizeClass& size_class) {
+  std::vector<Ranking> trees = {{size_class, MainGemm::kSplit, space.target.specific}};
+  if (!space.RootOf(trees[0])->CanSplit()) trees[0].main = MainGemm::kGenerated;
+  if (!space.no_library) trees.push_back({size_class, MainGemm::kLibrary});
+  return trees;
+}
+
+}  // namespace
+
+std::unique_ptr<ScheduleState> SearchSpace::RootOf(const Ranking& tree) const {
+  ir::Target of_tree = target;
+  of_tree.specific = tree.specific;
+  return std::make_unique<ScheduleState>(problem, of_tree, tree.size_class.cases, tree.main,
+                                         subspace);
+}
+
+const FileKind& FileKindOf(const ir::Problem& problem) {
+  using enum profiler::MathMode;
+  static const FileKind extension{.prefix = "optimized_",
+                                  .modes = {kFp32, kTf32},
+                                  .sampled_sizes = 100,
+                                  .classify = Classify,
+                                  .trees_of = TreesOfExtension,
+                                  .select = SelectVariants};
+  static const FileKind one_plan{.prefix = "lora_",
+                                 .modes = {kFp32},
+                                 .sampled_sizes = 0,
+                                 .classify = ClassOfEverySize,
+                                 .trees_of = TreesOfOnePlan,
+                                 .select = [](const std::vector<Ranking>& trees,
+                                              bool /*measured*/) { return ChooseFastest(trees); }};
+  return problem.FollowsReference() ? extension : one_plan;
+}
+
+}  // namespace lora::mcts

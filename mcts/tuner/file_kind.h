@@ -1,0 +1,44 @@
+// All that a tuning run does differently for the two kinds of file. An extension holds plans for
+// each class of sizes, and chooses where it runs. A file of one plan is built for the GPU at hand,
+// and serves every size.
+
+#ifndef MCTS_TUNER_FILE_KIND_H_
+#define MCTS_TUNER_FILE_KIND_H_
+
+#include <memory>
+#include <vector>
+
+#include "ir/problem/problem.h"
+#include "ir/target.h"
+#include "mcts/evaluate/ranking.h"
+#include "mcts/evaluate/schedule_state.h"
+#include "mcts/evaluate/size_class.h"
+#include "mcts/evaluate/subspace.h"
+#include "mcts/tuner/variants.h"
+
+namespace lora::mcts {
+
+// What all the trees of a run share.
+struct SearchSpace {
+  const ir::Problem& problem;
+  ir::Target target;
+  const Subspace& subspace;
+  bool no_library = false;
+
+  std::unique_ptr<ScheduleState> RootOf(const Ranking& tree) const;
+};
+
+struct FileKind {
+  const char* prefix;                     // Of the file's default name.
+  std::vector<profiler::MathMode> modes;  // By default.
+  int sampled_sizes;                      // Surveyed beside the quoted ones.
+  decltype(&Classify) classify;
+  std::vector<Ranking> (*trees_of)(const SearchSpace& space, const SizeClass& size_class);
+  decltype(&SelectVariants) select;
+};
+
+const FileKind& FileKindOf(const ir::Problem& problem);
+
+}  // namespace lora::mcts
+
+#endif  // MCTS_TUNER_FILE_KIND_H_
