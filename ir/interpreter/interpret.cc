@@ -47,7 +47,7 @@ class StepRunner {
 
   absl::Status RunBlock(const Block& block) {
     for (const Stmt& stmt : block) {
-      LORA_RETURN_IF_ERROR(std::visit([this](const auto& node) { return Run(node); }, stmt.node()));
+      LORA_RETURN_IF_ERROR(std::visit([&](const auto& node) { return Run(node); }, stmt.node()));
       if (std::exchange(masked_out_, false)) break;
     }
     return absl::OkStatus();
