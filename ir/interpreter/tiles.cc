@@ -253,10 +253,10 @@ absl::Status TileMachine::Run(const Matmul& matmul, const Sizes& variables) {
   const std::vector<float> rows = a.Read();
   const std::vector<float> cols = b.Transposed().Read();
   const auto arithmetic = static_cast<Arithmetic>(order.arithmetic);
+  const Multiplier multiplier{values_.cores, FactorOf(a.type)};
   out.ForEachElement([&](float& sum, size_t index) {
     const auto row = std::span(rows).subspan(index / out.extents[kCols] * depth, depth);
     const auto col = std::span(cols).subspan(index % out.extents[kCols] * depth, depth);
-    const Multiplier multiplier{values_.cores, FactorOf(a.type)};
     sum = matmul.accumulate ? ContinueChain(sum, row, col, arithmetic, multiplier)
                             : Dot(row, col, order, multiplier);
     sum = RoundTo(out.type, matmul.scale == 1 ? sum : matmul.scale * sum);

@@ -20,11 +20,9 @@ float RoundToTf32(float value, Arithmetic arithmetic);
 struct TensorCores {
   int block_words = 8;  // Of each operand. An MMA has eight, and takes the lower ones first.
   int kept_bits = 25;   // Below that exponent.
-
-  bool operator==(const TensorCores&) const = default;
 };
 inline constexpr TensorCores kAmpereCores = {4, 24};  // Ada's too.
-inline constexpr TensorCores kHopperCores = {8, 25};  // Blackwell's too.
+inline constexpr TensorCores kHopperCores = {};       // Blackwell's too.
 
 // What one MMA does to one sum: sum + a . b. TF32 operands are cut. A sum of integers is an int32,
 // whose bits the float holds.

@@ -185,13 +185,8 @@ class StepVerifier {
     if (map.reduce && !In(Space::kGlobal, map.out.buffer)) {
       return Invalid("a reduction's output must be a global buffer, not ", map.out.buffer);
     }
-    const Instruction* op = FindInstruction(map.instruction);
-    const bool copies =
-        op != nullptr && op->factor == Factor::kTf32 ? IsRoundingCopy(map) : IsCopy(map);
-    if (map.async &&
-        !(copies && In(Space::kShared, map.out.buffer) && In(Space::kGlobal, map.in[0].buffer))) {
+    if (map.async && !SuitsAsync(map))
       return Invalid("only a copy from global to shared memory can be async");
-    }
     if ((map.async || !map.instruction.empty()) && !map.in.empty() &&
         TypeOf(map.out) != TypeOf(map.in[0])) {
       return Invalid("only a thread's own copy can convert ", map.in[0].buffer);
@@ -201,6 +196,13 @@ class StepVerifier {
     if (map.reduce && map.reduce != Combiner::kAbsMax)
       LORA_RETURN_IF_ERROR(CheckAxisReduction(map, context));
     return map.instruction.empty() ? absl::OkStatus() : CheckCopyInstruction(map);
+  }
+
+  bool SuitsAsync(const Map& map) const {
+    const Instruction* op = FindInstruction(map.instruction);
+    const bool rounds = op != nullptr && op->factor == Factor::kTf32;
+    return (rounds ? IsRoundingCopy(map) : IsCopy(map)) && In(Space::kShared, map.out.buffer) &&
+           In(Space::kGlobal, map.in[0].buffer);
   }
 
   absl::Status CheckAxisReduction(const Map& map, const Context& context) const {

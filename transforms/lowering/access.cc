@@ -25,6 +25,12 @@ Address AddressAt(const ir::Buffer& buffer, const ir::View& view, ir::Coordinate
   return {{view.buffer, offset}, inside};
 }
 
+ir::Operand Unswizzled(const ir::Step& kernel, const ir::View& view, const ir::Coordinates& at) {
+  ir::Buffer tile = *FindLocal(kernel, view.buffer);
+  tile.layout.swizzle.reset();
+  return AddressAt(tile, view, at).operand;
+}
+
 ir::Operand Slot(const ir::Step& kernel, const ir::View& view, ir::Coordinates at) {
   for (int dim : {ir::kRows, ir::kCols}) at[dim] = view.ranges[dim].origin + at[dim];
   return {view.buffer, ir::LayoutOf(*FindLocal(kernel, view.buffer), view).Locate(at)};

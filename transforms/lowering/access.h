@@ -23,6 +23,9 @@ struct Address {
 // `at` counts from the view's origin. `buffer` is the view's, in memory.
 Address AddressAt(const ir::Buffer& buffer, const ir::View& view, ir::Coordinates at);
 
+// In a shared tile, for TMA and `wgmma`, which apply the swizzle themselves.
+ir::Operand Unswizzled(const ir::Step& kernel, const ir::View& view, const ir::Coordinates& at);
+
 // The slot of a view of registers. `at` counts from the thread's first element, which is all that a
 // slot depends on.
 ir::Operand Slot(const ir::Step& kernel, const ir::View& view, ir::Coordinates at);

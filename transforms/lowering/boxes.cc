@@ -17,16 +17,15 @@ using ir::Expr;
 // Makes `call` for each box, with the box, its tensor and its coordinates added.
 ir::Block EachBox(const ir::Program& program, const ir::Step& kernel, const ir::View& shared,
                   const ir::View& global, ir::Call call) {
-  ir::Buffer tile = *FindLocal(kernel, shared.buffer);
+  const ir::Buffer& tile = *FindLocal(kernel, shared.buffer);
   const auto box = ir::MapTensor(*ir::FindGlobal(program, global.buffer), tile)->box;
-  tile.layout.swizzle.reset();  // It moves no box's first word.
   const int along = *ir::LayoutOf(tile, shared).ContiguousDim();
   const Expr i = Expr::Symbol("i");
   const Expr j = Expr::Symbol("j");
   ir::Coordinates at;
   at[along] = j * box[0];
   at[1 - along] = i * box[1];
-  call.operands.insert(call.operands.end(), {AddressAt(tile, shared, at).operand,
+  call.operands.insert(call.operands.end(), {Unswizzled(kernel, shared, at),
                                              {global.buffer, 0},
                                              {"", global.ranges[along].At(at[along])},
                                              {"", global.ranges[1 - along].At(at[1 - along])}});

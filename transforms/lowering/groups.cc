@@ -54,13 +54,6 @@ Block Issue(const ir::Step& kernel, const Block& mmas) {
   return block;
 }
 
-// Descriptors know nothing of the swizzle, which moves no tile's first word.
-ir::Operand Unswizzled(const ir::Step& kernel, const ir::View& view, const ir::Coordinates& at) {
-  ir::Buffer tile = *FindLocal(kernel, view.buffer);
-  tile.layout.swizzle.reset();
-  return AddressAt(tile, view, at).operand;
-}
-
 // One step of the group's 64 rows from `top` on, at `k`.
 Block StepOf(const ir::Step& kernel, const ir::Matmul& matmul, const ir::Split& split,
              const SplitSums& sums, const Expr& top, const Expr& k) {

@@ -35,8 +35,8 @@ absl::Status CheckScheduled(const ir::Program& program, const ir::Step& step) {
     if (!RequireLanes(program, step, gemm).ok()) return lacks("tile_threads or tensor_cores");
     if (IsForWarpGroups(gemm) && step.producers == 0) return lacks("specialise");
     if (!IsFed(program, step, gemm)) {
-      const bool tiled = gemm.accumulate && TileExtent(gemm.a, ir::kCols) != 0;
-      return lacks(tiled ? "stage_registers" : "tile_reduction", " for the GEMM `", order, "`");
+      return lacks(IsTiled(gemm) ? "stage_registers" : "tile_reduction", " for the GEMM `", order,
+                   "`");
     }
   }
   return absl::OkStatus();

@@ -56,7 +56,7 @@ absl::StatusOr<ir::Program> StageRegisters(ir::Program program, const Place& pla
   ir::Matmul gemm = site.matmul();
   const int64_t depth = TileExtent(gemm.a, ir::kCols);
   LORA_RETURN_IF_ERROR(RequireLanes(program, kernel, gemm));
-  if (!gemm.accumulate || depth == 0) return Refusal("needs tile_reduction first");
+  if (!IsTiled(gemm)) return Refusal("needs tile_reduction first");
   if (IsIn(ir::Space::kRegister, program, kernel, gemm.a))
     return Refusal("the operands are already in registers");
 

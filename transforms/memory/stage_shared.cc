@@ -21,8 +21,7 @@ absl::StatusOr<Site> FindUnstaged(ir::Program& program, const Place& place) {
   LORA_ASSIGN_OR_RETURN(Site site, FindSite(program, place));
   const ir::Matmul& gemm = site.matmul();
   LORA_RETURN_IF_ERROR(RequireLanes(program, *site.kernel, gemm));
-  if (!gemm.accumulate || TileExtent(gemm.a, ir::kCols) == 0)
-    return Refusal("needs tile_reduction first");
+  if (!IsTiled(gemm)) return Refusal("needs tile_reduction first");
   if (!IsIn(ir::Space::kGlobal, program, *site.kernel, gemm.a))
     return Refusal("the operands are already staged");
   return site;

@@ -62,6 +62,14 @@ bool HoldsAlways(const ir::Expr& condition, const Context& context) {
   });
 }
 
+bool IsOneChain(const std::string& order, const Context& context) {
+  return HoldsAlways(ir::Equal(OrderField(order, "chains"), 1), context);
+}
+
+bool IsSeamless(const std::string& order, const Context& context) {
+  return HoldsAlways(ir::Equal(OrderField(order, "seams"), 0), context);
+}
+
 ir::Arithmetic CommonArithmetic(const std::string& order, const Context& context) {
   const bool has_tf32 = context.target.Has(ir::MmaSync(ir::Factor::kTf32));
   for (const ir::Arithmetic each :

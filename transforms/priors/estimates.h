@@ -38,6 +38,10 @@ bool WantsWarpGroups(const ir::Program& program, const Place& place, const Conte
 // Whether `condition` is true in every case.
 bool HoldsAlways(const ir::Expr& condition, const Context& context);
 
+// Whether `order` is so in every case.
+bool IsOneChain(const std::string& order, const Context& context);
+bool IsSeamless(const std::string& order, const Context& context);
+
 // The arithmetic that `order` has in every case. Unknown if they differ, or the target lacks it.
 ir::Arithmetic CommonArithmetic(const std::string& order, const Context& context);
 

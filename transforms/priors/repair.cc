@@ -26,8 +26,8 @@ Offer<DealColumnsArgs> OfferDealColumns(const ir::Program&, const Place&, const 
 Offer<SplitChainsArgs> OfferRepairChains(const ir::Program& program, const Place& place,
                                          const Context& context) {
   const std::string& order = FindGemm(program, place)->order;
-  const bool seamless = HoldsAlways(ir::Equal(OrderField(order, "seams"), 0), context);
-  if (seamless && HoldsAlways(ir::Equal(OrderField(order, "chains"), 1), context)) return {};
+  const bool seamless = IsSeamless(order, context);
+  if (seamless && IsOneChain(order, context)) return {};
   return {.choices = {{1, {.total = ir::Space::kRegister, .seams = !seamless}}}};
 }
 

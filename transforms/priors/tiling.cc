@@ -228,9 +228,9 @@ Offer<SplitChainsArgs> OfferSplitChains(const ir::Program& program, const Place&
   const ir::Step& kernel = *ir::FindStep(program, place.step);
   const ir::Matmul& gemm = *FindGemm(program, place);
   const std::string& order = gemm.order;
-  const bool seamless = TraitsOf(program, kernel, gemm).own_arithmetic ||
-                        HoldsAlways(ir::Equal(OrderField(order, "seams"), 0), context);
-  const bool one_chain = HoldsAlways(ir::Equal(OrderField(order, "chains"), 1), context);
+  const bool seamless =
+      TraitsOf(program, kernel, gemm).own_arithmetic || IsSeamless(order, context);
+  const bool one_chain = IsOneChain(order, context);
   if (one_chain && seamless) return {};
   const auto option = [&](double weight, ir::Space space) {
     return Offer<SplitChainsArgs>::Weighted{weight, {.total = space, .seams = !seamless}};

@@ -58,6 +58,10 @@ absl::Status RequireLanes(const ir::Program& program, const ir::Step& kernel,
   return distributed ? absl::OkStatus() : Refusal("needs tile_threads or tensor_cores first");
 }
 
+bool IsTiled(const ir::Matmul& gemm) {
+  return gemm.accumulate && TileExtent(gemm.a, ir::kCols) != 0;
+}
+
 bool IsForWarpGroups(const ir::Matmul& gemm) {
   const ir::Instruction* op = ir::FindInstruction(gemm.instruction);
   return op != nullptr && IsWgmma(*op);
@@ -69,8 +73,7 @@ bool IsFed(const ir::Program& program, const ir::Step& kernel, const ir::Matmul&
     return ContiguousDim(program, kernel, gemm.a) == ir::kCols &&
            !LacksRounding(program, kernel, gemm, gemm.a);
   }
-  return IsRepair(kernel) && kernel.warps > 0 && gemm.accumulate &&
-         TileExtent(gemm.a, ir::kCols) != 0;
+  return IsRepair(kernel) && kernel.warps > 0 && IsTiled(gemm);
 }
 
 bool LacksRounding(const ir::Program& program, const ir::Step& kernel, const ir::Matmul& gemm,

@@ -36,6 +36,9 @@ int InstructionDepth(const ir::Program& program, const ir::Step& step, const ir:
 absl::Status RequireLanes(const ir::Program& program, const ir::Step& kernel,
                           const ir::Matmul& gemm);
 
+// Whether it has been through tile_reduction.
+bool IsTiled(const ir::Matmul& gemm);
+
 bool IsForWarpGroups(const ir::Matmul& gemm);
 
 // Whether its instruction has its operands, or gathers them.

@@ -10,8 +10,7 @@ namespace lora::transforms {
 absl::StatusOr<ir::Program> TileReduction(ir::Program program, const Place& place, int k) {
   LORA_ASSIGN_OR_RETURN(const Site site, FindSite(program, place));
   ir::Matmul gemm = site.matmul();
-  if (gemm.accumulate && TileExtent(gemm.a, ir::kCols) != 0)
-    return Refusal("the reduction is already tiled");
+  if (IsTiled(gemm)) return Refusal("the reduction is already tiled");
   const GemmTraits traits = TraitsOf(program, *site.kernel, gemm);
   if (k < 1 || k % traits.depth != 0) return Refusal("k must be a multiple of ", traits.depth);
   if (traits.padding.value_or(k) % k != 0) return Refusal("k must divide ", *traits.padding);
