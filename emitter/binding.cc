@@ -12,6 +12,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/substitute.h"
 #include "emitter/embedded.h"
+#include "emitter/plan.h"
 #include "emitter/reference.h"
 #include "emitter/scratch.h"
 #include "ir/problem/root.h"
@@ -72,7 +73,7 @@ std::string Each(const std::vector<ir::Buffer>& buffers, const char* pattern) {
 }
 
 // `forward` runs `prologue`, and returns the tensors of the expression `outputs`: one, or a tuple.
-std::string Frame(const ir::Program& root, const char* runtime, const std::string& support,
+std::string Frame(const ir::Program& root, const std::string& runtime, const std::string& support,
                   const std::string& prologue, const std::string& outputs,
                   const std::string& plan) {
   std::string result = "torch::Tensor";
@@ -234,7 +235,14 @@ absl::StatusOr<std::string> EmitDispatchingBinding(const ir::Problem& problem,
   const ir::Program& root = problem.root;
   LORA_ASSIGN_OR_RETURN(const std::string functions, TensorFunctions(root));
   const std::string inputs = Each(root.inputs, "$0");
-  return Frame(root, kDispatchText,
+  std::string runtime = kDispatchText;
+  if (absl::c_any_of(module.plans,
+                     [](const ModulePlan& plan) { return NeedsSm90a(plan.lowered); })) {
+    absl::StrAppend(&runtime, kNvrtcText,
+                    "[[maybe_unused]] static const bool kUsesNvrtc = "
+                    "lora::runtime::UseNvrtc<kDeviceSupportEnd>();\n\n");
+  }
+  return Frame(root, runtime,
                absl::StrCat(functions, OutputShapesFunction(root), SitesFunction(root, module),
                             DrawsFunction(problem), DispatcherObject(problem, module)),
                /*prologue=*/"", absl::StrCat("dispatcher.Forward({", inputs, "})"),

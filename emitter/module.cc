@@ -7,7 +7,6 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "emitter/binding.h"
-#include "emitter/embedded.h"
 #include "emitter/entry.h"
 #include "emitter/plan.h"
 #include "ir/status.h"
@@ -140,8 +139,7 @@ absl::Status CheckInterface(const ir::Program& root, const ModulePlan& plan) {
 
 absl::StatusOr<std::string> EmitCandidate(const ir::Program& lowered) {
   LORA_ASSIGN_OR_RETURN(const std::string plan, EmitPlan(lowered, "candidate"));
-  return absl::StrCat(kCoreText, EmitInstructionSupport({&lowered, 1}), plan,
-                      EmitEntry("candidate"));
+  return absl::StrCat(EmitSupport({&lowered, 1}), plan, EmitEntry("candidate"));
 }
 
 absl::StatusOr<std::string> EmitModule(const ir::Problem& problem, const Module& module) {
@@ -157,8 +155,7 @@ absl::StatusOr<std::string> EmitModule(const ir::Problem& problem, const Module&
   LORA_ASSIGN_OR_RETURN(
       const Shell shell,
       (problem.FollowsReference() ? ExtensionShell : OnePlanShell)(problem, module));
-  return absl::StrCat(Head(problem, module, shell), kCoreText, EmitInstructionSupport(programs),
-                      plans, shell.binding);
+  return absl::StrCat(Head(problem, module, shell), EmitSupport(programs), plans, shell.binding);
 }
 
 }  // namespace lora::emitter

@@ -9,6 +9,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
+#include "absl/strings/substitute.h"
 #include "emitter/embedded.h"
 #include "emitter/kernel.h"
 #include "emitter/scratch.h"
@@ -225,18 +226,33 @@ void Launch(const ir::Program& program, const ir::Step& kernel, const KernelText
   arguments.reserve(text.arguments.size());
   for (const std::string& name : text.arguments)
     arguments.push_back(Argument(program, run.Use(ir::Expr::Symbol(name))));
-  run.Line(text.name, "<<<dim3(", absl::StrJoin(grid, ", "), "), ", ir::Threads(kernel), ", ",
-           ir::SharedBytes(kernel), ", call.stream>>>(");
-  run.Line("    ", absl::StrJoin(arguments, ", "), ");");
-  run.Line("if (const cudaError_t error = cudaGetLastError()) return error;");
+  if (ir::IsArchSpecific(kernel)) {
+    run.Line("if (const cudaError_t error = ", text.name, "_sm90a.Launch(dim3(",
+             absl::StrJoin(grid, ", "), "), ", ir::Threads(kernel), ", ", ir::SharedBytes(kernel),
+             ", call.stream,");
+    run.Line("    ", absl::StrJoin(arguments, ", "), ")) return error;");
+  } else {
+    run.Line(text.name, "<<<dim3(", absl::StrJoin(grid, ", "), "), ", ir::Threads(kernel), ", ",
+             ir::SharedBytes(kernel), ", call.stream>>>(");
+    run.Line("    ", absl::StrJoin(arguments, ", "), ");");
+    run.Line("if (const cudaError_t error = cudaGetLastError()) return error;");
+  }
   if (!text.tensors.empty()) run.End();
+}
+
+// The compiler notes the lines of a kernel for sm_90a, so that NVRTC finds it after any edit.
+std::string Definition(const ir::Step& kernel, const KernelText& text) {
+  if (!ir::IsArchSpecific(kernel)) return text.definition;
+  return absl::Substitute(R"(constexpr int $0_line = __LINE__;
+$1lora::runtime::Sm90aKernel $0_sm90a($0, {"$0", $0_line, __LINE__});
+)",
+                          text.name, text.definition);
 }
 
 void RequireDevice(const ir::Step& kernel, const KernelText& text, HostFunction& unmet) {
   if (ir::IsArchSpecific(kernel)) {
-    unmet.BeginIf("!lora::runtime::IsBuiltForSm90a(", text.name, ")");
-    unmet.Line("return \"a Hopper GPU, and a build with TORCH_CUDA_ARCH_LIST=9.0a\";");
-    unmet.End();
+    return unmet.Line("if (const char* need = ", text.name, "_sm90a.Unmet(",
+                      ir::SharedBytes(kernel), ")) return need;");
   }
   const int arch = ir::LeastArch(kernel);
   unmet.BeginIf("!lora::runtime::Prepare(", text.name, ", ", arch, ", ", ir::SharedBytes(kernel),
@@ -266,7 +282,7 @@ absl::StatusOr<std::string> EmitPlan(const ir::Program& lowered, const std::stri
     }
     if (step.executor == ir::Executor::kKernel) {
       LORA_ASSIGN_OR_RETURN(const KernelText text, EmitKernel(lowered, step));
-      absl::StrAppend(&kernels, text.definition, "\n");
+      absl::StrAppend(&kernels, Definition(step, text), "\n");
       RequireDevice(step, text, unmet);
       Launch(lowered, step, text, run);
     } else if (step.beside > 0) {
@@ -290,10 +306,13 @@ absl::StatusOr<std::string> EmitPlan(const ir::Program& lowered, const std::stri
       name, "\n"));
 }
 
-std::string EmitInstructionSupport(std::span<const ir::Program> lowered) {
+bool NeedsSm90a(const ir::Program& lowered) {
+  return absl::c_any_of(lowered.steps, ir::IsArchSpecific);
+}
+
+std::string EmitSupport(std::span<const ir::Program> lowered) {
   std::set<std::string> called;
   std::set<const ir::Operation*> applied;
-  bool specific = false;
   std::set<ir::ElementType> types;
   for (const ir::Program& program : lowered) {
     for (const ir::Buffer& buffer : ir::Globals(program)) types.insert(buffer.type);
@@ -303,10 +322,9 @@ std::string EmitInstructionSupport(std::span<const ir::Program> lowered) {
       ir::ForEach<ir::Assign>(step.body, [&](const ir::Assign& assign) {
         for (const ir::Term& term : assign.formula.terms) applied.insert(term.operation);
       });
-      specific |= ir::IsArchSpecific(step);
     }
   }
-  std::string text = specific ? kHopperText : "";
+  std::string text = kDeviceText;
   if (types.contains(ir::ElementType::kBf16)) text += "#include <cuda_bf16.h>\n\n";
   if (types.contains(ir::ElementType::kF16)) text += "#include <cuda_fp16.h>\n\n";
   std::set<std::string> defined = {""};
@@ -319,7 +337,9 @@ std::string EmitInstructionSupport(std::span<const ir::Program> lowered) {
   for (const ir::Instruction& op : ir::Instructions()) {
     if (called.contains(op.name)) std::ranges::for_each(op.support, define);
   }
-  return text;
+  if (absl::c_none_of(lowered, NeedsSm90a)) return text + kCoreText;
+  return absl::StrCat(text, "[[maybe_unused]] constexpr int kDeviceSupportEnd = __LINE__;\n\n",
+                      kCoreText, kHopperText);
 }
 
 }  // namespace lora::emitter

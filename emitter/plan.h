@@ -11,12 +11,14 @@
 
 namespace lora::emitter {
 
-// `namespace <name> { ... }`, defining `const lora::runtime::Plan kPlan`. It needs runtime/core.h
-// and the program's instruction support before it.
+// `namespace <name> { ... }`, defining `const lora::runtime::Plan kPlan`. It needs its support
+// before it.
 absl::StatusOr<std::string> EmitPlan(const ir::Program& lowered, const std::string& name);
 
-// The device functions behind the instructions that `lowered` call, each once.
-std::string EmitInstructionSupport(std::span<const ir::Program> lowered);
+// The runtime that plans need, and the device functions behind their instructions, each once.
+std::string EmitSupport(std::span<const ir::Program> lowered);
+
+bool NeedsSm90a(const ir::Program& lowered);
 
 }  // namespace lora::emitter
 

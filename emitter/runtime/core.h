@@ -15,10 +15,6 @@
 
 #include "ir/order.h"
 
-#ifdef __CUDACC__
-__device__ inline int64_t mul64(int a, int b) { return int64_t{a} * b; }
-#endif
-
 namespace lora::runtime {
 
 enum class Element { kF32, kBf16, kF16 };

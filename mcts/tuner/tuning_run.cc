@@ -44,7 +44,7 @@ constexpr double kLibraryTreeWeight = 0.2;
 // A split plan has several kernels to tune, and so more ways to gain.
 constexpr int kSplitTreePatience = 2;
 
-// Where a class has a tree for sm_90a, its twin serves only builds that did not ask for that.
+// Where a class has a tree for sm_90a, its twin serves only where NVRTC fails.
 constexpr double kTwinWeight = 0.3;
 
 Role RoleOf(const std::vector<Ranking>& trees, const Ranking& tree) {

@@ -48,7 +48,7 @@ double GreatestLead(const Contender& a, const Contender& b) {
 }
 
 bool MayWin(const Contender& plan, const Ranking& tree, const std::vector<Ranking>& trees) {
-  // A build that is not for sm_90a cannot turn to the plans that are.
+  // Where NVRTC fails, a plain build cannot turn to the plans for sm_90a.
   return absl::c_none_of(trees, [&](const Ranking& rival) {
     return rival.size_class.name == tree.size_class.name && !IsSplit(rival) &&
            (tree.specific || !rival.specific) && !rival.shortlist.empty() &&

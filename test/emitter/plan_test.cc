@@ -188,10 +188,10 @@ TEST(Plan, SpellsAFormulaWithItsRoundingsAndInFp32) {
 
 TEST(Plan, SupportsEachCalledInstructionOnce) {
   const ir::Program program = Must(ir::Parse(kSmallPlan));
-  const std::string support = EmitInstructionSupport(std::vector{program});
+  const std::string support = EmitSupport(std::vector{program});
   EXPECT_THAT(support, HasSubstr("cp.async.ca.shared.global"));
   EXPECT_THAT(support, Not(HasSubstr("mma.sync")));
-  EXPECT_EQ(EmitInstructionSupport(std::vector{program, program}), support);
+  EXPECT_EQ(EmitSupport(std::vector{program, program}), support);
 }
 
 TEST(Plan, RefusesWhatIsNotLowered) {
@@ -345,7 +345,7 @@ TEST(HopperPlan, HasABodyOnlyForSm90aAndSaysSo) {
   const ir::Program scheduled = Must(transforms::Apply(
       Must(ir::Parse(test::kPlainGemm)), Must(transforms::ParseTrace(trace)), hopper));
   const std::string text = Must(EmitCandidate(Must(transforms::Lower(scheduled, hopper))));
-  EXPECT_THAT(text, HasSubstr("a build with TORCH_CUDA_ARCH_LIST=9.0a"));
+  EXPECT_THAT(text, HasSubstr("= main_fast_kernel_sm90a.Unmet("));
   EXPECT_THAT(
       text,
       testing::ContainsRegex(

@@ -4,15 +4,12 @@ The runtime names some of PyTorch's functions by their symbols, so no compiler w
 """
 
 import contextlib
-import ctypes
-import subprocess
-from pathlib import Path
 
 import pytest
 import torch
-from torch.utils import cpp_extension
 
 from blas_settings import SETTINGS, changed
+from runtime_library import build, needs_nvcc
 
 SOURCE = """
 #ifndef __CUDA_ARCH__
@@ -28,26 +25,14 @@ extern "C" int tunableop_enabled() { return lora::runtime::TunableOpEnabled(); }
 #endif
 """
 
-pytestmark = pytest.mark.skipif(
-    not (torch.version.cuda and cpp_extension.CUDA_HOME), reason="needs nvcc and PyTorch for CUDA"
-)
+pytestmark = needs_nvcc
 
 
 @pytest.fixture(scope="module")
 def runtime(tmp_path_factory):
-    """Built by nvcc, as load() does it, since its front end rewrites the host's code too."""
     source = tmp_path_factory.mktemp("settings") / "settings.cu"
     source.write_text(SOURCE)
-    library = source.with_suffix(".so")
-    nvcc = Path(cpp_extension.CUDA_HOME, "bin", "nvcc")
-    command = [nvcc, "-std=c++17", "-O3", "-shared", "-Xcompiler=-fPIC", "-o", library, source]
-    command += [f"-D_GLIBCXX_USE_CXX11_ABI={torch.compiled_with_cxx11_abi():d}"]
-    command += [f"-I{path}" for path in (Path(__file__).parents[2], *cpp_extension.include_paths())]
-    command += [f"-L{path}" for path in cpp_extension.library_paths()]
-    # A linker may drop torch_cuda from an emitted file, which then sees it through torch_python.
-    command += ["-Xlinker=--no-as-needed", "-lc10", "-ltorch_cpu", "-ltorch_python"]
-    subprocess.run(command, check=True)
-    return ctypes.CDLL(str(library))
+    return build(source)
 
 
 @pytest.mark.parametrize("name", SETTINGS)

@@ -48,8 +48,9 @@ class WorkerTest : public testing::TestWithParam<Device> {
     const int arch = GetParam() == kGpu ? worker_->hello().arch : 86;
     compiler_ = Must(Compiler::Create(*folder_, {.arch = arch}));
     UsePlan(
-        absl::StrCat(emitter::kCoreText, "constexpr bool kOnGpu = ", GetParam() == kGpu ? 1 : 0,
-                     ";\n", test::ReadFile(LORA_SOURCE_DIR "/test/profiler/worker/defects.h"),
+        absl::StrCat(emitter::kDeviceText, emitter::kCoreText,
+                     "constexpr bool kOnGpu = ", GetParam() == kGpu ? 1 : 0, ";\n",
+                     test::ReadFile(LORA_SOURCE_DIR "/test/profiler/worker/defects.h"),
                      test::ReadFile(LORA_SOURCE_DIR "/test/profiler/worker/defective_plan.cu")));
   }
 
