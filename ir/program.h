@@ -198,13 +198,14 @@ struct Mask {
   bool operator==(const Mask&) const = default;
 };
 
-// Comes first, or after a mask: the rest writes only the outputs where `marks` is NaN. If a cell of
-// `overflow` has more than `slots` of those in one column, it is set to 1, and any of its marked
-// outputs may be left as they are. Both are views of global buffers.
+// Comes first, or after a mask. In each panel of columns, the rest writes only the rows where
+// `marks` has a NaN. If a panel has more than `slots` of those in a cell of `overflow`, that is set
+// to 1, and any of its marked outputs may be left as they are. Both are views of global buffers.
 struct Compact {
   View marks;
   int slots = 0;
   View overflow;
+  int panel = 1;  // Its columns.
 
   bool operator==(const Compact&) const = default;
 };

@@ -14,11 +14,10 @@ absl::Status CheckServes(const Pass& pass, const ir::Step* step) {
   if (step == nullptr || pass.serves == Serves::kAnyStep ||
       IsRepair(*step) == (pass.serves == Serves::kRepairs))
     return absl::OkStatus();
-  return Refusal(
-      "`", step->name,
-      IsRepair(*step)
-          ? "` is a repair, whose threads deal_columns chooses, and which gathers its own operands"
-          : "` is not a repair");
+  return Refusal("`", step->name,
+                 IsRepair(*step) ? "` is a repair, whose threads deal_columns or deal_panels "
+                                   "chooses, and which gathers its own operands"
+                                 : "` is not a repair");
 }
 
 absl::StatusOr<ir::Program> Rewrite(const ir::Program& program, const Move& move,

@@ -37,6 +37,7 @@
 #include "transforms/precision/split_precision.h"
 #include "transforms/tiling/align_runs.h"
 #include "transforms/tiling/deal_columns.h"
+#include "transforms/tiling/deal_panels.h"
 #include "transforms/tiling/slice_epilogue.h"
 #include "transforms/tiling/split_chains.h"
 #include "transforms/tiling/tensor_cores.h"
@@ -62,44 +63,17 @@ absl::StatusOr<int> ParseValue(const Parameter& parameter, const std::string& te
   return Invalid(parameter.name, " is a number up to ", parameter.greatest);
 }
 
-constexpr auto kPasses = std::to_array<const Pass*>({&kMergePass,
-                                                     &kLibraryPass,
-                                                     &kFusePass,
-                                                     &kAccumulatePass,
-                                                     &kSplitPrecisionPass,
-                                                     &kPredictPass,
-                                                     &kRepairPass,
-                                                     &kPackOperandsPass,
-                                                     &kTransposePass,
-                                                     &kTileBlocksPass,
-                                                     &kWalkBlocksPass,
-                                                     &kDealColumnsPass,
-                                                     &kTileWarpsPass,
-                                                     &kTileThreadsPass,
-                                                     &kTensorCoresPass,
-                                                     &kSliceEpiloguePass,
-                                                     &kSplitChainsPass,
-                                                     &kAlignRunsPass,
-                                                     &kTileReductionPass,
-                                                     &kStageSharedPass,
-                                                     &kWarpGroupsPass,
-                                                     &kStageRegistersPass,
-                                                     &kPromotePass,
-                                                     &kStageResultPass,
-                                                     &kVectorizePass,
-                                                     &kLoadMatricesPass,
-                                                     &kStaggerPass,
-                                                     &kSwizzlePass,
-                                                     &kPadPass,
-                                                     &kSpecialisePass,
-                                                     &kDeferWaitPass,
-                                                     &kPipelinePass,
-                                                     &kPrefetchPass,
-                                                     &kPeelEdgesPass,
-                                                     &kUnrollPass,
-                                                     &kOccupyPass,
-                                                     &kPersistPass,
-                                                     &kOverlapPass});
+constexpr auto kPasses = std::to_array<const Pass*>(
+    {&kMergePass,          &kLibraryPass,     &kFusePass,           &kAccumulatePass,
+     &kSplitPrecisionPass, &kPredictPass,     &kRepairPass,         &kPackOperandsPass,
+     &kTransposePass,      &kTileBlocksPass,  &kWalkBlocksPass,     &kDealColumnsPass,
+     &kDealPanelsPass,     &kTileWarpsPass,   &kTileThreadsPass,    &kTensorCoresPass,
+     &kSliceEpiloguePass,  &kSplitChainsPass, &kAlignRunsPass,      &kTileReductionPass,
+     &kStageSharedPass,    &kWarpGroupsPass,  &kStageRegistersPass, &kPromotePass,
+     &kStageResultPass,    &kVectorizePass,   &kLoadMatricesPass,   &kStaggerPass,
+     &kSwizzlePass,        &kPadPass,         &kSpecialisePass,     &kDeferWaitPass,
+     &kPipelinePass,       &kPrefetchPass,    &kPeelEdgesPass,      &kUnrollPass,
+     &kOccupyPass,         &kPersistPass,     &kOverlapPass});
 
 std::string Signature(const Pass& pass) {
   std::string text = pass.name + (pass.per_gemm ? "(STEP, product=FIRST" : "(STEP");

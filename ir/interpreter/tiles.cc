@@ -190,12 +190,17 @@ absl::Status TileMachine::Run(const Compact& compact, const Sizes& variables) {
   if (std::any_of(listed.mask.begin(), listed.mask.end(), IsPoison)) {
     return Invalid("the marks `", ToString(compact.marks), "` are poisoned");
   }
-  std::map<std::pair<const float*, int64_t>, int> counts;  // By cell and column.
+  std::map<std::pair<const float*, int64_t>, int> counts;  // By cell and panel.
+  const int64_t cols = cells.extents[kCols];
   cells.ForEachElement([&](float& cell, size_t index) {
-    const bool marked = std::isnan(listed.mask[index]);
-    const bool fits = marked && ++counts[{&cell, index % cells.extents[kCols]}] <= compact.slots;
+    const int64_t col = static_cast<int64_t>(index) % cols;
+    if (col % compact.panel != 0) return;
+    const auto row =
+        std::span(listed.mask).subspan(index, std::min<int64_t>(compact.panel, cols - col));
+    const bool marked = std::ranges::any_of(row, [](float mark) { return std::isnan(mark); });
+    const bool fits = marked && ++counts[{&cell, col}] <= compact.slots;
     if (marked && !fits) cell = 1;
-    listed.mask[index] = fits ? 1 : 0;
+    std::ranges::fill(row, fits ? 1 : 0);
   });
   selection_ = std::move(listed);
   return absl::OkStatus();

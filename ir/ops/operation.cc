@@ -169,6 +169,7 @@ std::span<const Operation> Operations() {
              [](Uint low, Uint high, Uint by) -> Uint {
                return (uint64_t{high} << 32 | low) << by % 32 >> 32;
              }),
+      Define("popc", "__popc", [](Uint a) -> Uint { return std::popcount(a); }),
       Define("select", "?", [](bool which, Uint a, Uint b) { return which ? a : b; }),
       Define("prmt", "__byte_perm", [](Uint a, Uint b, Uint c) { return Permute(a, b, c); }),
 

@@ -405,7 +405,9 @@ class Parser {
   Compact ReadCompact() {
     Compact compact{.marks = ReadView()};
     in_.Expect("slots");
-    compact.slots = ReadCountBefore("else");
+    compact.slots = in_.ExpectCount();
+    if (in_.Accept("panel")) compact.panel = in_.ExpectCount();
+    in_.Expect("else");
     compact.overflow = ReadView();
     return compact;
   }

@@ -201,8 +201,8 @@ class StepPrinter {
   void Print(const Mask& mask) { Line("only where ", Tile(mask.view)); }
 
   void Print(const Compact& compact) {
-    Line("compact ", Tile(compact.marks), " slots ", compact.slots, " else ",
-         Tile(compact.overflow));
+    Line("compact ", Tile(compact.marks), " slots ", compact.slots,
+         Attribute("panel", compact.panel, 1), " else ", Tile(compact.overflow));
   }
 
   void Print(const Sync& sync) {

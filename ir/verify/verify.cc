@@ -314,6 +314,7 @@ class StepVerifier {
       return Invalid("a compact must come first in its step or block, or right after its mask");
     }
     if (compact.slots < 1) return Invalid("a compact needs at least one slot");
+    if (compact.panel < 1) return Invalid("a panel has at least one column");
     LORA_RETURN_IF_ERROR(CheckView(compact.marks, Access::kRead, context.scope));
     LORA_RETURN_IF_ERROR(CheckView(compact.overflow, Access::kWrite, context.scope));
     LORA_RETURN_IF_ERROR(CheckSameShape(compact.marks, compact.overflow));

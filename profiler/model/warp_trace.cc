@@ -32,10 +32,21 @@ Lanes Uniform(int64_t value) {
   return lanes;
 }
 
+bool IsListedByWarps(const ir::Buffer& buffer) {
+  return buffer.layout.IsListed() && buffer.layout.dims[ir::kRows][1].axis == ir::Axis::kLane;
+}
+
 // What a repair keeps in registers depends on the data. These stand for its flags, for its rows,
-// and for the lengths of its lists: a few in each column.
-Lanes TypicalRegister() {
+// and for the lengths of its lists: a few in each column, and what `unit` inputs put in a panel.
+Lanes TypicalRegister(const ir::Step& kernel, const ir::Buffer& buffer) {
   Lanes lanes;
+  if (std::ranges::any_of(kernel.buffers, IsListedByWarps)) {
+    constexpr int kRowsInPanel = 40;
+    if (buffer.layout.Span() == 1) return Uniform(kRowsInPanel);
+    // Of eight neighbours in such a list, two most often meet in one bank.
+    for (int lane = 0; lane < kWarpSize; ++lane) lanes[lane] = lane / 4 % 2 * 8 + lane / 8;
+    return lanes;
+  }
   for (int lane = 0; lane < kWarpSize; ++lane) lanes[lane] = 1 + lane * 5 % 9;
   return lanes;
 }
@@ -96,7 +107,8 @@ class Tracer {
     Lanes lanes = Evaluate(expr.lhs());
     if (expr.op() == ir::Op::kLoad) {
       if (IsGlobal(expr.name())) return Uniform(masks_set_ ? 1 : 0);
-      if (ir::FindBuffer(program_, kernel_, expr.name()) != nullptr) return TypicalRegister();
+      if (const ir::Buffer* buffer = ir::FindBuffer(program_, kernel_, expr.name()))
+        return TypicalRegister(kernel_, *buffer);
       return Uniform(ir::Evaluate(ir::Expr::Load(expr.name(), lanes[0]), values_).value_or(0));
     }
     const Lanes rhs = Evaluate(expr.rhs());

@@ -331,6 +331,19 @@ TEST(RepairPlan, CompilesWithoutWarnings) {
   EXPECT_EQ(Complaints("repair", Must(EmitCandidate(lowered)), {kOldestArch, 86}), "");
 }
 
+TEST(RepairPlan, ForTensorCoresCompilesWithoutWarnings) {
+  const std::string trace = R"(split_precision(main, form=f16_drift) repair(main, slots=64)
+      tile_blocks(main, m=32, n=32) tile_warps(main, m=16, n=32) tensor_cores(main)
+      tile_reduction(main) stage_registers(main)
+      tile_blocks(main_fast, m=32, n=32) tile_warps(main_fast, m=16, n=32) tensor_cores(main_fast)
+      tile_reduction(main_fast) stage_registers(main_fast)
+      tile_blocks(main_repair, m=256, n=128) deal_panels(main_repair) tensor_cores(main_repair)
+      tile_reduction(main_repair) stage_shared(main_repair) vectorize(main_repair))";
+  const ir::Program lowered =
+      Must(transforms::Lower(Scheduled(test::kPlainGemm, trace), Must(ir::FindTarget("sm_86"))));
+  EXPECT_EQ(Complaints("panels", Must(EmitCandidate(lowered)), {86}), "");
+}
+
 TEST(HopperPlan, HasABodyOnlyForSm90aAndSaysSo) {
   const std::string trace = R"(split_precision(main, b=k, interval=64) repair(main)
       tile_blocks(main, m=32, n=32) tile_warps(main, m=16, n=32)

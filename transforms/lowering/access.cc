@@ -25,6 +25,11 @@ Address AddressAt(const ir::Buffer& buffer, const ir::View& view, ir::Coordinate
   return {{view.buffer, offset}, inside};
 }
 
+Address AddressIn(const ir::Program& program, const ir::Step& kernel, const ir::View& view,
+                  const ir::Coordinates& at) {
+  return AddressAt(*ir::FindBuffer(program, kernel, view.buffer), view, at);
+}
+
 ir::Operand Unswizzled(const ir::Step& kernel, const ir::View& view, const ir::Coordinates& at) {
   ir::Buffer tile = *FindLocal(kernel, view.buffer);
   tile.layout.swizzle.reset();

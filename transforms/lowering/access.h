@@ -22,6 +22,8 @@ struct Address {
 
 // `at` counts from the view's origin. `buffer` is the view's, in memory.
 Address AddressAt(const ir::Buffer& buffer, const ir::View& view, ir::Coordinates at);
+Address AddressIn(const ir::Program& program, const ir::Step& kernel, const ir::View& view,
+                  const ir::Coordinates& at);
 
 // In a shared tile, for TMA and `wgmma`, which apply the swizzle themselves.
 ir::Operand Unswizzled(const ir::Step& kernel, const ir::View& view, const ir::Coordinates& at);

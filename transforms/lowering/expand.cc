@@ -15,6 +15,7 @@
 #include "ir/walk.h"
 #include "transforms/lowering/access.h"
 #include "transforms/lowering/boxes.h"
+#include "transforms/lowering/gather.h"
 #include "transforms/lowering/groups.h"
 #include "transforms/lowering/listed.h"
 #include "transforms/lowering/mma.h"
@@ -127,7 +128,7 @@ class MapExpander {
     const auto in_registers = [this](const View& view) { return InRegisters(view); };
     if (dim == kRows && threads_.IsListed() &&
         !std::all_of(views.begin(), views.end(), in_registers)) {
-      body = AtListedRow(index_[dim], body);
+      body = AtListedRow(threads_, index_[dim], body);
     }
     return Unrolled(index_[dim], SlotCount(threads_, dim) / (dim == along_ ? chunk_ : 1),
                     std::move(body));

@@ -1,7 +1,9 @@
 #include "transforms/lowering/listed.h"
 
+#include <algorithm>
 #include <numeric>
 
+#include "absl/strings/str_cat.h"
 #include "ir/walk.h"
 #include "transforms/lowering/access.h"
 #include "transforms/support/distribution.h"
@@ -18,7 +20,7 @@ using ir::kRows;
 using ir::Operand;
 using ir::View;
 
-constexpr char kRowsOfList[] = "listed_rows";  // Row 0 fills the slots after the last.
+constexpr char kRowsOfList[] = "listed_rows";
 constexpr char kLength[] = "listed";
 constexpr char kTally[] = "tally";
 constexpr char kFlag[] = "flag";
@@ -29,123 +31,149 @@ ir::Let Loaded(const char* variable, const char* buffer, const Expr& slot = 0) {
 
 ir::Assign Set(const char* buffer, const Expr& value) { return AssignOf({buffer, 0}, Uint(value)); }
 
-Address AddressIn(const ir::Program& program, const ir::Step& kernel, const View& view,
-                  const ir::Coordinates& at) {
-  return AddressAt(*ir::FindBuffer(program, kernel, view.buffer), view, at);
-}
-
 // Producers have none, and vote with empty lists.
-Expr HasColumn(const ir::Step& kernel) {
+Expr HasPanel(const ir::Step& kernel) {
   return kernel.producers == 0 ? 1 : ir::Less(Expr::Symbol(kWarpVariable), kernel.warps);
 }
 
-// Appends the marked rows of the thread's column to `list`, and counts even those that do not fit.
-Block Scan(const ir::Program& program, ir::Step& kernel, const ir::Compact& compact,
-           const View& list) {
-  const int64_t rows = TileExtent(compact.marks, kRows);
+// Where in its list the thread's `index`th row stands.
+Expr PositionOf(ir::Layout sums, const Expr& index) {
+  sums.dims[kRows].erase(sums.dims[kRows].begin());
+  if (sums.dims[kRows][0].axis == ir::Axis::kOffset) return index;
+  return ThreadCoordinate(sums, kRows, 0, Expr::Symbol(kLaneVariable)) +
+         SlotCoordinate(sums, kRows, index);
+}
+
+// Puts the row that the flag holds in the list `panel`, if `position` is not past its end.
+ir::If Enlist(const ir::Step& kernel, const View& list, const Expr& position, const Expr& panel) {
+  const Address entry = AddressAt(*FindLocal(kernel, list.buffer), list, {position, panel});
+  return {ir::Less(position, list.ranges[kRows].extent),
+          {Call{"store", {entry.operand, {kFlag, 0}}}}};
+}
+
+// Both scans fill `list`, and count in the tally even the rows that do not fit.
+Block ScanColumn(const ir::Program& program, ir::Step& kernel, const View& marks,
+                 const View& list) {
+  const int64_t rows = TileExtent(marks, kRows);
   const int64_t batch = std::gcd<int64_t>(rows, 64);  // Loads that are in flight together.
   ReserveRegisters(kernel, "marks", batch);
   const Expr thread = Expr::Symbol(kThreadVariable);
   const Expr i = Expr::Symbol("i");
   const Expr row = Expr::Symbol("batch") * batch + i;
   const Expr seen = Expr::Symbol("seen");
-  const Block append = {
-      Loaded("seen", kTally), Set(kTally, seen + 1), Set(kFlag, row),
-      ir::If{
-          ir::Less(seen, compact.slots),
-          {Call{"store", {AddressIn(program, kernel, list, {seen, thread}).operand, {kFlag, 0}}}}}};
-
+  const Block append = {Loaded("seen", kTally), Set(kTally, seen + 1), Set(kFlag, row),
+                        Enlist(kernel, list, seen, thread)};
   Block body = Unrolled(
-      i, batch,
-      {LoadOrZero({"marks", i}, AddressIn(program, kernel, compact.marks, {row, thread}), 1)});
+      i, batch, {LoadOrZero({"marks", i}, AddressIn(program, kernel, marks, {row, thread}), 1)});
   Append(body, Unrolled(i, batch,
                         {AssignOf({kFlag, 0}, IsNan(Operand{"marks", i})),
                          ir::If{Expr::Load(kFlag, 0), append}}));
-  return {Set(kTally, 0), ir::If{HasColumn(kernel),
-                                 {ir::For{"batch", rows / batch, ir::LoopKind::kSerial, 1, body}}}};
+  return {ir::For{"batch", rows / batch, ir::LoopKind::kSerial, 1, body}};
+}
+
+// Four lanes share every eighth row, as in an MMA's sums, and note the marked ones in a word. The
+// eight words then take turns to list a row, so that neighbours in the list lie in different banks.
+Block ScanPanel(const ir::Program& program, ir::Step& kernel, const View& marks, const View& list) {
+  constexpr int kQuad = 4;
+  constexpr int kQuads = ir::kWarpSize / kQuad;
+  const int64_t rows = TileExtent(marks, kRows) / kQuads;
+  const Expr warp = Expr::Symbol(kWarpVariable);
+  const Expr lane = Expr::Symbol(kLaneVariable);
+  const Expr i = Expr::Symbol("i");
+  const Expr j = Expr::Symbol("j");
+  const Expr row = i * kQuads + lane / kQuad;
+  const auto scalar = [&](const char* name) {
+    ReserveRegisters(kernel, name, 1);
+    return Operand{name, 0};
+  };
+  const Operand word = scalar("marked_rows");
+  const Operand other = scalar("other_lanes");
+  const Operand before = scalar("rows_before");
+  const Operand total = scalar("rows_in_all");
+  const auto exchange = [&](const Operand& value, int distance) {
+    return Call{absl::StrCat("shfl.bfly.", distance), {other, value}};
+  };
+
+  ReserveRegisters(kernel, "marks", 2);
+  const Address mark =
+      AddressIn(program, kernel, marks, {row, (warp * kQuad + lane % kQuad) * 2 + j});
+  Block note = Unrolled(j, 2, {LoadOrZero({"marks", j}, mark, 1)});
+  const ir::Scalar marked = IsNan(Operand{"marks", 0}) || IsNan(Operand{"marks", 1});
+  note.push_back(
+      AssignOf(word, FromBits(Bits(word) | Select(marked, ir::Apply("<<", {1U, Uint(i)}), 0U))));
+  Block block = {AssignOf(word, 0), ir::For{i.name(), rows, ir::LoopKind::kSerial, 8, note}};
+  for (int distance = 1; distance < kQuad; distance *= 2)
+    Append(block, {exchange(word, distance), AssignOf(word, FromBits(Bits(word) | Bits(other)))});
+
+  const Operand tally{kTally, 0};
+  const ir::Scalar lowest =
+      Named("lowest", ir::Apply("popc", {Bits(word) ^ (Bits(word) - 1U)}) - 1U);
+  Block turn = {AssignOf(total, Min(1, ToFloat(Bits(word)))), AssignOf(before, tally),
+                AssignOf({kFlag, 0}, total), Loaded("has_row", kFlag)};
+  for (int distance = kQuad; distance < ir::kWarpSize; distance *= 2) {
+    Append(turn, {exchange(total, distance),
+                  AssignOf(before, Fma(Float(lane / distance % 2), other, before)),
+                  AssignOf(total, ir::Scalar(total) + other)});
+  }
+  const Block append = {
+      AssignOf({kFlag, 0}, before), Loaded("position", kFlag),
+      AssignOf({kFlag, 0}, ToFloat(lowest * unsigned{kQuads} + Uint(lane / kQuad))),
+      Enlist(kernel, list, Expr::Symbol("position"), warp)};
+  Append(turn, {ir::If{ir::And(Expr::Symbol("has_row"), ir::Equal(lane % kQuad, 0)), append},
+                AssignOf(word, FromBits(Bits(word) & (Bits(word) - 1U))),
+                AssignOf(tally, ir::Scalar(tally) + total)});
+  block.push_back(ir::For{"turn", rows, ir::LoopKind::kSerial, 1, turn});
+  return block;
 }
 
 }  // namespace
 
 Block ExpandCompact(const ir::Program& program, ir::Step& kernel, const ir::Compact& compact,
                     const Block& rest) {
-  ReserveRegisters(kernel, kRowsOfList, compact.slots, ir::ElementType::kI32);
+  const ir::Layout sums = std::ranges::find_if(kernel.buffers, [](const ir::Buffer& buffer) {
+                            return buffer.layout.IsListed();
+                          })->layout;
+  const bool shared = HasPanels(kernel);
+  const Expr panel = Expr::Symbol(shared ? kWarpVariable : kThreadVariable);
+  ReserveRegisters(kernel, kRowsOfList, SlotCount(sums, kRows), ir::ElementType::kI32);
   ReserveRegisters(kernel, kTally, 1, ir::ElementType::kI32);
   ReserveRegisters(kernel, kFlag, 1, ir::ElementType::kI32);
   // Registers cannot be indexed at run time, so a list grows in shared memory. It has been read by
   // the time of the vote, and may lie over any other buffer.
-  const View list =
-      Declare(program, kernel,
-              {.name = "list",
-               .space = ir::Space::kShared,
-               .layout = ir::Layout::RowMajor(compact.slots, kernel.warps * ir::kWarpSize),
-               .byte_offset = 0});
-  const Expr thread = Expr::Symbol(kThreadVariable);
+  const View list = Declare(program, kernel,
+                            {.name = "list",
+                             .space = ir::Space::kShared,
+                             .layout = ir::Layout::RowMajor(
+                                 compact.slots, TileExtent(compact.marks, kCols) / compact.panel),
+                             .byte_offset = 0});
   const Expr length = Expr::Symbol(kLength);
   const Expr i = Expr::Symbol("i");
   const Operand flag{kFlag, 0};
 
-  Block block = Scan(program, kernel, compact, list);
-  block.push_back(Loaded(kLength, kTally));
-  const Address entry{AddressIn(program, kernel, list, {i, thread}).operand, ir::Less(i, length)};
-  Append(block, Unrolled(i, compact.slots, {LoadOrZero({kRowsOfList, i}, entry, 1)}));
-  const Operand cell = AddressIn(program, kernel, compact.overflow, {0, thread}).operand;
+  const Block scan = (shared ? ScanPanel : ScanColumn)(program, kernel, compact.marks, list);
+  Block block = {Set(kTally, 0), ir::If{HasPanel(kernel), scan}, Loaded(kLength, kTally)};
+  if (shared) block.push_back(Call{"barrier"});
+  const Expr position = PositionOf(sums, i);
+  const Address entry{AddressIn(program, kernel, list, {position, panel}).operand,
+                      IsInList(position)};
+  Append(block, Unrolled(i, SlotCount(sums, kRows), {LoadOrZero({kRowsOfList, i}, entry, 1)}));
+  const Operand cell =
+      AddressIn(program, kernel, compact.overflow, {0, panel * compact.panel}).operand;
   Append(block, {Set(kFlag, ir::Less(compact.slots, length)),
-                 ir::If{HasColumn(kernel), {Call{"atomic.max", {cell, flag}}}},
+                 ir::If{HasPanel(kernel), {Call{"atomic.max", {cell, flag}}}},
                  Set(kFlag, ir::LessEqual(length, compact.slots)), Call{"barrier.all", {flag}},
                  ir::If{Expr::Load(kFlag, 0), rest, {}, ir::BranchKind::kMask}});
   return block;
 }
 
-Block AtListedRow(const Expr& slot, const Block& body) {
-  ir::If listed{ir::Less(slot, Expr::Symbol(kLength)), {Loaded(kListedRow, kRowsOfList, slot)}};
+ir::Let ListedRow(const Expr& index) { return Loaded(kListedRow, kRowsOfList, index); }
+
+Expr IsInList(const Expr& position) { return ir::Less(position, Expr::Symbol(kLength)); }
+
+Block AtListedRow(const ir::Layout& sums, const Expr& index, const Block& body) {
+  ir::If listed{IsInList(PositionOf(sums, index)), {ListedRow(index)}};
   Append(listed.then, body);
   return {listed};
-}
-
-Block ExpandListedMatmul(const ir::Program& program, ir::Step& kernel, const ir::Matmul& matmul) {
-  const int64_t depth = TileExtent(matmul.a, kCols);
-  const int width = matmul.a.width;
-  ReserveRegisters(kernel, "a_terms", width);
-  ReserveRegisters(kernel, "b_terms", depth);
-  const Expr thread = Expr::Symbol(kThreadVariable);
-  const Expr vector = Expr::Symbol("vector");
-  const Expr element = Expr::Symbol("e");
-  const Expr term = vector * width + element;
-
-  const Expr lead = matmul.stagger == 0
-                        ? 0
-                        : Expr::Symbol(kLaneVariable) % (depth / matmul.stagger) * matmul.stagger;
-  const Expr first = lead + vector * width;
-  const auto address = [&](View view, int along, const Expr& line, const Expr& offset) {
-    ir::Coordinates at;
-    at[1 - along] = line;
-    at[along] = (matmul.stagger == 0 ? first : first % depth) + offset;
-    if (matmul.stagger > 0) {
-      view.stage = (view.stage + first / depth) % FindLocal(kernel, view.buffer)->stages;
-    }
-    return AddressIn(program, kernel, view, at);
-  };
-  Block block = Unrolled(
-      vector, depth / width,
-      Unrolled(element, width,
-               {LoadOrZero({"b_terms", term}, address(matmul.b, kRows, thread, element), 1)}));
-
-  const std::vector<ir::Mode>& rows = FindLocal(kernel, matmul.out.buffer)->layout.dims[kRows];
-  const Expr group = Expr::Symbol("group");
-  const Expr member = Expr::Symbol("member");
-  const Expr slot = group * rows[1].extent + member;
-  Block sums = {
-      Loaded(kListedRow, kRowsOfList, slot),
-      LoadOrZero({"a_terms", 0}, address(matmul.a, kCols, Expr::Symbol(kListedRow), 0), width)};
-  Append(sums,
-         Unrolled(element, width,
-                  {Call{matmul.instruction,
-                        {{matmul.out.buffer, slot}, {"a_terms", element}, {"b_terms", term}}}}));
-  sums = Unrolled(vector, depth / width, Unrolled(member, ExtentOf(rows[1]), sums));
-  Append(block, Unrolled(group, ExtentOf(rows[2]),
-                         {ir::If{ir::Less(group * rows[1].extent, Expr::Symbol(kLength)), sums}}));
-  return block;
 }
 
 }  // namespace lora::transforms

@@ -28,6 +28,7 @@ absl::Status CheckScheduled(const ir::Program& program, const ir::Step& step) {
     return SuitsLibrary(step) ? absl::OkStatus() : lacks("tile_blocks");
   }
   if (step.warps == 0) {
+    if (HasPanels(step)) return lacks("deal_panels");
     return lacks(IsRepair(step) ? "deal_columns" : "tile_warps");
   }
   for (const std::string& order : Gemms(step)) {

@@ -11,6 +11,7 @@ absl::StatusOr<ir::Program> Stagger(ir::Program program, const Place& place) {
   ir::Step& kernel = *site.kernel;
   ir::Matmul& gemm = site.matmul();
   const Position* position = site.RingLoop();
+  if (HasPanels(kernel)) return Refusal("the lanes of an MMA cannot be at different k");
   if (position == nullptr) return Refusal("needs stage_shared first");
   if (gemm.stagger > 0) return Refusal("the lanes are already staggered");
   if (FindLocal(kernel, gemm.a.buffer)->stages > 1) return Refusal("must come before pipeline");

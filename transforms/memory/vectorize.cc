@@ -62,7 +62,7 @@ class Vectorizer {
 
   // An FMA that has no registers of a gathers it by itself.
   void WidenGather(ir::Matmul& matmul) {
-    if (InstructionDepth(program_, kernel_, matmul) > 1 ||
+    if (InstructionDepth(program_, kernel_, matmul) > 1 || HasPanels(kernel_) ||
         IsIn(ir::Space::kRegister, program_, kernel_, matmul.a))
       return;
     TryWidth(matmul.a, ir::kCols, Widest(matmul.a));

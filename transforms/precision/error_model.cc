@@ -24,6 +24,8 @@ Scalar Audited(const Scalar& rate, const Scalar& terms, const Scalar& row, const
 // The epilogue does this for every output, so each weight is one factor that they all share.
 Scalar ErrorModel::Error(const Scalar& rms, const Scalar& term, const Scalar& row,
                          const Scalar& col) const {
+  const bool truncates = summation != Summation::kRounded;
+  const bool drifts = summation == Summation::kDrifting;
   const float each = truncates ? 3 : 1.1f;
   const int for_digits = digits ? 5 : 0;
   const Scalar k = Float(depth);
@@ -38,12 +40,14 @@ Scalar ErrorModel::Error(const Scalar& rms, const Scalar& term, const Scalar& ro
       Named("bound", Fma(per_norms, norms, Fma(per_term, largest, each * k * rms)));
 
   const Scalar of_term = Named("of_term", Fma(Float(Equal(chains, 1)), -2, 4 + for_digits));
-  const Scalar of_norms = Named("of_norms", (ApproxDiv(1024, k) + unordered) * ApproxDiv(1, k));
+  const Scalar of_norms =
+      Named("of_norms", (ApproxDiv(drifts ? 256 : 1024, k) + unordered) * ApproxDiv(1, k));
   const Scalar spread =
       Named("spread", Fma(of_norms * norms, norms, Fma(of_term * largest, largest, rms * rms)));
-  const Scalar walk = 3 * ApproxSqrt(k);
+  const Scalar walk = (drifts ? 2.5f : 3) * ApproxSqrt(k);
   const Scalar inflation = LeastInflation(row, col);
-  const Scalar steps = truncates ? Fma(walk, inflation, k * (1 / 12.0f)) : walk * inflation;
+  const float drift = drifts ? 1 / 32.0f : 1 / 12.0f;
+  const Scalar steps = truncates ? Fma(walk, inflation, k * drift) : walk * inflation;
   const Scalar likely = Named("likely", steps * ApproxSqrt(spread));
 
   const Scalar wanders =

@@ -24,6 +24,13 @@ ir::Scalar LeastInflation(const ir::Scalar& row, const ir::Scalar& col);
 ir::Scalar Audited(const ir::Scalar& rate, const ir::Scalar& terms, const ir::Scalar& row,
                    const ir::Scalar& col);
 
+// How a plan's running sums are added up.
+enum class Summation {
+  kRounded,    // Partial sums are promoted, and the reference uses FMAs.
+  kTruncated,  // They stay on the tensor cores, as the reference's do.
+  kDrifting,   // The same, and they take half of the drift between the two.
+};
+
 struct ErrorModel {
   // Of a sum whose running sums had the size `rms`. `term` bounds each of its terms, and `row` and
   // `col` are profiles.
@@ -34,9 +41,9 @@ struct ErrorModel {
   ir::Scalar Checked(const ir::Scalar& y, const ir::Scalar& error) const;
 
   ir::Expr depth;
-  ir::Expr chains;         // Of the reference, or 0 if its order is not known.
-  bool truncates = false;  // The sums stay on the tensor cores.
-  bool digits = false;     // The operands are in fixed point.
+  ir::Expr chains;  // Of the reference, or 0 if its order is not known.
+  Summation summation = Summation::kRounded;
+  bool digits = false;  // The operands are in fixed point.
   float rtol = 0;
   float atol = 0;
 };

@@ -5,8 +5,9 @@
 //         repair { only where marked; compact Y else flagged; ... }
 //         step   { only where flagged; ... }
 //
-// The repair is the step's own text, so it sums in the reference's order. A cell with more than
-// `slots` marks in one column is still left to the step.
+// The repair is the step's own text, so it sums in the reference's order. It lists the marked rows
+// of each panel: one column for FMAs, and for tensor cores the eight that an MMA computes together.
+// A cell with more than `slots` rows in one list is still left to the step.
 //
 // Approximating: the other outputs of a marked cell keep the fast path's values.
 

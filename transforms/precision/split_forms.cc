@@ -44,7 +44,16 @@ Form F16(ir::Arithmetic rounding) {
   return {{.factor = Factor::kF16, .planes = {"high"}, .mmas = {{ir::kSum, "high", "high"}}},
           Halves(rounding),
           UnscaleHalves,
-          /*truncates=*/true};
+          Summation::kTruncated};
+}
+
+// The reference truncates twice as often, which draws its sums towards zero by up to an ulp in 32
+// terms. How much of that happens depends on the data, so this takes the middle.
+Form F16Drift(ir::Arithmetic rounding, int interval) {
+  Form form = F16(rounding);
+  form.split.promotion = {Set(ir::kSum, FromBits(Bits(Get(ir::kSum)) & ~(interval / 32U)))};
+  form.summation = Summation::kDrifting;
+  return form;
 }
 
 Form F16x3() {
@@ -104,7 +113,7 @@ Form Bf16x6() {
           pack};
 }
 
-Form Described(SplitForm name, ir::Arithmetic rounding) {
+Form Described(SplitForm name, int interval, ir::Arithmetic rounding) {
   switch (name) {
     case SplitForm::kF16x3:
       return F16x3();
@@ -114,6 +123,8 @@ Form Described(SplitForm name, ir::Arithmetic rounding) {
       return Tf32x3();
     case SplitForm::kBf16x6:
       return Bf16x6();
+    case SplitForm::kF16Drift:
+      return F16Drift(rounding, interval);
     case SplitForm::kF16:
       break;
   }
@@ -123,15 +134,16 @@ Form Described(SplitForm name, ir::Arithmetic rounding) {
 }  // namespace
 
 absl::StatusOr<Form> FormOf(SplitForm name, int interval, ir::Arithmetic rounding) {
-  Form form = Described(name, rounding);
+  Form form = Described(name, interval, rounding);
   ir::Split& split = form.split;
-  const int least = StepTerms(split);
+  const int step = StepTerms(split);
+  const int least = name == SplitForm::kF16Drift ? 32 : step;
   const int most =
-      std::min<int>(kLongestInterval, least * std::bit_floor(kMostMmas / split.mmas.size()));
+      std::min<int>(kLongestInterval, step * std::bit_floor(kMostMmas / split.mmas.size()));
   if (interval < least || interval > most || !std::has_single_bit<unsigned>(interval)) {
     return Refusal("this form's interval is a power of two from ", least, " to ", most);
   }
-  split.steps = interval / least;
+  split.steps = interval / step;
   split.promotion.push_back(Set(ir::kSumsq, Fma(Get(ir::kSum), Get(ir::kSum), Get(ir::kSumsq))));
   return form;
 }

@@ -11,15 +11,17 @@
 #include "absl/status/statusor.h"
 #include "ir/order.h"
 #include "ir/scalar.h"
+#include "transforms/precision/error_model.h"
 
 namespace lora::transforms {
 
 enum class SplitForm {
-  kF16x3,   // Two fp16 parts, three products.
-  kI8x6,    // Three int8 digits, six products.
-  kTf32x3,  // Two TF32 parts, three products.
-  kF16,     // For a reference that rounds to TF32: one fp16 product of the same operands.
-  kBf16x6,  // Three bf16 parts, six products.
+  kF16x3,     // Two fp16 parts, three products.
+  kI8x6,      // Three int8 digits, six products.
+  kTf32x3,    // Two TF32 parts, three products.
+  kF16,       // For a reference that rounds to TF32: one fp16 product of the same operands.
+  kBf16x6,    // Three bf16 parts, six products.
+  kF16Drift,  // kF16, whose sums are made to drift towards the reference's.
 };
 
 struct Form {
@@ -31,11 +33,11 @@ struct Form {
   // Null if `pack` does not scale.
   ir::Scalar (*unscale)(const ir::Scalar& sum, const ir::Scalar& row_max,
                         const ir::Scalar& col_max) = nullptr;
-  bool truncates = false;  // Its sums stay in the tensor cores, which the error model must know.
+  Summation summation = Summation::kRounded;
 };
 
 // Sums are promoted to fp32, and their squares added up, every `interval` terms. `rounding` is the
-// reference's, for kF16.
+// reference's, for the forms of one product.
 absl::StatusOr<Form> FormOf(SplitForm name, int interval, ir::Arithmetic rounding);
 
 }  // namespace lora::transforms

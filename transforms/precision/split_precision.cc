@@ -104,7 +104,7 @@ class Splitter {
     const auto fraction = [](int billionths) { return static_cast<float>(1e-9 * billionths); };
     const ErrorModel model{.depth = depth_,
                            .chains = OrderField(gemm_.order, "chains"),
-                           .truncates = form_.truncates,
+                           .summation = form_.summation,
                            .digits = form_.split.factor == ir::Factor::kS8,
                            .rtol = fraction(*options_.rtol),
                            .atol = fraction(*options_.atol)};
@@ -290,9 +290,16 @@ absl::StatusOr<ir::Program> SplitPrecision(ir::Program program, const std::strin
     return Refusal(target.Name(), " has no ", mma.name);
   }
 
-  const ir::Arithmetic arithmetic = *options.form == SplitForm::kF16 ? *options.rounding : ir::kFma;
+  if (form.summation == Summation::kDrifting && *options.fallback != Fallback::kKernel)
+    return Refusal("only a reference whose order is known has a drift to follow");
+
+  const ir::Arithmetic arithmetic =
+      form.summation == Summation::kRounded ? ir::kFma : *options.rounding;
   AssumeArithmetic(program, gemm->order,
                    *options.fallback == Fallback::kLibrary ? ir::kUnknownArithmetic : arithmetic);
+  // The plan's chains start a little away from the reference's, and so would drift differently.
+  if (form.summation == Summation::kDrifting)
+    Assume(program, ir::Equal(OrderField(gemm->order, "chains"), 1));
   const ir::Step whole = *found;
   const size_t index = found - program.steps.data();
   Splitter splitter(program, whole, options, std::move(form));
@@ -316,7 +323,8 @@ const PassOf<SplitPrecisionArgs> kSplitPrecisionPass(
                 {"i8x6", SplitForm::kI8x6},
                 {"tf32x3", SplitForm::kTf32x3},
                 {"f16", SplitForm::kF16},
-                {"bf16x6", SplitForm::kBf16x6}}),
+                {"bf16x6", SplitForm::kBf16x6},
+                {"f16_drift", SplitForm::kF16Drift}}),
           Word("rounding", &SplitPrecisionArgs::rounding,
                {{"even", ir::kTf32Even}, {"away", ir::kTf32Away}, {"truncate", ir::kTf32Truncate}}),
           Number("interval", &SplitPrecisionArgs::interval),

@@ -38,7 +38,7 @@ inline constexpr int kBillion = 1'000'000'000;
 
 struct SplitPrecisionArgs {
   Default<SplitForm::kF16x3> form;
-  Default<ir::kTf32Even> rounding;  // The reference's, for kF16.
+  Default<ir::kTf32Even> rounding;  // The reference's, for one product.
   Default<32> interval;   // The terms after which a sum is promoted to fp32 and its size noted.
   Default<100'000> rtol;  // In billionths.
   Default<100'000> atol;

@@ -87,7 +87,12 @@ Offer<> OfferPredict(const ir::Program&, const Place&, const Context&) {
 }
 
 // A repair is bound by shared memory. Beside the FMAs of a GeForce card, it leaves little to gain.
-Offer<RepairArgs> OfferRepair(const ir::Program&, const Place&, const Context& context) {
+// One for tensor cores costs more than the fast path saves, at the share of outputs that is
+// flagged.
+Offer<RepairArgs> OfferRepair(const ir::Program& program, const Place& place,
+                              const Context& context) {
+  const ir::Matmul* gemm = FindGemm(program, place);
+  if (gemm == nullptr || AssumedArithmetic(program, gemm->order) != ir::kFma) return {};
   return {.skip = context.target.IsGeForce() ? 2 : 0.1, .choices = {{1, {}}}};
 }
 

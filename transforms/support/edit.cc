@@ -112,6 +112,11 @@ std::vector<ir::Step*> Upstream(ir::Program& program, const std::string& buffer)
 
 bool IsRepair(const ir::Step& step) { return ir::FindFirst<ir::Compact>(step.body) != nullptr; }
 
+bool HasPanels(const ir::Step& step) {
+  const auto* compact = ir::FindFirst<ir::Compact>(step.body);
+  return compact != nullptr && compact->panel > 1;
+}
+
 bool SuitsLibrary(const ir::Step& step) {
   return step.buffers.empty() &&
          std::all_of(step.body.begin(), step.body.end(), [](const ir::Stmt& stmt) {

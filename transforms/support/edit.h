@@ -55,6 +55,8 @@ std::vector<std::string> Gemms(const ir::Step& step);
 std::vector<ir::Step*> Upstream(ir::Program& program, const std::string& buffer);
 
 bool IsRepair(const ir::Step& step);
+// Whether it is one for tensor cores, which lists rows for several columns together.
+bool HasPanels(const ir::Step& step);
 
 // Whether the step only multiplies, adds and zeroes global buffers.
 bool SuitsLibrary(const ir::Step& step);

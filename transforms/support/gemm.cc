@@ -73,7 +73,7 @@ bool IsFed(const ir::Program& program, const ir::Step& kernel, const ir::Matmul&
     return ContiguousDim(program, kernel, gemm.a) == ir::kCols &&
            !LacksRounding(program, kernel, gemm, gemm.a);
   }
-  return IsRepair(kernel) && kernel.warps > 0 && IsTiled(gemm);
+  return IsRepair(kernel) && !gemm.instruction.empty() && IsTiled(gemm);
 }
 
 bool LacksRounding(const ir::Program& program, const ir::Step& kernel, const ir::Matmul& gemm,

@@ -92,7 +92,9 @@ absl::StatusOr<ir::Program> ChangeSharedTiles(
 
 int64_t AccumulatorRegisters(const ir::Step& kernel) {
   if (const auto* compact = ir::FindFirst<ir::Compact>(kernel.body)) {
-    return 3 * compact->slots;  // The sums, their rows, and about as many terms of b.
+    if (compact->panel == 1)
+      return 3 * compact->slots;  // Sums, rows, and about as many terms of b.
+    return 3 * compact->slots * compact->panel / ir::kWarpSize / 2;  // A row for every two sums.
   }
   int64_t elements = 0;
   ir::ForEach<ir::Matmul>(kernel.body, [&](const ir::Matmul& matmul) {

@@ -12,6 +12,7 @@ absl::StatusOr<ir::Program> DealColumns(ir::Program program, const std::string& 
   using ir::Axis;
   LORA_ASSIGN_OR_RETURN(ir::Step * kernel, FindKernel(program, step));
   const auto* compact = ir::FindFirst<ir::Compact>(kernel->body);
+  if (HasPanels(*kernel)) return Refusal("a repair for tensor cores takes deal_panels");
   if (kernel->warps != 0) return Refusal("the warps are already chosen");
   const int slots = compact->slots;
   const int64_t rows = TileExtent(compact->marks, ir::kRows);

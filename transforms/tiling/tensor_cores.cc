@@ -13,8 +13,16 @@
 namespace lora::transforms {
 namespace {
 
-absl::StatusOr<ir::Layout> DistributeToFragments(const ir::Layout& accumulator,
-                                                 const ir::Layout& atom) {
+absl::StatusOr<ir::Layout> DistributeToFragments(ir::Layout accumulator, const ir::Layout& atom) {
+  if (accumulator.IsListed()) {
+    // A fragment's rows are neighbours in the list.
+    std::vector<ir::Mode>& rows = accumulator.dims[ir::kRows];
+    const ir::Mode listed = rows.front();
+    rows.erase(rows.begin());
+    LORA_ASSIGN_OR_RETURN(ir::Layout layout, DistributeToFragments(accumulator, atom));
+    layout.dims[ir::kRows].insert(layout.dims[ir::kRows].begin(), listed);
+    return layout;
+  }
   LORA_ASSIGN_OR_RETURN(const auto tiling, FindWarpTiling(accumulator));
   std::array<std::vector<ir::Mode>, 2> outer;
   for (int dim : {ir::kRows, ir::kCols}) {
@@ -36,6 +44,7 @@ absl::StatusOr<ir::Program> UseTensorCores(ir::Program program, const std::strin
   LORA_ASSIGN_OR_RETURN(const Site site, FindSite(program, {step}));
   const ir::Instruction& mma = ir::MmaSync(ir::Factor::kTf32);
   if (target.arch < mma.least_arch) return Refusal(target.Name(), " has no TF32 tensor cores");
+  if (HasPanels(*site.kernel) && site.kernel->warps == 0) return Refusal("needs deal_panels first");
   LORA_RETURN_IF_ERROR(LayOutAccumulators(*site.kernel, [&](const ir::Layout& layout) {
     return DistributeToFragments(layout, *mma.operands[0].fragment);
   }));

@@ -62,6 +62,7 @@ const PassOf<TileThreadsArgs> kTileThreadsPass(
     {.name = "tile_threads",
      .phase = Phase::kCompute,
      .summary = "give each thread m x n elements, computed by FMA",
+     .serves = Serves::kDenseSteps,
      .parameters = {Number("m", &TileThreadsArgs::m), Number("n", &TileThreadsArgs::n)}},
     [](const ir::Program& program, const Place& place, const TileThreadsArgs& with,
        const ir::Target&) { return TileThreads(program, place.step, *with.m, *with.n); });

@@ -76,6 +76,58 @@ INSTANTIATE_TEST_SUITE_P(
             WithChains(Ragged(ir::kFma, {{"k", 171}}), "main", {0, 13, 140})}),
     testing::PrintToStringParamName());
 
+// Here the tolerance marks about one output in 50, and so a row in seven of each panel.
+ir::Program RepairedInPanels(const ir::Program& root, int slots = 64) {
+  return WithoutForecast(
+      After(root, absl::Substitute("split_precision(main, form=f16, rounding=away, rtol=150000, "
+                                   "atol=1) repair(main, slots=$0)",
+                                   slots)));
+}
+
+class PanelKernels : public testing::TestWithParam<RepairSchedule> {};
+
+TEST_P(PanelKernels, KeepTheBitsOfTheOpenRepair) {
+  ExpectSameRepair(RepairedInPanels(OpenFusedLora()), "deal_panels($0)" + GetParam().moves,
+                   GetParam().values);
+}
+
+constexpr char kAway[] = "tensor_cores($0, rounding=away)";
+
+INSTANTIATE_TEST_SUITE_P(
+    Each, PanelKernels,
+    testing::Values(
+        RepairSchedule{"FromGlobalMemory", absl::StrCat(kAway, "tile_reduction($0, k=8)", kUp),
+                       Ragged(ir::kTf32Away)},
+        RepairSchedule{
+            "Pipelined",
+            absl::StrCat(
+                kAway, "tile_reduction($0)", kUp,
+                "stage_shared($0) stage_shared($0, product=up) vectorize($0) swizzle($0, a=4, b=8) "
+                "pipeline($0, stages=3) peel_edges($0)"),
+            Aligned(ir::kTf32Away, kTwoCells)},
+        RepairSchedule{
+            "InChainsWithSeamsAndThenFmas",
+            absl::StrCat("tensor_cores($0, rounding=away, rest=fma) "
+                         "split_chains($0, total=registers, seams=yes) tile_reduction($0)",
+                         kUp, "stage_shared($0) pad($0, a=4, b=8) pipeline($0)"),
+            WithArithmetic(WithChains(Ragged(ir::kTf32Away, {{"m", 200}, {"k", 91}}), "main",
+                                      {0, 44}, {12, 59}),
+                           "up", ir::kFma)}),
+    testing::PrintToStringParamName());
+
+TEST(Listed, LeavesABlockWithTooManyRowsInAPanelToTheExactStep) {
+  const ir::Case values = Ragged(ir::kTf32Away, {{"m", 270}, {"n", 21}});
+  const ir::Program open = RepairedInPanels(Gemm(), 16);
+  const ir::Program lowered = WithLowered(
+      ScheduleRepair(open,
+                     absl::StrCat("deal_panels($0)", kAway, "tile_reduction($0) stage_shared($0)")),
+      "main_repair");
+  const ir::Tensors inputs = test::RandomInputs(open, values);
+  const ir::Tensors all = Must(ir::InterpretKeepingScratch(lowered, values, inputs));
+  EXPECT_THAT(all.at("main_flagged"), ElementsAre(1, 0));
+  EXPECT_EQ(all.at("C"), Must(ir::Interpret(open, values, inputs)).at("C"));
+}
+
 TEST(Listed, GathersWhatTheEpilogueAdds) {
   ExpectSameRepair(Repaired(After(Biased(), "fuse(main)")),
                    "deal_columns($0) tile_reduction($0) stage_shared($0) vectorize($0)", Aligned());

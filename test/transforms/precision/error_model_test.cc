@@ -10,15 +10,15 @@ namespace {
 using testing::IsNan;
 
 // In roundings of 2^-24, for one chain of 4096 terms, and lines with norms of 16.
-float ErrorOf(float rms, float term, float row = 1, float column = 1, bool truncates = false) {
-  const ErrorModel model{.depth = 4096, .chains = 1, .truncates = truncates};
+float ErrorOf(float rms, float term, float row = 1, float column = 1, Summation summation = {}) {
+  const ErrorModel model{.depth = 4096, .chains = 1, .summation = summation};
   return ValueOf(model.Error(rms, term, Profile(16, row), Profile(16, column))) * 0x1p24f;
 }
 
 TEST(ErrorModel, TheErrorsOfNoiseGrowWithTheRootOfTheDepth) {
   EXPECT_NEAR(ErrorOf(20, 0), 3 * 64 * 20.1, 3);
   EXPECT_GT(ErrorOf(20, 8), ErrorOf(20, 0));
-  EXPECT_NEAR(ErrorOf(20, 0, 1, 1, /*truncates=*/true) / ErrorOf(20, 0), 1 + 4096 / 12.0 / 192,
+  EXPECT_NEAR(ErrorOf(20, 0, 1, 1, Summation::kTruncated) / ErrorOf(20, 0), 1 + 4096 / 12.0 / 192,
               0.01);
 }
 

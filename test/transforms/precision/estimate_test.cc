@@ -22,16 +22,23 @@ int FromEnvironment(const char* name, int otherwise) {
   return asked == nullptr ? otherwise : std::stoi(asked);
 }
 
+// A form that ends in `@ampere` runs on that generation's tensor cores.
+ir::Case CaseFor(const std::string& form, int side, const std::vector<int>& chains) {
+  const bool tf32 = form.starts_with("f16") && !form.starts_with("f16x3");
+  ir::Case values =
+      Ragged(tf32 ? ir::kTf32Even : ir::kFma, {{"m", side}, {"n", side}, {"k", kTerms}});
+  if (form.ends_with("@ampere")) values.cores = ir::kAmpereCores;
+  return WithChains(values, "main", chains);
+}
+
 // The fast path of a form, run whatever its forecast says, beside the reference.
 class EstimatedGemm {
  public:
   EstimatedGemm(const std::string& form, int side, const std::vector<int>& chains)
-      : values_(
-            WithChains(Ragged(form == "f16" || form.starts_with("f16,") ? ir::kTf32Even : ir::kFma,
-                              {{"m", side}, {"n", side}, {"k", kTerms}}),
-                       "main", chains)),
+      : values_(CaseFor(form, side, chains)),
         fast_(WithoutToleranceCheck(
-            After(Gemm(), "split_precision(main, form=" + form + ")", kSm90a))) {
+            After(Gemm(), "split_precision(main, form=" + form.substr(0, form.find('@')) + ")",
+                  kSm90a))) {
     fast_.steps.pop_back();
     ir::Block& body = fast_.steps.back().body;
     fast_.outputs.push_back({.name = "estimate", .layout = fast_.outputs[0].layout});
@@ -123,19 +130,35 @@ void Signs(int, float& a, float& b) {
   b = std::copysign(1 + b * b / 1000, b);
 }
 
+// In these three, the reference loses less to truncation than it does with normal draws.
+void Bfloats(int, float& a, float& b) {
+  for (float* factor : {&a, &b}) *factor = ir::RoundTo(ir::ElementType::kBf16, *factor);
+}
+
+void Sparse(int k, float& a, float&) {
+  if (k % 13 != 0 && k % 29 != 0) a = 0;
+}
+
+void Fading(int k, float& a, float&) {
+  if (k >= 400) a *= 1e-9f;
+}
+
 class Estimates : public testing::TestWithParam<std::tuple<std::string, Structure>> {};
 
 // LORA_TEST_SIDE asks for more outputs than 24 x 24. The figures go to --gtest_output=xml.
 TEST_P(Estimates, ExceedEveryErrorAndLieManyDeviationsOut) {
   const auto& [form, structure] = GetParam();
   const int side = FromEnvironment("LORA_TEST_SIDE", 24);
-  const EstimatedGemm gemm(form, side, structure.chains);
+  // The drift is followed only in one chain.
+  const EstimatedGemm gemm(form, side,
+                           form.starts_with("f16_drift") ? std::vector{0} : structure.chains);
   ir::Tensors inputs = test::RandomInputs(Gemm(), gemm.values());
   for (int i = 0; i < side * kTerms; ++i) {
     const int line = i / kTerms;
     float& a = inputs["A"][i];
     float& b = inputs["B"][i % kTerms * side + line];
     structure.reshape(i % kTerms, a, b);
+    if (structure.reshape == Bfloats) continue;
     // So that constants round differently in each output.
     a *= 1 + 0.9f * line / side;
     b *= 1 + 0.7f * line / side;
@@ -162,7 +185,9 @@ TEST_P(Estimates, ExceedEveryErrorAndLieManyDeviationsOut) {
 INSTANTIATE_TEST_SUITE_P(
     Each, Estimates,
     testing::Combine(
-        testing::Values("f16x3", "i8x6", "f16", "f16x3, interval=64", "f16, interval=64"),
+        testing::Values("f16x3", "i8x6", "f16", "f16x3, interval=64", "f16, interval=64",
+                        "f16@ampere", "f16_drift", "f16_drift@ampere",
+                        "f16_drift, interval=64@ampere"),
         testing::Values(Structure{"Random", Random},
                         Structure{"RandomInChains", Random, {0, 1368, 2736}},
                         Structure{"GrowAndCancel", GrowAndCancel<0, 2048>},
@@ -171,10 +196,11 @@ INSTANTIATE_TEST_SUITE_P(
                         Structure{"Plateau", Plateau}, Structure{"GentlePlateau", GentlePlateau},
                         Structure{"FaintConstants", FaintConstants, {0, 1368, 2736}},
                         Structure{"LatePattern", LatePattern}, Structure{"HeavyTails", HeavyTails},
-                        Structure{"Signs", Signs})),
+                        Structure{"Signs", Signs}, Structure{"Bfloats", Bfloats},
+                        Structure{"Sparse", Sparse}, Structure{"Fading", Fading})),
     [](const auto& each) {
-      return absl::StrReplaceAll(std::get<0>(each.param), {{", interval=", "_k"}}) + "_" +
-             std::get<1>(each.param).name;
+      return absl::StrReplaceAll(std::get<0>(each.param), {{", interval=", "_k"}, {"@", "_"}}) +
+             "_" + std::get<1>(each.param).name;
     });
 
 struct Quarry {
@@ -217,14 +243,16 @@ TEST_P(Hunt, FindsNoErrorAboveItsEstimate) {
   EXPECT_LT(audited, seeds / 3);
 }
 
-INSTANTIATE_TEST_SUITE_P(Each, Hunt,
-                         testing::Values(Quarry{"F16x3", "f16x3, interval=64"},
-                                         Quarry{"F16x3InChains", "f16x3", {0, 1368, 2736}},
-                                         Quarry{"I8x6", "i8x6"}, Quarry{"Tf32x3", "tf32x3"},
-                                         Quarry{"Bf16x6", "bf16x6"},
-                                         Quarry{"F16", "f16, interval=64"},
-                                         Quarry{"F16InChains", "f16", {0, 2048}}),
-                         testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(
+    Each, Hunt,
+    testing::Values(Quarry{"F16x3", "f16x3, interval=64"},
+                    Quarry{"F16x3InChains", "f16x3", {0, 1368, 2736}}, Quarry{"I8x6", "i8x6"},
+                    Quarry{"Tf32x3", "tf32x3"}, Quarry{"Bf16x6", "bf16x6"},
+                    Quarry{"F16", "f16, interval=64"}, Quarry{"F16InChains", "f16", {0, 2048}},
+                    Quarry{"F16OnAmpere", "f16@ampere"}, Quarry{"Drift", "f16_drift"},
+                    Quarry{"DriftOnAmpere", "f16_drift@ampere"},
+                    Quarry{"DriftEvery64OnAmpere", "f16_drift, interval=64@ampere"}),
+    testing::PrintToStringParamName());
 
 }  // namespace
 }  // namespace lora::transforms

@@ -1,4 +1,6 @@
+#include <algorithm>
 #include <cmath>
+#include <cstdlib>
 
 #include "test/transforms/fixture.h"
 
@@ -57,6 +59,36 @@ TEST(Repair, IsWhatLetsUnitInputsPass) {
   EXPECT_LT(changed, 128 * 192 / 40);
 }
 
+class RepairInTf32 : public testing::TestWithParam<bool> {};
+
+// A whole cell's height, so that the lists are as long as at full size. The share of the outputs
+// that are marked goes to --gtest_output=xml.
+TEST_P(RepairInTf32, IsWhatLetsUnitInputsPass) {
+  const char* asked = std::getenv("LORA_TEST_SIDE");
+  const int cols = asked == nullptr ? 48 : std::stoi(asked);
+  ir::Case values = Ragged(ir::kTf32Away, {{"m", 256}, {"n", cols}, {"k", 4096}, {"r", 16}});
+  values.cores = GetParam() ? ir::kAmpereCores : ir::kHopperCores;
+  ir::Program repaired =
+      After(OpenFusedLora(),
+            "split_precision(main, form=f16_drift, rounding=away) repair(main, slots=128)");
+  const ir::Tensors inputs = test::RandomInputs(Lora(), values);
+  const ir::Tensors expected = Must(ir::Interpret(Lora(), values, inputs));
+  const ir::Tensors all = Must(ir::InterpretKeepingScratch(repaired, values, inputs));
+  EXPECT_TRUE(Close(all, expected));
+  EXPECT_THAT(all.at("main_flagged"), testing::Each(0));
+
+  repaired.steps.resize(repaired.steps.size() - 2);
+  const std::vector<float> marks = Must(ir::Interpret(repaired, values, inputs)).at("Y");
+  const double share =
+      1.0 * std::ranges::count_if(marks, [](float y) { return std::isnan(y); }) / marks.size();
+  RecordProperty("marked", std::to_string(share));
+  EXPECT_GT(share, 0.002);
+  EXPECT_LT(share, 0.03);
+}
+
+INSTANTIATE_TEST_SUITE_P(Each, RepairInTf32, testing::Bool(),
+                         [](const auto& each) { return each.param ? "Ampere" : "Hopper"; });
+
 class RepairCells : public testing::Test {
  protected:
   static constexpr int kHeight = 260;
@@ -92,11 +124,11 @@ TEST_F(RepairCells, WithAWholeColumnFlaggedGoToTheExactStep) {
 TEST(Repair, Refuses) {
   const ir::Program split = RepairUpTo("split_precision");
   EXPECT_THAT(Try(Gemm(), "repair(main)"), FailsWith("needs split_precision first"));
-  EXPECT_THAT(Try(split, "repair(main, slots=24)"), FailsWith("slots is 16, 32 or 64"));
+  EXPECT_THAT(Try(split, "repair(main, slots=24)"), FailsWith("a power of two from 16 to 64"));
   EXPECT_THAT(Try(split, "repair(main) repair(main)"), FailsWith("right behind"));
   EXPECT_THAT(Try(split, "repair(main) repair(main_repair)"), FailsWith("is a repair"));
-  EXPECT_THAT(Try(Gemm(), "split_precision(main, form=f16) repair(main)"),
-              FailsWith("the sums of a tensor core"));
+  EXPECT_THAT(Try(Gemm(), "split_precision(main, form=f16) repair(main, slots=256)"),
+              FailsWith("a power of two from 16 to 128"));
   EXPECT_THAT(Try(Gemm(), "split_precision(main, fallback=library) repair(main)"),
               FailsWith("is the library's"));
   EXPECT_THAT(Try(RepairUpTo("repair"), "tile_blocks(main_repair, m=128)"),
@@ -106,6 +138,11 @@ TEST(Repair, Refuses) {
 TEST(Repair, IsOfferedBehindAFastPath) {
   EXPECT_THAT(Offered(RepairUpTo("split_precision"), "repair", {"main"}), ElementsAre("", "skip"));
   EXPECT_THAT(Offered(Gemm(), "repair", {"main"}), IsEmpty());
+}
+
+TEST(Repair, IsNotOfferedForTensorCores) {
+  const ir::Program split = After(Gemm(), "split_precision(main, form=f16)");
+  EXPECT_THAT(Offered(split, "repair", {"main"}, Large(ir::kTf32Even)), IsEmpty());
 }
 
 }  // namespace

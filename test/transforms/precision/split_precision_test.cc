@@ -373,6 +373,15 @@ std::vector<std::string> OfferedForms(const ir::Case& values, int arch = 86,
   return Offered(OpenFusedLora(), "split_precision", {"main"}, values, arch, tolerance);
 }
 
+TEST(SplitPrecision, FollowsTheDriftOnlyOfOneKnownChain) {
+  EXPECT_THAT(Assumptions(After(Gemm(), "split_precision(main, form=f16_drift)")),
+              Contains("main.chains == 1"));
+  EXPECT_THAT(Try(Gemm(), "split_precision(main, form=f16_drift, fallback=library)"),
+              FailsWith("whose order is known"));
+  EXPECT_THAT(Try(Gemm(), "split_precision(main, form=f16_drift, interval=16)"),
+              FailsWith("from 32 to 64"));
+}
+
 TEST(SplitPrecision, OffersTheFormsThatSuitTheReferencesArithmetic) {
   EXPECT_THAT(
       OfferedForms(Large()),

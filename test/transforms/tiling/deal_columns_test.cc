@@ -24,7 +24,7 @@ TEST(DealColumns, Refuses) {
   EXPECT_THAT(Try(GemmUpTo("tile_blocks"), "deal_columns(main)"), FailsWith("is not a repair"));
   EXPECT_THAT(Try(tiled, "deal_columns(main_repair, together=3)"), FailsWith("the 32 slots"));
   EXPECT_THAT(Try(tiled, "tile_warps(main_repair)"),
-              FailsWith("is a repair, whose threads deal_columns chooses"));
+              FailsWith("is a repair, whose threads deal_columns or deal_panels chooses"));
   EXPECT_THAT(Try(RepairUpTo("deal_columns"), "deal_columns(main_repair)"), FailsWith("already"));
   EXPECT_THAT(
       Try(RepairUpTo("repair"), "tile_blocks(main_repair, m=256, n=16) deal_columns(main_repair)"),
