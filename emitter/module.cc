@@ -5,6 +5,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "emitter/binding.h"
 #include "emitter/entry.h"
@@ -55,6 +56,7 @@ std::string Comment(const std::string& lead, const std::string& text) {
 // What a file has around its plans.
 struct Shell {
   std::string accuracy;
+  std::string exports;
   std::string behaviour;  // Ends the head.
   std::string binding;
 };
@@ -65,6 +67,10 @@ absl::StatusOr<Shell> ExtensionShell(const ir::Problem& problem, const Module& m
   if (problem.rtol == 0 && problem.atol == 0) {
     shell.accuracy = "exact. A plan is used only where its self-check is bit-identical to PyTorch.";
   }
+  const std::string inputs =
+      absl::StrJoin(problem.root.inputs, ", ",
+                    [](std::string* out, const ir::Buffer& input) { *out += input.name; });
+  shell.exports = absl::StrCat("Exports forward(", inputs, "), and plan of the same.");
   shell.behaviour = absl::StrCat(
       "The first call with a new shape, device and settings probes the order in which PyTorch "
       "sums, checks the plans against it, and keeps the fastest that passes. ",
@@ -85,7 +91,15 @@ absl::StatusOr<Shell> OnePlanShell(const ir::Problem& problem, const Module& mod
   const ModulePlan& plan = module.plans[0];
   return Shell{.accuracy = absl::StrCat("at most ", problem.error_ratio,
                                         " times the error of PyTorch's calls."),
+               .exports = "Exports lora_plan().",
                .binding = EmitEntryWithOrders(problem, plan.name, plan.mode == "tf32")};
+}
+
+int64_t CountKernels(const Module& module) {
+  int64_t kernels = 0;
+  for (const ModulePlan& plan : module.plans)
+    kernels += std::ranges::count(plan.lowered.steps, ir::Executor::kKernel, &ir::Step::executor);
+  return kernels;
 }
 
 std::string Head(const ir::Problem& problem, const Module& module, const Shell& shell) {
@@ -93,7 +107,8 @@ std::string Head(const ir::Problem& problem, const Module& module, const Shell& 
                                               "`, optimized by lora-mcts. Do not edit."));
   if (!problem.flags.empty()) head += Comment("", problem.flags);
   head += Comment("", "Accuracy: " + shell.accuracy);
-  if (!module.notes.empty()) head += "//\n";
+  head += Comment("", absl::StrCat(shell.exports, " Plans: ", module.plans.size(),
+                                   ". Kernels: ", CountKernels(module), "."));
   for (const std::string& note : module.notes) head += Comment("", note);
   for (const ModulePlan& plan : module.plans) {
     const bool generated = ir::GeneratesMainGemm(problem, plan.lowered);

@@ -2,11 +2,13 @@
 
 #include <atomic>
 #include <csignal>
+#include <cstdlib>
 #include <filesystem>
 #include <iostream>
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <system_error>
 #include <vector>
 
@@ -78,6 +80,16 @@ absl::StatusOr<std::unique_ptr<profiler::Profiler>> OpenProfiler(const ir::Probl
   return opened;
 }
 
+// NVIDIA's containers set the first variable, and the second overrules it.
+profiler::MathMode FirstMode() {
+  const auto is = [](const char* name, std::string_view value) {
+    const char* found = std::getenv(name);
+    return found != nullptr && found == value;
+  };
+  const bool tf32 = is("TORCH_ALLOW_TF32_CUBLAS_OVERRIDE", "1") && !is("NVIDIA_TF32_OVERRIDE", "0");
+  return tf32 ? profiler::MathMode::kTf32 : profiler::MathMode::kFp32;
+}
+
 TuningOptions OptionsOf(const ir::Problem& problem, const Flags& flags) {
   const char* prefix = FileKindOf(problem).prefix;
   TuningOptions options{.out = flags.out.value_or(prefix + problem.root.name + ".cu"),
@@ -90,6 +102,7 @@ TuningOptions OptionsOf(const ir::Problem& problem, const Flags& flags) {
                         .warm_start = flags.warm_start,
                         .sizes = flags.sizes,
                         .modes = flags.Modes(),
+                        .first_mode = FirstMode(),
                         .no_library = flags.no_library,
                         .interrupted = [] { return interrupted.load(); }};
   if (AsksForSearch(flags)) return options;

@@ -63,19 +63,19 @@ absl::StatusOr<std::optional<Stop>> Forest::Step() {
   return std::nullopt;
 }
 
-// The tree furthest behind its share, in the group that has had the fewest trials.
+// The tree furthest behind its share, in the group that is furthest behind its own.
 std::optional<int> Forest::NextTree() const {
   std::map<int, int> started_in_group;
   for (const Member& member : members_) started_in_group[member.role.group] += member.started;
 
   std::optional<int> next;
-  std::tuple<int, bool, double> least;
+  std::tuple<double, bool, double> least;
   for (int i = 0; i < std::ssize(members_); ++i) {
     const Member& member = members_[i];
     const bool pressing =
         member.role.essential && member.tree.best_value() == 0 && member.started == member.finished;
     if (!HasWork(member) || (!pressing && AwaitsLeader(member))) continue;
-    const std::tuple rank(started_in_group[member.role.group], !pressing,
+    const std::tuple rank(started_in_group[member.role.group] / member.role.group_weight, !pressing,
                           (member.started + 1) / member.role.weight);
     if (!next || rank < least) {
       next = i;

@@ -40,8 +40,9 @@ class Evaluator {
 
 // A tree's place in the forest.
 struct Role {
-  int group = 0;      // Groups get equal numbers of trials.
-  double weight = 1;  // Its share within its group.
+  int group = 0;
+  double group_weight = 1;  // The group's share of the trials.
+  double weight = 1;        // Its share within its group.
   // Trees of one group and kind seed each other. The heaviest starts first, and the rest wait for
   // its early winner.
   int kind = 0;

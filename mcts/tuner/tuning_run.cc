@@ -47,7 +47,10 @@ constexpr int kSplitTreePatience = 2;
 // Where a class has a tree for sm_90a, its twin serves only where NVRTC fails.
 constexpr double kTwinWeight = 0.3;
 
-Role RoleOf(const std::vector<Ranking>& trees, const Ranking& tree) {
+// Most callers never change the math mode.
+constexpr double kFirstModeWeight = 2;
+
+Role RoleOf(const std::vector<Ranking>& trees, const Ranking& tree, profiler::MathMode first_mode) {
   const auto find = [&](MainGemm main, bool specific) -> std::optional<int> {
     const auto found = absl::c_find_if(trees, [&](const Ranking& other) {
       return other.size_class.name == tree.size_class.name && other.main == main &&
@@ -59,6 +62,7 @@ Role RoleOf(const std::vector<Ranking>& trees, const Ranking& tree) {
   if (tree.main == MainGemm::kLibrary) weight *= kLibraryTreeWeight;
   if (!tree.specific && find(tree.main, true)) weight *= kTwinWeight;
   Role role{.group = static_cast<int>(tree.size_class.mode),
+            .group_weight = tree.size_class.mode == first_mode ? kFirstModeWeight : 1,
             .weight = weight,
             .kind = 2 * static_cast<int>(tree.main) + (tree.specific ? 1 : 0),
             .patience = std::min(20 + static_cast<int>(40 * weight), 150),
@@ -204,7 +208,7 @@ class TuningRun {
                                         ToString(ranking.size_class.mode));
       tree.WarmStart(model);
       warm += model.favourites.empty() ? 0 : 1;
-      Role role = RoleOf(report_.trees, ranking);
+      Role role = RoleOf(report_.trees, ranking, options_.first_mode);
       if (!options_.subspace.empty()) role.patience = std::numeric_limits<int>::max();
       forest.Add(std::move(tree), role);
     }
@@ -292,7 +296,8 @@ class TuningRun {
                      options_.warm_start.empty() ? "" : ", from a warm start", ".");
     LORA_ASSIGN_OR_RETURN(
         const std::string text,
-        emitter::EmitModule(problem_, {.notes = {DescribePlatform(profiler_.platform()), origin},
+        emitter::EmitModule(problem_, {.notes = {DescribePlatform(profiler_.platform()), origin,
+                                                 DescribeSpeed(MeritOf(variants))},
                                        .plans = PlansOf(variants, report_.measured),
                                        .prefer_generated = options_.no_library}));
     return WithRecord(text, MeritOf(variants));

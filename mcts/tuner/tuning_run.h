@@ -36,6 +36,7 @@ struct TuningOptions {
   std::vector<std::filesystem::path> warm_start;  // Journals.
   std::vector<int64_t> sizes;  // If empty: the quoted sizes, and a sample of the range.
   std::vector<profiler::MathMode> modes = {profiler::MathMode::kFp32, profiler::MathMode::kTf32};
+  profiler::MathMode first_mode = profiler::MathMode::kFp32;  // The one that PyTorch starts in.
   bool no_library = false;
   std::function<bool()> interrupted = [] { return false; };  // Once true, it publishes and ends.
 };

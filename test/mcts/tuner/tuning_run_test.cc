@@ -152,7 +152,7 @@ TEST_F(TuningRunTest, SharesTheBudgetBetweenModesAndEndsWithinIt) {
   profiler_.compare_time = absl::Seconds(2);
   const TuningReport report = Must(Search());
   EXPECT_LE(profiler_.clock.now, options_.budget);
-  EXPECT_NEAR(profiler_.submitted[MathMode::kFp32], profiler_.submitted[MathMode::kTf32], 1);
+  EXPECT_NEAR(profiler_.submitted[MathMode::kFp32], 2 * profiler_.submitted[MathMode::kTf32], 2);
   EXPECT_THAT(Summary(report), HasSubstr("the budget was spent"));
   EXPECT_THAT(log_.str(), HasSubstr("trials, 0 failed"));
   EXPECT_THAT(Output(), HasSubstr("Measured on Fake GPU"));
@@ -167,6 +167,23 @@ TEST_F(TuningRunTest, SharesTheBudgetBetweenModesAndEndsWithinIt) {
       EXPECT_EQ(ir::GeneratesMainGemm(Lora(), *plan.lowered), tree.main == MainGemm::kGenerated);
     }
   }
+}
+
+TEST_F(TuningRunTest, GivesTwoThirdsOfItsTrialsToTheModeThatPyTorchStartsIn) {
+  options_.first_mode = MathMode::kTf32;
+  options_.trials = 9;
+  Must(Search());
+  EXPECT_EQ(profiler_.submitted[MathMode::kTf32], 6);
+}
+
+TEST_F(TuningRunTest, StartsTheFileWithASummaryInTenLines) {
+  options_.trials = 4;
+  Must(Search());
+  const std::string summary = Output().substr(0, Output().find("\n//\n"));
+  EXPECT_LT(absl::c_count(summary, '\n'), 10);
+  EXPECT_THAT(summary,
+              testing::ContainsRegex("Accuracy: .*Exports forward\\(W, X, A, B\\).* Kernels: "
+                                     "[1-9].*Measured on .* [0-9.]+x in fp32 mode"));
 }
 
 TEST_F(TuningRunTest, NoLibraryLeavesTheLibraryOnlyUnknownOrders) {
