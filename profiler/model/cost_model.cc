@@ -59,9 +59,9 @@ double Overlapped(const std::array<double, N>& times) {
   return longest + kUnhidden * (sum - longest);
 }
 
-// The time to move each global buffer that `step` names once.
-absl::StatusOr<double> DramMs(const ir::Program& program, const ir::Step& step,
-                              const ir::Case& values, const Rates& rates) {
+// Those of the global buffers that `step` names.
+absl::StatusOr<double> BufferBytes(const ir::Program& program, const ir::Step& step,
+                                   const ir::Case& values) {
   std::set<std::string> names;
   ir::ForEachView(step.body, [&](const ir::View& view) { names.insert(view.buffer); });
   ir::ForEach<ir::Call>(step.body, [&](const ir::Call& call) {
@@ -73,7 +73,13 @@ absl::StatusOr<double> DramMs(const ir::Program& program, const ir::Step& step,
     LORA_ASSIGN_OR_RETURN(const int64_t elements, ir::Evaluate(buffer.layout.Span(), values));
     bytes += elements * ir::BytesOf(buffer.type);
   }
-  return bytes / (kDramShareOfPeak * rates.dram_bytes_per_ms);
+  return bytes;
+}
+
+// Of a step that works for `ms`, and meanwhile moves `bytes` to or from DRAM.
+double StepMs(double ms, double bytes, size_t launches, const Rates& rates) {
+  return launches * kLaunchMs +
+         Overlapped<2>({ms, bytes / (kDramShareOfPeak * rates.dram_bytes_per_ms)});
 }
 
 absl::StatusOr<KernelRecord> EstimateLibrary(const ir::Program& program, const ir::Step& step,
@@ -142,9 +148,11 @@ absl::StatusOr<KernelRecord> EstimateKernel(const ir::Program& program, const ir
   if (resident < 1) return Refusal("no block of `", step.name, "` fits an SM of ", target.Name());
 
   const Rates& rates = RatesOf(target);
+  double asked_bytes = 0;
   const auto cycles_of = [&](int64_t blocks, bool masks_set) {
     if (blocks == 0) return 0.0;
     const WarpDemand warp = TraceWarp(program, step, values, masks_set);
+    asked_bytes += warp.global_bytes * step.warps * blocks;
     const int64_t on_busiest_sm = (blocks + target.sms - 1) / target.sms;
     const int64_t full_waves = on_busiest_sm / resident;
     const int64_t rest = on_busiest_sm % resident;
@@ -153,7 +161,12 @@ absl::StatusOr<KernelRecord> EstimateKernel(const ir::Program& program, const ir
   };
   const int64_t working = std::llround(active * record.blocks);
   const double cycles = cycles_of(working, true) + cycles_of(record.blocks - working, false);
-  record.ms = cycles * (1 + record.local_bytes / kSpillBytesThatDouble) / rates.cycles_per_ms;
+  LORA_ASSIGN_OR_RETURN(double bytes, BufferBytes(program, step, values));
+  // A kernel may only sample its buffers. What producers load is not traced.
+  bytes = step.producers > 0 ? active * bytes : std::min(active * bytes, asked_bytes);
+  record.ms =
+      StepMs(cycles * (1 + record.local_bytes / kSpillBytesThatDouble) / rates.cycles_per_ms, bytes,
+             1, rates);
   return record;
 }
 
@@ -182,10 +195,10 @@ absl::StatusOr<std::vector<KernelRecord>> Estimate(const ir::Program& lowered,
     LORA_ASSIGN_OR_RETURN(KernelRecord record,
                           kernel ? EstimateKernel(lowered, step, compiled, values, target, active)
                                  : EstimateLibrary(lowered, step, values, mode, target));
-    LORA_ASSIGN_OR_RETURN(const double dram_ms, DramMs(lowered, step, values, RatesOf(target)));
-    if (!kernel) record.ms *= active;
-    const size_t launches = kernel ? 1 : step.body.size();
-    record.ms = launches * kLaunchMs + Overlapped<2>({record.ms, active * dram_ms});
+    if (!kernel) {
+      LORA_ASSIGN_OR_RETURN(const double bytes, BufferBytes(lowered, step, values));
+      record.ms = StepMs(active * record.ms, active * bytes, step.body.size(), RatesOf(target));
+    }
     records.push_back(std::move(record));
   }
   return records;

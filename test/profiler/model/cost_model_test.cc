@@ -91,6 +91,17 @@ TEST(CostModelTest, ChargesForFillsAndForTheBlocksThatMasksLetRun) {
   EXPECT_NEAR(steps(0.5)[1].ms / steps(1)[1].ms, 0.5, 0.05);
 }
 
+TEST(CostModelTest, ChargesForNoMoreOfABufferThanAKernelReads) {
+  const auto ms_with = [](int64_t elements) {
+    ir::Program program = Masked("if i < 1 {\n load(r[0], top[t])\n}");
+    program.scratch[1].layout = ir::Layout::RowMajor(1, elements);
+    const KernelRecord compiled{.name = "_Z11main_kernel", .registers = 96};
+    return Must(Estimate(program, {&compiled, 1}, CaseAt(kD), MathMode::kFp32, test::Sm86()))[1].ms;
+  };
+  EXPECT_EQ(ms_with(1 << 24), ms_with(1 << 28));
+  EXPECT_LT(ms_with(128), ms_with(1 << 24));
+}
+
 TEST(WarpTraceTest, CountsAWarpsShareOfTheWork) {
   const WarpDemand demand = Demand("");
   EXPECT_EQ(demand.scalar_fmas, 32 * 32 * kD);

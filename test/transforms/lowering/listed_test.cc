@@ -76,7 +76,7 @@ INSTANTIATE_TEST_SUITE_P(
             WithChains(Ragged(ir::kFma, {{"k", 171}}), "main", {0, 13, 140})}),
     testing::PrintToStringParamName());
 
-// Here the tolerance marks about one output in 50, and so a row in seven of each panel.
+// Here the tolerance marks a few rows of each panel.
 ir::Program RepairedInPanels(const ir::Program& root, int slots = 64) {
   return WithoutForecast(
       After(root, absl::Substitute("split_precision(main, form=f16, rounding=away, rtol=150000, "
