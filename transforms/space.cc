@@ -7,6 +7,7 @@
 #include "absl/strings/strip.h"
 #include "ir/status.h"
 #include "ir/walk.h"
+#include "transforms/priors/amount.h"
 #include "transforms/registry.h"
 #include "transforms/support/edit.h"
 
@@ -62,7 +63,7 @@ Decision Decide(const Schedule& schedule, const Pass& pass, const Place& place, 
     const bool removed = program->steps.size() < schedule.program.steps.size();
     Schedule next{*std::move(program), schedule.trace, removed ? number : number + 1};
     next.trace.push_back(move);
-    decision.choices.push_back({ToString(move), weight, std::move(next)});
+    decision.choices.push_back({ToString(move), weight, std::move(next), Amount(move)});
   }
   if (!decision.choices.empty() && offer.skip > 0) {
     decision.choices.push_back(

@@ -32,6 +32,7 @@ struct Choice {
   std::string label;  // The move's text, or "no pipeline(main)". Equal for equal choices anywhere.
   double prior = 0;   // The priors of a decision sum to 1.
   Schedule next;
+  double amount = 0;  // Of its move, if it makes one: see priors/amount.h.
 };
 
 struct Decision {

@@ -1,9 +1,7 @@
 #include "mcts/evaluate/feedback.h"
 
 #include <algorithm>
-#include <map>
 #include <string>
-#include <utility>
 #include <vector>
 
 #include "absl/strings/strip.h"
@@ -18,14 +16,13 @@
 #include "transforms/memory/stagger.h"
 #include "transforms/memory/swizzle.h"
 #include "transforms/memory/vectorize.h"
+#include "transforms/move.h"
 #include "transforms/pipelining/occupy.h"
 #include "transforms/pipelining/peel_edges.h"
 #include "transforms/pipelining/pipeline.h"
 #include "transforms/pipelining/prefetch.h"
 #include "transforms/pipelining/specialise.h"
 #include "transforms/pipelining/unroll.h"
-#include "transforms/priors/amount.h"
-#include "transforms/space.h"
 #include "transforms/tiling/slice_epilogue.h"
 #include "transforms/tiling/tile_blocks.h"
 #include "transforms/tiling/tile_reduction.h"
@@ -82,26 +79,6 @@ Remedies RemediesOf(Bottleneck bottleneck) {
   return {};
 }
 
-// None if the choice declines its pass. A replayed journal may hold any label.
-double Amount(const std::string& text) {
-  const absl::StatusOr<std::vector<transforms::Label>> labels = transforms::ParseLabels(text);
-  return !labels.ok() || labels->front().declines ? 0 : Amount(labels->front().move);
-}
-
-// By decision, the shares of the call's time that more of its pass, and less, might win back.
-struct Wishes {
-  std::map<std::string, double> more;
-  std::map<std::string, double> less;
-
-  double operator()(const Answer& taken, const std::string& other) const {
-    if (!more.contains(taken.decision) && !less.contains(taken.decision)) return 0;
-    const double change = Amount(other) - Amount(taken.label);
-    const std::map<std::string, double>& losses = change > 0 ? more : less;
-    const auto loss = losses.find(taken.decision);
-    return change == 0 || loss == losses.end() ? 0 : std::min(loss->second / kFullLoss, 1.0);
-  }
-};
-
 // "plan::main_kernel" is the step `main`. A library's kernel names no step, and so no decision.
 std::string StepOf(const Counters& counters) {
   const std::string name = counters.kernel.substr(counters.kernel.rfind(':') + 1);
@@ -122,21 +99,21 @@ Feedback Assess(const profiler::Result& result, const Scoring& scoring) {
   if (scoring.use_counters && speedup > 0) {
     double ms = 0;
     for (const Counters& kernel : result.counters) ms += kernel.ms;
-    Wishes wishes;
     double useful = 0;  // Counters that were not read count as the worst.
     for (const Counters& kernel : result.counters) {
       const double share = ms > 0 ? kernel.ms / ms : 0;
       useful += share * std::min(profiler::Utilisation(kernel), 1.0);
       for (const auto& [cause, loss] : profiler::Losses(kernel)) {
-        const auto at = [&](const Pass* pass) {
-          return ToString(transforms::Move{pass, {StepOf(kernel)}, pass->defaults});
+        const auto raise = [&, loss = loss](const Pass* pass, double Hint::*direction) {
+          const transforms::Move decision{pass, {StepOf(kernel)}, pass->defaults};
+          double& strength = feedback.hints[ToString(decision)].*direction;
+          strength = std::min(strength + share * loss / kFullLoss, 1.0);
         };
         const Remedies remedies = RemediesOf(cause);
-        for (const Pass* pass : remedies.more) wishes.more[at(pass)] += share * loss;
-        for (const Pass* pass : remedies.less) wishes.less[at(pass)] += share * loss;
+        for (const Pass* pass : remedies.more) raise(pass, &Hint::more);
+        for (const Pass* pass : remedies.less) raise(pass, &Hint::less);
       }
     }
-    feedback.hints = std::move(wishes);
     feedback.value *= 1 - kGreatestPenalty * (1 - useful);
   }
   if (scoring.kind == RewardKind::kMilestone) {

@@ -99,7 +99,7 @@ Decision ScheduleState::Next() const {
   for (transforms::Choice& choice : offered.choices) {
     decision.choices.push_back(
         {std::move(choice.label), total > 0 ? choice.prior / total : 1.0 / offered.choices.size(),
-         std::unique_ptr<State>(new ScheduleState(space_, std::move(choice.next)))});
+         std::unique_ptr<State>(new ScheduleState(space_, std::move(choice.next))), choice.amount});
   }
   return decision;
 }

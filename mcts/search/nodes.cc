@@ -16,7 +16,8 @@ void Nodes::Expand(NodeId id, const Decision& decision) {
     nodes_[id].children.push_back(nodes_.size());
     nodes_.push_back({.parent = id,
                       .choice = statistics_.Intern({decision.name, choice.label}),
-                      .prior = std::max(prior, kLeastPrior)});
+                      .prior = std::max(prior, kLeastPrior),
+                      .amount = choice.amount});
   }
 }
 

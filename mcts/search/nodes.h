@@ -20,6 +20,7 @@ struct Node {
   NodeId parent = kRoot;
   ChoiceId choice = 0;  // The one that leads here.
   double prior = 0;
+  double amount = 0;
   std::vector<NodeId> children;
   bool closed = false;  // Every finished state below has been reached.
   double visits = 0;

@@ -159,7 +159,10 @@ class Puct final : public Policy {
   }
 
   double HintedPrior(NodeId id, NodeId usual, const Hints& hints) const {
-    const double strength = hints ? hints(nodes_.AnswerOf(usual), nodes_.AnswerOf(id).label) : 0;
+    const auto hint = hints.find(nodes_.AnswerOf(usual).decision);
+    const double change = nodes_[id].amount - nodes_[usual].amount;
+    if (hint == hints.end() || change == 0) return nodes_[id].prior;
+    const double strength = change > 0 ? hint->second.more : hint->second.less;
     return nodes_[id].prior * std::lerp(1, kHintedPrior, strength);
   }
 

@@ -3,7 +3,7 @@
 #ifndef MCTS_SEARCH_STATE_H_
 #define MCTS_SEARCH_STATE_H_
 
-#include <functional>
+#include <map>
 #include <memory>
 #include <string>
 #include <vector>
@@ -18,6 +18,7 @@ struct Choice {
   std::string label;  // Equal for equal choices in any state.
   double prior = 0;   // The priors of a decision sum to 1.
   std::unique_ptr<State> next;
+  double amount = 0;  // Orders the choices of a decision from less to more, for hints.
 };
 
 struct Decision {
@@ -46,13 +47,17 @@ struct Answer {
 // The choices that lead from a root to a finished state.
 using Path = std::vector<Answer>;
 
-// How strongly, from 0 to 1, a trial suggests the label `other` in place of one of its answers.
-using Hints = std::function<double(const Answer& taken, const std::string& other)>;
+// How strongly, from 0 to 1, a trial suggests a choice of a greater amount, and one of a lesser.
+struct Hint {
+  double more = 0;
+  double less = 0;
+};
+using Hints = std::map<std::string, Hint>;  // By decision.
 
 // What a trial says of a finished state.
 struct Feedback {
   double value = 0;  // Greater is better, and 0 or less is a failure.
-  Hints hints;       // May be null.
+  Hints hints;
 };
 
 }  // namespace lora::mcts

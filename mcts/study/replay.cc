@@ -8,6 +8,8 @@
 #include "ir/status.h"
 #include "mcts/evaluate/reward.h"
 #include "mcts/search/tree.h"
+#include "transforms/priors/amount.h"
+#include "transforms/space.h"
 
 namespace lora::mcts {
 namespace {
@@ -16,6 +18,12 @@ namespace {
 constexpr size_t kInFlight = 4;
 
 constexpr char kCure[] = "; measure it in full with --subspace, which a rerun resumes";
+
+// None if the choice declines its pass. A journal may hold any label.
+double AmountOf(const std::string& text) {
+  const absl::StatusOr<std::vector<transforms::Label>> labels = transforms::ParseLabels(text);
+  return !labels.ok() || labels->front().declines ? 0 : Amount(labels->front().move);
+}
 
 }  // namespace
 
@@ -29,7 +37,7 @@ class Recording::Position final : public State {
       const Fork& fork = forks_[child];
       decision.name = fork.answer.decision;
       decision.choices.push_back(
-          {fork.answer.label, fork.prior, std::make_unique<Position>(forks_, child)});
+          {fork.answer.label, fork.prior, std::make_unique<Position>(forks_, child), fork.amount});
     }
     return decision;
   }
@@ -75,7 +83,7 @@ void Recording::Add(const JournalEntry& entry) {
       continue;
     }
     here = children.emplace_back(forks_.size());
-    forks_.push_back({entry.line[depth], entry.priors[depth]});
+    forks_.push_back({entry.line[depth], entry.priors[depth], AmountOf(entry.line[depth].label)});
   }
   forks_[here].key = entry.hash;
   if (const auto verdict = profiler::ParseVerdict(entry.verdict)) {

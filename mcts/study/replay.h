@@ -34,6 +34,7 @@ class Recording {
   struct Fork {
     Answer answer;  // The one that leads here.
     double prior = 0;
+    double amount = 0;
     std::vector<int> children;
     std::string key;  // Of a leaf's program; empty for a dead end.
   };

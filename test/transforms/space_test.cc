@@ -8,6 +8,8 @@
 #include "ir/problem/problem.h"
 #include "test/transforms/fixture.h"
 #include "transforms/lowering/lower.h"
+#include "transforms/priors/amount.h"
+#include "transforms/registry.h"
 
 namespace lora::transforms {
 namespace {
@@ -153,6 +155,20 @@ TEST(Space, HasNoDeadEnds) {
       }
     }
   }
+}
+
+TEST(Amount, FollowsWhatAMoveMeansAndNotItsDigits) {
+  const auto of = [](const char* move) { return Amount(Must(ParseTrace(move)).front()); };
+  EXPECT_LT(of("unroll(main, factor=8)"), of("unroll(main)"));
+  EXPECT_LT(of("vectorize(main, global=none)"), of("vectorize(main, global=all)"));
+  EXPECT_LT(of("tile_blocks(main, m=64, n=64)"), of("tile_blocks(main, m=64)"));
+}
+
+TEST(Amount, IsNoneForAChoiceThatDeclines) {
+  const Decision decision = NextDecision({Lora()}, {Sm(86), {Large()}});
+  ASSERT_GT(decision.choices.size(), 1);
+  for (const Choice& choice : decision.choices)
+    EXPECT_EQ(choice.amount == 0, choice.next.trace.empty());
 }
 
 }  // namespace

@@ -36,39 +36,22 @@ TEST(FeedbackTest, HintsAtThePassesForEachKernelsLossByItsShareOfTheTime) {
   brief.kernel = "plan::repair_kernel";
   brief.ms = 0.1;
   const Hints hints = Assess(Timed(1, {starved, brief}), {}).hints;
-  EXPECT_EQ(hints({"pipeline(main)", "no pipeline(main)"}, "pipeline(main, stages=2)"), 1);
-  EXPECT_EQ(hints({"swizzle(main)", "no swizzle(main)"}, "swizzle(main, a=4, b=0)"), 0);
-  EXPECT_NEAR(hints({"pipeline(repair)", "no pipeline(repair)"}, "pipeline(repair, stages=2)"),
-              0.08, 0.01);
-  EXPECT_FALSE(Assess(Timed(1, {starved}), {.use_counters = false}).hints);
+  EXPECT_EQ(hints.at("pipeline(main)").more, 1);
+  EXPECT_EQ(hints.at("swizzle(main)").more, 0);
+  EXPECT_NEAR(hints.at("pipeline(repair)").more, 0.08, 0.01);
+  EXPECT_THAT(Assess(Timed(1, {starved}), {.use_counters = false}).hints, testing::IsEmpty());
 }
 
 TEST(FeedbackTest, HintsOnlyInTheDirectionThatWouldHelp) {
   Counters kernel{.kernel = "plan::main_kernel", .ms = 1, .fma = 0.4, .l2 = 0.9};
-  const Answer taken = {"tile_blocks(main)", "tile_blocks(main, m=128, n=128)"};
-  const std::string larger = "tile_blocks(main, m=128, n=256)";
-  const std::string smaller = "tile_blocks(main, m=64, n=128)";
+  const auto hint = [&] { return Assess(Timed(1, {kernel}), {}).hints.at("tile_blocks(main)"); };
   kernel.stalls = {{"barrier", 0.1}};
   kernel.occupancy = 0.5;
-  EXPECT_EQ(Assess(Timed(1, {kernel}), {}).hints(taken, larger), 1);
-  EXPECT_EQ(Assess(Timed(1, {kernel}), {}).hints(taken, smaller), 0);
+  EXPECT_THAT(hint(), testing::FieldsAre(1, 0));
 
   kernel.l2 = 0.1;
   kernel.stalls = {{"wait", 0.3}};
-  EXPECT_EQ(Assess(Timed(1, {kernel}), {}).hints(taken, larger), 0);
-  EXPECT_EQ(Assess(Timed(1, {kernel}), {}).hints(taken, smaller), 1);
-}
-
-TEST(FeedbackTest, HintsReadWhatAMoveMeansAndNotItsDigits) {
-  const Counters kernel{.kernel = "plan::main_kernel", .ms = 1, .fma = 0.4, .issue = 1};
-  const Hints hints = Assess(Timed(1, {kernel}), {}).hints;
-  for (const auto& [decision, less, more] : std::vector<std::array<std::string, 3>>{
-           {"unroll(main)", "unroll(main, factor=8)", "unroll(main)"},
-           {"vectorize(main)", "vectorize(main, global=none)", "vectorize(main, global=all)"},
-           {"tile_blocks(main)", "tile_blocks(main, m=64, n=64)", "tile_blocks(main, m=64)"}}) {
-    EXPECT_EQ(hints({decision, less}, more), 1) << more;
-    EXPECT_EQ(hints({decision, more}, less), 0) << more;
-  }
+  EXPECT_THAT(hint(), testing::FieldsAre(0, 1));
 }
 
 TEST(FeedbackTest, Milestones) {

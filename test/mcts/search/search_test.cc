@@ -230,8 +230,7 @@ TEST(SearchTest, QuestionsHintedDecisionsMoreOften) {
     }
     return count;
   };
-  const auto at_six = [](const Answer& taken, const std::string&) { return taken.decision == "6"; };
-  EXPECT_GT(answers_tried(at_six), 1.2 * answers_tried({}));
+  EXPECT_GT(answers_tried({{"6", {.more = 1, .less = 1}}}), 1.2 * answers_tried({}));
 }
 
 class StrategyTest : public testing::TestWithParam<SearchOptions> {};

@@ -110,8 +110,9 @@ class SyntheticState final : public mcts::State {
     for (const double prior : landscape_.Priors(choices_)) {
       std::vector<int> next = choices_;
       next.push_back(decision.choices.size());
-      decision.choices.push_back(
-          {std::to_string(next.back()), prior, std::make_unique<SyntheticState>(landscape_, next)});
+      decision.choices.push_back({std::to_string(next.back()), prior,
+                                  std::make_unique<SyntheticState>(landscape_, next),
+                                  /*amount=*/1.0 * next.back()});
     }
     return decision;
   }
