@@ -88,12 +88,19 @@ class BodyPrinter {
       Line(type, "* const ", buffer.name, " = reinterpret_cast<", type, "*>(shared + ",
            *buffer.byte_offset, ");");
     }
+    std::map<ir::ElementType, std::vector<std::string>> scalars;
     for (const ir::Buffer& buffer : kernel.buffers) {
       if (buffer.byte_offset) continue;
       types_[buffer.name] = buffer.type;
-      if (buffer.layout.Span() == 1) scalars_.insert(buffer.name);
-      Line(TypeName(buffer.type), " ", Element(buffer.name, buffer.layout.Span()), ";");
+      if (buffer.layout.Span() == 1) {
+        scalars_.insert(buffer.name);
+        scalars[buffer.type].push_back(buffer.name);
+      } else {
+        Line(TypeName(buffer.type), " ", Element(buffer.name, buffer.layout.Span()), ";");
+      }
     }
+    for (const auto& [type, names] : scalars)
+      Line(TypeName(type), " ", absl::StrJoin(names, ", "), ";");
     if (!kernel.buffers.empty()) text_ += "\n";
     Print(kernel.body);
     return text_;
@@ -164,6 +171,12 @@ class BodyPrinter {
   void Print(const ir::If& branch) {
     const std::string head = absl::StrCat("if (", Text(branch.condition), ")");
     if (branch.otherwise.empty()) return Nest(head, branch.then);
+    const std::optional<std::string> then = OnOneLine(head, branch.then);
+    const std::optional<std::string> otherwise = OnOneLine("else", branch.otherwise);
+    if (then && otherwise) {
+      Line(*then);
+      return Line(*otherwise);
+    }
     Line(head, " {");
     Indented(branch.then);
     Line("} else {");
@@ -172,16 +185,20 @@ class BodyPrinter {
   }
 
   void Nest(const std::string& head, const ir::Block& body) {
-    constexpr size_t kColumns = 100;
-    std::vector<std::string> lines;
-    if (body.size() == 1 && body[0].As<ir::Call>()) lines = {Text(*body[0].As<ir::Call>())};
-    if (body.size() == 1 && body[0].As<ir::Assign>()) lines = Lines(*body[0].As<ir::Assign>());
-    if (lines.size() == 1 && 2 * depth_ + head.size() + lines[0].size() < kColumns) {
-      return Line(head, " ", lines[0]);
-    }
+    if (const std::optional<std::string> line = OnOneLine(head, body)) return Line(*line);
     Line(head, " {");
     Indented(body);
     Line("}");
+  }
+
+  std::optional<std::string> OnOneLine(const std::string& head, const ir::Block& body) const {
+    constexpr size_t kColumns = 120;
+    std::vector<std::string> lines;
+    if (body.size() == 1 && body[0].As<ir::Call>()) lines = {Text(*body[0].As<ir::Call>())};
+    if (body.size() == 1 && body[0].As<ir::Assign>()) lines = Lines(*body[0].As<ir::Assign>());
+    if (lines.size() != 1 || 2 * depth_ + head.size() + lines[0].size() >= kColumns)
+      return std::nullopt;
+    return absl::StrCat(head, " ", lines[0]);
   }
 
   void Indented(const ir::Block& block) {

@@ -95,20 +95,14 @@ absl::StatusOr<Shell> OnePlanShell(const ir::Problem& problem, const Module& mod
                .binding = EmitEntryWithOrders(problem, plan.name, plan.mode == "tf32")};
 }
 
-int64_t CountKernels(const Module& module) {
-  int64_t kernels = 0;
-  for (const ModulePlan& plan : module.plans)
-    kernels += std::ranges::count(plan.lowered.steps, ir::Executor::kKernel, &ir::Step::executor);
-  return kernels;
-}
-
-std::string Head(const ir::Problem& problem, const Module& module, const Shell& shell) {
+std::string Head(const ir::Problem& problem, const Module& module, const Shell& shell,
+                 size_t kernels) {
   std::string head = Comment("", absl::StrCat("The program `", problem.root.name,
                                               "`, optimized by lora-mcts. Do not edit."));
   if (!problem.flags.empty()) head += Comment("", problem.flags);
   head += Comment("", "Accuracy: " + shell.accuracy);
   head += Comment("", absl::StrCat(shell.exports, " Plans: ", module.plans.size(),
-                                   ". Kernels: ", CountKernels(module), "."));
+                                   ". Kernels: ", kernels, "."));
   for (const std::string& note : module.notes) head += Comment("", note);
   for (const ModulePlan& plan : module.plans) {
     const bool generated = ir::GeneratesMainGemm(problem, plan.lowered);
@@ -161,16 +155,18 @@ absl::StatusOr<std::string> EmitModule(const ir::Problem& problem, const Module&
   LORA_RETURN_IF_ERROR(CheckNames(module));
   std::vector<ir::Program> programs;
   std::string plans;
+  KernelHomes homes;
   for (const ModulePlan& plan : module.plans) {
     LORA_RETURN_IF_ERROR(CheckInterface(problem.root, plan));
-    LORA_ASSIGN_OR_RETURN(const std::string text, EmitPlan(plan.lowered, plan.name));
+    LORA_ASSIGN_OR_RETURN(const std::string text, EmitPlan(plan.lowered, plan.name, &homes));
     absl::StrAppend(&plans, text, "\n");
     programs.push_back(plan.lowered);
   }
   LORA_ASSIGN_OR_RETURN(
       const Shell shell,
       (problem.FollowsReference() ? ExtensionShell : OnePlanShell)(problem, module));
-  return absl::StrCat(Head(problem, module, shell), EmitSupport(programs), plans, shell.binding);
+  return absl::StrCat(Head(problem, module, shell, homes.size()), EmitSupport(programs), plans,
+                      shell.binding);
 }
 
 }  // namespace lora::emitter

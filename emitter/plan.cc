@@ -264,7 +264,8 @@ void RequireDevice(const ir::Step& kernel, const KernelText& text, HostFunction&
 
 }  // namespace
 
-absl::StatusOr<std::string> EmitPlan(const ir::Program& lowered, const std::string& name) {
+absl::StatusOr<std::string> EmitPlan(const ir::Program& lowered, const std::string& name,
+                                     KernelHomes* homes) {
   HostFunction unmet(lowered);
   for (const ir::Expr& assumption : lowered.assumptions) {
     const std::string condition = unmet.Use(assumption);
@@ -274,6 +275,7 @@ absl::StatusOr<std::string> EmitPlan(const ir::Program& lowered, const std::stri
   HostFunction run(lowered);
   BindBuffers(lowered, run);
   const Scratch scratch = PlanScratch(lowered);
+  std::string borrowed;
   std::string kernels;
   for (const ir::Step& step : lowered.steps) {
     Allocate(scratch, step, /*under_mask=*/false, run);
@@ -282,7 +284,16 @@ absl::StatusOr<std::string> EmitPlan(const ir::Program& lowered, const std::stri
     }
     if (step.executor == ir::Executor::kKernel) {
       LORA_ASSIGN_OR_RETURN(const KernelText text, EmitKernel(lowered, step));
-      absl::StrAppend(&kernels, Definition(step, text), "\n");
+      const std::string home =
+          homes == nullptr
+              ? name
+              : homes->try_emplace({text.definition, ir::SharedBytes(step)}, name).first->second;
+      if (home == name) {
+        absl::StrAppend(&kernels, Definition(step, text), "\n");
+      } else {
+        absl::StrAppend(&borrowed, "using ", home, "::", text.name,
+                        ir::IsArchSpecific(step) ? "_sm90a" : "", ";\n");
+      }
       RequireDevice(step, text, unmet);
       Launch(lowered, step, text, run);
     } else if (step.beside > 0) {
@@ -300,8 +311,8 @@ absl::StatusOr<std::string> EmitPlan(const ir::Program& lowered, const std::stri
   run.Line("return cudaSuccess;");
 
   return WrapCode(absl::StrCat(
-      "namespace ", name, " {\n\n", kernels, unmet.Define("const char*", "Unmet"), "\n",
-      run.Define("cudaError_t", "Run"),
+      "namespace ", name, " {\n\n", borrowed, borrowed.empty() ? "" : "\n", kernels,
+      unmet.Define("const char*", "Unmet"), "\n", run.Define("cudaError_t", "Run"),
       "\n[[maybe_unused]] const lora::runtime::Plan kPlan = {Unmet, Run};\n\n}  // namespace ",
       name, "\n"));
 }

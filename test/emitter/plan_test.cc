@@ -131,6 +131,18 @@ cudaError_t Run(const lora::runtime::Call& call) {
 )");
 }
 
+TEST(Plan, TakesAKernelFromTheFirstPlanThatHasIt) {
+  ir::Program program = Must(ir::Parse(kSmallPlan));
+  KernelHomes homes;
+  EXPECT_THAT(Must(EmitPlan(program, "first", &homes)), HasSubstr("__global__"));
+  EXPECT_THAT(
+      Must(EmitPlan(program, "second", &homes)),
+      testing::AllOf(HasSubstr("using first::reverse_kernel;"), Not(HasSubstr("__global__"))));
+  // The limit on a kernel's shared memory is set once for all who launch it.
+  program.steps[1].buffers[0].layout = ir::Layout::RowMajor(2, 32);
+  EXPECT_THAT(Must(EmitPlan(program, "third", &homes)), HasSubstr("__global__"));
+}
+
 TEST(Plan, DefinesOnlyWhatIsRead) {
   const std::string text = Must(EmitPlan(Must(ir::Parse(R"(program unread v1 (m, n)
     output Y[m, 1]
