@@ -239,8 +239,8 @@ absl::StatusOr<std::string> EmitDispatchingBinding(const ir::Problem& problem,
   if (absl::c_any_of(module.plans,
                      [](const ModulePlan& plan) { return NeedsSm90a(plan.lowered); })) {
     absl::StrAppend(&runtime, kNvrtcText,
-                    "[[maybe_unused]] static const bool kUsesNvrtc = "
-                    "lora::runtime::UseNvrtc<kDeviceSupportEnd>();\n\n");
+                    "[[maybe_unused]] static const bool kUsesNvrtc =\n    "
+                    "lora::runtime::UseNvrtc({kDeviceSupportBegin, kDeviceSupportEnd});\n\n");
   }
   return Frame(root, runtime,
                absl::StrCat(functions, OutputShapesFunction(root), SitesFunction(root, module),

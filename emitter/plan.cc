@@ -240,11 +240,12 @@ void Launch(const ir::Program& program, const ir::Step& kernel, const KernelText
   if (!text.tensors.empty()) run.End();
 }
 
-// The compiler notes the lines of a kernel for sm_90a, so that NVRTC finds it after any edit.
+// The compiler notes the lines of a kernel for sm_90a, so that they survive wrapping and edits.
 std::string Definition(const ir::Step& kernel, const KernelText& text) {
   if (!ir::IsArchSpecific(kernel)) return text.definition;
-  return absl::Substitute(R"(constexpr int $0_line = __LINE__;
-$1lora::runtime::Sm90aKernel $0_sm90a($0, {"$0", $0_line, __LINE__});
+  return absl::Substitute(R"(constexpr int $0_begin = __LINE__;
+$1constexpr int $0_end = __LINE__;
+lora::runtime::Sm90aKernel $0_sm90a($0, {"$0", {$0_begin, $0_end}});
 )",
                           text.name, text.definition);
 }
@@ -349,8 +350,11 @@ std::string EmitSupport(std::span<const ir::Program> lowered) {
     if (called.contains(op.name)) std::ranges::for_each(op.support, define);
   }
   if (absl::c_none_of(lowered, NeedsSm90a)) return text + kCoreText;
-  return absl::StrCat(text, "[[maybe_unused]] constexpr int kDeviceSupportEnd = __LINE__;\n\n",
-                      kCoreText, kHopperText);
+  return absl::Substitute(R"([[maybe_unused]] constexpr int kDeviceSupportBegin = __LINE__;
+$0[[maybe_unused]] constexpr int kDeviceSupportEnd = __LINE__;
+
+$1$2)",
+                          text, kCoreText, kHopperText);
 }
 
 }  // namespace lora::emitter

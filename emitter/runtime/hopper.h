@@ -51,11 +51,16 @@ cudaError_t CallDriver(const char* name, Arguments... arguments) {
   return static_cast<cudaError_t>(result);
 }
 
+// The text between two lines of this file, which count from 1.
+struct Lines {
+  int before;
+  int after;
+};
+
 // Where a kernel stands in its file, and what NVRTC has made of it.
 struct KernelSource {
   const char* name;
-  int line_before;
-  int line_after;
+  Lines lines;
   CUkernel compiled = nullptr;
 };
 
@@ -86,8 +91,10 @@ class Sm90aKernel {
   cudaError_t Launch(dim3 grid, int threads, int shared_bytes, cudaStream_t stream,
                      const Parameters&... arguments) const {
     void* pointers[] = {const_cast<Parameters*>(&arguments)...};
-    if (source_.compiled == nullptr)
-      return cudaLaunchKernel(built_, grid, threads, pointers, shared_bytes, stream);
+    if (source_.compiled == nullptr) {
+      cudaLaunchKernel(built_, grid, threads, pointers, shared_bytes, stream);
+      return cudaGetLastError();
+    }
     return LORA_DRIVER(cuLaunchKernel, reinterpret_cast<CUfunction>(source_.compiled), grid.x,
                        grid.y, grid.z, threads, 1, 1, shared_bytes, stream, pointers, nullptr);
   }

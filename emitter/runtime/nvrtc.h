@@ -19,10 +19,10 @@ namespace lora::runtime {
 
 class RunTimeCompiler {
  public:
-  // `find` gives the address of one of NVRTC's functions, or throws. What all kernels need ends
-  // before the line `support_end` of `text`.
-  RunTimeCompiler(const char* text, int support_end, void* (*find)(const char* name))
-      : text_(text), support_end_(support_end), find_(find) {}
+  // `find` gives the address of one of NVRTC's functions, or throws. All kernels need the
+  // `support`.
+  RunTimeCompiler(const char* text, Lines support, void* (*find)(const char* name))
+      : text_(text), support_(support), find_(find) {}
 
   // Null once `source.compiled` can run on the current device. No kernel is compiled twice.
   const char* Unmet(KernelSource& source, int shared_bytes) {
@@ -52,15 +52,14 @@ class RunTimeCompiler {
   }
 
  private:
-  // Those between two lines, which count from 1.
-  std::string Lines(int before, int after) const {
-    std::istringstream text(text_);
-    std::string lines = "#line " + std::to_string(before + 1) + "\n";
+  std::string TextOf(Lines lines) const {
+    std::istringstream file(text_);
+    std::string text = "#line " + std::to_string(lines.before + 1) + "\n";
     std::string line;
-    for (int number = 1; number < after && std::getline(text, line); ++number) {
-      if (number > before) lines += line + "\n";
+    for (int number = 1; number < lines.after && std::getline(file, line); ++number) {
+      if (number > lines.before) text += line + "\n";
     }
-    return lines;
+    return text;
   }
 
   // Not every toolkit has nvrtc.h, so the arguments must have the parameters' very types.
@@ -77,9 +76,8 @@ class RunTimeCompiler {
         "struct alignas(" +
         std::to_string(alignof(CUtensorMap)) + ") CUtensorMap { char bytes[" +
         std::to_string(sizeof(CUtensorMap)) + "]; };\n";
-    // The first line is a comment, to which an editor may have added a byte order mark.
-    const std::string text = prelude + Lines(1, support_end_) + "extern \"C\" {\n" +
-                             Lines(source.line_before, source.line_after) + "}\n";
+    const std::string text =
+        prelude + TextOf(support_) + "extern \"C\" {\n" + TextOf(source.lines) + "}\n";
     const std::array headers = {"cstdint", "cuda_runtime.h"};
     const std::array contents = {"using int64_t = long; using uint64_t = unsigned long;", ""};
     const std::array options = {"--gpu-architecture=sm_90a", "--std=c++17",
@@ -111,7 +109,7 @@ class RunTimeCompiler {
   }
 
   const char* const text_;
-  const int support_end_;
+  const Lines support_;
   void* (*const find_)(const char* name);
   std::mutex mutex_;
   std::map<const KernelSource*, std::string> failures_;  // Empty for those that compiled.

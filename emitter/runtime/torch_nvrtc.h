@@ -22,9 +22,8 @@ void* FindInNvrtc(const char* name) {
   return library.sym(name);
 }
 
-template <int kSupportEnd>
-bool UseNvrtc() {
-  static RunTimeCompiler compiler(lora_own_text, kSupportEnd, FindInNvrtc);
+bool UseNvrtc(Lines support) {
+  static RunTimeCompiler compiler(lora_own_text, support, FindInNvrtc);
   compile_for_sm90a = [](KernelSource& source, int shared_bytes) {
     return compiler.Unmet(source, shared_bytes);
   };

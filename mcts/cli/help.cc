@@ -15,7 +15,7 @@ Searching
   --trials N        End after N candidates.
   --seed N          Seeds the search, the sample of sizes and the inputs. Default 0.
   --sizes D,D,...   Tune for these sizes alone. Default: the quoted sizes, and a sample of the range.
-  --mode MODE       Only fp32 or only tf32. Default: both, with equal shares.
+  --mode MODE       Only fp32 or only tf32. Default: both.
   --arch sm_NN      Keep to this architecture's limits. Default: the GPU's, or else sm_86.
                     Hopper is sm_90a; sm_90 leaves out wgmma and TMA.
   --no-library      Leave the main GEMM to the library only where no generated plan is right.

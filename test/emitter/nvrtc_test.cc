@@ -16,6 +16,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "emitter/module.h"
+#include "emitter/wrap.h"
 #include "ir/problem/problem.h"
 #include "test/support/programs.h"
 #include "transforms/lowering/lower.h"
@@ -157,13 +158,16 @@ class PlainBuild : public testing::Test {
     const auto line_of = [&](const char* mark) {
       return 1 + static_cast<int>(std::count(text.begin(), text.begin() + text.find(mark), '\n'));
     };
-    compiler_.emplace(text_.c_str(), line_of("kDeviceSupportEnd = __LINE__"), find);
+    compiler_.emplace(
+        text_.c_str(),
+        Lines{line_of("kDeviceSupportBegin = __LINE__"), line_of("kDeviceSupportEnd = __LINE__")},
+        find);
     compile_for_sm90a = [](KernelSource& source, int bytes) {
       return compiler_->Unmet(source, bytes);
     };
-    kernel_.emplace(EmptyKernel,
-                    KernelSource{"main_fast_kernel", line_of("main_fast_kernel_line = __LINE__"),
-                                 line_of("main_fast_kernel_line, __LINE__")});
+    kernel_.emplace(EmptyKernel, KernelSource{"main_fast_kernel",
+                                              {line_of("_kernel_begin = __LINE__"),
+                                               line_of("_kernel_end = __LINE__")}});
   }
 
   cudaError_t Launch() const {
@@ -191,6 +195,17 @@ TEST_F(PlainBuild, CompilesAKernelOnceAndLaunchesThat) {
 
 TEST_F(PlainBuild, TakesAFileAsAnEditorOnWindowsSavesIt) {
   Build("\xef\xbb\xbf" + absl::StrReplaceAll(HopperFile(), {{"\n", "\r\n"}}));
+  EXPECT_STREQ(kernel_->Unmet(1024), nullptr);
+}
+
+TEST_F(PlainBuild, TakesAFileWithIncludesPutBeforeIt) {
+  Build("#include <torch/types.h>\n#include <cuda.h>\n" + HopperFile());
+  EXPECT_STREQ(kernel_->Unmet(1024), nullptr);
+}
+
+TEST_F(PlainBuild, FindsAKernelWhoseNameMakesLinesWrap) {
+  const std::string name = "the_projection_of_an_attention_block_kernel";
+  Build(emitter::WrapCode(absl::StrReplaceAll(HopperFile(), {{"main_fast_kernel", name}})));
   EXPECT_STREQ(kernel_->Unmet(1024), nullptr);
 }
 

@@ -9,7 +9,7 @@ from runtime_library import build, needs_nvcc
 
 HEADER = Path(__file__).parents[2] / "emitter/runtime/torch_nvrtc.h"
 EXPORTS = """
-[[maybe_unused]] static const bool kUsesNvrtc = lora::runtime::UseNvrtc<1>();
+[[maybe_unused]] static const bool kUsesNvrtc = lora::runtime::UseNvrtc({1, 2});
 extern "C" const char* own_text() { return lora_own_text; }
 extern "C" int nvrtc_major() {
   int major = 0, minor = 0;
