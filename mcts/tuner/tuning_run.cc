@@ -305,7 +305,8 @@ class TuningRun {
 
   Merit MeritOf(const Variants& variants) const {
     Merit merit = MeritOn(profiler_.platform(), problem_, options_.no_library);
-    merit.speedups = ExpectedSpeedups(variants, report_.trees);
+    merit.speedups = ExpectedSpeedups(variants, report_.trees,
+                                      problem_.FollowsReference() && !options_.no_library);
     return merit;
   }
 

@@ -20,6 +20,7 @@ constexpr int kMostSplitPlans = 6;
 constexpr double kMayWin = 0.9;     // This close to its rival, a plan may win at other sizes.
 constexpr double kClearWin = 1.02;  // What a second plan must gain at some size.
 constexpr double kSecondPlanWeight = 0.1;  // Of its class's weight.
+constexpr double kLevel = 1.05;            // As in emitter/runtime/dispatch.h.
 constexpr double kUntimedDiscount = 0.9;   // On a speedup that is carried over from other sizes.
 
 struct Applicant {
@@ -74,6 +75,15 @@ bool Holds(const Variants& variants, const Pick& pick) {
     return other.plan->hash == pick.plan->hash &&
            other.tree->size_class.mode == pick.tree->size_class.mode;
   });
+}
+
+// The file will not choose a split plan that clearly loses to the reference on some family.
+bool IsLopsided(const Pick& pick, int64_t d) {
+  const profiler::Result& result = pick.plan->result;
+  const bool timed = SpeedupAt(result, d).has_value();
+  return IsSplit(*pick.tree) && absl::c_any_of(result.timings, [&](const profiler::Timing& timing) {
+           return (!timed || timing.d == d) && timing.ms > kLevel * timing.reference_ms;
+         });
 }
 
 // The fastest of the plans that generate the main GEMM at every fp32 size; null if none.
@@ -158,7 +168,8 @@ std::vector<Variants> ChooseFallbacks(const Variants& chosen) {
 }
 
 std::map<std::string, double> ExpectedSpeedups(const Variants& variants,
-                                               const std::vector<Ranking>& trees) {
+                                               const std::vector<Ranking>& trees,
+                                               bool races_reference) {
   std::map<std::string, double> speedups;
   for (const Ranking& tree : trees) {
     const SizeClass& size_class = tree.size_class;
@@ -167,6 +178,7 @@ std::map<std::string, double> ExpectedSpeedups(const Variants& variants,
       std::optional<double> guessed;
       for (const Pick& pick : variants) {
         if (pick.tree->size_class.mode != size_class.mode ||
+            (races_reference && IsLopsided(pick, d)) ||
             !ir::CheckAssumptions(*pick.plan->lowered, size_class.members.at(d)).ok()) {
           continue;
         }

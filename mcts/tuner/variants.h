@@ -35,8 +35,10 @@ Variants ChooseFastest(const std::vector<Ranking>& trees);
 std::vector<Variants> ChooseFallbacks(const Variants& chosen);
 
 // The speedup to expect at each quoted size that the variants serve, by a key such as "fp32/4096".
+// A file that races its plans against the reference rules some out.
 std::map<std::string, double> ExpectedSpeedups(const Variants& variants,
-                                               const std::vector<Ranking>& trees);
+                                               const std::vector<Ranking>& trees,
+                                               bool races_reference);
 
 // The picks, and a twin of the best general one for matrices too large for 32-bit offsets.
 std::vector<emitter::ModulePlan> PlansOf(const Variants& variants, bool measured);

@@ -86,7 +86,7 @@ TEST(VariantsTest, ShipsWhatMayWinSomewhere) {
   trees[0].retimed = true;
   const Variants variants = SelectVariants(trees, true);
   EXPECT_THAT(traces(variants), ElementsAre("winner", "close library", "specialist"));
-  EXPECT_DOUBLE_EQ(ExpectedSpeedups(variants, trees).at("tf32/4608"), 1.4);
+  EXPECT_DOUBLE_EQ(ExpectedSpeedups(variants, trees, true).at("tf32/4608"), 1.4);
   EXPECT_THAT(traces(ChooseFallbacks(variants).at(0)), ElementsAre("a", "slow library"));
 }
 
@@ -131,6 +131,19 @@ TEST(VariantsTest, ShipsASplitPlanBesideThePlainOneAndFallsBackWithoutIt) {
   }
   EXPECT_THAT(Summary({.trees = trees}),
               testing::ContainsRegex("unit +scaled.*_split +2 +0 +2.000x +1.000x +4.000x"));
+}
+
+TEST(VariantsTest, ExpectsNothingOfASplitPlanThatTheFileWouldRuleOut) {
+  const SizeClass size_class = ClassesOf(MathMode::kTf32, {4096})[0];
+  std::vector<Ranking> trees = {{size_class, MainGemm::kGenerated}, {size_class, MainGemm::kSplit}};
+  const auto program = std::make_shared<ir::Program>(Lora().root);
+  Result lopsided = ResultOf({{4096, 0.8}});
+  lopsided.timings.push_back({4096, "scaled", 0.2, 1});
+  trees[0].AddTrial({"exact", "exact", program, ResultOf({{4096, 1.1}})});
+  trees[1].AddTrial({"split", "split", program, lopsided});
+  const Variants variants = SelectVariants(trees, true);
+  EXPECT_DOUBLE_EQ(ExpectedSpeedups(variants, trees, true).at("tf32/4096"), 1.1);
+  EXPECT_DOUBLE_EQ(ExpectedSpeedups(variants, trees, false).at("tf32/4096"), 2);
 }
 
 TEST_F(TuningRunTest, OneTrialServesEveryFp32Size) {
