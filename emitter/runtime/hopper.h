@@ -90,7 +90,7 @@ class Sm90aKernel {
 
   cudaError_t Launch(dim3 grid, int threads, int shared_bytes, cudaStream_t stream,
                      const Parameters&... arguments) const {
-    void* pointers[] = {const_cast<Parameters*>(&arguments)...};
+    void* pointers[] = {static_cast<void*>(const_cast<Parameters*>(&arguments))...};
     if (source_.compiled == nullptr) {
       cudaLaunchKernel(built_, grid, threads, pointers, shared_bytes, stream);
       return cudaGetLastError();
