@@ -226,14 +226,14 @@ void Launch(const ir::Program& program, const ir::Step& kernel, const KernelText
   arguments.reserve(text.arguments.size());
   for (const std::string& name : text.arguments)
     arguments.push_back(Argument(program, run.Use(ir::Expr::Symbol(name))));
+  const std::string configuration =
+      absl::StrCat("dim3(", absl::StrJoin(grid, ", "), "), ", ir::Threads(kernel), ", ",
+                   ir::SharedBytes(kernel), ", call.stream");
   if (ir::IsArchSpecific(kernel)) {
-    run.Line("if (const cudaError_t error = ", text.name, "_sm90a.Launch(dim3(",
-             absl::StrJoin(grid, ", "), "), ", ir::Threads(kernel), ", ", ir::SharedBytes(kernel),
-             ", call.stream,");
+    run.Line("if (const cudaError_t error = ", text.name, "_sm90a.Launch(", configuration, ",");
     run.Line("    ", absl::StrJoin(arguments, ", "), ")) return error;");
   } else {
-    run.Line(text.name, "<<<dim3(", absl::StrJoin(grid, ", "), "), ", ir::Threads(kernel), ", ",
-             ir::SharedBytes(kernel), ", call.stream>>>(");
+    run.Line(text.name, "<<<", configuration, ">>>(");
     run.Line("    ", absl::StrJoin(arguments, ", "), ");");
     run.Line("if (const cudaError_t error = cudaGetLastError()) return error;");
   }

@@ -18,6 +18,7 @@
 #include <vector>
 
 #include "emitter/runtime/core.h"
+#include "emitter/runtime/level.h"
 #include "emitter/runtime/settings.h"
 #include "ir/order.h"
 
@@ -78,7 +79,6 @@ inline constexpr int kLeastRounds = 3;
 inline constexpr int kMostRounds = 15;
 inline constexpr double kTimingBudgetMs = 40;
 inline constexpr double kOutclassed = 1.4;  // Times the fastest, which is beyond noise.
-inline constexpr double kLevel = 1.05;  // Up to so many times the reference, timings cannot tell.
 
 // How a contender did on one family.
 struct Showing {
@@ -200,7 +200,7 @@ inline void DropLopsided(const Catalog& catalog, std::vector<Contender>& contend
   for (const Contender& contender : contenders) {
     const std::vector<Showing>& showings = contender.showings;
     const auto slow = std::find_if(showings.begin(), showings.end(), [&](const Showing& showing) {
-      return showing.MedianMs() > kLevel * reference_ms;
+      return IsClearlySlower(showing.MedianMs(), reference_ms);
     });
     if (showings.size() == 1 || slow == showings.end()) {
       kept.push_back(contender);

@@ -32,6 +32,7 @@ struct FileKind {
   const char* prefix;                     // Of the file's default name.
   std::vector<profiler::MathMode> modes;  // By default.
   int sampled_sizes;                      // Surveyed beside the quoted ones.
+  bool races_reference;  // Where it runs, it times its plans against the reference.
   decltype(&Classify) classify;
   std::vector<Ranking> (*trees_of)(const SearchSpace& space, const SizeClass& size_class);
   decltype(&SelectVariants) select;

@@ -275,19 +275,20 @@ class TuningRun {
 
   absl::Status Publish(Progress progress) {
     const Variants variants = kind_.select(report_.trees, report_.measured);
-    LORA_ASSIGN_OR_RETURN(const std::string text, Emit(variants));
-    LORA_RETURN_IF_ERROR(publisher_.Offer(text, MeritOf(variants), progress));
+    const Merit merit = MeritOf(variants);
+    LORA_ASSIGN_OR_RETURN(const std::string text, Emit(variants, merit));
+    LORA_RETURN_IF_ERROR(publisher_.Offer(text, merit, progress));
     if (progress == Progress::kOnTheWay) return absl::OkStatus();
 
     report_.plans = PlansOf(variants, report_.measured);
     std::vector<std::string> fallbacks;
     for (const Variants& fallback : ChooseFallbacks(variants)) {
-      LORA_ASSIGN_OR_RETURN(fallbacks.emplace_back(), Emit(fallback));
+      LORA_ASSIGN_OR_RETURN(fallbacks.emplace_back(), Emit(fallback, MeritOf(fallback)));
     }
     return publisher_.SetFallbacks(std::move(fallbacks));
   }
 
-  absl::StatusOr<std::string> Emit(const Variants& variants) const {
+  absl::StatusOr<std::string> Emit(const Variants& variants, const Merit& merit) const {
     if (variants.empty()) return baseline_;
     const std::string origin =
         absl::StrCat("Found by mcts_cli in ", CountTrials(report_.trees), " trials, with --seed ",
@@ -297,16 +298,16 @@ class TuningRun {
     LORA_ASSIGN_OR_RETURN(
         const std::string text,
         emitter::EmitModule(problem_, {.notes = {DescribePlatform(profiler_.platform()), origin,
-                                                 DescribeSpeed(MeritOf(variants))},
+                                                 DescribeSpeed(merit)},
                                        .plans = PlansOf(variants, report_.measured),
                                        .prefer_generated = options_.no_library}));
-    return WithRecord(text, MeritOf(variants));
+    return WithRecord(text, merit);
   }
 
   Merit MeritOf(const Variants& variants) const {
     Merit merit = MeritOn(profiler_.platform(), problem_, options_.no_library);
-    merit.speedups = ExpectedSpeedups(variants, report_.trees,
-                                      problem_.FollowsReference() && !options_.no_library);
+    merit.speedups =
+        ExpectedSpeedups(variants, report_.trees, kind_.races_reference && !options_.no_library);
     return merit;
   }
 

@@ -8,6 +8,7 @@
 #include "absl/algorithm/container.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "emitter/runtime/level.h"
 #include "mcts/evaluate/reward.h"
 #include "mcts/store/merit.h"
 #include "transforms/lowering/offsets.h"
@@ -20,7 +21,6 @@ constexpr int kMostSplitPlans = 6;
 constexpr double kMayWin = 0.9;     // This close to its rival, a plan may win at other sizes.
 constexpr double kClearWin = 1.02;  // What a second plan must gain at some size.
 constexpr double kSecondPlanWeight = 0.1;  // Of its class's weight.
-constexpr double kLevel = 1.05;            // As in emitter/runtime/dispatch.h.
 constexpr double kUntimedDiscount = 0.9;   // On a speedup that is carried over from other sizes.
 
 struct Applicant {
@@ -82,7 +82,8 @@ bool IsLopsided(const Pick& pick, int64_t d) {
   const profiler::Result& result = pick.plan->result;
   const bool timed = SpeedupAt(result, d).has_value();
   return IsSplit(*pick.tree) && absl::c_any_of(result.timings, [&](const profiler::Timing& timing) {
-           return (!timed || timing.d == d) && timing.ms > kLevel * timing.reference_ms;
+           return (!timed || timing.d == d) &&
+                  runtime::IsClearlySlower(timing.ms, timing.reference_ms);
          });
 }
 

@@ -82,12 +82,11 @@ double StepMs(double ms, double bytes, size_t launches, const Rates& rates) {
          Overlapped<2>({ms, bytes / (kDramShareOfPeak * rates.dram_bytes_per_ms)});
 }
 
-absl::StatusOr<KernelRecord> EstimateLibrary(const ir::Program& program, const ir::Step& step,
-                                             const ir::Case& values, MathMode mode,
-                                             const ir::Target& target) {
-  KernelRecord record{.name = "library " + step.name};
+// The library's time for the step's GEMM, if it has one.
+absl::StatusOr<double> GemmMs(const ir::Program& program, const ir::Step& step,
+                              const ir::Case& values, MathMode mode, const ir::Target& target) {
   const auto* matmul = ir::FindFirst<ir::Matmul>(step.body);
-  if (matmul == nullptr) return record;
+  if (matmul == nullptr) return 0.0;
   LORA_ASSIGN_OR_RETURN(const int64_t fmas, ir::Evaluate(matmul->a.ranges[ir::kRows].extent *
                                                              matmul->a.ranges[ir::kCols].extent *
                                                              matmul->b.ranges[ir::kCols].extent,
@@ -98,8 +97,16 @@ absl::StatusOr<KernelRecord> EstimateLibrary(const ir::Program& program, const i
   const double rate = std::max(
       rates.library_scalar_share * rates.scalar_fmas,
       on_tensor_cores ? rates.library_tensor_share * rates.tensor_fmas * ir::PerWord(type) : 0);
-  record.ms = fmas / (rate * target.sms * rates.cycles_per_ms);
-  return record;
+  return fmas / (rate * target.sms * rates.cycles_per_ms);
+}
+
+absl::StatusOr<KernelRecord> EstimateLibrary(const ir::Program& program, const ir::Step& step,
+                                             const ir::Case& values, MathMode mode,
+                                             const ir::Target& target, double active) {
+  LORA_ASSIGN_OR_RETURN(const double ms, GemmMs(program, step, values, mode, target));
+  LORA_ASSIGN_OR_RETURN(const double bytes, BufferBytes(program, step, values));
+  return KernelRecord{.name = "library " + step.name,
+                      .ms = StepMs(active * ms, active * bytes, step.body.size(), RatesOf(target))};
 }
 
 // The cycles that one SM takes for `blocks` blocks at once.
@@ -194,11 +201,7 @@ absl::StatusOr<std::vector<KernelRecord>> Estimate(const ir::Program& lowered,
     const double active = ActiveShare(lowered, step, masks);
     LORA_ASSIGN_OR_RETURN(KernelRecord record,
                           kernel ? EstimateKernel(lowered, step, compiled, values, target, active)
-                                 : EstimateLibrary(lowered, step, values, mode, target));
-    if (!kernel) {
-      LORA_ASSIGN_OR_RETURN(const double bytes, BufferBytes(lowered, step, values));
-      record.ms = StepMs(active * record.ms, active * bytes, step.body.size(), RatesOf(target));
-    }
+                                 : EstimateLibrary(lowered, step, values, mode, target, active));
     records.push_back(std::move(record));
   }
   return records;

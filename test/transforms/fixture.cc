@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstdlib>
 #include <stdexcept>
 
 #include "absl/strings/str_cat.h"
@@ -64,6 +65,11 @@ std::vector<std::string> MarkLines(const std::vector<std::string>& a,
 }
 
 }  // namespace
+
+int FromEnvironment(const char* name, int otherwise) {
+  const char* asked = std::getenv(name);
+  return asked == nullptr ? otherwise : std::stoi(asked);
+}
 
 ir::Program Lora() { return ir::LoraProblem().root; }
 ir::Program Gemm() { return Must(ir::Parse(test::kPlainGemm)); }

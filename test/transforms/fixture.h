@@ -29,6 +29,9 @@ using testing::UnorderedElementsAre;
 
 inline constexpr Tolerance kAllclose = {.rtol = 1e-4, .atol = 1e-4};
 
+// Lets a run ask for a longer test.
+int FromEnvironment(const char* name, int otherwise);
+
 ir::Program Lora();
 ir::Program Gemm();
 ir::Program ChainOfThree();

@@ -1,7 +1,6 @@
 // Seeded random sequences of moves, interpreted as they go and fully lowered.
 
 #include <algorithm>
-#include <cstdlib>
 #include <random>
 #include <stdexcept>
 
@@ -51,10 +50,7 @@ std::vector<Setting> Settings() {
 }
 
 // LORA_TEST_SEEDS asks for a longer hunt.
-int SeedCount(int usual) {
-  const char* asked = std::getenv("LORA_TEST_SEEDS");
-  return asked == nullptr ? usual : std::stoi(asked);
-}
+int SeedCount(int usual) { return FromEnvironment("LORA_TEST_SEEDS", usual); }
 
 template <typename Items>
 const auto& PickFrom(const Items& items, std::mt19937& random) {

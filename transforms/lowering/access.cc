@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/strings/str_cat.h"
 #include "ir/launch.h"
 #include "ir/ops/instruction.h"
 #include "ir/walk.h"
@@ -53,6 +54,10 @@ ir::Call CallWith(const std::string& instruction, const std::vector<Expr>& integ
   ir::Call call{instruction};
   for (const Expr& integer : integers) call.operands.push_back({"", integer});
   return call;
+}
+
+ir::Call Exchange(const ir::Operand& to, const ir::Operand& from, int distance) {
+  return {absl::StrCat("shfl.bfly.", distance), {to, from}};
 }
 
 void ReserveRegisters(ir::Step& kernel, const std::string& name, int64_t slots,

@@ -39,6 +39,9 @@ ir::Stmt LoadOrZero(const ir::Operand& to, const Address& from, int width,
 // A call of an instruction whose operands are all integers.
 ir::Call CallWith(const std::string& instruction, const std::vector<ir::Expr>& integers);
 
+// `to` gets `from` of the lane whose number differs in the bit `distance`.
+ir::Call Exchange(const ir::Operand& to, const ir::Operand& from, int distance);
+
 // Declares registers of the kernel under that very name, or lengthens them.
 void ReserveRegisters(ir::Step& kernel, const std::string& name, int64_t slots,
                       ir::ElementType type = ir::ElementType::kF32);

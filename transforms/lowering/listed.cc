@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <numeric>
 
-#include "absl/strings/str_cat.h"
 #include "ir/walk.h"
 #include "transforms/lowering/access.h"
 #include "transforms/support/distribution.h"
@@ -90,9 +89,6 @@ Block ScanPanel(const ir::Program& program, ir::Step& kernel, const View& marks,
   const Operand other = scalar("other_lanes");
   const Operand before = scalar("rows_before");
   const Operand total = scalar("rows_in_all");
-  const auto exchange = [&](const Operand& value, int distance) {
-    return Call{absl::StrCat("shfl.bfly.", distance), {other, value}};
-  };
 
   ReserveRegisters(kernel, "marks", 2);
   const Address mark =
@@ -103,7 +99,8 @@ Block ScanPanel(const ir::Program& program, ir::Step& kernel, const View& marks,
       AssignOf(word, FromBits(Bits(word) | Select(marked, ir::Apply("<<", {1U, Uint(i)}), 0U))));
   Block block = {AssignOf(word, 0), ir::For{i.name(), rows, ir::LoopKind::kSerial, 8, note}};
   for (int distance = 1; distance < kQuad; distance *= 2)
-    Append(block, {exchange(word, distance), AssignOf(word, FromBits(Bits(word) | Bits(other)))});
+    Append(block,
+           {Exchange(other, word, distance), AssignOf(word, FromBits(Bits(word) | Bits(other)))});
 
   const Operand tally{kTally, 0};
   const ir::Scalar lowest =
@@ -111,7 +108,7 @@ Block ScanPanel(const ir::Program& program, ir::Step& kernel, const View& marks,
   Block turn = {AssignOf(total, Min(1, ToFloat(Bits(word)))), AssignOf(before, tally),
                 AssignOf({kFlag, 0}, total), Loaded("has_row", kFlag)};
   for (int distance = kQuad; distance < ir::kWarpSize; distance *= 2) {
-    Append(turn, {exchange(total, distance),
+    Append(turn, {Exchange(other, total, distance),
                   AssignOf(before, Fma(Float(lane / distance % 2), other, before)),
                   AssignOf(total, ir::Scalar(total) + other)});
   }

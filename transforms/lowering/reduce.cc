@@ -46,7 +46,7 @@ absl::StatusOr<ir::Block> ExpandAxisReduction(const ir::Program& program, ir::St
 
   ir::Block block = {AssignOf(partial, Identity(*map.reduce)), rounds};
   for (int distance = ir::kWarpSize / 2; distance > 0; distance /= 2) {
-    Append(block, {ir::Call{absl::StrCat("shfl.bfly.", distance), {other, partial}}, combine});
+    Append(block, {Exchange(other, partial, distance), combine});
   }
   const Address out = address(map.out, 0);
   block.push_back(

@@ -233,6 +233,21 @@ TEST(SearchTest, QuestionsHintedDecisionsMoreOften) {
   EXPECT_GT(answers_tried({{"6", {.more = 1, .less = 1}}}), 1.2 * answers_tried({}));
 }
 
+TEST(SearchTest, FollowsAHintOnlyInItsDirection) {
+  const auto sum_of_answers = [](const Hint& hint) {
+    int sum = 0;
+    for (int seed = 0; seed < 20; ++seed) {
+      const Landscape landscape(seed);
+      FakeEvaluator evaluator;
+      evaluator.hints = {{"6", hint}};
+      SearchOne(TreeOn(landscape, seed), evaluator, {.trials = 20});
+      for (const std::string& key : evaluator.keys) sum += key[6];
+    }
+    return sum;
+  };
+  EXPECT_GT(sum_of_answers({.more = 1}), sum_of_answers({.less = 1}));
+}
+
 class StrategyTest : public testing::TestWithParam<SearchOptions> {};
 
 TEST_P(StrategyTest, ReachesEachProgramOfASmallSpaceOnce) {

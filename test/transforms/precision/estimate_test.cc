@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstdlib>
 #include <tuple>
 
 #include "absl/strings/str_cat.h"
@@ -16,11 +15,6 @@ namespace lora::transforms {
 namespace {
 
 constexpr int kTerms = 4096;
-
-int FromEnvironment(const char* name, int otherwise) {
-  const char* asked = std::getenv(name);
-  return asked == nullptr ? otherwise : std::stoi(asked);
-}
 
 // A form that ends in `@ampere` runs on that generation's tensor cores.
 ir::Case CaseFor(const std::string& form, int side, const std::vector<int>& chains) {

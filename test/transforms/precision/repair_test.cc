@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <cmath>
-#include <cstdlib>
 
 #include "test/transforms/fixture.h"
 
@@ -64,8 +63,7 @@ class RepairInTf32 : public testing::TestWithParam<bool> {};
 // A whole cell's height, so that the lists are as long as at full size. The share of the outputs
 // that are marked goes to --gtest_output=xml.
 TEST_P(RepairInTf32, IsWhatLetsUnitInputsPass) {
-  const char* asked = std::getenv("LORA_TEST_SIDE");
-  const int cols = asked == nullptr ? 48 : std::stoi(asked);
+  const int cols = FromEnvironment("LORA_TEST_SIDE", 48);
   ir::Case values = Ragged(ir::kTf32Away, {{"m", 256}, {"n", cols}, {"k", 4096}, {"r", 16}});
   values.cores = GetParam() ? ir::kAmpereCores : ir::kHopperCores;
   ir::Program repaired =
