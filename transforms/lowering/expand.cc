@@ -224,7 +224,10 @@ class MapExpander {
                                  Expr::Symbol(kLaneVariable)) +
                 at[dim];
     }
-    if (threads_.IsListed()) at[kRows] = Expr::Symbol(kListedRow);
+    if (threads_.IsListed()) {
+      at = {Expr::Symbol(kListedRow),
+            ir::Substitute(at[kCols], kWarpVariable, ColumnWarp(kernel_))};
+    }
     return AddressAt(BufferOf(view), view, at);
   }
 

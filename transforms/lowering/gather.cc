@@ -1,5 +1,7 @@
 #include "transforms/lowering/gather.h"
 
+#include <algorithm>
+
 #include "ir/ops/instruction.h"
 #include "ir/walk.h"
 #include "transforms/lowering/access.h"
@@ -25,7 +27,6 @@ Block GatherForColumn(const ir::Program& program, ir::Step& kernel, const ir::Ma
   const int width = matmul.a.width;
   ReserveRegisters(kernel, "a_terms", width);
   ReserveRegisters(kernel, "b_terms", depth);
-  const Expr thread = Expr::Symbol(kThreadVariable);
   const Expr vector = Expr::Symbol("vector");
   const Expr element = Expr::Symbol("e");
   const Expr term = vector * width + element;
@@ -45,13 +46,20 @@ Block GatherForColumn(const ir::Program& program, ir::Step& kernel, const ir::Ma
   };
   Block block = Unrolled(
       vector, depth / width,
-      Unrolled(element, width,
-               {LoadOrZero({"b_terms", term}, address(matmul.b, kRows, thread, element), 1)}));
+      Unrolled(
+          element, width,
+          {LoadOrZero({"b_terms", term}, address(matmul.b, kRows, DealtColumn(), element), 1)}));
 
   const std::vector<ir::Mode>& rows = FindLocal(kernel, matmul.out.buffer)->layout.dims[kRows];
+  // Even a branch that skips a group costs time, so one branch skips a batch of them.
+  const int64_t together = ExtentOf(rows[1]);
+  const int64_t groups = ExtentOf(rows[2]);
+  const int64_t in_batch = std::min<int64_t>(groups, 4);
+  const Expr batch = Expr::Symbol("batch");
   const Expr group = Expr::Symbol("group");
   const Expr member = Expr::Symbol("member");
-  const Expr slot = group * rows[1].extent + member;
+  const Expr start = (batch * in_batch + group) * together;
+  const Expr slot = start + member;
   Block sums = {
       ListedRow(slot),
       LoadOrZero({"a_terms", 0}, address(matmul.a, kCols, Expr::Symbol(kListedRow), 0), width)};
@@ -59,9 +67,10 @@ Block GatherForColumn(const ir::Program& program, ir::Step& kernel, const ir::Ma
          Unrolled(element, width,
                   {Call{matmul.instruction,
                         {{matmul.out.buffer, slot}, {"a_terms", element}, {"b_terms", term}}}}));
-  sums = Unrolled(vector, depth / width, Unrolled(member, ExtentOf(rows[1]), sums));
-  Append(block,
-         Unrolled(group, ExtentOf(rows[2]), {ir::If{IsInList(group * rows[1].extent), sums}}));
+  sums = Unrolled(vector, depth / width, Unrolled(member, together, sums));
+  sums = Unrolled(group, in_batch, {ir::If{IsInList(start), sums}});
+  Append(block, Unrolled(batch, groups / in_batch,
+                         {ir::If{IsInList(batch * (in_batch * together)), sums}}));
   return block;
 }
 

@@ -21,6 +21,7 @@ using ir::View;
 
 constexpr char kRowsOfList[] = "listed_rows";
 constexpr char kLength[] = "listed";
+constexpr char kColumnWarp[] = "column_warp";
 constexpr char kTally[] = "tally";
 constexpr char kFlag[] = "flag";
 
@@ -123,6 +124,44 @@ Block ScanPanel(const ir::Program& program, ir::Step& kernel, const View& marks,
   return block;
 }
 
+// A warp takes as long as its longest list. So the threads of each lane trade columns, until the
+// first warp has the longest lists and the last the shortest. A column keeps its lane, and so its
+// bank. The trade passes through the two rows of `list` from `spare` on.
+Block SortColumns(const ir::Program& program, ir::Step& kernel, const View& list, int spare) {
+  constexpr int kSchedulers = 4;
+  const Expr thread = Expr::Symbol(kThreadVariable);
+  const Expr lane = Expr::Symbol(kLaneVariable);
+  const Expr key = Expr::Symbol("key");
+  const Expr rank = Expr::Symbol("rank");
+  const Expr dealt = Expr::Symbol("dealt_key");
+  const Expr j = Expr::Symbol("j");
+  const auto at = [&](int row, const Expr& column) {
+    return AddressIn(program, kernel, list, {spare + row, column}).operand;
+  };
+  const Operand flag{kFlag, 0};
+  ReserveRegisters(kernel, "keys", kernel.warps, ir::ElementType::kI32);
+
+  Expr longer = 0;
+  for (int other = 0; other < kernel.warps; ++other)
+    longer = longer + ir::Less(key, Expr::Load("keys", other));
+  // Every other four go backwards, so that a long and a short list share each scheduler.
+  const Expr taker = ir::Xor(rank, rank / kSchedulers % 2 * (kSchedulers - 1));
+  Block trade =
+      Unrolled(j, kernel.warps, {Call{"load", {{"keys", j}, at(0, j * ir::kWarpSize + lane)}}});
+  Append(trade, {ir::Let{rank.name(), longer},
+                 Call{"store", {at(1, taker * ir::kWarpSize + lane), flag}}});
+  return {ir::Let{key.name(), Expr::Load(kTally, 0) * kernel.warps + Expr::Symbol(kWarpVariable)},
+          Set(kFlag, key),
+          ir::If{HasPanel(kernel), {Call{"store", {at(0, thread), flag}}}},
+          Call{"barrier"},
+          ir::If{HasPanel(kernel), trade},
+          Call{"barrier"},
+          LoadOrZero(flag, {at(1, thread), HasPanel(kernel)}, 1),
+          Loaded(dealt.name().c_str(), kFlag),
+          ir::Let{kColumnWarp, dealt % kernel.warps},
+          ir::Let{kLength, dealt / kernel.warps}};
+}
+
 }  // namespace
 
 Block ExpandCompact(const ir::Program& program, ir::Step& kernel, const ir::Compact& compact,
@@ -131,25 +170,29 @@ Block ExpandCompact(const ir::Program& program, ir::Step& kernel, const ir::Comp
                             return buffer.layout.IsListed();
                           })->layout;
   const bool shared = HasPanels(kernel);
-  const Expr panel = Expr::Symbol(shared ? kWarpVariable : kThreadVariable);
+  const Expr panel = shared ? Expr::Symbol(kWarpVariable) : DealtColumn();
   ReserveRegisters(kernel, kRowsOfList, SlotCount(sums, kRows), ir::ElementType::kI32);
   ReserveRegisters(kernel, kTally, 1, ir::ElementType::kI32);
   ReserveRegisters(kernel, kFlag, 1, ir::ElementType::kI32);
   // Registers cannot be indexed at run time, so a list grows in shared memory. It has been read by
   // the time of the vote, and may lie over any other buffer.
-  const View list = Declare(program, kernel,
-                            {.name = "list",
-                             .space = ir::Space::kShared,
-                             .layout = ir::Layout::RowMajor(
-                                 compact.slots, TileExtent(compact.marks, kCols) / compact.panel),
-                             .byte_offset = 0});
+  const View list =
+      Declare(program, kernel,
+              {.name = "list",
+               .space = ir::Space::kShared,
+               .layout = ir::Layout::RowMajor(compact.slots + (shared ? 0 : 2),
+                                              TileExtent(compact.marks, kCols) / compact.panel),
+               .byte_offset = 0});
   const Expr length = Expr::Symbol(kLength);
   const Expr i = Expr::Symbol("i");
   const Operand flag{kFlag, 0};
 
-  const Block scan = (shared ? ScanPanel : ScanColumn)(program, kernel, compact.marks, list);
-  Block block = {Set(kTally, 0), ir::If{HasPanel(kernel), scan}, Loaded(kLength, kTally)};
-  if (shared) block.push_back(Call{"barrier"});
+  View slots = list;
+  slots.ranges[kRows].extent = compact.slots;
+  const Block scan = (shared ? ScanPanel : ScanColumn)(program, kernel, compact.marks, slots);
+  Block block = {Set(kTally, 0), ir::If{HasPanel(kernel), scan}};
+  Append(block, shared ? Block{Loaded(kLength, kTally), Call{"barrier"}}
+                       : SortColumns(program, kernel, list, compact.slots));
   const Expr position = PositionOf(sums, i);
   const Address entry{AddressIn(program, kernel, list, {position, panel}).operand,
                       IsInList(position)};
@@ -161,6 +204,14 @@ Block ExpandCompact(const ir::Program& program, ir::Step& kernel, const ir::Comp
                  Set(kFlag, ir::LessEqual(length, compact.slots)), Call{"barrier.all", {flag}},
                  ir::If{Expr::Load(kFlag, 0), rest, {}, ir::BranchKind::kMask}});
   return block;
+}
+
+Expr ColumnWarp(const ir::Step& kernel) {
+  return Expr::Symbol(HasPanels(kernel) ? kWarpVariable : kColumnWarp);
+}
+
+Expr DealtColumn() {
+  return Expr::Symbol(kColumnWarp) * ir::kWarpSize + Expr::Symbol(kLaneVariable);
 }
 
 ir::Let ListedRow(const Expr& index) { return Loaded(kListedRow, kRowsOfList, index); }

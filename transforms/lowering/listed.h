@@ -15,6 +15,11 @@ inline constexpr char kListedRow[] = "listed_row";
 ir::Block ExpandCompact(const ir::Program& program, ir::Step& kernel, const ir::Compact& compact,
                         const ir::Block& rest);
 
+// Threads trade single columns. This is the warp at whose place in the sums' layout a thread's
+// columns stand, and the column itself where it has just one.
+ir::Expr ColumnWarp(const ir::Step& kernel);
+ir::Expr DealtColumn();
+
 // Names the thread's `index`th row. After the end of the list, that is row 0.
 ir::Let ListedRow(const ir::Expr& index);
 

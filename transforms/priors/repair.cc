@@ -20,7 +20,7 @@ Offer<TileBlocksArgs> OfferRepairTiles(const ir::Program&, const Place&, const C
 }
 
 Offer<DealColumnsArgs> OfferDealColumns(const ir::Program&, const Place&, const Context&) {
-  return {.choices = {{0.1, {.together = 1}}, {0.9, {}}, {1, {.together = 4}}}};
+  return {.choices = {{0.03, {.together = 1}}, {0.3, {}}, {1, {.together = 4}}}};
 }
 
 Offer<SplitChainsArgs> OfferRepairChains(const ir::Program& program, const Place& place,

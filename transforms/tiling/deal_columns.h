@@ -5,7 +5,8 @@
 //     =>  register acc[{8:1 listed, 2:1, 16:2}, {32:1 lane, 2:1 warp}]
 //
 // A thread's outputs share their column of b, so each FMA needs just one new word, of a. It works
-// on `together` of them at once, to hide the wait for each FMA's result.
+// on `together` of them at once, to hide the wait for each FMA's result. Which column a thread
+// takes is decided at run time, so that lists of like length share a warp.
 //
 // Bit-preserving, for a reference that uses FMAs.
 

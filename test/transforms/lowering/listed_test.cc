@@ -76,6 +76,20 @@ INSTANTIATE_TEST_SUITE_P(
             WithChains(Ragged(ir::kFma, {{"k", 171}}), "main", {0, 13, 140})}),
     testing::PrintToStringParamName());
 
+// The last warp's columns lie outside, so its lists are empty, and the others' differ.
+TEST(ListedColumns, AreTradedAmongEightWarpsWithoutLosingOne) {
+  const ir::Program open = Repaired(OpenFusedLora(), /*slots=*/64);
+  const ir::Program scheduled = After(open, R"(tile_blocks(main_repair, m=256, n=256)
+      deal_columns(main_repair, together=2) tile_reduction(main_repair, k=8)
+      tile_reduction(main_repair, product=up, k=8))");
+  const ir::Case values = Ragged(ir::kFma, {{"m", 64}, {"n", 220}, {"k", 100}});
+  const ir::Tensors all =
+      Must(ir::InterpretKeepingScratch(open, values, test::RandomInputs(open, values)));
+  ASSERT_THAT(all.at("main_marked"), ElementsAre(1));
+  ASSERT_THAT(all.at("main_flagged"), ElementsAre(0));
+  EXPECT_TRUE(SameBits(open, WithLowered(scheduled, "main_repair"), values));
+}
+
 // Here the tolerance marks a few rows of each panel.
 ir::Program RepairedInPanels(const ir::Program& root, int slots = 64) {
   return WithoutForecast(
