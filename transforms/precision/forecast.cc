@@ -20,8 +20,8 @@ using ir::View;
 constexpr char kSlots[] = "slots";
 
 // The share of flagged outputs, in 5120ths, up to which few cells overflow: 60% of the slots.
-// Beyond 32 slots, a repair is slower than the exact step before it overflows.
-Expr BearableRate(const Expr& slots) { return Min(slots, 32) * 12 + 10; }
+// Beyond an eighth of the outputs, a repair gains little on the exact step.
+Expr BearableRate(const Expr& slots) { return Min(slots * 12 + 10, 640); }
 
 // Names the slots of the repair, which are none until ForecastRepair sets them.
 Expr DeclareSlots(ElementwiseStep& step) {
@@ -29,23 +29,28 @@ Expr DeclareSlots(ElementwiseStep& step) {
   return Expr::Symbol(kSlots);
 }
 
-// Without a repair, the greatest running sums of a cell decide. With one, the usual ones do.
-Scalar LikelyRms(const Scalar& row, const Scalar& col, const Expr& depth, const Expr& slots) {
-  const Scalar deviations = Select(Equal(Float(slots), 0), 1.25f, 0.5f);
+// The running sums of a usual output, and those of one in twenty, in deviations of the result.
+constexpr float kUsualSums = 0.5f;
+constexpr float kHighSums = 1.25f;
+
+Scalar LikelyRms(const Scalar& row, const Scalar& col, const Expr& depth,
+                 const Scalar& deviations) {
   return row * col *
          Select(LeastInflation(row, col) < kNotNoise, deviations / ApproxSqrt(Float(depth)), 0.6f);
 }
 
 // The chance that an output is flagged, in 5120ths, if it lies evenly about `rest`. The one true
-// `sum` at hand is too noisy a guide to count in full, but shows where all outputs cancel.
-Scalar FlagRate(const ErrorModel& model, const Scalar& error, const Scalar& norms,
-                const Scalar& sum, const Scalar& rest) {
-  const Scalar window = Named("window", (error - model.atol) / model.rtol);
+// `sum` at hand is too noisy a guide to count in full, but shows where all outputs cancel. There,
+// even the few with the error `high` would overflow a repair.
+Scalar FlagRate(const ErrorModel& model, const Scalar& error, const Scalar& high,
+                const Scalar& norms, const Scalar& sum, const Scalar& rest) {
+  const Scalar passes = Named("passes", error <= model.atol);
+  const Scalar window = Named("window", (Select(passes, high, error) - model.atol) / model.rtol);
   const Scalar reach = Named("reach", 1.25f * norms / ApproxSqrt(Float(model.depth)));
-  const Scalar chance =
-      Named("chance", Min((window - Abs(rest) + reach) / (2 * reach), window / reach));
+  const Scalar chance = Named(
+      "chance", Select(passes, 0, Min((window - Abs(rest) + reach) / (2 * reach), window / reach)));
   const Scalar seen = Named("seen", Select(Abs(sum + rest) < window, 0.5f, 0));
-  return Select(error <= model.atol, 0, 5120 * Select(chance < 1, Max(chance, seen), 1));
+  return 5120 * Select(chance < 1, Max(chance, seen), 1);
 }
 
 ir::Range Repeated(const Expr& coordinate, const Expr& extent) {
@@ -85,12 +90,19 @@ ir::Step Rate(const ir::Program& program, const ir::Step& exact, const Survey& s
   const Expr slots = DeclareSlots(rate);
   const View row = rate.Let("row_profile", survey.Profiles(kRows, rows, count));
   const View strip = rate.Let("strip_profile", Profile(top(1), top(2)));
-  const View rms = rate.Let("rms", LikelyRms(row, strip, model.depth, slots));
   const Scalar term = View{row_max.name, {rows, {0, count}}} * top(0);
-  const View error = rate.Let("error", model.Error(rms, term, row, strip));
+  const auto error_at = [&](const char* name, const Scalar& deviations) {
+    const View rms = rate.Let("rms", LikelyRms(row, strip, model.depth, deviations));
+    return rate.Let(name, model.Error(rms, term, row, strip));
+  };
+  // Without a repair, the greatest running sums of a cell decide.
+  const View error = error_at("error", Select(Equal(Float(slots), 0), kHighSums, kUsualSums));
+  const View high = error_at("high_error", kHighSums);
   const View rest = Rest(rate, exact, survey);
-  const View value =
-      rate.Let("rate", FlagRate(model, error, row * strip, survey.SampleSums(count), rest));
+  // Rows that are not noise resemble each other, so in some column their sums vanish together.
+  const View sum =
+      rate.Let("sum", Select(InflationOf(row) < kNotNoise, survey.SampleSums(count), 0));
+  const View value = rate.Let("rate", FlagRate(model, error, high, row * strip, sum, rest));
   const View terms = survey.Profiles(Survey::kSamples, {0, samples}, count);
   rate.Set(out, Audited(value, terms, row, survey.Profiles(kCols, survey.Sampled(kCols), count)));
   return rate.Finish();

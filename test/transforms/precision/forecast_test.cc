@@ -60,6 +60,33 @@ TEST_F(Forecasted, ARepairIsNotTriedOnWhatWouldOverflowIt) {
   }));
 }
 
+// Few outputs are flagged, but those fill whole columns.
+TEST_F(Forecasted, ARepairIsNotTriedWhereRowsThatAreAlikeMayBeFlagged) {
+  EXPECT_FALSE(
+      EnablesTheFastPath("repair", [](int k, float& a, float&) { a = k % 2 == 0 ? 0.3f : 0.1f; }));
+  EXPECT_TRUE(EnablesTheFastPath("repair",
+                                 [](int k, float& a, float&) { a = k % 2 == 0 ? 0.03f : 0.01f; }));
+}
+
+// The usual output's error is just within atol, which is all the tolerance that zeros have.
+TEST(Forecast, ARepairIsNotTriedWhereTheLowRankTermCancelsOutputsOfSomeSize) {
+  constexpr int kSide = 16;
+  constexpr int kDepth = 4096;
+  const ir::Case values =
+      Ragged(ir::kFma, {{"m", kSide}, {"n", kSide}, {"k", kDepth}, {"r", kSide}});
+  const ir::Program split = After(OpenFusedLora(), "split_precision(main) repair(main)");
+  for (const float sign : {1.0f, -1.0f}) {
+    ir::Tensors inputs = test::RandomInputs(Lora(), values);
+    for (float& weight : inputs["W"]) weight /= 8;
+    for (int row = 0; row < kSide; ++row) {
+      for (int i = 0; i < kSide; ++i) inputs["A"][row * kSide + i] = i == row ? sign : 0;
+      for (int k = 0; k < kDepth; ++k) inputs["B"][k * kSide + row] = inputs["W"][row * kDepth + k];
+    }
+    const ir::Tensors all = Must(ir::InterpretKeepingScratch(split, values, inputs));
+    EXPECT_EQ(all.at("main_enabled")[0] != 0, sign > 0);
+  }
+}
+
 // Each line is noise, but the terms of the diagonal are not.
 TEST_F(Forecasted, TheAuditSeesColumnsThatDependOnTheirRows) {
   EXPECT_FALSE(EnablesTheFastPath("repair", [](int, float& a, float& b) { b = a /= 64; }));
