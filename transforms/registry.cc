@@ -11,6 +11,7 @@
 #include "transforms/graph/accumulate.h"
 #include "transforms/graph/fuse.h"
 #include "transforms/graph/library.h"
+#include "transforms/graph/make_contiguous.h"
 #include "transforms/graph/merge.h"
 #include "transforms/graph/transpose.h"
 #include "transforms/memory/load_matrices.h"
@@ -64,16 +65,16 @@ absl::StatusOr<int> ParseValue(const Parameter& parameter, const std::string& te
 }
 
 constexpr auto kPasses = std::to_array<const Pass*>(
-    {&kMergePass,          &kLibraryPass,     &kFusePass,           &kAccumulatePass,
-     &kSplitPrecisionPass, &kPredictPass,     &kRepairPass,         &kPackOperandsPass,
-     &kTransposePass,      &kTileBlocksPass,  &kWalkBlocksPass,     &kDealColumnsPass,
-     &kDealPanelsPass,     &kTileWarpsPass,   &kTileThreadsPass,    &kTensorCoresPass,
-     &kSliceEpiloguePass,  &kSplitChainsPass, &kAlignRunsPass,      &kTileReductionPass,
-     &kStageSharedPass,    &kWarpGroupsPass,  &kStageRegistersPass, &kPromotePass,
-     &kStageResultPass,    &kVectorizePass,   &kLoadMatricesPass,   &kStaggerPass,
-     &kSwizzlePass,        &kPadPass,         &kSpecialisePass,     &kDeferWaitPass,
-     &kPipelinePass,       &kPrefetchPass,    &kPeelEdgesPass,      &kUnrollPass,
-     &kOccupyPass,         &kPersistPass,     &kOverlapPass});
+    {&kMergePass,          &kLibraryPass,        &kFusePass,        &kAccumulatePass,
+     &kSplitPrecisionPass, &kPredictPass,        &kRepairPass,      &kPackOperandsPass,
+     &kTransposePass,      &kMakeContiguousPass, &kTileBlocksPass,  &kWalkBlocksPass,
+     &kDealColumnsPass,    &kDealPanelsPass,     &kTileWarpsPass,   &kTileThreadsPass,
+     &kTensorCoresPass,    &kSliceEpiloguePass,  &kSplitChainsPass, &kAlignRunsPass,
+     &kTileReductionPass,  &kStageSharedPass,    &kWarpGroupsPass,  &kStageRegistersPass,
+     &kPromotePass,        &kStageResultPass,    &kVectorizePass,   &kLoadMatricesPass,
+     &kStaggerPass,        &kSwizzlePass,        &kPadPass,         &kSpecialisePass,
+     &kDeferWaitPass,      &kPipelinePass,       &kPrefetchPass,    &kPeelEdgesPass,
+     &kUnrollPass,         &kOccupyPass,         &kPersistPass,     &kOverlapPass});
 
 std::string Signature(const Pass& pass) {
   std::string text = pass.name + (pass.per_gemm ? "(STEP, product=FIRST" : "(STEP");

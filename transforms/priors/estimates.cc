@@ -104,14 +104,26 @@ bool WantsWarpGroups(const ir::Program& program, const Place& place, const Conte
   if (IsSkinny(program, place, context)) return false;
   const ir::Matmul& gemm = *FindGemm(program, place);
   const ir::Step& step = *ir::FindStep(program, place.step);
-  if (ContiguousDim(program, step, gemm.a) != ir::kCols) return false;
   if (ir::Is16Bit(TypeOf(program, step, gemm.a))) {
-    return gemm.out.buffer == FindGemm(program, {place.step})->out.buffer &&
+    return ContiguousDim(program, step, gemm.a) == ir::kCols &&
+           gemm.out.buffer == FindGemm(program, {place.step})->out.buffer &&
            IsDeep(program, {place.step}, context) && LinesAreWholeVectors(program, context);
   }
-  // Words have to be packed first, for `wgmma` cannot round them.
-  const auto is_b = [&](const ir::Buffer& input) { return input.name == gemm.b.buffer; };
-  return ContiguousDim(program, step, gemm.b) == ir::kRows && absl::c_none_of(program.inputs, is_b);
+  // Words have to be packed or transposed first, so that they are rounded on their way.
+  return gemm.packed && gemm.order == Gemms(step)[0] &&
+         ContiguousDim(program, step, gemm.b) == ir::kRows;
+}
+
+bool CanDoWithoutPacking(const ir::Program& program, const Place& place, const Context& context) {
+  const ir::Step& step = *ir::FindStep(program, place.step);
+  const auto* gemm = step.body[0].As<ir::Matmul>();
+  return context.target.specific && gemm != nullptr && !gemm->packed &&
+         IsDeep(program, place, context) &&
+         CommonArithmetic(gemm->order, context) == ir::kTf32Even &&
+         IsOneChain(gemm->order, context) && IsSeamless(gemm->order, context) &&
+         ContiguousDim(program, step, gemm->a) == ir::kCols &&
+         ContiguousDim(program, step, gemm->b) == ir::kCols &&
+         LinesAreWholeVectors(program, context);
 }
 
 double WaveEfficiency(const ir::Expr& blocks, const Context& context) {

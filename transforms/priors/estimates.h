@@ -35,6 +35,10 @@ bool UsesTensorCores(const ir::Program& program, const Place& place, const Conte
 // choices that lead there.
 bool WantsWarpGroups(const ir::Program& program, const Place& place, const Context& context);
 
+// Whether `transpose` would let TMA and `wgmma` take the operands of the place's GEMM where they
+// lie.
+bool CanDoWithoutPacking(const ir::Program& program, const Place& place, const Context& context);
+
 // Whether `condition` is true in every case.
 bool HoldsAlways(const ir::Expr& condition, const Context& context);
 

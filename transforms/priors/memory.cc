@@ -40,7 +40,11 @@ Offer<PackOperandsArgs> OfferPackOperands(const ir::Program& program, const Plac
     return {.skip = 1, .choices = {{aligned ? 0.1 : 0.3, {.a_along = ir::kRows}}}};
   if (context.target.specific && arithmetic != ir::kUnknownArithmetic) {
     // `wgmma` takes TF32 operands only along k, and cannot round them.
-    return {.choices = {{1, {.a_along = ir::kCols, .rounding = rounding, .b_along = ir::kRows}}}};
+    const PackOperandsArgs both{.a_along = ir::kCols, .rounding = rounding, .b_along = ir::kRows};
+    if (!CanDoWithoutPacking(program, place, context)) return {.choices = {{1, both}}};
+    PackOperandsArgs only_b = both;
+    only_b.a_along = kUnpacked;
+    return {.skip = 1, .choices = {{0.3, only_b}, {0.05, both}}};
   }
   return {.skip = 1,
           .choices = {{aligned ? 1.5 : 4,
@@ -59,6 +63,8 @@ Offer<StageSharedArgs> OfferStageShared(const ir::Program& program, const Place&
   const int b_along = stored_by_rows(gemm.b) ? ir::kRows : ir::kCols;
   if (WantsWarpGroups(program, place, context)) {
     if (!place.gemm.empty()) return {.choices = {{1, {.in_first_tiles = true}}}};
+    if (stored_by_rows(gemm.a))
+      return {.choices = {{1, {.a_along = ir::kRows, .b_along = b_along}}}};
     return {.choices = {{1, {.b_along = b_along}}}};
   }
   const double unstaged = IsDeep(program, place, context) ? 0.01 : 0.2;

@@ -4,6 +4,7 @@
 
 #include "ir/launch.h"
 #include "ir/walk.h"
+#include "transforms/pipelining/defer_wait.h"
 #include "transforms/pipelining/occupy.h"
 #include "transforms/pipelining/overlap.h"
 #include "transforms/pipelining/peel_edges.h"
@@ -26,6 +27,11 @@ Offer<SpecialiseArgs> OfferSpecialise(const ir::Program& program, const Place& p
   const ir::Matmul* gemm = FindGemm(program, place);
   if (gemm == nullptr || !context.target.specific || !IsForWarpGroups(*gemm)) return {};
   return {.choices = {{0.3, {.stages = 3}}, {0.7, {.stages = 4}}, {1, {.stages = 6}}}};
+}
+
+// Ping-pong hides the wait about as well.
+Offer<> OfferDeferWait(const ir::Program&, const Place&, const Context&) {
+  return {.skip = 1, .choices = {{0.5, {}}}};
 }
 
 Offer<PipelineArgs> OfferPipeline(const ir::Program& program, const Place& place,
@@ -68,7 +74,7 @@ Offer<OccupyArgs> OfferOneWave(const ir::Step& kernel, const Context& context) {
   ir::Expr grid = 1;
   for (const ir::Expr& extent : ir::Grid(kernel)) grid = grid * extent;
   if (HoldsAlways(ir::LessEqual(grid, context.target.sms * blocks * 2 / 3), context)) return {};
-  return {.skip = 0.1, .choices = {{1, {.blocks = blocks}}}};
+  return {.choices = {{1, {.blocks = blocks}}}};
 }
 
 Offer<OccupyArgs> OfferOccupy(const ir::Program& program, const Place& place,
@@ -109,10 +115,11 @@ Offer<> OfferOverlap(const ir::Program& program, const Place& place, const Conte
 }  // namespace
 
 std::vector<Prior> PipeliningPriors() {
-  return {{kSpecialisePass, OfferSpecialise}, {kPipelinePass, OfferPipeline},
-          {kPrefetchPass, OfferPrefetch},     {kPeelEdgesPass, OfferPeelEdges},
-          {kUnrollPass, OfferUnroll},         {kOccupyPass, OfferOccupy},
-          {kPersistPass, OfferPersist},       {kOverlapPass, OfferOverlap}};
+  return {{kSpecialisePass, OfferSpecialise}, {kDeferWaitPass, OfferDeferWait},
+          {kPipelinePass, OfferPipeline},     {kPrefetchPass, OfferPrefetch},
+          {kPeelEdgesPass, OfferPeelEdges},   {kUnrollPass, OfferUnroll},
+          {kOccupyPass, OfferOccupy},         {kPersistPass, OfferPersist},
+          {kOverlapPass, OfferOverlap}};
 }
 
 }  // namespace lora::transforms

@@ -216,7 +216,7 @@ Offer<SliceEpilogueArgs> OfferSliceEpilogue(const ir::Program& program, const Pl
     const bool wide = TileExtent(FindGemm(program, place)->out, ir::kCols) > 128;
     return {.skip = wide ? 0 : 0.7,
             .choices = {{1, {.parts = 2, .of = ir::kCols}},
-                        {wide ? 1 : 0.2, {.parts = 4, .of = ir::kCols}}}};
+                        {wide ? 2 : 0.2, {.parts = 4, .of = ir::kCols}}}};
   }
   // Two whole accumulators are no burden while they are small.
   const bool small = AccumulatorRegisters(*ir::FindStep(program, place.step)) <= 32;

@@ -41,6 +41,22 @@ TEST(Transpose, LeavesAStepThatOnlyAKernelMayRun) {
               FailsWith("still needs tile_blocks"));
 }
 
+TEST(Transpose, IsOfferedInPlaceOfPackingWhereTmaCanRoundAndReadTheOperands) {
+  const auto offered = [](const char* pass, const ir::Case& values, int arch = kSm90a) {
+    return Offered(OpenFusedLora(), pass, {"main"}, values, arch);
+  };
+  const ir::Case even = Large(ir::kTf32Even);
+  EXPECT_THAT(offered("transpose", even), ElementsAre(""));
+  EXPECT_THAT(offered("pack_operands", even), Contains("skip"));
+  for (const ir::Case& values : {Large(ir::kTf32Away), Large(ir::kTf32Even, {{"n", 4095}}),
+                                 WithChains(even, "main", {0, 2048})}) {
+    EXPECT_THAT(offered("transpose", values), IsEmpty());
+    EXPECT_THAT(offered("pack_operands", values), Not(Contains("skip")));
+  }
+  EXPECT_THAT(offered("transpose", Large()), IsEmpty());
+  EXPECT_THAT(offered("transpose", even, 90), IsEmpty());
+}
+
 TEST(Transpose, Refusals) {
   EXPECT_THAT(Try(Lora(), "transpose(main) fuse(main)"), FailsWith("must come before transpose"));
   EXPECT_THAT(Try(Lora(), "transpose(sum)"), FailsWith("does not start with a GEMM"));
