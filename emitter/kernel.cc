@@ -12,6 +12,7 @@
 #include "emitter/headings.h"
 #include "ir/launch.h"
 #include "ir/ops/instruction.h"
+#include "ir/scalar.h"
 #include "ir/status.h"
 #include "ir/text/spell.h"
 #include "ir/walk.h"
@@ -76,7 +77,9 @@ std::optional<ir::Block> WithSlotNamed(const ir::Block& body) {
 
 class BodyPrinter {
  public:
-  explicit BodyPrinter(const std::set<std::string>& used) : used_(used) {}
+  BodyPrinter(const ir::Program& program, const std::set<std::string>& used) : used_(used) {
+    for (const ir::Buffer& buffer : ir::Globals(program)) types_[buffer.name] = buffer.type;
+  }
 
   std::string Print(const ir::Step& kernel) {
     sections_ = Sections(kernel);
@@ -90,8 +93,8 @@ class BodyPrinter {
     }
     std::map<ir::ElementType, std::vector<std::string>> scalars;
     for (const ir::Buffer& buffer : kernel.buffers) {
-      if (buffer.byte_offset) continue;
       types_[buffer.name] = buffer.type;
+      if (buffer.byte_offset) continue;
       if (buffer.layout.Span() == 1) {
         scalars_.insert(buffer.name);
         scalars[buffer.type].push_back(buffer.name);
@@ -171,6 +174,7 @@ class BodyPrinter {
   void Print(const ir::If& branch) {
     const std::string head = absl::StrCat("if (", Text(branch.condition), ")");
     if (branch.otherwise.empty()) return Nest(head, branch.then);
+    if (const std::optional<std::string> load = GuardedLoad(branch)) return Line(*load);
     const std::optional<std::string> then = OnOneLine(head, branch.then);
     const std::optional<std::string> otherwise = OnOneLine("else", branch.otherwise);
     if (then && otherwise) {
@@ -184,6 +188,19 @@ class BodyPrinter {
     Line("}");
   }
 
+  // `if (c) x = memory[i]; else x = 0;` reads better as one expression.
+  std::optional<std::string> GuardedLoad(const ir::If& branch) const {
+    const auto* load = branch.then.size() == 1 ? branch.then[0].As<ir::Call>() : nullptr;
+    if (load == nullptr || load->instruction != "load") return std::nullopt;
+    const ir::Operand& to = load->operands[0];
+    const ir::Operand& from = load->operands[1];
+    // Between 16 bits and 0.0f, `?:` would not know which way to convert.
+    if (ir::Is16Bit(types_.at(from.buffer)) || branch.otherwise != ir::Block{ir::AssignOf(to, 0)})
+      return std::nullopt;
+    return absl::StrCat(Element(to.buffer, to.index), " = ", Text(branch.condition), " ? ",
+                        Element(from.buffer, from.index), " : 0.0f;");
+  }
+
   void Nest(const std::string& head, const ir::Block& body) {
     if (const std::optional<std::string> line = OnOneLine(head, body)) return Line(*line);
     Line(head, " {");
@@ -192,10 +209,13 @@ class BodyPrinter {
   }
 
   std::optional<std::string> OnOneLine(const std::string& head, const ir::Block& body) const {
-    constexpr size_t kColumns = 120;
+    constexpr size_t kColumns = 150;
     std::vector<std::string> lines;
     if (body.size() == 1 && body[0].As<ir::Call>()) lines = {Text(*body[0].As<ir::Call>())};
     if (body.size() == 1 && body[0].As<ir::Assign>()) lines = Lines(*body[0].As<ir::Assign>());
+    if (body.size() == 1 && body[0].As<ir::If>()) {
+      if (const auto load = GuardedLoad(*body[0].As<ir::If>())) lines = {*load};
+    }
     if (lines.size() != 1 || 2 * depth_ + head.size() + lines[0].size() >= kColumns)
       return std::nullopt;
     return absl::StrCat(head, " ", lines[0]);
@@ -265,8 +285,8 @@ class BodyPrinter {
   }
 
   const std::set<std::string>& used_;
-  std::map<std::string, ir::ElementType> types_;  // Of the buffers in registers.
-  const ir::Assign* alone_ = nullptr;             // In its block, but for a let that it reads.
+  std::map<std::string, ir::ElementType> types_;
+  const ir::Assign* alone_ = nullptr;  // In its block, but for a let that it reads.
   std::multimap<const ir::Stmt*, std::string> sections_;
   std::set<std::string> scalars_;  // The buffers of one register.
   std::string text_;
@@ -342,10 +362,10 @@ absl::StatusOr<KernelText> EmitKernel(const ir::Program& program, const ir::Step
   const std::string threads = ir::IsArchSpecific(kernel)
                                   ? absl::StrCat("LORA_SM_90A_THREADS(", ir::Threads(kernel), ")")
                                   : absl::StrCat(ir::Threads(kernel));
-  text.definition =
-      absl::StrCat("__global__ void __launch_bounds__(", threads, ", ", kernel.resident_blocks,
-                   ") ", text.name, "(\n    ", absl::StrJoin(parameters, ",\n    "), ") {\n", guard,
-                   BodyPrinter(used).Print(printed), guard.empty() ? "" : "#endif\n", "}\n");
+  text.definition = absl::StrCat(
+      "__global__ void __launch_bounds__(", threads, ", ", kernel.resident_blocks, ") ", text.name,
+      "(", absl::StrJoin(parameters, ", "), ") {\n", guard,
+      BodyPrinter(program, used).Print(printed), guard.empty() ? "" : "#endif\n", "}\n");
   return text;
 }
 

@@ -233,8 +233,7 @@ void Launch(const ir::Program& program, const ir::Step& kernel, const KernelText
     run.Line("if (const cudaError_t error = ", text.name, "_sm90a.Launch(", configuration, ",");
     run.Line("    ", absl::StrJoin(arguments, ", "), ")) return error;");
   } else {
-    run.Line(text.name, "<<<", configuration, ">>>(");
-    run.Line("    ", absl::StrJoin(arguments, ", "), ");");
+    run.Line(text.name, "<<<", configuration, ">>>(", absl::StrJoin(arguments, ", "), ");");
     run.Line("if (const cudaError_t error = cudaGetLastError()) return error;");
   }
   if (!text.tensors.empty()) run.End();
@@ -256,11 +255,10 @@ void RequireDevice(const ir::Step& kernel, const KernelText& text, HostFunction&
                       ir::SharedBytes(kernel), ")) return need;");
   }
   const int arch = ir::LeastArch(kernel);
-  unmet.BeginIf("!lora::runtime::Prepare(", text.name, ", ", arch, ", ", ir::SharedBytes(kernel),
-                ")");
-  unmet.Line("return \"", arch == 0 ? "" : absl::StrCat("a build for sm_", arch, " or later, and "),
+  unmet.Line("if (!lora::runtime::Prepare(", text.name, ", ", arch, ", ", ir::SharedBytes(kernel),
+             ")) return \"",
+             arch == 0 ? "" : absl::StrCat("a build for sm_", arch, " or later, and "),
              ir::SharedBytes(kernel), " bytes of shared memory\";");
-  unmet.End();
 }
 
 }  // namespace

@@ -73,10 +73,7 @@ TEST(Plan, PrintsKernelsTheirConditionsAndTheirLaunches) {
   EXPECT_EQ("\n" + Must(EmitPlan(Must(ir::Parse(kSmallPlan)), "small")), R"(
 namespace small {
 
-__global__ void __launch_bounds__(32, 2) reverse_kernel(
-    float* __restrict__ Y,
-    const float* __restrict__ AB,
-    const int m) {
+__global__ void __launch_bounds__(32, 2) reverse_kernel(float* __restrict__ Y, const float* __restrict__ AB, const int m) {
 #if __CUDA_ARCH__ >= 800
   extern __shared__ __align__(1024) char shared[];
   float* const row = reinterpret_cast<float*>(shared + 0);
@@ -104,9 +101,7 @@ __global__ void __launch_bounds__(32, 2) reverse_kernel(
 const char* Unmet(const lora::runtime::Call& call) {
   const lora::ir::Order& main = call.orders[0];
   if (!(main.chains == 1)) return "main.chains == 1";
-  if (!lora::runtime::Prepare(reverse_kernel, 80, 128)) {
-    return "a build for sm_80 or later, and 128 bytes of shared memory";
-  }
+  if (!lora::runtime::Prepare(reverse_kernel, 80, 128)) return "a build for sm_80 or later, and 128 bytes of shared memory";
   return nullptr;
 }
 
@@ -118,8 +113,7 @@ cudaError_t Run(const lora::runtime::Call& call) {
   float* const Y = call.buffers[2];
   float* const AB = call.host->Allocate(m * 32);
   call.host->Gemm({AB, m, 32, 32, 1}, {A, m, k, 1, m}, {B, k, 32, 32, 1});
-  reverse_kernel<<<dim3((m + 1) / 2), 32, 128, call.stream>>>(
-      Y, AB, m);
+  reverse_kernel<<<dim3((m + 1) / 2), 32, 128, call.stream>>>(Y, AB, m);
   if (const cudaError_t error = cudaGetLastError()) return error;
   call.host->Release(AB);
   return cudaSuccess;
@@ -161,8 +155,7 @@ TEST(Plan, DefinesOnlyWhatIsRead) {
       }
     })")),
                                          "unread"));
-  EXPECT_THAT(text, HasSubstr(R"(
-    float* __restrict__ Y) {
+  EXPECT_THAT(text, HasSubstr(R"((float* __restrict__ Y) {
   float value;
 
   const int row = blockIdx.y;

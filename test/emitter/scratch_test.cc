@@ -81,8 +81,7 @@ TEST(Scratch, OutlastsAKernelThatOnlyBranchesOnIt) {
             R"(
   P = Allocate(m * m);
   Add(P, X, X);
-  two_kernel<<<dim3(m), 32, 0, call.stream>>>(
-      Y, P);
+  two_kernel<<<dim3(m), 32, 0, call.stream>>>(Y, P);
   cudaGetLastError();
   Release(P);
   )");

@@ -126,7 +126,9 @@ ir::Step Survey::Scan(int set) const {
   scan.Set(signs, FromBits(Hash(load(0)) >> 8));
   const Expr rounds = ir::Min(ir::CeilDiv(depth_, kParts * kRound), kMostRounds);
   // Carry-save adders count all 32 coins at once, so only one word a round is taken apart.
-  const std::array digits = {scan.Let("ones", 0), scan.Let("twos", 0), scan.Let("fours", 0)};
+  const View ones = scan.Let("ones", 0);
+  const View twos = scan.Let("twos", 0);
+  const View fours = scan.Let("fours", 0);
   const auto toss = [&](const Expr& index) {
     const View x = load(index);
     View coins = scan.Let("tossed", Coins(x, signs));
@@ -149,18 +151,23 @@ ir::Step Survey::Scan(int set) const {
       scan.Add(Tally(words[i], Fields(coins, i, 0x01010101) << place));
   };
   scan.For({"round", rounds, LoopKind::kSerial, 2}, [&](const Expr& round) {
-    std::vector<View> carries;
-    carries.reserve(kRound);
-    for (int i = 0; i < kRound; ++i) carries.push_back(toss(round * kRound + i));
-    for (const View& digit : digits) {
-      for (size_t i = 0; i < carries.size() / 2; ++i) {
-        carries[i] = add_pair(digit, carries[2 * i], carries[2 * i + 1]);
-      }
-      carries.resize(carries.size() / 2);
-    }
-    count(carries[0], digits.size());
+    const View eights = scan.Let("eights", 0);
+    scan.For({"half", 2, LoopKind::kUnrolled}, [&](const Expr& half) {
+      const auto pair = [&](int i) {
+        const View first = toss(round * kRound + half * 4 + i);
+        return add_pair(ones, first, toss(round * kRound + half * 4 + i + 1));
+      };
+      const View first = pair(0);
+      const View carry = add_pair(twos, first, pair(2));
+      // Of a round's two carries, at most one goes on.
+      scan.Set(eights, FromBits(Bits(eights) | (Bits(fours) & Bits(carry))));
+      scan.Set(fours, FromBits(Bits(fours) ^ Bits(carry)));
+    });
+    count(eights, 3);
   });
-  for (int place = 0; place < std::ssize(digits); ++place) count(digits[place], place);
+  count(ones, 0);
+  count(twos, 1);
+  count(fours, 2);
 
   if (!sampled) {
     View line_max = Over(line_max_[set], scan.shape());
