@@ -5,18 +5,15 @@ namespace {
 
 std::vector<Ranking> TreesOfExtension(const SearchSpace& space, const SizeClass& size_class) {
   const MainGemm exact = size_class.library_only ? MainGemm::kLibrary : MainGemm::kGenerated;
-  std::vector<Ranking> trees = {{size_class, exact}};
+  // FMAs gain nothing by sm_90a.
+  const int arithmetic = size_class.cases[0].orders.at(space.problem.main_order).arithmetic;
+  std::vector<Ranking> trees = {
+      {size_class, exact, space.target.specific && arithmetic > ir::kFma}};
   const Ranking split{.size_class = size_class,
                       .main = MainGemm::kSplit,
+                      .specific = space.target.specific,
                       .keeps_integer_plan = space.target.IsGeForce()};
-  const bool can_split = space.RootOf(split)->CanSplit();
-  if (can_split) trees.push_back(split);
-  if (space.target.specific) {
-    // FMAs gain nothing by sm_90a.
-    const int arithmetic = size_class.cases[0].orders.at(space.problem.main_order).arithmetic;
-    if (arithmetic > ir::kFma) trees.push_back({size_class, exact, /*specific=*/true});
-    if (can_split) trees.push_back({size_class, MainGemm::kSplit, /*specific=*/true});
-  }
+  if (space.RootOf(split)->CanSplit()) trees.push_back(split);
   if (!size_class.library_only && !space.no_library)
     trees.push_back({size_class, MainGemm::kLibrary});
   return trees;

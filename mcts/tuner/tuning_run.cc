@@ -44,23 +44,12 @@ constexpr double kLibraryTreeWeight = 0.2;
 // A split plan has several kernels to tune, and so more ways to gain.
 constexpr int kSplitTreePatience = 2;
 
-// Where a class has a tree for sm_90a, its twin serves only where NVRTC fails.
-constexpr double kTwinWeight = 0.3;
-
 // Most callers never change the math mode.
 constexpr double kFirstModeWeight = 2;
 
 Role RoleOf(const std::vector<Ranking>& trees, const Ranking& tree, profiler::MathMode first_mode) {
-  const auto find = [&](MainGemm main, bool specific) -> std::optional<int> {
-    const auto found = absl::c_find_if(trees, [&](const Ranking& other) {
-      return other.size_class.name == tree.size_class.name && other.main == main &&
-             other.specific == specific;
-    });
-    return found == trees.end() ? std::nullopt : std::optional<int>(found - trees.begin());
-  };
   double weight = tree.size_class.weight;
   if (tree.main == MainGemm::kLibrary) weight *= kLibraryTreeWeight;
-  if (!tree.specific && find(tree.main, true)) weight *= kTwinWeight;
   Role role{.group = static_cast<int>(tree.size_class.mode),
             .group_weight = tree.size_class.mode == first_mode ? kFirstModeWeight : 1,
             .weight = weight,
@@ -69,8 +58,10 @@ Role RoleOf(const std::vector<Ranking>& trees, const Ranking& tree, profiler::Ma
             .essential = tree.IsEssential()};
   if (tree.main == MainGemm::kSplit) {
     role.patience *= kSplitTreePatience;
-    role.base = find(MainGemm::kGenerated, tree.specific);
-    if (!role.base) role.base = find(MainGemm::kGenerated, false);
+    const auto base = absl::c_find_if(trees, [&](const Ranking& other) {
+      return other.size_class.name == tree.size_class.name && other.main == MainGemm::kGenerated;
+    });
+    if (base != trees.end()) role.base = base - trees.begin();
   }
   return role;
 }

@@ -1,7 +1,6 @@
 #include "mcts/tuner/variants.h"
 
 #include <algorithm>
-#include <array>
 #include <optional>
 #include <utility>
 
@@ -48,11 +47,21 @@ double GreatestLead(const Contender& a, const Contender& b) {
   return lead;
 }
 
+// The file will not choose a split plan that clearly loses to the reference on some family: at `d`
+// if it was timed there, and otherwise at any size.
+bool IsLopsided(const Pick& pick, int64_t d = 0) {
+  const profiler::Result& result = pick.plan->result;
+  const bool timed = SpeedupAt(result, d).has_value();
+  return IsSplit(*pick.tree) && absl::c_any_of(result.timings, [&](const profiler::Timing& timing) {
+           return (!timed || timing.d == d) &&
+                  runtime::IsClearlySlower(timing.ms, timing.reference_ms);
+         });
+}
+
 bool MayWin(const Contender& plan, const Ranking& tree, const std::vector<Ranking>& trees) {
-  // Where NVRTC fails, a plain build cannot turn to the plans for sm_90a.
   return absl::c_none_of(trees, [&](const Ranking& rival) {
-    return rival.size_class.name == tree.size_class.name && !IsSplit(rival) &&
-           (tree.specific || !rival.specific) && !rival.shortlist.empty() &&
+    return rival.size_class.name == tree.size_class.name && !rival.shortlist.empty() &&
+           !IsLopsided({&rival, &rival.shortlist[0]}) &&
            GreatestLead(plan, rival.shortlist[0]) < kMayWin;
   });
 }
@@ -77,24 +86,15 @@ bool Holds(const Variants& variants, const Pick& pick) {
   });
 }
 
-// The file will not choose a split plan that clearly loses to the reference on some family.
-bool IsLopsided(const Pick& pick, int64_t d) {
-  const profiler::Result& result = pick.plan->result;
-  const bool timed = SpeedupAt(result, d).has_value();
-  return IsSplit(*pick.tree) && absl::c_any_of(result.timings, [&](const profiler::Timing& timing) {
-           return (!timed || timing.d == d) &&
-                  runtime::IsClearlySlower(timing.ms, timing.reference_ms);
-         });
-}
-
-// The fastest of the plans that generate the main GEMM at every fp32 size; null if none.
-const Pick* BestGeneralPlan(const Variants& variants) {
-  const Pick* best = nullptr;
-  for (const Pick& pick : variants) {
-    if (!pick.tree->size_class.general || pick.tree->main == MainGemm::kLibrary) continue;
-    if (best == nullptr || Reward(pick.plan->result) > Reward(best->plan->result)) best = &pick;
-  }
-  return best;
+// Whether another class's plan of the same kind takes all the sizes of `tree`'s.
+bool Serves(const Variants& variants, const Ranking& tree) {
+  return absl::c_any_of(variants, [&](const Pick& other) {
+    return other.tree != &tree && other.tree->main == tree.main &&
+           other.tree->size_class.mode == tree.size_class.mode &&
+           absl::c_all_of(tree.size_class.members, [&](const auto& member) {
+             return ir::CheckAssumptions(*other.plan->lowered, member.second).ok();
+           });
+  });
 }
 
 }  // namespace
@@ -122,15 +122,16 @@ Variants SelectVariants(const std::vector<Ranking>& trees, bool measured) {
   });
 
   Variants variants;
-  // Plans for sm_90a have room of their own: in any other build their largest kernels are empty.
-  std::array kernels_left = {kMostKernels, kMostKernels};
-  std::array split_plans_left = {kMostSplitPlans, kMostSplitPlans};
+  int kernels_left = kMostKernels;
+  int split_plans_left = kMostSplitPlans;
   for (const Applicant& applicant : applicants) {
     const bool split = IsSplit(*applicant.pick.tree);
-    int& room = (split ? split_plans_left : kernels_left)[applicant.pick.tree->specific ? 1 : 0];
+    int& room = split ? split_plans_left : kernels_left;
     const int needed = split ? 1 : KernelsOf(*applicant.pick.plan);
     if (Holds(variants, applicant.pick)) continue;
     if (!applicant.required && needed > room) continue;
+    const Ranking& tree = *applicant.pick.tree;
+    if (!applicant.required && tree.size_class.quoted.empty() && Serves(variants, tree)) continue;
     room -= needed;
     variants.push_back(applicant.pick);
   }
@@ -204,8 +205,10 @@ std::vector<emitter::ModulePlan> PlansOf(const Variants& variants, bool measured
                      .trace = pick.plan->trace,
                      .notes = DescribeTimings(pick.plan->result, measured)});
   }
-  if (const Pick* general = BestGeneralPlan(variants)) {
-    emitter::ModulePlan wide = plans[general - variants.data()];
+  const auto general =
+      absl::c_find_if(variants, [](const Pick& pick) { return pick.tree->IsEssential(); });
+  if (general != variants.end()) {
+    emitter::ModulePlan wide = plans[general - variants.begin()];
     wide.name += "_wide";
     wide.lowered = transforms::WidenOffsets(std::move(wide.lowered));
     wide.notes = {"With 64-bit offsets, for matrices of over 2^30 elements. Not timed."};

@@ -1,5 +1,5 @@
 // Chooses which of the plans that were found go into a file. The file times its plans at each new
-// shape, so a spare plan costs only compile time.
+// shape, so a spare plan costs only compile time and lines.
 
 #ifndef MCTS_TUNER_VARIANTS_H_
 #define MCTS_TUNER_VARIANTS_H_
@@ -24,7 +24,8 @@ using Variants = std::vector<Pick>;
 
 // Each tree's winner, unless another of its class is clearly faster, and a second plan where that
 // clearly wins at some size; heavy classes first, up to about a dozen kernels and a few split
-// plans. A split plan rules no plain one out, and nor do times that are not `measured`.
+// plans. A class without a quoted size makes do with another's plan that serves it. Times that are
+// not `measured` rule nothing out.
 Variants SelectVariants(const std::vector<Ranking>& trees, bool measured);
 
 // The fastest plan of all, for a file that holds only one.
@@ -40,7 +41,7 @@ std::map<std::string, double> ExpectedSpeedups(const Variants& variants,
                                                const std::vector<Ranking>& trees,
                                                bool races_reference);
 
-// The picks, and a twin of the best general one for matrices too large for 32-bit offsets.
+// The picks, and a twin of the general exact one for matrices too large for 32-bit offsets.
 std::vector<emitter::ModulePlan> PlansOf(const Variants& variants, bool measured);
 
 // A line for each timing, for a file's head.

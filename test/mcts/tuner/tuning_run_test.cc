@@ -90,6 +90,20 @@ TEST(VariantsTest, ShipsWhatMayWinSomewhere) {
   EXPECT_THAT(traces(ChooseFallbacks(variants).at(0)), ElementsAre("a", "slow library"));
 }
 
+TEST(VariantsTest, AClassWithoutAQuotedSizeShipsAPlanOnlyIfNoOtherServesIt) {
+  const std::vector<SizeClass> classes = ClassesOf(MathMode::kTf32, {4096, 4605});
+  ASSERT_THAT(classes[1].quoted, testing::IsEmpty());
+  for (const bool aligned_only : {false, true}) {
+    ir::Program program = Lora().root;
+    if (aligned_only) program.assumptions.push_back(ir::Equal(ir::Expr::Symbol("k") % 4, 0));
+    std::vector<Ranking> trees = {{classes[0]}, {classes[1]}};
+    trees[0].AddTrial({"a", "a", std::make_shared<ir::Program>(program), ResultOf({{4096, 1.2}})});
+    trees[1].AddTrial(
+        {"b", "b", std::make_shared<ir::Program>(Lora().root), ResultOf({{4605, 2}})});
+    EXPECT_EQ(SelectVariants(trees, true).size(), aligned_only ? 2 : 1);
+  }
+}
+
 TEST(VariantsTest, KeepsAnIntegerPlanOnRequestHoweverSlowItIsHere) {
   for (const bool keeps : {false, true}) {
     std::vector<Ranking> trees = {{.size_class = ClassesOf(MathMode::kFp32, {4096})[0],
@@ -109,9 +123,11 @@ TEST(VariantsTest, KeepsAnIntegerPlanOnRequestHoweverSlowItIsHere) {
   }
 }
 
-TEST(VariantsTest, ShipsASplitPlanBesideThePlainOneAndFallsBackWithoutIt) {
-  const SizeClass size_class = ClassesOf(MathMode::kTf32, {4096})[0];
-  std::vector<Ranking> trees = {{size_class, MainGemm::kGenerated}, {size_class, MainGemm::kSplit}};
+TEST(VariantsTest, AClearlyFasterSplitPlanLeavesOnlyTheGeneralPlainOneToFallBackOn) {
+  const SizeClass size_class = ClassesOf(MathMode::kFp32, {4096})[0];
+  std::vector<Ranking> trees = {{size_class, MainGemm::kGenerated},
+                                {size_class, MainGemm::kSplit},
+                                {size_class, MainGemm::kLibrary}};
   for (Ranking& tree : trees) {
     for (const double unit : {1.0, 0.9}) {
       Result result = ResultOf({{4096, unit}});
@@ -122,7 +138,8 @@ TEST(VariantsTest, ShipsASplitPlanBesideThePlainOneAndFallsBackWithoutIt) {
   }
   const Variants variants = SelectVariants(trees, true);
   EXPECT_THAT(NamesOf(PlansOf(variants, true)),
-              ElementsAre("tf32_aligned_one_chain", "tf32_aligned_one_chain_split"));
+              ElementsAre("fp32_aligned_one_chain", "fp32_aligned_one_chain_split",
+                          "fp32_aligned_one_chain_wide"));
   const std::vector<Variants> fallbacks = ChooseFallbacks(variants);
   ASSERT_EQ(fallbacks.size(), 2);
   for (size_t i = 0; i < fallbacks.size(); ++i) {
@@ -226,7 +243,7 @@ TEST_F(TuningRunTest, WithAToleranceSplitPlansHaveATreeOfTheirOwnAndShipBesideTh
               testing::Not(HasSubstr("split_precision")));
 }
 
-TEST_F(TuningRunTest, OnHopperOnlyTreesOfTheirOwnUseItsInstructions) {
+TEST_F(TuningRunTest, OnHopperEveryPlanOnTensorCoresUsesItsInstructions) {
   problem_ = Lora();
   profiler_.where.target = Must(ir::FindTarget("sm_90a"));
   options_.no_library = true;
@@ -234,13 +251,12 @@ TEST_F(TuningRunTest, OnHopperOnlyTreesOfTheirOwnUseItsInstructions) {
   options_.modes = {MathMode::kTf32};
   options_.sizes = {4096};
   EXPECT_THAT(NamesOf(Must(Search()).plans),
-              testing::IsSupersetOf({"tf32_aligned_one_chain", "tf32_aligned_one_chain_sm90a",
-                                     "tf32_aligned_one_chain_split_sm90a"}));
+              testing::IsSupersetOf(
+                  {"tf32_aligned_one_chain_sm90a", "tf32_aligned_one_chain_split_sm90a"}));
   for (const JournalEntry& entry : Must(ReadLastRun(options_.work_dir))) {
-    EXPECT_EQ(absl::StrContains(entry.trace, "warp_groups"), entry.tree.ends_with("_sm90a"));
+    if (entry.verdict != "passed") continue;
+    EXPECT_THAT(entry.trace, HasSubstr("warp_groups"));
   }
-  EXPECT_THAT(Must(ReadFile(options_.work_dir / "fallbacks/1.cu")),
-              testing::Not(HasSubstr("wgmma")));
 }
 
 TEST_F(TuningRunTest, AFavouriteThatFailsTheRemeasurementDoesNotShip) {
