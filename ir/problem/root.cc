@@ -1,6 +1,7 @@
 #include "ir/problem/root.h"
 
 #include <algorithm>
+#include <array>
 #include <set>
 #include <string>
 
@@ -21,10 +22,15 @@ constexpr char kReserved[] =
     " and auto bool break case char class const default delete do double else false float for if"
     " int long new not operator or return short signed struct switch template this true using void"
     " while xor at call dispatcher error inputs lora max min outputs rt shared sizes slot std"
-    " a_computed a_run a_slot a_terms acquired awaited b_computed b_run b_slot b_terms group_rows"
-    " group_top batch block bm bn chain e empty first_block full greatest group i in_group inf j kk"
-    " kt lane list listed marks member nan part partial released result run seen slice slots"
-    " stage step sum_slot term thread vector warp warp_group wave ";
+    " a_computed a_run a_slot a_terms acquired awaited b_computed b_run b_slot b_terms batch"
+    " block bm bn chain column_warp dealt_key e empty first_block flag full greatest group"
+    " group_rows group_top half has_row i in_group inf j kStageBytes kStages kk kt lane list"
+    " listed listed_row listed_rows marked_rows marks member nan other_lanes part partial"
+    " position released result round rows_before rows_in_all run sample seen slice slots sort_key"
+    " sort_keys sort_rank stage step strip sum_slot tally term thread turn vector warp warp_group"
+    " wave word ";
+// Lowering makes up names with these ends, and may number them.
+constexpr std::array kReservedEnds = {"_index", "_iteration", "_offset", "_part", "_stage"};
 
 absl::Status CheckNames(const Program& root) {
   std::vector<std::string> names = root.sizes;
@@ -32,11 +38,11 @@ absl::Status CheckNames(const Program& root) {
   for (const Buffer& buffer : Globals(root)) names.push_back(buffer.name);
   std::set<std::string> seen;
   for (const std::string& name : names) {
-    // Lowering numbers some of its names.
     const std::string stem = name.substr(0, name.find_last_not_of("0123456789") + 1);
-    const bool numbered =
-        stem == "broadcast" || stem == "loaded" || stem == "offset" || stem == "index";
-    if (numbered || absl::StrContains(kReserved, " " + name + " ")) {
+    const bool made_up =
+        stem == "broadcast" || stem == "loaded" || stem == "offset" || stem == "index" ||
+        std::ranges::any_of(kReservedEnds, [&](const char* end) { return stem.ends_with(end); });
+    if (made_up || absl::StrContains(kReserved, " " + name + " ")) {
       return Invalid("the emitted code needs the name `", name, "`; choose another");
     }
     if (!seen.insert(name).second) return Invalid("`", name, "` is declared twice");

@@ -6,6 +6,8 @@
 #include <set>
 
 #include "ir/problem/problem.h"
+#include "ir/problem/root.h"
+#include "ir/walk.h"
 #include "test/transforms/fixture.h"
 #include "transforms/lowering/lower.h"
 #include "transforms/priors/amount.h"
@@ -66,6 +68,40 @@ TEST(Space, GivesDistinctChoicesWhosePriorsSumToOne) {
            EXPECT_NEAR(total, 1, 1e-12) << decision.name;
          });
   }
+}
+
+// The likeliest schedule that is split.
+Schedule LikeliestSplit(const SpaceOptions& options) {
+  const auto appeal = [](const Choice& choice) {
+    return choice.prior + choice.label.starts_with("split_precision");
+  };
+  Schedule schedule{Lora()};
+  while (true) {
+    const Decision decision = NextDecision(schedule, options);
+    if (decision.choices.empty()) return schedule;
+    schedule = std::ranges::max_element(decision.choices, {}, appeal)->next;
+  }
+}
+
+TEST(Space, ASizeMayHaveAnyNameThatAProblemDoesNotRefuse) {
+  const ir::Target target = Sm(kSm90a);
+  const Schedule schedule = LikeliestSplit({target, {Large()}, "main", kAllclose});
+  const ir::Program lowered = Must(Lower(schedule.program, target));
+  std::set<std::string> names;
+  for (const ir::Step& step : lowered.steps) {
+    for (const ir::Buffer& buffer : step.buffers) names.insert(buffer.name);
+    ir::ForEach<ir::Let>(step.body, [&](const ir::Let& let) { names.insert(let.variable); });
+    ir::ForEach<ir::For>(step.body, [&](const ir::For& loop) { names.insert(loop.variable); });
+  }
+  ASSERT_THAT(names, Contains("sort_key"));
+  ir::Program root = Lora();
+  for (const std::string& name : names) {
+    ir::Program with_one = Lora();
+    with_one.sizes.push_back(name);
+    if (ir::CheckRoot(with_one).ok()) root.sizes.push_back(name);
+  }
+  EXPECT_THAT(root.sizes, Contains("rms"));
+  EXPECT_THAT(Lower(Must(Apply(root, schedule.trace, target)), target), IsOk());
 }
 
 TEST(Space, StillAsksAboutTheStepAfterOneThatIsFusedAway) {

@@ -131,23 +131,23 @@ Block SortColumns(const ir::Program& program, ir::Step& kernel, const View& list
   constexpr int kSchedulers = 4;
   const Expr thread = Expr::Symbol(kThreadVariable);
   const Expr lane = Expr::Symbol(kLaneVariable);
-  const Expr key = Expr::Symbol("key");
-  const Expr rank = Expr::Symbol("rank");
+  const Expr key = Expr::Symbol("sort_key");
+  const Expr rank = Expr::Symbol("sort_rank");
   const Expr dealt = Expr::Symbol("dealt_key");
   const Expr j = Expr::Symbol("j");
   const auto at = [&](int row, const Expr& column) {
     return AddressIn(program, kernel, list, {spare + row, column}).operand;
   };
   const Operand flag{kFlag, 0};
-  ReserveRegisters(kernel, "keys", kernel.warps, ir::ElementType::kI32);
+  ReserveRegisters(kernel, "sort_keys", kernel.warps, ir::ElementType::kI32);
 
   Expr longer = 0;
   for (int other = 0; other < kernel.warps; ++other)
-    longer = longer + ir::Less(key, Expr::Load("keys", other));
+    longer = longer + ir::Less(key, Expr::Load("sort_keys", other));
   // Every other four go backwards, so that a long and a short list share each scheduler.
   const Expr taker = ir::Xor(rank, rank / kSchedulers % 2 * (kSchedulers - 1));
-  Block trade =
-      Unrolled(j, kernel.warps, {Call{"load", {{"keys", j}, at(0, j * ir::kWarpSize + lane)}}});
+  Block trade = Unrolled(j, kernel.warps,
+                         {Call{"load", {{"sort_keys", j}, at(0, j * ir::kWarpSize + lane)}}});
   Append(trade, {ir::Let{rank.name(), longer},
                  Call{"store", {at(1, taker * ir::kWarpSize + lane), flag}}});
   return {ir::Let{key.name(), Expr::Load(kTally, 0) * kernel.warps + Expr::Symbol(kWarpVariable)},

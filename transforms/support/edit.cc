@@ -157,10 +157,13 @@ ir::Buffer* FindLocal(ir::Step& step, const std::string& name) {
 }
 
 std::string FreeName(const ir::Program& program, const ir::Step& step, const std::string& wanted) {
+  const auto is_taken = [&](const std::string& name) {
+    return ir::FindBuffer(program, step, name) != nullptr ||
+           std::ranges::count(program.sizes, name) > 0 ||
+           std::ranges::count(program.orders, name, &ir::OrderSite::name) > 0;
+  };
   std::string name = wanted;
-  for (int suffix = 2; ir::FindBuffer(program, step, name) != nullptr; ++suffix) {
-    name = absl::StrCat(wanted, suffix);
-  }
+  for (int suffix = 2; is_taken(name); ++suffix) name = absl::StrCat(wanted, suffix);
   return name;
 }
 

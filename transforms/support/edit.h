@@ -74,7 +74,7 @@ ir::Block& BlockBody(ir::Step& kernel);
 const ir::Buffer* FindLocal(const ir::Step& step, const std::string& name);
 ir::Buffer* FindLocal(ir::Step& step, const std::string& name);
 
-// `wanted`, with a number after it if a buffer that `step` sees has that name.
+// `wanted`, with a number after it if a size, an order or a buffer that `step` sees has that name.
 std::string FreeName(const ir::Program& program, const ir::Step& step, const std::string& wanted);
 
 // Declares a scratch buffer under a name that no step has a buffer of.
