@@ -50,24 +50,25 @@ bool Suits(const ir::Program& program, const SpaceOptions& options) {
 // Has no choices if no move is legal.
 Decision Decide(const Schedule& schedule, const Pass& pass, const Place& place, int number,
                 const SpaceOptions& options) {
-  Decision decision{.pass = &pass, .name = ToString(Move{&pass, place, pass.defaults})};
+  Decision decision{.question = {&pass, place, pass.defaults}};
   const Offer<Move> offer =
       OfferMoves(pass, schedule.program, place, {options.target, options.cases, options.tolerance});
   for (const auto& [weight, move] : offer.choices) {
     absl::StatusOr<ir::Program> program = Apply(schedule.program, move, options.target);
     if (absl::IsInternal(program.status())) {
-      decision.choices.push_back({ToString(move), weight, {.fault = program.status()}});
+      decision.choices.push_back({{.move = move}, weight, {.fault = program.status()}});
     }
     if (!program.ok() || !Suits(*program, options)) continue;
     // When a move removes a step, the next place takes this one's number.
     const bool removed = program->steps.size() < schedule.program.steps.size();
     Schedule next{*std::move(program), schedule.trace, removed ? number : number + 1};
     next.trace.push_back(move);
-    decision.choices.push_back({ToString(move), weight, std::move(next), Amount(move)});
+    decision.choices.push_back({{.move = move}, weight, std::move(next)});
   }
   if (!decision.choices.empty() && offer.skip > 0) {
-    decision.choices.push_back(
-        {kDeclining + decision.name, offer.skip, {schedule.program, schedule.trace, number + 1}});
+    decision.choices.push_back({{.declines = true, .move = decision.question},
+                                offer.skip,
+                                {schedule.program, schedule.trace, number + 1}});
   }
 
   double total = 0;
@@ -81,6 +82,8 @@ Decision Decide(const Schedule& schedule, const Pass& pass, const Place& place, 
 std::string ToString(const Label& label) {
   return (label.declines ? kDeclining : "") + ToString(label.move);
 }
+
+double Amount(const Label& label) { return label.declines ? 0 : Amount(label.move); }
 
 absl::StatusOr<std::vector<Label>> ParseLabels(absl::string_view text) {
   const bool declines = absl::ConsumePrefix(&text, kDeclining);

@@ -28,20 +28,8 @@ struct Schedule {
       fault;  // If the last move broke the program. The schedule is then empty, and finished.
 };
 
-struct Choice {
-  std::string label;  // The move's text, or "no pipeline(main)". Equal for equal choices anywhere.
-  double prior = 0;   // The priors of a decision sum to 1.
-  Schedule next;
-  double amount = 0;  // Of its move, if it makes one: see priors/amount.h.
-};
-
-struct Decision {
-  const Pass* pass = nullptr;
-  std::string name;  // Such as "pipeline(main)". Equal for the same question in any schedule.
-  std::vector<Choice> choices;
-};
-
-// What a choice's label means. Journals and subspaces hold labels.
+// A move, or that none of its pass is made at its place. Journals and subspaces hold the text, such
+// as "no pipeline(main)", which is equal for equal choices anywhere.
 struct Label {
   bool declines = false;
   Move move;
@@ -49,8 +37,22 @@ struct Label {
 
 std::string ToString(const Label& label);
 
+// That of its move, if it makes one: see priors/amount.h.
+double Amount(const Label& label);
+
 // A trace, or one move after `no`.
 absl::StatusOr<std::vector<Label>> ParseLabels(absl::string_view text);
+
+struct Choice {
+  Label label;
+  double prior = 0;  // The priors of a decision sum to 1.
+  Schedule next;
+};
+
+struct Decision {
+  Move question{};  // With no arguments. Its text names the same decision in any schedule.
+  std::vector<Choice> choices;
+};
 
 struct SpaceOptions {
   ir::Target target;

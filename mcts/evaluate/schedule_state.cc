@@ -52,7 +52,7 @@ bool ScheduleState::Space::LeadsToSplit(const transforms::Schedule& schedule) co
       leads_to_split.try_emplace({ToString(schedule.trace), schedule.decisions_passed});
   if (is_new) {
     const transforms::Decision decision = transforms::NextDecision(schedule, options);
-    known->second = !transforms::Precedes(&kSplitPrecisionPass, decision.pass) &&
+    known->second = !transforms::Precedes(&kSplitPrecisionPass, decision.question.pass) &&
                     absl::c_any_of(decision.choices, [&](const transforms::Choice& choice) {
                       return LeadsToSplit(choice.next);
                     });
@@ -89,17 +89,23 @@ ScheduleState::ScheduleState(const ir::Problem& problem, const ir::Target& targe
 ScheduleState::ScheduleState(std::shared_ptr<const Space> space, transforms::Schedule schedule)
     : space_(std::move(space)), schedule_(std::move(schedule)) {}
 
-Decision ScheduleState::Next() const {
-  transforms::Decision offered = space_->NextDecision(schedule_);
+transforms::Decision ScheduleState::Offered(const transforms::Schedule& schedule) const {
+  transforms::Decision offered = space_->NextDecision(schedule);
   Narrow(space_->subspace, offered.choices);
+  return offered;
+}
+
+Decision ScheduleState::Next() const {
+  transforms::Decision offered = Offered(schedule_);
+  if (offered.choices.empty()) return {};
   double total = 0;
   for (const transforms::Choice& choice : offered.choices) total += choice.prior;
 
-  Decision decision{.name = std::move(offered.name)};
-  for (transforms::Choice& choice : offered.choices) {
+  Decision decision{.name = ToString(offered.question)};
+  for (auto& [label, prior, next] : offered.choices) {
     decision.choices.push_back(
-        {std::move(choice.label), total > 0 ? choice.prior / total : 1.0 / offered.choices.size(),
-         std::unique_ptr<State>(new ScheduleState(space_, std::move(choice.next))), choice.amount});
+        {ToString(label), total > 0 ? prior / total : 1.0 / offered.choices.size(),
+         std::unique_ptr<State>(new ScheduleState(space_, std::move(next))), Amount(label)});
   }
   return decision;
 }

@@ -29,6 +29,9 @@ class ScheduleState final : public State {
   // Whether any schedule below has the move `split_precision`.
   bool CanSplit() const { return space_->LeadsToSplit(schedule_); }
 
+  // This tree's next decision for `schedule`, which is this state's or one below it.
+  transforms::Decision Offered(const transforms::Schedule& schedule) const;
+
   Decision Next() const override;
   // Lowers the schedule. The key is the hash of the emitted text.
   absl::StatusOr<std::string> Finish() override;

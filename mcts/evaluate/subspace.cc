@@ -27,10 +27,6 @@ std::string KeyOf(const Label& label) {
       Label{label.declines, label.declines ? label.move : WithAllArguments(label.move)});
 }
 
-// For a label that the passes wrote, or a key, which always parse.
-Label Parsed(const std::string& text) { return ParseLabels(text).value()[0]; }
-std::string KeyOf(const std::string& text) { return KeyOf(Parsed(text)); }
-
 struct Walk {
   Subspace unseen;
   std::set<std::string> steps;  // Those that were met.
@@ -38,30 +34,33 @@ struct Walk {
 };
 
 // Goes down at random, again and again, each time from the highest choice that it has passed over.
-Walk LookFor(const Subspace& subspace, std::vector<std::unique_ptr<State>> roots) {
+Walk LookFor(const Subspace& subspace, const ir::Program& root, const std::vector<Offers>& trees) {
   Walk walk{subspace};
-  std::multimap<int, std::unique_ptr<State>> passed_over;  // By depth.
-  for (std::unique_ptr<State>& root : roots) passed_over.emplace(0, std::move(root));
+  std::multimap<int, std::pair<const Offers*, transforms::Schedule>> passed_over;  // By depth.
+  for (const Offers& tree : trees) passed_over.insert({0, {&tree, {root}}});
   std::minstd_rand random;
   int decisions = 0;
   while (!walk.unseen.empty() && !passed_over.empty() && decisions < kMostDecisionsWalked) {
     // Decisions come in the order of the passes.
     const transforms::Pass* last_pass = transforms::Passes().front();
     for (const auto& [key, choice] : walk.unseen) {
-      last_pass = std::max(last_pass, Parsed(key).move.pass, Precedes);
+      last_pass = std::max(last_pass, choice.label.move.pass, Precedes);
     }
     auto start = passed_over.extract(passed_over.begin());
-    std::unique_ptr<State> state = std::move(start.mapped());
+    auto& [tree, schedule] = start.mapped();
     for (int depth = start.key() + 1;; ++depth, ++decisions) {
-      Decision decision = state->Next();
-      if (decision.choices.empty()) break;
-      const transforms::Move move = Parsed(decision.name).move;
-      walk.steps.insert(move.place.step);
-      if (Precedes(last_pass, move.pass)) break;
-      for (const Choice& choice : decision.choices) walk.unseen.erase(KeyOf(choice.label));
-      state = std::move(decision.choices[random() % decision.choices.size()].next);
-      for (Choice& choice : decision.choices) {
-        if (choice.next) passed_over.emplace(depth, std::move(choice.next));
+      auto [question, choices] = (*tree)(schedule);
+      if (choices.empty()) break;
+      walk.steps.insert(question.place.step);
+      if (Precedes(last_pass, question.pass)) break;
+      const transforms::Choice* taken = &choices[random() % choices.size()];
+      for (transforms::Choice& choice : choices) {
+        walk.unseen.erase(KeyOf(choice.label));
+        if (&choice == taken) {
+          schedule = std::move(choice.next);
+        } else {
+          passed_over.insert({depth, {tree, std::move(choice.next)}});
+        }
       }
     }
   }
@@ -78,7 +77,7 @@ absl::StatusOr<Subspace> ParseSubspace(const std::string& text, const std::strin
     const absl::StatusOr<std::vector<Label>> labels = ParseLabels(entry.text);
     if (!labels.ok()) return Invalid(entry.place, ": ", labels.status().message());
     for (const Label& label : *labels) {
-      subspace.insert({KeyOf(label), {ToString(label), entry.place}});
+      subspace.insert({KeyOf(label), {label, entry.place}});
       if (subspace.size() > kMaxListed) {
         return Invalid(entry.place, ": more choices than the limit of ", kMaxListed);
       }
@@ -88,19 +87,20 @@ absl::StatusOr<Subspace> ParseSubspace(const std::string& text, const std::strin
   return subspace;
 }
 
-absl::Status CheckOffered(const Subspace& subspace, std::vector<std::unique_ptr<State>> roots) {
-  const Walk walk = LookFor(subspace, std::move(roots));
+absl::Status CheckOffered(const Subspace& subspace, const ir::Program& root,
+                          const std::vector<Offers>& trees) {
+  const Walk walk = LookFor(subspace, root, trees);
   std::vector<std::string> faults;
   for (const auto& [key, choice] : walk.unseen) {
-    const std::string step = Parsed(key).move.place.step;
+    const std::string& step = choice.label.move.place.step;
     if (!walk.steps.contains(step)) {
       faults.push_back(absl::StrCat(choice.place, ": this search has no step `", step, "`"));
     } else if (walk.whole) {
       faults.push_back(
-          absl::StrCat(choice.place, ": this search never offers `", choice.label, "`"));
+          absl::StrCat(choice.place, ": this search never offers `", ToString(choice.label), "`"));
     } else {
       faults.push_back(absl::StrCat(choice.place, ": none of the first ", kMostDecisionsWalked,
-                                    " decisions offers `", choice.label, "`"));
+                                    " decisions offers `", ToString(choice.label), "`"));
     }
   }
   return faults.empty() ? absl::OkStatus() : Invalid("--subspace: ", absl::StrJoin(faults, "; "));

@@ -3,13 +3,12 @@
 #ifndef MCTS_EVALUATE_SUBSPACE_H_
 #define MCTS_EVALUATE_SUBSPACE_H_
 
+#include <functional>
 #include <map>
-#include <memory>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "mcts/search/state.h"
 #include "transforms/space.h"
 
 namespace lora::mcts {
@@ -17,8 +16,8 @@ namespace lora::mcts {
 // The choices that are open, such as `pipeline(main, stages=3)` or `no unroll(main)`. A decision
 // that offers none of them takes its likeliest choice.
 struct OpenChoice {
-  std::string label;  // With the arguments that its line gives.
-  std::string place;  // "FILE:LINE".
+  transforms::Label label;  // With the arguments that its line gives.
+  std::string place;        // "FILE:LINE".
 };
 // By a label with every argument in it, so that their order and defaults do not matter.
 using Subspace = std::map<std::string, OpenChoice>;
@@ -26,9 +25,13 @@ using Subspace = std::map<std::string, OpenChoice>;
 // `text` is a listing (mcts/store/listing.h) from the file `name`. An error names its line.
 absl::StatusOr<Subspace> ParseSubspace(const std::string& text, const std::string& name);
 
-// Walks the schedules below `roots`, which keep to `subspace`, and fails if none offers one of its
-// choices. Of very many schedules it takes a sample.
-absl::Status CheckOffered(const Subspace& subspace, std::vector<std::unique_ptr<State>> roots);
+// A tree's next decision for a schedule.
+using Offers = std::function<transforms::Decision(const transforms::Schedule&)>;
+
+// Walks the schedules of `trees` from `root`, which keep to `subspace`, and fails if none offers
+// one of its choices. Of very many schedules it takes a sample.
+absl::Status CheckOffered(const Subspace& subspace, const ir::Program& root,
+                          const std::vector<Offers>& trees);
 
 // An empty subspace is the whole space.
 void Narrow(const Subspace& subspace, std::vector<transforms::Choice>& choices);

@@ -1,6 +1,7 @@
 #include "mcts/tuner/tuning_run.h"
 
 #include <algorithm>
+#include <functional>
 #include <iterator>
 #include <limits>
 #include <map>
@@ -87,7 +88,7 @@ std::string CommandOf(const ir::Problem& problem, const TuningOptions& options,
     absl::StrAppend(&text, "|", absl::StrJoin(choices, ","));
   }
   std::set<std::string> labels;
-  for (const auto& [key, choice] : options.subspace) labels.insert(choice.label);
+  for (const auto& [key, choice] : options.subspace) labels.insert(ToString(choice.label));
   for (const std::string& label : labels) absl::StrAppend(&text, "|", label);
   return HashOf(text + IdOf(problem));
 }
@@ -172,10 +173,11 @@ class TuningRun {
 
   absl::Status CheckSubspace() const {
     if (options_.subspace.empty()) return absl::OkStatus();
-    std::vector<std::unique_ptr<State>> roots;
-    roots.reserve(report_.trees.size());
-    for (const Ranking& tree : report_.trees) roots.push_back(space_.RootOf(tree));
-    return CheckOffered(options_.subspace, std::move(roots));
+    std::vector<Offers> trees;
+    trees.reserve(report_.trees.size());
+    for (const Ranking& tree : report_.trees)
+      trees.emplace_back(std::bind_front(&ScheduleState::Offered, *space_.RootOf(tree)));
+    return CheckOffered(options_.subspace, problem_.root, trees);
   }
 
   absl::Status CheckAnyPassed() const {

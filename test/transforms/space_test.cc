@@ -37,7 +37,7 @@ std::string LabelsMet(const std::vector<ir::Case>& cases) {
   std::string labels;
   for (int seed = 0; seed < kWalks; ++seed) {
     Walk({Sm(86), cases, "main"}, seed, [&](const Decision& decision) {
-      for (const Choice& choice : decision.choices) labels += choice.label + "\n";
+      for (const Choice& choice : decision.choices) labels += ToString(choice.label) + "\n";
     });
   }
   return labels;
@@ -45,11 +45,11 @@ std::string LabelsMet(const std::vector<ir::Case>& cases) {
 
 TEST(Space, StartsWithWhetherToMerge) {
   const Decision decision = NextDecision({Lora()}, {Sm(86), {Large()}, "", kAllclose});
-  EXPECT_EQ(decision.name, "merge(sum)");
+  EXPECT_EQ(ToString(decision.question), "merge(sum)");
   ASSERT_EQ(decision.choices.size(), 2);
-  EXPECT_EQ(decision.choices[0].label, "merge(sum)");
+  EXPECT_EQ(ToString(decision.choices[0].label), "merge(sum)");
   EXPECT_EQ(decision.choices[0].next.program, After(Lora(), "merge(sum)"));
-  EXPECT_EQ(decision.choices[1].label, "no merge(sum)");
+  EXPECT_EQ(ToString(decision.choices[1].label), "no merge(sum)");
   EXPECT_EQ(decision.choices[1].next.program, Lora());
   EXPECT_THAT(decision.choices[1].next.trace, IsEmpty());
 }
@@ -61,11 +61,11 @@ TEST(Space, GivesDistinctChoicesWhosePriorsSumToOne) {
            double total = 0;
            std::set<std::string> labels;
            for (const Choice& choice : decision.choices) {
-             EXPECT_GT(choice.prior, 0) << choice.label;
-             EXPECT_TRUE(labels.insert(choice.label).second) << choice.label;
+             EXPECT_GT(choice.prior, 0) << ToString(choice.label);
+             EXPECT_TRUE(labels.insert(ToString(choice.label)).second) << ToString(choice.label);
              total += choice.prior;
            }
-           EXPECT_NEAR(total, 1, 1e-12) << decision.name;
+           EXPECT_NEAR(total, 1, 1e-12) << ToString(decision.question);
          });
   }
 }
@@ -73,7 +73,8 @@ TEST(Space, GivesDistinctChoicesWhosePriorsSumToOne) {
 // The likeliest schedule that is split.
 Schedule LikeliestSplit(const SpaceOptions& options) {
   const auto appeal = [](const Choice& choice) {
-    return choice.prior + choice.label.starts_with("split_precision");
+    return choice.prior +
+           (!choice.label.declines && choice.label.move.pass->name == "split_precision");
   };
   Schedule schedule{Lora()};
   while (true) {
@@ -107,10 +108,10 @@ TEST(Space, ASizeMayHaveAnyNameThatAProblemDoesNotRefuse) {
 TEST(Space, StillAsksAboutTheStepAfterOneThatIsFusedAway) {
   const SpaceOptions options{Sm(86), {Large()}};
   Decision decision = NextDecision({Lora()}, options);
-  while (decision.name != "fuse(main)") {
+  while (ToString(decision.question) != "fuse(main)") {
     decision = NextDecision(decision.choices.at(decision.choices.size() - 1).next, options);
   }
-  EXPECT_EQ(NextDecision(decision.choices[0].next, options).name, "fuse(up)");
+  EXPECT_EQ(ToString(NextDecision(decision.choices[0].next, options).question), "fuse(up)");
 }
 
 TEST(Space, FollowsTheArithmeticOfTheCases) {
@@ -204,7 +205,7 @@ TEST(Amount, IsNoneForAChoiceThatDeclines) {
   const Decision decision = NextDecision({Lora()}, {Sm(86), {Large()}});
   ASSERT_GT(decision.choices.size(), 1);
   for (const Choice& choice : decision.choices)
-    EXPECT_EQ(choice.amount == 0, choice.next.trace.empty());
+    EXPECT_EQ(Amount(choice.label) == 0, choice.next.trace.empty());
 }
 
 }  // namespace
