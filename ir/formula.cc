@@ -30,4 +30,18 @@ float Evaluate(const Formula& formula, std::span<const float> inputs,
                                                      : static_cast<float>(word);
 }
 
+bool ReadsCoordinates(const Formula& formula) { return AtCoordinates(formula, {}) != formula; }
+
+Formula AtCoordinates(Formula formula, const std::array<Expr, 2>& at) {
+  for (Expr& integer : formula.integers) {
+    integer = Rewrite(integer, [&](const Expr& node) {
+      for (size_t dim = 0; dim < at.size(); ++dim) {
+        if (node == Expr::Symbol(kCoordinates[dim])) return at[dim];
+      }
+      return node;
+    });
+  }
+  return formula;
+}
+
 }  // namespace lora::ir

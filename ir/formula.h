@@ -37,11 +37,14 @@ struct Term {
 
 inline constexpr size_t kMaxTerms = 512;
 
+// By these names, the integers of a map's formula read where an element stands in the map's tile.
+inline constexpr std::array kCoordinates = {"row", "col"};
+
 // Each distinct subexpression stands once, after its operands, and the last is the result. Inputs
 // belong to the statement, and read as floats. The default is the constant 0.
 struct Formula {
   std::vector<Term> terms = {{}};
-  std::vector<Expr> integers;  // The same for every element: sizes, variables, an order's fields.
+  std::vector<Expr> integers;  // Of sizes, variables, an order's fields and coordinates.
 
   const Term& result() const { return terms.back(); }
 
@@ -51,6 +54,11 @@ struct Formula {
 // Every operation rounds by itself. A result of another type is converted to a float.
 float Evaluate(const Formula& formula, std::span<const float> inputs,
                std::span<const int64_t> integers = {});
+
+bool ReadsCoordinates(const Formula& formula);
+
+// `formula` with `at` in place of its coordinates, both at once.
+Formula AtCoordinates(Formula formula, const std::array<Expr, 2>& at);
 
 }  // namespace lora::ir
 

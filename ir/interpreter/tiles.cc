@@ -220,14 +220,20 @@ absl::Status TileMachine::Run(const Map& map, const Sizes& variables) {
     inputs.push_back(in.Read());
   }
   LORA_ASSIGN_OR_RETURN(const Tile out, ResolveOutput(map.out, variables));
-  std::vector<int64_t> integers;
-  for (const Expr& integer : map.formula.integers) {
-    LORA_ASSIGN_OR_RETURN(integers.emplace_back(), Evaluate(integer, values_, variables));
+  // One set for each element, or for all.
+  std::vector<std::vector<int64_t>> integers(
+      ReadsCoordinates(map.formula) ? out.extents[kRows] * out.extents[kCols] : 1);
+  for (int64_t index = 0; index < std::ssize(integers); ++index) {
+    const int64_t cols = std::max<int64_t>(out.extents[kCols], 1);
+    const Formula formula = AtCoordinates(map.formula, {index / cols, index % cols});
+    for (const Expr& integer : formula.integers) {
+      LORA_ASSIGN_OR_RETURN(integers[index].emplace_back(), Evaluate(integer, values_, variables));
+    }
   }
   std::vector<float> operands(inputs.size());
   const auto result_at = [&](size_t index) {
     for (size_t i = 0; i < inputs.size(); ++i) operands[i] = inputs[i][index];
-    return Evaluate(map.formula, operands, integers);
+    return Evaluate(map.formula, operands, integers[index % integers.size()]);
   };
   if (const std::optional<int> axis = ReducedAxis(program_, map)) {
     out.Reduce(*map.reduce, *axis, result_at);

@@ -30,6 +30,8 @@ struct Row {
 constexpr Row kTable[] = {LORA_LIBRARY_TABLE(LORA_ROW)};
 #undef LORA_ROW
 
+using Terms = std::vector<LibraryTerm>;
+
 const Row* FindRow(const LibraryTerm& term) {
   const Row* found = std::ranges::find_if(kTable, [&](const Row& row) {
     return row.operation == term.operation && row.operands == term.value;
@@ -37,25 +39,38 @@ const Row* FindRow(const LibraryTerm& term) {
   return found == std::end(kTable) ? nullptr : found;
 }
 
+// A coordinate takes its extent from an input that is a whole matrix.
+absl::StatusOr<Terms> TranslateInteger(const Program& program, const Map& map,
+                                       const std::string& name) {
+  if (std::ranges::count(program.sizes, name) > 0) return Terms{{"constant", 0, name}};
+  if (std::ranges::count(kCoordinates, name) == 0)
+    return Refusal("the library's only integers are sizes, `row` and `col`, and ", name,
+                   " is none");
+  const auto matrix = std::ranges::find_if(map.in, [&](const View& view) {
+    const Layout& layout = FindGlobal(program, view.buffer)->layout;
+    return !layout.IsBroadcast(kRows) && !layout.IsBroadcast(kCols);
+  });
+  if (matrix == map.in.end())
+    return Refusal("a map that reads `", name, "` must read a matrix too");
+  return Terms{{"load", double(matrix - map.in.begin())}, {name, 1}};
+}
+
 // The term alone, without its operands.
-absl::StatusOr<LibraryTerm> Translate(const Program& program, const Formula& formula,
-                                      const Term& term) {
+absl::StatusOr<Terms> Translate(const Program& program, const Map& map, const Term& term) {
   if (term.type == ScalarType::kUint) return Refusal("the library has no operations on words");
-  if (term.kind == Term::Kind::kInput) return LibraryTerm{"load", double(term.leaf)};
+  if (term.kind == Term::Kind::kInput) return Terms{{"load", double(term.leaf)}};
   if (term.kind == Term::Kind::kConstant) {
-    return LibraryTerm{"constant", std::bit_cast<float>(term.leaf)};
+    return Terms{{"constant", std::bit_cast<float>(term.leaf)}};
   }
   if (term.kind == Term::Kind::kInteger) {
-    const std::string size = ToString(formula.integers[term.leaf]);
-    if (std::ranges::count(program.sizes, size) > 0) return LibraryTerm{"constant", 0, size};
-    return Refusal("the library's only integers are sizes, and ", size, " is none");
+    return TranslateInteger(program, map, ToString(map.formula.integers[term.leaf]));
   }
   LibraryTerm call{std::string(term.operation->name), double(term.operation->operands.size())};
   if (FindRow(call) == nullptr) return Refusal("the library has no `", call.operation, "`");
-  return call;
+  return Terms{call};
 }
 
-absl::StatusOr<std::vector<LibraryTerm>> Postfix(const Program& program, const Map& map) {
+absl::StatusOr<Terms> Postfix(const Program& program, const Map& map) {
   const std::vector<Term>& terms = map.formula.terms;
   const auto operands = [&](const Term& term) {
     return std::span(term.operands.data(), term.operation ? term.operation->operands.size() : 0);
@@ -64,15 +79,16 @@ absl::StatusOr<std::vector<LibraryTerm>> Postfix(const Program& program, const M
   for (const Term& term : terms) {
     for (const int operand : operands(term)) ++uses[operand];
   }
-  std::vector<LibraryTerm> formula;
-  std::vector<std::vector<LibraryTerm>> pushes;  // How to push each term's value.
+  Terms formula;
+  std::vector<Terms> pushes;  // How to push each term's value.
   double kept = map.in.size();
   for (const Term& term : terms) {
-    std::vector<LibraryTerm> push;
+    Terms push;
     for (const int operand : operands(term)) {
       push.insert(push.end(), pushes[operand].begin(), pushes[operand].end());
     }
-    LORA_ASSIGN_OR_RETURN(push.emplace_back(), Translate(program, map.formula, term));
+    LORA_ASSIGN_OR_RETURN(const Terms own, Translate(program, map, term));
+    push.insert(push.end(), own.begin(), own.end());
     if (push.size() > 1 && uses[pushes.size()] > 1) {
       formula.insert(formula.end(), push.begin(), push.end());
       push = {{"load", kept++}};

@@ -38,6 +38,8 @@
   ROW("||", 2, x[0].logical_or(x[1]))                                                   \
   ROW("select", 3, lora::runtime::Select({x[0], x[1], x[2]}))                           \
   ROW("to_float", 1, x[0].to(at::kFloat))                                               \
+  ROW("row", 1, x[0].new_ones({x[0].size(0), 1}, at::kFloat).cumsum(0).sub(1))          \
+  ROW("col", 1, x[0].new_ones({1, x[0].size(1)}, at::kFloat).cumsum(1).sub(1))          \
   ROW("reduce add 0", 1, x[0].sum(0, true))                                             \
   ROW("reduce add 1", 1, x[0].sum(1, true))                                             \
   ROW("reduce max 0", 1, x[0].nan_to_num(-INFINITY, INFINITY, -INFINITY).amax(0, true)) \

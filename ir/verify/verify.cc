@@ -176,7 +176,8 @@ class StepVerifier {
   }
 
   absl::Status Check(const Map& map, const Context& context) const {
-    LORA_RETURN_IF_ERROR(CheckFormula(map.formula, map.in.size(), context.scope));
+    LORA_RETURN_IF_ERROR(
+        CheckFormula(AtCoordinates(map.formula, {}), map.in.size(), context.scope));
     LORA_RETURN_IF_ERROR(CheckView(map.out, Access::kWrite, context.scope));
     for (const View& in : map.in) {
       LORA_RETURN_IF_ERROR(CheckView(in, Access::kRead, context.scope));

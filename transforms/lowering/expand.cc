@@ -106,7 +106,7 @@ class MapExpander {
 
   // Appends the loads and the arithmetic of a chunk, and says where they leave its results.
   Registers Compute(Block& block) {
-    ir::Assign compute{.formula = map_.formula};
+    ir::Assign compute{.formula = AtCoordinates(map_.formula, InTile(element_))};
     Registers result;
     for (const View& view : map_.in) {
       const size_t position = compute.in.size();
@@ -217,7 +217,7 @@ class MapExpander {
             SlotCoordinate(threads_, kCols, slots[kCols])};
   }
 
-  Address AddressOf(const View& view, const Expr& element) const {
+  Coordinates InTile(const Expr& element) const {
     Coordinates at = InThread(element);
     for (int dim : {kRows, kCols}) {
       at[dim] = ThreadCoordinate(threads_, dim, Expr::Symbol(kWarpVariable),
@@ -228,7 +228,11 @@ class MapExpander {
       at = {Expr::Symbol(kListedRow),
             ir::Substitute(at[kCols], kWarpVariable, ColumnWarp(kernel_))};
     }
-    return AddressAt(BufferOf(view), view, at);
+    return at;
+  }
+
+  Address AddressOf(const View& view, const Expr& element) const {
+    return AddressAt(BufferOf(view), view, InTile(element));
   }
 
   // A copy, or a reduction of its input as it is.

@@ -22,10 +22,13 @@ absl::StatusOr<ir::Block> ExpandAxisReduction(const ir::Program& program, ir::St
     ReserveRegisters(kernel, slot.buffer, 1);
     return slot;
   };
-  const auto address = [&](const ir::View& view, const Expr& index) {
+  const auto in_tile = [&](const Expr& index) {
     ir::Coordinates at = {index, index};
     at[1 - axis] = Expr::Symbol(kWarpVariable);
-    Address element = AddressAt(*ir::FindGlobal(program, view.buffer), view, at);
+    return at;
+  };
+  const auto address = [&](const ir::View& view, const Expr& index) {
+    Address element = AddressAt(*ir::FindGlobal(program, view.buffer), view, in_tile(index));
     element.inside = And(element.inside, Less(index, view.ranges[axis].extent));
     return element;
   };
@@ -37,7 +40,7 @@ absl::StatusOr<ir::Block> ExpandAxisReduction(const ir::Program& program, ir::St
 
   ir::For rounds{"round", CeilDiv(map.out.ranges[axis].extent, ir::kWarpSize),
                  ir::LoopKind::kSerial, 8};
-  ir::Assign compute{other, {}, map.formula};
+  ir::Assign compute{other, {}, AtCoordinates(map.formula, in_tile(index))};
   for (const ir::View& view : map.in) {
     rounds.body.push_back(
         LoadOrZero(compute.in.emplace_back(reserve("loaded")), address(view, index), 1));

@@ -237,6 +237,13 @@ ir::View Transposed(ir::View view) {
   return view;
 }
 
+void NarrowCoordinates(ir::Block& block, int dim, const ir::Expr& index, int64_t extent) {
+  ir::Coordinates at = {ir::Expr::Symbol(ir::kCoordinates[0]),
+                        ir::Expr::Symbol(ir::kCoordinates[1])};
+  at[dim] = index * extent + at[dim];
+  ir::ForEach<ir::Map>(block, [&](ir::Map& map) { map.formula = AtCoordinates(map.formula, at); });
+}
+
 ir::Map AlongRows(const ir::Program& program, ir::Map map) {
   const auto runs_down = [&](const ir::View& view) {
     return ContiguousDim(program, {}, view) == ir::kRows;

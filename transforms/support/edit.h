@@ -110,6 +110,9 @@ inline int64_t TileExtent(const ir::View& view, int dim) {
 // divides one.
 void Narrow(ir::Range& range, const ir::Expr& index, int64_t extent);
 
+// The same for the coordinates that the formulas of `block`'s maps read along `dim`.
+void NarrowCoordinates(ir::Block& block, int dim, const ir::Expr& index, int64_t extent);
+
 inline ir::Map Copy(ir::View to, const ir::View& from) { return MapOf(std::move(to), from); }
 inline ir::Map Zero(ir::View tile) { return MapOf(std::move(tile), 0); }
 

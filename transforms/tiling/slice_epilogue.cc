@@ -53,6 +53,7 @@ absl::StatusOr<ir::Program> SliceEpilogue(ir::Program program, const std::string
     slice(map.out);
     for (ir::View& view : map.in) slice(view);
   });
+  NarrowCoordinates(epilogue, dim, ir::Expr::Symbol("slice"), extent / parts);
   body.resize(body.size() - epilogue.size());
   body.push_back(ir::For{"slice", parts, ir::LoopKind::kUnrolled, 1, std::move(epilogue)});
   return program;

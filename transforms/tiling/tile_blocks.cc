@@ -42,6 +42,7 @@ void TileLines(ir::Step& step, int axis, int lines) {
   ir::ForEachView(step.body, [&](ir::View& view) {
     Narrow(view.ranges[1 - axis], Expr::Symbol("block"), lines);
   });
+  NarrowCoordinates(step.body, 1 - axis, Expr::Symbol("block"), lines);
   step.body = {ir::For{"block", blocks, ir::LoopKind::kBlocks, 1, step.body}};
   step.executor = ir::Executor::kKernel;
   step.warps = lines;
@@ -106,6 +107,9 @@ absl::StatusOr<ir::Program> TileBlocks(ir::Program program, const std::string& s
       }
     }
   }
+
+  NarrowCoordinates(kernel->body, ir::kRows, Expr::Symbol("bm"), m);
+  NarrowCoordinates(kernel->body, ir::kCols, Expr::Symbol("bn"), n);
 
   if (auto* compact = ir::FindFirst<ir::Compact>(kernel->body)) {
     const Expr cell =

@@ -179,6 +179,38 @@ TEST_P(WorkerTest, ChecksEveryOutputOfAProblemFromAFile) {
   EXPECT_THAT(Try(RequestAt({33})).detail, HasSubstr(" of 24 elements fail allclose"));
 }
 
+TEST_P(WorkerTest, TheLibraryCountsRowsAndColumnsFromZero) {
+  const std::string text = R"(program counts v1 (m, n, k)
+    order main(m, k, n)
+    input X[m, k]
+    input W[k, n]
+    output rows[m:0, n:1]
+    output cols[m:1, n:0]
+    scratch XW[m, n]
+    step main {
+      matmul XW = X, W order main
+    }
+    step down {
+      reduce add rows = 0 * XW + float(row)
+    }
+    step across {
+      reduce add cols = 0 * XW + float(col)
+    }
+    problem {
+      sizes m = d, n = 24, k = 40
+      d from 33 to 33 quoted 33
+      gemm main
+      inputs unit: X normal, W normal
+      accept allclose rtol 0 atol 0
+    })";
+  problem_ = Must(ir::ParseProblem(text, "counts"));
+  const std::string means =
+      absl::StrReplaceAll(text, {{"float(row)", "16"}, {"float(col)", "11.5"}});
+  UsePlan(Must(emitter::EmitCandidate(Must(ir::ParseProblem(means, "means")).root)));
+  const Result result = Try(RequestAt({33}));
+  EXPECT_EQ(result.verdict, Verdict::kPassed) << result.detail;
+}
+
 // `operation` of `values`, as a float. Some are added to the tile `zeros`, to make them tensors.
 ir::Scalar Applied(const ir::Operation& operation, const std::array<float, 3>& values,
                    unsigned tensors, const ir::Scalar& zeros) {
