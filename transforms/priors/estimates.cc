@@ -151,14 +151,14 @@ double BankWeight(const ir::Program& program, const Place& place) {
       const absl::StatusOr<ir::Layout> threads = Distribute(program, kernel, map);
       if (!threads.ok()) continue;
       const ir::Layout memory = ir::LayoutOf(*ir::FindBuffer(program, kernel, view.buffer), view);
+      const bool down = memory.ContiguousDim() == ir::kRows;
       const auto first_element = [&](int lane) -> ir::Coordinates {
         if (map.instruction.empty()) {
           return {ThreadCoordinate(*threads, ir::kRows, 0, lane),
                   ThreadCoordinate(*threads, ir::kCols, 0, lane)};
         }
         // Each lane names a line of a matrix.
-        return memory.ContiguousDim() == ir::kRows ? ir::Coordinates{0, lane}
-                                                   : ir::Coordinates{lane, 0};
+        return down ? ir::Coordinates{0, lane} : ir::Coordinates{lane, 0};
       };
       const int per_word = ir::PerWord(TypeOf(program, kernel, view));
       // An element is written once, and read by several warps.

@@ -213,10 +213,14 @@ Offer<SliceEpilogueArgs> OfferSliceEpilogue(const ir::Program& program, const Pl
                                             const Context& context) {
   if (WantsWarpGroups(program, place, context)) {
     // A thread has only two rows.
-    const bool wide = TileExtent(FindGemm(program, place)->out, ir::kCols) > 128;
+    const ir::Matmul& gemm = *FindGemm(program, place);
+    const bool wide = TileExtent(gemm.out, ir::kCols) > 128;
+    // Beside a wide tile, half of a second one makes registers spill. 16 bits share their sums.
+    const bool shares = ir::Is16Bit(TypeOf(program, *ir::FindStep(program, place.step), gemm.a));
+    const double quarters = shares ? 1 : 2;
     return {.skip = wide ? 0 : 0.7,
             .choices = {{1, {.parts = 2, .of = ir::kCols}},
-                        {wide ? 2 : 0.2, {.parts = 4, .of = ir::kCols}}}};
+                        {wide ? quarters : 0.2, {.parts = 4, .of = ir::kCols}}}};
   }
   // Two whole accumulators are no burden while they are small.
   const bool small = AccumulatorRegisters(*ir::FindStep(program, place.step)) <= 32;
