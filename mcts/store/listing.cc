@@ -73,7 +73,8 @@ absl::StatusOr<std::vector<Listed>> ParseListing(const std::string& text, const 
       continue;
     }
     // The head of a whole emitted file ends here.
-    const bool is_code = absl::StartsWith(line, "#include") || absl::StartsWith(line, "#if");
+    const bool is_code = absl::StartsWith(line, "#include") || absl::StartsWith(line, "#if") ||
+                         absl::StartsWith(line, "[[");
     if (is_code && !entries.empty() && entries.back().labelled) break;
     if (!row.commented && !row.labelled && row.text.empty()) continue;
     if (is_cut_short()) break;

@@ -8,6 +8,8 @@
 #include "mcts/store/files.h"
 #include "test/mcts/support.h"
 #include "test/support/status.h"
+#include "transforms/lowering/lower.h"
+#include "transforms/registry.h"
 
 namespace lora::mcts {
 namespace {
@@ -76,6 +78,22 @@ TEST_F(GivenTracesTest, AnEmittedFileOrItsHeadGivesEachOfItsTracesOnce) {
     EXPECT_THAT(Texts(FromFile(text)), ElementsAre(lengthy, "b(y)", ""));
   }
   EXPECT_THAT(Texts(FromFile(head + "\nc(z)")), ElementsAre(lengthy, "b(y)", "", "c(z)"));
+}
+
+// Its code starts with another line than other files' does.
+TEST_F(GivenTracesTest, SoDoesAFileForHopper) {
+  const std::string trace =
+      "library(down); fuse(main); fuse(up); transpose(main); tile_blocks(main, m=128, n=64); "
+      "tile_warps(main, m=16, n=64); tensor_cores(main); tile_reduction(main, k=32); "
+      "tile_reduction(main, product=up); stage_shared(main, a=m, b=k); warp_groups(main); "
+      "stage_registers(main); stage_registers(main, product=up); vectorize(main); specialise(main)";
+  const ir::Problem problem = ir::LoraProblem();
+  const ir::Target hopper = Must(ir::FindTarget("sm_90a"));
+  const ir::Program scheduled =
+      Must(transforms::Apply(problem.root, Must(transforms::ParseTrace(trace)), hopper));
+  const std::string file = Must(emitter::EmitModule(
+      problem, {.plans = {{"hopper", "tf32", Must(transforms::Lower(scheduled, hopper)), trace}}}));
+  EXPECT_THAT(Texts(FromFile(file)), ElementsAre(trace));
 }
 
 TEST_F(GivenTracesTest, WhatIsWrongOrAmbiguousIsNamedByFileAndLine) {
