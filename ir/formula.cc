@@ -1,6 +1,9 @@
 #include "ir/formula.h"
 
+#include <algorithm>
 #include <bit>
+#include <set>
+#include <utility>
 
 #include "ir/ops/operation.h"
 
@@ -30,18 +33,33 @@ float Evaluate(const Formula& formula, std::span<const float> inputs,
                                                      : static_cast<float>(word);
 }
 
-bool ReadsCoordinates(const Formula& formula) { return AtCoordinates(formula, {}) != formula; }
+std::array<Expr, 2> CoordinateSymbols() {
+  return {Expr::Symbol(kCoordinates[0]), Expr::Symbol(kCoordinates[1])};
+}
+
+bool ReadsCoordinates(const Formula& formula) {
+  return std::ranges::any_of(formula.integers, [](const Expr& integer) {
+    const std::set<std::string> names = Names(integer);
+    return names.contains(kCoordinates[0]) || names.contains(kCoordinates[1]);
+  });
+}
+
+Expr AtCoordinates(const Expr& integer, const std::array<Expr, 2>& at) {
+  const std::array<Expr, 2> symbols = CoordinateSymbols();
+  return Rewrite(integer, [&](const Expr& node) {
+    if (node == symbols[0]) return at[0];
+    return node == symbols[1] ? at[1] : node;
+  });
+}
 
 Formula AtCoordinates(Formula formula, const std::array<Expr, 2>& at) {
-  for (Expr& integer : formula.integers) {
-    integer = Rewrite(integer, [&](const Expr& node) {
-      for (size_t dim = 0; dim < at.size(); ++dim) {
-        if (node == Expr::Symbol(kCoordinates[dim])) return at[dim];
-      }
-      return node;
-    });
-  }
+  for (Expr& integer : formula.integers) integer = AtCoordinates(integer, at);
   return formula;
+}
+
+Formula WithCoordinatesSwapped(Formula formula) {
+  const auto [row, col] = CoordinateSymbols();
+  return AtCoordinates(std::move(formula), {col, row});
 }
 
 }  // namespace lora::ir

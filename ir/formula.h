@@ -55,10 +55,16 @@ struct Formula {
 float Evaluate(const Formula& formula, std::span<const float> inputs,
                std::span<const int64_t> integers = {});
 
+std::array<Expr, 2> CoordinateSymbols();
+
 bool ReadsCoordinates(const Formula& formula);
 
-// `formula` with `at` in place of its coordinates, both at once.
+// With `at` in place of the coordinates, both at once.
+Expr AtCoordinates(const Expr& integer, const std::array<Expr, 2>& at);
 Formula AtCoordinates(Formula formula, const std::array<Expr, 2>& at);
+
+// For a map whose views are all transposed.
+Formula WithCoordinatesSwapped(Formula formula);
 
 }  // namespace lora::ir
 

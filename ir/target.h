@@ -15,6 +15,7 @@ struct Instruction;
 
 inline constexpr int kHopper = 90;
 inline constexpr int kRegistersPerSm = 65536;
+inline constexpr int kSchedulersPerSm = 4;
 inline constexpr int kMaxRegistersPerThread = 255;
 inline constexpr int kMaxThreadsPerBlock = 1024;
 

@@ -225,9 +225,9 @@ absl::Status TileMachine::Run(const Map& map, const Sizes& variables) {
       ReadsCoordinates(map.formula) ? out.extents[kRows] * out.extents[kCols] : 1);
   for (int64_t index = 0; index < std::ssize(integers); ++index) {
     const int64_t cols = std::max<int64_t>(out.extents[kCols], 1);
-    const Formula formula = AtCoordinates(map.formula, {index / cols, index % cols});
-    for (const Expr& integer : formula.integers) {
-      LORA_ASSIGN_OR_RETURN(integers[index].emplace_back(), Evaluate(integer, values_, variables));
+    for (const Expr& integer : map.formula.integers) {
+      const Expr here = AtCoordinates(integer, {index / cols, index % cols});
+      LORA_ASSIGN_OR_RETURN(integers[index].emplace_back(), Evaluate(here, values_, variables));
     }
   }
   std::vector<float> operands(inputs.size());

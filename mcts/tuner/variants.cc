@@ -125,13 +125,14 @@ Variants SelectVariants(const std::vector<Ranking>& trees, bool measured) {
   int kernels_left = kMostKernels;
   int split_plans_left = kMostSplitPlans;
   for (const Applicant& applicant : applicants) {
-    const bool split = IsSplit(*applicant.pick.tree);
-    int& room = split ? split_plans_left : kernels_left;
-    const int needed = split ? 1 : KernelsOf(*applicant.pick.plan);
-    if (Holds(variants, applicant.pick)) continue;
-    if (!applicant.required && needed > room) continue;
     const Ranking& tree = *applicant.pick.tree;
-    if (!applicant.required && tree.size_class.quoted.empty() && Serves(variants, tree)) continue;
+    int& room = IsSplit(tree) ? split_plans_left : kernels_left;
+    const int needed = IsSplit(tree) ? 1 : KernelsOf(*applicant.pick.plan);
+    if (Holds(variants, applicant.pick)) continue;
+    if (!applicant.required &&
+        (needed > room || (tree.size_class.quoted.empty() && Serves(variants, tree)))) {
+      continue;
+    }
     room -= needed;
     variants.push_back(applicant.pick);
   }

@@ -10,6 +10,7 @@
 #include <string>
 
 #include "ir/ops/instruction.h"
+#include "ir/target.h"
 #include "ir/walk.h"
 
 namespace lora::profiler {
@@ -19,7 +20,6 @@ using ir::kWarpSize;
 using Lanes = std::array<int64_t, kWarpSize>;
 using Mask = std::bitset<kWarpSize>;
 
-constexpr int kSchedulers = 4;
 constexpr int kWordsPerLine = 32;
 constexpr int kWordsPerSector = 8;
 constexpr int kBytesPerWord = 4;
@@ -87,7 +87,7 @@ class Tracer {
         kernel_(kernel),
         values_(values),
         masks_set_(masks_set),
-        cycles_per_slot_(std::max(1, kernel.warps / kSchedulers)) {}
+        cycles_per_slot_(std::max(1, kernel.warps / ir::kSchedulersPerSm)) {}
 
   WarpDemand Trace() {
     Run(kernel_.body, ~Mask());

@@ -22,10 +22,8 @@ absl::StatusOr<ir::Program> Transpose(ir::Program program, const std::string& st
     view = Transposed(view);
     if (FindLocal(*found, view.buffer) != nullptr) view.transposed = false;
   });
-  const ir::Coordinates at = {ir::Expr::Symbol(ir::kCoordinates[ir::kCols]),
-                              ir::Expr::Symbol(ir::kCoordinates[ir::kRows])};
   ir::ForEach<ir::Map>(found->body,
-                       [&](ir::Map& map) { map.formula = AtCoordinates(map.formula, at); });
+                       [](ir::Map& map) { map.formula = WithCoordinatesSwapped(map.formula); });
   ir::ForEach<ir::Matmul>(found->body, [](ir::Matmul& gemm) {
     std::swap(gemm.a, gemm.b);
     gemm.packed = true;  // The library would sum the transposed GEMM in another order.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "ir/target.h"
 #include "ir/walk.h"
 #include "transforms/lowering/access.h"
 #include "transforms/support/distribution.h"
@@ -24,8 +25,9 @@ constexpr char kLength[] = "listed";
 constexpr char kColumnWarp[] = "column_warp";
 constexpr char kTally[] = "tally";
 constexpr char kFlag[] = "flag";
+constexpr int kTradeRows = 2;  // Below the lists, for SortColumns.
 
-ir::Let Loaded(const char* variable, const char* buffer, const Expr& slot = 0) {
+ir::Let Loaded(const std::string& variable, const char* buffer, const Expr& slot = 0) {
   return {variable, Expr::Load(buffer, slot)};
 }
 
@@ -128,7 +130,6 @@ Block ScanPanel(const ir::Program& program, ir::Step& kernel, const View& marks,
 // first warp has the longest lists and the last the shortest. A column keeps its lane, and so its
 // bank. The trade passes through the two rows of `list` from `spare` on.
 Block SortColumns(const ir::Program& program, ir::Step& kernel, const View& list, int spare) {
-  constexpr int kSchedulers = 4;
   const Expr thread = Expr::Symbol(kThreadVariable);
   const Expr lane = Expr::Symbol(kLaneVariable);
   const Expr key = Expr::Symbol("sort_key");
@@ -145,7 +146,7 @@ Block SortColumns(const ir::Program& program, ir::Step& kernel, const View& list
   for (int other = 0; other < kernel.warps; ++other)
     longer = longer + ir::Less(key, Expr::Load("sort_keys", other));
   // Every other four go backwards, so that a long and a short list share each scheduler.
-  const Expr taker = ir::Xor(rank, rank / kSchedulers % 2 * (kSchedulers - 1));
+  const Expr taker = ir::Xor(rank, rank / ir::kSchedulersPerSm % 2 * (ir::kSchedulersPerSm - 1));
   Block trade = Unrolled(j, kernel.warps,
                          {Call{"load", {{"sort_keys", j}, at(0, j * ir::kWarpSize + lane)}}});
   Append(trade, {ir::Let{rank.name(), longer},
@@ -157,7 +158,7 @@ Block SortColumns(const ir::Program& program, ir::Step& kernel, const View& list
           ir::If{HasPanel(kernel), trade},
           Call{"barrier"},
           LoadOrZero(flag, {at(1, thread), HasPanel(kernel)}, 1),
-          Loaded(dealt.name().c_str(), kFlag),
+          Loaded(dealt.name(), kFlag),
           ir::Let{kColumnWarp, dealt % kernel.warps},
           ir::Let{kLength, dealt / kernel.warps}};
 }
@@ -180,7 +181,7 @@ Block ExpandCompact(const ir::Program& program, ir::Step& kernel, const ir::Comp
       Declare(program, kernel,
               {.name = "list",
                .space = ir::Space::kShared,
-               .layout = ir::Layout::RowMajor(compact.slots + (shared ? 0 : 2),
+               .layout = ir::Layout::RowMajor(compact.slots + (shared ? 0 : kTradeRows),
                                               TileExtent(compact.marks, kCols) / compact.panel),
                .byte_offset = 0});
   const Expr length = Expr::Symbol(kLength);

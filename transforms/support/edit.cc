@@ -238,8 +238,7 @@ ir::View Transposed(ir::View view) {
 }
 
 void NarrowCoordinates(ir::Block& block, int dim, const ir::Expr& index, int64_t extent) {
-  ir::Coordinates at = {ir::Expr::Symbol(ir::kCoordinates[0]),
-                        ir::Expr::Symbol(ir::kCoordinates[1])};
+  ir::Coordinates at = ir::CoordinateSymbols();
   at[dim] = index * extent + at[dim];
   ir::ForEach<ir::Map>(block, [&](ir::Map& map) { map.formula = AtCoordinates(map.formula, at); });
 }
@@ -251,6 +250,7 @@ ir::Map AlongRows(const ir::Program& program, ir::Map map) {
   if (!runs_down(map.in[0]) || !(map.reduce || runs_down(map.out))) return map;
   map.out = Transposed(map.out);
   for (ir::View& view : map.in) view = Transposed(view);
+  map.formula = WithCoordinatesSwapped(map.formula);
   return map;
 }
 

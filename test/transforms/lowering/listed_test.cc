@@ -21,18 +21,19 @@ ir::Program Repaired(const ir::Program& root, int slots = 32) {
           "split_precision(main, form=i8x6, rtol=20000, atol=1) repair(main, slots=$0)", slots)));
 }
 
-ir::Program ScheduleRepair(const ir::Program& program, const std::string& moves) {
-  return After(program, absl::Substitute("tile_blocks($0, m=256, n=64)" + moves, "main_repair"),
-               90);
+ir::Program ScheduleRepair(const ir::Program& program, const std::string& moves, int cols = 64) {
+  return After(program,
+               absl::Substitute("tile_blocks($0, m=256, n=$1)" + moves, "main_repair", cols), 90);
 }
 
 // Also checks that the exact step has not hidden the repair's work.
-void ExpectSameRepair(const ir::Program& open, const std::string& moves, const ir::Case& values) {
+void ExpectSameRepair(const ir::Program& open, const std::string& moves, const ir::Case& values,
+                      int cols = 64) {
   const ir::Tensors all =
       Must(ir::InterpretKeepingScratch(open, values, test::RandomInputs(open, values)));
   ASSERT_THAT(all.at("main_marked"), testing::Each(1));
   ASSERT_THAT(all.at("main_flagged"), testing::Each(0));
-  const ir::Program scheduled = ScheduleRepair(open, moves);
+  const ir::Program scheduled = ScheduleRepair(open, moves, cols);
   EXPECT_TRUE(SameBits(open, scheduled, values));
   EXPECT_TRUE(SameBits(open, WithLowered(scheduled, "main_repair"), values));
 }
@@ -78,16 +79,9 @@ INSTANTIATE_TEST_SUITE_P(
 
 // The last warp's columns lie outside, so its lists are empty, and the others' differ.
 TEST(ListedColumns, AreTradedAmongEightWarpsWithoutLosingOne) {
-  const ir::Program open = Repaired(OpenFusedLora(), /*slots=*/64);
-  const ir::Program scheduled = After(open, R"(tile_blocks(main_repair, m=256, n=256)
-      deal_columns(main_repair, together=2) tile_reduction(main_repair, k=8)
-      tile_reduction(main_repair, product=up, k=8))");
-  const ir::Case values = Ragged(ir::kFma, {{"m", 64}, {"n", 220}, {"k", 100}});
-  const ir::Tensors all =
-      Must(ir::InterpretKeepingScratch(open, values, test::RandomInputs(open, values)));
-  ASSERT_THAT(all.at("main_marked"), ElementsAre(1));
-  ASSERT_THAT(all.at("main_flagged"), ElementsAre(0));
-  EXPECT_TRUE(SameBits(open, WithLowered(scheduled, "main_repair"), values));
+  ExpectSameRepair(Repaired(OpenFusedLora(), /*slots=*/64),
+                   absl::StrCat("deal_columns($0, together=2) tile_reduction($0, k=8)", kUp),
+                   Ragged(ir::kFma, {{"m", 64}, {"n", 220}, {"k", 100}}), /*cols=*/256);
 }
 
 // Here the tolerance marks a few rows of each panel.
