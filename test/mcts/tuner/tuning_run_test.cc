@@ -150,6 +150,20 @@ TEST(VariantsTest, AClearlyFasterSplitPlanLeavesOnlyTheGeneralPlainOneToFallBack
               testing::ContainsRegex("unit +scaled.*_split +2 +0 +2.000x +1.000x +4.000x"));
 }
 
+TEST(VariantsTest, FallsBackWithoutThePlansForSm90a) {
+  const SizeClass size_class = ClassesOf(MathMode::kTf32, {4096})[0];
+  std::vector<Ranking> trees = {{size_class, MainGemm::kGenerated, /*specific=*/true},
+                                {size_class, MainGemm::kLibrary}};
+  for (Ranking& tree : trees) {
+    tree.AddTrial({tree.Name(), tree.Name(), std::make_shared<ir::Program>(Lora().root),
+                   ResultOf({{4096, 1.1}})});
+  }
+  const Variants variants = SelectVariants(trees, true);
+  ASSERT_EQ(variants.size(), 2);
+  EXPECT_THAT(NamesOf(PlansOf(ChooseFallbacks(variants).at(0), true)),
+              ElementsAre("tf32_aligned_one_chain_library"));
+}
+
 TEST(VariantsTest, ExpectsNothingOfASplitPlanThatTheFileWouldRuleOut) {
   const SizeClass size_class = ClassesOf(MathMode::kTf32, {4096})[0];
   std::vector<Ranking> trees = {{size_class, MainGemm::kGenerated}, {size_class, MainGemm::kSplit}};
