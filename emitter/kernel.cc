@@ -20,6 +20,8 @@
 namespace lora::emitter {
 namespace {
 
+constexpr int64_t kSurelyUnrolled = 8;  // Iterations.
+
 // The argument that describes the tensor of a TMA copy. Each pair of buffers
 // has its own.
 std::string TensorName(const ir::Call& copy) {
@@ -159,15 +161,19 @@ class BodyPrinter {
       return Print(loop.body);
     }
 
-    const std::string outer_heading = std::exchange(heading_, DataFlow(loop));
-    if (!heading_.empty() && heading_ != outer_heading) Line("// ", heading_);
-    // Even a factor of 1 is spelt out, or nvcc would choose its own.
-    Line("#pragma unroll",
-         loop.kind == ir::LoopKind::kUnrolled ? "" : absl::StrCat(" ", loop.unroll));
     const std::string& i = loop.variable;
+    const std::string head =
+        absl::StrCat("for (int ", i, " = 0; ", i, " < ", Text(loop.extent), "; ++", i, ")");
     const std::optional<ir::Block> named = WithSlotNamed(loop.body);
-    Nest(absl::StrCat("for (int ", i, " = 0; ", i, " < ", Text(loop.extent), "; ++", i, ")"),
-         named ? *named : loop.body);
+    const bool unrolled = loop.kind == ir::LoopKind::kUnrolled;
+    // One line says what it does, and nvcc unrolls a short one unasked.
+    const bool one_line = unrolled && !named && OnOneLine(head, loop.body);
+    const std::string outer_heading = std::exchange(heading_, DataFlow(loop));
+    if (!one_line && !heading_.empty() && heading_ != outer_heading) Line("// ", heading_);
+    // Even a factor of 1 is spelt out, or nvcc would choose its own.
+    if (!one_line || loop.extent.constant() > kSurelyUnrolled)
+      Line("#pragma unroll", unrolled ? "" : absl::StrCat(" ", loop.unroll));
+    Nest(head, named ? *named : loop.body);
     heading_ = outer_heading;
   }
 

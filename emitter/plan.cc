@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
 #include <set>
 #include <vector>
 
@@ -249,6 +250,24 @@ lora::runtime::Sm90aKernel $0_sm90a($0, {"$0", {$0_begin, $0_end}});
                           text.name, text.definition);
 }
 
+// Dozens of them hold buffers and grids to one of two limits, so those share a test.
+void RequireAssumptions(const ir::Program& program, HostFunction& unmet) {
+  constexpr int64_t kLeastLimit = 65535;
+  std::map<int64_t, std::vector<std::string>> limited;
+  for (const ir::Expr& assumption : program.assumptions) {
+    if (assumption.op() == ir::Op::kLessEqual && assumption.rhs().constant() >= kLeastLimit) {
+      limited[*assumption.rhs().constant()].push_back(unmet.Use(assumption.lhs()));
+      continue;
+    }
+    const std::string condition = unmet.Use(assumption);
+    unmet.Line("if (!(", condition, ")) return \"", condition, "\";");
+  }
+  for (const auto& [limit, extents] : limited) {
+    unmet.Line("if (std::max<int64_t>({", absl::StrJoin(extents, ", "), "}) > ", limit,
+               ") return \"smaller sizes, as a buffer or a grid exceeds ", limit, "\";");
+  }
+}
+
 void RequireDevice(const ir::Step& kernel, const KernelText& text, HostFunction& unmet) {
   if (ir::IsArchSpecific(kernel)) {
     return unmet.Line("if (const char* need = ", text.name, "_sm90a.Unmet(",
@@ -266,10 +285,7 @@ void RequireDevice(const ir::Step& kernel, const KernelText& text, HostFunction&
 absl::StatusOr<std::string> EmitPlan(const ir::Program& lowered, const std::string& name,
                                      KernelHomes* homes) {
   HostFunction unmet(lowered);
-  for (const ir::Expr& assumption : lowered.assumptions) {
-    const std::string condition = unmet.Use(assumption);
-    unmet.Line("if (!(", condition, ")) return \"", condition, "\";");
-  }
+  RequireAssumptions(lowered, unmet);
 
   HostFunction run(lowered);
   BindBuffers(lowered, run);

@@ -47,9 +47,12 @@ Expr Layout::Locate(const Coordinates& coordinates, Axis axis) const {
 Expr Layout::Span() const {
   if (*this == RowMajor(Extent(kRows), Extent(kCols))) return Extent(kRows) * Extent(kCols);
   Expr span = 1;
-  for (const auto& modes : dims) {
-    for (const Mode& mode : modes) {
-      if (mode.axis == Axis::kOffset) span = span + (mode.extent - 1) * mode.stride;
+  const int inner = ContiguousDim().value_or(kCols);
+  for (const int dim : {inner, 1 - inner}) {
+    for (const Mode& mode : dims[dim]) {
+      if (mode.axis != Axis::kOffset) continue;
+      // A mode that starts where the others end just multiplies their span.
+      span = span == mode.stride ? mode.extent * span : span + (mode.extent - 1) * mode.stride;
     }
   }
   return span;

@@ -144,12 +144,12 @@ TEST(Scratch, SmallBuffersThatAStepZeroesShareAnAllocationAndAFill) {
       zero top
     })"),
             R"(
-  rows = Allocate((1 + (m - 1) + 3) / 4 * 4 + 4 + 1);
-  top = rows + (1 + (m - 1) + 3) / 4 * 4;
+  rows = Allocate((m + 3) / 4 * 4 + 4 + 1);
+  top = rows + (m + 3) / 4 * 4;
   flag = top + 4;
   P = Allocate(m * m);
   cudaMemsetAsync(P, 0, m * m * 4, call.stream);
-  cudaMemsetAsync(rows, 0, ((1 + (m - 1) + 3) / 4 * 4 + 4 + 1) * 4, call.stream);
+  cudaMemsetAsync(rows, 0, ((m + 3) / 4 * 4 + 4 + 1) * 4, call.stream);
   Add(Y, P, X);
   Release(P);
   cudaMemsetAsync(top, 0, 4, call.stream);
