@@ -47,7 +47,8 @@ void KeepThoseNearestTheLibrary(const ir::Problem& problem,
 }  // namespace
 
 bool ScheduleState::Space::LeadsToSplit(const transforms::Schedule& schedule) const {
-  if (IsSplit(schedule)) return true;
+  // A pass's fault has to be reported, whatever the tree.
+  if (IsSplit(schedule) || !schedule.fault.ok()) return true;
   const auto [known, is_new] =
       leads_to_split.try_emplace({ToString(schedule.trace), schedule.decisions_passed});
   if (is_new) {
