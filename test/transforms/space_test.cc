@@ -102,7 +102,7 @@ TEST(Space, ASizeMayHaveAnyNameThatAProblemDoesNotRefuse) {
     if (ir::CheckRoot(with_one).ok()) root.sizes.push_back(name);
   }
   EXPECT_THAT(root.sizes, Contains("rms"));
-  EXPECT_THAT(Lower(Must(Apply(root, schedule.trace, target)), target), IsOk());
+  EXPECT_THAT(Lower(Must(Apply(root, schedule.trace, target)), target).status(), IsOk());
 }
 
 TEST(Space, StillAsksAboutTheStepAfterOneThatIsFusedAway) {

@@ -59,7 +59,7 @@ absl::StatusOr<ir::Program> Lower(const ir::Program& scheduled, const ir::Target
     LORA_ASSIGN_OR_RETURN(
         ir::Step expanded,
         Expand(program, AssignRoles(program, Synchronise(PlanSharedMemory(step)))));
-    step = TidyIndices(std::move(expanded));
+    step = TidyIndices(program, std::move(expanded));
     const bool specific = ir::IsArchSpecific(step);
     if (ir::LeastArch(step) > target.arch || (specific && !target.specific)) {
       return Refusal("`", step.name, "` needs sm_", ir::LeastArch(step), specific ? "a" : "",

@@ -78,7 +78,7 @@ class Hoister {
   // By a value's text, what each of its uses would call it.
   using Uses = std::map<std::string, std::set<std::string>>;
 
-  explicit Hoister(Uses& uses) : uses_(uses) {}
+  Hoister(const ir::Program& program, Uses& uses) : program_(program), uses_(uses) {}
 
   Block Hoist(const Block& thread_body) {
     for (const ir::Stmt& stmt : thread_body) {
@@ -116,7 +116,7 @@ class Hoister {
   }
 
   Block HoistInside(const Block& block) const {
-    Hoister inner(uses_);
+    Hoister inner(program_, uses_);
     inner.named_ = named_;
     return inner.Hoist(block);
   }
@@ -170,7 +170,8 @@ class Hoister {
     std::set<std::string>& uses = uses_[ToString(value)];
     uses.insert(use);
     const std::string wanted = TrueName(value, uses);
-    std::set<std::string> taken;
+    std::set<std::string> taken(program_.sizes.begin(), program_.sizes.end());
+    for (const ir::Buffer& buffer : ir::Globals(program_)) taken.insert(buffer.name);
     for (const ir::Let& let : named_) {
       if (let.value == value) return Expr::Symbol(let.variable);
       taken.insert(let.variable);
@@ -187,6 +188,7 @@ class Hoister {
                        [&](const auto& name) { return names.contains(name); });
   }
 
+  const ir::Program& program_;
   Uses& uses_;
   Block result_;
   std::vector<ir::Let> named_;
@@ -195,13 +197,13 @@ class Hoister {
 
 }  // namespace
 
-ir::Step TidyIndices(ir::Step kernel) {
+ir::Step TidyIndices(const ir::Program& program, ir::Step kernel) {
   kernel.body = Simplified(kernel.body, {{kWarpVariable, kernel.warps + kernel.producers},
                                          {kLaneVariable, ir::kWarpSize}});
   Block& body = BlockBody(kernel)[0].As<ir::For>()->body;
   Hoister::Uses uses;
-  Hoister(uses).Hoist(body);  // Only to find them.
-  body = Hoister(uses).Hoist(body);
+  Hoister(program, uses).Hoist(body);  // Only to find them.
+  body = Hoister(program, uses).Hoist(body);
   // With one warp, every use of its number has been simplified away.
   if (kernel.warps == 1) body.erase(body.begin());
   return kernel;

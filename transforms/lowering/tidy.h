@@ -11,7 +11,7 @@
 
 namespace lora::transforms {
 
-ir::Step TidyIndices(ir::Step kernel);
+ir::Step TidyIndices(const ir::Program& program, ir::Step kernel);
 
 }  // namespace lora::transforms
 

@@ -18,7 +18,7 @@ ir::Program KernelOf(int warps, const std::string& buffers, const std::string& b
 
 // Tidied, since raw indices are unreadable.
 ir::Program Expanded(ir::Program program) {
-  program.steps.back() = TidyIndices(Must(Expand(program, program.steps.back())));
+  program.steps.back() = TidyIndices(program, Must(Expand(program, program.steps.back())));
   return program;
 }
 

@@ -19,7 +19,7 @@ kernel main warps 2 {
 }
 
 ir::Program Tidied(ir::Program program) {
-  program.steps[0] = TidyIndices(program.steps[0]);
+  program.steps[0] = TidyIndices(program, program.steps[0]);
   return program;
 }
 
