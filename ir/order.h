@@ -14,7 +14,12 @@ enum Arithmetic : int {
   kTf32Away = 3,           // ...with ties away from zero,
   kTf32Truncate = 4,       // ...or cut.
   k16Bit = 5,              // One tensor-core step for each 16 k, on operands of 16 bits.
+  kBlockedFma = 6,  // As kFma, but each block of a chain is summed from zero, and then added.
 };
+
+inline constexpr int kFmaBlock = 128;
+
+inline bool OnTensorCores(int arithmetic) { return arithmetic > kFma && arithmetic != kBlockedFma; }
 
 inline constexpr int kMaxChains = 16;
 

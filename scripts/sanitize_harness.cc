@@ -61,7 +61,8 @@ ir::Order MakeOrder(ir::Arithmetic arithmetic, const Cut& cut, int length) {
   order.arithmetic = arithmetic;
   for (int start = 0; start < length; start += stride) {
     const int end = std::min(start + stride, length);
-    const bool has_seam = cut.partial_tile_first && arithmetic != ir::kFma && end - start > kTile;
+    const bool has_seam =
+        cut.partial_tile_first && ir::OnTensorCores(arithmetic) && end - start > kTile;
     order.AddChain(start + (has_seam ? (end - start) % kTile : 0), end);
   }
   return order;
@@ -225,8 +226,15 @@ std::string Exercise(const Plan& plan, bool thorough) {
                             ir::Arithmetic up) {
     const int64_t sizes[] = {shape.m, shape.n, shape.k, kRank};
     const ir::Order deep = MakeOrder(main, cut, shape.k);
-    const ir::Order orders[] = {deep, deep, ir::Order::OneChain(up, kRank)};  // down, main, up
+    ir::Order orders[] = {deep, deep, ir::Order::OneChain(up, kRank)};  // down, main, up
     const Call call{sizes, orders, nullptr, nullptr, nullptr};
+    // `down` takes the hardest order that the plan accepts.
+    const ir::Arithmetic flat = main == ir::kFma ? ir::kBlockedFma : main;
+    for (const Cut& own : {kCuts[5], kCuts[4]}) {
+      orders[0] = MakeOrder(flat, own, shape.k);
+      if (plan.unmet(call) == nullptr) break;
+      orders[0] = deep;
+    }
     if (const char* unmet = plan.unmet(call)) {
       const std::string line = std::string("\n  ") + unmet;
       if (refusals.find(line) == std::string::npos) refusals += line;

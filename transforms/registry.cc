@@ -41,6 +41,7 @@
 #include "transforms/tiling/deal_panels.h"
 #include "transforms/tiling/slice_epilogue.h"
 #include "transforms/tiling/split_chains.h"
+#include "transforms/tiling/split_k.h"
 #include "transforms/tiling/tensor_cores.h"
 #include "transforms/tiling/tile_blocks.h"
 #include "transforms/tiling/tile_reduction.h"
@@ -69,12 +70,13 @@ constexpr auto kPasses = std::to_array<const Pass*>(
      &kSplitPrecisionPass, &kPredictPass,        &kRepairPass,      &kPackOperandsPass,
      &kTransposePass,      &kMakeContiguousPass, &kTileBlocksPass,  &kWalkBlocksPass,
      &kDealColumnsPass,    &kDealPanelsPass,     &kTileWarpsPass,   &kTileThreadsPass,
-     &kTensorCoresPass,    &kSliceEpiloguePass,  &kSplitChainsPass, &kAlignRunsPass,
-     &kTileReductionPass,  &kStageSharedPass,    &kWarpGroupsPass,  &kStageRegistersPass,
-     &kPromotePass,        &kStageResultPass,    &kVectorizePass,   &kLoadMatricesPass,
-     &kStaggerPass,        &kSwizzlePass,        &kPadPass,         &kSpecialisePass,
-     &kDeferWaitPass,      &kPipelinePass,       &kPrefetchPass,    &kPeelEdgesPass,
-     &kUnrollPass,         &kOccupyPass,         &kPersistPass,     &kOverlapPass});
+     &kTensorCoresPass,    &kSliceEpiloguePass,  &kSplitKPass,      &kSplitChainsPass,
+     &kAlignRunsPass,      &kTileReductionPass,  &kStageSharedPass, &kWarpGroupsPass,
+     &kStageRegistersPass, &kPromotePass,        &kStageResultPass, &kVectorizePass,
+     &kLoadMatricesPass,   &kStaggerPass,        &kSwizzlePass,     &kPadPass,
+     &kSpecialisePass,     &kDeferWaitPass,      &kPipelinePass,    &kPrefetchPass,
+     &kPeelEdgesPass,      &kUnrollPass,         &kOccupyPass,      &kPersistPass,
+     &kOverlapPass});
 
 std::string Signature(const Pass& pass) {
   std::string text = pass.name + (pass.per_gemm ? "(STEP, product=FIRST" : "(STEP");

@@ -129,7 +129,8 @@ inline std::string DescribeTime(const Showing& showing) {
 
 inline std::string ToString(const ir::Order& order) {
   if (order.arithmetic == ir::kUnknownArithmetic) return "unknown";
-  static const char* const kNames[] = {"", "fma", "tf32_even", "tf32_away", "tf32_truncate"};
+  static const char* const kNames[] = {
+      "", "fma", "tf32_even", "tf32_away", "tf32_truncate", "16_bit", "blocked_fma"};
   std::string text = std::string(kNames[order.arithmetic]) + " from";
   for (int i = 0; i < 2 * order.chains; i += 2) {
     text += " " + std::to_string(order.bounds[i]);

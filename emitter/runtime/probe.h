@@ -95,6 +95,30 @@ inline ir::Order Decode(const std::vector<int>& lost, ir::Arithmetic arithmetic)
   return order;
 }
 
+// The order in blocks of FMAs that loses just these terms, if there is one. Its chains are equally
+// long, but for the last.
+inline ir::Order DecodeBlocks(const std::vector<int>& lost) {
+  const int depth = static_cast<int>(lost.size()) + 1;
+  for (int chains = 1; chains <= ir::kMaxChains; ++chains) {
+    const int length = (depth + chains - 1) / chains;
+    const auto expected = [&](int k) {  // For the pair that ends at k.
+      const int start = k / length * length;
+      const int end = std::min(start + length, depth);
+      const int into_block = (k - start) % ir::kFmaBlock;
+      if (k == start) return end;
+      return into_block == 0 ? std::min(k + ir::kFmaBlock, end) - start : into_block + 1;
+    };
+    int k = 1;
+    while (k < depth && lost[k - 1] == expected(k)) ++k;
+    if (k < depth) continue;
+    ir::Order order;
+    order.arithmetic = ir::kBlockedFma;
+    for (k = 0; k < depth; k += length) order.AddChain(k, std::min(k + length, depth));
+    return order;
+  }
+  return {};
+}
+
 }  // namespace probe
 
 // The order of a GEMM whose left operand is `rows` by `depth`. It is unknown where no Order
@@ -123,7 +147,8 @@ inline ir::Order FindOrder(int64_t rows, int64_t depth, const MultiplyByOnes& mu
     if (!(sums[i] >= 0 && sums[i] <= static_cast<float>(depth))) return {};
     lost.push_back(static_cast<int>(depth) - static_cast<int>(sums[i]));
   }
-  return probe::Decode(lost, arithmetic);
+  const ir::Order order = probe::Decode(lost, arithmetic);
+  return order.chains == 0 && arithmetic == ir::kFma ? probe::DecodeBlocks(lost) : order;
 }
 
 }  // namespace lora::runtime

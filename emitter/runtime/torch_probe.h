@@ -43,12 +43,16 @@ inline at::Tensor CraftOperand(const std::vector<CraftedRow>& crafted, int64_t r
 // The order that the library takes for contiguous operands of these sizes, in the current math
 // mode; see FindOrder. Waits for the device's current stream, and throws if memory runs out.
 inline ir::Order ProbeOrder(int64_t rows, int64_t depth, int64_t cols, at::Device device) {
-  if (cols < 1) return {};
+  if (std::min(rows, cols) < 1) return {};
   const at::TensorOptions options = at::TensorOptions(at::kFloat).device(device);
-  return FindOrder(rows, depth, [&](const std::vector<CraftedRow>& crafted) {
-    at::Tensor gemm = at::empty({rows, cols}, options);
-    at::mm_out(gemm, CraftOperand(crafted, rows, depth, device),
-               at::empty({depth, cols}, options).fill_(1));
+  // Crafting the operand that has more lines takes fewer GEMMs.
+  const bool by_rows = rows >= cols;
+  const int64_t lines = std::max(rows, cols);
+  return FindOrder(lines, depth, [&](const std::vector<CraftedRow>& crafted) {
+    const at::Tensor operand = CraftOperand(crafted, lines, depth, device);
+    const at::Tensor gemm =
+        by_rows ? at::mm(operand, at::empty({depth, cols}, options).fill_(1))
+                : at::mm(at::empty({rows, depth}, options).fill_(1), operand.t().contiguous()).t();
     const at::Tensor column = gemm.select(1, 0).contiguous().cpu();
     const float* sums = column.data_ptr<float>();
     return std::vector<float>(sums, sums + crafted.size());

@@ -80,6 +80,16 @@ float ContinueChain(float sum, std::span<const float> a, std::span<const float> 
     for (size_t k = 0; k < a.size(); ++k) sum = std::fma(a[k], b[k], sum);
     return sum;
   }
+  if (arithmetic == kBlockedFma) {
+    for (size_t start = 0; start < a.size(); start += kFmaBlock) {
+      const size_t terms = std::min<size_t>(kFmaBlock, a.size() - start);
+      const auto block = [&](float from) {
+        return ContinueChain(from, a.subspan(start, terms), b.subspan(start, terms), kFma);
+      };
+      sum = start == 0 ? block(sum) : sum + block(0);
+    }
+    return sum;
+  }
   if (arithmetic == k16Bit) return MmaStep(multiplier.cores, multiplier.factor, sum, a, b);
   for (size_t start = 0; start < a.size(); start += kTensorCoreDepth) {
     std::array<float, kTensorCoreDepth> rounded_a{};

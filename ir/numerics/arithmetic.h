@@ -38,7 +38,7 @@ struct Multiplier {
   Factor factor = Factor::kTf32;
 };
 
-// Continues one chain over a . b.
+// Continues one chain over a . b. If it has blocks, `sum` is that of the first.
 float ContinueChain(float sum, std::span<const float> a, std::span<const float> b,
                     Arithmetic arithmetic, Multiplier multiplier = {});
 

@@ -50,7 +50,8 @@ absl::StatusOr<ir::Program> Build(const ir::Problem& problem, const GivenTrace& 
 // A plan is for tf32 mode if it assumes any arithmetic but fused multiply-adds.
 absl::StatusOr<MathMode> ModeOf(const ir::Problem& problem, ir::Program program) {
   std::erase_if(program.assumptions, [](const ir::Expr& assumption) {
-    return !absl::StrContains(ToString(assumption), ".arithmetic");
+    return !absl::StrContains(ToString(assumption), ".arithmetic") ||
+           assumption.rhs() == ir::kBlockedFma;
   });
   LORA_ASSIGN_OR_RETURN(const ir::Case fp32,
                         problem.FreeCase(problem.SizesAt(problem.least_d), /*tf32=*/false));

@@ -8,7 +8,7 @@ std::vector<Ranking> TreesOfExtension(const SearchSpace& space, const SizeClass&
   // FMAs gain nothing by sm_90a.
   const int arithmetic = size_class.cases[0].orders.at(space.problem.main_order).arithmetic;
   std::vector<Ranking> trees = {
-      {size_class, exact, space.target.specific && arithmetic > ir::kFma}};
+      {size_class, exact, space.target.specific && ir::OnTensorCores(arithmetic)}};
   const Ranking split{.size_class = size_class,
                       .main = MainGemm::kSplit,
                       .specific = space.target.specific,

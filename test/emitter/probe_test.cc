@@ -92,6 +92,11 @@ TEST(ProbeTest, FindsChainsOfFmas) {
   ExpectFound(Chains(ir::kFma, {{0, 3}, {3, 51}, {51, 97}, {97, 99}}));
 }
 
+TEST(ProbeTest, FindsChainsThatAreSummedInBlocks) {
+  ExpectFound(Chains(ir::kBlockedFma, {{0, 256}, {256, 512}, {512, 768}}));
+  ExpectFound(Chains(ir::kBlockedFma, {{0, 261}, {261, 522}, {522, 783}, {783, 1041}}));
+}
+
 TEST(ProbeTest, TellsEveryArithmeticAtShortDepths) {
   for (const Arithmetic arithmetic : {ir::kFma, ir::kTf32Even, ir::kTf32Away, ir::kTf32Truncate}) {
     for (const int depth : {1, 2, 8, 9, 16, 17}) ExpectFound(Order::OneChain(arithmetic, depth));

@@ -33,8 +33,8 @@ void StageThrough(const Site& site, const ir::View& a, const ir::View& b) {
   const ir::Map copy_b = Copy(b, std::exchange(gemm.b, b));
   const auto sync = [&](ir::SyncKind kind) { return ir::Sync{kind, {a.buffer, b.buffer}}; };
   site.path.back().Replace({sync(ir::SyncKind::kAcquire), copy_a, copy_b,
-                            sync(ir::SyncKind::kCommit), sync(ir::SyncKind::kWait), gemm,
-                            sync(ir::SyncKind::kRelease)});
+                            sync(ir::SyncKind::kCommit), sync(ir::SyncKind::kWait), gemm});
+  site.path.back().block->push_back(sync(ir::SyncKind::kRelease));
 }
 
 }  // namespace

@@ -23,6 +23,8 @@ absl::StatusOr<ir::Program> Prefetch(ir::Program program, const Place& place) {
   ir::For& steps = *tiles.body[(position + 1)->index].As<ir::For>();
   if (tiles.body[(position + 1)->index + 1].As<ir::Map>())
     return Refusal("must come before promote");
+  if (AssumedArithmetic(program, site.matmul().order) == ir::kBlockedFma)
+    return Refusal("a tile's last step would come after the end of its block");
   if (steps.extent == 1) return Refusal("a tile has only one step");
 
   ir::Block loads;

@@ -73,21 +73,14 @@ ir::Block Run(ir::Matmul gemm, const Expr& from, const Expr& to) {
 
 }  // namespace
 
-absl::StatusOr<ir::Program> SplitChains(ir::Program program, const Place& place, ir::Space total,
-                                        bool seams) {
-  LORA_ASSIGN_OR_RETURN(const Site site, FindSite(program, place));
-  // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): the edit moves the original.
-  const ir::Matmul gemm = site.matmul();
+absl::StatusOr<ir::Block> SumChain(ir::Program& program, const Site& site, const Expr& chain,
+                                   bool seams) {
+  const ir::Matmul& gemm = site.matmul();
   LORA_RETURN_IF_ERROR(RequireLanes(program, *site.kernel, gemm));
   if (gemm.accumulate) return Refusal("the GEMM is already split or tiled");
   const bool has_seams = !TraitsOf(program, *site.kernel, gemm).own_arithmetic;
   if (seams && !has_seams) return Refusal("a split GEMM follows no seams");
-  if (IsRepair(*site.kernel) && total != ir::Space::kRegister) {
-    return Refusal("a repair keeps its total in registers");
-  }
 
-  const Expr chain = Expr::Symbol("chain");
-  const Expr chains = OrderField(gemm.order, "chains");
   ir::Block body = {Zero(gemm.out)};
   if (seams) {
     const Expr bound = chain * 2 + Expr::Symbol("part");
@@ -95,6 +88,20 @@ absl::StatusOr<ir::Program> SplitChains(ir::Program program, const Place& place,
   } else {
     if (has_seams) Assume(program, ir::Equal(OrderField(gemm.order, "seams"), 0));
     Append(body, Run(gemm, chain * 2, chain * 2 + 2));
+  }
+  return body;
+}
+
+absl::StatusOr<ir::Program> SplitChains(ir::Program program, const Place& place, ir::Space total,
+                                        bool seams) {
+  LORA_ASSIGN_OR_RETURN(const Site site, FindSite(program, place));
+  // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): the edit moves the original.
+  const ir::Matmul gemm = site.matmul();
+  const Expr chain = Expr::Symbol("chain");
+  const Expr chains = OrderField(gemm.order, "chains");
+  LORA_ASSIGN_OR_RETURN(ir::Block body, SumChain(program, site, chain, seams));
+  if (IsRepair(*site.kernel) && total != ir::Space::kRegister) {
+    return Refusal("a repair keeps its total in registers");
   }
   const ir::View finished = MakeTotal(program, *site.kernel, gemm, total);
   body.push_back(ir::If{ir::Less(0, chain), {MapOf(gemm.out, finished + gemm.out)}});

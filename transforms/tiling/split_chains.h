@@ -15,11 +15,16 @@
 #include "absl/status/statusor.h"
 #include "ir/program.h"
 #include "transforms/pass.h"
+#include "transforms/support/edit.h"
 
 namespace lora::transforms {
 
 absl::StatusOr<ir::Program> SplitChains(ir::Program program, const Place& place, ir::Space total,
                                         bool seams);
+
+// The statements that sum one chain of the site's GEMM from zero.
+absl::StatusOr<ir::Block> SumChain(ir::Program& program, const Site& site, const ir::Expr& chain,
+                                   bool seams);
 
 struct SplitChainsArgs {
   Default<ir::Space::kGlobal> total;

@@ -37,8 +37,8 @@ absl::StatusOr<ir::Layout> DistributeToLanes(const ir::Layout& accumulator, int 
 
 }  // namespace
 
-absl::StatusOr<ir::Program> TileThreads(ir::Program program, const std::string& step, int m,
-                                        int n) {
+absl::StatusOr<ir::Program> TileThreads(ir::Program program, const std::string& step, int m, int n,
+                                        bool blocked) {
   LORA_ASSIGN_OR_RETURN(const Site site, FindSite(program, {step}));
   if (TraitsOf(program, *site.kernel, site.matmul()).own_arithmetic) {
     return Refusal("a split GEMM needs tensor_cores");
@@ -53,7 +53,7 @@ absl::StatusOr<ir::Program> TileThreads(ir::Program program, const std::string& 
       *site.kernel, [&](const ir::Layout& layout) { return DistributeToLanes(layout, m, n); }));
   ir::ForEach<ir::Matmul>(site.kernel->body, [&](ir::Matmul& matmul) {
     matmul.instruction = "fma";
-    AssumeArithmetic(program, matmul.order, ir::kFma);
+    AssumeArithmetic(program, matmul.order, blocked ? ir::kBlockedFma : ir::kFma);
   });
   return program;
 }
@@ -63,8 +63,11 @@ const PassOf<TileThreadsArgs> kTileThreadsPass(
      .phase = Phase::kCompute,
      .summary = "give each thread m x n elements, computed by FMA",
      .serves = Serves::kDenseSteps,
-     .parameters = {Number("m", &TileThreadsArgs::m), Number("n", &TileThreadsArgs::n)}},
+     .parameters = {Number("m", &TileThreadsArgs::m), Number("n", &TileThreadsArgs::n),
+                    Word("blocked", &TileThreadsArgs::blocked, {{"no", false}, {"yes", true}})}},
     [](const ir::Program& program, const Place& place, const TileThreadsArgs& with,
-       const ir::Target&) { return TileThreads(program, place.step, *with.m, *with.n); });
+       const ir::Target&) {
+      return TileThreads(program, place.step, *with.m, *with.n, *with.blocked);
+    });
 
 }  // namespace lora::transforms

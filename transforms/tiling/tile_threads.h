@@ -3,7 +3,7 @@
 //
 //   acc: (64 x 2 warps, ...)   =>   acc: (4 x 8 lanes x 2 warps x 2, ...);  matmul using fma
 //
-// Bit-preserving, assuming that the reference's arithmetic is FMA.
+// Bit-preserving, assuming that the reference's arithmetic is FMA, in blocks if `blocked`.
 
 #ifndef TRANSFORMS_TILING_TILE_THREADS_H_
 #define TRANSFORMS_TILING_TILE_THREADS_H_
@@ -16,11 +16,13 @@
 
 namespace lora::transforms {
 
-absl::StatusOr<ir::Program> TileThreads(ir::Program program, const std::string& step, int m, int n);
+absl::StatusOr<ir::Program> TileThreads(ir::Program program, const std::string& step, int m, int n,
+                                        bool blocked);
 
 struct TileThreadsArgs {
   Default<8> m;
   Default<8> n;
+  Default<false> blocked;
 };
 extern const PassOf<TileThreadsArgs> kTileThreadsPass;
 
