@@ -164,7 +164,7 @@ struct Split {
   std::vector<Assign> on_load;    // Further parts, from each element of a plane.
   std::vector<Mma> mmas;          // In each step.
   std::vector<Assign> promotion;  // After each interval, these update "sum" and "sumsq".
-  View sumsq;                     // A second result, which the GEMM only ever updates.
+  std::optional<View> sumsq;      // A second result, which the GEMM only ever updates.
 
   bool operator==(const Split&) const = default;
 };

@@ -73,6 +73,7 @@ absl::Status CheckSplit(const Split& split) {
     LORA_RETURN_IF_ERROR(CheckAmong(parts, mma.a, "a part"));
     LORA_RETURN_IF_ERROR(CheckAmong(parts, mma.b, "a part"));
   }
+  if (!split.sumsq && !split.promotion.empty()) return Invalid("a promotion needs a sumsq");
   for (const Assign& update : split.promotion) {
     LORA_RETURN_IF_ERROR(CheckAmong({kSum, kSumsq}, update.out.buffer, "sum or sumsq"));
     LORA_RETURN_IF_ERROR(CheckInputs(update, Sums(split), "one of the sums"));

@@ -39,7 +39,7 @@ void ForEachOwnExpr(Stmt& stmt, const std::function<void(Expr&)>& visit) {
                  },
                  [&](Matmul& matmul) {
                    for (View* view : {&matmul.out, &matmul.a, &matmul.b}) visit_view(*view);
-                   if (matmul.split) visit_view(matmul.split->sumsq);
+                   if (matmul.split && matmul.split->sumsq) visit_view(*matmul.split->sumsq);
                  },
                  [&](Mask& mask) { visit_view(mask.view); },
                  [&](Compact& compact) {

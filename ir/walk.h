@@ -54,7 +54,7 @@ auto* FindFirst(BlockType& block) {
 template <typename MatmulType>
 auto Results(MatmulType& matmul) {
   std::vector results = {&matmul.out};
-  if (matmul.split) results.push_back(&matmul.split->sumsq);
+  if (matmul.split && matmul.split->sumsq) results.push_back(&*matmul.split->sumsq);
   return results;
 }
 
@@ -69,7 +69,7 @@ void ForEachView(BlockType& block, const Visit& visit) {
       visit(matmul->out);
       visit(matmul->a);
       visit(matmul->b);
-      if (matmul->split) visit(matmul->split->sumsq);
+      if (matmul->split && matmul->split->sumsq) visit(*matmul->split->sumsq);
     } else if (auto* mask = stmt.template As<Mask>()) {
       visit(mask->view);
     } else if (auto* compact = stmt.template As<Compact>()) {

@@ -278,7 +278,8 @@ absl::Status TileMachine::Run(const Matmul& matmul, const Sizes& variables) {
 absl::Status TileMachine::RunSplit(const Matmul& matmul, const Sizes& variables) {
   const Split& split = *matmul.split;
   LORA_ASSIGN_OR_RETURN(const Tile out, ResolveOutput(matmul.out, variables));
-  LORA_ASSIGN_OR_RETURN(const Tile sumsq, ResolveOutput(split.sumsq, variables));
+  LORA_ASSIGN_OR_RETURN(const Tile sumsq,
+                        ResolveOutput(split.sumsq.value_or(matmul.out), variables));
   LORA_ASSIGN_OR_RETURN(Tile a, Resolve(matmul.a, variables));
   LORA_ASSIGN_OR_RETURN(Tile b, Resolve(matmul.b, variables));
   // The last interval is filled up with zeros.
@@ -307,7 +308,8 @@ absl::Status TileMachine::RunSplit(const Matmul& matmul, const Sizes& variables)
       total = chain == 0 ? sum : total + sum;
     }
   });
-  sumsq.ForEachElement([&](float& element, size_t index) { element = squares[index]; });
+  if (split.sumsq)
+    sumsq.ForEachElement([&](float& element, size_t index) { element = squares[index]; });
   return absl::OkStatus();
 }
 

@@ -39,6 +39,13 @@ constexpr char kPackHalves[] =
   return __uint_as_float(word);
 })";
 
+constexpr char kUnpackHalf[] =
+    R"(__device__ __forceinline__ float unpack_half(float word, unsigned index) {
+  float value;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"((unsigned short)(__float_as_uint(word) >> index % 2 * 16)));
+  return value;
+})";
+
 // nvcc makes this `max.NaN`. It would not share that, or what follows it, if it were inline PTX.
 constexpr char kMaxNan[] =
     R"(__device__ __forceinline__ float max_nan(float a, float b) { return a < b || isnan(b) ? b : a; })";
@@ -186,6 +193,10 @@ std::span<const Operation> Operations() {
              [](float x) { return RoundToTf32(x, kTf32Away); }),
       Define("f16x2", {"pack_halves", kPackHalves, sections::kAmpere},
              [](float a, float b) { return PackHalves(a, b); }),
+      Define("from_f16x2", {"unpack_half", kUnpackHalf},
+             [](float word, Uint index) {
+               return Unpack(Factor::kF16, word, static_cast<int>(index % 2));
+             }),
   };
   return table;
 }

@@ -25,7 +25,7 @@ constexpr char kReserved[] =
     " a_computed a_run a_slot a_terms acquired awaited b_computed b_run b_slot b_terms batch"
     " block bm bn chain col row column_warp dealt_key e empty first_block flag full greatest group"
     " group_rows group_top half has_row i in_group inf j kStageBytes kStages kk kt lane list"
-    " listed listed_row listed_rows marked_rows marks member nan other_lanes part partial"
+    " listed listed_row listed_rows marked_rows marks member nan other_lanes pair part partial"
     " position released result round rows_before rows_in_all run sample seen slice slots sort_key"
     " sort_keys sort_rank stage step strip sum_slot tally term thread turn vector warp warp_group"
     " wave word ";

@@ -375,8 +375,8 @@ class Parser {
     in_.Expect("planes");
     ReadList([&] { split.planes.push_back(name()); });
     in_.Expect("steps");
-    split.steps = ReadCountBefore("sumsq");
-    split.sumsq = ReadView();
+    split.steps = in_.ExpectCount();
+    if (in_.Accept("sumsq")) split.sumsq = ReadView();
     in_.Expect("{");
     for (in_.ExpectEndOfLine(); in_.At(Kind::kName); in_.ExpectEndOfLine()) {
       if (in_.NextIs("=")) {

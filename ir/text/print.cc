@@ -187,7 +187,7 @@ class StepPrinter {
     if (!matmul.split) return Line(head);
     const Split& split = *matmul.split;
     Line(head, " split ", Keyword(split.factor), " planes ", absl::StrJoin(split.planes, ", "),
-         " steps ", split.steps, " sumsq ", Tile(split.sumsq), " {");
+         " steps ", split.steps, split.sumsq ? " sumsq " + Tile(*split.sumsq) : "", " {");
     indent_ += 2;
     for (const Assign& part : split.on_load) Print(part, NameOf);
     for (const auto& [out, a, b] : split.mmas) Line("mma ", out, " += ", a, ", ", b);

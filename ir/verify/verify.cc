@@ -260,7 +260,8 @@ class StepVerifier {
     if (!matmul.split) return absl::OkStatus();
     if (!matmul.packed) return Invalid("only a pass can split a GEMM, which packs its operands");
     LORA_RETURN_IF_ERROR(CheckSplit(*matmul.split));
-    const View& sumsq = matmul.split->sumsq;
+    if (!matmul.split->sumsq) return absl::OkStatus();
+    const View& sumsq = *matmul.split->sumsq;
     LORA_RETURN_IF_ERROR(CheckView(sumsq, Access::kWrite, context.scope));
     LORA_RETURN_IF_ERROR(CheckSameShape(matmul.out, sumsq));
     const auto layout = [&](const View& view) {

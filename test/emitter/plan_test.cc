@@ -337,7 +337,8 @@ TEST(RepairPlan, CompilesWithoutWarnings) {
 }
 
 TEST(RepairPlan, ForTensorCoresCompilesWithoutWarnings) {
-  const std::string trace = R"(split_precision(main, form=f16_drift) repair(main, slots=64)
+  const std::string trace =
+      R"(split_precision(main, form=f16_drift) repair(main, slots=64, operands=packed)
       tile_blocks(main, m=32, n=32) tile_warps(main, m=16, n=32) tensor_cores(main)
       tile_reduction(main) stage_registers(main)
       tile_blocks(main_fast, m=32, n=32) tile_warps(main_fast, m=16, n=32) tensor_cores(main_fast)

@@ -120,6 +120,7 @@ TEST(Operations, OnWordsMeanWhatCudaDoes) {
   EXPECT_EQ(WordOf("to_int(a)", 1e20), 0x7fffffff);
   EXPECT_EQ(WordOf("to_int(nan)"), 0);
   EXPECT_EQ(WordOf("bits(f16x2(1, a))", -1e6), 0xfc003c00);
+  EXPECT_EQ(WordOf("bits(from_f16x2(f16x2(1, a), 1u))", -2), 0xc0000000);
   EXPECT_EQ(ValueOf("to_float(uint(n + 1) >> 1u) + float(n / 2) / 2"), 5.5);
 }
 

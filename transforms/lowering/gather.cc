@@ -1,8 +1,11 @@
 #include "transforms/lowering/gather.h"
 
 #include <algorithm>
+#include <array>
+#include <vector>
 
 #include "ir/ops/instruction.h"
+#include "ir/split.h"
 #include "ir/walk.h"
 #include "transforms/lowering/access.h"
 #include "transforms/lowering/listed.h"
@@ -74,11 +77,28 @@ Block GatherForColumn(const ir::Program& program, ir::Step& kernel, const ir::Ma
   return block;
 }
 
+// For each instruction that a step takes, its a and its b as formulas of the loaded elements.
+std::vector<std::array<ir::Formula, 2>> Factors(const ir::Program& program,
+                                                const ir::Matmul& matmul) {
+  const ir::Scalar loaded = Operand{};
+  if (!matmul.split) {
+    const ir::Arithmetic arithmetic = AssumedArithmetic(program, matmul.order);
+    const ir::Scalar factor = NeedsRounding(arithmetic) ? Rounded(loaded, arithmetic) : loaded;
+    return {{factor.formula(), factor.formula()}};
+  }
+  const auto part = [&](const std::string& name) {
+    return matmul.split->on_load[ir::IndexOf(Parts(*matmul.split), name) - 1].formula;
+  };
+  std::vector<std::array<ir::Formula, 2>> factors;
+  for (const ir::Split::Mma& mma : matmul.split->mmas)
+    factors.push_back({part(mma.a), part(mma.b)});
+  return factors;
+}
+
 // A warp loads a fragment of its panel of b, and then one of a for each 16 listed rows. An FMA's
 // fragments are single elements, for the sums that an MMA leaves with a thread.
 Block GatherForPanel(const ir::Program& program, ir::Step& kernel, const ir::Matmul& matmul) {
   const ir::Instruction& op = *ir::FindInstruction(matmul.instruction);
-  const ir::Arithmetic arithmetic = AssumedArithmetic(program, matmul.order);
   const ir::Layout sums = FindLocal(kernel, matmul.out.buffer)->layout;
   const ir::Layout atom = op.operands[0].fragment.value_or(ir::Layout{});
   const int64_t depth = InstructionDepth(program, kernel, matmul);
@@ -94,14 +114,19 @@ Block GatherForPanel(const ir::Program& program, ir::Step& kernel, const ir::Mat
     return ThreadCoordinate(fragment, dim, 0, lane) + CoordinateOfSlot(fragment, dim, element);
   };
   const auto load = [&](const Operand& to, const View& view, const ir::Coordinates& at) {
-    Block block = {LoadOrZero(to, AddressIn(program, kernel, view, at), 1)};
-    if (NeedsRounding(arithmetic)) block.push_back(AssignOf(to, Rounded(to, arithmetic)));
-    return block;
+    return Block{LoadOrZero(to, AddressIn(program, kernel, view, at), 1)};
   };
   const int a_count = op.operands[1].count;
   const int b_count = op.operands[2].count;
   ReserveRegisters(kernel, "a_terms", a_count);
   ReserveRegisters(kernel, "b_terms", across * b_count);
+  ReserveRegisters(kernel, "a_computed", a_count);
+  ReserveRegisters(kernel, "b_computed", across * b_count);
+  const auto compute = [&](const std::string& side, int64_t count, const ir::Formula& formula) {
+    return Unrolled(element, count,
+                    {AssignOf({side + "_computed", element},
+                              Substitute(formula, {Operand{side + "_terms", element}}))});
+  };
 
   const Expr col = SlotCoordinate(sums, kCols, j * SlotCount(atom, kCols));
   const Expr first_col = ThreadCoordinate(sums, kCols, warp, op.threads == 1 ? lane : 0) + col;
@@ -117,11 +142,15 @@ Block GatherForPanel(const ir::Program& program, ir::Step& kernel, const ir::Mat
   Append(gather, load({"a_terms", element}, matmul.a,
                       {Expr::Symbol(kListedRow), term * depth + in_fragment(1, kCols)}));
   Block multiply = Unrolled(element, a_count, gather);
-  Append(multiply, Unrolled(j, across,
-                            {Call{op.name,
-                                  {Slot(kernel, matmul.out, {row, col}),
-                                   {"a_terms", 0},
-                                   {"b_terms", j * b_count}}}}));
+  for (const auto& [of_a, of_b] : Factors(program, matmul)) {
+    Append(multiply, compute("a", a_count, of_a));
+    Append(multiply, compute("b", across * b_count, of_b));
+    Append(multiply, Unrolled(j, across,
+                              {Call{op.name,
+                                    {Slot(kernel, matmul.out, {row, col}),
+                                     {"a_computed", 0},
+                                     {"b_computed", j * b_count}}}}));
+  }
   Append(step, Unrolled(i, SlotCount(sums, kRows) / rows,
                         {ir::If{IsInList(row / sums.Count(ir::Axis::kListed)), multiply}}));
   return Unrolled(term, TileExtent(matmul.a, kCols) / depth, step);

@@ -108,7 +108,7 @@ SplitSums::SplitSums(ir::Step& kernel, const ir::Matmul& matmul, const ir::Split
 Operand SplitSums::Of(const std::string& sum, const Expr& element) const {
   const int partial = ir::IndexOf(Sums(split_), sum) - ir::kFirstPartial;
   if (partial >= 0) return {kPartial, element + partial * count_};
-  return {(sum == ir::kSum ? matmul_.out : split_.sumsq).buffer, first_ + element};
+  return {(sum == ir::kSum ? matmul_.out : *split_.sumsq).buffer, first_ + element};
 }
 
 Block SplitSums::ZeroPartials() const {

@@ -36,9 +36,7 @@ void MaskByAnyFlag(ir::Program& program, const FastPath& path, std::vector<ir::S
   const ir::View cells =
       EachCell(*ir::FindGlobal(program, path.exact->body[0].As<ir::Mask>()->view.buffer));
   const ir::Buffer any = DeclareCleared(program, path, name + "_flagged", FlagLayout());
-  for (ir::Step& pack : packs) {
-    pack.body.insert(pack.body.begin(), ir::Mask{Over(any, ShapeOf(ResultOf(pack)))});
-  }
+  for (ir::Step& pack : packs) MaskWhole(pack, any);
   packs.insert(packs.begin(), {.name = name, .body = {AbsMax(Over(any, ShapeOf(cells)), cells)}});
 }
 
@@ -48,7 +46,7 @@ absl::StatusOr<ir::Program> PackOperands(ir::Program program, const std::string&
                                          int b_along, ir::Arithmetic rounding) {
   LORA_ASSIGN_OR_RETURN(ir::Step * found, FindOpenStep(program, step));
   const bool masked = found->body[0].As<ir::Mask>() != nullptr;
-  auto* gemm = found->body[masked ? 1 : 0].As<ir::Matmul>();
+  auto* gemm = found->body[(masked ? 1 : 0) + (IsRepair(*found) ? 1 : 0)].As<ir::Matmul>();
   if (gemm == nullptr) return Refusal("`", step, "` does not start with a GEMM");
   if (gemm->packed) return Refusal("the operands are already packed");
   if (ir::Is16Bit(TypeOf(program, *found, gemm->a))) return Refusal("the operands are not fp32");

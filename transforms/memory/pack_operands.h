@@ -5,7 +5,7 @@
 //   step { matmul acc = W X; ... }
 //     =>  step { Wp = tf32(W) }  step { Xp = tf32(X) }  step { matmul acc = Wp Xp; ... }
 //
-// Behind a fast path, the copies are made only if some cell is flagged.
+// Behind a fast path, the copies are made only if some cell is flagged, or for a repair marked.
 //
 // Bit-preserving, assuming the arithmetic that it rounds for.
 

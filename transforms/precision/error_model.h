@@ -11,10 +11,20 @@ namespace lora::transforms {
 // The inflation of a line that is not noise at all.
 inline constexpr float kNotNoise = 0x1p20f;
 
-// What the model knows of a line: its norm, and the factor by which its repeated magnitudes widen
-// rounding errors. Each has 16 bits, and the word reads as a bound on the norm.
+// That of the drift of a line that is not dense.
+inline constexpr float kNotDense = 6;
+
+// A norm of a line, and a factor by which the line widens errors. Each has 16 bits, and the word
+// reads as a bound on the norm.
 ir::Scalar Profile(const ir::Scalar& norm, const ir::Scalar& inflation);
 ir::Scalar InflationOf(const ir::Scalar& profile);
+
+// What the model knows of a row of a, or a column of b.
+struct Line {
+  ir::Scalar greatest;  // Of its magnitudes.
+  ir::Scalar profile;   // Its 2-norm, and the inflation of rounding errors by repeated magnitudes.
+  ir::Scalar tails;     // A profile too: its 4-norm, and the inflation of the drift.
+};
 
 // The better of a row and a column decides.
 ir::Scalar LeastInflation(const ir::Scalar& row, const ir::Scalar& col);
@@ -28,20 +38,19 @@ ir::Scalar Audited(const ir::Scalar& rate, const ir::Scalar& terms, const ir::Sc
 enum class Summation {
   kRounded,    // Partial sums are promoted, and the reference uses FMAs.
   kTruncated,  // They stay on the tensor cores, as the reference's do.
-  kDrifting,   // The same, and they take half of the drift between the two.
+  kDrifting,   // The same, and they are made to drift as the reference's do.
 };
 
 struct ErrorModel {
-  // Of a sum whose running sums had the size `rms`. `term` bounds each of its terms, and `row` and
-  // `col` are profiles.
-  ir::Scalar Error(const ir::Scalar& rms, const ir::Scalar& term, const ir::Scalar& row,
-                   const ir::Scalar& col) const;
+  // Of a sum whose running sums had the size `rms`.
+  ir::Scalar Error(const ir::Scalar& rms, const Line& row, const Line& col) const;
 
   // `y`, or NaN if it has to be computed again.
   ir::Scalar Checked(const ir::Scalar& y, const ir::Scalar& error) const;
 
   ir::Expr depth;
-  ir::Expr chains;  // Of the reference, or 0 if its order is not known.
+  ir::Expr shifted;     // Whether some chain starts elsewhere than the reference's.
+  bool ordered = true;  // The reference's order is known.
   Summation summation = Summation::kRounded;
   bool digits = false;  // The operands are in fixed point.
   float rtol = 0;

@@ -33,25 +33,30 @@ Expr DeclareSlots(ElementwiseStep& step) {
 constexpr float kUsualSums = 0.5f;
 constexpr float kHighSums = 1.25f;
 
-Scalar LikelyRms(const Scalar& row, const Scalar& col, const Expr& depth,
-                 const Scalar& deviations) {
+Scalar LikelyRms(const Scalar& row, const Scalar& col, const Expr& depth, float deviations) {
   return row * col *
          Select(LeastInflation(row, col) < kNotNoise, deviations / ApproxSqrt(Float(depth)), 0.6f);
 }
 
-// The chance that an output is flagged, in 5120ths, if it lies evenly about `rest`. The one true
-// `sum` at hand is too noisy a guide to count in full, but shows where all outputs cancel. There,
-// even the few with the error `high` would overflow a repair.
-Scalar FlagRate(const ErrorModel& model, const Scalar& error, const Scalar& high,
-                const Scalar& norms, const Scalar& sum, const Scalar& rest) {
-  const Scalar passes = Named("passes", error <= model.atol);
-  const Scalar window = Named("window", (Select(passes, high, error) - model.atol) / model.rtol);
-  const Scalar reach = Named("reach", 1.25f * norms / ApproxSqrt(Float(model.depth)));
-  const Scalar chance = Named(
-      "chance", Select(passes, 0, Min((window - Abs(rest) + reach) / (2 * reach), window / reach)));
-  const Scalar seen = Named("seen", Select(Abs(sum + rest) < window, 0.5f, 0));
-  return 5120 * Select(chance < 1, Max(chance, seen), 1);
+// The magnitudes below which an output with that error is flagged. Where all outputs cancel, even
+// the few with the error `high` would overflow a repair.
+Scalar Window(const ErrorModel& model, const Scalar& error, const Scalar& high) {
+  return (Select(error <= model.atol, high, error) - model.atol) / model.rtol;
 }
+
+// The chance that an output is flagged, in 5120ths, if it lies evenly about `rest`.
+Scalar FlagRate(const ErrorModel& model, const Scalar& error, const Scalar& window,
+                const Scalar& norms, const Scalar& rest) {
+  const Scalar reach = Named("reach", 1.25f * norms / ApproxSqrt(Float(model.depth)));
+  const Scalar chance =
+      Named("chance", Select(error <= model.atol, 0,
+                             Min((window - Abs(rest) + reach) / (2 * reach), window / reach)));
+  return 5120 * Select(chance < 1, Max(chance, 0), 1);
+}
+
+// What a sampled output that lies in its window counts. So few are too noisy a guide to count in
+// full, but they show where outputs cancel.
+constexpr float kSeenRate = 5120 * 0.65f;
 
 ir::Range Repeated(const Expr& coordinate, const Expr& extent) {
   return {.origin = coordinate, .extent = extent, .step = 0};
@@ -76,7 +81,8 @@ View Rest(ElementwiseStep& rate, const ir::Step& exact, const Survey& survey) {
 
 // Each strip is taken to be as bad as its worst columns, since one column can make a cell overflow.
 ir::Step Rate(const ir::Program& program, const ir::Step& exact, const Survey& survey,
-              const ErrorModel& model, const ir::Buffer& row_max, const ir::Buffer& rates) {
+              const ErrorModel& model, const ir::Buffer& row_max, const ir::Buffer& rates,
+              const ir::Buffer& seen) {
   const View out = ir::WholeView(rates);
   const Expr samples = out.ranges[kRows].extent;
   const Expr count = out.ranges[kCols].extent;
@@ -90,34 +96,49 @@ ir::Step Rate(const ir::Program& program, const ir::Step& exact, const Survey& s
   const Expr slots = DeclareSlots(rate);
   const View row = rate.Let("row_profile", survey.Profiles(kRows, rows, count));
   const View strip = rate.Let("strip_profile", Profile(top(1), top(2)));
-  const Scalar term = View{row_max.name, {rows, {0, count}}} * top(0);
-  const auto error_at = [&](const char* name, const Scalar& deviations) {
+  const Line of_row{rate.Let("row_max", View{row_max.name, {rows, {0, count}}}), row,
+                    rate.Let("row_tails", survey.Tails(kRows, rows, count))};
+  // The sampled column tells whether the strip is dense.
+  const Scalar drift = InflationOf(survey.Tails(kCols, survey.Sampled(kCols), count));
+  const Line of_strip{rate.Let("strip_max", top(0)), strip,
+                      rate.Let("strip_tails", Profile(top(3), drift))};
+  const auto error_at = [&](const char* name, float deviations) {
     const View rms = rate.Let("rms", LikelyRms(row, strip, model.depth, deviations));
-    return rate.Let(name, model.Error(rms, term, row, strip));
+    return rate.Let(name, model.Error(rms, of_row, of_strip));
   };
-  // Without a repair, the greatest running sums of a cell decide.
-  const View error = error_at("error", Select(Equal(Float(slots), 0), kHighSums, kUsualSums));
+  const View usual = error_at("error", kUsualSums);
   const View high = error_at("high_error", kHighSums);
+  // Without a repair, the greatest running sums of a cell decide.
+  rate.Set(usual, Select(Equal(Float(slots), 0), high, usual));
   const View rest = Rest(rate, exact, survey);
+  const View sampled = rate.Let("y", survey.SampleSums(count) + rest);
   // Rows that are not noise resemble each other, so in some column their sums vanish together.
-  const View sum =
-      rate.Let("sum", Select(InflationOf(row) < kNotNoise, survey.SampleSums(count), 0));
-  const View value = rate.Let("rate", FlagRate(model, error, high, row * strip, sum, rest));
+  rate.Set(sampled,
+           Select(InflationOf(row) < kNotNoise, Abs(sampled), Min(Abs(sampled), Abs(rest))));
+  const View window = rate.Let("window", Window(model, usual, high));
+  rate.Set(ir::WholeView(seen), Select(sampled < window, kSeenRate, 0));
+  const View value = rate.Let("rate", FlagRate(model, usual, window, row * strip, rest));
+  // Lines that lose bits may leave a cell to the exact step for any one flagged output.
+  if (!survey.inverses().empty())
+    rate.Set(value, Select(survey.SampleFits(count), value, 64 * value));
   const View terms = survey.Profiles(Survey::kSamples, {0, samples}, count);
   rate.Set(out, Audited(value, terms, row, survey.Profiles(kCols, survey.Sampled(kCols), count)));
   return rate.Finish();
 }
 
 ir::Step Count(const ir::Program& program, const std::string& name, const ir::Buffer& rates,
-               const ir::Buffer& overflow) {
+               const ir::Buffer& seen, const ir::Buffer& overflow) {
   const auto [samples, strips] = ShapeOf(ir::WholeView(rates));
   ElementwiseStep count(program, name, {1, strips});
   const Expr slots = DeclareSlots(count);
-  const View total = count.Let("total", 0);
+  const View expected = count.Let("expected", 0);
+  const View observed = count.Let("observed", 0);
   count.For({"sample", samples, LoopKind::kSerial, 32}, [&, strips = strips](const Expr& sample) {
-    count.Set(total, total + View{rates.name, {{{sample, 1}, {0, strips}}}});
+    count.Set(expected, expected + View{rates.name, {{{sample, 1}, {0, strips}}}});
+    count.Set(observed, observed + View{seen.name, {{{sample, 1}, {0, strips}}}});
   });
-  count.Set(ir::WholeView(overflow), total > Float(samples * BearableRate(slots)));
+  count.Set(ir::WholeView(overflow),
+            Max(expected, observed) > Float(samples * BearableRate(slots)));
   return count.Finish();
 }
 
@@ -145,10 +166,11 @@ std::vector<ir::Step> Forecast(ir::Program& program, const ir::Step& exact, cons
   const Expr strips = EachCell(flagged).ranges[kCols].extent;
   const ir::Buffer rates = DeclareScratch(program, exact.name + "_rates",
                                           ir::Layout::RowMajor(survey.samples(), strips));
+  const ir::Buffer seen = DeclareScratch(program, exact.name + "_seen", rates.layout);
   const ir::Buffer overflow =
       DeclareScratch(program, exact.name + "_overflow", ir::Layout::RowMajor(1, strips));
-  return {Rate(program, exact, survey, model, row_max, rates),
-          Count(program, exact.name + "_count", rates, overflow),
+  return {Rate(program, exact, survey, model, row_max, rates, seen),
+          Count(program, exact.name + "_count", rates, seen, overflow),
           Decide(program, exact.name + "_predict", overflow, enabled, flagged)};
 }
 

@@ -7,12 +7,16 @@ using ir::Scalar;
 
 Scalar BiasedExponent(const Scalar& greatest) { return Bits(Floored(greatest)) >> 23; }
 
+Scalar HalfScale(const Scalar& greatest) {
+  return Named("scale", FromBits((268U - BiasedExponent(greatest)) << 23));
+}
+
 }  // namespace
 
 Scalar Floored(const Scalar& greatest) { return ir::Apply("max.nan", {greatest, 0x1p-60f}); }
 
 Scalar PackHalves(const Scalar& first, const Scalar& second, const Scalar& greatest) {
-  const Scalar scale = Named("scale", FromBits((268U - BiasedExponent(greatest)) << 23));
+  const Scalar scale = HalfScale(greatest);
   return ir::Apply("f16x2", {first * scale, second * scale});
 }
 
@@ -21,6 +25,11 @@ Scalar UnscaleHalves(const Scalar& sum, const Scalar& row_max, const Scalar& col
     return FromBits((BiasedExponent(greatest) - 14U) << 23);
   };
   return sum * Named("row_unit", unit(row_max)) * Named("col_unit", unit(col_max));
+}
+
+Scalar FitsHalves(const Scalar& greatest, const Scalar& inverse) {
+  return Named("fits",
+               greatest <= 0x1p30f && inverse <= Min(0x1p14f * HalfScale(greatest), 0x1p48f));
 }
 
 Scalar PackDigits(const std::vector<Scalar>& values, int digit, const Scalar& greatest) {

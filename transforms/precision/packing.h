@@ -20,6 +20,11 @@ ir::Scalar PackHalves(const ir::Scalar& first, const ir::Scalar& second,
 ir::Scalar UnscaleHalves(const ir::Scalar& sum, const ir::Scalar& row_max,
                          const ir::Scalar& col_max);
 
+// Whether PackHalves keeps every bit of a line's TF32 values, and their products are so far from
+// overflow and underflow that the scales change no bit of a sum. `inverse` is the greatest
+// reciprocal of those that are not zero.
+ir::Scalar FitsHalves(const ir::Scalar& greatest, const ir::Scalar& inverse);
+
 // Each of four values is three signed bytes, least significant first. This takes the same one of
 // each.
 ir::Scalar PackDigits(const std::vector<ir::Scalar>& values, int digit, const ir::Scalar& greatest);

@@ -12,13 +12,12 @@ namespace lora::transforms {
 
 absl::StatusOr<ir::Program> Predict(ir::Program program, const std::string& step) {
   LORA_ASSIGN_OR_RETURN(const FastPath path, FindFastPath(program, step));
-  if (path.IsPredicted()) return Refusal("the fast path is already predicted");
+  if (path.packs.empty()) return Refusal("the scans pack, and come before the forecast");
+  if (path.packs[0]->body[0].As<ir::Mask>()) return Refusal("the fast path is already predicted");
 
   const ir::Buffer enabled =
       *ir::FindGlobal(program, path.fast->body[0].As<ir::Mask>()->view.buffer);
-  for (ir::Step* pack : path.packs) {
-    pack->body.insert(pack->body.begin(), ir::Mask{Over(enabled, ShapeOf(ResultOf(*pack)))});
-  }
+  for (ir::Step* pack : path.packs) MaskWhole(*pack, enabled);
   std::rotate(path.packs.front(), path.packs.back() + 1, path.fast);
   return program;
 }

@@ -9,6 +9,9 @@
 // of each panel: one column for FMAs, and for tensor cores the eight that an MMA computes together.
 // A cell with more than `slots` rows in one list is still left to the step.
 //
+// With `packed`, it reads the fp16 words of `f16_drift`, which are half as many bytes. A cell with
+// a marked output whose row or column lost bits in those is left to the step too.
+//
 // Approximating: the other outputs of a marked cell keep the fast path's values.
 
 #ifndef TRANSFORMS_PRECISION_REPAIR_H_
@@ -23,10 +26,12 @@
 namespace lora::transforms {
 
 // `step` is the exact step of split_precision.
-absl::StatusOr<ir::Program> Repair(ir::Program program, const std::string& step, int slots);
+absl::StatusOr<ir::Program> Repair(ir::Program program, const std::string& step, int slots,
+                                   bool packed);
 
 struct RepairArgs {
   Default<32> slots;
+  Default<false> packed;
 };
 extern const PassOf<RepairArgs> kRepairPass;
 

@@ -47,12 +47,15 @@ Form F16(ir::Arithmetic rounding) {
           Summation::kTruncated};
 }
 
-// The reference truncates twice as often, which draws its sums towards zero by up to an ulp in 32
-// terms. How much of that happens depends on the data, so this takes the middle.
+// The reference truncates twice as often, which draws its sums towards zero: by an ulp in 32 terms
+// on Ampere's tensor cores, and by three quarters of one on Hopper's. This product takes an ulp
+// off.
 Form F16Drift(ir::Arithmetic rounding, int interval) {
   Form form = F16(rounding);
-  form.split.promotion = {Set(ir::kSum, FromBits(Bits(Get(ir::kSum)) & ~(interval / 32U)))};
+  form.split.promotion.assign(interval / 32, Set(ir::kSum, Get(ir::kSum) * (1 - 0x1p-24f)));
   form.summation = Summation::kDrifting;
+  form.split.planes = {kInterleaved};
+  form.split.mmas = {{ir::kSum, kInterleaved, kInterleaved}};
   return form;
 }
 

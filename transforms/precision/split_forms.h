@@ -24,9 +24,13 @@ enum class SplitForm {
   kF16Drift,  // kF16, whose sums are made to drift towards the reference's.
 };
 
+// A plane whose words hold terms a whole TF32 step apart, so that a repair can repeat those steps.
+inline constexpr char kInterleaved[] = "interleaved";
+inline bool IsInterleaved(const ir::Split& split) { return split.planes[0] == kInterleaved; }
+
 struct Form {
   ir::Split split;  // But for its view of the sums of squares.
-  // A word of one plane, from its neighbours along k and their line's greatest magnitude.
+  // A word of one plane, from its terms and their line's greatest magnitude.
   std::function<ir::Scalar(const std::vector<ir::Scalar>& terms, int plane,
                            const ir::Scalar& greatest)>
       pack;

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <iterator>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -11,13 +13,17 @@
 #include "ir/split.h"
 #include "ir/status.h"
 #include "ir/walk.h"
+#include "transforms/move.h"
 #include "transforms/precision/error_model.h"
 #include "transforms/precision/forecast.h"
+#include "transforms/precision/packing.h"
 #include "transforms/precision/range_guard.h"
 #include "transforms/precision/survey.h"
 #include "transforms/support/edit.h"
 #include "transforms/support/fast_path.h"
 #include "transforms/support/simplify.h"
+#include "transforms/tiling/tile_blocks.h"
+#include "transforms/tiling/tile_warps.h"
 
 namespace lora::transforms {
 namespace {
@@ -70,9 +76,14 @@ class Splitter {
         shape_(ShapeOf(gemm_.out)),
         depth_(gemm_.a.ranges[kCols].extent),
         words_(ir::PackedBound(form_.split, depth_)),
-        padded_cols_(ir::CeilDiv(shape_[kCols], kLine) * kLine) {
+        padded_cols_(*options.guessed ? shape_[kCols] : ir::CeilDiv(shape_[kCols], kLine) * kLine) {
     line_max_ = {Scratch("row_max", ir::Layout::Strided({shape_[kRows], 1}, same_)),
                  Scratch("col_max", ir::Layout::Strided(same_, {shape_[kCols], 1}))};
+    bounds_ = line_max_;
+    if (*options.guessed) {
+      bounds_ = {Scratch("row_bound", line_max_[kRows].layout),
+                 Scratch("col_bound", line_max_[kCols].layout)};
+    }
     packed_ = {Scratch("a_parts", ir::Layout::RowMajor(shape_[kRows], words_)),
                Scratch("b_parts", *options.b_along == kCols
                                       ? ir::Layout::RowMajor(words_, padded_cols_)
@@ -96,14 +107,28 @@ class Splitter {
 
  private:
   std::vector<ir::Step> Guarded(const ir::Step& unchecked) {
-    const Survey survey(program_, Named(""), gemm_, line_max_);
+    const bool drifts = form_.summation == Summation::kDrifting;
+    std::vector cleared = {line_max_[0], line_max_[1]};
+    std::vector packs = {Pack(kRows), Pack(kCols)};
+    std::optional<EarlyPack> early;
+    if (*options_.guessed) {
+      early = {form_, operands_, packed_, bounds_, Scratch("missed", FlagLayout())};
+      cleared.insert(cleared.end(), {bounds_[0], bounds_[1], early->missed});
+      for (ir::Step& pack : packs) {
+        MaskWhole(pack, early->missed);
+        pack.fixed = true;
+      }
+    }
+    const Survey survey(program_, Named(""), gemm_, line_max_,
+                        drifts ? std::optional(*options_.rounding) : std::nullopt, early);
     const ir::Buffer enabled = Scratch("enabled", FlagLayout());
     flagged_ =
         Scratch("flagged",
                 {{{{{kCell, 0}, {Cells(kRows), Cells(kCols)}}, {{kCell, 0}, {Cells(kCols), 1}}}}});
     const auto fraction = [](int billionths) { return static_cast<float>(1e-9 * billionths); };
     const ErrorModel model{.depth = depth_,
-                           .chains = OrderField(gemm_.order, "chains"),
+                           .shifted = Shifted(),
+                           .ordered = *options_.fallback != Fallback::kLibrary,
                            .summation = form_.summation,
                            .digits = form_.split.factor == ir::Factor::kS8,
                            .rtol = fraction(*options_.rtol),
@@ -111,12 +136,12 @@ class Splitter {
     ir::Step fast = WithToleranceCheck(unchecked, survey, model);
     fast.body.insert(fast.body.begin(), ir::Mask{Over(enabled, shape_)});
 
-    const auto& [strip_max, strip_norm, strip_inflation] = survey.strip_tops();
-    std::vector<ir::Step> steps = {Clear(
-        {line_max_[0], line_max_[1], strip_max, strip_norm, strip_inflation, enabled, flagged_})};
+    cleared.insert(cleared.end(), {enabled, flagged_});
+    std::ranges::copy(survey.Cleared(), std::back_inserter(cleared));
+    std::vector<ir::Step> steps = {Clear(cleared)};
     for (const std::vector<ir::Step>& more :
          {survey.Steps(),
-          {Pack(kRows), Pack(kCols)},
+          packs,
           Forecast(program_, step_, survey, model, line_max_[kRows], enabled, flagged_),
           {fast, Exact()}}) {
       steps.insert(steps.end(), more.begin(), more.end());
@@ -131,6 +156,13 @@ class Splitter {
   std::string Named(const std::string& name) const { return step_.name + "_" + name; }
   View LineMax(int operand) const { return Over(line_max_[operand], shape_); }
   Expr Cells(int dim) const { return ir::CeilDiv(shape_[dim], kCell); }
+
+  // The plan's chains start at whole lines, which have at most so many terms.
+  Expr Shifted() const {
+    constexpr int kLineTerms = 64;
+    return ir::And(ir::Less(1, OrderField(gemm_.order, "chains")),
+                   ir::Less(0, OrderField(gemm_.order, "alignment") % kLineTerms));
+  }
 
   ir::Step Clear(const std::vector<ir::Buffer>& buffers) const {
     ir::Step clear{Named("clear"), ir::Executor::kLibrary};
@@ -155,14 +187,17 @@ class Splitter {
     shape[operand] = packed_[operand].layout.Extent(operand);
     shape[along_k] = Simplify(words_ / (step / ir::kMmaWords));
     const ir::Range lines = {0, shape[operand], shape_[operand]};
+    // The terms of a word are neighbours, unless a repair or a scan needs them otherwise.
+    int apart = *options_.guessed ? kParts : 1;
+    if (IsInterleaved(form_.split)) apart = ir::kMmaWords;
     std::vector<Scalar> terms;
     for (int term = 0; term < per_word; ++term) {
       View source = operands_[operand];
       source.ranges[operand] = lines;
-      source.ranges[along_k] = {term, shape[along_k], depth_, per_word};
+      source.ranges[along_k] = {term * apart, shape[along_k], depth_, per_word * apart, apart};
       terms.emplace_back(source);
     }
-    View greatest = Over(line_max_[operand], shape);
+    View greatest = Over(bounds_[operand], shape);
     greatest.ranges[operand] = lines;
 
     ir::Step pack{.name = Named(operand == kRows ? "split_a" : "split_b")};
@@ -212,7 +247,8 @@ class Splitter {
     }
     for (const View& each : scaled) {
       if (form_.unscale != nullptr)
-        fast.body.push_back(MapOf(each, form_.unscale(each, LineMax(kRows), LineMax(kCols))));
+        fast.body.push_back(MapOf(
+            each, form_.unscale(each, Over(bounds_[kRows], shape_), Over(bounds_[kCols], shape_))));
     }
     Append(fast.body, {step_.body.begin() + 1, step_.body.end()});
     if (alone) fast.body.push_back(Copy(gemm_.out, sum));
@@ -223,15 +259,26 @@ class Splitter {
   ir::Step WithToleranceCheck(ir::Step fast, const Survey& survey, const ErrorModel& model) const {
     const View sum = ir::FindFirst<ir::Matmul>(fast.body)->out;
     // Its registers hold the sum of squares, then its root mean, and then the error.
-    const View error = ir::FindFirst<ir::Matmul>(fast.body)->split->sumsq;
+    const View error = *ir::FindFirst<ir::Matmul>(fast.body)->split->sumsq;
     const View output = std::exchange(fast.body.back().As<ir::Map>()->out, sum);
     if (step_.body.size() == 1) fast.body.pop_back();
-    const View rows = survey.Profiles(kRows, {0, shape_[kRows]}, shape_[kCols]);
-    const View cols = Transposed(survey.Profiles(kCols, {0, shape_[kCols]}, shape_[kRows]));
-    Append(fast.body,
-           {MapOf(error, model.Error(error, LineMax(kRows) * LineMax(kCols), rows, cols)),
-            MapOf(sum, model.Checked(sum, error)), Copy(output, sum),
-            AbsMax(Over(flagged_, shape_), IsNan(sum))});
+    const auto line = [&](int operand) -> Line {
+      const ir::Range all = {0, shape_[operand]};
+      const auto turned = [&](const View& view) {
+        return operand == kRows ? view : Transposed(view);
+      };
+      return {LineMax(operand), turned(survey.Profiles(operand, all, shape_[1 - operand])),
+              turned(survey.Tails(operand, all, shape_[1 - operand]))};
+    };
+    Scalar report = IsNan(sum);
+    if (IsInterleaved(form_.split)) {
+      const Scalar fits = FitsHalves(LineMax(kRows), Over(survey.inverses()[kRows], shape_)) &&
+                          FitsHalves(LineMax(kCols), Over(survey.inverses()[kCols], shape_));
+      report = Select(report, Select(fits, 1, kBitsLost), 0);
+    }
+    Append(fast.body, {MapOf(error, model.Error(error, line(kRows), line(kCols))),
+                       MapOf(sum, model.Checked(sum, error)), Copy(output, sum),
+                       AbsMax(Over(flagged_, shape_), report)});
     return fast;
   }
 
@@ -264,9 +311,21 @@ class Splitter {
   const Expr padded_cols_;
   const ir::Mode same_{1, 0};
   std::array<ir::Buffer, 2> line_max_;
+  std::array<ir::Buffer, 2> bounds_;  // On the same magnitudes. Lines are scaled by these.
   std::array<ir::Buffer, 2> packed_;
   ir::Buffer flagged_;
 };
+
+// No search would time these steps, which seldom run. Few blocks take the least time to skip.
+Trace ScheduleOfRepacking(const std::vector<ir::Step>& steps) {
+  Trace trace;
+  for (const ir::Step& step : steps) {
+    if (!step.fixed) continue;
+    trace.insert(trace.end(), {kTileBlocksPass({step.name}, {.m = 32, .n = 128}),
+                               kTileWarpsPass({step.name}, {.m = 16, .n = 32})});
+  }
+  return trace;
+}
 
 }  // namespace
 
@@ -290,6 +349,10 @@ absl::StatusOr<ir::Program> SplitPrecision(ir::Program program, const std::strin
     return Refusal(target.Name(), " has no ", mma.name);
   }
 
+  if (*options.guessed && (*options.form != SplitForm::kF16x3 || *options.interval != 2 * kParts ||
+                           *options.b_along != kRows || *options.fallback == Fallback::kNone)) {
+    return Refusal("only f16x3 with interval=64, b=k and a fallback can guess its scales");
+  }
   if (form.summation == Summation::kDrifting && *options.fallback != Fallback::kKernel)
     return Refusal("only a reference whose order is known has a drift to follow");
 
@@ -306,6 +369,7 @@ absl::StatusOr<ir::Program> SplitPrecision(ir::Program program, const std::strin
   const std::vector<ir::Step> steps = splitter.Steps();
   program.steps.insert(program.steps.erase(program.steps.begin() + index), steps.begin(),
                        steps.end());
+  if (*options.guessed) return Apply(program, ScheduleOfRepacking(steps), target);
   if (*options.fallback != Fallback::kNone) return program;
   return GuardRange(program, index, index + steps.size() - 1, whole, splitter.line_max(), options,
                     target);
@@ -334,7 +398,8 @@ const PassOf<SplitPrecisionArgs> kSplitPrecisionPass(
           Word("fallback", &SplitPrecisionArgs::fallback,
                {{"kernel", Fallback::kKernel},
                 {"library", Fallback::kLibrary},
-                {"none", Fallback::kNone}})}},
+                {"none", Fallback::kNone}}),
+          Word("scales", &SplitPrecisionArgs::guessed, {{"scanned", false}, {"guessed", true}})}},
     [](const ir::Program& program, const Place& place, const SplitPrecisionArgs& with,
        const ir::Target& target) { return SplitPrecision(program, place.step, with, target); });
 

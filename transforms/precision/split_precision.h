@@ -44,6 +44,7 @@ struct SplitPrecisionArgs {
   Default<100'000> atol;
   Default<ir::kCols> b_along;  // The dimension along which the packed b is contiguous.
   Default<Fallback::kKernel> fallback;
+  Default<false> guessed;  // The scales are, so that the scans can pack: see early_pack.h.
 };
 
 absl::StatusOr<ir::Program> SplitPrecision(ir::Program program, const std::string& step,

@@ -3,7 +3,7 @@
 //   scan_a, scan_b  each line's greatest magnitude, and tallies of its coins (noise.h)
 //   sample          the same tallies for the terms of a few outputs
 //   fold            the totals of a line's parts, which different threads have tallied
-//   top             a profile of each line, and the top values in each strip of columns
+//   top             the profiles of each line, and the top values in each strip of columns
 //
 // The parts are added in a fixed order, so the result is the same in every call.
 
@@ -11,24 +11,35 @@
 #define TRANSFORMS_PRECISION_SURVEY_H_
 
 #include <array>
+#include <optional>
 #include <string>
 #include <vector>
 
+#include "ir/order.h"
 #include "ir/program.h"
+#include "ir/scalar.h"
+#include "transforms/precision/early_pack.h"
 
 namespace lora::transforms {
 
 // The side of a cell of outputs, and so the width of a strip. Every block's tile divides it.
 inline constexpr int kCell = 256;
 
+// The threads of a scan that share a line come in sets of so many, and take pairs of elements that
+// lie so far apart.
+inline constexpr int kParts = 32;
+
 class Survey {
  public:
   // The sets of lines. The operands' numbers are ir::kRows for a, and ir::kCols for b.
   static constexpr int kSamples = 2;
 
-  // Declares scratch buffers whose names start with `prefix`. The scans raise `line_max`.
+  // Declares scratch buffers whose names start with `prefix`. The scans raise `line_max`. With a
+  // `rounding`, they also test whether the lines are dense after it. With a `pack` they do that
+  // too, and assume lines of one span.
   Survey(ir::Program& program, std::string prefix, const ir::Matmul& gemm,
-         std::array<ir::Buffer, 2> line_max);
+         std::array<ir::Buffer, 2> line_max, std::optional<ir::Arithmetic> rounding,
+         std::optional<EarlyPack> pack);
 
   std::vector<ir::Step> Steps() const;
 
@@ -38,23 +49,39 @@ class Survey {
 
   // The profiles of `lines` of a set down the rows of a view, which repeat `across` times.
   ir::View Profiles(int set, ir::Range lines, const ir::Expr& across) const;
+  // Likewise, their tails.
+  ir::View Tails(int set, ir::Range lines, const ir::Expr& across) const;
   // Likewise, the sums of the samples' terms.
   ir::View SampleSums(const ir::Expr& across) const;
 
-  // One element for each strip, which must start as zero: the top magnitude, norm and inflation.
-  const std::array<ir::Buffer, 3>& strip_tops() const { return strip_tops_; }
+  // With a `rounding`, one for each operand, like `line_max`: the greatest reciprocal in each line.
+  const std::vector<ir::Buffer>& inverses() const { return inverses_; }
+  // Whether the sampled row and column lose no bit as fp16. This needs the inverses.
+  ir::Scalar SampleFits(const ir::Expr& across) const;
+
+  // Its own buffers that must start as zero.
+  std::vector<ir::Buffer> Cleared() const;
+
+  // One element for each strip: the top magnitude, norm, inflation and
+  // tails.
+  const std::array<ir::Buffer, 4>& strip_tops() const { return strip_tops_; }
 
  private:
   ir::Step Scan(int set) const;
   ir::Step Fold() const;
   ir::Step Top() const;
-  // The `lines` of an operand, across a view whose rows are the parts' `index`th elements.
-  ir::View Elements(int operand, const ir::Range& lines, const ir::Expr& index) const;
+  // The `lines` of an operand, across a view whose rows are the first elements of the parts'
+  // `index`th pairs, or those so far `ahead` of them.
+  ir::View Elements(int operand, const ir::Range& lines, const ir::Expr& index,
+                    int ahead = 0) const;
 
   const ir::Program& program_;
   const std::string prefix_;
   const std::array<ir::View, 2> operands_;
   const std::array<ir::Buffer, 2> line_max_;
+  const std::optional<ir::Arithmetic> rounding_;
+  const std::optional<EarlyPack> pack_;
+  const int words_;  // Of each part.
   const ir::Expr depth_;
   const ir::Expr parts_;  // Of each line.
   std::array<ir::Expr, 3> counts_;
@@ -63,8 +90,10 @@ class Survey {
   ir::Buffer tallies_;
   ir::Buffer totals_;  // The even bytes of each word of counters, the odd ones, and the moments.
   ir::Buffer profiles_;
+  ir::Buffer tails_;
+  std::vector<ir::Buffer> inverses_;
   ir::Buffer sums_;
-  std::array<ir::Buffer, 3> strip_tops_;
+  std::array<ir::Buffer, 4> strip_tops_;
 };
 
 }  // namespace lora::transforms

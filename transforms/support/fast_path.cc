@@ -15,11 +15,12 @@ absl::StatusOr<FastPath> FindFastPath(ir::Program& program, const std::string& e
   const auto* mask = ir::FindFirst<ir::Mask>(path.exact->body);
   if (mask == nullptr) return Refusal("needs split_precision first");
   for (ir::Step& step : program.steps) {
-    if (step.executor == ir::Executor::kKernel) return Refusal("must come before tile_blocks");
+    if (step.executor == ir::Executor::kKernel && !step.fixed)
+      return Refusal("must come before tile_blocks");
     ir::ForEach<ir::Map>(step.body, [&](ir::Map& map) {
       if (map.out.buffer != mask->view.buffer) return;
       if (IsZero(map)) path.clear = &step;
-      if (!map.reduce || Gemms(step).empty()) return;
+      if (!map.reduce || Gemms(step).empty() || &map != step.body.back().As<ir::Map>()) return;
       path.fast = &step;
       path.report = &map;
     });
@@ -32,6 +33,7 @@ absl::StatusOr<FastPath> FindFastPath(ir::Program& program, const std::string& e
   }
   const ir::Matmul& gemm = *ir::FindFirst<ir::Matmul>(path.fast->body);
   for (ir::Step& step : program.steps) {
+    if (step.fixed) continue;
     const std::string& result = ResultOf(step).buffer;
     if (result == gemm.a.buffer || result == gemm.b.buffer) path.packs.push_back(&step);
   }
@@ -43,6 +45,10 @@ ir::Buffer DeclareCleared(ir::Program& program, const FastPath& path, const std:
   ir::Buffer buffer = DeclareScratch(program, wanted, std::move(layout));
   path.clear->body.push_back(Zero(ir::WholeView(buffer)));
   return buffer;
+}
+
+void MaskWhole(ir::Step& step, const ir::Buffer& flag) {
+  step.body.insert(step.body.begin(), ir::Mask{Over(flag, ShapeOf(ResultOf(step)))});
 }
 
 ir::View EachCell(const ir::Buffer& cells) {

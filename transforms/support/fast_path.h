@@ -12,14 +12,17 @@
 
 namespace lora::transforms {
 
+// What a fast path reports in place of 1, if it has marked an output whose row or column lost bits
+// in packing. Only a form whose words can serve a repair does so.
+inline constexpr float kBitsLost = 2;
+
 struct FastPath {
   ir::Step* clear;  // Zeroes the cells' flags.
   ir::Step* fast;
-  ir::Step* exact;               // Runs under those cells, and is still open or the library's.
-  ir::Map* report;               // In `fast`: sets the cells of the outputs that it has marked.
-  std::vector<ir::Step*> packs;  // They write the operands of `fast`, one right after the other.
-
-  bool IsPredicted() const { return packs[0]->body[0].As<ir::Mask>() != nullptr; }
+  ir::Step* exact;  // Runs under those cells, and is still open or the library's.
+  ir::Map* report;  // Ends `fast`: sets the cells of the outputs that it has marked.
+  // They write the operands of `fast`, one right after the other. None are open if the scans do.
+  std::vector<ir::Step*> packs;
 };
 
 // Refused unless `exact` runs under a mask that a fast path sets, and no step of it is a kernel
@@ -45,6 +48,9 @@ ir::View EachCell(const ir::Buffer& cells);
 
 // The layout of one element, which covers any shape.
 inline ir::Layout FlagLayout() { return ir::Layout::Strided({1, 0}, {1, 0}); }
+
+// Has the open step run only if `flag`, a buffer of that layout, is set.
+void MaskWhole(ir::Step& step, const ir::Buffer& flag);
 
 // Raises each element of `out` to the greatest magnitude of the values that share its address.
 inline ir::Map AbsMax(ir::View out, const ir::Scalar& value) {

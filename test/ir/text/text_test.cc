@@ -114,7 +114,7 @@ TEST(Text, WordsOfMasksAndReductionsMeanTheirFields) {
   EXPECT_EQ(map.in[0].ranges[kCols], (Range{1, k / 2, k, 2}));
   EXPECT_EQ(map.formula.integers, (std::vector{k, Expr::Symbol("m") + 1}));
   EXPECT_EQ(body[3].As<Map>()->instruction, "ldmatrix.x4");
-  EXPECT_EQ(body[4].As<Matmul>()->split->sumsq.buffer, "T");
+  EXPECT_EQ(body[4].As<Matmul>()->split->sumsq->buffer, "T");
   EXPECT_EQ(body[6].As<Compact>()->slots, 32);
   EXPECT_EQ(body[6].As<Compact>()->overflow.buffer, "T");
   EXPECT_EQ(body[7].As<Matmul>()->stagger, 4);

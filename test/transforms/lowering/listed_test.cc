@@ -123,6 +123,32 @@ INSTANTIATE_TEST_SUITE_P(
                            "up", ir::kFma)}),
     testing::PrintToStringParamName());
 
+TEST(Listed, UnpacksTheFastPathsWords) {
+  for (const std::string along : {"k", "n"}) {
+    const ir::Program open = WithoutForecast(After(
+        OpenFusedLora(),
+        "split_precision(main, form=f16_drift, rounding=away, rtol=50000, atol=1, b=" + along +
+            ") repair(main, slots=64, operands=packed)"));
+    ExpectSameRepair(
+        open,
+        absl::StrCat("deal_panels($0) tensor_cores($0, rest=away) tile_reduction($0)", kUp,
+                     "stage_shared($0, b=", along,
+                     ") vectorize($0, global=none) swizzle($0, a=4, b=4) pipeline($0, stages=3)"),
+        Ragged(ir::kTf32Away, {{"m", 100}, {"k", 100}}));
+  }
+}
+
+TEST(Listed, GathersFromCopiesThatAreMadeOnlyIfACellIsMarked) {
+  const ir::Program open = Repaired(OpenFusedLora());
+  const ir::Program packed = After(open, "pack_operands(main_repair, a=k)");
+  EXPECT_THAT(ir::ToString(packed), HasSubstr("only where main_repair_any_flagged"));
+  EXPECT_TRUE(SameBits(open, packed));
+  ExpectSameRepair(packed,
+                   absl::StrCat("deal_columns($0) tile_reduction($0, k=32)", kUp,
+                                "stage_shared($0) vectorize($0, global=none) stagger($0)"),
+                   Ragged());
+}
+
 TEST(Listed, LeavesABlockWithTooManyRowsInAPanelToTheExactStep) {
   const ir::Case values = Ragged(ir::kTf32Away, {{"m", 270}, {"n", 21}});
   const ir::Program open = RepairedInPanels(Gemm(), 16);

@@ -9,17 +9,42 @@ namespace {
 
 using testing::IsNan;
 
-// In roundings of 2^-24, for one chain of 4096 terms, and lines with norms of 16.
+// A line with a norm of 16, which one element dominates.
+Line LineOf(float greatest, float inflation, float drift = 1) {
+  return {greatest, Profile(16, inflation), Profile(greatest, drift)};
+}
+
+// In roundings of 2^-24, for one chain of 4096 terms.
 float ErrorOf(float rms, float term, float row = 1, float column = 1, Summation summation = {}) {
-  const ErrorModel model{.depth = 4096, .chains = 1, .summation = summation};
-  return ValueOf(model.Error(rms, term, Profile(16, row), Profile(16, column))) * 0x1p24f;
+  const ErrorModel model{.depth = 4096, .summation = summation};
+  return ValueOf(model.Error(rms, LineOf(term, row), LineOf(1, column))) * 0x1p24f;
 }
 
 TEST(ErrorModel, TheErrorsOfNoiseGrowWithTheRootOfTheDepth) {
-  EXPECT_NEAR(ErrorOf(20, 0), 3 * 64 * 20.1, 3);
+  EXPECT_NEAR(ErrorOf(20, 0), 3 * 64 * 20, 3);
   EXPECT_GT(ErrorOf(20, 8), ErrorOf(20, 0));
   EXPECT_NEAR(ErrorOf(20, 0, 1, 1, Summation::kTruncated) / ErrorOf(20, 0), 1 + 4096 / 12.0 / 192,
               0.01);
+}
+
+TEST(ErrorModel, OneGreatTermCountsInFullOnlyWhereChainsAreShifted) {
+  const auto error = [](int shifted) {
+    const ErrorModel model{.depth = 4096, .shifted = shifted};
+    return ValueOf(model.Error(0, LineOf(1, 1), LineOf(1, 1))) * 0x1p24f;
+  };
+  EXPECT_NEAR(error(0), 3 * 16, 1);
+  EXPECT_GT(error(1), 3 * 64 * std::sqrt(2));
+}
+
+TEST(ErrorModel, TheDriftIsKnownOnlyIfBothLinesAreDense) {
+  const auto error = [](float row, float column) {
+    const ErrorModel model{.depth = 4096, .summation = Summation::kDrifting};
+    return ValueOf(model.Error(1, LineOf(0, 1, row), LineOf(0, 1, column))) * 0x1p24f;
+  };
+  EXPECT_LT(error(1, 1), 4096 / 30);
+  // An ulp, of up to two roundings, in 32 terms.
+  EXPECT_GT(error(kNotDense, 1), 4096 / 16);
+  EXPECT_GT(error(1, kNotDense), 4096 / 16);
 }
 
 TEST(ErrorModel, TheBetterOfARowAndAColumnDecides) {

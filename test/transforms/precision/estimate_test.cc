@@ -4,6 +4,7 @@
 #include <cmath>
 #include <tuple>
 
+#include "absl/algorithm/container.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "ir/walk.h"
@@ -37,11 +38,12 @@ class EstimatedGemm {
     ir::Block& body = fast_.steps.back().body;
     fast_.outputs.push_back({.name = "estimate", .layout = fast_.outputs[0].layout});
     body.push_back(
-        Copy(ir::WholeView(fast_.outputs[1]), ir::FindFirst<ir::Matmul>(body)->split->sumsq));
+        Copy(ir::WholeView(fast_.outputs[1]), *ir::FindFirst<ir::Matmul>(body)->split->sumsq));
   }
 
   struct Outcome {
     std::vector<double> shares;  // Each output's error over its estimate.
+    std::vector<double> estimates;
     bool audited;  // Whether the audit would have left every output to the exact step.
   };
 
@@ -54,6 +56,7 @@ class EstimatedGemm {
       // The tolerance check allows as much for the rounding of the result itself.
       const double allowed = all.at("estimate")[i] + 0x1p-23 * std::abs(expected[i]);
       outcome.shares.push_back(error == 0 ? 0 : error / allowed);
+      outcome.estimates.push_back(allowed);
     }
     return outcome;
   }
@@ -137,6 +140,53 @@ void Fading(int k, float& a, float&) {
   if (k >= 400) a *= 1e-9f;
 }
 
+// As much of a line as may lose nothing while it still counts as dense, at the greatest sums.
+void NearlyDense(int k, float& a, float& b) {
+  if (k >= kTerms - 40) a = 0;
+  if (k >= kTerms - 80 && k < kTerms - 40) b = 0;
+  if (k >= kTerms - 160 && k < kTerms - 80) Bfloats(k, a, b);
+}
+
+// The terms after it have only a few bits in the sum.
+void LateSpike(int k, float& a, float& b) {
+  if (k == kTerms * 5 / 8) a = b = 1e3;
+}
+
+// No note of the running sums sees these, which stand far above all others.
+void HiddenPair(int k, float& a, float& b) {
+  if (k != 1024 && k != 1055) return;
+  a = k == 1024 ? 777.7f : -777.7f;
+  b = 555.5f;
+}
+
+void MassiveChannels(int k, float&, float& b) {
+  if (k % 100 == 0) b *= 200;
+}
+
+// Truncation draws an output towards zero in proportion to this.
+double MeanRunningSum(const ir::Tensors& inputs, int side, int output) {
+  const std::vector<float>& a = inputs.at("A");
+  const std::vector<float>& b = inputs.at("B");
+  double mean = 0;
+  for (int k = 0; k < kTerms; ++k)
+    mean += (1 - 1.0 * k / kTerms) * a[output / side * kTerms + k] * b[k * side + output % side];
+  return mean;
+}
+
+// How far the shares are from 1, in deviations of what is left when their best fit to `drifts` is
+// taken out. That fit counts at its greatest.
+double Deviations(const std::vector<double>& shares, const std::vector<double>& drifts) {
+  const double slope =
+      absl::c_inner_product(shares, drifts, 0.0) / absl::c_inner_product(drifts, drifts, 0.0);
+  double greatest = 0;
+  double squares = 0;
+  for (size_t i = 0; i < shares.size(); ++i) {
+    greatest = std::max(greatest, std::abs(slope * drifts[i]));
+    squares += std::pow(shares[i] - slope * drifts[i], 2) / shares.size();
+  }
+  return (1 - greatest) / std::sqrt(squares);
+}
+
 class Estimates : public testing::TestWithParam<std::tuple<std::string, Structure>> {};
 
 // LORA_TEST_SIDE asks for more outputs than 24 x 24. The figures go to --gtest_output=xml.
@@ -158,17 +208,14 @@ TEST_P(Estimates, ExceedEveryErrorAndLieManyDeviationsOut) {
     b *= 1 + 0.7f * line / side;
   }
 
-  const std::vector<double> shares = gemm.Run(inputs).shares;
+  const EstimatedGemm::Outcome outcome = gemm.Run(inputs);
   double worst = 0;
-  double mean = 0;
-  double squares = 0;
-  for (const double share : shares) {
-    worst = std::max(worst, std::abs(share));
-    mean += share / shares.size();
-    squares += share * share / shares.size();
+  std::vector<double> drifts;
+  for (int i = 0; i < side * side; ++i) {
+    worst = std::max(worst, std::abs(outcome.shares[i]));
+    drifts.push_back(MeanRunningSum(inputs, side, i) / outcome.estimates[i]);
   }
-  // Truncation gives the errors of sums with one sign a mean.
-  const double deviations = (1 - std::abs(mean)) / std::sqrt(squares - mean * mean);
+  const double deviations = Deviations(outcome.shares, drifts);
   RecordProperty("worst", absl::StrCat(worst));
   RecordProperty("deviations", absl::StrCat(deviations));
   EXPECT_GT(worst, 0);
@@ -182,16 +229,19 @@ INSTANTIATE_TEST_SUITE_P(
         testing::Values("f16x3", "i8x6", "f16", "f16x3, interval=64", "f16, interval=64",
                         "f16@ampere", "f16_drift", "f16_drift@ampere",
                         "f16_drift, interval=64@ampere"),
-        testing::Values(Structure{"Random", Random},
-                        Structure{"RandomInChains", Random, {0, 1368, 2736}},
-                        Structure{"GrowAndCancel", GrowAndCancel<0, 2048>},
-                        Structure{"Bump", GrowAndCancel<1000, 200>},
-                        Structure{"BumpAtAChainsStart", GrowAndCancel<1168, 200>, {0, 1368, 2736}},
-                        Structure{"Plateau", Plateau}, Structure{"GentlePlateau", GentlePlateau},
-                        Structure{"FaintConstants", FaintConstants, {0, 1368, 2736}},
-                        Structure{"LatePattern", LatePattern}, Structure{"HeavyTails", HeavyTails},
-                        Structure{"Signs", Signs}, Structure{"Bfloats", Bfloats},
-                        Structure{"Sparse", Sparse}, Structure{"Fading", Fading})),
+        testing::Values(
+            Structure{"Random", Random}, Structure{"RandomInChains", Random, {0, 1368, 2736}},
+            Structure{"GrowAndCancel", GrowAndCancel<0, 2048>},
+            Structure{"Bump", GrowAndCancel<1000, 200>},
+            Structure{"BumpAtAChainsStart", GrowAndCancel<1168, 200>, {0, 1368, 2736}},
+            Structure{"Plateau", Plateau}, Structure{"GentlePlateau", GentlePlateau},
+            Structure{"FaintConstants", FaintConstants, {0, 1368, 2736}},
+            Structure{"LatePattern", LatePattern}, Structure{"HeavyTails", HeavyTails},
+            Structure{"Signs", Signs}, Structure{"Bfloats", Bfloats}, Structure{"Sparse", Sparse},
+            Structure{"Fading", Fading}, Structure{"NearlyDense", NearlyDense},
+            Structure{"LateSpike", LateSpike}, Structure{"HiddenPair", HiddenPair},
+            Structure{"MassiveChannels", MassiveChannels},
+            Structure{"MassiveChannelsInWholeChains", MassiveChannels, {0, 1024, 2048, 3072}})),
     [](const auto& each) {
       return absl::StrReplaceAll(std::get<0>(each.param), {{", interval=", "_k"}, {"@", "_"}}) +
              "_" + std::get<1>(each.param).name;
@@ -240,8 +290,9 @@ TEST_P(Hunt, FindsNoErrorAboveItsEstimate) {
 INSTANTIATE_TEST_SUITE_P(
     Each, Hunt,
     testing::Values(Quarry{"F16x3", "f16x3, interval=64"},
-                    Quarry{"F16x3InChains", "f16x3", {0, 1368, 2736}}, Quarry{"I8x6", "i8x6"},
-                    Quarry{"Tf32x3", "tf32x3"}, Quarry{"Bf16x6", "bf16x6"},
+                    Quarry{"F16x3InChains", "f16x3", {0, 1368, 2736}},
+                    Quarry{"F16x3InWholeChains", "f16x3", {0, 1024, 2048, 3072}},
+                    Quarry{"I8x6", "i8x6"}, Quarry{"Tf32x3", "tf32x3"}, Quarry{"Bf16x6", "bf16x6"},
                     Quarry{"F16", "f16, interval=64"}, Quarry{"F16InChains", "f16", {0, 2048}},
                     Quarry{"F16OnAmpere", "f16@ampere"}, Quarry{"Drift", "f16_drift"},
                     Quarry{"DriftOnAmpere", "f16_drift@ampere"},

@@ -49,6 +49,18 @@ TEST_F(Forecasted, UnitNoiseNeedsARepair) {
   EXPECT_FALSE(EnablesTheFastPath("predict", [](int, float&, float&) {}));
 }
 
+// Without a low-rank term to spread them, one output in twenty is flagged.
+TEST(Forecast, ARepairIsTriedOnUnitNoiseWhoseSampleMeetsSomeFlaggedOutputs) {
+  const ir::Case values = Ragged(ir::kFma, {{"m", 800}, {"n", 800}, {"k", 4096}});
+  ir::Program forecast = After(Gemm(), "split_precision(main) predict(main) repair(main)");
+  forecast.steps.resize(9);
+  forecast.outputs.clear();
+  const ir::Tensors all =
+      Must(ir::InterpretKeepingScratch(forecast, values, test::RandomInputs(Gemm(), values)));
+  EXPECT_THAT(all.at("main_seen"), Contains(testing::Gt(0)));
+  EXPECT_THAT(all.at("main_enabled"), ElementsAre(1));
+}
+
 TEST_F(Forecasted, ARepairIsNotTriedOnWhatWouldOverflowIt) {
   EXPECT_FALSE(
       EnablesTheFastPath("repair", [](int k, float&, float& b) { b *= k % 1000 == 0 ? 1e4 : 1; }));
@@ -78,6 +90,26 @@ TEST(Forecast, ARepairIsNotTriedWhereTheLowRankTermCancelsOutputsOfSomeSize) {
   for (const float sign : {1.0f, -1.0f}) {
     ir::Tensors inputs = test::RandomInputs(Lora(), values);
     for (float& weight : inputs["W"]) weight /= 8;
+    for (int row = 0; row < kSide; ++row) {
+      for (int i = 0; i < kSide; ++i) inputs["A"][row * kSide + i] = i == row ? sign : 0;
+      for (int k = 0; k < kDepth; ++k) inputs["B"][k * kSide + row] = inputs["W"][row * kDepth + k];
+    }
+    const ir::Tensors all = Must(ir::InterpretKeepingScratch(split, values, inputs));
+    EXPECT_EQ(all.at("main_enabled")[0] != 0, sign > 0);
+  }
+}
+
+// Both terms are large, so it takes the sampled sum to see that.
+TEST(Forecast, ARepairIsNotTriedWhereTheLowRankTermCancelsRowsThatAreNotNoise) {
+  constexpr int kSide = 16;
+  constexpr int kDepth = 4096;
+  const ir::Case values =
+      Ragged(ir::kFma, {{"m", kSide}, {"n", kSide}, {"k", kDepth}, {"r", kSide}});
+  const ir::Program split = After(OpenFusedLora(), "split_precision(main) repair(main)");
+  for (const float sign : {1.0f, -1.0f}) {
+    ir::Tensors inputs = test::RandomInputs(Lora(), values);
+    for (float& weight : inputs["W"]) weight = std::abs(weight) / 6;
+    for (float& x : inputs["X"]) x += 0.05f;
     for (int row = 0; row < kSide; ++row) {
       for (int i = 0; i < kSide; ++i) inputs["A"][row * kSide + i] = i == row ? sign : 0;
       for (int k = 0; k < kDepth; ++k) inputs["B"][k * kSide + row] = inputs["W"][row * kDepth + k];

@@ -11,17 +11,17 @@ TEST(Repair, PutsTheStepItselfUnderTheMarks) {
  scratch main_overflow[1, (n + 255) / 256]
 +scratch main_marked[{256:0, (m + 255) / 256:(n + 255) / 256}, {256:0, (n + 255) / 256:1}]
  library main_clear {
-   zero main_flagged
+   zero main_strip_tails
 +  zero main_marked
  }
    register rate[(min(m, n) + 263) / 264 * 8, (n + 255) / 256]
 -  let slots = 0
 +  let slots = 32
    copy row_profile <- main_profiles'[n +: (min(m, n) + 263) / 264 * 8 by 132 run 4 < n + m, 0 +: (n + 255) / 256]
-   register total[1, (n + 255) / 256]
+   register observed[1, (n + 255) / 256]
 -  let slots = 0
 +  let slots = 32
-   zero total
+   zero expected
    copy C <- main_acc
 -  reduce absmax main_flagged[0 +: m, 0 +: n] = isnan(main_acc)
 +  reduce absmax main_marked[0 +: m, 0 +: n] = isnan(main_acc)
@@ -66,9 +66,9 @@ TEST_P(RepairInTf32, IsWhatLetsUnitInputsPass) {
   const int cols = FromEnvironment("LORA_TEST_SIDE", 48);
   ir::Case values = Ragged(ir::kTf32Away, {{"m", 256}, {"n", cols}, {"k", 4096}, {"r", 16}});
   values.cores = GetParam() ? ir::kAmpereCores : ir::kHopperCores;
-  ir::Program repaired =
-      After(OpenFusedLora(),
-            "split_precision(main, form=f16_drift, rounding=away) repair(main, slots=128)");
+  ir::Program repaired = After(OpenFusedLora(),
+                               "split_precision(main, form=f16_drift, rounding=away) repair(main, "
+                               "slots=64, operands=packed)");
   const ir::Tensors inputs = test::RandomInputs(Lora(), values);
   const ir::Tensors expected = Must(ir::Interpret(Lora(), values, inputs));
   const ir::Tensors all = Must(ir::InterpretKeepingScratch(repaired, values, inputs));
@@ -77,15 +77,44 @@ TEST_P(RepairInTf32, IsWhatLetsUnitInputsPass) {
 
   repaired.steps.resize(repaired.steps.size() - 2);
   const std::vector<float> marks = Must(ir::Interpret(repaired, values, inputs)).at("Y");
+  for (size_t i = 0; i < marks.size(); ++i) {
+    if (std::isnan(marks[i])) {
+      ASSERT_EQ(all.at("Y")[i], expected.at("Y")[i]);
+    }
+  }
   const double share =
       1.0 * std::ranges::count_if(marks, [](float y) { return std::isnan(y); }) / marks.size();
   RecordProperty("marked", std::to_string(share));
   EXPECT_GT(share, 0.002);
-  EXPECT_LT(share, 0.03);
+  EXPECT_LT(share, 0.008);
 }
 
 INSTANTIATE_TEST_SUITE_P(Each, RepairInTf32, testing::Bool(),
                          [](const auto& each) { return each.param ? "Ampere" : "Hopper"; });
+
+// No tolerance is met, so every output is marked. The cells that go to the exact step, if one
+// element of A and one of B are these.
+std::vector<float> CellsLeftFromPackedWords(float a, float b) {
+  const ir::Case values = Ragged(ir::kTf32Even, {{"m", 20}, {"n", 260}, {"k", 70}});
+  ir::Tensors inputs = test::RandomInputs(Gemm(), values);
+  inputs["A"][5] = a;
+  inputs["B"].back() = b;
+  const ir::Program repaired = WithoutForecast(
+      After(Gemm(),
+            "split_precision(main, form=f16_drift, rtol=0, atol=0) repair(main, operands=packed)"));
+  const ir::Tensors all = Must(ir::InterpretKeepingScratch(repaired, values, inputs));
+  EXPECT_THAT(all.at("C"), testing::Pointwise(testing::NanSensitiveFloatEq(),
+                                              Must(ir::Interpret(Gemm(), values, inputs)).at("C")));
+  return all.at("main_flagged");
+}
+
+TEST(Repair, ReadsPackedWordsOnlyWhereTheyHaveLostNoBit) {
+  EXPECT_THAT(CellsLeftFromPackedWords(0, 1e-7), ElementsAre(0, 0));
+  EXPECT_THAT(CellsLeftFromPackedWords(1e-9, 1), ElementsAre(1, 1));
+  EXPECT_THAT(CellsLeftFromPackedWords(1, 1e-9), ElementsAre(0, 1));
+  EXPECT_THAT(CellsLeftFromPackedWords(1, 1e10), ElementsAre(0, 1));
+  EXPECT_THAT(CellsLeftFromPackedWords(1, NAN), ElementsAre(0, 1));
+}
 
 class RepairCells : public testing::Test {
  protected:
@@ -123,6 +152,12 @@ TEST(Repair, Refuses) {
   const ir::Program split = RepairUpTo("split_precision");
   EXPECT_THAT(Try(Gemm(), "repair(main)"), FailsWith("needs split_precision first"));
   EXPECT_THAT(Try(split, "repair(main, slots=24)"), FailsWith("a power of two from 16 to 64"));
+  EXPECT_THAT(Try(split, "repair(main, operands=packed)"),
+              FailsWith("only the words of f16_drift"));
+  EXPECT_THAT(
+      Try(Gemm(),
+          "split_precision(main, form=f16_drift) repair(main, operands=packed) repair(main)"),
+      FailsWith("right behind"));
   EXPECT_THAT(Try(split, "repair(main) repair(main)"), FailsWith("right behind"));
   EXPECT_THAT(Try(split, "repair(main) repair(main_repair)"), FailsWith("is a repair"));
   EXPECT_THAT(Try(Gemm(), "split_precision(main, form=f16) repair(main, slots=256)"),
@@ -138,9 +173,15 @@ TEST(Repair, IsOfferedBehindAFastPath) {
   EXPECT_THAT(Offered(Gemm(), "repair", {"main"}), IsEmpty());
 }
 
-TEST(Repair, IsNotOfferedForTensorCores) {
+TEST(Repair, IsOfferedForTensorCoresOnlyBehindTheDrift) {
   const ir::Program split = After(Gemm(), "split_precision(main, form=f16)");
   EXPECT_THAT(Offered(split, "repair", {"main"}, Large(ir::kTf32Even)), IsEmpty());
+  const ir::Program drift = After(Gemm(), "split_precision(main, form=f16_drift)");
+  EXPECT_THAT(Offered(drift, "repair", {"main"}, Large(ir::kTf32Even)),
+              ElementsAre("slots=64, operands=packed"));
+  EXPECT_THAT(
+      Offered(drift, "repair", {"main"}, WithChains(Large(ir::kTf32Even), "main", {0}, {4})),
+      ElementsAre("slots=64, operands=given"));
 }
 
 }  // namespace

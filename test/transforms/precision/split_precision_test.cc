@@ -51,7 +51,7 @@ TEST(SplitPrecision, PutsAFastPathBeforeTheStep) {
   }
   map main_acc = {
     let tolerance = fma(1e-04, abs(main_acc), 1e-04)
-    select(fma(0x1p-23, abs(main_acc), main_sumsq) <= tolerance, main_acc, nan)
+    select(fma(0x1p-23, abs(main_acc), main_sumsq) < tolerance, main_acc, nan)
   }
   copy C <- main_acc
   reduce absmax main_flagged[0 +: m, 0 +: n] = isnan(main_acc)
@@ -278,6 +278,16 @@ TEST_P(SplitCells, OfASumThatGrowsAndCancelsAloneAreExact) {
 INSTANTIATE_TEST_SUITE_P(Each, SplitCells, testing::Values(Splitting{"I8x6", "form=i8x6"}),
                          testing::PrintToStringParamName());
 
+// Scaling such a sum back overflows on the way, though the result is far from doing so.
+TEST(SplitPrecision, LeavesAHugeRowBesideTinyColumnsToTheExactStep) {
+  const ir::Case values = Ragged();
+  ir::Tensors inputs = ScaledInputs(Gemm(), values, 1e-9);
+  for (int k = 0; k < values.sizes.at("k"); ++k) inputs["A"][k] = k % 3 == 0 ? 3e37 : -2e37;
+  const ir::Program split = WithoutForecast(After(Gemm(), "split_precision(main)"));
+  EXPECT_TRUE(Close(Must(ir::Interpret(split, values, inputs)),
+                    Must(ir::Interpret(Gemm(), values, inputs))));
+}
+
 TEST(SplitPrecision, FollowsTheReferencesChainsToTheLine) {
   const ir::Case values = WithChains(Ragged(ir::kFma, {{"k", 150}}), "main", {0, 40, 50, 100});
   const ir::Program split = After(Gemm(), "split_precision(main, atol=20000)");
@@ -388,7 +398,10 @@ TEST(SplitPrecision, OffersTheFormsThatSuitTheReferencesArithmetic) {
       UnorderedElementsAre("form=f16x3, interval=16", "form=f16x3", "form=f16x3, b=k", "form=i8x6",
                            "form=i8x6, b=k", "form=tf32x3, interval=16", "skip"));
   EXPECT_THAT(OfferedForms(Large(ir::kTf32Away)),
-              ElementsAre("form=f16, rounding=away", "form=f16, rounding=away, b=k", "skip"));
+              ElementsAre("form=f16, rounding=away", "form=f16, rounding=away, b=k",
+                          "form=f16_drift, rounding=away", "form=f16_drift, rounding=away, b=k",
+                          "form=f16_drift, rounding=away, interval=64", "skip"));
+  EXPECT_THAT(OfferedForms(Large(ir::kTf32Away), 80), testing::Each(Not(HasSubstr("drift"))));
   EXPECT_THAT(
       OfferedForms(Large(ir::kUnknownArithmetic)),
       IsSupersetOf({"form=f16x3, fallback=library", "form=f16, rounding=even, fallback=library"}));

@@ -30,12 +30,14 @@ class Surveyed : public testing::Test {
   }
 
   // Those of the columns, the rows and the samples. Kernels must give the same.
-  std::vector<float> Profiles() const {
-    ir::Program survey = After(Gemm(), "split_precision(main)");
+  std::vector<float> Profiles(const std::string& form = "f16x3",
+                              const std::string& buffer = "main_profiles") const {
+    ir::Program survey = After(Gemm(), "split_precision(main, form=" + form + ")");
+    survey.assumptions.clear();
     survey.steps.resize(6);
     survey.outputs.clear();
     const auto run = [&](const ir::Program& program) {
-      return Must(ir::InterpretKeepingScratch(program, Values(), inputs_)).at("main_profiles");
+      return Must(ir::InterpretKeepingScratch(program, Values(), inputs_)).at(buffer);
     };
     std::vector<float> profiles = run(survey);
     EXPECT_THAT(run(Lowered(survey)), testing::Pointwise(testing::NanSensitiveFloatEq(), profiles));
@@ -48,6 +50,14 @@ class Surveyed : public testing::Test {
     SetRowAndColumn(2, reshape);
     const std::vector<float> profiles = Profiles();
     return {ValueOf(InflationOf(profiles[kWidth + 2])), ValueOf(InflationOf(profiles[2]))};
+  }
+
+  // Likewise, the inflations of their drift.
+  std::vector<float> Drifts(float (*reshape)(int, float)) {
+    Deepen(depth_);
+    SetRowAndColumn(2, reshape);
+    const std::vector<float> tails = Profiles("f16_drift", "main_tails");
+    return {ValueOf(InflationOf(tails[kWidth + 2])), ValueOf(InflationOf(tails[2]))};
   }
 
   ir::Case Values() const {
@@ -72,6 +82,28 @@ TEST_F(Surveyed, NormalDrawsAreNoiseWithTheirNormRoundedUp) {
       EXPECT_LT(ValueOf(InflationOf(profiles[line])), 2.5);
     }
   }
+}
+
+TEST_F(Surveyed, TailsAreTheFourNormRoundedUp) {
+  SetRowAndColumn(2, [](int, float x) { return x * x * x; });
+  const std::vector<float> tails = Profiles("f16x3", "main_tails");
+  for (int row = 0; row < kHeight; ++row) {
+    double fourths = 0;
+    for (int k = 0; k < depth_; ++k) fourths += std::pow(inputs_["A"][row * depth_ + k], 4);
+    EXPECT_GT(tails[kWidth + row], std::pow(fourths, 0.25));
+    EXPECT_LT(tails[kWidth + row], 1.02 * std::pow(fourths, 0.25));
+  }
+}
+
+TEST_F(Surveyed, OnlyLinesWithRandomLastBitsAllAlongAreDense) {
+  EXPECT_THAT(Drifts([](int, float x) { return x / 64; }), testing::Each(1));
+  const auto refused = testing::Each(kNotDense);
+  EXPECT_THAT(Drifts([](int k, float x) { return k < 1950 ? x : 0; }), refused);
+  EXPECT_THAT(Drifts([](int k, float x) { return k < 1900 ? x : x / 4096; }), refused);
+  EXPECT_THAT(Drifts([](int k, float x) { return k < 1700 ? x : std::round(x * 128); }), refused);
+  EXPECT_THAT(Drifts([](int k, float x) { return k == 1900 ? 20 : x; }), refused);
+  // Each comes twice, as in a signal that was upsampled.
+  EXPECT_THAT(Drifts([](int k, float) { return std::sin(std::floor(k / 2.0f) * 1.7f); }), refused);
 }
 
 TEST_F(Surveyed, ZerosAndScalesLeaveNoiseAsItIs) {
