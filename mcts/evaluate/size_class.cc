@@ -10,6 +10,7 @@
 #include "absl/strings/str_cat.h"
 #include "ir/problem/layer.h"
 #include "mcts/search/random.h"
+#include "transforms/priors/estimates.h"
 
 namespace lora::mcts {
 namespace {
@@ -33,7 +34,12 @@ struct Traits {
 
 Traits TraitsOf(const ir::Problem& problem, const ir::Case& values) {
   Traits traits;
-  for (const auto& [name, order] : values.orders) traits.arithmetic[name] = order.arithmetic;
+  for (const ir::OrderSite& site : problem.root.orders) {
+    // The library can always take a flat GEMM, and its order is too erratic to part sizes by.
+    const bool flat = ir::Evaluate(site.rows, values).value_or(0) <= transforms::kFlatRows;
+    if (!flat || site.name == problem.main_order)
+      traits.arithmetic[site.name] = values.orders.at(site.name).arithmetic;
+  }
   for (const auto& [name, size] : values.sizes) traits.unaligned |= size % kVectorWidth != 0;
   const ir::Order& main = values.orders.at(problem.main_order);
   if (main.arithmetic == ir::kUnknownArithmetic) {
@@ -49,7 +55,8 @@ Traits TraitsOf(const ir::Problem& problem, const ir::Case& values) {
 // Mentions an order's arithmetic only where it is not the usual one.
 std::string NameOf(profiler::MathMode mode, const Traits& traits, const Traits& usual) {
   constexpr const char* kSummations[] = {"one_chain", "chains", "seams", "unknown"};
-  constexpr const char* kArithmetics[] = {"unknown", "fma", "even", "away", "truncate"};
+  constexpr const char* kArithmetics[] = {"unknown",  "fma",    "even",   "away",
+                                          "truncate", "16_bit", "blocked"};
   std::string name = absl::StrCat(ToString(mode), traits.unaligned ? "_unaligned_" : "_aligned_",
                                   kSummations[static_cast<int>(traits.summation)]);
   for (const auto& [order, arithmetic] : traits.arithmetic) {
@@ -78,6 +85,18 @@ std::vector<int64_t> WorkloadOf(const SizeClass& size_class) {
   return workload;
 }
 
+// The library sums in blocks only at some sizes, so a plan for every size cannot count on that.
+void AddCaseWithoutBlocks(std::vector<ir::Case>& cases) {
+  ir::Case other = cases.front();
+  bool blocked = false;
+  for (auto& [name, order] : other.orders) {
+    if (order.arithmetic != ir::kBlockedFma) continue;
+    order = {};
+    blocked = true;
+  }
+  if (blocked) cases.push_back(std::move(other));
+}
+
 // Makes the last class of each arithmetic, which assumes the least, serve the others' sizes too.
 void MarkGeneral(std::map<Traits, SizeClass>& classes) {
   std::map<std::map<std::string, int>, SizeClass*> general;
@@ -86,6 +105,7 @@ void MarkGeneral(std::map<Traits, SizeClass>& classes) {
     if (size_class.library_only) continue;
     const auto [weakest, is_first] = general.try_emplace(entry->first.arithmetic, &size_class);
     size_class.general = is_first;
+    if (is_first) AddCaseWithoutBlocks(size_class.cases);
     if (!is_first) absl::c_copy(size_class.cases, std::back_inserter(weakest->second->cases));
   }
 }

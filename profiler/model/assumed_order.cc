@@ -31,8 +31,15 @@ ir::Order Chains(int arithmetic, int depth, int chains, int granule, bool partia
 }
 
 ir::Order AssumedOrder(int64_t rows, int depth, MathMode mode, int arch) {
-  // Libraries split such a GEMM along k in ways that no Order describes.
-  if (rows <= kFewRows && depth >= kLongDepth) return {};
+  // Libraries split such a GEMM along k. Only on Hopper have we seen how.
+  if (rows <= kFewRows && depth >= kLongDepth) {
+    if (arch != kHopper) return {};
+    if (mode == MathMode::kFp32)
+      return Chains(ir::kBlockedFma, depth, /*chains=*/4, 1, /*partial_tile_first=*/false);
+    return Chains(ir::kTf32Even, depth, /*chains=*/8,
+                  depth % kChainGranule == 0 ? kDepthTile : kChainGranule,
+                  /*partial_tile_first=*/depth % kChainGranule != 0);
+  }
   if (mode == MathMode::kTf32 && arch >= kAmpere) {
     return Chains(arch < kHopper ? ir::kTf32Away : ir::kTf32Even, depth, 1, 1,
                   /*partial_tile_first=*/depth > kDepthTile);

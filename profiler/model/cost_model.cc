@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "ir/launch.h"
+#include "ir/scalar.h"
 #include "ir/status.h"
 #include "ir/walk.h"
 #include "profiler/compile/compiler.h"
@@ -105,8 +106,11 @@ absl::StatusOr<KernelRecord> EstimateLibrary(const ir::Program& program, const i
                                              const ir::Target& target, double active) {
   LORA_ASSIGN_OR_RETURN(const double ms, GemmMs(program, step, values, mode, target));
   LORA_ASSIGN_OR_RETURN(const double bytes, BufferBytes(program, step, values));
-  return KernelRecord{.name = "library " + step.name,
-                      .ms = StepMs(active * ms, active * bytes, step.body.size(), RatesOf(target))};
+  // Small buffers are zeroed by one call.
+  const bool zeroes = step.body[0].As<ir::Map>() != nullptr && IsZero(*step.body[0].As<ir::Map>());
+  return KernelRecord{
+      .name = "library " + step.name,
+      .ms = StepMs(active * ms, active * bytes, zeroes ? 1 : step.body.size(), RatesOf(target))};
 }
 
 // The cycles that one SM takes for `blocks` blocks at once.

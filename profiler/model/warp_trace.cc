@@ -41,7 +41,7 @@ bool IsListedByWarps(const ir::Buffer& buffer) {
 Lanes TypicalRegister(const ir::Step& kernel, const ir::Buffer& buffer) {
   Lanes lanes;
   if (std::ranges::any_of(kernel.buffers, IsListedByWarps)) {
-    constexpr int kRowsInPanel = 40;
+    constexpr int kRowsInPanel = 17;  // The mean is 15, but a third take a second MMA.
     if (buffer.layout.Span() == 1) return Uniform(kRowsInPanel);
     // Of eight neighbours in such a list, two most often meet in one bank.
     for (int lane = 0; lane < kWarpSize; ++lane) lanes[lane] = lane / 4 % 2 * 8 + lane / 8;

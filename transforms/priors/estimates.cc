@@ -73,8 +73,8 @@ bool IsSeamless(const std::string& order, const Context& context) {
 ir::Arithmetic CommonArithmetic(const std::string& order, const Context& context) {
   const bool has_tf32 = context.target.Has(ir::MmaSync(ir::Factor::kTf32));
   for (const ir::Arithmetic each :
-       {ir::kFma, ir::kTf32Even, ir::kTf32Away, ir::kTf32Truncate, ir::k16Bit}) {
-    if (each != ir::kFma && !has_tf32) break;
+       {ir::kFma, ir::kBlockedFma, ir::kTf32Even, ir::kTf32Away, ir::kTf32Truncate, ir::k16Bit}) {
+    if (ir::OnTensorCores(each) && !has_tf32) break;
     if (HoldsAlways(ir::Equal(OrderField(order, "arithmetic"), each), context)) return each;
   }
   return ir::kUnknownArithmetic;
@@ -92,11 +92,22 @@ bool IsSkinny(const ir::Program& program, const Place& place, const Context& con
   });
 }
 
+bool IsFlat(const ir::Program& program, const Place& place, const Context& context) {
+  const std::vector<std::string> orders = Gemms(*ir::FindStep(program, place.step));
+  if (orders.size() != 1 || IsRepair(*ir::FindStep(program, place.step)) ||
+      FindGemm(program, place)->packed || context.tolerance.by_norm ||
+      !IsDeep(program, place, context))
+    return false;
+  const ir::OrderSite& site = *std::ranges::find(program.orders, orders[0], &ir::OrderSite::name);
+  return HoldsAlways(ir::And(ir::LessEqual(site.rows, kFlatRows), ir::Less(kFlatRows, site.cols)),
+                     context);
+}
+
 bool UsesTensorCores(const ir::Program& program, const Place& place, const Context& context) {
   const ir::Matmul* gemm = FindGemm(program, place);
   return gemm != nullptr &&
          (TraitsOf(program, *ir::FindStep(program, place.step), *gemm).own_arithmetic ||
-          CommonArithmetic(gemm->order, context) > ir::kFma);
+          ir::OnTensorCores(CommonArithmetic(gemm->order, context)));
 }
 
 bool WantsWarpGroups(const ir::Program& program, const Place& place, const Context& context) {

@@ -28,6 +28,12 @@ inline constexpr int kSkinnyColumns = 32;
 // then goes to reading a.
 bool IsSkinny(const ir::Program& program, const Place& place, const Context& context);
 
+inline constexpr int kFlatRows = 16;  // Those of one MMA.
+
+// Whether it is one deep GEMM of plain operands that follows the reference, with at most so many
+// rows and more columns.
+bool IsFlat(const ir::Program& program, const Place& place, const Context& context);
+
 // Whether the reference computes the place's GEMM on tensor cores.
 bool UsesTensorCores(const ir::Program& program, const Place& place, const Context& context);
 

@@ -21,7 +21,8 @@ Forms FormsFor(const ir::Target& target) {
   using enum SplitForm;
   if (target.specific) {
     // Each promotion holds up a `wgmma`, whose operands both lie along k.
-    Forms forms = {{1, {.form = kF16x3, .interval = 64, .b_along = ir::kRows}},
+    Forms forms = {{1, {.form = kF16x3, .interval = 64, .b_along = ir::kRows, .guessed = true}},
+                   {0.01, {.form = kF16x3, .interval = 64, .b_along = ir::kRows}},
                    {0.01, {.form = kI8x6, .b_along = ir::kRows}}};
     for (const ir::Arithmetic rounding : kTf32Roundings) {
       forms.push_back(
@@ -40,6 +41,11 @@ Forms FormsFor(const ir::Target& target) {
   for (const ir::Arithmetic rounding : kTf32Roundings) {
     forms.push_back({1, {.form = kF16, .rounding = rounding}});
     forms.push_back({0.7, {.form = kF16, .rounding = rounding, .b_along = ir::kRows}});
+    // Its repair is bound by L2, and pays only beside slow tensor cores.
+    if (!target.IsGeForce()) continue;
+    forms.push_back({4, {.form = kF16Drift, .rounding = rounding}});
+    forms.push_back({2, {.form = kF16Drift, .rounding = rounding, .b_along = ir::kRows}});
+    forms.push_back({2, {.form = kF16Drift, .rounding = rounding, .interval = 64}});
   }
   return forms;
 }
@@ -87,13 +93,19 @@ Offer<> OfferPredict(const ir::Program&, const Place&, const Context&) {
 }
 
 // A repair is bound by shared memory. Beside the FMAs of a GeForce card, it leaves little to gain.
-// One for tensor cores costs more than the fast path saves, at the share of outputs that is
-// flagged.
+// One for tensor cores pays only behind the form that flags the fewest outputs.
 Offer<RepairArgs> OfferRepair(const ir::Program& program, const Place& place,
                               const Context& context) {
   const ir::Matmul* gemm = FindGemm(program, place);
-  if (gemm == nullptr || AssumedArithmetic(program, gemm->order) != ir::kFma) return {};
-  return {.skip = context.target.IsGeForce() ? 2 : 0.1, .choices = {{1, {}}}};
+  if (gemm == nullptr) return {};
+  if (AssumedArithmetic(program, gemm->order) == ir::kFma)
+    return {.skip = context.target.IsGeForce() ? 2 : 0.1, .choices = {{1, {}}}};
+  const bool drifts = std::ranges::any_of(program.steps, [](const ir::Step& step) {
+    const auto* fast = ir::FindFirst<ir::Matmul>(step.body);
+    return fast != nullptr && fast->split && IsInterleaved(*fast->split);
+  });
+  if (!drifts) return {};
+  return {.choices = {{1, {.slots = 64, .packed = IsSeamless(gemm->order, context)}}}};
 }
 
 }  // namespace

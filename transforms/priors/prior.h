@@ -39,6 +39,13 @@ struct Offer {
   std::vector<Weighted> choices;
 };
 
+// Overrides the usual prior of a pass where it cannot help.
+template <typename Args = NoArgs>
+Offer<Args> Never(const ir::Program& /*program*/, const Place& /*place*/,
+                  const Context& /*context*/) {
+  return {};
+}
+
 struct Prior {
   template <typename Args>
   Prior(const PassOf<Args>& of,
@@ -62,8 +69,10 @@ std::vector<Prior> PrecisionPriors();
 std::vector<Prior> TilingPriors();
 std::vector<Prior> MemoryPriors();
 std::vector<Prior> PipeliningPriors();
-// These go first where the place is a repair.
+// These go first where the place is a repair, one for tensor cores, or a flat GEMM.
 std::vector<Prior> RepairPriors();
+std::vector<Prior> PanelPriors();
+std::vector<Prior> FlatPriors();
 
 // Empty for a pass that has no prior, and which therefore only a trace applies.
 Offer<Move> OfferMoves(const Pass& pass, const ir::Program& program, const Place& place,

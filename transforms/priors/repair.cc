@@ -1,12 +1,19 @@
 // The priors of a repair's kernel, where they differ from those of a dense one.
 
+#include <algorithm>
+#include <iterator>
+
+#include "transforms/memory/pack_operands.h"
 #include "transforms/memory/stage_shared.h"
 #include "transforms/memory/stagger.h"
+#include "transforms/memory/swizzle.h"
+#include "transforms/pipelining/peel_edges.h"
 #include "transforms/pipelining/specialise.h"
 #include "transforms/priors/estimates.h"
 #include "transforms/priors/prior.h"
 #include "transforms/support/edit.h"
 #include "transforms/tiling/deal_columns.h"
+#include "transforms/tiling/deal_panels.h"
 #include "transforms/tiling/split_chains.h"
 #include "transforms/tiling/tile_blocks.h"
 #include "transforms/tiling/tile_reduction.h"
@@ -17,6 +24,16 @@ namespace {
 // Loading the operands' tiles is most of a repair's time, and wide ones are loaded least often.
 Offer<TileBlocksArgs> OfferRepairTiles(const ir::Program&, const Place&, const Context&) {
   return {.choices = {{1, {.m = 256, .n = 256}}, {0.15, {.m = 256, .n = 128}}}};
+}
+
+// Where rows are not whole vectors, copying the operands first saves a quarter of its time. Not so
+// in several chains, which may start anywhere in a vector.
+Offer<PackOperandsArgs> OfferRepairPacking(const ir::Program& program, const Place& place,
+                                           const Context& context) {
+  const ir::Matmul& gemm = *FindGemm(program, place);
+  const bool aligned = HoldsAlways(ir::Equal(gemm.out.ranges[ir::kCols].extent % 4, 0), context);
+  if (!context.target.specific || aligned || !IsOneChain(gemm.order, context)) return {};
+  return {.choices = {{1, {.a_along = ir::kCols}}}};
 }
 
 Offer<DealColumnsArgs> OfferDealColumns(const ir::Program&, const Place&, const Context&) {
@@ -43,7 +60,11 @@ Offer<TileReductionArgs> OfferRepairDepths(const ir::Program& program, const Pla
 Offer<StageSharedArgs> OfferRepairStaging(const ir::Program& program, const Place& place,
                                           const Context& context) {
   const double unstaged = context.target.specific ? 3 : 0.5;
-  return {.skip = IsDeep(program, place, context) ? 0 : unstaged, .choices = {{1, {}}}};
+  const double skip = IsDeep(program, place, context) ? 0 : unstaged;
+  if (ContiguousDim(program, *ir::FindStep(program, place.step), FindGemm(program, place)->b) ==
+      ir::kRows)
+    return {.skip = skip, .choices = {{1, {.b_along = ir::kRows}}}};
+  return {.skip = skip, .choices = {{1, {}}}};
 }
 
 Offer<> OfferStagger(const ir::Program&, const Place&, const Context&) {
@@ -54,12 +75,39 @@ Offer<SpecialiseArgs> OfferRepairProducers(const ir::Program&, const Place&, con
   return {.skip = 0.15, .choices = {{1, {.stages = 3}}, {0.25, {.stages = 3, .tma = false}}}};
 }
 
+Offer<> OfferDealPanels(const ir::Program&, const Place&, const Context&) {
+  return {.choices = {{1, {}}}};
+}
+
+// An MMA's lanes load four words from each of eight lines that run along k, or else eight from each
+// of four. Padding would leave no room for a third stage.
+Offer<SwizzleArgs> OfferPanelSwizzle(const ir::Program& program, const Place& place,
+                                     const Context& context) {
+  if (!IsDeep(program, place, context)) return {};
+  const bool along_k = ContiguousDim(program, *ir::FindStep(program, place.step),
+                                     FindGemm(program, place)->b) == ir::kRows;
+  return {.choices = {{1, {.a = 4, .b = along_k ? 4 : 8}}}};
+}
+
 }  // namespace
 
+// With 1,024 threads, a second copy of the loads would make registers spill.
+std::vector<Prior> PanelPriors() {
+  std::vector<Prior> priors = {{kDealPanelsPass, OfferDealPanels},
+                               {kSwizzlePass, OfferPanelSwizzle},
+                               {kPeelEdgesPass, Never<>}};
+  std::ranges::copy(RepairPriors(), std::back_inserter(priors));
+  return priors;
+}
+
 std::vector<Prior> RepairPriors() {
-  return {{kTileBlocksPass, OfferRepairTiles},    {kDealColumnsPass, OfferDealColumns},
-          {kSplitChainsPass, OfferRepairChains},  {kTileReductionPass, OfferRepairDepths},
-          {kStageSharedPass, OfferRepairStaging}, {kStaggerPass, OfferStagger},
+  return {{kPackOperandsPass, OfferRepairPacking},
+          {kTileBlocksPass, OfferRepairTiles},
+          {kDealColumnsPass, OfferDealColumns},
+          {kSplitChainsPass, OfferRepairChains},
+          {kTileReductionPass, OfferRepairDepths},
+          {kStageSharedPass, OfferRepairStaging},
+          {kStaggerPass, OfferStagger},
           {kSpecialisePass, OfferRepairProducers}};
 }
 

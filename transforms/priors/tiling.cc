@@ -27,6 +27,16 @@
 namespace lora::transforms {
 namespace {
 
+// As a scan does that packs b along k.
+bool WritesDownColumns(const ir::Program& program, const ir::Step& step) {
+  bool found = false;
+  ir::ForEach<ir::Map>(step.body, [&](const ir::Map& map) {
+    found |= !map.reduce && IsIn(ir::Space::kGlobal, program, step, map.out) &&
+             ContiguousDim(program, step, map.out) == ir::kRows;
+  });
+  return found;
+}
+
 // A step without a GEMM only moves memory, and any fair tile does that well.
 Offer<TileBlocksArgs> OfferMapTiles(const ir::Program& program, const ir::Step& step,
                                     const Context& context) {
@@ -38,6 +48,7 @@ Offer<TileBlocksArgs> OfferMapTiles(const ir::Program& program, const ir::Step& 
       return {.choices = {{1, {.m = 8, .n = 8}}}};
     // Blocks of four warps fill an SM's registers closely enough for a scan to take one wave.
     if (SourceDim(program, step) == ir::kRows) return {.choices = {{1, {.m = 32, .n = 4}}}};
+    if (WritesDownColumns(program, step)) return {.choices = {{1, {.m = 8, .n = 16}}}};
     return {.choices = {{1, {.m = 2, .n = 64}}}};
   }
   if (HoldsAlways(ir::LessEqual(rows.extent, 32), context))
@@ -140,7 +151,9 @@ Offer<TileWarpsArgs> OfferTileWarps(const ir::Program& program, const Place& pla
   const ir::Step& step = *ir::FindStep(program, place.step);
   const auto [rows, cols] = BlockTile(step);
   if (FindGemm(program, place) == nullptr) {
-    if (HasHeavyElements(step)) return OfferFewElements(rows, cols, SourceDim(program, step));
+    if (HasHeavyElements(step))
+      return OfferFewElements(
+          rows, cols, WritesDownColumns(program, step) ? ir::kRows : SourceDim(program, step));
     // Only the number of warps matters.
     Offer<TileWarpsArgs> offer{.choices = {{1, {.m = cols == 32 && rows < 32 ? 8 : 32, .n = 32}}}};
     if (rows >= 128) offer.choices.push_back({1.5, {.m = 128, .n = 32}});
@@ -224,7 +237,10 @@ Offer<SliceEpilogueArgs> OfferSliceEpilogue(const ir::Program& program, const Pl
   }
   // Two whole accumulators are no burden while they are small.
   const bool small = AccumulatorRegisters(*ir::FindStep(program, place.step)) <= 32;
-  return {.skip = small ? 3 : 0.05, .choices = {{1, {.parts = 2}}, {1, {.parts = 4}}}};
+  // The tolerance check holds several values for each row and column of a slice.
+  const ir::Matmul* gemm = FindGemm(program, place);
+  const double quarters = gemm != nullptr && gemm->split ? 4 : 1;
+  return {.skip = small ? 3 : 0.05, .choices = {{1, {.parts = 2}}, {quarters, {.parts = 4}}}};
 }
 
 Offer<SplitChainsArgs> OfferSplitChains(const ir::Program& program, const Place& place,

@@ -86,7 +86,7 @@ TEST(CostModelTest, ChargesForFillsAndForTheBlocksThatMasksLetRun) {
     return Must(Estimate(program, {&compiled, 1}, CaseAt(kD), MathMode::kFp32, test::Sm86(),
                          {{"flag", share}}));
   };
-  EXPECT_NEAR(steps(1)[0].ms, 0.008, 0.001);
+  EXPECT_NEAR(steps(1)[0].ms, 0.004, 0.001);
   EXPECT_LT(steps(0)[1].ms, 0.02 * steps(1)[1].ms);
   EXPECT_NEAR(steps(0.5)[1].ms / steps(1)[1].ms, 0.5, 0.05);
 }
