@@ -17,8 +17,9 @@ namespace {
 
 constexpr int kMostKernels = 14;  // Of plain plans.
 constexpr int kMostSplitPlans = 6;
-constexpr double kMayWin = 0.9;     // This close to its rival, a plan may win at other sizes.
-constexpr double kClearWin = 1.02;  // What a second plan must gain at some size.
+constexpr double kMayWin = 0.9;        // This close to its rival, a plan may win at other sizes.
+constexpr double kSplitMayWin = 0.98;  // One that takes a thousand lines has to be closer.
+constexpr double kClearWin = 1.02;     // What a second plan must gain at some size.
 constexpr double kSecondPlanWeight = 0.1;  // Of its class's weight.
 constexpr double kUntimedDiscount = 0.9;   // On a speedup that is carried over from other sizes.
 
@@ -62,7 +63,7 @@ bool MayWin(const Contender& plan, const Ranking& tree, const std::vector<Rankin
   return absl::c_none_of(trees, [&](const Ranking& rival) {
     return rival.size_class.name == tree.size_class.name && !rival.shortlist.empty() &&
            !IsLopsided({&rival, &rival.shortlist[0]}) &&
-           GreatestLead(plan, rival.shortlist[0]) < kMayWin;
+           GreatestLead(plan, rival.shortlist[0]) < (IsSplit(tree) ? kSplitMayWin : kMayWin);
   });
 }
 

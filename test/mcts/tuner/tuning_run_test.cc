@@ -45,6 +45,23 @@ TEST(SizeClassTest, GroupsByAlignmentAndChainsAndMakesTheWeakestServeAll) {
   EXPECT_TRUE(classes[3].general);
 }
 
+TEST(SizeClassTest, AFlatGemmsOrderMakesNoClassAndTheWeakestCannotCountOnItsBlocks) {
+  Survey survey;
+  for (const int64_t d : {3584, 4096, 3602, 3603}) {
+    survey[d] = CaseAt(MathMode::kFp32, d);
+    if (d != 4096)
+      survey[d].orders["down"] = ir::Order::OneChain(ir::kBlockedFma, static_cast<int>(d));
+  }
+  EXPECT_EQ(Classify(Lora(), MathMode::kFp32, survey, {}).size(), 2);
+  survey.erase(4096);
+  for (const SizeClass& size_class : Classify(Lora(), MathMode::kFp32, survey, {})) {
+    EXPECT_EQ(
+        absl::c_any_of(size_class.cases,
+                       [](const ir::Case& each) { return each.orders.at("down").chains == 0; }),
+        size_class.general);
+  }
+}
+
 TEST(SizeClassTest, AnUnknownOrderIsForTheLibrary) {
   const auto classes = ClassesOf(MathMode::kTf32, {3584, 3601, 4096, 4607, 4605});
   ASSERT_THAT(NamesOf(classes), ElementsAre("tf32_aligned_one_chain", "tf32_unaligned_seams",
@@ -88,6 +105,18 @@ TEST(VariantsTest, ShipsWhatMayWinSomewhere) {
   EXPECT_THAT(traces(variants), ElementsAre("winner", "close library", "specialist"));
   EXPECT_DOUBLE_EQ(ExpectedSpeedups(variants, trees, true).at("tf32/4608"), 1.4);
   EXPECT_THAT(traces(ChooseFallbacks(variants).at(0)), ElementsAre("a", "slow library"));
+}
+
+TEST(VariantsTest, ASplitPlanHasToComeCloserThanAnotherToShip) {
+  const SizeClass size_class = ClassesOf(MathMode::kTf32, {4096})[0];
+  for (const double speedup : {1.9, 1.99}) {
+    std::vector<Ranking> trees = {{size_class, MainGemm::kGenerated},
+                                  {size_class, MainGemm::kSplit}};
+    const auto program = std::make_shared<ir::Program>(Lora().root);
+    trees[0].AddTrial({"a", "a", program, ResultOf({{4096, 2}})});
+    trees[1].AddTrial({"b", "b", program, ResultOf({{4096, speedup}})});
+    EXPECT_EQ(SelectVariants(trees, true).size(), speedup > 1.95 ? 2 : 1);
+  }
 }
 
 TEST(VariantsTest, AClassWithoutAQuotedSizeShipsAPlanOnlyIfNoOtherServesIt) {
