@@ -36,13 +36,17 @@ Traits TraitsOf(const ir::Problem& problem, const ir::Case& values) {
   Traits traits;
   for (const ir::OrderSite& site : problem.root.orders) {
     // The library can always take a flat GEMM, and its order is too erratic to part sizes by.
-    const bool flat = ir::Evaluate(site.rows, values).value_or(0) <= transforms::kFlatRows;
+    const bool flat = ir::Evaluate(ir::And(ir::LessEqual(site.rows, transforms::kFlatRows),
+                                           ir::Less(transforms::kFlatRows, site.depth)),
+                                   values)
+                          .value_or(0) != 0;
     if (!flat || site.name == problem.main_order)
       traits.arithmetic[site.name] = values.orders.at(site.name).arithmetic;
   }
   for (const auto& [name, size] : values.sizes) traits.unaligned |= size % kVectorWidth != 0;
   const ir::Order& main = values.orders.at(problem.main_order);
-  if (main.arithmetic == ir::kUnknownArithmetic) {
+  // Only a lone flat GEMM is offered a kernel that sums in blocks.
+  if (main.arithmetic == ir::kUnknownArithmetic || main.arithmetic == ir::kBlockedFma) {
     traits.summation = Summation::kUnknown;
     return traits;
   }
@@ -160,7 +164,8 @@ std::vector<SizeClass> Classify(const ir::Problem& problem, profiler::MathMode m
   for (auto& [traits, size_class] : sorted) {
     Traits usual = commonest->first;
     // "unknown" is in the name already.
-    if (size_class.library_only) usual.arithmetic[problem.main_order] = ir::kUnknownArithmetic;
+    if (size_class.library_only)
+      usual.arithmetic[problem.main_order] = traits.arithmetic.at(problem.main_order);
     size_class.name = NameOf(mode, traits, usual);
     size_class.workload = WorkloadOf(size_class);
     classes.push_back(std::move(size_class));

@@ -1,5 +1,6 @@
 #include "transforms/memory/pack_operands.h"
 
+#include <algorithm>
 #include <array>
 #include <vector>
 
@@ -46,7 +47,10 @@ absl::StatusOr<ir::Program> PackOperands(ir::Program program, const std::string&
                                          int b_along, ir::Arithmetic rounding) {
   LORA_ASSIGN_OR_RETURN(ir::Step * found, FindOpenStep(program, step));
   const bool masked = found->body[0].As<ir::Mask>() != nullptr;
-  auto* gemm = found->body[(masked ? 1 : 0) + (IsRepair(*found) ? 1 : 0)].As<ir::Matmul>();
+  const auto is_guard = [](const ir::Stmt& stmt) {
+    return stmt.As<ir::Mask>() || stmt.As<ir::Compact>();
+  };
+  auto* gemm = std::ranges::find_if_not(found->body, is_guard)->As<ir::Matmul>();
   if (gemm == nullptr) return Refusal("`", step, "` does not start with a GEMM");
   if (gemm->packed) return Refusal("the operands are already packed");
   if (ir::Is16Bit(TypeOf(program, *found, gemm->a))) return Refusal("the operands are not fp32");

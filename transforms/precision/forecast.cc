@@ -88,20 +88,21 @@ ir::Step Rate(const ir::Program& program, const ir::Step& exact, const Survey& s
   const Expr count = out.ranges[kCols].extent;
   const ir::Range rows = survey.Sampled(kRows);
   const ir::Range strips{.extent = count, .step = kCell};
-  const auto top = [&](int which) {
-    return View{survey.strip_tops()[which].name, {{{0, samples}, strips}}};
+  const Survey::StripTops& tops = survey.strip_tops();
+  const auto top = [&](const ir::Buffer& buffer) {
+    return View{buffer.name, {{{0, samples}, strips}}};
   };
 
   ElementwiseStep rate(program, exact.name + "_rate", {samples, count});
   const Expr slots = DeclareSlots(rate);
   const View row = rate.Let("row_profile", survey.Profiles(kRows, rows, count));
-  const View strip = rate.Let("strip_profile", Profile(top(1), top(2)));
+  const View strip = rate.Let("strip_profile", Profile(top(tops.norm), top(tops.inflation)));
   const Line of_row{rate.Let("row_max", View{row_max.name, {rows, {0, count}}}), row,
                     rate.Let("row_tails", survey.Tails(kRows, rows, count))};
   // The sampled column tells whether the strip is dense.
   const Scalar drift = InflationOf(survey.Tails(kCols, survey.Sampled(kCols), count));
-  const Line of_strip{rate.Let("strip_max", top(0)), strip,
-                      rate.Let("strip_tails", Profile(top(3), drift))};
+  const Line of_strip{rate.Let("strip_max", top(tops.greatest)), strip,
+                      rate.Let("strip_tails", Profile(top(tops.four_norm), drift))};
   const auto error_at = [&](const char* name, float deviations) {
     const View rms = rate.Let("rms", LikelyRms(row, strip, model.depth, deviations));
     return rate.Let(name, model.Error(rms, of_row, of_strip));

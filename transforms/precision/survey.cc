@@ -88,7 +88,8 @@ Survey::Survey(ir::Program& program, std::string prefix, const ir::Matmul& gemm,
 
 std::vector<ir::Buffer> Survey::Cleared() const {
   std::vector<ir::Buffer> buffers = inverses_;
-  buffers.insert(buffers.end(), strip_tops_.begin(), strip_tops_.end());
+  const auto& [greatest, norm, inflation, four_norm] = strip_tops_;
+  buffers.insert(buffers.end(), {greatest, norm, inflation, four_norm});
   return buffers;
 }
 
@@ -309,10 +310,10 @@ ir::Step Survey::Top() const {
   };
   const auto columns = [&](const ir::Buffer& buffer) { return row_of(buffer, counts_[kCols]); };
   const View greatest = top.Let("line_max", columns(line_max_[kCols]));
-  const std::array values = {greatest, norm, inflation, four_norm};
-  for (size_t i = 0; i < values.size(); ++i) {
-    top.Add(AbsMax(columns(strip_tops_[i]), values[i]));
-  }
+  top.Add(AbsMax(columns(strip_tops_.greatest), greatest));
+  top.Add(AbsMax(columns(strip_tops_.norm), norm));
+  top.Add(AbsMax(columns(strip_tops_.inflation), inflation));
+  top.Add(AbsMax(columns(strip_tops_.four_norm), four_norm));
   top.Set(row_of(sums_), sum);
   top.Set(row_of(profiles_), Profile(norm, inflation));
   top.Set(row_of(tails_), Profile(four_norm, drift));

@@ -35,8 +35,8 @@ class Survey {
   static constexpr int kSamples = 2;
 
   // Declares scratch buffers whose names start with `prefix`. The scans raise `line_max`. With a
-  // `rounding`, they also test whether the lines are dense after it. With a `pack` they do that
-  // too, and assume lines of one span.
+  // `rounding`, they also test whether the lines are dense after it. With a `pack`, they also
+  // pack the operands.
   Survey(ir::Program& program, std::string prefix, const ir::Matmul& gemm,
          std::array<ir::Buffer, 2> line_max, std::optional<ir::Arithmetic> rounding,
          std::optional<EarlyPack> pack);
@@ -62,9 +62,14 @@ class Survey {
   // Its own buffers that must start as zero.
   std::vector<ir::Buffer> Cleared() const;
 
-  // One element for each strip: the top magnitude, norm, inflation and
-  // tails.
-  const std::array<ir::Buffer, 4>& strip_tops() const { return strip_tops_; }
+  // Each has one element for each strip of columns: the top value among its lines.
+  struct StripTops {
+    ir::Buffer greatest;
+    ir::Buffer norm;
+    ir::Buffer inflation;
+    ir::Buffer four_norm;
+  };
+  const StripTops& strip_tops() const { return strip_tops_; }
 
  private:
   ir::Step Scan(int set) const;
@@ -93,7 +98,7 @@ class Survey {
   ir::Buffer tails_;
   std::vector<ir::Buffer> inverses_;
   ir::Buffer sums_;
-  std::array<ir::Buffer, 4> strip_tops_;
+  StripTops strip_tops_;
 };
 
 }  // namespace lora::transforms

@@ -30,20 +30,23 @@ namespace lora::transforms {
 namespace {
 
 // The library's FMAs take three times as long as a kernel's. Its tensor cores are as fast, but the
-// host launches a kernel sooner, which counts where the GPU has nothing to pack meanwhile.
+// host launches a kernel sooner, which counts where the GPU has nothing to pack meanwhile. Beside
+// the library's own large GEMM, the second stream hides this one.
 Offer<> OfferFlatLibrary(const ir::Program& program, const Place& place, const Context& context) {
-  const bool by_fma = !UsesTensorCores(program, place, context);
+  Offer<> library{.choices = {{1, {}}}};
   const std::string& order = FindGemm(program, place)->order;
-  const bool splits = CommonArithmetic(order, context) != ir::kUnknownArithmetic &&
-                      HoldsAlways(ir::Less(1, OrderField(order, "chains")), context);
-  const bool gains = splits && std::ranges::any_of(program.steps, [&](const ir::Step& step) {
-                       const Place other{step.name};
-                       return step.executor == ir::Executor::kOpen && step.name != place.step &&
-                              IsDeep(program, other, context) &&
-                              (by_fma || CanDoWithoutPacking(program, other, context));
-                     });
-  if (gains && by_fma) return {};
-  return {.skip = gains ? 1.0 : 0.0, .choices = {{0.03, {}}}};
+  if (CommonArithmetic(order, context) == ir::kUnknownArithmetic ||
+      !HoldsAlways(ir::Less(1, OrderField(order, "chains")), context)) {
+    return library;
+  }
+  const auto large = std::ranges::find_if(program.steps, [&](const ir::Step& step) {
+    return step.executor == ir::Executor::kOpen && IsDeep(program, {step.name}, context) &&
+           !IsFlat(program, {step.name}, context);
+  });
+  if (large == program.steps.end()) return library;
+  if (!UsesTensorCores(program, place, context)) return {};
+  if (CanDoWithoutPacking(program, {large->name}, context)) library.skip = 30;
+  return library;
 }
 
 Offer<TileBlocksArgs> OfferFlatTiles(const ir::Program&, const Place&, const Context&) {

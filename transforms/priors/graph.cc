@@ -26,8 +26,9 @@ Offer<> OfferLibrary(const ir::Program& program, const Place& place, const Conte
   // Any other map would take a call for each of its operations.
   if (!SuitsLibrary(*ir::FindStep(program, place.step))) return {};
   const ir::Matmul* gemm = FindGemm(program, place);
-  const bool can_follow =
-      gemm == nullptr || CommonArithmetic(gemm->order, context) != ir::kUnknownArithmetic;
+  const ir::Arithmetic arithmetic =
+      gemm == nullptr ? ir::kFma : CommonArithmetic(gemm->order, context);
+  const bool can_follow = arithmetic != ir::kUnknownArithmetic && arithmetic != ir::kBlockedFma;
   // A shallow step left to the library costs a trip through memory that fusing would save.
   return {.skip = can_follow ? 1.0 : 0.0,
           .choices = {{IsDeep(program, place, context) ? 0.25 : 0.02, {}}}};

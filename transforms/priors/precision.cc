@@ -21,8 +21,7 @@ Forms FormsFor(const ir::Target& target) {
   using enum SplitForm;
   if (target.specific) {
     // Each promotion holds up a `wgmma`, whose operands both lie along k.
-    Forms forms = {{1, {.form = kF16x3, .interval = 64, .b_along = ir::kRows, .guessed = true}},
-                   {0.01, {.form = kF16x3, .interval = 64, .b_along = ir::kRows}},
+    Forms forms = {{1, {.form = kF16x3, .interval = 64, .b_along = ir::kRows}},
                    {0.01, {.form = kI8x6, .b_along = ir::kRows}}};
     for (const ir::Arithmetic rounding : kTf32Roundings) {
       forms.push_back(
@@ -73,6 +72,7 @@ Offer<SplitPrecisionArgs> OfferSplitPrecision(const ir::Program& program, const 
         continue;  // Its guard would flag any data but the most even.
       with.fallback = Fallback::kNone;
     } else {
+      if (context.target.specific && *with.form == SplitForm::kF16x3) with.guessed = true;
       SetTolerance(with.rtol, context.tolerance.rtol);
       SetTolerance(with.atol, context.tolerance.atol);
     }

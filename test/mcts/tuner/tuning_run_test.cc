@@ -62,6 +62,14 @@ TEST(SizeClassTest, AFlatGemmsOrderMakesNoClassAndTheWeakestCannotCountOnItsBloc
   }
 }
 
+TEST(SizeClassTest, AMainGemmInBlocksIsForTheLibrary) {
+  Survey survey = {{4096, CaseAt(MathMode::kFp32, 4096)}};
+  survey[4096].orders["main"].arithmetic = ir::kBlockedFma;
+  const auto classes = Classify(Lora(), MathMode::kFp32, survey, {});
+  ASSERT_THAT(NamesOf(classes), ElementsAre("fp32_aligned_unknown"));
+  EXPECT_TRUE(classes[0].library_only);
+}
+
 TEST(SizeClassTest, AnUnknownOrderIsForTheLibrary) {
   const auto classes = ClassesOf(MathMode::kTf32, {3584, 3601, 4096, 4607, 4605});
   ASSERT_THAT(NamesOf(classes), ElementsAre("tf32_aligned_one_chain", "tf32_unaligned_seams",

@@ -93,6 +93,12 @@ std::string LikeliestWith(ir::Arithmetic main, ir::Arithmetic down,
   return ToString(schedule.trace);
 }
 
+TEST(SplitK, LeavesAGemmInBlocksWithMoreRowsToTheLibrary) {
+  const ir::Case values = WithArithmetic(
+      WithChains(Large(ir::kFma, {{"r", 32}}), "down", {0, 2048}), "down", ir::kBlockedFma);
+  EXPECT_THAT(Offered(Lora(), "library", {"down"}, values), ElementsAre(""));
+}
+
 TEST(SplitK, IsOfferedToAFlatGemmOnlyInSeveralKnownChains) {
   const std::vector chains = {0, 1024, 2048, 3072};
   EXPECT_THAT(LikeliestWith(ir::kFma, ir::kBlockedFma, chains), HasSubstr("split_k(down"));
