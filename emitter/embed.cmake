@@ -48,7 +48,7 @@ file(WRITE ${OUTPUT}.new "#include \"emitter/embedded.h\"\n\nnamespace lora::emi
 embed(kDeviceText emitter/runtime/device.h)
 embed(kCoreText emitter/runtime/core.h ir/order.h)
 embed(kHopperText emitter/runtime/hopper.h emitter/runtime/core.h)
-embed(kNvrtcText emitter/runtime/torch_nvrtc.h emitter/runtime/hopper.h)
+embed(kNvrtcText emitter/runtime/torch_nvrtc.h emitter/runtime/hopper.h emitter/runtime/dispatch.h)
 embed(kArgumentsText emitter/runtime/torch_arguments.h)
 embed(kDispatchText emitter/runtime/torch_dispatch.h emitter/runtime/core.h ir/order.h)
 file(APPEND ${OUTPUT}.new "}  // namespace lora::emitter\n")

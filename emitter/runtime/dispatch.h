@@ -51,6 +51,10 @@ using Orders = std::vector<ir::Order>;
 
 enum class Agreement { kNoLaunch, kWrong, kClose, kBitIdentical };  // From worst to best.
 
+// What a plan lacks when one of its kernels has just started to compile. Asking again waits for
+// that.
+inline constexpr char kCompiling[] = "a kernel that is being compiled";
+
 // Experiments at one shape, on one device, in one math mode. Any of them may throw.
 class Bench {
  public:
@@ -141,6 +145,14 @@ inline std::string ToString(const ir::Order& order) {
   return text;
 }
 
+// Asks all the plans in turn, so that their kernels compile side by side.
+inline void AwaitKernels(const Catalog& catalog, const Orders& orders, Bench& bench) {
+  for (bool compiling = true; std::exchange(compiling, false);) {
+    for (const Entry& entry : catalog.entries)
+      compiling |= bench.Unmet(*entry.plan, orders) == kCompiling;
+  }
+}
+
 // The plans, generated or not, that apply and agree with the reference. `log` tells of the others.
 inline void Qualify(const Catalog& catalog, bool generated, const Orders& orders, Bench& bench,
                     std::vector<Contender>& contenders, std::string& log) {
@@ -225,6 +237,7 @@ inline Choice Choose(const Catalog& catalog, const std::vector<Site>& sites, Ben
     }
   }
 
+  dispatch::AwaitKernels(catalog, orders, bench);
   std::vector<dispatch::Contender> contenders;
   dispatch::Qualify(catalog, /*generated=*/true, orders, bench, contenders, log);
   if (!catalog.prefer_generated || contenders.empty()) {

@@ -7,12 +7,14 @@
 #include <array>
 #include <cstddef>
 #include <exception>
+#include <future>
 #include <map>
 #include <mutex>
 #include <sstream>
 #include <stdexcept>
 #include <string>
 
+#include "emitter/runtime/dispatch.h"
 #include "emitter/runtime/hopper.h"
 
 namespace lora::runtime {
@@ -24,7 +26,8 @@ class RunTimeCompiler {
   RunTimeCompiler(const char* text, Lines support, void* (*find)(const char* name))
       : text_(text), support_(support), find_(find) {}
 
-  // Null once `source.compiled` can run on the current device. No kernel is compiled twice.
+  // Null once `source.compiled` can run on the current device. No kernel is compiled twice, and the
+  // first call only starts that.
   const char* Unmet(KernelSource& source, int shared_bytes) {
     int device = 0;
     int major = 0;
@@ -33,11 +36,17 @@ class RunTimeCompiler {
     if (major != 9) return "a Hopper GPU";
 
     const std::lock_guard<std::mutex> lock(mutex_);
-    const auto [entry, is_new] = failures_.try_emplace(&source);
-    std::string& failure = entry->second;
+    const auto [entry, is_new] = jobs_.try_emplace(&source);
+    auto& [cubin, failure] = entry->second;
     if (is_new) {
+      // Where no thread can start, the next call compiles.
+      cubin = std::async(std::launch::async | std::launch::deferred,
+                         [this, source] { return Compile(source); });
+      return kCompiling;
+    }
+    if (cubin.valid()) {
       try {
-        source.compiled = Load(Compile(source), source.name);
+        source.compiled = Load(cubin.get(), source.name);
       } catch (const std::exception& error) {
         const std::string what = error.what();
         failure = "NVRTC, or a build with TORCH_CUDA_ARCH_LIST=9.0a (" +
@@ -52,6 +61,11 @@ class RunTimeCompiler {
   }
 
  private:
+  struct Job {
+    std::future<std::string> cubin;  // Until it is loaded.
+    std::string failure;
+  };
+
   std::string TextOf(Lines lines) const {
     std::istringstream file(text_);
     std::string text = "#line " + std::to_string(lines.before + 1) + "\n";
@@ -112,7 +126,7 @@ class RunTimeCompiler {
   const Lines support_;
   void* (*const find_)(const char* name);
   std::mutex mutex_;
-  std::map<const KernelSource*, std::string> failures_;  // Empty for those that compiled.
+  std::map<const KernelSource*, Job> jobs_;
 };
 
 }  // namespace lora::runtime

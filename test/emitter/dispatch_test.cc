@@ -23,6 +23,7 @@ struct FakePlan : Plan {
   const char* lacks = nullptr;
   double scaled_ms = 0;  // Only a masked plan has one.
   Agreement scaled_agreement = Agreement::kClose;
+  int kernels_to_compile = 0;
 };
 
 class DispatchTest : public testing::Test, public Bench {
@@ -44,6 +45,10 @@ class DispatchTest : public testing::Test, public Bench {
   }
   const char* Unmet(const Plan& plan, const Orders& orders) override {
     EXPECT_EQ(orders.at(1).chains, 2);
+    if (std::ranges::count(started_, Fake(plan).name) < Fake(plan).kernels_to_compile) {
+      started_.emplace_back(Fake(plan).name);
+      return kCompiling;
+    }
     return Fake(plan).lacks;
   }
   Agreement Check(const Plan& plan, const Orders& /*orders*/, size_t family) override {
@@ -61,7 +66,7 @@ class DispatchTest : public testing::Test, public Bench {
 
   double reference_ms_ = 3;
   size_t disturbed_call_ = 0;
-  std::vector<std::string> probed_, checked_, timed_;
+  std::vector<std::string> probed_, started_, checked_, timed_;
   std::vector<FakePlan> plans_;
   Catalog catalog_;
 };
@@ -82,6 +87,13 @@ TEST_F(DispatchTest, KeepsTheFastestPlanThatPassesAndSaysWhy) {
   EXPECT_THAT(probed_, ElementsAre("main"));
   EXPECT_THAT(checked_, ElementsAre("merged", "huge", "slow", "fast"));
   EXPECT_EQ(choice.orders.at(1).bounds[3], 67);
+}
+
+TEST_F(DispatchTest, StartsAKernelOfEveryPlanBeforeItWaitsForAny) {
+  const Choice choice = ChooseAmong({{.name = "split", .kernels_to_compile = 2},
+                                     {.name = "plain", .ms = 2, .kernels_to_compile = 1}});
+  EXPECT_THAT(started_, ElementsAre("split", "plain", "split"));
+  EXPECT_STREQ(choice.entry->name, "split");
 }
 
 TEST_F(DispatchTest, AMaskedPlanIsCheckedOnBothFamiliesAndRankedByTheirGeometricMean) {

@@ -170,6 +170,11 @@ class PlainBuild : public testing::Test {
                                                line_of("_kernel_end = __LINE__")}});
   }
 
+  const char* Unmet(int shared_bytes) {
+    const char* need = kernel_->Unmet(shared_bytes);
+    return need == kCompiling ? kernel_->Unmet(shared_bytes) : need;
+  }
+
   cudaError_t Launch() const {
     float element = 7;
     const int64_t size = 4096;  // As in a plan, it is wider than the parameter.
@@ -183,6 +188,8 @@ class PlainBuild : public testing::Test {
 
 TEST_F(PlainBuild, CompilesAKernelOnceAndLaunchesThat) {
   Build(HopperFile());
+  EXPECT_EQ(kernel_->Unmet(1024), kCompiling);
+  EXPECT_THAT(fake_gpu.calls, IsEmpty());
   EXPECT_STREQ(kernel_->Unmet(1024), nullptr);
   EXPECT_STREQ(kernel_->Unmet(1 << 20), "more shared memory");
   EXPECT_EQ(Launch(), cudaSuccess);
@@ -195,24 +202,24 @@ TEST_F(PlainBuild, CompilesAKernelOnceAndLaunchesThat) {
 
 TEST_F(PlainBuild, TakesAFileAsAnEditorOnWindowsSavesIt) {
   Build("\xef\xbb\xbf" + absl::StrReplaceAll(HopperFile(), {{"\n", "\r\n"}}));
-  EXPECT_STREQ(kernel_->Unmet(1024), nullptr);
+  EXPECT_STREQ(Unmet(1024), nullptr);
 }
 
 TEST_F(PlainBuild, TakesAFileWithIncludesPutBeforeIt) {
   Build("#include <torch/types.h>\n#include <cuda.h>\n" + HopperFile());
-  EXPECT_STREQ(kernel_->Unmet(1024), nullptr);
+  EXPECT_STREQ(Unmet(1024), nullptr);
 }
 
 TEST_F(PlainBuild, FindsAKernelWhoseNameMakesLinesWrap) {
   const std::string name = "the_projection_of_an_attention_block_kernel";
   Build(emitter::WrapCode(absl::StrReplaceAll(HopperFile(), {{"main_fast_kernel", name}})));
-  EXPECT_STREQ(kernel_->Unmet(1024), nullptr);
+  EXPECT_STREQ(Unmet(1024), nullptr);
 }
 
 TEST_F(PlainBuild, IsNotNeededByABuildForSm90a) {
   fake_gpu.built_for_sm90a = true;
   Build(HopperFile());
-  EXPECT_STREQ(kernel_->Unmet(1024), nullptr);
+  EXPECT_STREQ(Unmet(1024), nullptr);
   EXPECT_EQ(Launch(), cudaSuccess);
   EXPECT_THAT(fake_gpu.calls, ElementsAre("runtime 3x5 384 1024 7 4096"));
 }
@@ -221,7 +228,7 @@ TEST_F(PlainBuild, CompilesNothingForAnotherGpu) {
   Build(HopperFile());
   for (const int major : {8, 10}) {
     fake_gpu.major = major;
-    EXPECT_STREQ(kernel_->Unmet(1024), "a Hopper GPU");
+    EXPECT_STREQ(Unmet(1024), "a Hopper GPU");
   }
   EXPECT_THAT(fake_gpu.calls, IsEmpty());
 }
@@ -229,19 +236,17 @@ TEST_F(PlainBuild, CompilesNothingForAnotherGpu) {
 // The error lies in the part of the kernel that only sm_90a compiles.
 TEST_F(PlainBuild, QuotesTheCompiler) {
   Build(absl::StrReplaceAll(HopperFile(), {{"wgmma_commit();", "unheard_of();"}}));
-  EXPECT_THAT(kernel_->Unmet(1024), HasSubstr("\"unheard_of\" is undefined)"));
+  EXPECT_THAT(Unmet(1024), HasSubstr("\"unheard_of\" is undefined)"));
 }
 
 TEST_F(PlainBuild, SaysWhatElseFailedAndDoesNotTryAgain) {
   Build(HopperFile(),
         [](const char*) -> void* { throw std::runtime_error("no such library\ntrace"); });
-  EXPECT_STREQ(kernel_->Unmet(1024),
-               "NVRTC, or a build with TORCH_CUDA_ARCH_LIST=9.0a (no such library)");
+  EXPECT_STREQ(Unmet(1024), "NVRTC, or a build with TORCH_CUDA_ARCH_LIST=9.0a (no such library)");
 
   fake_gpu.loading = CUDA_ERROR_INVALID_IMAGE;
   Build(HopperFile());
-  for (int call = 0; call < 2; ++call)
-    EXPECT_THAT(kernel_->Unmet(1024), HasSubstr("(the driver's words)"));
+  for (int call = 0; call < 2; ++call) EXPECT_THAT(Unmet(1024), HasSubstr("(the driver's words)"));
   EXPECT_THAT(fake_gpu.calls, ElementsAre("load ELF"));
 }
 

@@ -221,6 +221,7 @@ ir::Step Survey::Scan(int set) const {
     if (sampled || !rounding_) return;
     // One element speaks for its round.
     std::vector<Scalar> block;
+    block.reserve(ir::kAmpereCores.block_words);
     for (int ahead = 0; ahead < ir::kAmpereCores.block_words; ++ahead)
       block.push_back(
           Rounded(Elements(set, {0, counts_[set]}, round * (kRound / 2), ahead), *rounding_));
