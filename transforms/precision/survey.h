@@ -77,8 +77,7 @@ class Survey {
   ir::Step Top() const;
   // The `lines` of an operand, across a view whose rows are the first elements of the parts'
   // `index`th pairs, or those so far `ahead` of them.
-  ir::View Elements(int operand, const ir::Range& lines, const ir::Expr& index,
-                    int ahead = 0) const;
+  ir::View Elements(int operand, const ir::Range& lines, const ir::Expr& index, int ahead) const;
 
   const ir::Program& program_;
   const std::string prefix_;

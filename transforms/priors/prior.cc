@@ -1,6 +1,7 @@
 #include "transforms/priors/prior.h"
 
 #include <algorithm>
+#include <span>
 
 #include "ir/walk.h"
 #include "transforms/priors/estimates.h"
@@ -12,13 +13,16 @@ Offer<Move> OfferMoves(const Pass& pass, const ir::Program& program, const Place
                        const Context& context) {
   static const std::vector<std::vector<Prior>> folders = {
       GraphPriors(), PrecisionPriors(), TilingPriors(), MemoryPriors(), PipeliningPriors()};
-  std::vector<Prior> special;
+  static const std::vector<Prior> panels = PanelPriors();
+  static const std::vector<Prior> repairs = RepairPriors();
+  static const std::vector<Prior> flat = FlatPriors();
   const ir::Step& step = *ir::FindStep(program, place.step);
-  if (IsRepair(step)) special = HasPanels(step) ? PanelPriors() : RepairPriors();
-  if (IsFlat(program, place, context)) special = FlatPriors();
-  if (const auto own = std::ranges::find(special, &pass, &Prior::pass); own != special.end())
-    return own->offer(program, place, context);
-  for (const std::vector<Prior>& priors : folders) {
+  std::vector<std::span<const Prior>> lists;
+  if (HasPanels(step)) lists.emplace_back(panels);
+  if (IsRepair(step)) lists.emplace_back(repairs);
+  if (IsFlat(program, place, context)) lists.emplace_back(flat);
+  lists.insert(lists.end(), folders.begin(), folders.end());
+  for (const std::span<const Prior> priors : lists) {
     if (const auto prior = std::ranges::find(priors, &pass, &Prior::pass); prior != priors.end())
       return prior->offer(program, place, context);
   }

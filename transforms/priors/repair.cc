@@ -1,8 +1,5 @@
 // The priors of a repair's kernel, where they differ from those of a dense one.
 
-#include <algorithm>
-#include <iterator>
-
 #include "transforms/memory/pack_operands.h"
 #include "transforms/memory/stage_shared.h"
 #include "transforms/memory/stagger.h"
@@ -20,6 +17,11 @@
 
 namespace lora::transforms {
 namespace {
+
+bool HasBAlongK(const ir::Program& program, const Place& place) {
+  const ir::Step& kernel = *ir::FindStep(program, place.step);
+  return ContiguousDim(program, kernel, FindGemm(program, place)->b) == ir::kRows;
+}
 
 // Loading the operands' tiles is most of a repair's time, and wide ones are loaded least often.
 Offer<TileBlocksArgs> OfferRepairTiles(const ir::Program&, const Place&, const Context&) {
@@ -61,9 +63,7 @@ Offer<StageSharedArgs> OfferRepairStaging(const ir::Program& program, const Plac
                                           const Context& context) {
   const double unstaged = context.target.specific ? 3 : 0.5;
   const double skip = IsDeep(program, place, context) ? 0 : unstaged;
-  if (ContiguousDim(program, *ir::FindStep(program, place.step), FindGemm(program, place)->b) ==
-      ir::kRows)
-    return {.skip = skip, .choices = {{1, {.b_along = ir::kRows}}}};
+  if (HasBAlongK(program, place)) return {.skip = skip, .choices = {{1, {.b_along = ir::kRows}}}};
   return {.skip = skip, .choices = {{1, {}}}};
 }
 
@@ -84,20 +84,16 @@ Offer<> OfferDealPanels(const ir::Program&, const Place&, const Context&) {
 Offer<SwizzleArgs> OfferPanelSwizzle(const ir::Program& program, const Place& place,
                                      const Context& context) {
   if (!IsDeep(program, place, context)) return {};
-  const bool along_k = ContiguousDim(program, *ir::FindStep(program, place.step),
-                                     FindGemm(program, place)->b) == ir::kRows;
-  return {.choices = {{1, {.a = 4, .b = along_k ? 4 : 8}}}};
+  return {.choices = {{1, {.a = 4, .b = HasBAlongK(program, place) ? 4 : 8}}}};
 }
 
 }  // namespace
 
 // With 1,024 threads, a second copy of the loads would make registers spill.
 std::vector<Prior> PanelPriors() {
-  std::vector<Prior> priors = {{kDealPanelsPass, OfferDealPanels},
-                               {kSwizzlePass, OfferPanelSwizzle},
-                               {kPeelEdgesPass, Never<>}};
-  std::ranges::copy(RepairPriors(), std::back_inserter(priors));
-  return priors;
+  return {{kDealPanelsPass, OfferDealPanels},
+          {kSwizzlePass, OfferPanelSwizzle},
+          {kPeelEdgesPass, Never<>}};
 }
 
 std::vector<Prior> RepairPriors() {

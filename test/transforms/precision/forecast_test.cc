@@ -80,43 +80,40 @@ TEST_F(Forecasted, ARepairIsNotTriedWhereRowsThatAreAlikeMayBeFlagged) {
                                  [](int k, float& a, float&) { a = k % 2 == 0 ? 0.03f : 0.01f; }));
 }
 
-// The usual output's error is just within atol, which is all the tolerance that zeros have.
-TEST(Forecast, ARepairIsNotTriedWhereTheLowRankTermCancelsOutputsOfSomeSize) {
+// Whether the fast path runs if the low-rank term is `sign` times W X, once `reshape` has changed
+// the normal draws in those two.
+bool EnablesBesideItself(float sign, void (*reshape)(ir::Tensors& inputs)) {
   constexpr int kSide = 16;
   constexpr int kDepth = 4096;
   const ir::Case values =
       Ragged(ir::kFma, {{"m", kSide}, {"n", kSide}, {"k", kDepth}, {"r", kSide}});
-  const ir::Program split = After(OpenFusedLora(), "split_precision(main) repair(main)");
-  for (const float sign : {1.0f, -1.0f}) {
-    ir::Tensors inputs = test::RandomInputs(Lora(), values);
-    for (float& weight : inputs["W"]) weight /= 8;
-    for (int row = 0; row < kSide; ++row) {
-      for (int i = 0; i < kSide; ++i) inputs["A"][row * kSide + i] = i == row ? sign : 0;
-      for (int k = 0; k < kDepth; ++k) inputs["B"][k * kSide + row] = inputs["W"][row * kDepth + k];
-    }
-    const ir::Tensors all = Must(ir::InterpretKeepingScratch(split, values, inputs));
-    EXPECT_EQ(all.at("main_enabled")[0] != 0, sign > 0);
+  ir::Tensors inputs = test::RandomInputs(Lora(), values);
+  reshape(inputs);
+  for (int row = 0; row < kSide; ++row) {
+    for (int i = 0; i < kSide; ++i) inputs["A"][row * kSide + i] = i == row ? sign : 0;
+    for (int k = 0; k < kDepth; ++k) inputs["B"][k * kSide + row] = inputs["W"][row * kDepth + k];
   }
+  const ir::Program split = After(OpenFusedLora(), "split_precision(main) repair(main)");
+  return Must(ir::InterpretKeepingScratch(split, values, inputs)).at("main_enabled")[0] != 0;
+}
+
+// The usual output's error is just within atol, which is all the tolerance that zeros have.
+TEST(Forecast, ARepairIsNotTriedWhereTheLowRankTermCancelsOutputsOfSomeSize) {
+  const auto smaller = [](ir::Tensors& inputs) {
+    for (float& weight : inputs["W"]) weight /= 8;
+  };
+  EXPECT_TRUE(EnablesBesideItself(1, smaller));
+  EXPECT_FALSE(EnablesBesideItself(-1, smaller));
 }
 
 // Both terms are large, so it takes the sampled sum to see that.
 TEST(Forecast, ARepairIsNotTriedWhereTheLowRankTermCancelsRowsThatAreNotNoise) {
-  constexpr int kSide = 16;
-  constexpr int kDepth = 4096;
-  const ir::Case values =
-      Ragged(ir::kFma, {{"m", kSide}, {"n", kSide}, {"k", kDepth}, {"r", kSide}});
-  const ir::Program split = After(OpenFusedLora(), "split_precision(main) repair(main)");
-  for (const float sign : {1.0f, -1.0f}) {
-    ir::Tensors inputs = test::RandomInputs(Lora(), values);
+  const auto positive = [](ir::Tensors& inputs) {
     for (float& weight : inputs["W"]) weight = std::abs(weight) / 6;
     for (float& x : inputs["X"]) x += 0.05f;
-    for (int row = 0; row < kSide; ++row) {
-      for (int i = 0; i < kSide; ++i) inputs["A"][row * kSide + i] = i == row ? sign : 0;
-      for (int k = 0; k < kDepth; ++k) inputs["B"][k * kSide + row] = inputs["W"][row * kDepth + k];
-    }
-    const ir::Tensors all = Must(ir::InterpretKeepingScratch(split, values, inputs));
-    EXPECT_EQ(all.at("main_enabled")[0] != 0, sign > 0);
-  }
+  };
+  EXPECT_TRUE(EnablesBesideItself(1, positive));
+  EXPECT_FALSE(EnablesBesideItself(-1, positive));
 }
 
 // Each line is noise, but the terms of the diagonal are not.
