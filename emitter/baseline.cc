@@ -6,7 +6,11 @@
 namespace lora::emitter {
 
 absl::StatusOr<std::string> EmitBaseline(const ir::Problem& problem) {
-  const ModulePlan root{.name = "baseline", .mode = "fp32", .lowered = problem.root};
+  ModulePlan root{.name = "baseline", .mode = "fp32", .lowered = problem.root};
+  if (!problem.root.batch.empty()) {  // A plan's host has library calls only for single matrices.
+    root.lowered.assumptions.push_back(ir::Equal(problem.root.Items(), 1));
+    root.lowered.batch.clear();
+  }
   LORA_ASSIGN_OR_RETURN(const std::string body, problem.FollowsReference()
                                                     ? EmitReferenceBinding(problem)
                                                     : EmitModule(problem, {.plans = {root}}));

@@ -136,8 +136,12 @@ absl::Status CheckNames(const Module& module) {
 // The binding passes sizes, orders and buffers by their positions in the root.
 absl::Status CheckInterface(const ir::Program& root, const ModulePlan& plan) {
   const ir::Program& program = plan.lowered;
+  const auto same = [&](const ir::Buffer& own, const ir::Buffer& roots) {
+    return root.batch.empty() ? own == roots : own.name == roots.name;  // Lowering stacks items.
+  };
   if (program.sizes == root.sizes && program.orders == root.orders &&
-      program.inputs == root.inputs && program.outputs == root.outputs) {
+      std::ranges::equal(program.inputs, root.inputs, same) &&
+      std::ranges::equal(program.outputs, root.outputs, same)) {
     return absl::OkStatus();
   }
   return Invalid("plan ", plan.name, " differs from ", root.name,

@@ -252,10 +252,9 @@ lora::runtime::Sm90aKernel $0_sm90a($0, {"$0", {$0_begin, $0_end}});
 
 // Dozens of them hold buffers and grids to one of two limits, so those share a test.
 void RequireAssumptions(const ir::Program& program, HostFunction& unmet) {
-  constexpr int64_t kLeastLimit = 65535;
   std::map<int64_t, std::vector<std::string>> limited;
   for (const ir::Expr& assumption : program.assumptions) {
-    if (assumption.op() == ir::Op::kLessEqual && assumption.rhs().constant() >= kLeastLimit) {
+    if (assumption.op() == ir::Op::kLessEqual && assumption.rhs().constant() >= ir::kMostGridRows) {
       limited[*assumption.rhs().constant()].push_back(unmet.Use(assumption.lhs()));
       continue;
     }

@@ -10,6 +10,8 @@
 
 namespace lora::ir {
 
+inline constexpr int64_t kMostGridRows = 65535;  // The outer of two block loops is the grid's y.
+
 // The extents of the kernel's block loops, innermost (x) first.
 std::vector<Expr> Grid(const Step& kernel);
 

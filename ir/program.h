@@ -301,6 +301,11 @@ struct Program {
   std::vector<Buffer> outputs;
   std::vector<Buffer> scratch;
   std::vector<Step> steps;
+  // If it names a size, the program runs so many times, each on its own copy of every global
+  // buffer. The copies lie back to back. Passes see one item, and lowering makes the rest explicit.
+  std::string batch;
+
+  Expr Items() const { return batch.empty() ? 1 : Expr::Symbol(batch); }
 
   bool operator==(const Program&) const = default;
 };

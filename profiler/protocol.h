@@ -87,6 +87,7 @@ struct Instance {
   std::vector<Matrix> scratch;
   std::vector<Family> families;
   std::vector<LibraryCall> reference;
+  int64_t batch = 0;  // If there is one, the rows of each matrix are those of so many items.
 };
 
 // Asks for the library's orders at each instance, and a trial of each plan on all of them.

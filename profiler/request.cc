@@ -10,14 +10,14 @@ namespace lora::profiler {
 namespace {
 
 absl::Status AddShapes(const std::vector<ir::Buffer>& buffers, const ir::Case& values,
-                       std::vector<protocol::Matrix>& shapes) {
+                       int64_t items, std::vector<protocol::Matrix>& shapes) {
   for (const ir::Buffer& buffer : buffers) {
     const std::vector<ir::Expr> shape = ir::TensorShape(buffer);
     LORA_ASSIGN_OR_RETURN(const int64_t rows,
                           ir::Evaluate(shape.size() > 1 ? shape[0] : 1, values));
     LORA_ASSIGN_OR_RETURN(const int64_t cols,
                           ir::Evaluate(shape.empty() ? 1 : shape.back(), values));
-    shapes.push_back({buffer.name, rows, cols, buffer.type,
+    shapes.push_back({buffer.name, items * rows, cols, buffer.type,
                       !shape.empty() && ir::TensorDims(buffer).back() == ir::kRows});
   }
   return absl::OkStatus();
@@ -46,9 +46,11 @@ absl::StatusOr<protocol::Instance> Instantiate(const ir::Problem& problem, const
     LORA_ASSIGN_OR_RETURN(site.depth, ir::Evaluate(order.depth, values));
     LORA_ASSIGN_OR_RETURN(site.cols, ir::Evaluate(order.cols, values));
   }
-  LORA_RETURN_IF_ERROR(AddShapes(problem.root.inputs, values, instance.inputs));
-  LORA_RETURN_IF_ERROR(AddShapes(problem.root.outputs, values, instance.outputs));
-  LORA_RETURN_IF_ERROR(AddShapes(problem.root.scratch, values, instance.scratch));
+  LORA_ASSIGN_OR_RETURN(const int64_t items, ir::Evaluate(problem.root.Items(), values));
+  if (!problem.root.batch.empty()) instance.batch = items;
+  LORA_RETURN_IF_ERROR(AddShapes(problem.root.inputs, values, items, instance.inputs));
+  LORA_RETURN_IF_ERROR(AddShapes(problem.root.outputs, values, items, instance.outputs));
+  LORA_RETURN_IF_ERROR(AddShapes(problem.root.scratch, values, items, instance.scratch));
   for (const ir::Family& family : problem.families) {
     instance.families.push_back({family.name});
     for (const ir::Draw& draw : family.draws) {

@@ -47,7 +47,7 @@ inline void from_json(const nlohmann::json& json,
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LibraryCall, out, in, formula)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Instance, d, sizes, sites, orders, inputs, outputs, scratch,
-                                   families, reference)
+                                   families, reference, batch)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Request, tf32, rtol, atol, error_ratio, instances, plans,
                                    at_length, counters_from, seed)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Reply, orders, results)

@@ -15,6 +15,9 @@ function(lora_room_test room)
   gtest_discover_tests(${room}_test DISCOVERY_TIMEOUT 60)
 endfunction()
 
+add_executable(lora_interpret support/interpret_main.cc)
+target_link_libraries(lora_interpret PRIVATE lora_transforms)
+
 add_subdirectory(ir)
 add_subdirectory(transforms)
 add_subdirectory(emitter)

@@ -13,6 +13,7 @@
 #include "transforms/graph/library.h"
 #include "transforms/graph/make_contiguous.h"
 #include "transforms/graph/merge.h"
+#include "transforms/graph/skip_tiles.h"
 #include "transforms/graph/transpose.h"
 #include "transforms/memory/load_matrices.h"
 #include "transforms/memory/pack_operands.h"
@@ -32,6 +33,7 @@
 #include "transforms/pipelining/prefetch.h"
 #include "transforms/pipelining/specialise.h"
 #include "transforms/pipelining/unroll.h"
+#include "transforms/precision/fuse_pack.h"
 #include "transforms/precision/predict.h"
 #include "transforms/precision/promote.h"
 #include "transforms/precision/repair.h"
@@ -45,6 +47,7 @@
 #include "transforms/tiling/tensor_cores.h"
 #include "transforms/tiling/tile_blocks.h"
 #include "transforms/tiling/tile_reduction.h"
+#include "transforms/tiling/tile_split_k.h"
 #include "transforms/tiling/tile_threads.h"
 #include "transforms/tiling/tile_warps.h"
 #include "transforms/tiling/walk_blocks.h"
@@ -65,18 +68,50 @@ absl::StatusOr<int> ParseValue(const Parameter& parameter, const std::string& te
   return Invalid(parameter.name, " is a number up to ", parameter.greatest);
 }
 
-constexpr auto kPasses = std::to_array<const Pass*>(
-    {&kMergePass,          &kLibraryPass,        &kFusePass,        &kAccumulatePass,
-     &kSplitPrecisionPass, &kPredictPass,        &kRepairPass,      &kPackOperandsPass,
-     &kTransposePass,      &kMakeContiguousPass, &kTileBlocksPass,  &kWalkBlocksPass,
-     &kDealColumnsPass,    &kDealPanelsPass,     &kTileWarpsPass,   &kTileThreadsPass,
-     &kTensorCoresPass,    &kSliceEpiloguePass,  &kSplitKPass,      &kSplitChainsPass,
-     &kAlignRunsPass,      &kTileReductionPass,  &kStageSharedPass, &kWarpGroupsPass,
-     &kStageRegistersPass, &kPromotePass,        &kStageResultPass, &kVectorizePass,
-     &kLoadMatricesPass,   &kStaggerPass,        &kSwizzlePass,     &kPadPass,
-     &kSpecialisePass,     &kDeferWaitPass,      &kPipelinePass,    &kPrefetchPass,
-     &kPeelEdgesPass,      &kUnrollPass,         &kOccupyPass,      &kPersistPass,
-     &kOverlapPass});
+constexpr auto kPasses = std::to_array<const Pass*>({&kMergePass,
+                                                     &kLibraryPass,
+                                                     &kFusePass,
+                                                     &kAccumulatePass,
+                                                     &kSplitPrecisionPass,
+                                                     &kPredictPass,
+                                                     &kRepairPass,
+                                                     &kPackOperandsPass,
+                                                     &kTransposePass,
+                                                     &kSkipTilesPass,
+                                                     &kMakeContiguousPass,
+                                                     &kTileSplitKPass,
+                                                     &kTileBlocksPass,
+                                                     &kWalkBlocksPass,
+                                                     &kDealColumnsPass,
+                                                     &kDealPanelsPass,
+                                                     &kTileWarpsPass,
+                                                     &kTileThreadsPass,
+                                                     &kTensorCoresPass,
+                                                     &kSliceEpiloguePass,
+                                                     &kSplitKPass,
+                                                     &kSplitChainsPass,
+                                                     &kAlignRunsPass,
+                                                     &kTileReductionPass,
+                                                     &kStageSharedPass,
+                                                     &kWarpGroupsPass,
+                                                     &kStageRegistersPass,
+                                                     &kFusePackPass,
+                                                     &kPromotePass,
+                                                     &kStageResultPass,
+                                                     &kVectorizePass,
+                                                     &kLoadMatricesPass,
+                                                     &kStaggerPass,
+                                                     &kSwizzlePass,
+                                                     &kPadPass,
+                                                     &kSpecialisePass,
+                                                     &kDeferWaitPass,
+                                                     &kPipelinePass,
+                                                     &kPrefetchPass,
+                                                     &kPeelEdgesPass,
+                                                     &kUnrollPass,
+                                                     &kOccupyPass,
+                                                     &kPersistPass,
+                                                     &kOverlapPass});
 
 std::string Signature(const Pass& pass) {
   std::string text = pass.name + (pass.per_gemm ? "(STEP, product=FIRST" : "(STEP");

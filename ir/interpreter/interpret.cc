@@ -183,6 +183,24 @@ absl::Status CheckWritten(const Buffer& output, const Case& values,
   return absl::OkStatus();
 }
 
+absl::StatusOr<Tensors> RunEachItem(Program program, const Case& values, const Tensors& inputs) {
+  const auto items = static_cast<size_t>(values.sizes.at(std::exchange(program.batch, {})));
+  Tensors results;
+  for (size_t item = 0; item < items; ++item) {
+    Tensors own;
+    for (const auto& [name, all] : inputs) {
+      if (all.size() % items != 0)
+        return Invalid("the input ", name, " is not ", items, " equal items");
+      const auto first = all.begin() + all.size() / items * item;
+      own[name].assign(first, first + all.size() / items);
+    }
+    LORA_ASSIGN_OR_RETURN(own, InterpretKeepingScratch(program, values, own));
+    for (const auto& [name, part] : own)
+      results[name].insert(results[name].end(), part.begin(), part.end());
+  }
+  return results;
+}
+
 }  // namespace
 }  // namespace interpreter
 
@@ -190,6 +208,7 @@ absl::StatusOr<Tensors> InterpretKeepingScratch(const Program& program, const Ca
                                                 const Tensors& inputs) {
   LORA_RETURN_IF_ERROR(Verify(program));
   LORA_RETURN_IF_ERROR(interpreter::CheckCase(program, values));
+  if (!program.batch.empty()) return interpreter::RunEachItem(program, values, inputs);
   LORA_ASSIGN_OR_RETURN(Tensors globals, interpreter::AllocateGlobals(program, values, inputs));
   for (const Step& step : program.steps) {
     LORA_RETURN_IF_ERROR(interpreter::StepRunner(program, step, values, globals).Run());

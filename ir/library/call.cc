@@ -103,7 +103,8 @@ absl::StatusOr<Terms> Postfix(const Program& program, const Map& map) {
 absl::StatusOr<LibraryCall> CallOf(const Program& program, const Stmt& stmt) {
   if (const auto* gemm = stmt.As<Matmul>();
       gemm != nullptr && !gemm->accumulate && !gemm->packed && gemm->instruction.empty()) {
-    LibraryCall call{gemm->out, {gemm->a, gemm->b}, {{"load", 0}, {"load", 1}, {"matmul", 2}}};
+    const char* product = program.batch.empty() ? "matmul" : "batched matmul";
+    LibraryCall call{gemm->out, {gemm->a, gemm->b}, {{"load", 0}, {"load", 1}, {product, 2}}};
     if (gemm->scale != 1) {
       call.formula.insert(call.formula.end(), {{"constant", gemm->scale}, {"*", 2}});
     }
@@ -113,6 +114,8 @@ absl::StatusOr<LibraryCall> CallOf(const Program& program, const Stmt& stmt) {
   if (map == nullptr || map->in.empty() || map->reduce == Combiner::kAbsMax) {
     return Refusal("the library runs `matmul =`, maps of buffers, `reduce add` and `reduce max`");
   }
+  if (!program.batch.empty() && (map->reduce || ReadsCoordinates(map->formula)))
+    return Refusal("the library has no reductions or coordinates for a batch");
   LibraryCall call{map->out, map->in};
   LORA_ASSIGN_OR_RETURN(call.formula, Postfix(program, *map));
   if (IsCopy(*map)) call.formula.push_back({"copy", 1});

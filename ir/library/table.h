@@ -9,6 +9,7 @@
 // the names and meanings of ir/ops/operation.h, so the greater of NaN and a number is the number.
 #define LORA_LIBRARY_TABLE(ROW)                                                         \
   ROW("matmul", 2, x[0].mm(x[1]))                                                       \
+  ROW("batched matmul", 2, x[0].bmm(x[1]))                                              \
   ROW("copy", 1, x[0].clone())                                                          \
   ROW("+", 2, x[0].add(x[1]))                                                           \
   ROW("-", 2, x[0].sub(x[1]))                                                           \
@@ -23,6 +24,8 @@
   ROW("rsqrt", 1, x[0].rsqrt())                                                         \
   ROW("exp", 1, x[0].exp())                                                             \
   ROW("log", 1, x[0].log())                                                             \
+  ROW("expm1", 1, x[0].expm1())                                                         \
+  ROW("log1p", 1, x[0].log1p())                                                         \
   ROW("tanh", 1, x[0].tanh())                                                           \
   ROW("erf", 1, x[0].erf())                                                             \
   ROW("<", 2, x[0].lt(x[1]))                                                            \

@@ -141,6 +141,8 @@ std::span<const Operation> Operations() {
       Define("rsqrt", "rsqrtf", [](float x) { return 1 / std::sqrt(x); }),
       Define("exp", "expf", [](float x) { return std::exp(x); }),
       Define("log", "logf", [](float x) { return std::log(x); }),
+      Define("expm1", "expm1f", [](float x) { return std::expm1(x); }),
+      Define("log1p", "log1pf", [](float x) { return std::log1p(x); }),
       Define("tanh", "tanhf", [](float x) { return std::tanh(x); }),
       Define("erf", "erff", [](float x) { return std::erf(x); }),
       Define("sqrt.approx", {"sqrt_approx", kSqrtApprox}, [](float x) { return std::sqrt(x); }),

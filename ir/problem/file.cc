@@ -27,6 +27,7 @@ constexpr double kGreatestErrorRatio = 1000;
 
 // What the PyTorch extension needs, which probes and checks on dense float32 tensors.
 absl::Status CheckExtension(const Program& root) {
+  if (!root.batch.empty()) return Invalid("`allclose` takes no batch");
   std::set<std::string> given;
   for (const Buffer& input : root.inputs) {
     if (Is16Bit(input.type)) return Invalid("`allclose` is for fp32, and ", input.name, " is not");
@@ -122,7 +123,7 @@ class ProblemReader {
     problem_.quoted_d.assign(quoted.begin(), quoted.end());
     const Case greatest{problem_.SizesAt(problem_.greatest_d)};
     for (const Buffer& buffer : Globals(root())) {
-      double elements = 1;
+      double elements = *Evaluate(root().Items(), greatest);
       for (const Expr& extent : TensorShape(buffer)) elements *= *Evaluate(extent, greatest);
       if (elements > kMostElements) return Invalid(buffer.name, " would have over 2^30 elements");
     }

@@ -181,6 +181,8 @@ class Parser {
       in_.Expect("(");
       program_.orders.push_back(
           {std::move(name), ReadExprBefore(","), ReadExprBefore(","), ReadExprBefore(")")});
+    } else if (program_.batch.empty() && in_.Accept("batch")) {
+      program_.batch = in_.ExpectName("a size");
     } else if (in_.Accept("assume")) {
       program_.assumptions.push_back(ReadExpr(in_));
     } else if (in_.Accept("input")) {

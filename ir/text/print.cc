@@ -229,6 +229,7 @@ class StepPrinter {
 std::string ToString(const Program& program) {
   std::string text = StrCat("program ", program.name, " v", kTextVersion, " (",
                             absl::StrJoin(program.sizes, ", "), ")\n");
+  if (!program.batch.empty()) StrAppend(&text, "batch ", program.batch, "\n");
   for (const OrderSite& site : program.orders) {
     StrAppend(&text, "order ", site.name, "(", ToString(site.rows), ", ", ToString(site.depth),
               ", ", ToString(site.cols), ")\n");

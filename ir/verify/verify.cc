@@ -459,6 +459,8 @@ absl::Status CheckBeside(const Program& program, const Step& step) {
 
 absl::Status Verify(const Program& program) {
   LORA_ASSIGN_OR_RETURN(const Scope scope, CheckDeclarations(program));
+  if (!program.batch.empty() && std::ranges::count(program.sizes, program.batch) == 0)
+    return Invalid("the batch, `", program.batch, "`, is not a size");
   std::set<std::string> steps;
   for (const Step& step : program.steps) {
     LORA_RETURN_IF_ERROR(CheckName(step.name));

@@ -91,7 +91,8 @@ absl::StatusOr<Miniature> Shrink(const ir::Problem& problem, const ir::Program& 
   for (int64_t base = smallest; base + d % vector <= kLargest; base += vector) {
     const auto shrunk = [&](int64_t size) { return std::min(size, base + size % vector); };
     ir::Sizes sizes = full.sizes;
-    for (auto& [name, size] : sizes) size = shrunk(size);
+    for (auto& [name, size] : sizes)
+      size = name == problem.root.batch ? std::min<int64_t>(size, 2) : shrunk(size);
     if (sizes == full.sizes) return Miniature{d, full};
     for (int granule = kChainGranule; granule < base + d % vector; granule *= 2) {
       LORA_ASSIGN_OR_RETURN(const ir::Case values, Resize(problem, full, sizes, granule));

@@ -206,6 +206,8 @@ absl::StatusOr<std::vector<KernelRecord>> Estimate(const ir::Program& lowered,
     LORA_ASSIGN_OR_RETURN(KernelRecord record,
                           kernel ? EstimateKernel(lowered, step, compiled, values, target, active)
                                  : EstimateLibrary(lowered, step, values, mode, target, active));
+    LORA_ASSIGN_OR_RETURN(const int64_t items, ir::Evaluate(lowered.Items(), values));
+    record.ms *= static_cast<double>(items);  // Only a root has several.
     records.push_back(std::move(record));
   }
   return records;

@@ -217,8 +217,9 @@ class Inputs {
       const protocol::Draw& draw = family.draws.at(i);
       originals_.push_back(
           (draw.uniform ? values.uniform_(0, draw.scale) : values.normal_(0, draw.scale)).clone());
-      seen_[instance.inputs[i].name] =
-          instance.inputs[i].by_columns ? originals_[i].t() : originals_[i];
+      const at::Tensor stored =
+          instance.batch > 0 ? originals_[i].unflatten(0, {instance.batch, -1}) : originals_[i];
+      seen_[instance.inputs[i].name] = instance.inputs[i].by_columns ? stored.mT() : stored;
     }
   }
 
@@ -273,7 +274,7 @@ class Inputs {
       std::vector<at::Tensor> inputs;
       for (const protocol::Operand& operand : call.in) {
         const at::Tensor& tensor = tensors.at(operand.buffer);
-        inputs.push_back(operand.transposed ? tensor.t().contiguous() : tensor);
+        inputs.push_back(operand.transposed ? tensor.mT().contiguous() : tensor);
       }
       tensors[call.out] = runtime::Evaluate(call.formula, inputs);
     }

@@ -82,6 +82,22 @@ step sum {
 }
 )";
 
+// As nn.Linear has its weight, and with a ReLU.
+inline constexpr char kLinearAndRelu[] = R"(program linear v1 (m, n, k)
+order main(m, k, n)
+input A[m, k]
+input B[k:1, n:k]
+input bias[m:0, n:1]
+output Y[m, n]
+scratch AB[m, n]
+step main {
+  matmul AB = A, B order main
+}
+step relu {
+  map Y = select(AB + bias < 0, 0, AB + bias)
+}
+)";
+
 inline constexpr char kBiasAndGelu[] = R"(program gelu v1 (m, n, k)
 order main(m, k, n)
 input A[m, k]
@@ -125,7 +141,7 @@ inline ir::Tensors RandomInputs(const ir::Program& program, const ir::Case& valu
   ir::Tensors inputs;
   for (const ir::Buffer& buffer : program.inputs) {
     std::vector<float>& storage = inputs[buffer.name];
-    storage.resize(Must(ir::Evaluate(buffer.layout.Span(), values)));
+    storage.resize(Must(ir::Evaluate(program.Items() * buffer.layout.Span(), values)));
     for (float& value : storage) value = normal(generator);
   }
   return inputs;

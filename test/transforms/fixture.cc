@@ -14,6 +14,7 @@
 #include "ir/walk.h"
 #include "transforms/lowering/lower.h"
 #include "transforms/registry.h"
+#include "transforms/space.h"
 #include "transforms/support/edit.h"
 
 namespace lora::transforms {
@@ -75,6 +76,11 @@ ir::Program Lora() { return ir::LoraProblem().root; }
 ir::Program Gemm() { return Must(ir::Parse(test::kPlainGemm)); }
 ir::Program ChainOfThree() { return Must(ir::Parse(test::kChainOfThree)); }
 ir::Program Biased() { return Must(ir::Parse(test::kTransposedWithBias)); }
+
+ir::Program SplitLinear(const std::string& arguments) {
+  return After(Must(ir::Parse(test::kLinearAndRelu)),
+               "fuse(main) split_precision(main, fallback=none, " + arguments + ")");
+}
 
 ir::Program Layer(ir::ElementType type, bool transposed, bool bias) {
   return ir::LayerProblem({.scale = 0.5, .bias = bias, .transposed = transposed, .type = type})
@@ -272,6 +278,18 @@ double RelativeError(const ir::Tensors& actual, const ir::Tensors& expected) {
     greatest = std::max(greatest, std::sqrt(errors / squares));
   }
   return greatest;
+}
+
+std::string Likeliest(const ir::Program& program, const ir::Case& values, int arch,
+                      Tolerance tolerance) {
+  const SpaceOptions options{Sm(arch), {values}, "main", tolerance};
+  Schedule schedule{program};
+  for (Decision decision = NextDecision(schedule, options); !decision.choices.empty();
+       decision = NextDecision(schedule, options)) {
+    schedule = std::ranges::max_element(decision.choices, {}, &Choice::prior)->next;
+  }
+  Lowered(schedule.program, arch);
+  return ToString(schedule.trace);
 }
 
 std::vector<std::string> Offered(const ir::Program& program, const std::string& pass,

@@ -38,6 +38,9 @@ ir::Program ChainOfThree();
 ir::Program Biased();
 ir::Program Gelu();
 
+// test::kLinearAndRelu, fused, and split with no fallback and these further arguments.
+ir::Program SplitLinear(const std::string& arguments = "interval=64, b=k");
+
 // The root of a layer whose scale is 0.5.
 ir::Program Layer(ir::ElementType type = ir::ElementType::kBf16, bool transposed = false,
                   bool bias = false);
@@ -121,6 +124,10 @@ testing::AssertionResult Close(const ir::Tensors& actual, const ir::Tensors& exp
 
 // The greatest norm of an output's error, as a share of the expected output's.
 double RelativeError(const ir::Tensors& actual, const ir::Tensors& expected);
+
+// The trace of a search's first trial, which must lower.
+std::string Likeliest(const ir::Program& program, const ir::Case& values, int arch,
+                      Tolerance tolerance = {});
 
 // The arguments of the offered moves that are legal for `values`, such as "m=32, n=64" or "", and
 // "skip" if there are any and making none is offered too.

@@ -129,7 +129,7 @@ TEST(Layers, ASplitWithNoFallbackIsItsFastPathAndAGuard) {
   for (const ir::Step& step : split.steps) steps.push_back(step.name);
   EXPECT_THAT(steps,
               ElementsAre("down", "main_clear", "main_scan_a", "main_scan_b", "main_split_a",
-                          "main_split_b", "main_fast", "main_scales", "main_check", "main_exact"));
+                          "main_split_b", "main_ranges", "main_fast", "main_check", "main_exact"));
   const auto run = [](const ir::Program& program) {
     return Must(test::RunOnRandomInputs(program, LayerCase(ir::kFma)));
   };

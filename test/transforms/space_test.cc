@@ -208,5 +208,11 @@ TEST(Amount, IsNoneForAChoiceThatDeclines) {
     EXPECT_EQ(Amount(choice.label) == 0, choice.next.trace.empty());
 }
 
+TEST(Space, OffersMapsOnlyTilesThatAGridCanHold) {
+  const ir::Case tall = Large(ir::kFma, {{"m", 1 << 20}, {"k", 256}});
+  EXPECT_THAT(Offered(SplitLinear(), "tile_blocks", {"main_split_a"}, tall),
+              testing::Each(HasSubstr("m=32")));
+}
+
 }  // namespace
 }  // namespace lora::transforms

@@ -10,9 +10,11 @@ namespace lora::transforms {
 
 absl::StatusOr<ir::Program> Transpose(ir::Program program, const std::string& step) {
   LORA_ASSIGN_OR_RETURN(ir::Step * found, FindOpenStep(program, step));
-  const auto* first = found->body[0].As<ir::Matmul>();
-  if (first == nullptr) return Refusal("`", step, "` does not start with a GEMM");
-  if (first->packed) return Refusal("the operands are already packed or transposed");
+  const auto* first = ir::FindFirst<ir::Matmul>(found->body);
+  const bool split = first != nullptr && first->split && !found->body[0].As<ir::Mask>();
+  if (!split && !found->body[0].As<ir::Matmul>())
+    return Refusal("`", step, "` does not start with a GEMM");
+  if (!split && first->packed) return Refusal("the operands are already packed or transposed");
 
   // Registers themselves turn, since passes lay them out as their GEMM sees them.
   for (ir::Buffer& buffer : found->buffers)
@@ -26,6 +28,9 @@ absl::StatusOr<ir::Program> Transpose(ir::Program program, const std::string& st
                        [](ir::Map& map) { map.formula = WithCoordinatesSwapped(map.formula); });
   ir::ForEach<ir::Matmul>(found->body, [](ir::Matmul& gemm) {
     std::swap(gemm.a, gemm.b);
+    if (gemm.split) {
+      for (ir::Split::Mma& mma : gemm.split->mmas) std::swap(mma.a, mma.b);
+    }
     gemm.packed = true;  // The library would sum the transposed GEMM in another order.
   });
   return program;

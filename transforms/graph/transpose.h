@@ -1,6 +1,6 @@
 // Computes a step's result as its transpose, so that each GEMM's operands change places. A `wgmma`
 // wants its b along k, as a row-major a is, and can take its a through registers however that lies.
-// So two row-major operands then need no packing.
+// So two row-major operands then need no packing, and fuse_pack can serve a split GEMM's b.
 //
 //   matmul acc = W, X; map Y = acc + AT   =>   matmul acc = X', W'; map Y' = acc + AT'
 //

@@ -38,7 +38,7 @@ ir::Operand Unswizzled(const ir::Step& kernel, const ir::View& view, const ir::C
 }
 
 ir::Operand Slot(const ir::Step& kernel, const ir::View& view, ir::Coordinates at) {
-  for (int dim : {ir::kRows, ir::kCols}) at[dim] = view.ranges[dim].origin + at[dim];
+  for (int dim : {ir::kRows, ir::kCols}) at[dim] = view.ranges[dim].At(at[dim]);
   return {view.buffer, ir::LayoutOf(*FindLocal(kernel, view.buffer), view).Locate(at)};
 }
 

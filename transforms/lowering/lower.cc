@@ -7,6 +7,7 @@
 #include "ir/verify/verify.h"
 #include "ir/walk.h"
 #include "transforms/default_schedule.h"
+#include "transforms/lowering/batch.h"
 #include "transforms/lowering/expand.h"
 #include "transforms/lowering/offsets.h"
 #include "transforms/lowering/resources.h"
@@ -47,7 +48,8 @@ absl::Status CheckScheduled(const ir::Program& program, const ir::Step& step) {
 
 absl::StatusOr<ir::Program> Lower(const ir::Program& scheduled, const ir::Target& target) {
   LORA_ASSIGN_OR_RETURN(const ir::Program program, WithDefaultSchedules(scheduled, target));
-  ir::Program lowered = program;
+  const bool batched = !program.batch.empty();
+  LORA_ASSIGN_OR_RETURN(ir::Program lowered, batched ? StackItems(program) : program);
   for (ir::Step& step : lowered.steps) {
     LORA_RETURN_IF_ERROR(CheckScheduled(program, step));
     if (step.executor != ir::Executor::kKernel) {
@@ -59,6 +61,7 @@ absl::StatusOr<ir::Program> Lower(const ir::Program& scheduled, const ir::Target
     LORA_ASSIGN_OR_RETURN(
         ir::Step expanded,
         Expand(program, AssignRoles(program, Synchronise(PlanSharedMemory(step)))));
+    if (batched) OffsetByItem(program, expanded);
     step = TidyIndices(program, std::move(expanded));
     const bool specific = ir::IsArchSpecific(step);
     if (ir::LeastArch(step) > target.arch || (specific && !target.specific)) {

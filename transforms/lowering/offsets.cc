@@ -18,7 +18,6 @@ using ir::Expr;
 constexpr int64_t kMostElements = int64_t{1} << 30;  // Leaves room for tiles that overhang.
 // A size times a constant, such as a tile's lines, still has 32 bits.
 constexpr int64_t kGreatestWideSize = int64_t{1} << 21;
-constexpr int64_t kMostGridRows = 65535;
 
 void Widen(ir::Step& kernel) {
   std::set<std::string> parts;  // The names that stand for a part of an offset.
@@ -51,7 +50,7 @@ void AssumeOffsetsFit(ir::Program& program, const ir::Step& kernel) {
     }
   });
   const std::vector<Expr> grid = ir::Grid(kernel);
-  if (grid.size() > 1) Assume(program, ir::LessEqual(grid[1], kMostGridRows));
+  if (grid.size() > 1) Assume(program, ir::LessEqual(grid[1], ir::kMostGridRows));
 }
 
 ir::Program WidenOffsets(ir::Program lowered) {

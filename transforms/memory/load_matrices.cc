@@ -42,7 +42,9 @@ absl::StatusOr<ir::Program> LoadMatrices(ir::Program program, const Place& place
   bool found = false;
   for (ir::Stmt& stmt : *site.path.back().block) {
     auto* load = stmt.As<ir::Map>();
-    if (load == nullptr || !IsIn(ir::Space::kShared, program, kernel, load->in[0])) continue;
+    if (load == nullptr || !IsCopy(*load) ||
+        !IsIn(ir::Space::kShared, program, kernel, load->in[0]))
+      continue;
     const ir::Buffer& tile = *FindLocal(kernel, load->in[0].buffer);
     if (tile.stages > 1) return Refusal("must come before pipeline");
     const char* op = InstructionFor(*FindLocal(kernel, load->out.buffer),

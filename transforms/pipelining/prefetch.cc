@@ -1,5 +1,6 @@
 #include "transforms/pipelining/prefetch.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "ir/status.h"
@@ -32,10 +33,14 @@ absl::StatusOr<ir::Program> Prefetch(ir::Program program, const Place& place) {
   ir::Block arithmetic;
   for (const ir::Stmt& stmt : steps.body) {
     const auto* load = stmt.As<ir::Map>();
-    if (load == nullptr || !IsIn(ir::Space::kShared, program, kernel, load->in[0])) {
+    const auto is_shared = [&](const ir::View& view) {
+      return IsIn(ir::Space::kShared, program, kernel, view);
+    };
+    if (load == nullptr || std::ranges::none_of(load->in, is_shared)) {
       arithmetic.push_back(stmt);
       continue;
     }
+    if (!IsCopy(*load)) return Refusal("an operand is computed as it is loaded");
     ir::Buffer ahead = *FindLocal(kernel, load->out.buffer);
     ahead.name += "_next";
     const ir::View next = Declare(program, kernel, ahead);

@@ -1,5 +1,6 @@
 #include "transforms/precision/range_guard.h"
 
+#include <algorithm>
 #include <cmath>
 #include <string>
 #include <utility>
@@ -34,43 +35,69 @@ using ir::kRows;
 using ir::Scalar;
 using ir::View;
 
+using Lines = std::array<ir::Buffer, 2>;  // A value for each row of a, and each column of b.
+
 constexpr int kSamples = 16;
-constexpr int kGroup = 4;  // One output may be near zero by chance, but hardly four in a row.
+constexpr int kGroup = 4;  // One sum may be near zero by chance, but hardly four side by side.
+constexpr int kRowsOfMark = 16;
 constexpr std::array kTile = {64, 128};
 
-// In bits: how far below a line's greatest its bulk may lie, and how far an output may lie below
-// the root of k times its two scales.
-struct Range {
+// A line's range, unless it is all zeros (0) or no scale covers it (infinite).
+constexpr float kCovered = 1;
+constexpr float kLosesElements = 2;  // Some are packed as zero.
+
+// A mark.
+constexpr float kTrueZero = 1;  // No element of its row or column was lost.
+constexpr float kTiny = 2;
+
+// In bits: how far below a line's greatest its bulk may lie, and an element that is not lost; and
+// how far a sum may lie below the root of k times its two scales.
+struct Limits {
   int bulk;
-  int output;
+  int element;
+  int sum;
+  float scales;  // The least product of two lines' greatest, as they are packed. 0 if unscaled.
 };
 
-Range RangeOf(SplitForm form) {
-  if (form == SplitForm::kI8x6) return {7, 7};   // Fixed point has no range to spare.
-  if (form == SplitForm::kF16) return {28, 27};  // The reference keeps only 11 bits.
-  return {20, 17};
+Limits LimitsOf(SplitForm form) {
+  // Fixed point has no range to spare.
+  if (form == SplitForm::kI8x6) return {7, 22, 7, 2032 * 2032};
+  if (form == SplitForm::kF16) return {28, 38, 27, 0x1p28f};  // The reference keeps only 11 bits.
+  return {20, 38, 17, form == SplitForm::kF16x3 ? 0x1p28f : 0};
 }
 
-// How small an output may be beside its two scales, before underflow in the operands would show.
-Scalar LeastOutput(const Expr& depth, Range range) {
-  return Named("least_output", Sqrt(Float(depth)) * std::ldexp(1.0f, -range.output));
+// How small a sum may be beside its two scales, before underflow in the operands would show.
+Scalar LeastSum(const Expr& depth, Limits limits) {
+  return Named("least_sum", Sqrt(Float(depth)) * std::ldexp(1.0f, -limits.sum));
+}
+
+// Negating a float's bits gives 4 to 4.5 times its inverse in one instruction, and 0 for 0.
+constexpr float kInverseOfOne = 4;
+
+// Has a line's scan also find the inverse of its least element that is not zero.
+void ScanInverses(ir::Step& scan, const ir::Buffer& inverses) {
+  const ir::Map& greatest = *scan.body[0].As<ir::Map>();
+  const View element = greatest.in[0];
+  View out = greatest.out;
+  out.buffer = inverses.name;
+  scan.body.push_back(AbsMax(out, FromBits(0U - Bits(element))));
 }
 
 // One launch serves both operands, over a row that is long enough for either.
-ir::Step Scales(const ir::Program& program, const std::string& name, const ir::Matmul& gemm,
-                const std::array<ir::Buffer, 2>& line_max, const std::array<ir::Buffer, 2>& scales,
-                const ir::Buffer& uneven, Range range) {
+ir::Step Ranges(const ir::Program& program, const std::string& name, const ir::Matmul& gemm,
+                const Lines& line_max, const Lines& inverses, const Lines& ranges,
+                const ir::Buffer& uneven, Limits limits) {
   const ir::Coordinates shape = ShapeOf(gemm.out);
   const Expr depth = gemm.a.ranges[kCols].extent;
   ElementwiseStep step(program, name, {1, shape[kRows] + shape[kCols]});
   for (const int operand : {kRows, kCols}) {
     const ir::Range lines = {0, step.shape()[kCols], shape[operand]};
     const bool turned = operand == kRows;
-    const auto each_line = [&](const ir::Buffer& buffer) {
-      return View{.buffer = buffer.name, .ranges = {{{0, 1, 1}, lines}}, .transposed = turned};
+    const auto each_line = [&](const Lines& buffers) {
+      return View{buffers[operand].name, {{{0, 1, 1}, lines}}, turned};
     };
     const View& source = turned ? gemm.a : gemm.b;
-    const View greatest = step.Let("line_max", each_line(line_max[operand]));
+    const View greatest = step.Let("line_max", each_line(line_max));
     const View covered = step.Let("covered", 0);
     const View lost = step.Let("lost", 0);
     const View large = step.Let("large", 0);
@@ -78,53 +105,71 @@ ir::Step Scales(const ir::Program& program, const std::string& name, const ir::M
       const View sample = step.Let(
           "sample",
           Abs(View{source.buffer, {{{term, 1, depth}, lines}}, source.transposed != turned}));
-      const Scalar least = Floored(greatest) * std::ldexp(1.0f, -range.bulk);
+      const Scalar least = Floored(greatest) * std::ldexp(1.0f, -limits.bulk);
       step.Set(covered, covered + ToFloat(sample >= least));
       step.Set(lost, lost + ToFloat(sample < least && NotEqual(sample, 0)));
-      step.Set(large, large + ToFloat(sample >= greatest * Sqrt(LeastOutput(depth, range))));
+      step.Set(large, large + ToFloat(sample >= greatest * Sqrt(LeastSum(depth, limits))));
     });
-    // No scale serves a line that is too tiny, or whose bulk lies far below its greatest.
-    const Scalar uncovered = Named("uncovered", greatest < 0x1p-64f || (covered <= 3 && lost >= 6));
-    step.Set(each_line(scales[operand]),
-             Select(Equal(greatest, 0), 0, Select(uncovered, INFINITY, Floored(greatest))));
-    // An even row and an even column share a term that is as large as the check wants their output.
+    // No scale serves a line that is too tiny, or whose bulk lies far below its greatest. A huge
+    // one could overflow as its scale is taken out of a sum.
+    const Scalar uncovered =
+        Named("uncovered", greatest < 0x1p-64f || (covered <= 3 && lost >= 6) ||
+                               !(greatest * Float(depth) < 0x1p111f));
+    const Scalar keeps_all = Named("keeps_all", Floored(greatest) * each_line(inverses) <=
+                                                    std::ldexp(kInverseOfOne, limits.element));
+    step.Set(each_line(ranges),
+             Select(Equal(greatest, 0), 0,
+                    Select(uncovered, INFINITY, Select(keeps_all, kCovered, kLosesElements))));
+    // An even row and an even column share a term that is as large as the check wants their sum.
     const Scalar even = large > kSamples / 2 && greatest > 0x1p-50f && greatest < 0x1p50f;
     step.Add(AbsMax(Over(uneven, step.shape()), NotEqual(greatest, 0) && !Named("even", even)));
   }
   return step.Finish();
 }
 
-// Flags a group of neighbouring outputs that is not finite, or is all tiny beside its scales.
-ir::Map Check(const View& result, const std::array<ir::Buffer, 2>& scales, const ir::Buffer& flags,
-              const Scalar& least_output) {
-  const ir::Coordinates shape = ShapeOf(result);
+// A zero line gets no mark, and one that no scale covers is marked all along.
+ir::Map Mark(const View& sum, const Lines& ranges, const ir::Buffer& marks, const Scalar& least) {
+  const ir::Coordinates shape = ShapeOf(sum);
+  const Scalar range = Named("range", Over(ranges[kRows], shape) * Over(ranges[kCols], shape));
+  const Scalar true_zero = Equal(sum, 0) && Equal(range, kCovered);
+  return AbsMax(Over(marks, shape),
+                Select(Abs(sum) >= least * range, 0, Select(true_zero, kTrueZero, kTiny)));
+}
+
+// Flags a group of columns that has a tiny sum and no column without a mark, or that has a column
+// which no scale covers.
+ir::Map Check(const ir::Coordinates& shape, const ir::Buffer& marks, const ir::Buffer& col_range,
+              const ir::Buffer& flags) {
+  const ir::Range rows = {.extent = ir::CeilDiv(shape[kRows], kRowsOfMark), .step = kRowsOfMark};
   const Expr groups = ir::CeilDiv(shape[kCols], kGroup);
-  const auto member = [&](const std::string& buffer, int i) {
-    return View{buffer, {{{0, shape[kRows]}, {i, groups, shape[kCols], kGroup}}}};
+  const auto member = [&](const ir::Buffer& buffer, int i) {
+    return View{buffer.name, {{rows, {i, groups, shape[kCols], kGroup}}}};
   };
-  Scalar sum = member(result.buffer, 0);
-  Scalar size = Abs(sum);
-  Scalar col_scale = member(scales[kCols].name, 0);
+  const auto is_small = [&](int i) {
+    return member(marks, i) > 0 || Equal(member(col_range, i), 0);
+  };
+  Scalar all_small = is_small(0);
+  Scalar mark = member(marks, 0);
+  Scalar range = member(col_range, 0);
   for (int i = 1; i < kGroup; ++i) {
-    sum = sum + member(result.buffer, i);
-    size = Max(size, Abs(member(result.buffer, i)));
-    col_scale = Max(col_scale, member(scales[kCols].name, i));
+    all_small = all_small && is_small(i);
+    mark = Max(mark, member(marks, i));
+    range = Max(range, member(col_range, i));
   }
-  const Scalar least = Over(scales[kRows], {shape[kRows], groups}) * col_scale * least_output;
-  return AbsMax({flags.name, {{{0, shape[kRows]}, {.extent = groups, .step = kGroup}}}},
-                !(ir::Apply("isfinite", {Named("sum", sum)}) &&
-                  Named("least", least) <= Named("size", size)));
+  return AbsMax({flags.name, {{rows, {.extent = groups, .step = kGroup}}}},
+                (Named("all_small", all_small) && Equal(Named("mark", mark), kTiny)) ||
+                    Equal(Named("range", range), INFINITY));
 }
 
 Trace ScheduleOf(const std::array<ir::Step, 3>& guard, const SplitPrecisionArgs& options) {
-  const Place scales{guard[0].name};
+  const Place ranges{guard[0].name};
   const Place check{guard[1].name};
   const Place exact{guard[2].name};
   const bool tf32 = *options.form == SplitForm::kF16;
-  Trace trace = {kTileBlocksPass(scales, {.m = 1, .n = 64}),
-                 kTileWarpsPass(scales, {.m = 1, .n = 32}),
-                 kTileBlocksPass(check, {.m = 64, .n = 32}),
-                 kTileWarpsPass(check, {.m = 8, .n = 32}),
+  Trace trace = {kTileBlocksPass(ranges, {.m = 1, .n = 64}),
+                 kTileWarpsPass(ranges, {.m = 1, .n = 32}),
+                 kTileBlocksPass(check, {.m = 16, .n = 32}),
+                 kTileWarpsPass(check, {.m = 4, .n = 32}),
                  kTileBlocksPass(exact, {.m = 64, .n = 64}),
                  kTileWarpsPass(exact, {.m = 32, .n = 32}),
                  tf32 ? kTensorCoresPass(exact, {.rounding = *options.rounding})
@@ -152,29 +197,42 @@ absl::StatusOr<ir::Program> GuardRange(ir::Program program, size_t clear, size_t
                                        const ir::Target& target) {
   const ir::Matmul& gemm = *step.body[0].As<ir::Matmul>();
   const ir::Coordinates shape = ShapeOf(gemm.out);
-  const auto named = [&](const char* suffix) { return step.name + suffix; };
-  const std::array scales = {DeclareScratch(program, named("_row_scale"), line_max[kRows].layout),
-                             DeclareScratch(program, named("_col_scale"), line_max[kCols].layout)};
-  const Expr down = ir::CeilDiv(shape[kRows], kTile[kRows]);
-  const Expr across = ir::CeilDiv(shape[kCols], kTile[kCols]);
-  const ir::Buffer flags =
-      DeclareScratch(program, named("_flags"),
-                     {{{{{kTile[kRows], 0}, {down, across}}, {{kTile[kCols], 0}, {across, 1}}}}});
-  const ir::Buffer uneven = DeclareScratch(program, named("_uneven"), FlagLayout());
-  Append(program.steps[clear].body, {Zero(ir::WholeView(uneven)), Zero(ir::WholeView(flags))});
+  const auto scratch = [&](const char* suffix, const ir::Layout& layout) {
+    return DeclareScratch(program, step.name + suffix, layout);
+  };
+  const auto cleared = [&](const char* suffix, const ir::Layout& layout) {
+    ir::Buffer buffer = scratch(suffix, layout);
+    program.steps[clear].body.push_back(Zero(ir::WholeView(buffer)));
+    return buffer;
+  };
+  const Lines ranges = {scratch("_row_range", line_max[kRows].layout),
+                        scratch("_col_range", line_max[kCols].layout)};
+  const Lines inverses = {cleared("_row_inverse", line_max[kRows].layout),
+                          cleared("_col_inverse", line_max[kCols].layout)};
+  const ir::Buffer uneven = cleared("_uneven", FlagLayout());
+  const ir::Buffer flags = cleared("_flags", CellLayout(shape, kTile));
+  const ir::Buffer marks = cleared("_marks", CellLayout(shape, {kRowsOfMark, 1}));
+  for (const int operand : {kRows, kCols})
+    ScanInverses(program.steps[clear + 1 + operand], inverses[operand]);
 
-  const Range range = RangeOf(*options.form);
-  const ir::Map check =
-      Check(ResultOf(step), scales, flags, LeastOutput(gemm.a.ranges[kCols].extent, range));
+  const Limits limits = LimitsOf(*options.form);
+  ir::Block& body = program.steps[fast].body;
+  const auto split =
+      std::ranges::find_if(body, [](const ir::Stmt& stmt) { return stmt.As<ir::Matmul>(); });
+  body.insert(split + 1, Mark(split->As<ir::Matmul>()->out, ranges, marks,
+                              LeastSum(gemm.a.ranges[kCols].extent, limits) * limits.scales));
+
+  const ir::Map check = Check(shape, marks, ranges[kCols], flags);
   std::array<ir::Step, 3> guard = {
-      Scales(program, named("_scales"), gemm, line_max, scales, uneven, range),
-      ir::Step{.name = named("_check"),
+      Ranges(program, step.name + "_ranges", gemm, line_max, inverses, ranges, uneven, limits),
+      ir::Step{.name = step.name + "_check",
                .body = {ir::Mask{Over(uneven, ShapeOf(check.out))}, check}},
       step};
-  guard[2].name = named("_exact");
+  guard[2].name = step.name + "_exact";
   guard[2].body.insert(guard[2].body.begin(), ir::Mask{Over(flags, shape)});
   for (ir::Step& each : guard) each.fixed = true;
-  program.steps.insert(program.steps.begin() + fast + 1, guard.begin(), guard.end());
+  program.steps.insert(program.steps.begin() + fast + 1, guard.begin() + 1, guard.end());
+  program.steps.insert(program.steps.begin() + fast, guard[0]);
 
   LORA_ASSIGN_OR_RETURN(ir::Program guarded, Apply(program, ScheduleOf(guard, options), target));
   // Those that the moves add are for the reference's bits, which the guard does not promise.

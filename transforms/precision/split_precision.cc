@@ -122,9 +122,7 @@ class Splitter {
     const Survey survey(program_, Named(""), gemm_, line_max_,
                         drifts ? std::optional(*options_.rounding) : std::nullopt, early);
     const ir::Buffer enabled = Scratch("enabled", FlagLayout());
-    flagged_ =
-        Scratch("flagged",
-                {{{{{kCell, 0}, {Cells(kRows), Cells(kCols)}}, {{kCell, 0}, {Cells(kCols), 1}}}}});
+    flagged_ = Scratch("flagged", CellLayout(shape_, {kCell, kCell}));
     const auto fraction = [](int billionths) { return static_cast<float>(1e-9 * billionths); };
     const ErrorModel model{.depth = depth_,
                            .shifted = Shifted(),
@@ -155,7 +153,6 @@ class Splitter {
 
   std::string Named(const std::string& name) const { return step_.name + "_" + name; }
   View LineMax(int operand) const { return Over(line_max_[operand], shape_); }
-  Expr Cells(int dim) const { return ir::CeilDiv(shape_[dim], kCell); }
 
   // The plan's chains start at whole lines, which have at most so many terms.
   Expr Shifted() const {

@@ -9,6 +9,7 @@
 #include "absl/algorithm/container.h"
 #include "ir/ops/instruction.h"
 #include "ir/walk.h"
+#include "transforms/precision/fuse_pack.h"
 #include "transforms/support/distribution.h"
 #include "transforms/support/edit.h"
 #include "transforms/support/gemm.h"
@@ -135,6 +136,24 @@ bool CanDoWithoutPacking(const ir::Program& program, const Place& place, const C
          ContiguousDim(program, step, gemm->a) == ir::kCols &&
          ContiguousDim(program, step, gemm->b) == ir::kCols &&
          LinesAreWholeVectors(program, context);
+}
+
+bool IsLoneSplit(const ir::Program& program, const Place& place, const Context& context) {
+  return context.tolerance.by_norm && Gemms(*ir::FindStep(program, place.step)).size() == 1 &&
+         FindGemm(program, place)->split;
+}
+
+bool CanSplitInKernel(const ir::Program& program, const ir::View& a, const Context& context) {
+  const absl::StatusOr<ir::View> source = UnpackedOperand(program, a);
+  return context.target.specific && source.ok() &&
+         ContiguousDim(program, {}, *source) == ir::kCols &&
+         HoldsAlways(
+             ir::Equal(source->ranges[ir::kCols].extent % ir::PerVector(ir::ElementType::kF32), 0),
+             context);
+}
+
+double PackingWeight(const ir::Expr& extent, const Context& context) {
+  return HoldsAlways(ir::LessEqual(extent, 512), context) ? 0.05 : 1.2;
 }
 
 double WaveEfficiency(const ir::Expr& blocks, const Context& context) {

@@ -45,6 +45,16 @@ bool WantsWarpGroups(const ir::Program& program, const Place& place, const Conte
 // lie.
 bool CanDoWithoutPacking(const ir::Program& program, const Place& place, const Context& context);
 
+// Whether the place's step is one split GEMM, of a problem that leaves its order free.
+bool IsLoneSplit(const ir::Program& program, const Place& place, const Context& context);
+
+// Whether TMA could fetch the matrix that is packed into `a`, for a kernel to split by itself.
+bool CanSplitInKernel(const ir::Program& program, const ir::View& a, const Context& context);
+
+// The weight of packing such an operand, beside 1 for splitting it again in every tile along the
+// result's other `extent`.
+double PackingWeight(const ir::Expr& extent, const Context& context);
+
 // Whether `condition` is true in every case.
 bool HoldsAlways(const ir::Expr& condition, const Context& context);
 

@@ -9,6 +9,7 @@
 #include "transforms/graph/library.h"
 #include "transforms/graph/make_contiguous.h"
 #include "transforms/graph/merge.h"
+#include "transforms/graph/skip_tiles.h"
 #include "transforms/graph/transpose.h"
 #include "transforms/priors/estimates.h"
 #include "transforms/priors/prior.h"
@@ -59,8 +60,24 @@ Offer<> OfferAccumulate(const ir::Program& program, const Place& place, const Co
 }
 
 Offer<> OfferTranspose(const ir::Program& program, const Place& place, const Context& context) {
-  if (!CanDoWithoutPacking(program, place, context)) return {};
-  return {.choices = {{1, {}}}};
+  if (CanDoWithoutPacking(program, place, context)) return {.choices = {{1, {}}}};
+  if (!IsLoneSplit(program, place, context)) return {};
+  // Only a can be split in the kernel, and the larger operand gains more by that.
+  const ir::Matmul& gemm = *FindGemm(program, place);
+  const auto [rows, cols] = gemm.out.ranges;
+  if (!HoldsAlways(ir::Less(rows.extent, cols.extent), context) ||
+      !CanSplitInKernel(program, Transposed(gemm.b), context)) {
+    return {};
+  }
+  return {.skip = PackingWeight(rows.extent, context), .choices = {{1, {}}}};
+}
+
+// The cell is a GEMM's greatest tile, and a split one's are smaller.
+Offer<SkipTilesArgs> OfferSkipTiles(const ir::Program& program, const Place& place,
+                                    const Context&) {
+  const ir::Matmul* gemm = FindGemm(program, place);
+  if (gemm == nullptr) return {};
+  return {.skip = 0.1, .choices = {{1, {.cell = gemm->split ? 128 : 256}}}};
 }
 
 // It saves the host about 14 us, which counts where the GPU waits for that GEMM.
@@ -72,9 +89,13 @@ Offer<> OfferMakeContiguous(const ir::Program&, const Place&, const Context& con
 }  // namespace
 
 std::vector<Prior> GraphPriors() {
-  return {{kMergePass, OfferMerge},         {kLibraryPass, OfferLibrary},
-          {kFusePass, OfferFuse},           {kAccumulatePass, OfferAccumulate},
-          {kTransposePass, OfferTranspose}, {kMakeContiguousPass, OfferMakeContiguous}};
+  return {{kMergePass, OfferMerge},
+          {kLibraryPass, OfferLibrary},
+          {kFusePass, OfferFuse},
+          {kAccumulatePass, OfferAccumulate},
+          {kTransposePass, OfferTranspose},
+          {kSkipTilesPass, OfferSkipTiles},
+          {kMakeContiguousPass, OfferMakeContiguous}};
 }
 
 }  // namespace lora::transforms

@@ -73,10 +73,28 @@ Offer<StageSharedArgs> OfferStageShared(const ir::Program& program, const Place&
                       {a_by_rows, {.a_along = ir::kRows, .b_along = b_along}}}};
 }
 
+// A `wgmma` that has its operands takes a through registers only for the sake of fuse_pack.
+Offer<StageRegistersArgs> OfferSplittingInKernel(const ir::Program& program, const Place& place,
+                                                 const Context& context) {
+  if (!IsLoneSplit(program, place, context)) return {};
+  const ir::Step& kernel = *ir::FindStep(program, place.step);
+  std::vector<ir::View> fetched;  // a, and then b.
+  ir::ForEach<ir::Map>(kernel.body, [&](const ir::Map& map) {
+    if (IsIn(ir::Space::kShared, program, kernel, map.out)) fetched.push_back(map.in[0]);
+  });
+  if (fetched.size() != 2 || !CanSplitInKernel(program, fetched[0], context)) return {};
+  const bool transposed =
+      ContiguousDim(program, kernel, LastStore(program, kernel).out) == ir::kRows;
+  const ir::Expr cols =
+      ir::LayoutOf(*ir::FindGlobal(program, fetched[1].buffer), fetched[1]).Extent(ir::kCols);
+  return {.skip = transposed ? 0 : PackingWeight(cols, context), .choices = {{1, {}}}};
+}
+
 Offer<StageRegistersArgs> OfferStageRegisters(const ir::Program& program, const Place& place,
-                                              const Context&) {
+                                              const Context& context) {
   const ir::Matmul& gemm = *FindGemm(program, place);
-  if (IsFed(program, *ir::FindStep(program, place.step), gemm)) return {};
+  if (IsFed(program, *ir::FindStep(program, place.step), gemm))
+    return OfferSplittingInKernel(program, place, context);
   const ir::Buffer& a = *ir::FindBuffer(program, *ir::FindStep(program, place.step), gemm.a.buffer);
   const bool vectors_along_k =
       gemm.instruction == "fma" && ir::LayoutOf(a, gemm.a).ContiguousDim() == ir::kCols;

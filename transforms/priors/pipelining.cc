@@ -97,7 +97,7 @@ Offer<OccupyArgs> OfferOccupy(const ir::Program& program, const Place& place,
 Offer<PersistArgs> OfferPersist(const ir::Program& program, const Place& place,
                                 const Context& context) {
   const ir::Step& kernel = *ir::FindStep(program, place.step);
-  if (kernel.producers == 0) return {};
+  if (kernel.producers == 0 || !program.batch.empty()) return {};  // Each item has its own blocks.
   // One GEMM of 16 bits ends so soon that filling the ring is a large part of a tile's time.
   const bool brief = ir::Is16Bit(TypeOf(program, kernel, FindGemm(program, place)->a));
   return {.skip = 1, .choices = {{brief ? 6 : 0.9, {.blocks = context.target.sms}}}};

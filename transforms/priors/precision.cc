@@ -5,12 +5,14 @@
 
 #include "ir/split.h"
 #include "ir/walk.h"
+#include "transforms/precision/fuse_pack.h"
 #include "transforms/precision/predict.h"
 #include "transforms/precision/repair.h"
 #include "transforms/precision/split_precision.h"
 #include "transforms/priors/estimates.h"
 #include "transforms/priors/prior.h"
 #include "transforms/support/edit.h"
+#include "transforms/support/gemm.h"
 
 namespace lora::transforms {
 namespace {
@@ -64,9 +66,14 @@ Offer<SplitPrecisionArgs> OfferSplitPrecision(const ir::Program& program, const 
   const std::vector<std::string> orders = Gemms(*ir::FindStep(program, place.step));
   const bool unknown =
       HoldsAlways(ir::Equal(OrderField(orders[0], "arithmetic"), ir::kUnknownArithmetic), context);
-  if (by_norm && (unknown || orders.size() < 2)) return {};
+  // The other GEMMs have to be fused first.
+  if (by_norm && (unknown || (orders.size() < 2 && program.orders.size() > 1))) return {};
+  Forms forms = FormsFor(context.target);
+  // Shorter sums are truncated less, which a short k or a library that splits k may call for.
+  if (by_norm && context.target.specific)
+    forms.push_back({0.1, {.form = SplitForm::kF16x3, .b_along = ir::kRows}});
   Offer<SplitPrecisionArgs> offer{.skip = 1};
-  for (auto [weight, with] : FormsFor(context.target)) {
+  for (auto [weight, with] : forms) {
     if (by_norm) {
       if (*with.form == SplitForm::kI8x6)
         continue;  // Its guard would flag any data but the most even.
@@ -85,6 +92,12 @@ Offer<SplitPrecisionArgs> OfferSplitPrecision(const ir::Program& program, const 
     offer.choices.push_back({weight, with});
   }
   return offer;
+}
+
+Offer<> OfferFusePack(const ir::Program& program, const Place& place, const Context& context) {
+  if (!IsLoneSplit(program, place, context) || !IsForWarpGroups(*FindGemm(program, place)))
+    return {};
+  return {.choices = {{1, {}}}};
 }
 
 // The search may time no operands that skip the fast path, and so cannot see what this saves.
@@ -113,6 +126,7 @@ Offer<RepairArgs> OfferRepair(const ir::Program& program, const Place& place,
 // `promote` has none: it buys accuracy with time, and the search is paid only for time.
 std::vector<Prior> PrecisionPriors() {
   return {{kSplitPrecisionPass, OfferSplitPrecision},
+          {kFusePackPass, OfferFusePack},
           {kPredictPass, OfferPredict},
           {kRepairPass, OfferRepair}};
 }

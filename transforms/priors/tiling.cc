@@ -1,7 +1,9 @@
 // The priors of the passes in transforms/tiling/.
 
+#include <algorithm>
 #include <array>
 #include <cmath>
+#include <functional>
 #include <vector>
 
 #include "ir/launch.h"
@@ -19,6 +21,7 @@
 #include "transforms/tiling/tensor_cores.h"
 #include "transforms/tiling/tile_blocks.h"
 #include "transforms/tiling/tile_reduction.h"
+#include "transforms/tiling/tile_split_k.h"
 #include "transforms/tiling/tile_threads.h"
 #include "transforms/tiling/tile_warps.h"
 #include "transforms/tiling/walk_blocks.h"
@@ -37,10 +40,34 @@ bool WritesDownColumns(const ir::Program& program, const ir::Step& step) {
   return found;
 }
 
+// As the second step of tile_split_k does. A plan with a free order has no survey.
+bool AddsSlices(const ir::Step& step, const Context& context) {
+  return context.tolerance.by_norm && HasHeavyElements(step);
+}
+
+// Whether the step scans long rows for a split GEMM with a free order. Atomic updates of the same
+// few rows then bound it, unless threads fold more and neighbouring blocks take other rows.
+bool ScansLongRows(const ir::Program& program, const ir::Step& step, const Context& context) {
+  const auto* scan = ir::FindFirst<ir::Map>(step.body);
+  if (!context.tolerance.by_norm || scan == nullptr || !scan->reduce) return false;
+  const ir::View& source = scan->in[0];
+  return ir::LayoutOf(*ir::FindGlobal(program, scan->out.buffer), scan->out)
+             .IsBroadcast(ir::kCols) &&
+         HoldsAlways(
+             ir::LessEqual(
+                 2048,
+                 ir::LayoutOf(*ir::FindGlobal(program, source.buffer), source).Extent(ir::kCols)),
+             context);
+}
+
 // A step without a GEMM only moves memory, and any fair tile does that well.
 Offer<TileBlocksArgs> OfferMapTiles(const ir::Program& program, const ir::Step& step,
                                     const Context& context) {
   const auto [rows, cols] = ResultOf(step).ranges;
+  if (AddsSlices(step, context)) {
+    if (SourceDim(program, step) == ir::kRows) return {.choices = {{1, {.m = 128, .n = 4}}}};
+    return {.choices = {{1, {.m = 4, .n = 128}}}};
+  }
   if (HasHeavyElements(step)) {
     // Each element is a loop of its own, so there are few, and they want many small blocks.
     if (rows.extent == 1) return {.choices = {{1, {.m = 1, .n = 64}}}};
@@ -70,7 +97,24 @@ Offer<TileBlocksArgs> OfferMapTiles(const ir::Program& program, const ir::Step& 
     return {.choices = {
                 {1, {.m = 256, .n = 32}}, {0.4, {.m = 256, .n = 64}}, {0.3, {.m = 128, .n = 32}}}};
   }
+  if (ScansLongRows(program, step, context)) {
+    return {.choices = {
+                {1, {.m = 32, .n = 512}}, {0.7, {.m = 32, .n = 256}}, {0.5, {.m = 32, .n = 1024}}}};
+  }
   return {.choices = {{1, {.m = 32, .n = 256}}, {0.3, {.m = 32, .n = 128}}}};
+}
+
+// Makes tiles taller where they would be too many to launch.
+Offer<TileBlocksArgs> WithinTheGrid(Offer<TileBlocksArgs> offer, const ir::Step& step,
+                                    const Context& context) {
+  constexpr int kTallest = 32;  // Enough for any size of a problem.
+  const ir::Expr rows = ResultOf(step).ranges[ir::kRows].extent;
+  for (auto& [weight, tile] : offer.choices) {
+    while (*tile.m < kTallest &&
+           !HoldsAlways(ir::LessEqual(ir::CeilDiv(rows, *tile.m), ir::kMostGridRows), context))
+      tile.m = 2 * *tile.m;
+  }
+  return offer;
 }
 
 // Two warp groups, each with all the sums that its registers hold.
@@ -102,7 +146,7 @@ Offer<TileBlocksArgs> OfferTileBlocks(const ir::Program& program, const Place& p
   // A reduction along an axis has nothing to tune, and gets its default schedule.
   if (step.executor != ir::Executor::kOpen || ReducedAxis(program, step)) return {};
   const ir::Matmul* gemm = FindGemm(program, place);
-  if (gemm == nullptr) return OfferMapTiles(program, step, context);
+  if (gemm == nullptr) return WithinTheGrid(OfferMapTiles(program, step, context), step, context);
   if (IsSkinny(program, place, context)) return OfferSkinnyTiles(*gemm, context);
   if (WantsWarpGroups(program, place, context))
     return OfferGroupTiles(TraitsOf(program, step, *gemm));
@@ -112,7 +156,8 @@ Offer<TileBlocksArgs> OfferTileBlocks(const ir::Program& program, const Place& p
   for (const int m : {32, 64, 128, 256}) {
     for (const int n : {32, 64, 128, 256}) {
       if (m * n * tiles_in_registers > ir::kRegistersPerSm / 2) continue;
-      const ir::Expr blocks = ir::CeilDiv(rows.extent, m) * ir::CeilDiv(cols.extent, n);
+      const ir::Expr blocks =
+          program.Items() * ir::CeilDiv(rows.extent, m) * ir::CeilDiv(cols.extent, n);
       // A block that fills an SM leaves it idle during its barriers and its epilogue.
       const double alone = m * n * tiles_in_registers > ir::kRegistersPerSm / 4 ? 0.3 : 1;
       const double load_cost = UsesTensorCores(program, place, context) ? 40 : 16;
@@ -128,8 +173,35 @@ Offer<TileBlocksArgs> OfferTileBlocks(const ir::Program& program, const Place& p
   return offer;
 }
 
+// The likeliest tile, in the two numbers of slices that fill the GPU best for their cost.
+Offer<TileSplitKArgs> OfferTileSplitK(const ir::Program& program, const Place& place,
+                                      const Context& context) {
+  constexpr double kTermsOfASlice = 192;  // Storing one and adding it takes as long as so many.
+  if (!IsLoneSplit(program, place, context)) return {};
+  const Offer<TileBlocksArgs> tiles = OfferTileBlocks(program, place, context);
+  if (tiles.choices.empty()) return {};
+  const auto [m, n] =
+      std::ranges::max(tiles.choices, {}, &Offer<TileBlocksArgs>::Weighted::weight).with;
+  const auto [rows, cols] = FindGemm(program, place)->out.ranges;
+  const ir::Expr blocks =
+      program.Items() * ir::CeilDiv(rows.extent, *m) * ir::CeilDiv(cols.extent, *n);
+  const auto depth = static_cast<double>(Depth(program, place, context));
+  Offer<TileSplitKArgs> offer{.skip = 1};
+  for (int slices = 2; slices <= kMostSlices; ++slices) {
+    const double gain = WaveEfficiency(blocks * slices, context) / WaveEfficiency(blocks, context) /
+                        (1 + kTermsOfASlice * slices / depth);
+    if (gain > 1.05)
+      offer.choices.push_back({std::pow(gain, 8), {.m = *m, .n = *n, .slices = slices}});
+  }
+  std::ranges::stable_sort(offer.choices, std::greater(), &Offer<TileSplitKArgs>::Weighted::weight);
+  if (offer.choices.size() > 2) offer.choices.resize(2);
+  return offer;
+}
+
 Offer<WalkBlocksArgs> OfferWalkBlocks(const ir::Program& program, const Place& place,
                                       const Context& context) {
+  if (ScansLongRows(program, *ir::FindStep(program, place.step), context))
+    return {.skip = 0.3, .choices = {{1, {.rows = 32}}, {0.5, {.rows = 128}}}};
   if (Depth(program, place, context) <= 32) return {};  // Such operands fit in L2 whole.
   if (IsSkinny(program, place, context)) return {};     // Its tiles make one column.
   // Warp groups are fast enough to miss L2, and only blocks that walk can persist.
@@ -151,6 +223,12 @@ Offer<TileWarpsArgs> OfferTileWarps(const ir::Program& program, const Place& pla
   const ir::Step& step = *ir::FindStep(program, place.step);
   const auto [rows, cols] = BlockTile(step);
   if (FindGemm(program, place) == nullptr) {
+    if (AddsSlices(step, context))
+      return {.choices = {{1, {.m = rows > cols ? 128 : 1, .n = rows > cols ? 1 : 128}}}};
+    if (ScansLongRows(program, step, context)) {
+      const auto eighth = static_cast<int>(cols / 8);
+      return {.choices = {{1, {.m = 32, .n = eighth}}, {0.4, {.m = 32, .n = 2 * eighth}}}};
+    }
     if (HasHeavyElements(step))
       return OfferFewElements(
           rows, cols, WritesDownColumns(program, step) ? ir::kRows : SourceDim(program, step));
@@ -308,11 +386,12 @@ Offer<> OfferWarpGroups(const ir::Program& program, const Place& place, const Co
 }  // namespace
 
 std::vector<Prior> TilingPriors() {
-  return {{kTileBlocksPass, OfferTileBlocks},       {kWalkBlocksPass, OfferWalkBlocks},
-          {kTileWarpsPass, OfferTileWarps},         {kTileThreadsPass, OfferTileThreads},
-          {kTensorCoresPass, OfferTensorCores},     {kSliceEpiloguePass, OfferSliceEpilogue},
-          {kSplitChainsPass, OfferSplitChains},     {kAlignRunsPass, OfferAlignRuns},
-          {kTileReductionPass, OfferTileReduction}, {kWarpGroupsPass, OfferWarpGroups}};
+  return {{kTileSplitKPass, OfferTileSplitK},       {kTileBlocksPass, OfferTileBlocks},
+          {kWalkBlocksPass, OfferWalkBlocks},       {kTileWarpsPass, OfferTileWarps},
+          {kTileThreadsPass, OfferTileThreads},     {kTensorCoresPass, OfferTensorCores},
+          {kSliceEpiloguePass, OfferSliceEpilogue}, {kSplitChainsPass, OfferSplitChains},
+          {kAlignRunsPass, OfferAlignRuns},         {kTileReductionPass, OfferTileReduction},
+          {kWarpGroupsPass, OfferWarpGroups}};
 }
 
 }  // namespace lora::transforms

@@ -51,6 +51,16 @@ void MaskWhole(ir::Step& step, const ir::Buffer& flag) {
   step.body.insert(step.body.begin(), ir::Mask{Over(flag, ShapeOf(ResultOf(step)))});
 }
 
+ir::Layout CellLayout(const ir::Coordinates& shape, std::array<int, 2> cell) {
+  const ir::Expr down = ir::CeilDiv(shape[ir::kRows], cell[ir::kRows]);
+  const ir::Expr across = ir::CeilDiv(shape[ir::kCols], cell[ir::kCols]);
+  ir::Layout layout = ir::Layout::RowMajor(down, across);
+  for (const int dim : {ir::kRows, ir::kCols}) {
+    if (cell[dim] > 1) layout.dims[dim].insert(layout.dims[dim].begin(), {cell[dim], 0});
+  }
+  return layout;
+}
+
 ir::View EachCell(const ir::Buffer& cells) {
   ir::View view{cells.name};
   for (int dim : {ir::kRows, ir::kCols}) {

@@ -3,6 +3,7 @@
 #ifndef TRANSFORMS_SUPPORT_FAST_PATH_H_
 #define TRANSFORMS_SUPPORT_FAST_PATH_H_
 
+#include <array>
 #include <string>
 #include <utility>
 #include <vector>
@@ -41,6 +42,9 @@ inline ir::View Over(const ir::Buffer& buffer, const ir::Coordinates& shape) {
 inline ir::Coordinates ShapeOf(const ir::View& view) {
   return {view.ranges[ir::kRows].extent, view.ranges[ir::kCols].extent};
 }
+
+// The layout of one element for each cell of a matrix of that shape.
+ir::Layout CellLayout(const ir::Coordinates& shape, std::array<int, 2> cell);
 
 // One element for each cell of `cells`, whose layout has a mode for a cell's extent and one for
 // their number.

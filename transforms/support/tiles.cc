@@ -43,9 +43,11 @@ std::array<std::string, 2> SharedTiles(const ir::Program& program, const Place& 
     for (bool moved = true; moved && IsIn(ir::Space::kRegister, program, kernel, view);) {
       moved = false;
       ir::ForEach<ir::Map>(kernel.body, [&](const ir::Map& map) {
-        if (moved || !IsCopy(map) || map.out.buffer != view.buffer) return;
-        view = map.in[0];
-        moved = true;
+        for (const ir::View& in : map.in) {
+          if (moved || map.out.buffer != view.buffer) return;
+          moved = IsCopy(map) || IsIn(ir::Space::kShared, program, kernel, in);
+          if (moved) view = in;
+        }
       });
     }
     return IsIn(ir::Space::kShared, program, kernel, view) ? view.buffer : "";

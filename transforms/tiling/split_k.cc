@@ -5,34 +5,40 @@
 #include "ir/status.h"
 #include "ir/walk.h"
 #include "transforms/support/edit.h"
-#include "transforms/support/elementwise_step.h"
 #include "transforms/support/gemm.h"
 #include "transforms/tiling/split_chains.h"
 
 namespace lora::transforms {
-namespace {
 
 using ir::Expr;
 using ir::kCols;
 using ir::kRows;
 
-// The slices past the last read as zero, so that all the loads can start at once.
-ir::Step AddSlices(const ir::Program& program, const std::string& name, const ir::Buffer& slices,
-                   const ir::View& result) {
-  const auto [rows, cols] = result.ranges;
-  ElementwiseStep sum(program, name, {rows.extent, cols.extent});
-  const ir::View total = sum.Let("total", 0);
-  sum.For({"slice", ir::kMaxChains, ir::LoopKind::kUnrolled}, [&](const Expr& slice) {
-    ir::View next = ir::WholeView(slices);
-    next.ranges[kRows] = {slice * result.ranges[kRows].extent, result.ranges[kRows].extent,
-                          slices.layout.Extent(kRows)};
-    sum.Set(total, total + next);
-  });
-  sum.Set(result, total);
-  return sum.Finish();
+void GiveSlicesTheirBlocks(ir::Step& kernel, const Expr& count, const ir::Buffer& slices,
+                           const Expr& rows) {
+  const Expr slice = Expr::Symbol(kSliceVariable);
+  ir::Block& body = BlockBody(kernel);
+  ir::View& out = body.back().As<ir::Map>()->out;
+  out.buffer = slices.name;
+  out.ranges[kRows].origin = slice * rows + out.ranges[kRows].origin;
+  out.ranges[kRows].limit = slice * rows + rows;
+
+  ir::For& grid = *kernel.body[0].As<ir::For>();
+  const Expr block = Expr::Symbol("slice");
+  body.insert(body.begin(), {ir::Let{slice.name(), block % count},
+                             ir::Let{std::exchange(grid.variable, block.name()), block / count}});
+  grid.extent = grid.extent * count;
 }
 
-}  // namespace
+// The slices past the last read as zero, so that all the loads can start at once.
+ir::Block AddSlices(const ir::View& total, const ir::Buffer& slices, int most) {
+  const Expr slice = Expr::Symbol("slice");
+  const Expr rows = total.ranges[kRows].extent;
+  ir::View next = ir::WholeView(slices);
+  next.ranges[kRows] = {slice * rows, rows, slices.layout.Extent(kRows)};
+  return {Zero(total),
+          ir::For{slice.name(), most, ir::LoopKind::kUnrolled, 1, {MapOf(total, total + next)}}};
+}
 
 absl::StatusOr<ir::Program> SplitK(ir::Program program, const std::string& step, bool seams) {
   LORA_ASSIGN_OR_RETURN(const Site site, FindSite(program, {step}));
@@ -45,27 +51,23 @@ absl::StatusOr<ir::Program> SplitK(ir::Program program, const std::string& step,
   if (ir::Is16Bit(result.type) || store->out.transposed)
     return Refusal("the result is not stored as it is summed");
 
-  const Expr chain = Expr::Symbol("chain");
   const Expr chains = OrderField(site.matmul().order, "chains");
   const Expr rows = result.layout.Extent(kRows);
-  LORA_ASSIGN_OR_RETURN(const ir::Block sum, SumChain(program, site, chain, seams));
+  LORA_ASSIGN_OR_RETURN(ir::Block chain,
+                        SumChain(program, site, Expr::Symbol(kSliceVariable), seams));
   const ir::Buffer slices = DeclareScratch(
       program, step + "_slices", ir::Layout::RowMajor(chains * rows, result.layout.Extent(kCols)));
-  ir::View slice = store->out;
-  slice.buffer = slices.name;
-  slice.ranges[kRows].origin = chain * rows + slice.ranges[kRows].origin;
-  slice.ranges[kRows].limit = chain * rows + rows;
-  const ir::Map copy = Copy(slice, store->in[0]);
+  chain.push_back(*store);
+  body = std::move(chain);
+  GiveSlicesTheirBlocks(kernel, chains, slices, rows);
 
-  ir::For& grid = *kernel.body[0].As<ir::For>();
-  const Expr block = Expr::Symbol("slice");
-  body = {ir::Let{chain.name(), block % chains},
-          ir::Let{std::exchange(grid.variable, block.name()), block / chains}};
-  grid.extent = grid.extent * chains;
-  Append(body, sum);
-  body.push_back(copy);
-  program.steps.insert(program.steps.begin() + (&kernel - program.steps.data()) + 1,
-                       AddSlices(program, step + "_sum", slices, ir::WholeView(result)));
+  ir::Step sum{.name = step + "_sum"};
+  const ir::View total = Declare(
+      program, sum,
+      {"total", ir::Space::kRegister, ir::Layout::RowMajor(rows, result.layout.Extent(kCols))});
+  sum.body = AddSlices(total, slices, ir::kMaxChains);
+  sum.body.push_back(Copy(ir::WholeView(result), total));
+  program.steps.insert(program.steps.begin() + (&kernel - program.steps.data()) + 1, sum);
   return program;
 }
 

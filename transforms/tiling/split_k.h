@@ -23,6 +23,17 @@ namespace lora::transforms {
 
 absl::StatusOr<ir::Program> SplitK(ir::Program program, const std::string& step, bool seams);
 
+// The parts of that, for other ways to cut k. Slices lie one below the other in their buffer.
+
+// Has the kernel's grid run `count` times, and names each run `kSliceVariable`. Its last statement,
+// which stores a tile of a result of so many `rows`, then stores to that slice of `slices`.
+void GiveSlicesTheirBlocks(ir::Step& kernel, const ir::Expr& count, const ir::Buffer& slices,
+                           const ir::Expr& rows);
+inline constexpr char kSliceVariable[] = "chain";
+
+// Sets `total` to the sum of up to `most` slices, from the first on.
+ir::Block AddSlices(const ir::View& total, const ir::Buffer& slices, int most);
+
 struct SplitKArgs {
   Default<false> seams;
 };

@@ -117,6 +117,8 @@ TEST(ProblemFile, AnErrorNamesItsLine) {
        "f:19:3: two distributions are named unit"},
       {"1e-05", "-1", "expected a number from 0 to 1"},
       {"W[k, n]", "W[k:1, n:k]", "f:19:3: `allclose` takes no column-major input"},
+      {"order main(", "batch k\norder main(", "f:20:3: `allclose` takes no batch"},
+      {"order main(", "batch X\norder main(", "the batch, `X`, is not a size"},
       {"allclose", "close", "f:19:10: expected `allclose` or `error`"},
       {"1e-05\n}", "1e-05\n}\n}", "f:21:1: expected the end of the file"},
   };

@@ -179,6 +179,35 @@ TEST_P(WorkerTest, ChecksEveryOutputOfAProblemFromAFile) {
   EXPECT_THAT(Try(RequestAt({33})).detail, HasSubstr(" of 24 elements fail allclose"));
 }
 
+TEST_P(WorkerTest, ChecksABatchWhoseBaselineServesOneItem) {
+  const std::string text = R"(program batched v1 (m, n, k, items)
+    batch items
+    order main(m, k, n)
+    input X[m, k]
+    input W[k:1, n:k]
+    input gate[m:1, n:0]
+    output Y[m, n]
+    scratch XW[m, n]
+    step main {
+      matmul XW = X, W order main
+    }
+    step gated {
+      map Y = XW * gate
+    }
+    problem {
+      sizes m = 33, n = 24, k = 40, items = d
+      d from 1 to 2 quoted 1
+      gemm main
+      inputs unit: X normal, W normal, gate normal
+      accept error 4 free main
+    })";
+  problem_ = Must(ir::ParseProblem(text, "batched"));
+  UsePlan(Must(emitter::EmitBaseline(problem_)));
+  const Result one = Try(RequestAt({1}));
+  EXPECT_EQ(one.verdict, Verdict::kPassed) << one.detail;
+  EXPECT_THAT(Try(RequestAt({2})).detail, HasSubstr("items == 1"));
+}
+
 TEST_P(WorkerTest, TheLibraryCountsRowsAndColumnsFromZero) {
   const std::string text = R"(program counts v1 (m, n, k)
     order main(m, k, n)

@@ -35,6 +35,11 @@ TEST(Transpose, LetsOneKernelOnHopperReadBothOperandsWhereTheyLie) {
                        Aligned(ir::kTf32Even, {{"m", 70}, {"n", 132}, {"k", 100}})));
 }
 
+TEST(Transpose, SwapsThePartsOfASplitGemmToo) {
+  EXPECT_TRUE(SameBits(SplitLinear(), After(SplitLinear(), "transpose(main_fast)"),
+                       Ragged(ir::kFma, {{"k", 150}})));
+}
+
 TEST(Transpose, LeavesAStepThatOnlyAKernelMayRun) {
   EXPECT_THAT(Try(Gemm(), "transpose(main) library(main)"), FailsWith("the library has no call"));
   EXPECT_THAT(Lower(After(Gemm(), "transpose(main)"), Sm(86)),

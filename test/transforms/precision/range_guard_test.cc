@@ -49,6 +49,16 @@ auto Channels(int first, int step, float x_factor, float w_factor) {
   };
 }
 
+// W has only the later channels, and the first 64 tokens have `factor` times their values there.
+auto Disjoint(float factor) {
+  return [=](const Operands& given) {
+    for (int channel = 0; channel < kIn / 2; ++channel) {
+      for (int out = 0; out < kOut; ++out) given.w(out, channel) = 0;
+      for (int token = 0; token < 64; ++token) given.x(token, kIn / 2 + channel) *= factor;
+    }
+  };
+}
+
 std::vector<Data> KindsOfData() {
   const std::vector<float> none = {0, 0, 0, 0};
   return {
@@ -72,6 +82,20 @@ std::vector<Data> KindsOfData() {
          for (int channel = 0; channel < kIn; ++channel) given.x(65, channel) *= 1e-30f;
        },
        {0, 0, 1, 1}},
+      // Whole tiles have sums of no terms, which are zero in any arithmetic.
+      {"DisjointBlocks", Disjoint(0), none},
+      {"DisjointBlocksButForLostElements", Disjoint(1e-15f), {1, 1, 0, 0}},
+      {"DeadOutputs",
+       [](auto& given) {
+         Channels(100, kIn, 1e3f, 1)(given);
+         for (int i = 0; i < kOut * kIn; ++i) given.ws[i] *= i / kIn % 16 < 8;
+       },
+       none},
+      {"TinySumsAmongDeadOutputs",
+       [](auto& given) {
+         Channels(100, kIn, 1e12f, 0)(given);
+         for (int i = 0; i < kOut * kIn; ++i) given.ws[i] *= i / kIn % 4 == 0;
+       }},
       {"TwoOutliers", [](auto& given) { given.x(3, 50) = given.w(130, 60) = 1e12f; }, {1, 1, 0, 1}},
   };
 }
@@ -148,6 +172,20 @@ TEST(RangeGuard, LeavesOnlyThePartsOwnRoundingWhereTheReferenceIsExact) {
   EXPECT_LT(RelativeError(found, {{"Y", exact.at("Y")}}), 0x1p-22);
 }
 
+// The epilogue hides tiny sums, and makes zeros of others.
+TEST(RangeGuard, JudgesTheSumsAndNotWhatTheEpilogueMakesOfThem) {
+  const ir::Program guarded = SplitLinear();
+  const ir::Case values = Ragged(ir::kFma, {{"m", kTokens}, {"n", kOut}, {"k", kIn}});
+  const auto flags = [&](const auto& change, float bias) {
+    ir::Tensors inputs = test::RandomInputs(guarded, values);
+    std::ranges::fill(inputs.at("bias"), bias);
+    change({inputs.at("A"), inputs.at("B")});
+    return Must(ir::InterpretKeepingScratch(guarded, values, inputs)).at("main_flags");
+  };
+  EXPECT_THAT(flags(Channels(100, kIn, 1e12f, 0), 1e12f), testing::Each(1));
+  EXPECT_THAT(flags(Channels(100, kIn, 1e3f, 1), -1e12f), testing::Each(0));
+}
+
 TEST(RangeGuard, GivesTheReferencesInfinities) {
   const ir::Tensors inputs = InputsOf({"", [](auto& given) { given.x(3, 50) = INFINITY; }});
   const std::vector<float> y = Must(ir::Interpret(Guarded("f16x3"), GuardCase(), inputs)).at("Y");
@@ -161,7 +199,7 @@ TEST(RangeGuard, LowersToTheSameBitsInEveryForm) {
   for (const std::string form : {"f16x3", "i8x6", "tf32x3", "f16"}) {
     const ir::Case values = GuardCase(form == "f16" ? ir::kTf32Even : ir::kFma);
     ir::Program lowered = Guarded(form);
-    for (const char* step : {"main_scales", "main_check", "main_exact"})
+    for (const char* step : {"main_ranges", "main_check", "main_exact"})
       lowered = WithLowered(lowered, step);
     EXPECT_THAT(ir::Interpret(lowered, values, inputs),
                 test::SameBitsAs(Must(ir::Interpret(Guarded(form), values, inputs))))
@@ -175,7 +213,7 @@ TEST(RangeGuard, IsLeftAloneByTheSearch) {
   for (Decision next; next = NextDecision(schedule, options), !next.choices.empty();)
     schedule = next.choices[0].next;
   EXPECT_THAT(ToString(schedule.trace),
-              testing::AllOf(HasSubstr("main_fast"), Not(HasSubstr("main_scales")),
+              testing::AllOf(HasSubstr("main_fast"), Not(HasSubstr("main_ranges")),
                              Not(HasSubstr("main_check")), Not(HasSubstr("main_exact"))));
 }
 

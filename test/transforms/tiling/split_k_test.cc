@@ -1,6 +1,5 @@
 #include "absl/strings/str_cat.h"
 #include "test/transforms/fixture.h"
-#include "transforms/space.h"
 
 namespace lora::transforms {
 namespace {
@@ -82,15 +81,8 @@ TEST(SplitK, Refuses) {
 // The likeliest schedule on Hopper, if `down` has this order.
 std::string LikeliestWith(ir::Arithmetic main, ir::Arithmetic down,
                           const std::vector<int>& chains) {
-  const SpaceOptions options{
-      Sm(kSm90a), {WithArithmetic(WithChains(Large(main), "down", chains), "down", down)}, "main"};
-  Schedule schedule{Lora()};
-  for (Decision decision = NextDecision(schedule, options); !decision.choices.empty();
-       decision = NextDecision(schedule, options)) {
-    schedule = std::ranges::max_element(decision.choices, {}, &Choice::prior)->next;
-  }
-  Lowered(schedule.program, kSm90a);
-  return ToString(schedule.trace);
+  return Likeliest(Lora(), WithArithmetic(WithChains(Large(main), "down", chains), "down", down),
+                   kSm90a);
 }
 
 TEST(SplitK, LeavesAGemmInBlocksWithMoreRowsToTheLibrary) {
