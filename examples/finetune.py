@@ -52,7 +52,7 @@ def build_model(flags: argparse.Namespace) -> torch.nn.Module:
         r=16, lora_alpha=32, lora_dropout=flags.dropout, target_modules="all-linear"
     )
     with torch.device(flags.device):
-        base = transformers.LlamaForCausalLM(config)  # type: ignore[no-untyped-call]
+        base = transformers.LlamaForCausalLM(config)
     return peft.get_peft_model(base, adapters).to(DTYPES[flags.dtype])
 
 

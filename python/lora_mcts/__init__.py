@@ -1,4 +1,4 @@
-"""Tuned GPU kernels for LoRA layers, and the checks and benchmarks of an emitted file."""
+"""Tuned GPU kernels for LoRA layers and compiled models, and the checks of an emitted file."""
 
 import importlib
 from typing import TYPE_CHECKING
@@ -6,12 +6,18 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from lora_mcts.layers.accelerate import accelerate
     from lora_mcts.ops.linear import lora_linear
+    from lora_mcts.regions.report import explain
     from lora_mcts.tuning.tuning import tune
 
-__all__ = ["UserError", "accelerate", "lora_linear", "tune"]
+__all__ = ["UserError", "accelerate", "explain", "lora_linear", "tune"]
 
 # Imported on first use, since PyTorch and PEFT take seconds to load.
-_HOMES = {"accelerate": "layers.accelerate", "lora_linear": "ops.linear", "tune": "tuning.tuning"}
+_HOMES = {
+    "accelerate": "layers.accelerate",
+    "explain": "regions.report",
+    "lora_linear": "ops.linear",
+    "tune": "tuning.tuning",
+}
 
 
 class UserError(Exception):

@@ -35,6 +35,7 @@ RULES = [
     (r"-m pytest", "--collect-only -p no:cacheprovider", 0, r"tests? collected"),
     (r"compare\b", "--seeds 1 --trials 10", 0, r"\| MCTS \|"),
     (r"finetune\.py", TINY_MODEL, 0, r"A step takes"),
+    (r"train_mlp\.py", "--width 8 --batch 8 --steps 2", 0, r"A step takes"),
     (r"\b(check|benchmark)", "", 2, r"finds no GPU"),
 ]
 
@@ -96,7 +97,15 @@ def test_a_documented_command_does_its_job(command):
 
 
 @pytest.mark.parametrize(
-    "module", ["benchmark", "check", "tools.compare", "native.launcher", "tools.benchmark_layers"]
+    "module",
+    [
+        "benchmark",
+        "check",
+        "tools.compare",
+        "native.launcher",
+        "tools.benchmark_layers",
+        "tools.kernelbench",
+    ],
 )
 @pytest.mark.usefixtures("checkout")
 def test_a_module_with_a_command_runs_it(module, monkeypatch):

@@ -1,10 +1,10 @@
 """The table that `accelerate` returns."""
 
 import dataclasses
-from collections.abc import Sequence
 
 from lora_mcts.layers.kind import Kind
 from lora_mcts.layers.verdict import Verdict
+from lora_mcts.tuning.table import format_columns, format_ratio
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,15 +29,6 @@ class Report:
         table = format_columns([head, *map(_cells, self.rows)])
         total = sum(len(row.layers) for row in self.rows)
         return f"{table}\n{len(self.swapped)} of {total} LoRA layers are swapped."
-
-
-def format_columns(lines: Sequence[Sequence[str]]) -> str:
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
-
-
-def format_ratio(ratio: float | None) -> str:
-    return "-" if ratio is None else f"{ratio:.2f}×"
 
 
 def _cells(row: Row) -> list[str]:

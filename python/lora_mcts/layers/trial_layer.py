@@ -21,7 +21,7 @@ def peft_layer(kind: Kind) -> Any:
     base: Any
     with kind.device:
         if kind.conv1d:
-            base = Conv1D(kind.out_features, kind.in_features)  # type: ignore[no-untyped-call]
+            base = Conv1D(kind.out_features, kind.in_features)
             weight = weight.t().contiguous()
         else:
             base = nn.Linear(*sizes, bias=kind.bias)

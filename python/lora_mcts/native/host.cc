@@ -11,6 +11,7 @@
 #include <optional>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "emitter/runtime/core.h"
 #include "emitter/runtime/torch_host.h"
@@ -37,7 +38,7 @@ cudaStream_t CurrentStream(at::Device device) {
   return c10::cuda::getCurrentCUDAStream(device.index());
 }
 
-using Sizes = std::array<int64_t, 4>;  // Tokens, out, in and rank.
+using Sizes = std::array<int64_t, 4>;  // m, n and k; then a layer's rank, or a batch's items.
 
 // `given` as a plan reads it, which is a copy only if it has to be.
 at::Tensor Dense(const char* name, const at::Tensor& given, at::IntArrayRef sizes,
@@ -47,7 +48,7 @@ at::Tensor Dense(const char* name, const at::Tensor& given, at::IntArrayRef size
               options.device());
   TORCH_CHECK(given.dtype() == options.dtype(), name, " is ", given.dtype(), ", not ",
               options.dtype());
-  at::Tensor tensor = transpose ? given.t() : given;
+  at::Tensor tensor = transpose ? given.mT() : given;
   if (tensor.is_contiguous() && !tensor.is_neg() &&
       reinterpret_cast<uintptr_t>(tensor.const_data_ptr()) % kAlignment == 0) {
     return tensor;
@@ -70,7 +71,7 @@ void Launch(const Plan& plan, const Sizes& sizes, at::ArrayRef<at::Tensor> tenso
   TorchHost host(device);
   const cudaError_t error =
       plan.run({sizes.data(), nullptr, buffers.data(), CurrentStream(device), &host});
-  TORCH_CHECK(error == cudaSuccess, "a tuned LoRA kernel failed: ", cudaGetErrorString(error));
+  TORCH_CHECK(error == cudaSuccess, "a tuned kernel failed: ", cudaGetErrorString(error));
 }
 
 // While it lives, PyTorch's calls are plain ones on `device`.
@@ -180,12 +181,68 @@ class AdapterKernel {
   at::TensorOptions adapter_;
 };
 
+// A plan for a region of a compiled graph (lora_mcts/regions/region.py), at any sizes.
+class RegionKernel {
+ public:
+  using Pair = std::array<bool, 2>;
+
+  // `by_columns` says how A and B lie, and `extras` whether each further input has rows and
+  // columns.
+  RegionKernel(const std::string& path, const at::Tensor& like, bool batched, Pair by_columns,
+               std::vector<Pair> extras)
+      : plan_(LoadPlan(path)),
+        options_(like.options()),
+        batched_(batched),
+        by_columns_(by_columns),
+        extras_(std::move(extras)) {}
+
+  // Must have returned nothing for a call's sizes before that is made.
+  std::optional<std::string> Unmet(const Sizes& sizes) const {
+    return UnmetAt(*plan_, sizes, options_.device());
+  }
+
+  // The extras may have any shape with the right number of elements.
+  at::Tensor Run(const std::vector<at::Tensor>& inputs) const {
+    const PlainCalls plain(options_.device());
+    TORCH_CHECK(inputs.size() == 2 + extras_.size(), "the region has ", 2 + extras_.size(),
+                " inputs");
+    const int64_t m = inputs[0].size(-2);
+    const int64_t n = inputs[1].size(-1);
+    const int64_t k = inputs[0].size(-1);
+    const int64_t items = batched_ ? inputs[0].size(0) : 1;
+    const auto shape = [&](int64_t rows, int64_t cols) {
+      return batched_ ? at::DimVector{items, rows, cols} : at::DimVector{rows, cols};
+    };
+    c10::SmallVector<at::Tensor, 8> tensors = {
+        Dense("A", inputs[0], shape(m, k), options_, by_columns_[0]),
+        Dense("B", inputs[1], shape(k, n), options_, by_columns_[1])};
+    for (const auto& [has_rows, has_cols] : extras_) {
+      const at::Tensor& extra = inputs[tensors.size()];
+      const int64_t elements = items * (has_rows ? m : 1) * (has_cols ? n : 1);
+      TORCH_CHECK(extra.numel() == elements, "an input has ", extra.numel(), " elements, not ",
+                  elements);
+      tensors.push_back(Dense("an input", extra, extra.sizes(), options_));
+    }
+    tensors.push_back(at::empty(shape(m, n), options_));
+    Launch(*plan_, {m, n, k, items}, tensors);
+    return tensors.back();
+  }
+
+ private:
+  const Plan* plan_;
+  at::TensorOptions options_;
+  bool batched_;
+  Pair by_columns_;
+  std::vector<Pair> extras_;
+};
+
 }  // namespace
 }  // namespace lora::runtime
 
 PYBIND11_MODULE(TORCH_EXTENSION_NAME, module) {
   using lora::runtime::AdapterKernel;
   using lora::runtime::Kernel;
+  using lora::runtime::RegionKernel;
   using WithoutGil = pybind11::call_guard<pybind11::gil_scoped_release>;
   pybind11::class_<Kernel>(module, "Kernel", pybind11::module_local())
       .def(pybind11::init<const std::string&, const at::Tensor&, int64_t, int64_t, int64_t, bool,
@@ -197,4 +254,9 @@ PYBIND11_MODULE(TORCH_EXTENSION_NAME, module) {
       .def("unmet", &AdapterKernel::Unmet)
       .def("down", &AdapterKernel::Down, WithoutGil())
       .def("up", &AdapterKernel::Up, WithoutGil());
+  pybind11::class_<RegionKernel>(module, "RegionKernel", pybind11::module_local())
+      .def(pybind11::init<const std::string&, const at::Tensor&, bool, RegionKernel::Pair,
+                          std::vector<RegionKernel::Pair>>())
+      .def("unmet", &RegionKernel::Unmet)
+      .def("run", &RegionKernel::Run, WithoutGil());
 }

@@ -2,6 +2,7 @@
 
 import functools
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any, Protocol
@@ -52,6 +53,14 @@ class AdapterKernel(Protocol):
     def up(self, base: Tensor, t: Tensor, up: Tensor, /) -> Tensor: ...
 
 
+class RegionKernel(Protocol):
+    """Likewise."""
+
+    def unmet(self, sizes: tuple[int, int, int, int], /) -> str | None: ...
+
+    def run(self, inputs: Sequence[Tensor], /) -> Tensor: ...
+
+
 def load_kernel(library: Path, shape: Shape) -> Kernel:
     like = torch.empty(0, dtype=shape.dtype, device=shape.device)
     sizes = (shape.in_features, shape.out_features, shape.rank)
@@ -62,6 +71,19 @@ def load_kernel(library: Path, shape: Shape) -> Kernel:
 def load_adapter_kernel(library: Path, device: torch.device, dtype: torch.dtype) -> AdapterKernel:
     like = torch.empty(0, dtype=dtype, device=device)
     kernel: AdapterKernel = _load(module().AdapterKernel, library, like)
+    return kernel
+
+
+def load_region_kernel(
+    library: Path,
+    device: torch.device,
+    dtype: torch.dtype,
+    batched: bool,
+    by_columns: tuple[bool, bool],
+    extras: Sequence[tuple[bool, bool]],
+) -> RegionKernel:
+    like = torch.empty(0, dtype=dtype, device=device)
+    kernel: RegionKernel = _load(module().RegionKernel, library, like, batched, by_columns, extras)
     return kernel
 
 

@@ -8,19 +8,18 @@ import copy
 import dataclasses
 import statistics
 from collections.abc import Sequence
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from lora_mcts import UserError
 from lora_mcts.layers import trial_layer
 from lora_mcts.layers.accelerate import accelerate
 from lora_mcts.layers.kind import Kind
-from lora_mcts.layers.report import format_columns, format_ratio
 from lora_mcts.tools import command
 from lora_mcts.tools.inputs import problem
 from lora_mcts.tuning import measure, search
+from lora_mcts.tuning.table import format_columns, format_ratio
 
 # The base's dtype, the adapters', and autocast's.
 _PRECISIONS = {
@@ -46,19 +45,10 @@ class _SideBySide(nn.ModuleList):
         return [layer(x) for layer, x in zip(self, inputs, strict=True)]
 
 
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise UserError(message)
-
-
 def main(argv: Sequence[str] | None = None) -> int:
     def run() -> bool:
         flags = _parser().parse_args(argv)
-        if flags.device == "cuda" and not torch.cuda.is_available():
-            raise UserError(f"PyTorch {torch.__version__} finds no GPU to measure on")
-        device = torch.empty(0, device=flags.device).device
-        name = torch.cuda.get_device_name() if flags.device == "cuda" else "the CPU"
-        print(f"On {name}, with PyTorch {torch.__version__}", flush=True)
+        device, _ = command.measuring_device(flags.device)
         ratios = []
         for precision in flags.dtypes:
             mode = "tf32" if precision == "tf32" else "fp32"
@@ -69,8 +59,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     return command.exit_status(run)
 
 
-def _parser() -> _Parser:
-    parser = _Parser(description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
+def _parser() -> argparse.ArgumentParser:
+    parser = command.PlainParser(
+        description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
+    )
     add = parser.add_argument
     add("--shapes", type=_shapes, default="4096x4096,4096x14336,14336x4096", help="INxOUT,...")
     add("--dtypes", type=command.subset_of(list(_PRECISIONS)), default="fp32,bf16",

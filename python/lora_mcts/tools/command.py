@@ -53,7 +53,21 @@ def open_on_gpu(path: Path) -> Subject:
     return Subject(module.forward, getattr(module, "plan", None), torch.device("cuda"))
 
 
-class Parser(argparse.ArgumentParser):
+def measuring_device(kind: str) -> tuple[torch.device, str]:
+    """With its name, which it prints."""
+    if kind == "cuda" and not torch.cuda.is_available():
+        raise UserError(f"PyTorch {torch.__version__} finds no GPU to measure on")
+    name = torch.cuda.get_device_name() if kind == "cuda" else "the CPU"
+    print(f"On {name}, with PyTorch {torch.__version__}", flush=True)
+    return torch.empty(0, device=kind).device, name
+
+
+class PlainParser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UserError(message)
+
+
+class Parser(PlainParser):
     def __init__(self, description: str | None) -> None:
         super().__init__(
             description=description,
@@ -67,9 +81,6 @@ class Parser(argparse.ArgumentParser):
         self.add_argument("--accuracy", choices=("allclose", "exact"), help="default: allclose")
         for name in ("--rtol", "--atol"):
             self.add_argument(name, type=_parse_tolerance, help="of allclose; default: 1e-4")
-
-    def error(self, message: str) -> NoReturn:
-        raise UserError(message)
 
 
 def _parse_number(text: str) -> float:

@@ -1,6 +1,7 @@
 """Admits a new kernel to the cache, after a trial against PyTorch's calls on generated inputs."""
 
 import math
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,13 +25,19 @@ def admit(source: Path, shape: Shape, tokens: int, folder: Path) -> kernels.Tune
     """Compiles and tries a plan, and makes it the entry of the locked `folder`."""
     library = cache.add(toolchain.compile_plan(source, shape.device), folder)
     kernel = host.load_kernel(library, shape)
-    trial = try_kernel(kernel, shape, tokens)
+    return publish(shape.name, library, tokens, lambda count: try_kernel(kernel, shape, count))
+
+
+def publish(name: str, library: Path, tokens: int, try_at: Callable[[int], Trial]) -> kernels.Tuned:
+    """Records how a build of a locked entry fares at `tokens`, and at how few it still wins."""
+    folder = library.parents[1]
+    trial = try_at(tokens)
 
     def wins(fewer: int) -> bool:
-        return not try_kernel(kernel, shape, fewer).rejection
+        return not try_at(fewer).rejection
 
     tuned = kernels.Tuned(
-        name=shape.name,
+        name=name,
         library=str(library.relative_to(folder)),
         tokens=tokens,
         least_tokens=None if trial.rejection else measure.least_tokens(tokens, wins),

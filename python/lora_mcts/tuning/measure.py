@@ -50,11 +50,15 @@ def draw_weights(
 
 
 def race(
-    calls: Sequence[Callable[[], object]], device: torch.device, rounds: int = 15
+    calls: Sequence[Callable[[], object]],
+    device: torch.device,
+    rounds: int = 15,
+    before: Callable[[], object] = lambda: None,
 ) -> list[float]:
     """Each call's median milliseconds from an idle stream, and so with its host's work.
 
-    They take turns, since a GPU at its power limit favours whoever goes first.
+    They take turns, since a GPU at its power limit favours whoever goes first. `before` is
+    queued ahead of each, and is not timed.
     """
     for call in list(calls) * _WARM_UP_CALLS:
         call()
@@ -63,7 +67,7 @@ def race(
     turns = list(zip(calls, times, strict=True))
     for _ in range(rounds):
         for call, own in turns:
-            own.append(clock(call))
+            own.append(clock(call, before))
         turns.reverse()
     return [statistics.median(own) for own in times]
 
@@ -83,11 +87,12 @@ def least_tokens(tokens: int, wins: Callable[[int], bool]) -> int:
     return tokens
 
 
-def _gpu_ms(call: Callable[[], object]) -> float:
+def _gpu_ms(call: Callable[[], object], before: Callable[[], object]) -> float:
     start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
     stream = torch.cuda.current_stream()
     end.record(stream)  # An event is made when it is first recorded, which is not to be timed.
     torch.cuda.synchronize()
+    before()
     start.record(stream)
     call()
     end.record(stream)
@@ -95,7 +100,8 @@ def _gpu_ms(call: Callable[[], object]) -> float:
     return float(start.elapsed_time(end))
 
 
-def _cpu_ms(call: Callable[[], object]) -> float:
+def _cpu_ms(call: Callable[[], object], before: Callable[[], object]) -> float:
+    before()
     start = time.perf_counter()
     call()
     return (time.perf_counter() - start) * 1e3

@@ -33,17 +33,31 @@ def parse_budget(budget: float | str) -> float:
 def search(
     shape: Shape, tokens: int, seconds: float, folder: Path, each_second: Callable[[], object]
 ) -> Path:
-    """The source of the best plan. A search that was cut short in `folder` goes on."""
+    """The source of a layer's best plan."""
+    # The latest in this precision, and in this layout if there is one.
+    journal = latest_journal(shape.device, f"{shape.precision}-{shape.layout}-*/*")
+    journal = journal or latest_journal(shape.device, f"{shape.precision}-*/*")
+    return run(layer_flags(shape, tokens), shape.device, journal, seconds, folder, each_second)
+
+
+def run(
+    flags: list[str],
+    device: torch.device,
+    journal: Path | None,
+    seconds: float,
+    folder: Path,
+    each_second: Callable[[], object],
+) -> Path:
+    """The source of the best plan for `flags`. A search that was cut short in `folder` goes on."""
     source = folder / "plan.cu"
-    command = [str(installation.cli_path()), *layer_flags(shape, tokens)]
+    command = [str(installation.cli_path()), *flags]
     command += ["--budget", f"{int(seconds)}s", "--work-dir", str(folder / "search")]
     command += ["--out", str(source)]
 
-    journal = _nearest_journal(shape)
     warm_start = ["--warm-start", str(journal)] if journal else []
-    failure = _run(command + warm_start, shape, folder, each_second)
+    failure = _run(command + warm_start, device, folder, each_second)
     if journal and str(journal) in failure:  # It is damaged, and a cold start will do.
-        failure = _run(command, shape, folder, each_second)
+        failure = _run(command, device, folder, each_second)
     if not failure and source.read_text().startswith("// BASELINE"):
         failure = f"no plan passed in {int(seconds)} s; see {folder / 'summary.txt'}"
     if failure:
@@ -80,10 +94,12 @@ def replay(flags: list[str], trace: str, device: torch.device, source: Path) -> 
     return source
 
 
-def _run(command: list[str], shape: Shape, folder: Path, each_second: Callable[[], object]) -> str:
+def _run(
+    command: list[str], device: torch.device, folder: Path, each_second: Callable[[], object]
+) -> str:
     """Why the command failed, or nothing."""
     log = folder / "search.log"
-    environment = os.environ | {"CUDA_VISIBLE_DEVICES": _visible_name(shape.device.index or 0)}
+    environment = os.environ | {"CUDA_VISIBLE_DEVICES": _visible_name(device.index or 0)}
     with log.open("wb") as errors, (folder / "summary.txt").open("wb") as summary:
         process = subprocess.Popen(
             [*_dying_with_the_caller(), *command],
@@ -128,13 +144,9 @@ def _visible_name(index: int) -> str:
     return visible.split(",")[index].strip() if visible else str(index)
 
 
-def _nearest_journal(shape: Shape) -> Path | None:
-    """The latest in this precision, and in this layout if there is one."""
-    platforms = toolchain.every_platform_folder(shape.device)
-    for prefix in (f"{shape.precision}-{shape.layout}", shape.precision):
-        # Of searches that ended well.
-        plans = (plan for each in platforms for plan in each.glob(f"{prefix}-*/*/plan.so"))
-        journals = [plan.parent / "search" / "journal.jsonl" for plan in plans]
-        if found := [journal for journal in journals if journal.is_file()]:
-            return max(found, key=lambda journal: journal.stat().st_mtime)
-    return None
+def latest_journal(device: torch.device, entries: str) -> Path | None:
+    """Among the cache's `entries`, a glob, whose searches ended well."""
+    platforms = toolchain.every_platform_folder(device)
+    plans = (plan for each in platforms for plan in each.glob(f"{entries}/plan.so"))
+    journals = filter(Path.is_file, (plan.parent / "search" / "journal.jsonl" for plan in plans))
+    return max(journals, key=lambda journal: journal.stat().st_mtime, default=None)

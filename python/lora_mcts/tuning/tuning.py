@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import torch
-from tqdm.auto import tqdm
 
 from lora_mcts import UserError
 from lora_mcts.native import cache, host
@@ -24,6 +23,7 @@ from lora_mcts.ops.shape import (
 )
 from lora_mcts.tuning import migration, search
 from lora_mcts.tuning.kernel_trial import admit
+from lora_mcts.tuning.progress import SearchBar
 
 Job = tuple[Shape, int]  # With its tokens.
 
@@ -109,25 +109,18 @@ def tune_all(
 
     if chosen := list(wanted.items())[: int(seconds // search.LEAST_SECONDS)]:
         share = int(seconds / len(chosen))
-        layout = "{desc}: {percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
-        total = share * len(chosen)
-        with tqdm(desc="preparing", total=total, bar_format=layout, disable=not progress) as bar:
+        with SearchBar(len(chosen), share, progress) as bar:
             host.module()  # If it cannot be built, no search is worth its time.
-            for number, (folder, job) in enumerate(chosen, start=1):
-                bar.set_description_str(f"tuning {number}/{len(chosen)} {job[0].name}")
-
-                def advance(end: int = number * share) -> None:
-                    bar.update(bar.n < end)
-
+            for folder, job in chosen:
                 try:
-                    outcomes[folder] = _tune_one(job, share, folder, retune, advance)
+                    with bar.searching(job[0].name) as each_second:
+                        outcomes[folder] = _tune_one(job, share, folder, retune, each_second)
                 except (TuningError, torch.OutOfMemoryError) as error:
                     failure = error if isinstance(error, TuningError) else TuningError(NO_MEMORY)
                     if isinstance(outcomes[folder], Tuned):
                         warnings.warn(f"{job[0].name} keeps its kernel: {failure}", stacklevel=3)
                     else:
                         outcomes[folder] = failure
-                bar.update(number * share - bar.n)
     kernels.forget()  # Another process may have added some.
     return {job: outcomes[folder] for job, folder in folders.items()}
 

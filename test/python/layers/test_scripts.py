@@ -67,5 +67,5 @@ def test_the_benchmark_refuses_bad_flags(capsys, flags):
 
 
 def test_a_race_gives_each_call_its_own_median(monkeypatch):
-    monkeypatch.setattr(measure, "_cpu_ms", lambda call: call())
+    monkeypatch.setattr(measure, "_cpu_ms", lambda call, before: call())
     assert race([lambda: 3.0, lambda: 1.0, lambda: 2.0], torch.device("cpu"), 4) == [3, 1, 2]

@@ -107,6 +107,14 @@ def test_the_command_searches_on_the_cost_model_and_builds_nothing():
     assert not Path("cache").exists()
 
 
+def test_torch_compile_finds_the_backend_by_its_name():
+    script = """if True:
+        import torch
+        fast = torch.compile(lambda a: a @ a, backend="lora_mcts")
+        assert fast(torch.ones(2, 2)).tolist() == [[2, 2], [2, 2]]"""
+    assert "lora_mcts leaves matmuls to Inductor" in run("python", "-c", script).stderr
+
+
 def test_a_bad_flag_keeps_its_message_and_status():
     assert "unknown flag `--fast`" in run("mcts_cli", "--fast", status=2).stderr
 

@@ -1,0 +1,58 @@
+"""The pointwise operations of Inductor's graphs, as formulas of the IR (docs/ir.md)."""
+
+import ctypes
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+
+aten = torch.ops.aten
+
+
+class Rule(NamedTuple):
+    formula: str  # Of the operands {0}, {1} and so on.
+    operands: str  # A letter for each: `f` for a float, and `c` for a condition.
+
+
+_ALIASES = (aten.alias.default, aten.detach.default, aten.clone.default)
+_FUNCTIONS = ("abs", "erf", "exp", "expm1", "log", "log1p", "rsqrt", "sqrt", "tanh")
+_OPERATORS = {
+    **{"add": "+", "sub": "-", "mul": "*", "div": "/"},
+    **{"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="},
+}
+# The IR's own `min` and `max` pass over NaN, where PyTorch's keep it.
+_GREATER = Rule("select({0} > {1} || isnan({0}), {0}, {1})", "ff")
+_LESSER = Rule("select({0} < {1} || isnan({0}), {0}, {1})", "ff")
+
+_RULES: dict[object, Rule] = {
+    **dict.fromkeys(_ALIASES, Rule("{0}", "f")),
+    **{getattr(aten, name).default: Rule(name + "({0})", "f") for name in _FUNCTIONS},
+    **{
+        getattr(getattr(aten, name), overload): Rule("{0} " + operator + " {1}", "ff")
+        for name, operator in _OPERATORS.items()
+        for overload in ("Tensor", "Scalar")
+    },
+    aten.neg.default: Rule("-{0}", "f"),
+    aten.reciprocal.default: Rule("1 / {0}", "f"),
+    aten.relu.default: Rule("select({0} < 0, 0, {0})", "f"),
+    aten.sigmoid.default: Rule("1 / (1 + exp(-{0}))", "f"),
+    aten.maximum.default: _GREATER,
+    aten.minimum.default: _LESSER,
+    aten.clamp_min.default: _GREATER,
+    aten.clamp_max.default: _LESSER,
+    aten.where.self: Rule("select({0}, {1}, {2})", "cff"),
+}
+_POWERS: dict[object, Rule] = {2: Rule("{0} * {0}", "ff"), 3: Rule("{0} * {0} * {0}", "ff")}
+
+
+def rule_for(target: object, arguments: Sequence[object]) -> Rule | None:
+    rule = _POWERS.get(arguments[1]) if target is aten.pow.Tensor_Scalar else _RULES.get(target)
+    return rule if rule and len(rule.operands) == len(arguments) else None
+
+
+def spell(number: float) -> str:
+    """As PyTorch takes a scalar: rounded to float32."""
+    rounded = ctypes.c_float(number).value
+    text = f"{abs(rounded):.9g}"
+    return f"(-{text})" if math.copysign(1, rounded) < 0 else text

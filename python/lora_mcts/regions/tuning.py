@@ -1,0 +1,124 @@
+"""Makes a region's kernel: a search, and then a trial beside PyTorch's calls."""
+
+import json
+import math
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from lora_mcts.native import cache, host, store, toolchain
+from lora_mcts.ops import kernels
+from lora_mcts.ops.shape import FEW_TOKENS, token_class
+from lora_mcts.regions.region import FAMILIES, Region, Sizes
+from lora_mcts.tuning import kernel_trial, measure, search
+from lora_mcts.tuning.kernel_trial import Trial
+
+# Up to so many multiplications, launching a plan's kernels takes as long as the library's GEMM.
+_LITTLE_WORK = 1 << 30
+
+# Those of a problem file.
+_GREATEST_SIZE = 1 << 20
+_MOST_ELEMENTS = 1 << 30
+
+# The operator's own dispatch is not timed.
+_LEAST_SPEEDUP = 1.05
+
+
+_INACCURATE = Trial(0.0, math.inf, "no kernel that was tried comes near enough to PyTorch's error")
+
+
+def why_hopeless(region: Region) -> str:
+    """Why no search is worth its time, if none is."""
+    m, n, k, items = region.sizes
+    if max(region.sizes) > _GREATEST_SIZE or items * max(m * n, m * k, k * n) > _MOST_ELEMENTS:
+        return "a size is above 2^20, or a matrix above 2^30 elements"
+    if math.prod(region.sizes) <= _LITTLE_WORK:
+        return "it is too small to repay a kernel's launches"
+    if min(m, n, k) <= FEW_TOKENS:
+        return "it is bound by memory"
+    if region.dtype != torch.float32 and not region.epilogue:
+        return "in 16 bits only an epilogue can gain, and it has none"
+    return ""
+
+
+def folder_of(region: Region) -> Path:
+    size = token_class(region.sizes[region.varying])
+    return toolchain.platform_folder(region.device) / region.name / str(size)
+
+
+def tune(region: Region, seconds: float, each_second: Callable[[], object]) -> None:
+    """Afterwards the cache has it."""
+    folder = folder_of(region)
+    host.module()  # If it cannot be built, no search is worth its time.
+    with cache.locked(folder):
+        if kernels.read(folder):  # Another process has made it meanwhile.
+            return
+        program = folder / "region.ir"
+        store.write_file(program, region.problem().encode())
+        flags = ["--program", str(program), "--no-library", "--counters", "none"]
+        flags += ["--mode", region.precision] if region.dtype == torch.float32 else []
+        journal = search.latest_journal(region.device, f"{region.gemm_name}-*/{folder.name}")
+        torch.cuda.empty_cache()  # The search measures in a process of its own.
+        size = region.sizes[region.varying]
+        try:
+            source = search.run(flags, region.device, journal, seconds, folder, each_second)
+        except toolchain.TuningError:
+            if not _all_were_inaccurate(folder / "search" / "journal.jsonl"):
+                raise
+            # Another search would end alike. Its problem stands in the place of a library.
+            kernel_trial.publish(
+                region.name, cache.add(program, folder), size, lambda _: _INACCURATE
+            )
+            return
+
+        library = cache.add(toolchain.compile_plan(source, region.device), folder)
+        kernel = load(region, library)
+        kernel_trial.publish(
+            region.name,
+            library,
+            size,
+            lambda each: _try_kernel(kernel, region, region.sizes_at(each)),
+        )
+
+
+def _all_were_inaccurate(journal: Path) -> bool:
+    try:
+        verdicts = {json.loads(line)["verdict"] for line in journal.read_bytes().splitlines()}
+    except (OSError, ValueError):
+        return False
+    return verdicts - {"dead_end", "merged"} == {"wrong", "ended"}
+
+
+def load(region: Region, library: Path) -> host.RegionKernel:
+    return host.load_region_kernel(
+        library, region.device, region.dtype, region.batched, region.by_columns, region.extras
+    )
+
+
+def _try_kernel(kernel: host.RegionKernel, region: Region, sizes: Sizes) -> Trial:
+    if unmet := kernel.unmet(sizes):
+        return Trial(0.0, math.inf, f"the kernel needs {unmet}")
+    with measure.undisturbed(region.device):
+        ratio = max(_error_ratio(kernel, region, region.draw(sizes, each)) for each in FAMILIES)
+        inputs = region.draw(sizes, FAMILIES[0])
+
+        # No more than Inductor has to do: the library's GEMM, and a pass over Y for any epilogue.
+        def least_of_inductor() -> None:
+            product = region.product(inputs)
+            if region.epilogue:
+                product.neg_()
+
+        theirs, ours = measure.race([least_of_inductor, lambda: kernel.run(inputs)], region.device)
+    rejection = ""
+    if ratio > measure.MAX_ERROR_RATIO:
+        rejection = f"the kernel has {ratio:.3g} times PyTorch's error"
+    elif theirs < _LEAST_SPEEDUP * ours:
+        rejection = f"the kernel has {theirs / ours:.2f} of the library's speed"
+    return Trial(theirs / ours, ratio, rejection)
+
+
+def _error_ratio(kernel: host.RegionKernel, region: Region, inputs: list[Tensor]) -> float:
+    exact = region.by_pytorch([each.double() for each in inputs])
+    return measure.error_ratio(kernel.run(inputs), region.by_pytorch(inputs), exact)
