@@ -39,6 +39,7 @@ using Lines = std::array<ir::Buffer, 2>;  // A value for each row of a, and each
 
 constexpr int kSamples = 16;
 constexpr int kGroup = 4;  // One sum may be near zero by chance, but hardly four side by side.
+constexpr float kLikeScales = 8;  // Their greatest ratio.
 constexpr int kRowsOfMark = 16;
 constexpr std::array kTile = {64, 128};
 
@@ -136,29 +137,27 @@ ir::Map Mark(const View& sum, const Lines& ranges, const ir::Buffer& marks, cons
                 Select(Abs(sum) >= least * range, 0, Select(true_zero, kTrueZero, kTiny)));
 }
 
-// Flags a group of columns that has a tiny sum and no column without a mark, or that has a column
-// which no scale covers.
-ir::Map Check(const ir::Coordinates& shape, const ir::Buffer& marks, const ir::Buffer& col_range,
-              const ir::Buffer& flags) {
+// Flags a group of columns that has a tiny sum and nothing to outweigh its error, or that has a
+// column which no scale covers. Only a column without a mark, of a like scale, outweighs it.
+ir::Map Check(const ir::Coordinates& shape, const ir::Buffer& marks, const ir::Buffer& col_max,
+              const ir::Buffer& col_range, const ir::Buffer& flags) {
   const ir::Range rows = {.extent = ir::CeilDiv(shape[kRows], kRowsOfMark), .step = kRowsOfMark};
   const Expr groups = ir::CeilDiv(shape[kCols], kGroup);
   const auto member = [&](const ir::Buffer& buffer, int i) {
     return View{buffer.name, {{rows, {i, groups, shape[kCols], kGroup}}}};
   };
-  const auto is_small = [&](int i) {
-    return member(marks, i) > 0 || Equal(member(col_range, i), 0);
+  const auto greatest = [&](const char* name, const ir::Buffer& buffer) {
+    Scalar value = member(buffer, 0);
+    for (int i = 1; i < kGroup; ++i) value = Max(value, member(buffer, i));
+    return Named(name, value);
   };
-  Scalar all_small = is_small(0);
-  Scalar mark = member(marks, 0);
-  Scalar range = member(col_range, 0);
-  for (int i = 1; i < kGroup; ++i) {
-    all_small = all_small && is_small(i);
-    mark = Max(mark, member(marks, i));
-    range = Max(range, member(col_range, i));
+  Scalar exposed = Equal(greatest("mark", marks), kTiny);
+  for (int i = 0; i < kGroup; ++i) {
+    exposed = exposed && (member(marks, i) > 0 ||
+                          member(col_max, i) * kLikeScales < greatest("scale", col_max));
   }
   return AbsMax({flags.name, {{rows, {.extent = groups, .step = kGroup}}}},
-                (Named("all_small", all_small) && Equal(Named("mark", mark), kTiny)) ||
-                    Equal(Named("range", range), INFINITY));
+                Named("exposed", exposed) || Equal(greatest("range", col_range), INFINITY));
 }
 
 Trace ScheduleOf(const std::array<ir::Step, 3>& guard, const SplitPrecisionArgs& options) {
@@ -222,7 +221,7 @@ absl::StatusOr<ir::Program> GuardRange(ir::Program program, size_t clear, size_t
   body.insert(split + 1, Mark(split->As<ir::Matmul>()->out, ranges, marks,
                               LeastSum(gemm.a.ranges[kCols].extent, limits) * limits.scales));
 
-  const ir::Map check = Check(shape, marks, ranges[kCols], flags);
+  const ir::Map check = Check(shape, marks, line_max[kCols], ranges[kCols], flags);
   std::array<ir::Step, 3> guard = {
       Ranges(program, step.name + "_ranges", gemm, line_max, inverses, ranges, uneven, limits),
       ir::Step{.name = step.name + "_check",

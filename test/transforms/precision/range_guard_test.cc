@@ -96,6 +96,12 @@ std::vector<Data> KindsOfData() {
          Channels(100, kIn, 1e12f, 0)(given);
          for (int i = 0; i < kOut * kIn; ++i) given.ws[i] *= i / kIn % 4 == 0;
        }},
+      {"OneOutputHugeAgainstZeros",
+       [](auto& given) {
+         Channels(1, 2, 0, 1)(given);
+         for (int channel = 1; channel < kIn; channel += 2) given.w(5, channel) *= 1e10f;
+       },
+       {1, 0, 1, 0}},
       {"TwoOutliers", [](auto& given) { given.x(3, 50) = given.w(130, 60) = 1e12f; }, {1, 1, 0, 1}},
   };
 }
