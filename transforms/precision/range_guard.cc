@@ -41,6 +41,8 @@ constexpr int kSamples = 16;
 constexpr int kGroup = 4;  // One sum may be near zero by chance, but hardly four side by side.
 constexpr float kLikeScales = 8;  // Their greatest ratio.
 constexpr int kRowsOfMark = 16;
+constexpr std::array kPatch = {64, 32};  // What one thread checks.
+constexpr int kManyTiny = 6;             // Of a patch's columns.
 constexpr std::array kTile = {64, 128};
 
 // A line's range, unless it is all zeros (0) or no scale covers it (infinite).
@@ -103,9 +105,11 @@ ir::Step Ranges(const ir::Program& program, const std::string& name, const ir::M
     const View lost = step.Let("lost", 0);
     const View large = step.Let("large", 0);
     step.For({"term", kSamples, ir::LoopKind::kUnrolled}, [&](const Expr& term) {
+      // All along the line, and not in step with a period that divides it.
+      const Expr place = (term * depth / kSamples + term) % depth;
       const View sample = step.Let(
           "sample",
-          Abs(View{source.buffer, {{{term, 1, depth}, lines}}, source.transposed != turned}));
+          Abs(View{source.buffer, {{{place, 1, depth}, lines}}, source.transposed != turned}));
       const Scalar least = Floored(greatest) * std::ldexp(1.0f, -limits.bulk);
       step.Set(covered, covered + ToFloat(sample >= least));
       step.Set(lost, lost + ToFloat(sample < least && NotEqual(sample, 0)));
@@ -137,27 +141,55 @@ ir::Map Mark(const View& sum, const Lines& ranges, const ir::Buffer& marks, cons
                 Select(Abs(sum) >= least * range, 0, Select(true_zero, kTrueZero, kTiny)));
 }
 
-// Flags a group of columns that has a tiny sum and nothing to outweigh its error, or that has a
-// column which no scale covers. Only a column without a mark, of a like scale, outweighs it.
-ir::Map Check(const ir::Coordinates& shape, const ir::Buffer& marks, const ir::Buffer& col_max,
-              const ir::Buffer& col_range, const ir::Buffer& flags) {
-  const ir::Range rows = {.extent = ir::CeilDiv(shape[kRows], kRowsOfMark), .step = kRowsOfMark};
-  const Expr groups = ir::CeilDiv(shape[kCols], kGroup);
-  const auto member = [&](const ir::Buffer& buffer, int i) {
-    return View{buffer.name, {{rows, {i, groups, shape[kCols], kGroup}}}};
+// Flags a patch whose marks are no matter of chance, or that has a column which no scale covers.
+ir::Step Check(const ir::Program& program, const std::string& name, const ir::Coordinates& shape,
+               const ir::Buffer& marks, const ir::Buffer& col_max, const ir::Buffer& col_range,
+               const ir::Buffer& flags) {
+  constexpr int kStrips = kPatch[kRows] / kRowsOfMark;
+  ElementwiseStep step(
+      program, name,
+      {ir::CeilDiv(shape[kRows], kPatch[kRows]), ir::CeilDiv(shape[kCols], kPatch[kCols])});
+  const auto at = [&](const ir::Buffer& buffer, const Expr& strip, const Expr& col) {
+    return View{buffer.name,
+                {{{strip * kRowsOfMark, step.shape()[kRows], shape[kRows], kPatch[kRows]},
+                  {col, step.shape()[kCols], shape[kCols], kPatch[kCols]}}}};
   };
-  const auto greatest = [&](const char* name, const ir::Buffer& buffer) {
-    Scalar value = member(buffer, 0);
-    for (int i = 1; i < kGroup; ++i) value = Max(value, member(buffer, i));
-    return Named(name, value);
+  const View flagged = step.Let("flagged", 0);
+  const auto flag_if = [&](const Scalar& condition) {
+    step.Set(flagged, Max(flagged, ToFloat(condition)));
   };
-  Scalar exposed = Equal(greatest("mark", marks), kTiny);
-  for (int i = 0; i < kGroup; ++i) {
-    exposed = exposed && (member(marks, i) > 0 ||
-                          member(col_max, i) * kLikeScales < greatest("scale", col_max));
-  }
-  return AbsMax({flags.name, {{rows, {.extent = groups, .step = kGroup}}}},
-                Named("exposed", exposed) || Equal(greatest("range", col_range), INFINITY));
+
+  step.For({"strip", kStrips}, [&](const Expr& strip) {
+    const View tiny = step.Let("tiny", 0);
+    step.For({"group", kPatch[kCols] / kGroup, ir::LoopKind::kUnrolled}, [&](const Expr& group) {
+      const auto member = [&](const ir::Buffer& buffer, int i) {
+        return at(buffer, strip, group * kGroup + i);
+      };
+      Scalar scale = member(col_max, 0);
+      for (int i = 1; i < kGroup; ++i) scale = Max(scale, member(col_max, i));
+      // Only a column without a mark, and of a like scale, outweighs a tiny sum's error.
+      const auto is_light = [&](int i) {
+        return member(marks, i) > 0 || member(col_max, i) * kLikeScales < Named("scale", scale);
+      };
+      Scalar all_light = is_light(0);
+      Scalar count = ToFloat(Equal(member(marks, 0), kTiny));
+      for (int i = 1; i < kGroup; ++i) {
+        all_light = all_light && is_light(i);
+        count = count + ToFloat(Equal(member(marks, i), kTiny));
+      }
+      flag_if(Named("all_light", all_light) && count > 0);
+      step.Set(tiny, tiny + count);
+    });
+    flag_if(tiny >= kManyTiny);  // An activation may remove the large sums between them.
+  });
+  // Or it may leave just one column, whose sums are tiny all the way down.
+  step.For({"column", kPatch[kCols], ir::LoopKind::kSerial, 8}, [&](const Expr& col) {
+    Scalar least = at(marks, 0, col);
+    for (int strip = 1; strip < kStrips; ++strip) least = Min(least, at(marks, strip, col));
+    flag_if(Equal(least, kTiny) || Equal(at(col_range, 0, col), INFINITY));
+  });
+  step.Add(AbsMax(at(flags, 0, 0), flagged));
+  return step.Finish();
 }
 
 Trace ScheduleOf(const std::array<ir::Step, 3>& guard, const SplitPrecisionArgs& options) {
@@ -167,8 +199,8 @@ Trace ScheduleOf(const std::array<ir::Step, 3>& guard, const SplitPrecisionArgs&
   const bool tf32 = *options.form == SplitForm::kF16;
   Trace trace = {kTileBlocksPass(ranges, {.m = 1, .n = 64}),
                  kTileWarpsPass(ranges, {.m = 1, .n = 32}),
-                 kTileBlocksPass(check, {.m = 16, .n = 32}),
-                 kTileWarpsPass(check, {.m = 4, .n = 32}),
+                 kTileBlocksPass(check, {.m = 2, .n = 32}),
+                 kTileWarpsPass(check, {.m = 1, .n = 32}),
                  kTileBlocksPass(exact, {.m = 64, .n = 64}),
                  kTileWarpsPass(exact, {.m = 32, .n = 32}),
                  tf32 ? kTensorCoresPass(exact, {.rounding = *options.rounding})
@@ -221,12 +253,11 @@ absl::StatusOr<ir::Program> GuardRange(ir::Program program, size_t clear, size_t
   body.insert(split + 1, Mark(split->As<ir::Matmul>()->out, ranges, marks,
                               LeastSum(gemm.a.ranges[kCols].extent, limits) * limits.scales));
 
-  const ir::Map check = Check(shape, marks, line_max[kCols], ranges[kCols], flags);
   std::array<ir::Step, 3> guard = {
       Ranges(program, step.name + "_ranges", gemm, line_max, inverses, ranges, uneven, limits),
-      ir::Step{.name = step.name + "_check",
-               .body = {ir::Mask{Over(uneven, ShapeOf(check.out))}, check}},
+      Check(program, step.name + "_check", shape, marks, line_max[kCols], ranges[kCols], flags),
       step};
+  MaskWhole(guard[1], uneven);
   guard[2].name = step.name + "_exact";
   guard[2].body.insert(guard[2].body.begin(), ir::Mask{Over(flags, shape)});
   for (ir::Step& each : guard) each.fixed = true;

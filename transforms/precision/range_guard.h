@@ -4,8 +4,8 @@
 //   fast  acc = ...; Y = f(acc)
 //     =>  ranges  of each row and column: how well one scale covers it
 //         fast    acc = ...; marks the sums that are tiny beside their scales; Y = f(acc)
-//         check   only where some row or column is uneven: flags the tiles in which four
-//                 neighbouring columns have marks
+//         check   only where some row or column is uneven: flags the tiles whose marks are
+//                 no matter of chance
 //         exact   only where flagged: the step on its fp32 operands, with a blocked sum
 //
 // The sums are judged before the epilogue sees them, so that may be any formula.

@@ -96,6 +96,10 @@ std::vector<Data> KindsOfData() {
          Channels(100, kIn, 1e12f, 0)(given);
          for (int i = 0; i < kOut * kIn; ++i) given.ws[i] *= i / kIn % 4 == 0;
        }},
+      {"HugeFirstChannels",
+       [](auto& given) {
+         for (int channel = 0; channel < 16; ++channel) Channels(channel, kIn, 1e9f, 1)(given);
+       }},
       {"OneOutputHugeAgainstZeros",
        [](auto& given) {
          Channels(1, 2, 0, 1)(given);
@@ -190,6 +194,25 @@ TEST(RangeGuard, JudgesTheSumsAndNotWhatTheEpilogueMakesOfThem) {
   };
   EXPECT_THAT(flags(Channels(100, kIn, 1e12f, 0), 1e12f), testing::Each(1));
   EXPECT_THAT(flags(Channels(100, kIn, 1e3f, 1), -1e12f), testing::Each(0));
+}
+
+// A huge channel drives most columns far below zero, and the ReLU leaves those that ignore it.
+TEST(RangeGuard, FlagsTinySumsAmongLargeOnesThatAnActivationRemoves) {
+  const ir::Program guarded = SplitLinear();
+  const ir::Case values = Ragged(ir::kFma, {{"m", 64}, {"n", 40}, {"k", kIn}});
+  for (const auto& [rows, period] : {std::pair{1, 4}, {64, 40}}) {
+    ir::Tensors inputs = test::RandomInputs(guarded, values);
+    const Operands given{inputs.at("A"), inputs.at("B")};
+    for (int token = 0; token < rows; ++token) {
+      // Too sparse for its samples to show its range.
+      for (int channel = 0; channel < kIn; ++channel) given.x(token, channel) *= channel % 7 == 0;
+      given.x(token, 100) = 0x1p30f;
+    }
+    for (int out = 0; out < 40; ++out) given.w(out, 100) = out % period == 0 ? 0 : -1;
+    EXPECT_THAT(Must(ir::InterpretKeepingScratch(guarded, values, inputs)).at("main_flags"),
+                ElementsAre(1))
+        << rows;
+  }
 }
 
 TEST(RangeGuard, GivesTheReferencesInfinities) {
