@@ -14,7 +14,7 @@ from lora_mcts.ops.shape import DTYPE_NAMES, Shape, token_class
 RECORD = "kernel.json"
 
 # Tiles that suit few tokens are slow on many, and no kernel was timed above its own number.
-_MOST_TIMES_THE_TOKENS = 4
+MOST_TIMES_THE_TOKENS = 4
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Tuned:
 
     def serves(self, tokens: int) -> bool:
         least = self.least_tokens or math.inf
-        return least <= tokens <= _MOST_TIMES_THE_TOKENS * self.tokens
+        return least <= tokens <= MOST_TIMES_THE_TOKENS * self.tokens
 
 
 def entry_folder(shape: Shape, tokens: int) -> Path:

@@ -78,10 +78,10 @@ def _provide(regions: Iterable[Region], seconds: float, progress: bool) -> dict[
             try:
                 with bar.searching(str(region)) as each_second:
                     tuning.tune(region, seconds, each_second)
-            except (UserError, OSError) as error:
-                _failures[region] = str(error)
             except torch.OutOfMemoryError:
                 _failures[region] = NO_MEMORY
+            except (UserError, OSError, RuntimeError) as error:
+                _failures[region] = str(error)
             outcomes[region] = _look_up(region)
     return outcomes
 

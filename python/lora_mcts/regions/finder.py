@@ -35,6 +35,7 @@ _VIEWS = (
 )
 _CONVERT = torch.ops.prims.convert_element_type.default
 _IOTA = torch.ops.prims.iota.default
+_COUNTING = {"start": 0, "step": 1, "dtype": torch.int64}
 _OF_MASKS = (aten.sub.Tensor, aten.ge.Scalar, aten.le.Scalar)
 
 # Well within what a problem file may hold.
@@ -213,7 +214,7 @@ class _Epilogue:
         rule = pointwise.rule_for(node.target, node.args)
         if rule is None or node.kwargs or not _same(tuple(value_of(node).shape), tuple(shape)):
             return None
-        if not _same(shape[-1], value_of(self.gemm).shape[-1]):
+        if not shape or not _same(shape[-1], value_of(self.gemm).shape[-1]):
             return None
         pairs = zip(node.args, rule.operands, strict=True)
         return self._append(node, rule, (self._operand(each, kind, shape) for each, kind in pairs))
@@ -231,7 +232,8 @@ class _Epilogue:
 
     def _operand(self, argument: object, kind: str, shape: Sequence[Any]) -> str | float | None:
         if not isinstance(argument, Node):
-            return float(argument) if kind == "f" and isinstance(argument, int | float) else None
+            is_number = kind == "f" and isinstance(argument, int | float)
+            return pointwise.rounded(argument) if is_number else None
         tensor = value_of(argument)
         if not isinstance(tensor, Tensor):  # A symbolic number.
             return None
@@ -255,7 +257,7 @@ class _Epilogue:
             return float(argument) if isinstance(argument, int) else None
         if argument.target is aten.unsqueeze.default:
             (iota,) = argument.all_input_nodes
-            if iota.target is not _IOTA or (iota.kwargs["start"], iota.kwargs["step"]) != (0, 1):
+            if iota.target is not _IOTA or not _COUNTING.items() <= iota.kwargs.items():
                 return None
             dim = 0 if argument.args[1] in (1, -1) else 1
             spans = _same(iota.meta["val"].shape[0], value_of(self.gemm).shape[dim])

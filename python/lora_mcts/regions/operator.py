@@ -45,7 +45,9 @@ def _run(key: str, inputs: list[Tensor]) -> Tensor:
     *lead, m, k = inputs[0].shape
     if served.serves((m, inputs[1].shape[-1], k, lead[0] if lead else 1)):
         return served.kernel.run(inputs)
-    return served.region.by_pytorch(inputs)
+    # A backward pass may run under an autocast that its graph knows nothing of.
+    with torch.autocast(served.region.device.type, enabled=False):
+        return served.region.by_pytorch(inputs)
 
 
 def _fake(key: str, inputs: list[Tensor]) -> Tensor:

@@ -3,7 +3,7 @@
 import ctypes
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
@@ -51,8 +51,11 @@ def rule_for(target: object, arguments: Sequence[object]) -> Rule | None:
     return rule if rule and len(rule.operands) == len(arguments) else None
 
 
+def rounded(number: Any) -> float:
+    """As PyTorch's kernels take a scalar: in float32."""
+    return ctypes.c_float(number).value
+
+
 def spell(number: float) -> str:
-    """As PyTorch takes a scalar: rounded to float32."""
-    rounded = ctypes.c_float(number).value
-    text = f"{abs(rounded):.9g}"
-    return f"(-{text})" if math.copysign(1, rounded) < 0 else text
+    text = f"{abs(number):.9g}"
+    return f"(-{text})" if math.copysign(1, number) < 0 else text

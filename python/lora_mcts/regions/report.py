@@ -32,6 +32,12 @@ class Row:
 class Report:
     rows: tuple[Row, ...]
 
+    @property
+    def share(self) -> str:
+        """Of the matmuls that have tuned kernels."""
+        served = sum(row.count for row in self.rows if not row.reason)
+        return f"{served} of {sum(row.count for row in self.rows)}"
+
     def __repr__(self) -> str:
         if not self.rows:
             return "No matmul has been compiled for it. That happens at its first call."
@@ -44,10 +50,8 @@ class Report:
             "outcome",
             "plan.cu and search/report.html",
         ]
-        served = sum(row.count for row in self.rows if not row.reason)
-        total = sum(row.count for row in self.rows)
         table = format_columns([head, *map(_cells, self.rows)])
-        return f"{table}\n{served} of {total} matmuls have tuned kernels."
+        return f"{table}\n{self.share} matmuls have tuned kernels."
 
 
 def _cells(row: Row) -> list[str]:

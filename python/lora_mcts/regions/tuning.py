@@ -101,7 +101,13 @@ def _try_kernel(kernel: host.RegionKernel, region: Region, sizes: Sizes) -> Tria
     if unmet := kernel.unmet(sizes):
         return Trial(0.0, math.inf, f"the kernel needs {unmet}")
     with measure.undisturbed(region.device):
-        ratio = max(_error_ratio(kernel, region, region.draw(sizes, each)) for each in FAMILIES)
+        checked = [sizes]
+        # The error beside the library's depends on k, so the longest that is served is tried too.
+        longest = region.sizes_at(kernels.MOST_TIMES_THE_TOKENS * region.sizes[region.varying])
+        if sizes == region.sizes and longest[2] > sizes[2] and kernel.unmet(longest) is None:
+            checked.append(longest)
+        draws = (region.draw(each, family) for each in checked for family in FAMILIES)
+        ratio = max(_error_ratio(kernel, region, inputs) for inputs in draws)
         inputs = region.draw(sizes, FAMILIES[0])
 
         # No more than Inductor has to do: the library's GEMM, and a pass over Y for any epilogue.

@@ -141,11 +141,9 @@ def _benchmark(key: str, path: Path, device: torch.device, flags: argparse.Names
     calls = [functools.partial(each, *inputs) for each in contenders]
     cache_lines = torch.empty(_BYTES_THAT_CLEAR_L2, dtype=torch.uint8, device=device)
     ms = measure.race(calls, device, flags.rounds, before=cache_lines.zero_)
-    rows = explain(ours).rows
-    tuned = (
-        f"{sum(row.count for row in rows if not row.reason)} of {sum(row.count for row in rows)}"
+    return _Result(
+        key, name, "", ms, [_peak_mib(call, device) for call in calls], explain(ours).share
     )
-    return _Result(key, name, "", ms, [_peak_mib(call, device) for call in calls], tuned)
 
 
 def _peak_mib(call: Callable[[], object], device: torch.device) -> float:

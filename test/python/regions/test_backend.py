@@ -137,6 +137,17 @@ def test_dynamic_sizes_share_a_graph_and_take_pytorchs_calls_beyond_the_kernels_
     assert [row.count for row in lora_mcts.explain(fast).rows] == [1]
 
 
+def test_a_backward_pass_keeps_its_dtype_under_autocast_at_a_size_that_no_kernel_serves(regions):
+    weight = torch.randn(IN, OUT, requires_grad=True)
+    fast = compiled(lambda x: x @ weight, dynamic=True)
+    for rows in (ROWS, 7):
+        x = torch.randn(rows, IN)
+        y = fast(x)
+        with torch.autocast("cpu", torch.bfloat16):
+            (gradient,) = torch.autograd.grad(y, weight, y.detach())
+        assert_close(gradient, x.t() @ y.detach())
+
+
 def test_one_regions_result_may_be_anothers_extra_and_a_graph_may_break(regions):
     gate, up = linear(), linear()
 

@@ -56,6 +56,10 @@ def traced(function, *arguments):
     return sites, runner.env
 
 
+def byte_range(size):
+    return torch.arange(size, dtype=torch.uint8)
+
+
 def only_match(function, *arguments):
     (site,), values = traced(function, *arguments)
     match = site.matches[0]
@@ -84,6 +88,7 @@ ACTIVATIONS = {
     "affine": lambda x: -3 * x / 7 - 1e-3,
     "floor": lambda x: torch.where(x > 0.5, x, -0.25),
     "unbounded": lambda x: x.clamp(-math.inf, 2),
+    "beyond_float32": lambda x: x / 1e40,
     "residual": lambda x: x * 0.5 + x.clone().detach(),
 }
 
@@ -196,6 +201,10 @@ def test_16_bits_have_no_more_error_than_eager(dtype, interpret):
         (lambda y: y + torch.ones(3, 1, 1) * y[:1], ""),
         (lambda y: y.relu().half(), ""),
         (lambda y: y > 0, ""),
+        (
+            lambda y: torch.where(byte_range(M)[:, None] - byte_range(N)[None] <= 3, y, 0),
+            "",
+        ),  # They wrap around.
         (lambda y: torch.add(y, y, alpha=2), ""),
         (lambda y: y.tanh() + torch.arange(N), ""),
     ],
@@ -203,6 +212,15 @@ def test_16_bits_have_no_more_error_than_eager(dtype, interpret):
 def test_an_epilogue_is_taken_only_whole_and_where_that_saves_a_kernel(function, kept):
     region, _, _ = only_match(lambda x, w: function(x.view(M, K) @ w.t()), *operands())
     assert str(region) == f"{M}×{N}×{K} fp32 {kept}".rstrip()
+
+
+def test_a_result_of_no_dimensions_is_no_epilogue():
+    def head(x, weight):
+        return (x @ weight).squeeze().sigmoid()
+
+    graph = make_fx(head, tracing_mode="fake")(torch.ones(1, K), torch.ones(K, 1))
+    (site,) = find_sites(graph.graph)
+    assert not site.matches[0].region.epilogue
 
 
 def test_two_matmuls_never_share_an_operation():
