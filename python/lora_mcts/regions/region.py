@@ -83,9 +83,12 @@ class Region:
 
     @property
     def gemm_name(self) -> str:
-        """Regions that share it are likely to share their best schedule."""
+        """Regions that share it take the same traces, and are likely to share the best."""
         layouts = "".join("T" if each else "N" for each in self.by_columns)
-        return f"region-{self.precision}-{layouts}-{'x'.join(self._size_texts().values())}"
+        operands = {operand for each in self.epilogue for operand in each.operands}
+        kind = "fused" if self.has_bias or self.epilogue else "plain"
+        kind = "masked" if operands.intersection(COORDINATES) else kind
+        return f"region-{self.precision}-{layouts}-{'x'.join(self._size_texts().values())}-{kind}"
 
     @functools.cached_property
     def name(self) -> str:

@@ -1,5 +1,6 @@
 """Makes a region's kernel: a search, and then a trial beside PyTorch's calls."""
 
+import functools
 import json
 import math
 from collections.abc import Callable
@@ -24,6 +25,9 @@ _MOST_ELEMENTS = 1 << 30
 
 # The operator's own dispatch is not timed.
 _LEAST_SPEEDUP = 1.05
+
+# An epilogue costs a little whatever the schedule.
+_NEARLY = 0.9
 
 
 _INACCURATE = Trial(0.0, math.inf, "no kernel that was tried comes near enough to PyTorch's error")
@@ -57,11 +61,14 @@ def tune(region: Region, seconds: float, each_second: Callable[[], object]) -> N
             return
         program = folder / "region.ir"
         store.write_file(program, region.problem().encode())
-        flags = ["--program", str(program), "--no-library", "--counters", "none"]
+        flags = ["--program", str(program)]
         flags += ["--mode", region.precision] if region.dtype == torch.float32 else []
-        journal = search.latest_journal(region.device, f"{region.gemm_name}-*/{folder.name}")
-        torch.cuda.empty_cache()  # The search measures in a process of its own.
         size = region.sizes[region.varying]
+        journal = search.latest_journal(region.device, f"{region.gemm_name}-*/{folder.name}")
+        if journal and _adopt_winner(region, journal.parents[1], flags, folder):
+            return
+        flags += ["--no-library", "--counters", "none"]
+        torch.cuda.empty_cache()  # The search measures in a process of its own.
         try:
             source = search.run(flags, region.device, journal, seconds, folder, each_second)
         except toolchain.TuningError:
@@ -72,15 +79,32 @@ def tune(region: Region, seconds: float, each_second: Callable[[], object]) -> N
                 region.name, cache.add(program, folder), size, lambda _: _INACCURATE
             )
             return
+        library, try_at = _build(region, source)
+        kernel_trial.publish(region.name, library, size, try_at)
 
-        library = cache.add(toolchain.compile_plan(source, region.device), folder)
-        kernel = load(region, library)
-        kernel_trial.publish(
-            region.name,
-            library,
-            size,
-            lambda each: _try_kernel(kernel, region, region.sizes_at(each)),
-        )
+
+def _adopt_winner(region: Region, searched: Path, flags: list[str], folder: Path) -> bool:
+    """Publishes the schedule of a region with another epilogue, if it gains about as much here."""
+    theirs = kernels.read(searched)
+    if theirs is None or theirs.rejection:
+        return False
+    try:
+        source = search.replay(flags, f"@{searched / 'plan.cu'}", region.device, folder / "plan.cu")
+        library, try_at = _build(region, source)
+    except toolchain.TuningError:
+        return False
+    size = region.sizes[region.varying]
+    if try_at(size).rejection or try_at(size).speedup < _NEARLY * theirs.speedup:
+        return False
+    kernel_trial.publish(region.name, library, size, try_at)
+    return True
+
+
+def _build(region: Region, source: Path) -> tuple[Path, Callable[[int], Trial]]:
+    """The plan's library in the cache, and its trial at any value of the varying size."""
+    library = cache.add(toolchain.compile_plan(source, region.device), source.parent)
+    kernel = load(region, library)
+    return library, functools.cache(lambda size: _try_kernel(kernel, region, region.sizes_at(size)))
 
 
 def _all_were_inaccurate(journal: Path) -> bool:

@@ -161,8 +161,25 @@ def test_one_regions_result_may_be_anothers_extra_and_a_graph_may_break(regions)
         "128×56×40 fp32 bias, relu, mul",
         "128×56×40 fp32 bias",
     ]
-    assert regions.searches[1]["--warm-start"].startswith(regions.searches[0]["--work-dir"])
     assert outcomes(compiled(linear())) == []
+
+
+@pytest.mark.parametrize("speedup", [1.9, 1.5])
+def test_another_epilogue_takes_the_same_schedule_unless_that_gains_much_less(
+    regions, monkeypatch, speedup
+):
+    x = torch.randn(ROWS, IN)
+    compiled(linear())(x)
+    monkeypatch.setattr(measure, "race", lambda calls, device: [speedup, 1.0])
+    model = nn.Sequential(linear(), nn.Tanh())
+    fast = compiled(model)
+    assert rows_served(regions, fast, model, x) == [ROWS]
+    assert outcomes(fast)[-1] == ("128×56×40 fp32 bias, tanh", "")
+    first, *more = regions.searches
+    assert len(regions.replays) == 1
+    assert [each["--warm-start"] for each in more] == [first["--work-dir"] + "/journal.jsonl"] * (
+        speedup == 1.5
+    )
 
 
 def test_a_triangular_mask_goes_into_its_region(regions):

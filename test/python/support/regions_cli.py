@@ -8,7 +8,9 @@ from pathlib import Path
 
 flags = dict(zip(sys.argv[1:], sys.argv[2:], strict=False))
 with Path(os.environ["STAND_IN_LOG"]).open("a") as log:
-    print(json.dumps(flags | {"apply": None}), file=log)
+    print(json.dumps(flags | {"apply": flags.get("--apply")}), file=log)
+if "--apply" in flags:
+    os.execv(os.environ["REAL_CLI"], ["mcts_cli", *sys.argv[1:]])
 
 program = Path(flags["--program"]).read_text()
 if (word := os.environ.get("STAND_IN_FAILS_ON")) and word in program:
