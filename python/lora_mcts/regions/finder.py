@@ -48,9 +48,7 @@ class Match:
     region: Region
     inputs: tuple[Node, ...]
     nodes: tuple[Node, ...]  # In the graph's order. Only the last is read by any other.
-    views: tuple[
-        Node, ...
-    ] = ()  # Those of them that give the matmul's result the last one's shape.
+    views: tuple[Node, ...] = ()  # Those that give the result the last one's shape.
 
 
 class Site(NamedTuple):
