@@ -37,12 +37,8 @@ absl::StatusOr<Packing> FindPacking(const ir::Program& program, const View& a) {
     return Refusal("`", a.buffer, "` does not go straight from one packing step to its GEMM");
 
   Packing packing{users[0]->name};
-  ir::ForEach<ir::Map>(users[0]->body, [&](ir::Map plane) {
-    if (plane.out.transposed != a.transposed) {
-      plane.out = Transposed(plane.out);
-      for (View& view : plane.in) view = Transposed(view);
-    }
-    packing.planes.push_back(std::move(plane));
+  ir::ForEach<ir::Map>(users[0]->body, [&](const ir::Map& plane) {
+    packing.planes.push_back(plane.out.transposed == a.transposed ? plane : TransposedMap(plane));
   });
   packing.source = *std::ranges::find_if_not(
       packing.planes[0].in, [&](const View& view) { return IsSameAlongK(program, view); });

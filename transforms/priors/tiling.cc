@@ -140,6 +140,12 @@ Offer<TileBlocksArgs> OfferSkinnyTiles(const ir::Matmul& gemm, const Context& co
   return offer;
 }
 
+// With tiles of m x n, for all the items of a batch.
+ir::Expr BlocksFor(const ir::Program& program, const ir::View& result, int m, int n) {
+  const auto& [rows, cols] = result.ranges;
+  return program.Items() * ir::CeilDiv(rows.extent, m) * ir::CeilDiv(cols.extent, n);
+}
+
 Offer<TileBlocksArgs> OfferTileBlocks(const ir::Program& program, const Place& place,
                                       const Context& context) {
   const ir::Step& step = *ir::FindStep(program, place.step);
@@ -151,13 +157,11 @@ Offer<TileBlocksArgs> OfferTileBlocks(const ir::Program& program, const Place& p
   if (WantsWarpGroups(program, place, context))
     return OfferGroupTiles(TraitsOf(program, step, *gemm));
   const int64_t tiles_in_registers = std::ssize(Results(*gemm));
-  const auto [rows, cols] = ResultOf(step).ranges;
   Offer<TileBlocksArgs> offer;
   for (const int m : {32, 64, 128, 256}) {
     for (const int n : {32, 64, 128, 256}) {
       if (m * n * tiles_in_registers > ir::kRegistersPerSm / 2) continue;
-      const ir::Expr blocks =
-          program.Items() * ir::CeilDiv(rows.extent, m) * ir::CeilDiv(cols.extent, n);
+      const ir::Expr blocks = BlocksFor(program, ResultOf(step), m, n);
       // A block that fills an SM leaves it idle during its barriers and its epilogue.
       const double alone = m * n * tiles_in_registers > ir::kRegistersPerSm / 4 ? 0.3 : 1;
       const double load_cost = UsesTensorCores(program, place, context) ? 40 : 16;
@@ -182,9 +186,7 @@ Offer<TileSplitKArgs> OfferTileSplitK(const ir::Program& program, const Place& p
   if (tiles.choices.empty()) return {};
   const auto [m, n] =
       std::ranges::max(tiles.choices, {}, &Offer<TileBlocksArgs>::Weighted::weight).with;
-  const auto [rows, cols] = FindGemm(program, place)->out.ranges;
-  const ir::Expr blocks =
-      program.Items() * ir::CeilDiv(rows.extent, *m) * ir::CeilDiv(cols.extent, *n);
+  const ir::Expr blocks = BlocksFor(program, FindGemm(program, place)->out, *m, *n);
   const auto depth = static_cast<double>(Depth(program, place, context));
   Offer<TileSplitKArgs> offer{.skip = 1};
   for (int slices = 2; slices <= kMostSlices; ++slices) {

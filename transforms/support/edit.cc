@@ -237,6 +237,13 @@ ir::View Transposed(ir::View view) {
   return view;
 }
 
+ir::Map TransposedMap(ir::Map map) {
+  map.out = Transposed(map.out);
+  for (ir::View& view : map.in) view = Transposed(view);
+  map.formula = WithCoordinatesSwapped(map.formula);
+  return map;
+}
+
 void NarrowCoordinates(ir::Block& block, int dim, const ir::Expr& index, int64_t extent) {
   ir::Coordinates at = ir::CoordinateSymbols();
   at[dim] = index * extent + at[dim];
@@ -248,10 +255,7 @@ ir::Map AlongRows(const ir::Program& program, ir::Map map) {
     return ContiguousDim(program, {}, view) == ir::kRows;
   };
   if (!runs_down(map.in[0]) || !(map.reduce || runs_down(map.out))) return map;
-  map.out = Transposed(map.out);
-  for (ir::View& view : map.in) view = Transposed(view);
-  map.formula = WithCoordinatesSwapped(map.formula);
-  return map;
+  return TransposedMap(std::move(map));
 }
 
 ir::Scalar Rounded(const ir::Scalar& value, ir::Arithmetic arithmetic) {

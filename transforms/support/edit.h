@@ -117,6 +117,7 @@ inline ir::Map Copy(ir::View to, const ir::View& from) { return MapOf(std::move(
 inline ir::Map Zero(ir::View tile) { return MapOf(std::move(tile), 0); }
 
 ir::View Transposed(ir::View view);
+ir::Map TransposedMap(ir::Map map);
 
 // Transposes a map over global buffers that would read and write them down their columns. Its tiles
 // are then chosen as those of any row-major map.

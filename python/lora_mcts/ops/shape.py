@@ -26,7 +26,7 @@ class Shape(NamedTuple):
 
     @property
     def precision(self) -> str:
-        return "tf32" if self.tf32 else DTYPE_NAMES[self.dtype]
+        return precision_name(self.dtype, self.tf32)
 
     @property
     def layout(self) -> str:
@@ -45,6 +45,10 @@ class Shape(NamedTuple):
             bias=False,
             transposed=not self.transposed,
         )
+
+
+def precision_name(dtype: torch.dtype, tf32: bool) -> str:
+    return "tf32" if tf32 else DTYPE_NAMES[dtype]
 
 
 def split_scale(scale: float, dtype: torch.dtype) -> tuple[float, float]:

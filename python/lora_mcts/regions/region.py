@@ -10,7 +10,7 @@ from torch import Tensor
 from torch._ops import OpOverload
 
 from lora_mcts.native import cache
-from lora_mcts.ops.shape import DTYPE_NAMES
+from lora_mcts.ops.shape import precision_name
 from lora_mcts.regions import pointwise
 from lora_mcts.tuning import measure
 
@@ -31,11 +31,8 @@ class Extra(NamedTuple):
         return "[m, n]" if all(self) else f"[m:{self.has_rows:d}, n:{self.has_cols:d}]"
 
 
-PRODUCT = (
-    "product"  # With its bias. The extras are e0, e1..., and the operations' results v0, v1...
-)
-
-
+# The names of operands. The extras are e0, e1..., and the operations' results v0, v1...
+PRODUCT = "product"  # With its bias.
 COORDINATES = ("float(row)", "float(col)")
 
 
@@ -79,15 +76,18 @@ class Region:
 
     @property
     def precision(self) -> str:
-        return "tf32" if self.tf32 else DTYPE_NAMES[self.dtype]
+        return precision_name(self.dtype, self.tf32)
+
+    @functools.cached_property
+    def masked(self) -> bool:
+        return any(name in each.operands for each in self.epilogue for name in COORDINATES)
 
     @property
     def gemm_name(self) -> str:
         """Regions that share it take the same traces, and are likely to share the best."""
         layouts = "".join("T" if each else "N" for each in self.by_columns)
-        operands = {operand for each in self.epilogue for operand in each.operands}
         kind = "fused" if self.has_bias or self.epilogue else "plain"
-        kind = "masked" if operands.intersection(COORDINATES) else kind
+        kind = "masked" if self.masked else kind
         return f"region-{self.precision}-{layouts}-{'x'.join(self._size_texts().values())}-{kind}"
 
     @functools.cached_property
@@ -148,10 +148,11 @@ class Region:
         wide = torch.promote_types(dtype, torch.float32)
         values = {f"e{i}": each.to(wide) for i, each in enumerate(self._as_matrices(inputs)[2:])}
         values[PRODUCT] = result.to(wide)
-        rows, cols = (
-            torch.arange(size, dtype=wide, device=result.device) for size in result.shape[-2:]
-        )
-        values.update(zip(COORDINATES, (rows[:, None], cols), strict=True))
+        if self.masked:
+            rows, cols = (
+                torch.arange(size, dtype=wide, device=result.device) for size in result.shape
+            )
+            values.update(zip(COORDINATES, (rows[:, None], cols), strict=True))
         for i, (target, operands, _) in enumerate(self.epilogue):
             given: list[Tensor | float] = []
             for operand, formal in zip(operands, target._schema.arguments, strict=False):
