@@ -81,6 +81,11 @@ bool Layout::IsBroadcast(int dim) const {
   return dims[dim].size() == 1 && dims[dim][0].stride == 0;
 }
 
+int64_t Layout::CellExtent(int dim) const {
+  const std::vector<Mode>& modes = dims[dim];
+  return modes.size() > 1 && modes[0].stride == 0 ? modes[0].extent.constant().value_or(1) : 1;
+}
+
 Layout Layout::Transposed() const { return {{dims[kCols], dims[kRows]}, swizzle}; }
 
 }  // namespace lora::ir

@@ -74,6 +74,8 @@ struct Layout {
   std::optional<int> ContiguousDim() const;
   // Whether all coordinates along `dim`, however great, have one address.
   bool IsBroadcast(int dim) const;
+  // How many neighbours along `dim` have one address, if not all do.
+  int64_t CellExtent(int dim) const;
   bool IsListed() const { return Count(Axis::kListed) > 1; }
   Layout Transposed() const;
 

@@ -98,14 +98,21 @@ struct Let {
 
 // How a reduction folds the results that share an address of its output.
 enum class Combiner {
-  // These two replace the output, which is broadcast along the one axis that they fold. Element i
-  // of a line goes to the partial result i % 32, and a butterfly combines those.
+  // These three replace the output, and fold one axis of it in a fixed order: all of the axis, or
+  // each cell along it. docs/ir.md gives the order.
   kAdd,
-  kMax,  // It passes over NaN.
-  // Raises the output, atomically and for any layout, to the greatest magnitude. NaN is the
-  // greatest.
-  kAbsMax,
+  kMax,     // It passes over NaN.
+  kMaxNan,  // It keeps NaN.
+  // These two update the output, atomically and for any layout.
+  kAbsMax,  // NaN is the greatest magnitude.
+  kOr,      // Of the bits.
 };
+
+constexpr bool IsAtomic(Combiner combiner) { return combiner >= Combiner::kAbsMax; }
+
+// Each lane of a reduction in a fixed order folds so many elements before it adds them to its
+// total.
+inline constexpr int kTermsOfARound = 8;
 
 // Tile operation: out = formula(in...), element by element. Fills and copies are maps too.
 struct Map {

@@ -128,11 +128,15 @@ Scalar Apply(std::string_view name, const std::vector<Scalar>& operands) {
   return {*operation, operands};
 }
 
-float Identity(Combiner combiner) { return combiner == Combiner::kMax ? -INFINITY : 0; }
+float Identity(Combiner combiner) {
+  return combiner == Combiner::kMax || combiner == Combiner::kMaxNan ? -INFINITY : 0;
+}
 
 Scalar Combine(Combiner combiner, const Scalar& a, const Scalar& b) {
   if (combiner == Combiner::kAdd) return a + b;
   if (combiner == Combiner::kMax) return Max(a, b);
+  if (combiner == Combiner::kMaxNan) return Apply("max.nan", {a, b});
+  if (combiner == Combiner::kOr) return FromBits(Bits(a) | Bits(b));
   return FromBits(Max(Bits(a) & 0x7fffffffU, Bits(b) & 0x7fffffffU));
 }
 

@@ -141,10 +141,21 @@ bool AreIndependent(const Program& program, const Step& a, const Step& b) {
 }
 
 std::optional<int> ReducedAxis(const Program& program, const Map& map) {
-  if (!map.reduce || map.reduce == Combiner::kAbsMax) return std::nullopt;
+  if (!map.reduce || IsAtomic(*map.reduce)) return std::nullopt;
   const Layout layout = LayoutOf(*FindGlobal(program, map.out.buffer), map.out);
   if (layout.IsBroadcast(kRows) == layout.IsBroadcast(kCols)) return std::nullopt;
   return layout.IsBroadcast(kRows) ? kRows : kCols;
+}
+
+std::optional<int> AxisOfCells(const Program& program, const Map& map) {
+  if (!map.reduce || IsAtomic(*map.reduce)) return std::nullopt;
+  const Layout layout = LayoutOf(*FindGlobal(program, map.out.buffer), map.out);
+  for (const int dim : {kRows, kCols}) {
+    const int64_t cell = layout.CellExtent(dim);
+    const bool alone = layout.CellExtent(1 - dim) == 1 && !layout.IsBroadcast(1 - dim);
+    if (cell > 1 && kWarpSize % cell == 0 && alone) return dim;
+  }
+  return std::nullopt;
 }
 
 View WholeView(const Buffer& buffer, bool transposed) {

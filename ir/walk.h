@@ -104,9 +104,12 @@ std::map<std::string, bool> TouchedGlobals(const Program& program, const Step& s
 // Whether neither step writes a global buffer that the other touches. Either may be lowered.
 bool AreIndependent(const Program& program, const Step& a, const Step& b);
 
-// The dimension that a reduction by `add` or `max` folds: the only one along which its output is
-// broadcast. Empty for any other map.
+// The dimension that a reduction in a fixed order folds whole: the only one along which its output
+// is broadcast. Empty for any other map.
 std::optional<int> ReducedAxis(const Program& program, const Map& map);
+
+// Likewise, the one along which it folds each cell, of 2, 4, ... 32 elements.
+std::optional<int> AxisOfCells(const Program& program, const Map& map);
 
 View WholeView(const Buffer& buffer, bool transposed = false);
 

@@ -7,6 +7,7 @@
 #include "absl/status/statusor.h"
 #include "ir/program.h"
 #include "ir/target.h"
+#include "transforms/move.h"
 
 namespace lora::transforms {
 
@@ -14,7 +15,10 @@ namespace lora::transforms {
 // behind a fast path.
 bool NeedsDefaultSchedule(const ir::Step& step);
 
-// Makes a kernel of every such step. GEMMs are computed by FMA, in one chain.
+// The moves that make a kernel of one. GEMMs are computed by FMA, in one chain.
+Trace DefaultMoves(const ir::Program& program, const ir::Step& step);
+
+// Makes a kernel of every such step.
 absl::StatusOr<ir::Program> WithDefaultSchedules(const ir::Program& program,
                                                  const ir::Target& target);
 

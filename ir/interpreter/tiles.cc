@@ -54,22 +54,25 @@ struct TileMachine::Tile {
     return copy;
   }
 
-  // Sets each line along `axis` to the fold of `value(index)`, in the order of a warp.
+  // Sets each address to the fold of its elements' `value(index)`, in the order of a warp.
   template <typename Value>
-  void Reduce(Combiner combiner, int axis, const Value& value) const {
-    const Formula combine = Combine(combiner, Operand{"a"}, Operand{"b"}).formula();
+  void Reduce(Combiner combiner, const Value& value) const {
+    const Formula formula = Combine(combiner, Operand{"a"}, Operand{"b"}).formula();
+    const auto fold = [&](float& into, float more) {
+      into = Evaluate(formula, std::array{into, more});
+    };
     std::map<float*, std::vector<float>> lines;
-    ForEachElement([&](float& element, size_t index) {
-      std::vector<float>& partials = lines[&element];
-      partials.resize(kWarpSize, Identity(combiner));
-      float& partial =
-          partials[(axis == kCols ? index % extents[kCols] : index / extents[kCols]) % kWarpSize];
-      partial = Evaluate(combine, std::array{partial, value(index)});
-    });
-    for (auto& [element, partials] : lines) {
+    ForEachElement([&](float& element, size_t index) { lines[&element].push_back(value(index)); });
+    for (const auto& [element, line] : lines) {
+      std::vector<float> partials(kWarpSize, Identity(combiner));
+      for (size_t first = 0; first < line.size(); first += kWarpSize * kTermsOfARound) {
+        std::vector<float> round(kWarpSize, Identity(combiner));
+        for (size_t i = first; i < std::min(line.size(), first + kWarpSize * kTermsOfARound); ++i)
+          fold(round[i % kWarpSize], line[i]);
+        for (int i = 0; i < kWarpSize; ++i) fold(partials[i], round[i]);
+      }
       for (int half = kWarpSize / 2; half > 0; half /= 2) {
-        for (int i = 0; i < half; ++i)
-          partials[i] = Evaluate(combine, std::array{partials[i], partials[i + half]});
+        for (int i = 0; i < half; ++i) fold(partials[i], partials[i + half]);
       }
       *element = partials[0];
     }
@@ -235,13 +238,14 @@ absl::Status TileMachine::Run(const Map& map, const Sizes& variables) {
     for (size_t i = 0; i < inputs.size(); ++i) operands[i] = inputs[i][index];
     return Evaluate(map.formula, operands, integers[index % integers.size()]);
   };
-  if (const std::optional<int> axis = ReducedAxis(program_, map)) {
-    out.Reduce(*map.reduce, *axis, result_at);
+  if (map.reduce && !IsAtomic(*map.reduce)) {
+    out.Reduce(*map.reduce, result_at);
     return absl::OkStatus();
   }
+  const auto update = map.reduce == Combiner::kOr ? BitwiseOr : MaxMagnitude;
   out.ForEachElement([&](float& element, size_t index) {
     const float result = result_at(index);
-    element = map.reduce ? MaxMagnitude(element, result) : RoundTo(out.type, result);
+    element = map.reduce ? update(element, result) : RoundTo(out.type, result);
     // Until the wait, neither the old value nor the new can be relied on.
     if (map.async) in_flight_.Issue({&element, std::exchange(element, kPoison)});
   });

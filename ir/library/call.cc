@@ -111,8 +111,8 @@ absl::StatusOr<LibraryCall> CallOf(const Program& program, const Stmt& stmt) {
     return call;
   }
   const auto* map = stmt.As<Map>();
-  if (map == nullptr || map->in.empty() || map->reduce == Combiner::kAbsMax) {
-    return Refusal("the library runs `matmul =`, maps of buffers, `reduce add` and `reduce max`");
+  if (map == nullptr || map->in.empty() || (map->reduce && !ReducedAxis(program, *map))) {
+    return Refusal("the library runs `matmul =`, maps of buffers, and reductions of a whole axis");
   }
   if (!program.batch.empty() && (map->reduce || ReadsCoordinates(map->formula)))
     return Refusal("the library has no reductions or coordinates for a batch");

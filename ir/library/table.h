@@ -45,6 +45,8 @@
   ROW("col", 1, x[0].new_ones({1, x[0].size(1)}, at::kFloat).cumsum(1).sub(1))          \
   ROW("reduce add 0", 1, x[0].sum(0, true))                                             \
   ROW("reduce add 1", 1, x[0].sum(1, true))                                             \
+  ROW("reduce max.nan 0", 1, x[0].amax(0, true))                                        \
+  ROW("reduce max.nan 1", 1, x[0].amax(1, true))                                        \
   ROW("reduce max 0", 1, x[0].nan_to_num(-INFINITY, INFINITY, -INFINITY).amax(0, true)) \
   ROW("reduce max 1", 1, x[0].nan_to_num(-INFINITY, INFINITY, -INFINITY).amax(1, true))
 

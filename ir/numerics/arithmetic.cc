@@ -69,6 +69,10 @@ float MmaStep(TensorCores cores, Factor factor, float sum, std::span<const float
   return sum;
 }
 
+float BitwiseOr(float a, float b) {
+  return std::bit_cast<float>(std::bit_cast<uint32_t>(a) | std::bit_cast<uint32_t>(b));
+}
+
 float MaxMagnitude(float a, float b) {
   const auto bits = [](float value) { return std::bit_cast<uint32_t>(std::abs(value)); };
   return std::bit_cast<float>(std::max(bits(a), bits(b)));

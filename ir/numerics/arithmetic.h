@@ -32,6 +32,8 @@ float MmaStep(TensorCores cores, Factor factor, float sum, std::span<const float
 // The greater magnitude. NaN is the greatest.
 float MaxMagnitude(float a, float b);
 
+float BitwiseOr(float a, float b);
+
 // What computes a GEMM, and what its operands are, where its arithmetic is a tensor core's.
 struct Multiplier {
   TensorCores cores;

@@ -156,6 +156,20 @@ Instruction AtomicMax() {
           .support = {kAtomicMax}};
 }
 
+constexpr char kAtomicOr[] =
+    R"(__device__ __forceinline__ void set_bits(float* word, float bits) {
+  if (__float_as_uint(bits) != 0) atomicOr(reinterpret_cast<unsigned*>(word), __float_as_uint(bits));
+})";
+
+Instruction AtomicOr() {
+  return {.name = "atomic.or",
+          .effect = Effect::kAtomic,
+          .operands = {{OperandKind::kGlobal, Access::kUpdate}, Registers(Access::kRead)},
+          .meaning = [](OperandValues v) { v[0][0] = BitwiseOr(v[0][0], v[1][0]); },
+          .call = "set_bits(&$0, $1);",
+          .support = {kAtomicOr}};
+}
+
 Instruction CopyAsync(int words) {
   const char* cache = words == 4 ? "cg" : "ca";  // Only 16 bytes may bypass L1.
   return {.name = absl::StrCat("cp.async.b", 32 * words),
@@ -180,8 +194,8 @@ std::vector<Instruction> Memory() {
   }
   section.insert(section.end(),
                  {ScalarMove(Access::kRead), ScalarMove(Access::kWrite), LoadMatrices<false>(),
-                  LoadMatrices<true>(), AtomicMax(), Shuffle<1>(), Shuffle<2>(), Shuffle<4>(),
-                  Shuffle<8>(), Shuffle<16>()});
+                  LoadMatrices<true>(), AtomicMax(), AtomicOr(), Shuffle<1>(), Shuffle<2>(),
+                  Shuffle<4>(), Shuffle<8>(), Shuffle<16>()});
   return section;
 }
 

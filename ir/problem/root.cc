@@ -23,12 +23,13 @@ constexpr char kReserved[] =
     " int long new not operator or return short signed struct switch template this true using void"
     " while xor at call dispatcher error inputs lora max min outputs rt shared sizes slot std"
     " a_computed a_run a_slot a_terms acquired awaited b_computed b_run b_slot b_terms batch block"
-    " bm bn chain col row column column_warp dealt_key e empty first_block flag full greatest"
+    " bm bn chain ci cj col row column column_warp dealt_key e empty first_block folded flag full "
+    "greatest"
     " group group_rows group_top half has_row i in_group inf item j kStageBytes kStages kk kt lane"
     " list listed listed_row listed_rows marked_rows marks member nan other_lanes pair part"
     " partial position released result round rows_before rows_in_all run sample seen slice slots"
     " sort_key sort_keys sort_rank stage step strip sum_slot tally term thread turn vector warp"
-    " warp_group wave word ";
+    " warp_group wave word max_nan raise_to set_bits ";
 // Lowering makes up names with these ends, and may number them.
 constexpr std::array kReservedEnds = {"_index", "_iteration", "_offset", "_part", "_stage"};
 

@@ -23,7 +23,7 @@ inline constexpr std::array kKeywords<Factor> = {"", "tf32", "f16", "bf16", "s8"
 template <>
 inline constexpr std::array kKeywords<ScalarType> = {"float", "uint", "bool"};
 template <>
-inline constexpr std::array kKeywords<Combiner> = {"add", "max", "absmax"};
+inline constexpr std::array kKeywords<Combiner> = {"add", "max", "max.nan", "absmax", "or"};
 template <>
 inline constexpr std::array kKeywords<Space> = {"global", "shared", "register"};
 template <>

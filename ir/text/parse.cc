@@ -440,7 +440,7 @@ class Parser {
     std::optional<Combiner> combiner;
     if (in_.Accept("reduce")) {
       combiner = AcceptKeyword<Combiner>();
-      if (!combiner) in_.FailExpecting("`add`, `max` or `absmax`");
+      if (!combiner) in_.FailExpecting("`add`, `max`, `max.nan`, `absmax` or `or`");
     } else if (!in_.Accept("map")) {
       in_.FailExpecting("a statement or `}`");
     }

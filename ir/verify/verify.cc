@@ -194,7 +194,7 @@ class StepVerifier {
     }
     if (map.reduce && Is16Bit(TypeOf(map.out)))
       return Invalid("a reduction's output cannot have 16 bits");
-    if (map.reduce && map.reduce != Combiner::kAbsMax)
+    if (map.reduce && !IsAtomic(*map.reduce) && !AxisOfCells(program_, map))
       LORA_RETURN_IF_ERROR(CheckAxisReduction(map, context));
     return map.instruction.empty() ? absl::OkStatus() : CheckCopyInstruction(map);
   }
@@ -210,7 +210,7 @@ class StepVerifier {
     if (!ReducedAxis(program_, map)) {
       return Invalid("`reduce ", Keyword(*map.reduce),
                      "` folds the one axis along which its output has a stride of 0, as in ",
-                     map.out.buffer, "[m:1, n:0]");
+                     map.out.buffer, "[m:1, n:0], or cells of up to 32 along one");
     }
     int operations = 0;
     ForEach<Stmt>(step_.body, [&](const Stmt& stmt) { operations += !SuitsThread(stmt); });

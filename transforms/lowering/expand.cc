@@ -50,9 +50,8 @@ class MapExpander {
 
   Block Expand() {
     if (!map_.instruction.empty()) return Matrices();
-    if (map_.reduce) return Reduction();
     Block nest = LoadLines();
-    Append(nest, Loop(1 - along_, Loop(along_, Chunk())));
+    Append(nest, map_.reduce ? Reduction() : Loop(1 - along_, Loop(along_, Chunk())));
     const int64_t warps = threads_.Count(ir::Axis::kWarp);
     if (warps == kernel_.warps || InRegisters(map_.out)) return nest;
     // The other warps would repeat it.
@@ -122,7 +121,11 @@ class MapExpander {
     return result;
   }
 
-  Block Loop(int dim, Block body) const {
+  int64_t Chunks(int dim) const { return SlotCount(threads_, dim) / (dim == along_ ? chunk_ : 1); }
+
+  Block Loop(int dim, Block body) const { return Loop(dim, std::move(body), Chunks(dim)); }
+
+  Block Loop(int dim, Block body, int64_t chunks) const {
     // Slots after the end of a list hold nothing that matters, but must not reach memory.
     const std::vector<View> views = ViewsOf(map_);
     const auto in_registers = [this](const View& view) { return InRegisters(view); };
@@ -130,36 +133,80 @@ class MapExpander {
         !std::all_of(views.begin(), views.end(), in_registers)) {
       body = AtListedRow(threads_, index_[dim], body);
     }
-    return Unrolled(index_[dim], SlotCount(threads_, dim) / (dim == along_ ? chunk_ : 1),
-                    std::move(body));
+    return Unrolled(index_[dim], chunks, std::move(body));
   }
 
-  // A thread folds the elements that share an address, and then updates that once.
+  CellHolders HoldersOfCell(int dim) const {
+    const ir::Buffer& out = BufferOf(map_.out);
+    if (SharesAddress(out, map_.out, dim)) return {threads_, dim, TileExtent(map_.out, dim)};
+    const int64_t cell = ir::LayoutOf(out, map_.out).CellExtent(dim);
+    const bool aligned = map_.out.ranges[dim].step == 1 && TileExtent(map_.out, dim) % cell == 0;
+    return {threads_, dim, aligned && cell % chunk_ == 0 ? cell : 1};
+  }
+
+  // A thread folds its elements of a cell, and then writes that address once. In a fixed order,
+  // they keep a slot each until the butterfly.
   Block Reduction() {
-    const auto folds = [&](int dim) { return SharesAddress(BufferOf(map_.out), map_.out, dim); };
-    const Registers greatest = RegistersOf(map_.out, "greatest");
-    const int64_t kept = folds(along_) ? 1 : chunk_;
-    const Operand slot = greatest(folds(along_) ? 0 : element_);
+    const ir::Combiner combiner = *map_.reduce;
+    const std::array cells = {HoldersOfCell(kRows), HoldersOfCell(kCols)};
+    const std::optional<int> axis = ir::AxisOfCells(program_, map_);
+    const bool folds_chunk = cells[along_].slots >= chunk_;
+    std::array chunks = {cells[kRows].slots, cells[kCols].slots};  // Of one cell.
+    chunks[along_] = folds_chunk ? chunks[along_] / chunk_ : 1;
+    const int64_t kept = folds_chunk ? 1 : chunk_;  // The cells that a chunk meets.
+    const int64_t slots = axis ? cells[*axis].slots : 1;
+    const std::string name = combiner == ir::Combiner::kAbsMax ? "greatest" : "folded";
+    ReserveRegisters(kernel_, name, std::max(chunk_, kept * slots));
+    const Operand first{name, folds_chunk ? 0 : element_ * slots};
+    const Operand slot{name, axis ? first.index + Slots(element_)[*axis] % slots : first.index};
+
     Block fold;
     const Registers result = Compute(fold);
-    Append(fold, Unrolled(element_, chunk_,
-                          {AssignOf(slot, Combine(*map_.reduce, slot, result(element_)))}));
     const Address to = AddressOf(map_.out, element_);
-    Block update =
-        Unrolled(element_, kept, {ir::If{to.inside, {Call{"atomic.max", {to.operand, slot}}}}});
-    for (int dim : {along_, 1 - along_}) {
-      if (!folds(dim)) continue;
-      fold = Loop(dim, fold);
-      update = ir::Substitute(update, index_[dim].name(), 0);
-    }
+    const ir::Stmt combine = AssignOf(slot, Combine(combiner, slot, result(element_)));
+    const bool is_cut = std::ranges::any_of(std::array{kRows, kCols}, [&](int dim) {
+      return map_.out.ranges[dim].limit && !cells[dim].bits.empty() &&
+             (axis || !SharesAddress(BufferOf(map_.out), map_.out, dim));
+    });
+    Append(fold, Unrolled(element_, chunk_, {is_cut ? ir::If{to.inside, {combine}} : combine}));
+    Block update = Unrolled(element_, kept, Update(cells, first, to));
 
-    Block nest = Unrolled(element_, kept, {AssignOf(slot, 0)});
+    Block nest =
+        Unrolled(element_, kept * slots, {ir::AssignOf({name, element_}, Identity(combiner))});
+    for (int dim : {along_, 1 - along_}) {
+      if (chunks[dim] == 1 && Chunks(dim) > 1) continue;
+      const Expr start = chunks[dim] == Chunks(dim) ? 0 : cell_[dim] * chunks[dim];
+      fold = Loop(dim, ir::Substitute(fold, index_[dim].name(), start + index_[dim]), chunks[dim]);
+      update = ir::Substitute(update, index_[dim].name(), start);
+    }
     Append(nest, fold);
     Append(nest, update);
     for (int dim : {along_, 1 - along_}) {
-      if (!folds(dim)) nest = Loop(dim, nest);
+      if (chunks[dim] == Chunks(dim)) continue;
+      nest = chunks[dim] == 1 ? Loop(dim, nest)
+                              : Unrolled(cell_[dim], Chunks(dim) / chunks[dim], nest);
     }
     return nest;
+  }
+
+  // The lanes of a scan would queue at each line's address, and so fold theirs first. Flags and
+  // marks are seldom set.
+  Block Update(const std::array<CellHolders, 2>& cells, const Operand& first, const Address& to) {
+    const bool atomic = IsAtomic(*map_.reduce);
+    const bool scans = cells[kRows].bits.empty() != cells[kCols].bits.empty() &&
+                       ir::FindStep(program_, kernel_.name)->buffers.empty();
+    std::vector<int> bits;
+    Expr writes = to.inside;
+    if (scans || !atomic) {
+      const CellHolders& cell = cells[cells[kRows].bits.empty() ? kCols : kRows];
+      bits = cell.bits;
+      writes = ir::And(writes, cell.is_first_lane);
+    }
+    if (atomic) std::erase(bits, 0);
+    const char* call = map_.reduce == ir::Combiner::kOr ? "atomic.or" : "atomic.max";
+    Block block = Butterfly(kernel_, *map_.reduce, first, bits);
+    block.push_back(ir::If{writes, {Call{atomic ? call : "store", {to.operand, first}}}});
+    return block;
   }
 
   // Each call fills four words. Lane 8 * q + r names line r of what the q-th of them is to hold.
@@ -210,9 +257,14 @@ class MapExpander {
     return [temporary](const Expr& element) { return Operand{temporary, element}; };
   }
 
-  Coordinates InThread(const Expr& element) const {
+  Coordinates Slots(const Expr& element) const {
     Coordinates slots = index_;
     slots[along_] = slots[along_] * chunk_ + element;
+    return slots;
+  }
+
+  Coordinates InThread(const Expr& element) const {
+    const Coordinates slots = Slots(element);
     return {SlotCoordinate(threads_, kRows, slots[kRows]),
             SlotCoordinate(threads_, kCols, slots[kCols])};
   }
@@ -248,6 +300,7 @@ class MapExpander {
   const ir::Map& map_;
   const ir::Layout threads_;
   const Coordinates index_ = {Expr::Symbol("i"), Expr::Symbol("j")};
+  const Coordinates cell_ = {Expr::Symbol("ci"), Expr::Symbol("cj")};
   const Expr element_ = Expr::Symbol("e");
   int64_t chunk_ = 1;
   int along_ = kCols;
@@ -265,7 +318,31 @@ absl::StatusOr<Block> ExpandMap(const ir::Program& program, ir::Step& kernel, co
                           Expr::Symbol(kWarpVariable) % kernel.producers);
   }
   LORA_ASSIGN_OR_RETURN(const ir::Layout threads, Distribute(program, kernel, map));
+  if (const std::optional<int> axis = ir::AxisOfCells(program, map)) {
+    const int64_t cell =
+        ir::LayoutOf(*ir::FindGlobal(program, map.out.buffer), map.out).CellExtent(*axis);
+    if (!CellHolders(threads, *axis, cell).in_one_warp)
+      return Refusal("no one warp holds a cell of the reduction to `", map.out.buffer, "`");
+  }
   return MapExpander(program, kernel, map, threads).Expand();
+}
+
+// Reductions of the same tile load it once. The compiler would not merge their guarded loads.
+absl::Status ShareLoads(const ir::Program& program, ir::Step& kernel) {
+  Block& body = BlockBody(kernel);
+  const auto first = std::ranges::adjacent_find(body, [&](const ir::Stmt& a, const ir::Stmt& b) {
+    const auto* x = a.As<ir::Map>();
+    const auto* y = b.As<ir::Map>();
+    return x != nullptr && y != nullptr && x->reduce && y->reduce && x->in.size() == 1 &&
+           x->in == y->in && IsIn(ir::Space::kGlobal, program, kernel, x->in[0]);
+  });
+  if (first == body.end()) return absl::OkStatus();
+  LORA_ASSIGN_OR_RETURN(ir::Layout threads, Distribute(program, kernel, *first->As<ir::Map>()));
+  const View tile = Declare(program, kernel, {"tile", ir::Space::kRegister, std::move(threads)});
+  const ir::Map load = Copy(tile, first->As<ir::Map>()->in[0]);
+  first[0].As<ir::Map>()->in = first[1].As<ir::Map>()->in = {tile};
+  body.insert(first, load);
+  return absl::OkStatus();
 }
 
 // Replaces the `Guard` of `block`, if it has one, and all that follows it by what `lower` makes of
@@ -283,7 +360,7 @@ void LowerGuard(Block& block, const Lower& lower) {
 }  // namespace
 
 absl::StatusOr<ir::Step> Expand(const ir::Program& program, ir::Step kernel) {
-  absl::Status status;
+  absl::Status status = ShareLoads(program, kernel);
   Block expanded = ir::RewriteStmts(BlockBody(kernel), [&](const ir::Stmt& stmt) -> Block {
     if (const auto* matmul = stmt.As<ir::Matmul>()) {
       if (IsForWarpGroups(*matmul)) return ExpandGroupMatmul(kernel, *matmul);

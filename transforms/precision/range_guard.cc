@@ -49,9 +49,12 @@ constexpr std::array kTile = {64, 128};
 constexpr float kCovered = 1;
 constexpr float kLosesElements = 2;  // Some are packed as zero.
 
-// A mark.
-constexpr float kTrueZero = 1;  // No element of its row or column was lost.
-constexpr float kTiny = 2;
+// A mark has two bits, and a word holds those of neighbouring columns.
+constexpr unsigned kTrueZero = 1;  // No element of its row or column was lost.
+constexpr unsigned kTiny = 3;
+constexpr int kMarksOfWord = 16;
+
+Scalar PlaceOfMark(const Expr& col) { return ir::Uint(col % kMarksOfWord * 2); }
 
 // In bits: how far below a line's greatest its bulk may lie, and an element that is not lost; and
 // how far a sum may lie below the root of k times its two scales.
@@ -137,8 +140,10 @@ ir::Map Mark(const View& sum, const Lines& ranges, const ir::Buffer& marks, cons
   const ir::Coordinates shape = ShapeOf(sum);
   const Scalar range = Named("range", Over(ranges[kRows], shape) * Over(ranges[kCols], shape));
   const Scalar true_zero = Equal(sum, 0) && Equal(range, kCovered);
-  return AbsMax(Over(marks, shape),
-                Select(Abs(sum) >= least * range, 0, Select(true_zero, kTrueZero, kTiny)));
+  const Scalar mark = Select(Abs(sum) >= least * range, 0U, Select(true_zero, kTrueZero, kTiny));
+  const Scalar place = PlaceOfMark(ir::CoordinateSymbols()[kCols]);
+  return ReductionOf(ir::Combiner::kOr, Over(marks, shape),
+                     FromBits(ir::Apply("<<", {mark, place})));
 }
 
 // Flags a patch whose marks are no matter of chance, or that has a column which no scale covers.
@@ -154,6 +159,11 @@ ir::Step Check(const ir::Program& program, const std::string& name, const ir::Co
                 {{{strip * kRowsOfMark, step.shape()[kRows], shape[kRows], kPatch[kRows]},
                   {col, step.shape()[kCols], shape[kCols], kPatch[kCols]}}}};
   };
+  const auto mark_at = [&](const Expr& strip, const Expr& col) {
+    const View word = at(marks, strip, col / kMarksOfWord * kMarksOfWord);
+    return ToFloat(ir::Apply(">>", {Bits(word), PlaceOfMark(col)}) & kTiny);
+  };
+  const auto is_tiny = [](const Scalar& mark) { return Equal(mark, float{kTiny}); };
   const View flagged = step.Let("flagged", 0);
   const auto flag_if = [&](const Scalar& condition) {
     step.Set(flagged, Max(flagged, ToFloat(condition)));
@@ -162,20 +172,19 @@ ir::Step Check(const ir::Program& program, const std::string& name, const ir::Co
   step.For({"strip", kStrips}, [&](const Expr& strip) {
     const View tiny = step.Let("tiny", 0);
     step.For({"group", kPatch[kCols] / kGroup, ir::LoopKind::kUnrolled}, [&](const Expr& group) {
-      const auto member = [&](const ir::Buffer& buffer, int i) {
-        return at(buffer, strip, group * kGroup + i);
-      };
-      Scalar scale = member(col_max, 0);
-      for (int i = 1; i < kGroup; ++i) scale = Max(scale, member(col_max, i));
+      const auto mark = [&](int i) { return mark_at(strip, group * kGroup + i); };
+      const auto greatest = [&](int i) { return at(col_max, strip, group * kGroup + i); };
+      Scalar scale = greatest(0);
+      for (int i = 1; i < kGroup; ++i) scale = Max(scale, greatest(i));
       // Only a column without a mark, and of a like scale, outweighs a tiny sum's error.
       const auto is_light = [&](int i) {
-        return member(marks, i) > 0 || member(col_max, i) * kLikeScales < Named("scale", scale);
+        return mark(i) > 0 || greatest(i) * kLikeScales < Named("scale", scale);
       };
       Scalar all_light = is_light(0);
-      Scalar count = ToFloat(Equal(member(marks, 0), kTiny));
+      Scalar count = ToFloat(is_tiny(mark(0)));
       for (int i = 1; i < kGroup; ++i) {
         all_light = all_light && is_light(i);
-        count = count + ToFloat(Equal(member(marks, i), kTiny));
+        count = count + ToFloat(is_tiny(mark(i)));
       }
       flag_if(Named("all_light", all_light) && count > 0);
       step.Set(tiny, tiny + count);
@@ -184,9 +193,9 @@ ir::Step Check(const ir::Program& program, const std::string& name, const ir::Co
   });
   // Or it may leave just one column, whose sums are tiny all the way down.
   step.For({"column", kPatch[kCols], ir::LoopKind::kSerial, 8}, [&](const Expr& col) {
-    Scalar least = at(marks, 0, col);
-    for (int strip = 1; strip < kStrips; ++strip) least = Min(least, at(marks, strip, col));
-    flag_if(Equal(least, kTiny) || Equal(at(col_range, 0, col), INFINITY));
+    Scalar least = mark_at(0, col);
+    for (int strip = 1; strip < kStrips; ++strip) least = Min(least, mark_at(strip, col));
+    flag_if(is_tiny(least) || Equal(at(col_range, 0, col), INFINITY));
   });
   step.Add(AbsMax(at(flags, 0, 0), flagged));
   return step.Finish();
@@ -242,7 +251,7 @@ absl::StatusOr<ir::Program> GuardRange(ir::Program program, size_t clear, size_t
                           cleared("_col_inverse", line_max[kCols].layout)};
   const ir::Buffer uneven = cleared("_uneven", FlagLayout());
   const ir::Buffer flags = cleared("_flags", CellLayout(shape, kTile));
-  const ir::Buffer marks = cleared("_marks", CellLayout(shape, {kRowsOfMark, 1}));
+  const ir::Buffer marks = cleared("_marks", CellLayout(shape, {kRowsOfMark, kMarksOfWord}));
   for (const int operand : {kRows, kCols})
     ScanInverses(program.steps[clear + 1 + operand], inverses[operand]);
 

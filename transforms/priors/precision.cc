@@ -60,8 +60,8 @@ void SetTolerance(decltype(SplitPrecisionArgs::rtol)& argument, double tolerance
 Offer<SplitPrecisionArgs> OfferSplitPrecision(const ir::Program& program, const Place& place,
                                               const Context& context) {
   const bool by_norm = context.tolerance.by_norm;
-  if ((context.tolerance.atol == 0 && !by_norm) ||
-      Depth(program, place, context) <= ir::kPackedLine)
+  const int64_t depth = Depth(program, place, context);
+  if ((context.tolerance.atol == 0 && !by_norm) || depth < ir::kPackedLine + (by_norm ? 0 : 1))
     return {};
   const std::vector<std::string> orders = Gemms(*ir::FindStep(program, place.step));
   const bool unknown =
@@ -69,9 +69,13 @@ Offer<SplitPrecisionArgs> OfferSplitPrecision(const ir::Program& program, const 
   // The other GEMMs have to be fused first.
   if (by_norm && (unknown || (orders.size() < 2 && program.orders.size() > 1))) return {};
   Forms forms = FormsFor(context.target);
-  // Shorter sums are truncated less, which a short k or a library that splits k may call for.
-  if (by_norm && context.target.specific)
-    forms.push_back({0.1, {.form = SplitForm::kF16x3, .b_along = ir::kRows}});
+  if (by_norm && context.target.specific) {
+    // Shorter sums are truncated less, which a short k or a library that splits k may call for.
+    const bool shallow = depth <= 128;
+    forms.push_back({shallow ? 2 : 0.1, {.form = SplitForm::kF16x3, .b_along = ir::kRows}});
+    // With `mma.sync`, blocks share an SM, and one stores its tile while another multiplies.
+    if (shallow) forms.push_back({4, {.form = SplitForm::kF16x3}});
+  }
   Offer<SplitPrecisionArgs> offer{.skip = 1};
   for (auto [weight, with] : forms) {
     if (by_norm) {

@@ -68,6 +68,7 @@ Offer<TileBlocksArgs> OfferMapTiles(const ir::Program& program, const ir::Step& 
     if (SourceDim(program, step) == ir::kRows) return {.choices = {{1, {.m = 128, .n = 4}}}};
     return {.choices = {{1, {.m = 4, .n = 128}}}};
   }
+  if (AxisOfCells(program, step)) return {};  // The default schedule keeps a cell in one warp.
   if (HasHeavyElements(step)) {
     // Each element is a loop of its own, so there are few, and they want many small blocks.
     if (rows.extent == 1) return {.choices = {{1, {.m = 1, .n = 64}}}};
@@ -236,7 +237,7 @@ Offer<TileWarpsArgs> OfferTileWarps(const ir::Program& program, const Place& pla
           rows, cols, WritesDownColumns(program, step) ? ir::kRows : SourceDim(program, step));
     // Only the number of warps matters.
     Offer<TileWarpsArgs> offer{.choices = {{1, {.m = cols == 32 && rows < 32 ? 8 : 32, .n = 32}}}};
-    if (rows >= 128) offer.choices.push_back({1.5, {.m = 128, .n = 32}});
+    if (rows >= 128) offer.choices.push_back({1.5, {.m = 64, .n = 32}});
     if (cols >= 64) offer.choices.push_back({rows * cols <= 2048 ? 1.5 : 0.3, {.m = 16, .n = 32}});
     if (rows * cols <= 2048 && cols >= 64)
       offer.choices.push_back({rows <= 16 ? 2.0 : 1.0, {.m = 8, .n = 32}});

@@ -131,6 +131,11 @@ std::optional<int> ReducedAxis(const ir::Program& program, const ir::Step& step)
   return map == nullptr ? std::nullopt : ir::ReducedAxis(program, *map);
 }
 
+std::optional<int> AxisOfCells(const ir::Program& program, const ir::Step& step) {
+  const auto* map = step.body.back().As<ir::Map>();
+  return map == nullptr ? std::nullopt : ir::AxisOfCells(program, *map);
+}
+
 const ir::View& ResultOf(const ir::Step& step) {
   const ir::Stmt& last = step.body.back();
   const auto* map = last.As<ir::Map>();

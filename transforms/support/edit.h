@@ -61,8 +61,10 @@ bool HasPanels(const ir::Step& step);
 // Whether the step only multiplies, adds and zeroes global buffers.
 bool SuitsLibrary(const ir::Step& step);
 
-// The axis of the reduction by `add` or `max` that the step holds, if it does.
+// The axis that the step reduces whole, if it does; and that whose cells an open step ends by
+// reducing.
 std::optional<int> ReducedAxis(const ir::Program& program, const ir::Step& step);
+std::optional<int> AxisOfCells(const ir::Program& program, const ir::Step& step);
 
 // What a step writes last: its result. Every operation of an open step has an output of that shape.
 const ir::View& ResultOf(const ir::Step& step);

@@ -1,5 +1,6 @@
 #include "transforms/tiling/tile_blocks.h"
 
+#include <numeric>
 #include <optional>
 #include <utility>
 
@@ -36,8 +37,10 @@ void AccumulateInRegisters(const ir::Program& program, ir::Step& step) {
   });
 }
 
-// The axis stays whole, and each of a block's `lines` gets a warp.
-void TileLines(ir::Step& step, int axis, int lines) {
+// The axis stays whole, and each of a block's `lines` gets a warp. Lines that lie side by side in
+// memory share one, so that its loads fill their sectors.
+void TileLines(const ir::Program& program, ir::Step& step, int axis, int lines) {
+  step.warps = SourceDim(program, step) == axis ? lines : lines / std::gcd(lines, 8);
   const Expr blocks = ir::CeilDiv(ResultOf(step).ranges[1 - axis].extent, lines);
   ir::ForEachView(step.body, [&](ir::View& view) {
     Narrow(view.ranges[1 - axis], Expr::Symbol("block"), lines);
@@ -45,7 +48,6 @@ void TileLines(ir::Step& step, int axis, int lines) {
   NarrowCoordinates(step.body, 1 - axis, Expr::Symbol("block"), lines);
   step.body = {ir::For{"block", blocks, ir::LoopKind::kBlocks, 1, step.body}};
   step.executor = ir::Executor::kKernel;
-  step.warps = lines;
 }
 
 }  // namespace
@@ -55,9 +57,8 @@ absl::StatusOr<ir::Program> TileBlocks(ir::Program program, const std::string& s
   if (m < 1 || n < 1) return Refusal("a tile cannot be empty");
   if (const std::optional<int> axis = ReducedAxis(program, *kernel)) {
     const int lines = axis == ir::kCols ? m : n;
-    if (lines > 32)
-      return Refusal("each line of a reduction takes a warp, and a block has at most 32");
-    TileLines(*kernel, *axis, lines);
+    if (lines > 32) return Refusal("a block has at most 32 lines of a reduction");
+    TileLines(program, *kernel, *axis, lines);
     return program;
   }
   if (HasHeavyElements(*kernel)) ShrinkTile(m, n, /*most=*/1024);
@@ -66,6 +67,10 @@ absl::StatusOr<ir::Program> TileBlocks(ir::Program program, const std::string& s
     return Refusal("a tile must hold whole runs of ", rows.run, " x ", cols.run);
   bool straddles = false;
   ir::ForEach<ir::Map>(kernel->body, [&](const ir::Map& map) {
+    if (const std::optional<int> axis = AxisOfCells(program, map)) {
+      const ir::Layout cells = LayoutOf(*ir::FindGlobal(program, map.out.buffer), map.out);
+      straddles |= (axis == ir::kRows ? m : n) % cells.CellExtent(*axis) != 0;
+    }
     for (const ir::View& view : map.in) {
       for (const auto& [extent, run] :
            {std::pair{m, view.ranges[0].run}, {n, view.ranges[1].run}}) {
@@ -73,16 +78,19 @@ absl::StatusOr<ir::Program> TileBlocks(ir::Program program, const std::string& s
       }
     }
   });
-  if (straddles) return Refusal("a tile of ", m, " x ", n, " would straddle the runs of an input");
+  if (straddles)
+    return Refusal("a tile of ", m, " x ", n,
+                   " would straddle the runs of an input, or the cells of a reduction");
   AccumulateInRegisters(program, *kernel);
   ScaleAfterwards(*kernel);
 
   for (ir::Buffer& buffer : kernel->buffers) buffer.layout = ir::Layout::RowMajor(m, n);
+  const auto block = [](int dim) { return Expr::Symbol(dim == ir::kRows ? "bm" : "bn"); };
   const auto narrow = [&](ir::View& view, int dim) {
     const int extent = dim == ir::kRows ? m : n;
     if (IsIn(ir::Space::kGlobal, program, *kernel, view)) {
       const std::optional<Expr> given = view.ranges[dim].limit;
-      Narrow(view.ranges[dim], Expr::Symbol(dim == ir::kRows ? "bm" : "bn"), extent);
+      Narrow(view.ranges[dim], block(dim), extent);
       // One address is inside its buffer, however far the tile overhangs.
       if (SharesAddress(*ir::FindGlobal(program, view.buffer), view, dim))
         view.ranges[dim].limit = given;
@@ -96,7 +104,11 @@ absl::StatusOr<ir::Program> TileBlocks(ir::Program program, const std::string& s
       narrow(dim == ir::kRows ? matmul.a : matmul.b, dim);
     });
     ir::ForEach<ir::Map>(kernel->body, [&](ir::Map& map) {
-      narrow(map.out, dim);
+      if (AxisOfCells(program, map) == dim) {  // Its limit keeps the overhang out of the last cell.
+        Narrow(map.out.ranges[dim], block(dim), dim == ir::kRows ? m : n);
+      } else {
+        narrow(map.out, dim);
+      }
       for (ir::View& view : map.in) narrow(view, dim);
     });
     if (auto* mask = kernel->body[0].As<ir::Mask>()) {

@@ -53,6 +53,20 @@ TEST(Reduce, FoldsColumnsTooAndTakesInAMap) {
               ElementsAre(12, 22));
 }
 
+TEST(Reduce, KeepsItsBitsWhereLanesTakeNeighbouringColumns) {
+  const ir::Program root = Must(ir::Parse(R"(program totals v1 (m, n)
+    input X[m, n]
+    output Y[m:0, n:1]
+    step sum {
+      reduce add Y = X
+    })"));
+  for (const auto& [lines, warps] : {std::pair{32, 4}, {4, 1}, {6, 3}, {3, 3}}) {
+    const ir::Program tiled = After(root, "tile_blocks(sum, n=" + std::to_string(lines) + ")");
+    EXPECT_EQ(tiled.steps[0].warps, warps);
+    EXPECT_TRUE(SameBits(root, Lowered(tiled), Shaped(601, 37)));
+  }
+}
+
 TEST(Reduce, HasNothingToTune) {
   EXPECT_THAT(Offered(Softmax(), "tile_blocks", {"top"}), IsEmpty());
   EXPECT_THAT(Offered(Softmax(), "tile_blocks", {"scale"}), Not(IsEmpty()));
