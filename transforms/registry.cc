@@ -13,7 +13,9 @@
 #include "transforms/graph/library.h"
 #include "transforms/graph/make_contiguous.h"
 #include "transforms/graph/merge.h"
+#include "transforms/graph/move_sum.h"
 #include "transforms/graph/skip_tiles.h"
+#include "transforms/graph/split_reduction.h"
 #include "transforms/graph/transpose.h"
 #include "transforms/memory/load_matrices.h"
 #include "transforms/memory/pack_operands.h"
@@ -69,6 +71,8 @@ absl::StatusOr<int> ParseValue(const Parameter& parameter, const std::string& te
 }
 
 constexpr auto kPasses = std::to_array<const Pass*>({&kMergePass,
+                                                     &kMoveSumPass,
+                                                     &kSplitReductionPass,
                                                      &kLibraryPass,
                                                      &kFusePass,
                                                      &kAccumulatePass,

@@ -7,6 +7,7 @@
 #include "emitter/module.h"
 #include "ir/status.h"
 #include "mcts/store/files.h"
+#include "transforms/graph/move_sum.h"
 #include "transforms/lowering/lower.h"
 #include "transforms/precision/split_precision.h"
 #include "transforms/registry.h"
@@ -16,9 +17,10 @@ namespace {
 
 using transforms::kSplitPrecisionPass;
 
+// A moved sum counts too: it is another fast path beside the plain GEMM.
 bool IsSplit(const transforms::Schedule& schedule) {
   return absl::c_any_of(schedule.trace, [](const transforms::Move& move) {
-    return move.pass == &kSplitPrecisionPass;
+    return move.pass == &kSplitPrecisionPass || move.pass == &transforms::kMoveSumPass;
   });
 }
 

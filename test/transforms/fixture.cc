@@ -7,6 +7,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "ir/problem/layer.h"
 #include "ir/problem/problem.h"
@@ -76,6 +77,13 @@ ir::Program Lora() { return ir::LoraProblem().root; }
 ir::Program Gemm() { return Must(ir::Parse(test::kPlainGemm)); }
 ir::Program ChainOfThree() { return Must(ir::Parse(test::kChainOfThree)); }
 ir::Program Biased() { return Must(ir::Parse(test::kTransposedWithBias)); }
+
+ir::Program Reduced(const std::string& combiner, const std::string& formula, int axis) {
+  return Must(ir::Parse(absl::StrReplaceAll(
+      test::kTransposedWithBias,
+      {{"Y[m, n]", axis == ir::kCols ? "Y[m:1, n:0]" : "Y[m:0, n:1]"},
+       {"map Y = AB + bias", absl::StrCat("reduce ", combiner, " Y = ", formula)}})));
+}
 
 ir::Program SplitLinear(const std::string& arguments) {
   return After(Must(ir::Parse(test::kLinearAndRelu)),

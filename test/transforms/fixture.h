@@ -38,6 +38,9 @@ ir::Program ChainOfThree();
 ir::Program Biased();
 ir::Program Gelu();
 
+// Biased(), with `reduce COMBINER Y = FORMULA` along `axis` as its step `sum`.
+ir::Program Reduced(const std::string& combiner, const std::string& formula, int axis = ir::kCols);
+
 // test::kLinearAndRelu, fused, and split with no fallback and these further arguments.
 ir::Program SplitLinear(const std::string& arguments = "interval=64, b=k");
 

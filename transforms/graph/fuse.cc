@@ -72,7 +72,7 @@ absl::StatusOr<ir::Program> Fuse(ir::Program program, const std::string& step) {
     return Refusal("a reduction must end before `", result.buffer, "` is read");
   }
   if (ReducedAxis(program, outer) && (inner == nullptr || producer->body.size() > 1)) {
-    return Refusal("only a lone map fuses into a reduction along an axis");
+    return Refusal("only a lone map fuses into a reduction of a whole axis; see split_reduction");
   }
 
   if (Gemms(*consumer).empty()) consumer->name = step;

@@ -21,6 +21,7 @@ absl::StatusOr<ir::Program> StageResult(ir::Program program, const std::string& 
                           [&](const ir::Matmul& each) { fed &= IsFed(program, kernel, each); });
   if (!fed) return Refusal("needs stage_registers of every GEMM first");
   const ir::Map last = LastStore(program, kernel);
+  if (last.in.empty()) return Refusal("the result is reduced, and not stored");
   if (IsIn(ir::Space::kShared, program, kernel, last.in[0]))
     return Refusal("the result is already staged");
   if (last.out.width > 1) return Refusal("must come before vectorize");

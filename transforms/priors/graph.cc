@@ -9,7 +9,9 @@
 #include "transforms/graph/library.h"
 #include "transforms/graph/make_contiguous.h"
 #include "transforms/graph/merge.h"
+#include "transforms/graph/move_sum.h"
 #include "transforms/graph/skip_tiles.h"
+#include "transforms/graph/split_reduction.h"
 #include "transforms/graph/transpose.h"
 #include "transforms/priors/estimates.h"
 #include "transforms/priors/prior.h"
@@ -21,6 +23,24 @@ namespace {
 Offer<> OfferMerge(const ir::Program&, const Place&, const Context& context) {
   if (context.tolerance.rtol == 0 && context.tolerance.atol == 0) return {};
   return {.skip = 1, .choices = {{0.03, {}}}};
+}
+
+Offer<> OfferMoveSum(const ir::Program&, const Place&, const Context& context) {
+  if (!context.tolerance.by_norm) return {};
+  return {.skip = 0.02, .choices = {{1, {}}}};
+}
+
+// It pays only if a GEMM then fuses into it.
+Offer<SplitReductionArgs> OfferSplitReduction(const ir::Program& program, const Place& place,
+                                              const Context& context) {
+  const absl::StatusOr<ir::Program> split = SplitReduction(program, place.step);
+  if (!split.ok() || (context.tolerance.atol == 0 && !context.tolerance.by_norm)) return {};
+  const bool fuses = std::ranges::any_of(split->steps, [&](const ir::Step& step) {
+    const absl::StatusOr<ir::Program> fused = Fuse(*split, step.name);
+    return !Gemms(step).empty() && fused.ok() && ir::FindStep(*fused, place.step) == nullptr;
+  });
+  if (!fuses) return {};
+  return {.skip = 0.2, .choices = {{1, {}}}};
 }
 
 Offer<> OfferLibrary(const ir::Program& program, const Place& place, const Context& context) {
@@ -90,6 +110,8 @@ Offer<> OfferMakeContiguous(const ir::Program&, const Place&, const Context& con
 
 std::vector<Prior> GraphPriors() {
   return {{kMergePass, OfferMerge},
+          {kMoveSumPass, OfferMoveSum},
+          {kSplitReductionPass, OfferSplitReduction},
           {kLibraryPass, OfferLibrary},
           {kFusePass, OfferFuse},
           {kAccumulatePass, OfferAccumulate},

@@ -83,10 +83,13 @@ Offer<StageRegistersArgs> OfferSplittingInKernel(const ir::Program& program, con
     if (IsIn(ir::Space::kShared, program, kernel, map.out)) fetched.push_back(map.in[0]);
   });
   if (fetched.size() != 2 || !CanSplitInKernel(program, fetched[0], context)) return {};
-  const bool transposed =
-      ContiguousDim(program, kernel, LastStore(program, kernel).out) == ir::kRows;
-  const ir::Expr cols =
-      ir::LayoutOf(*ir::FindGlobal(program, fetched[1].buffer), fetched[1]).Extent(ir::kCols);
+  const ir::OrderSite& site =
+      *std::ranges::find(program.orders, FindGemm(program, place)->order, &ir::OrderSite::name);
+  const auto extent = [&](const ir::View& view, int dim) {
+    return ir::LayoutOf(*ir::FindGlobal(program, view.buffer), view).Extent(dim);
+  };
+  const bool transposed = extent(fetched[0], ir::kRows) != site.rows;
+  const ir::Expr cols = extent(fetched[1], ir::kCols);
   return {.skip = transposed ? 0 : PackingWeight(cols, context), .choices = {{1, {}}}};
 }
 
@@ -113,6 +116,7 @@ Offer<StageResultArgs> OfferStageResult(const ir::Program& program, const Place&
   }
   const ir::Step& kernel = *ir::FindStep(program, place.step);
   const ir::View result = LastStore(program, kernel).out;
+  if (result.buffer.empty()) return {};
   // By itself, a warp stores only half a sector of each of its 16-bit rows at a time.
   const bool halves = ir::Is16Bit(TypeOf(program, kernel, result));
   if (!IsForWarpGroups(*gemm)) return {.skip = 1, .choices = {{halves ? 2 : 0.2, {}}}};
@@ -125,9 +129,23 @@ Offer<StageResultArgs> OfferStageResult(const ir::Program& program, const Place&
   return {.skip = 0.7, .choices = {{1, {.copies = kTma}}, {0.8, {}}}};
 }
 
+// Atomic updates of the same few cache lines bound it. A warp makes one if its lanes take single
+// columns, and four if they take vectors.
+bool ScansLongColumns(const ir::Program& program, const ir::Step& kernel, const Context& context) {
+  const auto* scan = ir::FindFirst<ir::Map>(kernel.body);
+  if (scan == nullptr || !scan->reduce || scan->in.empty()) return false;
+  const auto layout = [&](const ir::View& view) {
+    return ir::LayoutOf(*ir::FindBuffer(program, kernel, view.buffer), view);
+  };
+  return layout(scan->out).IsBroadcast(ir::kRows) &&
+         HoldsAlways(ir::LessEqual(65536, layout(scan->in[0]).Extent(ir::kRows)), context);
+}
+
 Offer<VectorizeArgs> OfferVectorize(const ir::Program& program, const Place& place,
-                                    const Context&) {
+                                    const Context& context) {
   using enum GlobalVectors;
+  if (ScansLongColumns(program, *ir::FindStep(program, place.step), context))
+    return {.skip = 4, .choices = {{1, {.global = kStraight}}}};
   // TMA, which alone feeds warp groups, takes nothing but vectors.
   const ir::Matmul* gemm = FindGemm(program, place);
   const bool needed = gemm && IsForWarpGroups(*gemm);

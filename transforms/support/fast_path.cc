@@ -64,9 +64,8 @@ ir::Layout CellLayout(const ir::Coordinates& shape, std::array<int, 2> cell) {
 ir::View EachCell(const ir::Buffer& cells) {
   ir::View view{cells.name};
   for (int dim : {ir::kRows, ir::kCols}) {
-    const std::vector<ir::Mode>& modes = cells.layout.dims[dim];
-    view.ranges[dim] = {.extent = modes.back().extent,
-                        .step = static_cast<int>(ExtentOf(modes[0]))};
+    view.ranges[dim] = {.extent = cells.layout.dims[dim].back().extent,
+                        .step = static_cast<int>(cells.layout.CellExtent(dim))};
   }
   return view;
 }

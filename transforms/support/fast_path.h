@@ -46,8 +46,7 @@ inline ir::Coordinates ShapeOf(const ir::View& view) {
 // The layout of one element for each cell of a matrix of that shape.
 ir::Layout CellLayout(const ir::Coordinates& shape, std::array<int, 2> cell);
 
-// One element for each cell of `cells`, whose layout has a mode for a cell's extent and one for
-// their number.
+// One element for each cell of a buffer of such a layout.
 ir::View EachCell(const ir::Buffer& cells);
 
 // The layout of one element, which covers any shape.

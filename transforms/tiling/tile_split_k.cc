@@ -24,7 +24,8 @@ using ir::kRows;
 // lines.
 ir::Buffer DeclareSlices(ir::Program& program, const ir::Step& step, int slices) {
   const auto [rows, cols] = ShapeOf(ResultOf(step));
-  const bool by_columns = ContiguousDim(program, step, ResultOf(step)) == kRows;
+  const std::optional<int> cells = AxisOfCells(program, step);
+  const bool by_columns = (cells ? cells : ContiguousDim(program, step, ResultOf(step))) == kRows;
   return DeclareScratch(program, step.name + "_slices",
                         by_columns ? ir::Layout::RowMajor(cols, slices * rows).Transposed()
                                    : ir::Layout::RowMajor(slices * rows, cols));
