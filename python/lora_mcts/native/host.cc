@@ -186,15 +186,16 @@ class RegionKernel {
  public:
   using Pair = std::array<bool, 2>;
 
-  // `by_columns` says how A and B lie, and `extras` whether each further input has rows and
-  // columns.
+  // `by_columns` says how A and B lie, and `spans` whether each further input, and then the
+  // result, has rows and columns.
   RegionKernel(const std::string& path, const at::Tensor& like, bool batched, Pair by_columns,
-               std::vector<Pair> extras)
+               const std::vector<Pair>& spans)
       : plan_(LoadPlan(path)),
         options_(like.options()),
         batched_(batched),
         by_columns_(by_columns),
-        extras_(std::move(extras)) {}
+        extras_(spans.begin(), spans.end() - 1),
+        result_(spans.back()) {}
 
   // Must have returned nothing for a call's sizes before that is made.
   std::optional<std::string> Unmet(const Sizes& sizes) const {
@@ -223,7 +224,7 @@ class RegionKernel {
                   elements);
       tensors.push_back(Dense("an input", extra, extra.sizes(), options_));
     }
-    tensors.push_back(at::empty(shape(m, n), options_));
+    tensors.push_back(at::empty(shape(result_[0] ? m : 1, result_[1] ? n : 1), options_));
     Launch(*plan_, {m, n, k, items}, tensors);
     return tensors.back();
   }
@@ -234,6 +235,7 @@ class RegionKernel {
   bool batched_;
   Pair by_columns_;
   std::vector<Pair> extras_;
+  Pair result_;
 };
 
 }  // namespace

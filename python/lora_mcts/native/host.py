@@ -80,10 +80,10 @@ def load_region_kernel(
     dtype: torch.dtype,
     batched: bool,
     by_columns: tuple[bool, bool],
-    extras: Sequence[tuple[bool, bool]],
+    spans: Sequence[tuple[bool, bool]],
 ) -> RegionKernel:
     like = torch.empty(0, dtype=dtype, device=device)
-    kernel: RegionKernel = _load(module().RegionKernel, library, like, batched, by_columns, extras)
+    kernel: RegionKernel = _load(module().RegionKernel, library, like, batched, by_columns, spans)
     return kernel
 
 

@@ -54,8 +54,8 @@ def compile_graph(
 def _replace(match: Match, key: str) -> None:
     last = match.nodes[-1]
     result = _call_before(last, operator.run_region, key, list(match.inputs))
-    for view in match.views:
-        result = _call_before(last, view.target, result, *view.args[1:])
+    for target, *arguments in match.finish:
+        result = _call_before(last, target, result, *arguments)
     last.replace_all_uses_with(result)
     for node in reversed(match.nodes):
         last.graph.erase_node(node)

@@ -14,6 +14,7 @@ from lora_mcts.ops import kernels
 from lora_mcts.regions import operator, tuning
 from lora_mcts.regions.finder import Match, Site
 from lora_mcts.regions.region import Region
+from lora_mcts.tuning.measure import MAX_ERROR_RATIO
 from lora_mcts.tuning.progress import SearchBar
 from lora_mcts.tuning.tuning import NO_MEMORY
 
@@ -41,12 +42,20 @@ def choose(sites: Sequence[Site], seconds: float, progress: bool) -> list[Choice
     """Each site's first match that a kernel serves, or else its first."""
     outcomes: dict[Region, Outcome] = {}
 
+    def candidates(site: Site) -> Sequence[Match]:
+        # If a sum came out inaccurate, the matmul's own kernel would give Inductor the same terms.
+        for match in site.matches[:1]:
+            reduction, tuned = match.region.reduction, outcomes.get(match.region, _UNTUNED).tuned
+            if reduction and reduction.adds and tuned and tuned.error_ratio > MAX_ERROR_RATIO:
+                return [match]
+        return site.matches
+
     def served(site: Site) -> Match | None:
-        known = (match for match in site.matches if match.region in outcomes)
+        known = (match for match in candidates(site) if match.region in outcomes)
         return next((match for match in known if outcomes[match.region].key), None)
 
     for rank in (0, 1):
-        matches = (site.matches[rank:] for site in sites if not served(site))
+        matches = (candidates(site)[rank:] for site in sites if not served(site))
         regions = dict.fromkeys(rest[0].region for rest in matches if rest)
         outcomes |= _provide(regions, seconds, progress)
 

@@ -18,7 +18,7 @@ from torch.fx.experimental.symbolic_shapes import (
 
 from lora_mcts.ops.shape import DTYPE_NAMES, uses_tf32
 from lora_mcts.regions import pointwise
-from lora_mcts.regions.region import COORDINATES, PRODUCT, Extra, Operation, Region
+from lora_mcts.regions.region import COORDINATES, PRODUCT, Extra, Operation, Reduction, Region
 
 aten = torch.ops.aten
 
@@ -37,10 +37,22 @@ _CONVERT = torch.ops.prims.convert_element_type.default
 _IOTA = torch.ops.prims.iota.default
 _COUNTING = {"start": 0, "step": 1, "dtype": torch.int64}
 _OF_MASKS = (aten.sub.Tensor, aten.ge.Scalar, aten.le.Scalar)
+_WITH_INDICES: dict[object, str] = {aten.max.dim: "max", aten.min.dim: "min"}
+_REDUCTIONS: dict[object, str] = {
+    **dict.fromkeys((aten.sum.default, aten.sum.dim_IntList), "sum"),
+    **dict.fromkeys((aten.mean.default, aten.mean.dim), "mean"),
+    **dict.fromkeys((aten.max.default, aten.amax.default), "max"),
+    **dict.fromkeys((aten.min.default, aten.amin.default), "min"),
+    **_WITH_INDICES,
+}
 
 # Well within what a problem file may hold.
 _MOST_OPERATIONS = 48
 _MOST_EXTRAS = 16
+
+
+# An operator, and its arguments after the first.
+Call = tuple[Any, ...]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,7 +60,7 @@ class Match:
     region: Region
     inputs: tuple[Node, ...]
     nodes: tuple[Node, ...]  # In the graph's order. Only the last is read by any other.
-    views: tuple[Node, ...] = ()  # Those that give the result the last one's shape.
+    finish: tuple[Call, ...] = ()  # They make of the region's result what replaces the last node.
 
 
 class Site(NamedTuple):
@@ -67,7 +79,9 @@ def find_sites(graph: Graph) -> list[Site]:
                 sites.append(Site(node, [], plain))
                 continue
             fused = _Epilogue(plain, taken).longest()
-            worth_it = fused.region.epilogue and _is_stored(fused.nodes[-1])
+            worth_it = fused.region.reduction or (
+                fused.region.epilogue and _is_stored(fused.nodes[-1])
+            )
             sites.append(Site(node, [fused, plain] if worth_it else [plain]))
             taken.update(sites[-1].matches[0].nodes)
     return sites
@@ -156,6 +170,45 @@ def _is_stored(node: Node) -> bool:
     return all(map(reads_memory, node.users))
 
 
+def _with_reduction(match: Match, node: Node) -> Match | None:
+    """`node` stays in the graph, with one element left of each line that the region folds."""
+    region = match.region
+    if node.target not in _REDUCTIONS or node.kwargs:
+        return None
+    if region.batched or region.dtype != torch.float32:
+        return None
+    if node.target in _WITH_INDICES and any(user.args[1:] != (0,) for user in node.users):
+        return None
+    shape = value_of(node.args[0]).shape
+    if not shape or not _same(shape[-1], value_of(match.nodes[0]).shape[-1]):
+        return None
+    given: Any = node.args[1] if len(node.args) > 1 else None
+    listed = [given] if isinstance(given, int) else given or range(len(shape))
+    dims = {dim % len(shape) for dim in listed}
+    if len(shape) - 1 in dims:
+        dim, folded, kept = 1, shape[-1], (*shape[:-1], 1)
+    elif len(dims) == len(shape) - 1:
+        dim, folded, kept = 0, math.prod(shape[:-1]), (*[1] * len(dims), shape[-1])
+    else:
+        return None
+
+    kind = _REDUCTIONS[node.target]
+    sizes = [int(size) if is_concrete_int(size) else -1 for size in kept]
+    if sizes.count(-1) > 1 or (kind == "mean" and not is_concrete_int(folded)):
+        return None
+    finish: list[Call] = [(aten.view.default, sizes)]
+    epilogue = region.epilogue
+    if kind == "mean":
+        finish.append((aten.div.Tensor, int(folded)))
+    if kind == "min":
+        last = f"v{len(epilogue) - 1}" if epilogue else PRODUCT
+        epilogue += (Operation(aten.neg.default, (last,), "-{0}"),)
+        finish.append((aten.neg.default,))
+    reduction = Reduction(kind in ("sum", "mean"), dim)
+    region = dataclasses.replace(region, epilogue=epilogue, reduction=reduction)
+    return Match(region, match.inputs, match.nodes, tuple(finish))
+
+
 class _Epilogue:
     """Follows a matmul's result through pointwise operations, and views that keep its order."""
 
@@ -167,7 +220,7 @@ class _Epilogue:
         self.extras = list(plain.region.extras)
         self.operations: list[Operation] = []
         self.names = {self.gemm: PRODUCT}
-        self.views: dict[Node, tuple[Node, ...]] = {self.gemm: ()}
+        self.views: dict[Node, tuple[Call, ...]] = {self.gemm: ()}
 
     def longest(self) -> Match:
         """The most nodes of which the rest of the graph reads only the last."""
@@ -175,6 +228,8 @@ class _Epilogue:
         unread = dict.fromkeys(self.gemm.users)
         while unread and len(self.operations) < _MOST_OPERATIONS:
             node = min(unread)
+            if len(unread) == 1 and node.args[:1] == best.nodes[-1:]:
+                best = _with_reduction(best, node) or best
             if node in self.taken or not self._take(node) or len(self.extras) > _MOST_EXTRAS:
                 break
             del unread[node]
@@ -194,7 +249,7 @@ class _Epilogue:
         views = self.views[source]
         name: str | None = self.names[source]
         if _is_view(node):
-            views += (node,)
+            views += ((node.target, *node.args[1:]),)
         elif node.target is _CONVERT:
             if not all(self._is_float(value_of(each)) for each in (source, node)):
                 return False

@@ -51,7 +51,8 @@ def _run(key: str, inputs: list[Tensor]) -> Tensor:
 
 
 def _fake(key: str, inputs: list[Tensor]) -> Tensor:
-    return inputs[0].new_empty(*inputs[0].shape[:-1], inputs[1].shape[-1])
+    *lead, m, _ = inputs[0].shape
+    return inputs[0].new_empty(*lead, *_served[key].region.result.shape(m, inputs[1].shape[-1]))
 
 
 # It enters graphs after autograd has been through them, and so needs no derivative.

@@ -18,7 +18,7 @@ Sizes = tuple[int, int, int, int]  # m, n, k, and the items of a batch or else 1
 
 
 class Extra(NamedTuple):
-    """A further input: a matrix, a vector or a scalar, by the dimensions of Y that it spans."""
+    """A matrix, a vector or a scalar, by the dimensions of the product that it spans."""
 
     has_rows: bool
     has_cols: bool
@@ -59,9 +59,17 @@ class Operation(NamedTuple):
     formula: str
 
 
+class Reduction(NamedTuple):
+    adds: bool  # Or else it takes the greatest.
+    dim: int  # The one that it folds.
+
+    def __call__(self, matrix: Tensor) -> Tensor:
+        return (torch.sum if self.adds else torch.amax)(matrix, self.dim, keepdim=True)
+
+
 @dataclasses.dataclass(frozen=True)
 class Region:
-    """Y = epilogue(A B + bias). Its inputs are A, B, and then the extras."""
+    """Y = reduction(epilogue(A B + bias)). Its inputs are A, B, and then the extras."""
 
     device: torch.device
     dtype: torch.dtype
@@ -73,6 +81,12 @@ class Region:
     extras: tuple[Extra, ...] = ()
     has_bias: bool = False  # If so, it is the first extra.
     epilogue: tuple[Operation, ...] = ()
+    reduction: Reduction | None = None
+
+    @property
+    def result(self) -> Extra:
+        folded = self.reduction.dim if self.reduction else None
+        return Extra(has_rows=folded != 0, has_cols=folded != 1)
 
     @property
     def precision(self) -> str:
@@ -87,7 +101,7 @@ class Region:
         """Regions that share it take the same traces, and are likely to share the best."""
         layouts = "".join("T" if each else "N" for each in self.by_columns)
         kind = "fused" if self.has_bias or self.epilogue else "plain"
-        kind = "masked" if self.masked else kind
+        kind = "reduced" if self.reduction else "masked" if self.masked else kind
         return f"region-{self.precision}-{layouts}-{'x'.join(self._size_texts().values())}-{kind}"
 
     @functools.cached_property
@@ -98,6 +112,9 @@ class Region:
     def __str__(self) -> str:
         names = ["bias"] * self.has_bias
         names += [each.target.overloadpacket.__name__ for each in self.epilogue]
+        if self.reduction:
+            adds, dim = self.reduction
+            names.append(f"{'row' if dim else 'column'} {'sums' if adds else 'maxima'}")
         epilogue = ", ".join(dict.fromkeys(names))
         m, n, k, items = self.sizes
         return f"{f'{items} of ' * self.batched}{m}×{n}×{k} {self.precision} {epilogue}".rstrip()
@@ -140,10 +157,13 @@ class Region:
         return torch.addmm(extras[0] if self.extras[0].has_rows else extras[0][0], a, b)
 
     def by_pytorch(self, inputs: Sequence[Tensor]) -> Tensor:
-        """As Inductor computes it: 16-bit values are not rounded within the epilogue."""
         result = self.product(inputs)
-        if not self.epilogue:
-            return result
+        if self.epilogue:
+            result = self._after_epilogue(result, inputs)
+        return self.reduction(result) if self.reduction else result
+
+    def _after_epilogue(self, result: Tensor, inputs: Sequence[Tensor]) -> Tensor:
+        """As Inductor computes it: 16-bit values are not rounded on the way."""
         dtype = result.dtype
         wide = torch.promote_types(dtype, torch.float32)
         values = {f"e{i}": each.to(wide) for i, each in enumerate(self._as_matrices(inputs)[2:])}
@@ -182,10 +202,10 @@ class Region:
             "input A[m:1, k:m]" if self.by_columns[0] else "input A[m, k]",
             "input B[k:1, n:k]" if self.by_columns[1] else "input B[k, n]",
             *(f"input e{i}{extra.layout}" for i, extra in enumerate(self.extras)),
-            "output Y[m, n]",
+            f"output Y{self.result.layout}",
         ]
         steps = ["step main {", "  matmul Y = A, B order main", "}"]
-        if self.has_bias or self.epilogue:
+        if self.has_bias or self.epilogue or self.reduction:
             buffers.append("scratch AB[m, n]")
             steps[1] = "  matmul AB = A, B order main"
             steps += ["step epilogue {", *self._map(), "}"]
@@ -200,4 +220,7 @@ class Region:
             values[f"v{i}"] = formula.format(*texts)
         _, last = values.popitem()
         lets = (f"    let {name} = {value}" for name, value in values.items())
-        return ["  map Y = {", *lets, f"    {last}", "  }"]
+        kind = "map"
+        if self.reduction:
+            kind = "reduce add" if self.reduction.adds else "reduce max.nan"
+        return [f"  {kind} Y = {{", *lets, f"    {last}", "  }"]

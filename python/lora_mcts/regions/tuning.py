@@ -19,6 +19,8 @@ from lora_mcts.tuning.kernel_trial import Trial
 # Up to so many multiplications, launching a plan's kernels takes as long as the library's GEMM.
 _LITTLE_WORK = 1 << 30
 
+_LEAST_DEPTH = 32  # A line of packed words.
+
 # Those of a problem file.
 _GREATEST_SIZE = 1 << 20
 _MOST_ELEMENTS = 1 << 30
@@ -40,7 +42,7 @@ def why_hopeless(region: Region) -> str:
         return "a size is above 2^20, or a matrix above 2^30 elements"
     if math.prod(region.sizes) <= _LITTLE_WORK:
         return "it is too small to repay a kernel's launches"
-    if min(m, n, k) <= FEW_TOKENS:
+    if min(m, n) <= FEW_TOKENS or k < _LEAST_DEPTH:
         return "it is bound by memory"
     if region.dtype != torch.float32 and not region.epilogue:
         return "in 16 bits only an epilogue can gain, and it has none"
@@ -116,8 +118,9 @@ def _all_were_inaccurate(journal: Path) -> bool:
 
 
 def load(region: Region, library: Path) -> host.RegionKernel:
+    spans = [*region.extras, region.result]
     return host.load_region_kernel(
-        library, region.device, region.dtype, region.batched, region.by_columns, region.extras
+        library, region.device, region.dtype, region.batched, region.by_columns, spans
     )
 
 
@@ -137,7 +140,9 @@ def _try_kernel(kernel: host.RegionKernel, region: Region, sizes: Sizes) -> Tria
         # No more than Inductor has to do: the library's GEMM, and a pass over Y for any epilogue.
         def least_of_inductor() -> None:
             product = region.product(inputs)
-            if region.epilogue:
+            if region.reduction:
+                region.reduction(product)
+            elif region.epilogue:
                 product.neg_()
 
         theirs, ours = measure.race([least_of_inductor, lambda: kernel.run(inputs)], region.device)

@@ -6,6 +6,7 @@ Exits with 0 if all pass, 1 if not, and 2 if they could not be tried.
 """
 
 import argparse
+import copy
 import dataclasses
 import functools
 import json
@@ -17,6 +18,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from lora_mcts import UserError
 from lora_mcts.native import cache
@@ -115,34 +117,62 @@ def _benchmark(key: str, path: Path, device: torch.device, flags: argparse.Names
         with device:
             return list(problem["get_inputs"]())
 
-    def seeded(contender: Callable[..., Any], inputs: Sequence[Any]) -> torch.Tensor:
-        torch.manual_seed(0)
-        result: torch.Tensor = contender(*inputs)
-        return result
-
     torch.compiler.reset()
     torch.manual_seed(0)
     with device:
-        model = problem["Model"](*problem["get_init_inputs"]())
+        model = problem["Model"](*problem["get_init_inputs"]()).to(device)
     inputs = draw(0)
     # A model that draws random numbers is compiled to draw the same as eager does.
     options: dict[str, Any] = {"fallback_random": not torch.equal(model(*inputs), model(*inputs))}
     ours = torch.compile(model, backend="lora_mcts", options=options | {"budget": flags.budget})
+    inductor = torch.compile(model, options=options)
+    failure = ""
     for seed in range(1, 1 + _CHECKS):
         inputs = draw(seed)
-        found, expected = seeded(ours, inputs), seeded(model, inputs)
+        found, expected = _seeded(ours, inputs), _seeded(model, inputs)
         if found.shape != expected.shape:
             return _Result(key, name, f"its shape is {tuple(found.shape)}")
-        if not torch.allclose(found, expected, _TOLERANCE, _TOLERANCE):
-            return _Result(key, name, f"off by up to {float((found - expected).abs().max()):.2g}")
+        if not _is_close(found, expected):
+            failure = failure or _describe_miss(found, expected, model, inductor, inputs)
         del found, expected
 
-    contenders = (model, torch.compile(model, options=options), ours)
-    calls = [functools.partial(each, *inputs) for each in contenders]
+    calls = [functools.partial(each, *inputs) for each in (model, inductor, ours)]
     cache_lines = torch.empty(_BYTES_THAT_CLEAR_L2, dtype=torch.uint8, device=device)
     ms = measure.race(calls, device, flags.rounds, before=cache_lines.zero_)
-    return _Result(
-        key, name, "", ms, [_peak_mib(call, device) for call in calls], explain(ours).share
+    peaks = [_peak_mib(call, device) for call in calls]
+    return _Result(key, name, failure, ms, peaks, explain(ours).share)
+
+
+def _seeded(contender: Callable[..., Any], inputs: Sequence[Any]) -> Tensor:
+    torch.manual_seed(0)
+    result: Tensor = contender(*inputs)
+    return result
+
+
+def _is_close(found: Tensor, expected: Tensor) -> bool:
+    return torch.allclose(found, expected, _TOLERANCE, _TOLERANCE)
+
+
+def _describe_miss(
+    found: Tensor,
+    expected: Tensor,
+    model: torch.nn.Module,
+    inductor: Callable[..., Any],
+    inputs: Sequence[Any],
+) -> str:
+    """Where a result cancels, eager's own error may exceed the tolerance. This shows if it does."""
+    wide = [x.double() if torch.is_tensor(x) and x.is_floating_point() else x for x in inputs]
+    exact = _seeded(copy.deepcopy(model).double(), wide)
+
+    def misses(result: Tensor, reference: Tensor) -> int:
+        return int((~result.double().isclose(reference.double(), _TOLERANCE, _TOLERANCE)).sum())
+
+    return (
+        f"{misses(found, expected)} of {found.numel()} are off, by up to"
+        f" {float((found - expected).abs().max()):.2g}, and"
+        f" {misses(_seeded(inductor, inputs), expected)} of Inductor's."
+        f" Against float64, {misses(found, exact)} are off and {misses(expected, exact)} of"
+        f" eager's, and the error is {measure.error_ratio(found, expected, exact):.2g} of eager's"
     )
 
 
@@ -156,12 +186,13 @@ def _peak_mib(call: Callable[[], object], device: torch.device) -> float:
 
 
 def _cells(result: _Result) -> list[str]:
-    if result.failure:
-        return [result.problem, *["-"] * 7, f"FAILS: {result.failure}"]
+    verdict = f"FAILS: {result.failure}" if result.failure else "passes"
+    if not result.ms:
+        return [result.problem, *["-"] * 7, verdict]
     eager, _, ours = result.peak_mib
     times = (f"{ms:.3f}" for ms in result.ms)
     figures = [*times, format_ratio(result.speedup), f"{eager:.0f}", f"{ours:.0f}"]
-    return [result.problem, *figures, result.tuned, "passes"]
+    return [result.problem, *figures, result.tuned, verdict]
 
 
 def _table(results: Sequence[_Result]) -> str:

@@ -5,6 +5,7 @@ Inductor, the problem files, the emitter, nvcc, the host and the cache are the r
 
 import copy
 import json
+import re
 import sys
 import warnings
 
@@ -112,6 +113,25 @@ def test_a_model_is_tuned_once_and_then_starts_from_the_cache(regions, new_proce
     assert len(regions.searches) == 2
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize(
+    "reduce",
+    [lambda y: y.mean(1) * 2, lambda y: y.relu().sum(), lambda y: y.min(0).values],
+    ids=["mean", "total", "min"],
+)
+def test_a_reduction_is_served_with_its_matmul(regions, reduce, dynamic):
+    layer = linear()
+
+    def model(x):
+        return reduce(layer(x))
+
+    fast = compiled(model, dynamic)
+    assert rows_served(regions, fast, model, torch.randn(ROWS, IN)) == [ROWS]
+    ((region, reason),) = outcomes(fast)
+    assert region.endswith(("sums", "maxima"))
+    assert not reason
+
+
 def test_training_gives_eager_gradients(regions):
     theirs = nn.Linear(IN, HIDDEN)
     ours = copy.deepcopy(theirs)
@@ -216,6 +236,17 @@ def test_a_search_is_repeated_unless_it_failed_by_accuracy_alone(
     assert len(regions.searches) == searches
 
 
+@pytest.mark.parametrize(("reduce", "rows"), [(torch.sum, []), (torch.amax, [ROWS])])
+def test_an_inaccurate_sum_keeps_the_librarys_matmul(regions, monkeypatch, reduce, rows):
+    monkeypatch.setenv("STAND_IN_SPOILS", "tanh")
+    layer = linear()
+
+    def model(x):
+        return reduce(layer(x).tanh(), 1)
+
+    assert rows_served(regions, compiled(model), model, torch.randn(ROWS, IN)) == rows
+
+
 @pytest.mark.parametrize("fault", ["STAND_IN_FAILS_ON", "STAND_IN_SPOILS"])
 def test_a_matmul_is_served_without_an_epilogue_that_failed(regions, monkeypatch, fault):
     monkeypatch.setenv(fault, "tanh")
@@ -303,9 +334,14 @@ def test_the_benchmark_checks_times_and_resumes(regions, tmp_path, monkeypatch, 
     assert kernelbench.main([str(folder / "10_plain.py"), *flags]) == 0
     assert kernelbench.main([str(folder), *flags]) == 1
     lines = [json.loads(line) for line in results.read_text().splitlines()]
-    assert [(each["problem"], each["tuned"], each["failure"]) for each in lines] == [
-        ("level/10_plain", "1 of 1", ""),
-        ("level/9_wrong", "", "off by up to 1"),
-    ]
+    passed, failed = lines
+    assert (passed["problem"], passed["tuned"], passed["failure"]) == (
+        "level/10_plain",
+        "1 of 1",
+        "",
+    )
+    assert failed["problem"] == "level/9_wrong"
+    assert re.match(r"(\d+) of \1 are off, by up to 1, and \1 of Inductor's", failed["failure"])
+    assert "and 0 of eager's" in failed["failure"]
     assert "1 of 2 pass. Over those, the geometric mean is 2.000×" in capsys.readouterr().out
     assert kernelbench.main([str(tmp_path / "nowhere"), *flags]) == 2

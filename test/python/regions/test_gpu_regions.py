@@ -95,6 +95,21 @@ def test_a_batch_keeps_its_items_apart(tuned):
         assert measure.error_ratio(found[item], batch(a, b)[item], exact) <= measure.MAX_ERROR_RATIO
 
 
+@pytest.mark.parametrize("reduce", [lambda y: y.sum(1), lambda y: y.amax(0)], ids=["sum", "amax"])
+def test_a_reduction_has_an_error_near_eagers(tuned, reduce):
+    def reduced(x, weight, bias):
+        return reduce(functional.linear(x, weight, bias))
+
+    x, weight, bias = operands()
+    fast = tuned(reduced, x, weight, bias)
+    for kind in (*KINDS.values(), lambda x, weight: (x * 1e-30, weight.abs() * 1e38)):
+        given = (*kind(x, weight), bias)
+        exact = reduced(*(each.double() for each in given))
+        assert measure.error_ratio(fast(*given), reduced(*given), exact) <= measure.MAX_ERROR_RATIO
+    x[3, 5] = math.nan
+    assert torch.equal(fast(x, weight, bias).isnan(), reduced(x, weight, bias).isnan())
+
+
 def test_a_16_bit_region_has_no_more_error_than_eager(tuned):
     def gated(x, weight, bias):
         return functional.silu(functional.linear(x, weight, bias))

@@ -133,6 +133,38 @@ def test_a_batch_has_an_epilogue_of_its_own_items(interpret):
     assert not shared.epilogue
 
 
+REDUCTIONS = {
+    "row sums": lambda y: (y / 2).sum(-1),
+    "column sums": lambda y: y.mean((0, 1), keepdim=True),
+    "tanh, row sums": lambda y: y.tanh().mean(),
+    "row maxima": lambda y: y.max(2, keepdim=True).values,
+    "neg, column maxima": lambda y: y.amin((0, 1)),
+}
+
+
+@pytest.mark.parametrize("name", REDUCTIONS)
+def test_a_reduction_ends_a_region_and_keeps_nan(name, interpret):
+    x, weight = operands()
+    spoilt = x.clone()
+    spoilt[0, 0, 0] = math.nan
+    for given in (x, spoilt):
+        (site,), values = traced(lambda x, w: REDUCTIONS[name](x @ w.t()), given, weight)
+        region, nodes, (*_, last), finish = vars(site.matches[0]).values()
+        assert str(region).endswith(name)
+        inputs = [values[node] for node in nodes]
+        traces = ["", f"split_reduction(epilogue); {SPLIT}"]
+        traces += ["move_sum(epilogue)"] * (name in ("row sums", "column sums"))
+        for found in (region.by_pytorch(inputs), *(interpret(region, inputs, t) for t in traces)):
+            for target, *arguments in finish:
+                found = target(found, *arguments)
+            (reduction,) = last.users
+            found = reduction.target(found, *reduction.args[1:])
+            pair = (found, values[reduction])
+            assert_close(
+                *(each[0] if isinstance(each, tuple) else each for each in pair), equal_nan=True
+            )
+
+
 def random_function(seed):
     """A matmul in any of its spellings, then operations that may reuse any earlier value."""
     choose = random.Random(seed).choice
@@ -195,7 +227,12 @@ def test_16_bits_have_no_more_error_than_eager(dtype, interpret):
     [
         (lambda y: y.relu().softmax(-1), ""),  # Inductor reads y in any case.
         (lambda y: (y, y.relu()), ""),
-        (lambda y: y.relu().sum(), ""),
+        (lambda y: y.relu().sum(), "relu, row sums"),
+        (lambda y: y.relu().sum(dtype=torch.float64), ""),
+        (lambda y: y.max(1).indices, ""),
+        (lambda y: y.view(2, 3, N).sum(1), ""),
+        (lambda y: y.view(-1, 4).sum(1), ""),
+        (lambda y: y - y.mean(1, keepdim=True), ""),
         (lambda y: y.tanh().t(), "tanh"),
         (lambda y: y.view(-1, 4).relu(), ""),
         (lambda y: y + torch.ones(3, 1, 1) * y[:1], ""),
