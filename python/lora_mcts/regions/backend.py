@@ -23,7 +23,7 @@ def compile_graph(
     mode: str | None = None,
     options: Mapping[str, Any] | None = None,
 ) -> Any:
-    """`options` may hold `budget`, for each new region, and `progress`. The rest are Inductor's."""
+    """`options` may hold `budget`, `progress` and `move_sums`. The rest are Inductor's."""
     settings = list_mode_options(mode or "default") | dict(options or {})
     seconds = search.parse_budget(settings.pop("budget", "20s"))
     if 0 < seconds < search.LEAST_SECONDS:
@@ -31,11 +31,12 @@ def compile_graph(
             f"a search needs a budget of {search.LEAST_SECONDS} s; 0 uses the cache alone"
         )
     progress = bool(settings.pop("progress", True))
+    move_sums = bool(settings.pop("move_sums", False))
     rows = report.start_graph(TracingContext.get_traced_code() or [], example_inputs)
 
     # For the forward graph, and at the first backward pass for that one's.
     def compile_traced(traced: GraphModule, inputs: Sequence[Any], **arguments: Any) -> Any:
-        sites = finder.find_sites(traced.graph)
+        sites = finder.find_sites(traced.graph, move_sums)
         with _disable_current_modes():  # Trials need real tensors.
             choices = choose(sites, seconds, progress)
         rows.extend(_row(choice, bool(arguments.get("is_backward"))) for choice in choices)

@@ -46,6 +46,8 @@ _REDUCTIONS: dict[object, str] = {
     **_WITH_INDICES,
 }
 
+_PLAIN_SUM = "its sum would differ from eager's by that one's own error; see the option move_sums"
+
 # Well within what a problem file may hold.
 _MOST_OPERATIONS = 48
 _MOST_EXTRAS = 16
@@ -69,7 +71,7 @@ class Site(NamedTuple):
     reason: str = ""  # Why there is none.
 
 
-def find_sites(graph: Graph) -> list[Site]:
+def find_sites(graph: Graph, move_sums: bool = False) -> list[Site]:
     sites = []
     taken: set[Node] = set()
     for node in graph.nodes:
@@ -79,12 +81,21 @@ def find_sites(graph: Graph) -> list[Site]:
                 sites.append(Site(node, [], plain))
                 continue
             fused = _Epilogue(plain, taken).longest()
+            if _is_plain_sum(fused) and not move_sums:
+                sites.append(Site(node, [], _PLAIN_SUM))
+                continue
             worth_it = fused.region.reduction or (
                 fused.region.epilogue and _is_stored(fused.nodes[-1])
             )
             sites.append(Site(node, [fused, plain] if worth_it else [plain]))
             taken.update(sites[-1].matches[0].nodes)
     return sites
+
+
+def _is_plain_sum(match: Match) -> bool:
+    """Its terms cancel and the library's errors add up, until they fail a check against eager."""
+    kinds = (_REDUCTIONS.get(user.target) for user in match.nodes[-1].users)
+    return match.region.reduction is not None and match.region.is_affine and "sum" in kinds
 
 
 def value_of(node: Any) -> Tensor:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
+from torch._ops import OpOverload
 
 aten = torch.ops.aten
 
@@ -49,6 +50,14 @@ _POWERS: dict[object, Rule] = {2: Rule("{0} * {0}", "ff"), 3: Rule("{0} * {0} * 
 def rule_for(target: object, arguments: Sequence[object]) -> Rule | None:
     rule = _POWERS.get(arguments[1]) if target is aten.pow.Tensor_Scalar else _RULES.get(target)
     return rule if rule and len(rule.operands) == len(arguments) else None
+
+
+def is_affine(target: OpOverload, varying: Sequence[bool]) -> bool:
+    """In the operands that vary."""
+    if target.overloadpacket in (aten.mul, aten.div):
+        return not varying[1] or (target.overloadpacket is aten.mul and not varying[0])
+    sums = target.overloadpacket in (aten.add, aten.sub, aten.neg)
+    return sums or target in _ALIASES or not any(varying)
 
 
 def rounded(number: Any) -> float:

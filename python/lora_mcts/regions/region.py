@@ -97,6 +97,17 @@ class Region:
         return any(name in each.operands for each in self.epilogue for name in COORDINATES)
 
     @property
+    def is_affine(self) -> bool:
+        """Whether the epilogue only scales and shifts the product."""
+        varying: set[str | float] = {PRODUCT}
+        for i, (target, operands, _) in enumerate(self.epilogue):
+            if not pointwise.is_affine(target, [each in varying for each in operands]):
+                return False
+            if varying.intersection(operands):
+                varying.add(f"v{i}")
+        return True
+
+    @property
     def gemm_name(self) -> str:
         """Regions that share it take the same traces, and are likely to share the best."""
         layouts = "".join("T" if each else "N" for each in self.by_columns)

@@ -56,9 +56,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         known = _read_results(flags.results)
         results = []
         for path in paths:
-            key = cache.digest(
-                (path.read_bytes(), name, torch.__version__, flags.budget, flags.rounds)
-            )
+            settings = (flags.budget, flags.rounds, flags.move_sums)
+            key = cache.digest((path.read_bytes(), name, torch.__version__, settings))
             if key not in known:
                 known[key] = _benchmark(key, path, device, flags)
                 with flags.results.open("a") as file:
@@ -80,6 +79,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--results", type=Path, default="kernelbench.jsonl", help="is added to, a line a problem")
     add("--budget", type=search.parse_budget, default="20s", help="for each new region")
     add("--rounds", type=command.parse_size, default=100, help="timed calls of each contender")
+    add("--move-sums", action="store_true", help="give the backend that option")
     add("--device", choices=("cuda", "cpu"), default="cuda", help="the CPU has no kernels")
     return parser
 
@@ -124,7 +124,8 @@ def _benchmark(key: str, path: Path, device: torch.device, flags: argparse.Names
     inputs = draw(0)
     # A model that draws random numbers is compiled to draw the same as eager does.
     options: dict[str, Any] = {"fallback_random": not torch.equal(model(*inputs), model(*inputs))}
-    ours = torch.compile(model, backend="lora_mcts", options=options | {"budget": flags.budget})
+    own = {"budget": flags.budget, "move_sums": flags.move_sums}
+    ours = torch.compile(model, backend="lora_mcts", options=options | own)
     inductor = torch.compile(model, options=options)
     failure = ""
     for seed in range(1, 1 + _CHECKS):

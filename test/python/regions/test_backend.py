@@ -236,6 +236,17 @@ def test_a_search_is_repeated_unless_it_failed_by_accuracy_alone(
     assert len(regions.searches) == searches
 
 
+@pytest.mark.parametrize(("move_sums", "rows"), [(False, []), (True, [ROWS])])
+def test_a_plain_sum_is_served_if_asked(regions, move_sums, rows):
+    layer = linear()
+
+    def model(x):
+        return layer(x).sum(1)
+
+    fast = compiled(model, move_sums=move_sums)
+    assert rows_served(regions, fast, model, torch.randn(ROWS, IN)) == rows
+
+
 @pytest.mark.parametrize(("reduce", "rows"), [(torch.sum, []), (torch.amax, [ROWS])])
 def test_an_inaccurate_sum_keeps_the_librarys_matmul(regions, monkeypatch, reduce, rows):
     monkeypatch.setenv("STAND_IN_SPOILS", "tanh")

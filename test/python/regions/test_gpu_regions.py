@@ -27,9 +27,10 @@ def tuned(tmp_path_factory, pytestconfig):
         patch.setattr(measure, "race", lambda calls, device: [2.0, 1.0])
 
         def tune(function, *example):
-            compiled = torch.compile(function, backend="lora_mcts", options={"budget": "15s"})
+            options = {"budget": "15s", "move_sums": True}
+            compiled = torch.compile(function, backend="lora_mcts", options=options)
             compiled(*example)
-            assert [row.reason for row in lora_mcts.explain(compiled).rows] == [""]
+            assert {row.reason for row in lora_mcts.explain(compiled).rows} == {""}
             return compiled
 
         yield tune

@@ -50,7 +50,7 @@ def traced(function, *arguments):
     table = select_decomp_table() | {torch.ops.aten.bmm.default: bmm_as_on_a_gpu}
     graph = make_fx(function, table, tracing_mode="fake")(*arguments)
     graph.graph.eliminate_dead_code()
-    sites = find_sites(graph.graph)
+    sites = find_sites(graph.graph, move_sums=True)
     runner = torch.fx.Interpreter(graph, garbage_collect_values=False)
     runner.run(*arguments)
     return sites, runner.env
@@ -163,6 +163,26 @@ def test_a_reduction_ends_a_region_and_keeps_nan(name, interpret):
             assert_close(
                 *(each[0] if isinstance(each, tuple) else each for each in pair), equal_nan=True
             )
+
+
+@pytest.mark.parametrize(
+    ("function", "left"),
+    [
+        (lambda y, e: y.sum(0), True),
+        (lambda y, e: (1 - e.exp() * y / 3).sum(), True),
+        (lambda y, e: (y + e).mean(1), False),
+        (lambda y, e: (y * y).sum(1), False),
+        (lambda y, e: (e / y).sum(1), False),
+        (lambda y, e: (y + e).relu().sum(1), False),
+    ],
+)
+def test_a_plain_sum_stays_with_the_library_by_default(function, left):
+    x, weight = operands()
+    graph = make_fx(lambda x, w, e: function(x @ w.t(), e), select_decomp_table())(
+        x.view(M, K), weight, torch.ones(N)
+    )
+    (site,) = find_sites(graph.graph)
+    assert ("move_sums" in site.reason) == left == (not site.matches)
 
 
 def random_function(seed):
