@@ -5,15 +5,17 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from lora_mcts.layers.accelerate import accelerate
+    from lora_mcts.layers.trainer import accelerate_trainer
     from lora_mcts.ops.linear import lora_linear
     from lora_mcts.regions.report import explain
     from lora_mcts.tuning.tuning import tune
 
-__all__ = ["UserError", "accelerate", "explain", "lora_linear", "tune"]
+__all__ = ["UserError", "accelerate", "accelerate_trainer", "explain", "lora_linear", "tune"]
 
 # Imported on first use, since PyTorch and PEFT take seconds to load.
 _HOMES = {
     "accelerate": "layers.accelerate",
+    "accelerate_trainer": "layers.trainer",
     "explain": "regions.report",
     "lora_linear": "ops.linear",
     "tune": "tuning.tuning",

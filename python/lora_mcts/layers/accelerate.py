@@ -34,8 +34,15 @@ def accelerate(
     has cost none of it, unless `retune` is set. With 0, only the cache is used.
     """
     seconds = search.parse_budget(budget)
+    findings = survey.survey(peft_model, example_inputs)
+    return tune_and_swap(peft_model, findings, seconds, retune, progress)
+
+
+def tune_and_swap(
+    peft_model: nn.Module, findings: survey.Findings, seconds: float, retune: bool, progress: bool
+) -> Report:
     groups: dict[Kind | str, list[str]] = collections.defaultdict(list)
-    for name, found in survey.survey(peft_model, example_inputs).items():
+    for name, found in findings.items():
         groups[found].append(name)
 
     def work(kind: Kind) -> int:

@@ -30,6 +30,8 @@ class Kind:
     dropout: float = 0.0
     conv1d: bool = False
     trains: bool = True
+    casts_input: bool = True
+    tensor_scale: bool = False  # As for hotswapping. It goes into B, and so `scale` is 1.
 
     @property
     def dtype(self) -> torch.dtype:

@@ -1,8 +1,10 @@
-"""Finds a model's LoRA layers, and runs an example to see what each is given."""
+"""Finds a model's LoRA layers, and sees what each is given as the model runs."""
 
+import contextlib
 import dataclasses
+import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import peft
@@ -30,16 +32,42 @@ class _Call:
     autocast: torch.dtype | None
 
 
-def survey(model: nn.Module, example_inputs: ExampleInputs) -> dict[str, Kind | str]:
-    """Each LoRA layer's kind, or why it cannot be served."""
+Findings = dict[str, Kind | str]  # Each LoRA layer's kind, or why it cannot be served.
+
+# By the name of PEFT's class, as each quantiser has its own and not every release has them all.
+_OTHER_LAYERS = {
+    "ParamWrapper": "it adapts a bare parameter, such as the experts of a mixture",
+    "Embedding": "it is an embedding",
+    "MultiheadAttention": "it is a whole attention layer",
+    **dict.fromkeys(("Conv1d", "Conv2d", "Conv3d"), "it is a convolution"),
+    "Linear4bit": "its base is quantised to 4 bits",
+    "Linear8bitLt": "its base is quantised to 8 bits",
+    "FSDPLinear": "FSDP wraps the layer itself; shard the blocks around it",
+}
+
+
+def survey(model: nn.Module, example_inputs: ExampleInputs) -> Findings:
+    layers = lora_layers(model)
+    args, kwargs = _arguments(example_inputs)
+    modes = {module: module.training for module in model.modules()}
+    gpus = {parameter.device for parameter in model.parameters() if parameter.is_cuda}
+    try:
+        model.eval()  # Or the example would change running statistics.
+        with watching(layers) as findings, torch.no_grad(), torch.random.fork_rng(gpus):
+            model(*args, **kwargs)
+    except Exception as error:
+        raise UserError(f"the model failed on example_inputs: {error!r}") from error
+    finally:
+        for module, training in modes.items():
+            module.training = training
+        # The caller's autocast would go on using weights that were cast without their gradients.
+        torch.clear_autocast_cache()
+    return findings
+
+
+def lora_layers(model: nn.Module) -> dict[str, nn.Module]:
     if Version(peft.__version__) < _OLDEST_PEFT:
         raise UserError(f"accelerate needs PEFT {_OLDEST_PEFT} or newer, not {peft.__version__}")
-    layers = _lora_layers(model)
-    calls = _largest_calls(model, list(layers.values()), example_inputs)
-    return {name: _kind(layer, calls.get(layer)) for name, layer in layers.items()}
-
-
-def _lora_layers(model: nn.Module) -> dict[str, nn.Module]:
     if not isinstance(model, nn.Module):
         raise UserError(f"the model must be a torch.nn.Module, not a {type(model).__name__}")
     layers: dict[str, Any] = {
@@ -50,35 +78,23 @@ def _lora_layers(model: nn.Module) -> dict[str, nn.Module]:
     return layers
 
 
-def _largest_calls(
-    model: nn.Module, layers: list[nn.Module], example_inputs: ExampleInputs
-) -> dict[nn.Module, _Call]:
-    calls: dict[nn.Module, _Call] = {}
+@contextlib.contextmanager
+def watching(layers: Mapping[str, nn.Module]) -> Iterator[Findings]:
+    """Judges each layer at its largest call, since only then has FSDP gathered its weights."""
+    findings = {name: _kind(layer, None) for name, layer in layers.items()}
+    tokens = dict.fromkeys(layers, -1)
 
-    def note(layer: nn.Module, args: tuple[Any, ...]) -> None:
+    def note(name: str, layer: nn.Module, args: tuple[Any, ...]) -> None:
         if args and isinstance(x := args[0], Tensor) and not x.is_nested:
             call = _Call(math.prod(x.shape[:-1]), x.dtype, linear.autocast_dtype(x))
-            calls[layer] = max(calls.get(layer, call), call, key=lambda each: each.tokens)
+            if call.tokens > tokens[name]:
+                tokens[name], findings[name] = call.tokens, _kind(layer, call)
 
-    args, kwargs = _arguments(example_inputs)
-    modes = {module: module.training for module in model.modules()}
-    gpus = {parameter.device for parameter in model.parameters() if parameter.is_cuda}
-    hooks = [layer.register_forward_pre_hook(note) for layer in layers]
-    try:
-        model.eval()  # Or the example would change running statistics.
-        # Eagerly, since code that is already compiled would not see the hooks.
-        with torch.no_grad(), torch.random.fork_rng(gpus), torch.compiler.set_stance("force_eager"):
-            model(*args, **kwargs)
-    except Exception as error:
-        raise UserError(f"the model failed on example_inputs: {error!r}") from error
-    finally:
-        for hook in hooks:
-            hook.remove()
-        for module, training in modes.items():
-            module.training = training
-        # The caller's autocast would go on using weights that were cast without their gradients.
-        torch.clear_autocast_cache()
-    return calls
+    # Eagerly, since code that is already compiled would not see the hooks.
+    with contextlib.ExitStack() as hooks, torch.compiler.set_stance("force_eager"):
+        for name, layer in layers.items():
+            hooks.enter_context(layer.register_forward_pre_hook(functools.partial(note, name)))
+        yield findings
 
 
 def _arguments(example_inputs: object) -> tuple[tuple[Any, ...], Mapping[str, Any]]:
@@ -92,10 +108,11 @@ def _arguments(example_inputs: object) -> tuple[tuple[Any, ...], Mapping[str, An
     raise UserError(f"example_inputs must be a tensor, a tuple or a dict, not a {found}")
 
 
-def _kind(layer: nn.Module, call: _Call | None) -> Kind | str:
+def _kind(layer: Any, call: _Call | None) -> Kind | str:
     if type(layer) not in (lora.Linear, swapped.TunedLinear):
-        name = f"{type(layer).__module__.rpartition('.')[2]}.{type(layer).__name__}"
-        return f"it is quantised or otherwise not PEFT's plain Linear ({name})"
+        name = type(layer).__name__
+        other = f"it is a {type(layer).__module__}.{name}, not PEFT's plain Linear"
+        return _OTHER_LAYERS.get(name, other)
     if "forward" in vars(layer):
         return "its forward has been replaced, as device_map does"
     found = swapped.operands(layer)
@@ -109,6 +126,8 @@ def _kind(layer: nn.Module, call: _Call | None) -> Kind | str:
             return f"there are no kernels for {dtype}"
     if not call.autocast and not linear.dtypes_fit(call.dtype, weight, lora_a, lora_b, bias):
         return f"there are no kernels for {lora_a.dtype} adapters on a {weight.dtype} base"
+    if isinstance(scale, Tensor) and torch.float16 in (lora_b.dtype, call.autocast):
+        return "its scaling is a tensor, which fp16 has no range for"
     if call.tokens <= FEW_TOKENS:
         return f"too few tokens ({call.tokens})"
     if not toolchain.gpu_of(weight.device):
@@ -119,7 +138,7 @@ def _kind(layer: nn.Module, call: _Call | None) -> Kind | str:
         out_features=weight.shape[0],
         tokens=call.tokens,
         rank=lora_a.shape[0],
-        scale=float(scale),
+        scale=1.0 if isinstance(scale, Tensor) else float(scale),
         input_dtype=call.dtype,
         base_dtype=weight.dtype,
         adapter_dtype=lora_a.dtype,
@@ -128,4 +147,6 @@ def _kind(layer: nn.Module, call: _Call | None) -> Kind | str:
         dropout=dropout.p if isinstance(dropout, nn.Dropout) else 0.0,
         conv1d=not isinstance(layer.base_layer, nn.Linear),
         trains=lora_a.requires_grad or lora_b.requires_grad,
+        casts_input=layer.cast_input_dtype_enabled,
+        tensor_scale=isinstance(scale, Tensor),
     )

@@ -9,11 +9,11 @@ from torch import Tensor, nn
 from torch.nn.modules import module as modules
 from transformers.pytorch_utils import Conv1D
 
-from lora_mcts.ops.linear import layer_output
+from lora_mcts.ops.linear import autocast_dtype, layer_output
 from lora_mcts.ops.product import ORDINARY_TENSORS
 
 # W as [out, in], A, B, the scale, the bias, and the dropout.
-Operands = tuple[Tensor, Tensor, Tensor, float, Tensor | None, nn.Module]
+Operands = tuple[Tensor, Tensor, Tensor, float | Tensor, Tensor | None, nn.Module]
 
 
 class TunedLinear(lora.Linear):
@@ -26,14 +26,24 @@ class TunedLinear(lora.Linear):
         if isinstance(found, str) or x.is_nested or x.layout != torch.strided:
             return super().forward(x, *args, **kwargs)
         weight, lora_a, lora_b, scale, bias, dropout = found
+        casts = self.cast_input_dtype_enabled
+        if not casts and x.dtype != lora_a.dtype and not autocast_dtype(x):
+            return super().forward(x)  # Which says what is wrong.
+        if isinstance(scale, Tensor):
+            if torch.float16 in (lora_b.dtype, autocast_dtype(x)):  # B could underflow.
+                return super().forward(x)
+            # Reading it would wait for the GPU.
+            lora_b, scale = lora_b * scale, 1.0
         dropped = None
         if dropout.training and type(dropout) is nn.Dropout:
-            if dropout.inplace and x.dtype == lora_a.dtype:
+            # In PEFT's dtype: a seed then gives the same mask.
+            source = x.to(lora_a.dtype) if casts else x
+            if dropout.inplace and source is x:
                 # It changes x itself, which the base product must have read by then.
                 return super().forward(x)
-            # In the adapters' dtype, as PEFT does it: a seed then gives the same mask.
-            dropped = dropout.forward(x.to(lora_a.dtype))
-        return layer_output(x, dropped, weight, lora_a, lora_b, scale, bias, self.least_tokens)
+            dropped = dropout.forward(source)
+        least = self.least_tokens
+        return layer_output(x, dropped, weight, lora_a, lora_b, scale, bias, least, casts)
 
 
 def swap(layer: nn.Module, least_tokens: int) -> None:
@@ -71,8 +81,6 @@ def operands(layer: Any) -> Operands | str:
         return "none of its adapters is active"
     if name in layer.lora_variant:
         return f"it is a variant of LoRA ({type(layer.lora_variant[name]).__name__})"
-    if not layer.cast_input_dtype_enabled:
-        return "its casting of inputs is turned off"
 
     base, down, up = children["base_layer"], downs[name], children["lora_B"]._modules[name]
     dropout = children["lora_dropout"]._modules[name]
@@ -85,8 +93,8 @@ def operands(layer: Any) -> Operands | str:
     if up._parameters.get("bias") is not None:
         return "its adapter has a bias"
     scale = layer.scaling[name]
-    if isinstance(scale, Tensor):
-        return "its scaling is a tensor"
+    if isinstance(scale, Tensor) and scale.dim() > 0:
+        return "its scaling is not one number"
 
     weight: Any = base._parameters.get("weight")
     lora_a: Any = down._parameters.get("weight")

@@ -31,7 +31,9 @@ def peft_layer(kind: Kind) -> Any:
     )
     holder: Any = peft.inject_adapter_in_model(config, nn.Sequential(base.to(kind.base_dtype)))
     layer = holder[0]
-    layer.scaling["default"] = kind.scale
+    scale = torch.tensor(kind.scale, device=kind.device) if kind.tensor_scale else kind.scale
+    layer.scaling["default"] = scale
+    layer.cast_input_dtype_enabled = kind.casts_input
     layer.lora_A["default"].weight.data = lora_a.to(kind.adapter_dtype)
     layer.lora_B["default"].weight.data = lora_b.to(kind.adapter_dtype)
     return layer

@@ -23,16 +23,21 @@ def layer_output(
     scale: float,
     bias: Tensor | None,
     least_tokens: int,
+    casts_input: bool = True,
 ) -> Tensor:
-    """`dropped` is the low-rank path's input, if that is not x."""
+    """`dropped` is the low-rank path's input, if that is not x.
+
+    `casts_input` is PEFT's setting: whether that path first takes x to the adapters' dtype.
+    """
     if (
         x.numel() <= (least_tokens - 1) * x.shape[-1]
         # The product has rules for neither torch.func nor forward-mode derivatives.
         or under_torch_func()
         or under_forward_ad()
     ):
-        return unfused(x, dropped, weight, lora_a, lora_b, scale, bias)
-    given, adapters = x, lora_a.dtype
+        source = x if dropped is None and not casts_input else dropped
+        return unfused(x, source, weight, lora_a, lora_b, scale, bias)
+    given, adapters = x, lora_a.dtype if casts_input else x.dtype
     if dtype := autocast_dtype(x):
         x, weight = _cast(x, dtype), _cast(weight, dtype)
         lora_a, lora_b = _cast(lora_a, dtype), _cast(lora_b, dtype)

@@ -126,12 +126,26 @@ def unreached():
     return model
 
 
+class Experts(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.weights = nn.Parameter(torch.randn(4, IN, OUT))
+
+    def forward(self, x):
+        return x @ self.weights[0]
+
+
+def experts():
+    return peft_model(nn.Sequential(Experts()), target_modules=[], target_parameters=["0.weights"])
+
+
 @pytest.mark.parametrize(
     ("make", "example", "words"),
     [
         (lambda: one_layer(use_dora=True), X, "Dora"),
         (lambda: peft_model(nn.Sequential(Quantised(IN, OUT))), X, "quantised"),
-        (lambda: peft_model(nn.Sequential(nn.Embedding(9, IN))), X.abs().long(), "Embedding"),
+        (lambda: peft_model(nn.Sequential(nn.Embedding(9, IN))), X.abs().long(), "an embedding"),
+        (experts, X, "such as the experts of a mixture"),
         (lambda: peft_model(nn.Sequential(nn.Linear(IN, OUT)), lora_bias=True), X, "has a bias"),
         (lambda: one_layer().double(), X.double(), "no kernels for torch.float64"),
         (one_layer, X[:, :8], "too few tokens (16)"),

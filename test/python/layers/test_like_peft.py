@@ -200,6 +200,38 @@ def test_dropout_in_place_spares_the_base_product_and_changes_x_as_pefts_does(pl
     assert_near(*map(results, layers))
 
 
+def without_casts(layer):
+    layer.cast_input_dtype_enabled = False
+
+
+@pytest.mark.parametrize("dropout", [0, 0.25])
+@pytest.mark.parametrize("precision", ["fp32", "bf16+fp32 autocast", "fp32 autocast"])
+def test_a_layer_whose_input_cast_is_off_is_served_and_keeps_no_more(place, precision, dropout):
+    def kept_bytes(layer):
+        kept = {}
+
+        def keep(tensor):
+            return kept.setdefault(tensor.untyped_storage().data_ptr(), tensor)
+
+        with place.casting(), torch.autograd.graph.saved_tensors_hooks(keep, lambda each: each):
+            layer(x)
+        kept.pop(x.data_ptr(), None)
+        return sum(each.nbytes for each in kept.values())
+
+    layers = place.pair(precision, without_casts, lora_dropout=dropout)
+    x = place.draw().requires_grad_()
+    assert_near(*(outputs_and_gradients(each, x, place.autocast) for each in layers))
+    assert bool(place.runs) == place.with_kernels
+    assert kept_bytes(layers[0]) <= kept_bytes(layers[1])
+
+
+def test_without_casts_or_autocast_mixed_dtypes_fail_as_in_peft(place):
+    for layer in place.pair("bf16+fp32"):
+        without_casts(layer)
+        with pytest.raises(RuntimeError, match="dtype"):
+            layer(place.draw())
+
+
 def gains(down=1.0, up=1.0, base=1.0):
     def prepare(layer):
         layer.lora_A.default.weight *= down
