@@ -81,7 +81,8 @@ Scalar LeastSum(const Expr& depth, Limits limits) {
 constexpr float kInverseOfOne = 4;
 
 // Has a line's scan also find the inverse of its least element that is not zero.
-void ScanInverses(ir::Step& scan, const ir::Buffer& inverses) {
+void ScanInverses(ir::Program& program, const ir::Buffer& line_max, const ir::Buffer& inverses) {
+  ir::Step& scan = *Upstream(program, line_max.name).front();
   const ir::Map& greatest = *scan.body[0].As<ir::Map>();
   const View element = greatest.in[0];
   View out = greatest.out;
@@ -253,7 +254,7 @@ absl::StatusOr<ir::Program> GuardRange(ir::Program program, size_t clear, size_t
   const ir::Buffer flags = cleared("_flags", CellLayout(shape, kTile));
   const ir::Buffer marks = cleared("_marks", CellLayout(shape, {kRowsOfMark, kMarksOfWord}));
   for (const int operand : {kRows, kCols})
-    ScanInverses(program.steps[clear + 1 + operand], inverses[operand]);
+    ScanInverses(program, line_max[operand], inverses[operand]);
 
   const Limits limits = LimitsOf(*options.form);
   ir::Block& body = program.steps[fast].body;

@@ -25,8 +25,8 @@
 
 namespace lora::transforms {
 
-// `program` has had `step` split with no fallback. Its step number `clear` zeroes scratch, the next
-// two scan a's rows and b's columns for `line_max`, and `fast` gives the result.
+// `program` has had `step` split with no fallback. Its step number `clear` zeroes scratch, others
+// scan a's rows and b's columns for `line_max`, and number `fast` gives the result.
 absl::StatusOr<ir::Program> GuardRange(ir::Program program, size_t clear, size_t fast,
                                        const ir::Step& step,
                                        const std::array<ir::Buffer, 2>& line_max,
