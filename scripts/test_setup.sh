@@ -33,7 +33,7 @@ set_up_tests() {
   # load() needs setuptools and ninja, and PyTorch warns without NumPy.
   provide_python_packages torch==2.11.0 pytest==9.2.0 pytest-xdist==3.9.0 numpy setuptools ninja \
     matplotlib triton selenium==4.51.0 filelock platformdirs tqdm transformers==5.17.0 \
-    accelerate==1.15.0 peft==0.22.0
+    accelerate==1.15.0 peft==0.22.0 bitsandbytes==0.51.0
   find_cmake
   find_toolkit
   # The tests of the wheel and of run.sh take their objects from this cache, and have no -Werror.

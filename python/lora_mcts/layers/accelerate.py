@@ -99,7 +99,7 @@ def _apply(
     if verdict:
         for layer in layers.values():
             swapped.restore_if_fused_at(layer, verdict.tokens)
-    earlier = tuple(name for name in names if isinstance(layers[name], swapped.TunedLinear))
+    earlier = tuple(name for name in names if swapped.is_swapped(layers[name]))
     rows = [
         Row(earlier, True, f"by an earlier call; this time, {reason}", kind, verdict),
         Row(tuple(name for name in names if name not in earlier), False, reason, kind, verdict),

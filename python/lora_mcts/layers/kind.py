@@ -1,6 +1,7 @@
 """All that a LoRA layer's speed and accuracy depend on. Layers of one kind are judged once."""
 
 import dataclasses
+from typing import NamedTuple
 
 import torch
 
@@ -12,6 +13,13 @@ from lora_mcts.ops.shape import (
     split_scale,
     uses_tf32,
 )
+
+
+class Quantisation(NamedTuple):
+    name: str  # nf4 or fp4.
+    block: int
+    double: bool
+    source_dtype: torch.dtype
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,6 +40,7 @@ class Kind:
     trains: bool = True
     casts_input: bool = True
     tensor_scale: bool = False  # As for hotswapping. It goes into B, and so `scale` is 1.
+    quantisation: Quantisation | None = None
 
     @property
     def dtype(self) -> torch.dtype:
@@ -59,4 +68,6 @@ class Kind:
             precision += " autocast"
         elif self.mixed:
             precision += f"+{DTYPE_NAMES[self.adapter_dtype]}"
+        if self.quantisation:
+            precision += f" on {self.quantisation.name}"
         return f"{self.in_features}→{self.out_features} r{self.rank} {precision}"

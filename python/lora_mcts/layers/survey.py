@@ -40,7 +40,6 @@ _OTHER_LAYERS = {
     "Embedding": "it is an embedding",
     "MultiheadAttention": "it is a whole attention layer",
     **dict.fromkeys(("Conv1d", "Conv2d", "Conv3d"), "it is a convolution"),
-    "Linear4bit": "its base is quantised to 4 bits",
     "Linear8bitLt": "its base is quantised to 8 bits",
     "FSDPLinear": "FSDP wraps the layer itself; shard the blocks around it",
 }
@@ -53,7 +52,12 @@ def survey(model: nn.Module, example_inputs: ExampleInputs) -> Findings:
     gpus = {parameter.device for parameter in model.parameters() if parameter.is_cuda}
     try:
         model.eval()  # Or the example would change running statistics.
-        with watching(layers) as findings, torch.no_grad(), torch.random.fork_rng(gpus):
+        with (
+            torch.compiler.set_stance("force_eager"),
+            watching(layers) as findings,
+            torch.no_grad(),
+            torch.random.fork_rng(gpus),
+        ):
             model(*args, **kwargs)
     except Exception as error:
         raise UserError(f"the model failed on example_inputs: {error!r}") from error
@@ -80,18 +84,23 @@ def lora_layers(model: nn.Module) -> dict[str, nn.Module]:
 
 @contextlib.contextmanager
 def watching(layers: Mapping[str, nn.Module]) -> Iterator[Findings]:
-    """Judges each layer at its largest call, since only then has FSDP gathered its weights."""
+    """Judges each layer while it runs, since only then has FSDP gathered its weights.
+
+    The largest call that can be served counts. Compiled code is not seen.
+    """
     findings = {name: _kind(layer, None) for name, layer in layers.items()}
-    tokens = dict.fromkeys(layers, -1)
+    ranks = dict.fromkeys(layers, (False, -1))
 
     def note(name: str, layer: nn.Module, args: tuple[Any, ...]) -> None:
+        if torch.compiler.is_compiling():
+            return
         if args and isinstance(x := args[0], Tensor) and not x.is_nested:
             call = _Call(math.prod(x.shape[:-1]), x.dtype, linear.autocast_dtype(x))
-            if call.tokens > tokens[name]:
-                tokens[name], findings[name] = call.tokens, _kind(layer, call)
+            found = _kind(layer, call)
+            if (rank := (isinstance(found, Kind), call.tokens)) > ranks[name]:
+                ranks[name], findings[name] = rank, found
 
-    # Eagerly, since code that is already compiled would not see the hooks.
-    with contextlib.ExitStack() as hooks, torch.compiler.set_stance("force_eager"):
+    with contextlib.ExitStack() as hooks:
         for name, layer in layers.items():
             hooks.enter_context(layer.register_forward_pre_hook(functools.partial(note, name)))
         yield findings
@@ -109,18 +118,27 @@ def _arguments(example_inputs: object) -> tuple[tuple[Any, ...], Mapping[str, An
 
 
 def _kind(layer: Any, call: _Call | None) -> Kind | str:
-    if type(layer) not in (lora.Linear, swapped.TunedLinear):
+    if type(layer) not in (lora.Linear, swapped.TunedLinear) and not swapped.is_4bit(layer):
         name = type(layer).__name__
         other = f"it is a {type(layer).__module__}.{name}, not PEFT's plain Linear"
         return _OTHER_LAYERS.get(name, other)
     if "forward" in vars(layer):
         return "its forward has been replaced, as device_map does"
-    found = swapped.operands(layer)
+    if call is None:
+        return "the example does not reach it"
+    quantisation = None
+    if swapped.is_4bit(layer):
+        from lora_mcts.layers import quantised
+
+        found = quantised.operands(layer, call.dtype, call.autocast)
+        quantisation = (
+            None if isinstance(found, str) else quantised.quantisation_of(layer.base_layer)
+        )
+    else:
+        found = swapped.operands(layer)
     if isinstance(found, str):
         return found
     weight, lora_a, lora_b, scale, bias, dropout = found
-    if call is None:
-        return "the example does not reach it"
     for dtype in (call.dtype, weight.dtype, lora_a.dtype):
         if dtype not in DTYPE_NAMES:
             return f"there are no kernels for {dtype}"
@@ -149,4 +167,5 @@ def _kind(layer: Any, call: _Call | None) -> Kind | str:
         trains=lora_a.requires_grad or lora_b.requires_grad,
         casts_input=layer.cast_input_dtype_enabled,
         tensor_scale=isinstance(scale, Tensor),
+        quantisation=quantisation,
     )

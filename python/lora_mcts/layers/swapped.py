@@ -15,6 +15,8 @@ from lora_mcts.ops.product import ORDINARY_TENSORS
 # W as [out, in], A, B, the scale, the bias, and the dropout.
 Operands = tuple[Tensor, Tensor, Tensor, float | Tensor, Tensor | None, nn.Module]
 
+_NOT_PLAIN = "its weights are quantised, sharded or otherwise not plain tensors"
+
 
 class TunedLinear(lora.Linear):
     """PEFT's layer with another forward. It holds no kernel, and so copies and pickles."""
@@ -46,16 +48,31 @@ class TunedLinear(lora.Linear):
         return layer_output(x, dropped, weight, lora_a, lora_b, scale, bias, least, casts)
 
 
+def is_4bit(layer: nn.Module) -> bool:
+    """By name, since bitsandbytes need not be installed."""
+    name = f"{type(layer).__module__}.{type(layer).__name__}"
+    return name in ("peft.tuners.lora.bnb.Linear4bit", "lora_mcts.layers.quantised.TunedLinear4bit")
+
+
+def is_swapped(layer: nn.Module) -> bool:
+    return "least_tokens" in vars(layer)
+
+
 def swap(layer: nn.Module, least_tokens: int) -> None:
     """In place, so that parameters, hooks and every reference to the layer stay as they are."""
-    layer.__class__ = TunedLinear
+    if is_4bit(layer):
+        from lora_mcts.layers.quantised import TunedLinear4bit
+
+        layer.__class__ = TunedLinear4bit
+    else:
+        layer.__class__ = TunedLinear
     vars(layer)["least_tokens"] = least_tokens
 
 
 def restore_if_fused_at(layer: Any, tokens: int) -> None:
     """Undoes a swap, unless calls with so few tokens take PEFT's products anyway."""
     if vars(layer).get("least_tokens", math.inf) <= tokens:
-        layer.__class__ = lora.Linear
+        layer.__class__ = type(layer).__base__
         del layer.least_tokens
 
 
@@ -65,6 +82,23 @@ def operands(layer: Any) -> Operands | str:
     This delays every launch, so it reads the modules' dictionaries: `Module.__getattr__` would
     take several times as long.
     """
+    adapter = active_adapter(layer)
+    if isinstance(adapter, str):
+        return adapter
+    base = layer._modules["base_layer"]
+    if type(base) is not nn.Linear and type(base) is not Conv1D:
+        return f"its base is quantised or otherwise not a plain Linear ({type(base).__name__})"
+    weight: Any = base._parameters.get("weight")
+    if type(weight) not in ORDINARY_TENSORS or "bias" not in base._parameters:
+        return _NOT_PLAIN
+    lora_a, lora_b, scale, dropout = adapter
+    if type(base) is Conv1D:
+        weight = weight.t()
+    return weight, lora_a, lora_b, scale, base._parameters["bias"], dropout
+
+
+def active_adapter(layer: Any) -> tuple[Tensor, Tensor, float | Tensor, nn.Module] | str:
+    """A, B, the scale and the dropout, whatever the base is."""
     if layer.merged_adapters:
         return "its adapter is merged"
     if layer.disable_adapters:
@@ -84,8 +118,6 @@ def operands(layer: Any) -> Operands | str:
 
     base, down, up = children["base_layer"], downs[name], children["lora_B"]._modules[name]
     dropout = children["lora_dropout"]._modules[name]
-    if type(base) is not nn.Linear and type(base) is not Conv1D:
-        return f"its base is quantised or otherwise not a plain Linear ({type(base).__name__})"
     if not (type(down) is type(up) is nn.Linear and type(dropout) in (nn.Identity, nn.Dropout)):
         return "a part of its adapter has been replaced"
     if _has_global_hooks() or _hooked(base) or _hooked(down) or _hooked(up) or _hooked(dropout):
@@ -96,19 +128,11 @@ def operands(layer: Any) -> Operands | str:
     if isinstance(scale, Tensor) and scale.dim() > 0:
         return "its scaling is not one number"
 
-    weight: Any = base._parameters.get("weight")
     lora_a: Any = down._parameters.get("weight")
     lora_b: Any = up._parameters.get("weight")
-    if not (
-        type(weight) in ORDINARY_TENSORS
-        and type(lora_a) in ORDINARY_TENSORS
-        and type(lora_b) in ORDINARY_TENSORS
-        and "bias" in base._parameters
-    ):
-        return "its weights are quantised, sharded or otherwise not plain tensors"
-    if type(base) is Conv1D:
-        weight = weight.t()
-    return weight, lora_a, lora_b, scale, base._parameters["bias"], dropout
+    if type(lora_a) not in ORDINARY_TENSORS or type(lora_b) not in ORDINARY_TENSORS:
+        return _NOT_PLAIN
+    return lora_a, lora_b, scale, dropout
 
 
 def _hooked(module: nn.Module) -> bool:

@@ -1,9 +1,13 @@
 """Accelerates the model of a Trainer, from the steps that it really takes."""
 
-import functools
-from collections.abc import Mapping
+import contextlib
+import types
+import warnings
+import weakref
+from collections.abc import Iterator, Mapping
 from typing import Any, cast
 
+import torch
 import transformers
 from torch import Tensor, nn
 
@@ -26,30 +30,54 @@ def accelerate_trainer(
         raise UserError(f"accelerate_trainer takes a Trainer, not a {type(trainer).__name__}")
     seconds = search.parse_budget(budget)
     survey.lora_layers(cast(nn.Module, trainer.model))  # It refuses now, not after a step.
-    step = trainer.training_step
-    served = -1
+    patched = vars(trainer).get("training_step")
+    if patched and getattr(patched, "__module__", None) != __name__:
+        raise UserError("the trainer's training_step has been replaced; override it in a subclass")
+    # For each model, the most elements of each of a batch's tensors that need no new look.
+    served: weakref.WeakKeyDictionary[nn.Module, dict[str, int]] = weakref.WeakKeyDictionary()
 
     # A callback gets no batch, and hears of no exception that ends a step.
-    @functools.wraps(step)
-    def training_step(model: nn.Module, inputs: Any, *args: Any, **kwargs: Any) -> Tensor:
-        nonlocal served
-        size = _size_of(inputs)
-        if size <= served:
-            return step(model, inputs, *args, **kwargs)
-        unwrapped = cast(nn.Module, trainer.model)
-        with survey.watching(survey.lora_layers(unwrapped)) as findings:
-            loss = step(model, inputs, *args, **kwargs)
-        speaks = trainer.is_world_process_zero()
-        report = tune_and_swap(unwrapped, findings, seconds, False, progress and speaks)
-        if speaks:
-            print(report)
-        served = size * (MOST_TIMES_THE_TOKENS if report.swapped else 2)
+    def training_step(self: Any, model: nn.Module, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        step, sizes, most = type(self).training_step, _sizes(inputs), served.get(self.model)
+        if most is not None and all(sizes.get(name, 0) <= size for name, size in most.items()):
+            return step(self, model, inputs, *args, **kwargs)
+        with _eagerly(model), survey.watching(survey.lora_layers(self.model)) as findings:
+            loss = step(self, model, inputs, *args, **kwargs)
+        swapped = _swap(self, findings, seconds, progress)
+        growth = MOST_TIMES_THE_TOKENS if swapped else 2
+        before = most or {}  # The limits only rise, so that looks become rare.
+        served[self.model] = before | {
+            name: max(size * growth, before.get(name, 0)) for name, size in sizes.items()
+        }
         return loss
 
-    vars(trainer)["training_step"] = training_step
+    vars(trainer)["training_step"] = types.MethodType(training_step, trainer)
 
 
-def _size_of(batch: object) -> int:
-    """In proportion to its tokens."""
-    values = batch.values() if isinstance(batch, Mapping) else ()
-    return max((each.numel() for each in values if isinstance(each, Tensor)), default=0)
+def _sizes(batch: object) -> dict[str, int]:
+    items = batch.items() if isinstance(batch, Mapping) else ()
+    return {name: each.numel() for name, each in items if isinstance(each, Tensor)}
+
+
+@contextlib.contextmanager
+def _eagerly(model: nn.Module) -> Iterator[None]:
+    """Only where it has to: a compiled attention or loss may need far less memory."""
+    marks = ("_orig_mod", "_compiled_call_impl")
+    compiled = any(
+        getattr(each, mark, None) is not None for each in model.modules() for mark in marks
+    )
+    with torch.compiler.set_stance("force_eager") if compiled else contextlib.nullcontext():
+        yield
+
+
+def _swap(trainer: Any, findings: survey.Findings, seconds: float, progress: bool) -> bool:
+    """Whether any layer is swapped. A failure must not end a run."""
+    speaks = trainer.is_world_process_zero()
+    try:
+        report = tune_and_swap(trainer.model, findings, seconds, False, progress and speaks)
+    except (UserError, OSError) as error:
+        warnings.warn(f"lora_mcts leaves the layers as they are: {error}", stacklevel=2)
+        return False
+    if speaks:
+        print(report)
+    return bool(report.swapped)

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -29,7 +30,13 @@ def peft_layer(kind: Kind) -> Any:
     config = peft.LoraConfig(
         r=kind.rank, target_modules=["0"], lora_dropout=kind.dropout, fan_in_fan_out=kind.conv1d
     )
-    holder: Any = peft.inject_adapter_in_model(config, nn.Sequential(base.to(kind.base_dtype)))
+    holder: Any = nn.Sequential(base.to(kind.base_dtype))
+    if kind.quantisation:
+        from lora_mcts.layers import quantised
+
+        holder[0] = quantised.quantise(base, kind.quantisation, kind.base_dtype)
+        holder.is_loaded_in_4bit = True  # Or PEFT would take it for a plain Linear.
+    peft.inject_adapter_in_model(config, holder)
     layer = holder[0]
     scale = torch.tensor(kind.scale, device=kind.device) if kind.tensor_scale else kind.scale
     layer.scaling["default"] = scale
@@ -65,7 +72,7 @@ def step_ms(layers: Sequence[nn.Module], kind: Kind, rounds: int = 15) -> list[f
 def error_ratios(ours: nn.Module, theirs: nn.Module, kind: Kind) -> dict[str, float]:
     """Our errors against float64 over theirs, for the output and the gradients. No dropout."""
     x, dy = draw_inputs(kind)
-    exact = copy.deepcopy(theirs).double().eval()
+    exact = _in_float64(theirs, kind).eval()
     results = (
         _step(ours.eval(), kind, x, dy)(),
         _step(theirs.eval(), kind, x, dy)(),
@@ -73,6 +80,17 @@ def error_ratios(ours: nn.Module, theirs: nn.Module, kind: Kind) -> dict[str, fl
     )
     names = ("y", "dx", "dA", "dB")
     return dict(zip(names, map(measure.error_ratio, *results), strict=True))
+
+
+def _in_float64(layer: Any, kind: Kind) -> Any:
+    if not kind.quantisation:
+        return copy.deepcopy(layer).double()
+    from lora_mcts.layers import quantised
+
+    dense = peft_layer(dataclasses.replace(kind, quantisation=None)).double()
+    weight = quantised.dequantised(layer.base_layer.weight, torch.float64)
+    dense.load_state_dict(dict(layer.named_parameters()) | {"base_layer.weight": weight})
+    return dense
 
 
 def _step(layer: nn.Module, kind: Kind, x: Tensor, dy: Tensor) -> Callable[[], tuple[Tensor, ...]]:

@@ -14,8 +14,11 @@ def under_forward_ad() -> bool:
     return forward_ad._current_level >= 0
 
 
-def under_dispatch_mode() -> bool:
-    return torch._C._len_torch_dispatch_stack() > 0
+def is_traced() -> bool:
+    """Whether calls have to go through the dispatcher, to be seen."""
+    if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack() > 0:
+        return True
+    return bool(torch.jit.is_tracing())  # type: ignore[attr-defined, no-untyped-call]
 
 
 def is_batched(gradient: Tensor) -> bool:

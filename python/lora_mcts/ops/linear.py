@@ -1,6 +1,7 @@
 """The operator `lora_linear`: its checks, autocast, and the choice of a path."""
 
 import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -24,17 +25,13 @@ def layer_output(
     bias: Tensor | None,
     least_tokens: int,
     casts_input: bool = True,
+    remake_weight: Callable[[], Tensor] | None = None,
 ) -> Tensor:
     """`dropped` is the low-rank path's input, if that is not x.
 
     `casts_input` is PEFT's setting: whether that path first takes x to the adapters' dtype.
     """
-    if (
-        x.numel() <= (least_tokens - 1) * x.shape[-1]
-        # The product has rules for neither torch.func nor forward-mode derivatives.
-        or under_torch_func()
-        or under_forward_ad()
-    ):
+    if not may_fuse(x, least_tokens):
         source = x if dropped is None and not casts_input else dropped
         return unfused(x, source, weight, lora_a, lora_b, scale, bias)
     given, adapters = x, lora_a.dtype if casts_input else x.dtype
@@ -54,7 +51,13 @@ def layer_output(
             copy = x.to(lora_a.dtype)
         elif x is given and lora_a.requires_grad:
             copy = x.clone()
-    return product(x, dropped, weight, lora_a, lora_b, scale, bias, copy)[0]
+    return product(x, dropped, weight, lora_a, lora_b, scale, bias, copy, remake_weight)[0]
+
+
+def may_fuse(x: Tensor, least_tokens: int) -> bool:
+    """The product has rules for neither torch.func nor forward-mode derivatives."""
+    enough = x.numel() > (least_tokens - 1) * x.shape[-1]
+    return enough and not under_torch_func() and not under_forward_ad()
 
 
 def unfused(

@@ -5,6 +5,7 @@ D is x after dropout, or None for x itself. p q is the scale. D, A and B may be 
 """
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -12,7 +13,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from lora_mcts.ops import kernels, mixed
-from lora_mcts.ops.dispatch_state import is_batched, under_dispatch_mode
+from lora_mcts.ops.dispatch_state import is_batched, is_traced
 from lora_mcts.ops.shape import padded_rank, split_scale, uses_tf32
 
 ORDINARY_TENSORS = (Tensor, torch.nn.Parameter)
@@ -29,8 +30,11 @@ def product(
     scale: float,
     bias: Tensor | None,
     copy: Tensor | None = None,
+    remake_weight: Callable[[], Tensor] | None = None,
 ) -> tuple[Tensor, Tensor]:
     """Y and T. `copy` is x in the adapters' dtype, and is kept for backward in its place.
+
+    With `remake_weight`, backward calls that and keeps no weight, unless `is_traced()`.
 
     The dispatcher's trips through Python would delay the launch, so it is left out where nothing
     traces or intercepts the call.
@@ -38,20 +42,18 @@ def product(
     inputs = (x, dropped, weight, lora_a, lora_b, scale, bias, copy)
     outputs: tuple[Tensor, Tensor]
     if (
-        torch.compiler.is_compiling()
+        is_traced()
         or type(x) not in ORDINARY_TENSORS
         or type(weight) not in ORDINARY_TENSORS
         or type(lora_a) not in ORDINARY_TENSORS
         or type(lora_b) not in ORDINARY_TENSORS
-        or under_dispatch_mode()
-        or torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
     ):
         outputs = torch.ops.lora_mcts.lora_product.default(*inputs)
     elif torch.is_grad_enabled():
         # Autograd's records are made after the launch, while the GPU is at work.
         with torch.no_grad():
             outputs = _compute(*inputs)
-        outputs = LoraProduct.apply(*inputs, outputs)  # type: ignore[no-untyped-call]
+        outputs = LoraProduct.apply(*inputs, outputs, remake_weight)  # type: ignore[no-untyped-call]
     else:
         outputs = _compute(*inputs)
     return outputs
@@ -141,9 +143,14 @@ def _rows(tensor: Tensor) -> Tensor:
     return tensor.reshape(math.prod(tensor.shape[:-1]), tensor.shape[-1])
 
 
-def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
+def _save(
+    ctx: Any,
+    inputs: tuple[Any, ...],
+    output: tuple[Tensor, Tensor],
+    remake_weight: Callable[[], Tensor] | None = None,
+) -> None:
     x, dropped, weight, lora_a, lora_b, scale, _, copy = inputs
-    ctx.has_dropout = dropped is not None
+    ctx.has_dropout, ctx.remake_weight = dropped is not None, remake_weight
     ctx.set_materialize_grads(False)
     ctx.input_shape, ctx.output_shape = x.shape, output[0].shape
     ctx.dtype, ctx.adapter_dtype = x.dtype, lora_a.dtype
@@ -153,7 +160,7 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> N
     for_input = x.requires_grad or source.requires_grad
     ctx.save_for_backward(
         x if weight.requires_grad else None,
-        weight if x.requires_grad else None,
+        weight if x.requires_grad and not remake_weight else None,
         lora_a if for_input else None,
         lora_b if for_input or lora_a.requires_grad else None,
         source if lora_a.requires_grad else None,
@@ -169,6 +176,8 @@ def _gradients(ctx: Any, dy: Tensor | None, dt: Tensor | None) -> tuple[Tensor |
         dy = dt.new_zeros(ctx.output_shape, dtype=ctx.dtype)
     x, weight, lora_a, lora_b, source, t = ctx.saved_tensors
     for_x, for_dropped, for_weight, for_a, for_b = ctx.needs_input_grad[:5]
+    if for_x and ctx.remake_weight:
+        weight = ctx.remake_weight()
     for_bias = any(ctx.needs_input_grad[6:7])  # The dispatcher may leave out a last None.
     inner, outer = ctx.factors
     is_mixed = ctx.adapter_dtype != ctx.dtype
@@ -220,16 +229,16 @@ def _scaled_product(left: Tensor, right: Tensor, factor: float) -> Tensor:
 
 
 class LoraProduct(torch.autograd.Function):
-    """Takes the operator's inputs and then its outputs, to which it gives their gradients."""
+    """Takes the operator's inputs, its outputs and `remake_weight`, and gives them gradients."""
 
     @staticmethod
     def forward(ctx: Any, *arguments: Any) -> Any:
-        _save(ctx, arguments[:-1], arguments[-1])
-        return arguments[-1]
+        _save(ctx, arguments[:-2], *arguments[-2:])
+        return arguments[-2]
 
     @staticmethod
     def backward(ctx: Any, *gradients: Any) -> tuple[Tensor | None, ...]:
-        return *_gradients(ctx, *gradients), None
+        return *_gradients(ctx, *gradients), None, None
 
 
 torch.library.define(

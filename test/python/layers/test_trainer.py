@@ -1,5 +1,6 @@
 """accelerate_trainer, in real runs of transformers' Trainer on the bench."""
 
+import copy
 import socket
 
 import pytest
@@ -10,6 +11,8 @@ from torch.testing import assert_close
 import lora_mcts
 from layers_bench import HERE, start_python
 from layers_training import trained, trainer_of
+from lora_mcts.layers import swapped
+from lora_mcts.native import host
 
 pytest_plugins = ["layers_bench"]
 
@@ -50,8 +53,44 @@ def test_a_far_longer_batch_gets_kernels_too(bench, tmp_path, capsys):
     assert printed.count("2 of 2 LoRA layers are swapped") == 2
 
 
+def test_a_pass_without_the_adapters_does_not_hide_the_real_one(bench, tmp_path):
+    trainer = trainer_of(tmp_path, [64, 64])
+
+    def compute_loss(model, inputs, **more):
+        with torch.no_grad(), model.disable_adapter():
+            reference = model(**inputs).loss
+        return model(**inputs).loss - reference
+
+    trainer.compute_loss = compute_loss
+    lora_mcts.accelerate_trainer(trainer, progress=False)
+    trainer.train()
+    assert sum(map(swapped.is_swapped, trainer.model.modules())) == 2
+
+
+def test_each_model_is_accelerated_once(bench, tmp_path, capsys):
+    trainer = trainer_of(tmp_path, [64, 64])
+    for _ in range(2):
+        lora_mcts.accelerate_trainer(trainer, progress=False)
+    twin = copy.deepcopy(trainer)
+    for each in (trainer, trainer, twin):
+        each.train()
+    assert capsys.readouterr().out.count("2 of 2 LoRA layers are swapped") == 2
+    assert sum(map(swapped.is_swapped, twin.model.modules())) == 2
+
+
+def test_a_missing_toolchain_does_not_end_the_run(bench, tmp_path, monkeypatch):
+    def fail():
+        raise lora_mcts.UserError("cannot run nvcc")
+
+    monkeypatch.setattr(host, "module", fail)
+    trainer = trainer_of(tmp_path, [64, 64])
+    lora_mcts.accelerate_trainer(trainer, progress=False)
+    with pytest.warns(UserWarning, match="as they are: cannot run nvcc"):
+        assert trainer.train().global_step == 2
+
+
 def test_a_step_that_fails_leaves_nothing_behind(bench, tmp_path):
-    trainer = trainer_of(tmp_path, [64])
+    trainer = trainer_of(tmp_path, [64], torch_compile=True, torch_compile_backend="eager")
     trainer.compute_loss = lambda *given, **more: 1 / 0
     lora_mcts.accelerate_trainer(trainer)
     with pytest.raises(ZeroDivisionError):
