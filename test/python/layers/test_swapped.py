@@ -66,7 +66,7 @@ CHANGES = {
     "scaled": (lambda model: [layer.scale_layer(0.3) for layer in layers_of(model)], []),
     "tensor scale": (
         lambda model: [layer.scale_layer(torch.tensor(0.3)) for layer in layers_of(model)],
-        [],
+        EVERY_KERNEL,
     ),
     "hooks": (add_hooks, []),
     "parametrized": (parametrize, []),
