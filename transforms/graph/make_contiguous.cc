@@ -26,8 +26,7 @@ absl::StatusOr<ir::Program> MakeContiguous(ir::Program program, const std::strin
   const ir::View copy = ir::WholeView(DeclareScratch(
       program, operand.buffer + "_transposed", ir::Layout::RowMajor(rows.extent, cols.extent)));
   const ir::Step copying{.name = operand.buffer + "_transpose", .body = {Copy(copy, operand)}};
-  if (ir::FindStep(program, copying.name) != nullptr)
-    return Refusal("there is a step `", copying.name, "` already");
+  LORA_RETURN_IF_ERROR(RequireNoStep(program, copying.name));
   operand = copy;
 
   // It goes as early as it can, which leaves `overlap` the most steps to run the GEMM beside.

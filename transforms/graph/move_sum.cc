@@ -64,9 +64,7 @@ std::optional<Affine> AsAffine(const ir::Map& map, const View& product) {
     if (term.kind == ir::Term::Kind::kInput && map.in[term.leaf] == product) {
       values.push_back({.linear = product});
     } else if (std::ranges::none_of(operands, [](auto& x) { return x.linear.has_value(); })) {
-      ir::Formula so_far = map.formula;
-      so_far.terms.resize(values.size() + 1);
-      values.push_back({.offset = Substitute(so_far, {map.in.begin(), map.in.end()})});
+      values.push_back({.offset = TermOf(map, values.size())});
     } else if (const std::optional<Affine> value = ApplyToAffine(term.operation->name, operands)) {
       values.push_back(*value);
     } else {
@@ -170,10 +168,9 @@ absl::StatusOr<Scalar> OfOperand(const ir::Program& program, const Scalar& linea
   const ir::Map map = MapOf(product, linear);
   std::vector<Scalar> inputs;
   for (View view : map.in) {
-    if (view != product &&
-        !LayoutOf(*ir::FindGlobal(program, view.buffer), view).IsBroadcast(kRows))
-      return Refusal("the factor `", view.buffer, "` differs from one sum to the next");
     const bool is_product = view == product;
+    if (!is_product && !LayoutOf(*ir::FindGlobal(program, view.buffer), view).IsBroadcast(kRows))
+      return Refusal("the factor `", view.buffer, "` differs from one sum to the next");
     view.ranges[kRows].extent = b.ranges[kRows].extent;
     inputs.emplace_back(is_product ? b : view);
   }
@@ -204,8 +201,7 @@ absl::StatusOr<ir::Program> MoveSum(ir::Program program, const std::string& step
   LORA_ASSIGN_OR_RETURN(const Scalar of_b, OfOperand(program, *summand->linear, gemm.out, gemm.b));
   for (const char* suffix :
        {"_clear", "_operand", "_product", "_squares", "_offsets", "_tops", "_check"}) {
-    if (ir::FindStep(program, step + suffix) != nullptr)
-      return Refusal("there is a step `", step, suffix, "` already");
+    LORA_RETURN_IF_ERROR(RequireNoStep(program, step + suffix));
   }
 
   LORA_ASSIGN_OR_RETURN(program, SplitReduction(std::move(program), step));

@@ -17,9 +17,7 @@ using ir::Scalar;
 
 // The operand at `position` of the map's last operation, as a map of its own.
 ir::Map OperandOf(const ir::Map& map, int position) {
-  ir::Formula formula = map.formula;
-  formula.terms.resize(formula.result().operands[position] + 1);
-  return MapOf(map.out, Substitute(formula, {map.in.begin(), map.in.end()}));
+  return MapOf(map.out, TermOf(map, map.formula.result().operands[position]));
 }
 
 bool IsOneOf(const ir::Term& term, std::initializer_list<std::string_view> operations) {

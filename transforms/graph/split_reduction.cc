@@ -17,8 +17,7 @@ absl::StatusOr<ir::Program> SplitReduction(ir::Program program, const std::strin
   const int cell = *with.cell;
   if (cell < 8 || ir::kWarpSize % cell != 0) return Refusal("a cell has 8, 16 or 32 elements");
   const std::string second = step + "_cells";
-  if (ir::FindStep(program, second) != nullptr)
-    return Refusal("there is a step `", second, "` already");
+  LORA_RETURN_IF_ERROR(RequireNoStep(program, second));
 
   ir::Map& first = *found->body[0].As<ir::Map>();
   const ir::Coordinates shape = ShapeOf(first.out);

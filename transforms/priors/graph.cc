@@ -33,8 +33,9 @@ Offer<> OfferMoveSum(const ir::Program&, const Place&, const Context& context) {
 // It pays only if a GEMM then fuses into it.
 Offer<SplitReductionArgs> OfferSplitReduction(const ir::Program& program, const Place& place,
                                               const Context& context) {
+  if (context.tolerance.atol == 0 && !context.tolerance.by_norm) return {};
   const absl::StatusOr<ir::Program> split = SplitReduction(program, place.step);
-  if (!split.ok() || (context.tolerance.atol == 0 && !context.tolerance.by_norm)) return {};
+  if (!split.ok()) return {};
   const bool fuses = std::ranges::any_of(split->steps, [&](const ir::Step& step) {
     const absl::StatusOr<ir::Program> fused = Fuse(*split, step.name);
     return !Gemms(step).empty() && fused.ok() && ir::FindStep(*fused, place.step) == nullptr;

@@ -77,6 +77,11 @@ absl::StatusOr<Site> FindSite(ir::Program& program, const Place& place) {
   return Refusal("`", place.step, "` has no GEMM `", place.gemm, "`");
 }
 
+absl::Status RequireNoStep(const ir::Program& program, const std::string& name) {
+  if (ir::FindStep(program, name) == nullptr) return absl::OkStatus();
+  return Refusal("there is a step `", name, "` already");
+}
+
 const ir::Matmul* FindGemm(const ir::Program& program, const Place& place) {
   const ir::Step* step = ir::FindStep(program, place.step);
   if (step == nullptr) return nullptr;
@@ -234,6 +239,12 @@ void Narrow(ir::Range& range, const ir::Expr& index, int64_t extent) {
     range = {range.At(index * extent), extent, range.limit};
   }
   range.extent = extent;
+}
+
+ir::Scalar TermOf(const ir::Map& map, size_t position) {
+  ir::Formula formula = map.formula;
+  formula.terms.resize(position + 1);
+  return Substitute(formula, {map.in.begin(), map.in.end()});
 }
 
 ir::View Transposed(ir::View view) {

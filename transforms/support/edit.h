@@ -44,6 +44,9 @@ absl::StatusOr<ir::Step*> FindOpenStep(ir::Program& program, const std::string& 
 absl::StatusOr<ir::Step*> FindKernel(ir::Program& program, const std::string& name);
 absl::StatusOr<Site> FindSite(ir::Program& program, const Place& place);
 
+// For a step that a pass is about to add.
+absl::Status RequireNoStep(const ir::Program& program, const std::string& name);
+
 // The first matmul of the place's GEMM, in a step of any kind; null if there is none.
 const ir::Matmul* FindGemm(const ir::Program& program, const Place& place);
 
@@ -117,6 +120,9 @@ void NarrowCoordinates(ir::Block& block, int dim, const ir::Expr& index, int64_t
 
 inline ir::Map Copy(ir::View to, const ir::View& from) { return MapOf(std::move(to), from); }
 inline ir::Map Zero(ir::View tile) { return MapOf(std::move(tile), 0); }
+
+// The value of the formula's term at `position`, on the map's own inputs.
+ir::Scalar TermOf(const ir::Map& map, size_t position);
 
 ir::View Transposed(ir::View view);
 ir::Map TransposedMap(ir::Map map);

@@ -88,8 +88,7 @@ absl::StatusOr<ir::Program> TileSplitK(ir::Program program, const std::string& s
   if (Gemms(*found).size() != 1) return Refusal("`", step, "` must have exactly one GEMM");
   if (found->body[0].As<ir::Mask>() != nullptr)
     return Refusal("a masked step has to keep the reference's order");
-  if (ir::FindStep(program, step + "_sum") != nullptr)
-    return Refusal("there is a step `", step, "_sum` already");
+  LORA_RETURN_IF_ERROR(RequireNoStep(program, step + "_sum"));
   const int count = *with.slices;
   if (count < 2 || count > kMostSlices)
     return Refusal("k is cut into 2 to ", kMostSlices, " slices");

@@ -12,7 +12,6 @@ from lora_mcts.layers import swapped
 from lora_mcts.layers.kind import Quantisation
 from lora_mcts.ops import linear
 from lora_mcts.ops.dispatch_state import is_traced
-from lora_mcts.ops.product import ORDINARY_TENSORS
 from lora_mcts.ops.shape import shrinks_t
 
 
@@ -22,7 +21,7 @@ class TunedLinear4bit(bnb.Linear4bit):
     least_tokens: int
 
     def forward(self, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        plain = type(x) in ORDINARY_TENSORS and not x.is_nested and x.layout == torch.strided
+        plain = swapped.is_plain(x)
         if args or kwargs or not plain or is_traced() or not linear.may_fuse(x, self.least_tokens):
             return super().forward(x, *args, **kwargs)
         autocast = linear.autocast_dtype(x)

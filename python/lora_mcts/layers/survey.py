@@ -96,6 +96,8 @@ def watching(layers: Mapping[str, nn.Module]) -> Iterator[Findings]:
             return
         if args and isinstance(x := args[0], Tensor) and not x.is_nested:
             call = _Call(math.prod(x.shape[:-1]), x.dtype, linear.autocast_dtype(x))
+            if (True, call.tokens) <= ranks[name]:  # It could not win, as in a recomputation.
+                return
             found = _kind(layer, call)
             if (rank := (isinstance(found, Kind), call.tokens)) > ranks[name]:
                 ranks[name], findings[name] = rank, found

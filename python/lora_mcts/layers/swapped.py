@@ -24,8 +24,8 @@ class TunedLinear(lora.Linear):
     least_tokens: int  # With fewer, PEFT's own products are faster.
 
     def forward(self, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        found = "" if args or kwargs or type(x) not in ORDINARY_TENSORS else operands(self)
-        if isinstance(found, str) or x.is_nested or x.layout != torch.strided:
+        found = "" if args or kwargs or not is_plain(x) else operands(self)
+        if isinstance(found, str):
             return super().forward(x, *args, **kwargs)
         weight, lora_a, lora_b, scale, bias, dropout = found
         casts = self.cast_input_dtype_enabled
@@ -46,6 +46,10 @@ class TunedLinear(lora.Linear):
             dropped = dropout.forward(source)
         least = self.least_tokens
         return layer_output(x, dropped, weight, lora_a, lora_b, scale, bias, least, casts)
+
+
+def is_plain(x: Tensor) -> bool:
+    return type(x) in ORDINARY_TENSORS and not x.is_nested and x.layout == torch.strided
 
 
 def is_4bit(layer: nn.Module) -> bool:
