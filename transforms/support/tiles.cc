@@ -2,13 +2,26 @@
 
 #include <algorithm>
 
+#include "ir/ops/instruction.h"
 #include "ir/status.h"
+#include "ir/tensor_map.h"
 #include "ir/walk.h"
 #include "transforms/support/distribution.h"
 #include "transforms/support/edit.h"
 
 namespace lora::transforms {
 namespace {
+
+absl::Status CheckTmaCanFill(const ir::Program& program, const ir::Step& kernel,
+                             const ir::Buffer& tile) {
+  absl::Status status;
+  ir::ForEach<ir::Map>(kernel.body, [&](const ir::Map& copy) {
+    const ir::Instruction* op = ir::FindInstruction(copy.instruction);
+    if (copy.out.buffer == tile.name && op != nullptr && op->effect == ir::Effect::kTensorCopy)
+      status.Update(ir::MapTensor(*ir::FindGlobal(program, copy.in[0].buffer), tile).status());
+  });
+  return status;
+}
 
 // The only statement that writes `buffer`, if that is a copy which no later pass has touched.
 ir::Map* PlainCopyTo(ir::Step& kernel, const std::string& buffer) {
@@ -121,6 +134,7 @@ absl::StatusOr<ir::Program> ChangeSharedTiles(
     }
     LORA_RETURN_IF_ERROR(
         change(buffer, tile.ContiguousDim().value_or(ir::kCols), amounts[operand]));
+    LORA_RETURN_IF_ERROR(CheckTmaCanFill(program, *site.kernel, buffer));
   }
   return program;
 }

@@ -37,6 +37,15 @@ constexpr char kFourWarpsOfFma[] = R"(tile_blocks(main, m=64, n=32) tile_warps(m
     tile_threads(main, m=4, n=4) split_chains(main, total=shared) tile_reduction(main, k=8)
     stage_shared(main) stage_registers(main))";
 
+TEST(Specialise, LaterLayoutsThatTmaCannotMakeAreRefused) {
+  const ir::Program staged = After(Gemm(), R"(tile_blocks(main, m=64, n=32)
+      tile_warps(main, m=16, n=32) tile_threads(main, m=4, n=4) tile_reduction(main, k=8)
+      stage_shared(main) stage_registers(main) vectorize(main))");
+  const ir::Program fed = After(staged, "specialise(main, stages=3)", kSm90a);
+  EXPECT_TRUE(absl::IsFailedPrecondition(Try(fed, "pad(main, a=4)", kSm90a).status()));
+  EXPECT_TRUE(absl::IsFailedPrecondition(Try(fed, "swizzle(main, a=4)", kSm90a).status()));
+}
+
 TEST(Specialise, ProducersCopyByThemselvesFromAnyChainsStart) {
   const ir::Program program =
       After(After(Gemm(), kFourWarpsOfFma),
