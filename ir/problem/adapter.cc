@@ -10,56 +10,9 @@
 namespace lora::ir {
 namespace {
 
-constexpr int kSlices = 3;
-
 Buffer Matrix(const char* name, const Expr& rows, const Expr& cols,
               ElementType type = ElementType::kF32, Space space = Space::kGlobal) {
   return {name, space, Layout::RowMajor(rows, cols), type};
-}
-
-Program DownRoot(const Expr& m, const Expr& k, const Expr& r) {
-  const Buffer d = Matrix("D", m, k, ElementType::kBf16);
-  const Buffer a = Matrix("A", r, k);
-  const Buffer t = Matrix("T", m, r);
-  const Buffer slices = Matrix("A_slices", r * kSlices, k, ElementType::kBf16);
-  const Buffer sums = Matrix("T_slices", m, r * kSlices);
-  Step slice{.name = "slice"};
-  // A is the sum of its slices, in units of 1, 2^-7 and 2^-14, and each is exact in bf16. That has
-  // fp32's exponents, but its subnormals end 16 bits sooner.
-  Scalar rest = WholeView(a);
-  for (int i = 0; i < kSlices; ++i) {
-    const Scalar cut = Named("cut", FromBits(Bits(rest) & ~0xffffU));
-    slice.body.push_back(MapOf({slices.name, {{{r * i, r}, {0, k}}}}, cut));
-    rest = Named("rest", (rest - cut) * 0x1p7f);
-  }
-  const auto sum = [&](int i) { return View{sums.name, {{{0, m}, {r * i, r}}}}; };
-  const Map join = MapOf(WholeView(t), Fma(Fma(sum(2), 0x1p-7f, sum(1)), 0x1p-7f, sum(0)));
-  const Matmul down{WholeView(sums), WholeView(d), WholeView(slices, /*transposed=*/true), "down"};
-  return {.name = "adapter_down",
-          .orders = {{"down", m, k, r * kSlices}},
-          .inputs = {d, a},
-          .outputs = {t},
-          .scratch = {slices, sums},
-          .steps = {slice, {.name = "down", .body = {down}}, {.name = "join", .body = {join}}}};
-}
-
-// S is fetched first, so that the GEMM hides its latency.
-Program UpRoot(ElementType type, const Expr& m, const Expr& n, const Expr& r) {
-  const Buffer s = Matrix("S", m, n, type);
-  const Buffer t = Matrix("T", m, r);
-  const Buffer b = Matrix("B", r, n);
-  const Buffer y = Matrix("Y", m, n, type);
-  const Buffer base = Matrix("base", m, n, type, Space::kRegister);
-  const Buffer sum = Matrix("up_acc", m, n, ElementType::kF32, Space::kRegister);
-  return {.name = "adapter_up",
-          .orders = {{"up", m, r, n}},
-          .inputs = {s, t, b},
-          .outputs = {y},
-          .steps = {{.name = "up",
-                     .buffers = {base, sum},
-                     .body = {MapOf(WholeView(base), WholeView(s)),
-                              Matmul{WholeView(sum), WholeView(t), WholeView(b), "up"},
-                              MapOf(WholeView(y), WholeView(base) + WholeView(sum))}}}};
 }
 
 // The layer, with T in place of the inputs that it is computed from.
@@ -95,6 +48,26 @@ void MaskLowRankTerm(Program& root) {
   root.sizes.emplace_back("threshold");
 }
 
+// S is fetched first, so that the GEMM hides its latency.
+Program UpRoot(ElementType type, const Expr& m, const Expr& n, const Expr& r, bool dropout) {
+  const Buffer s = Matrix("S", m, n, type);
+  const Buffer t = Matrix("T", m, r);
+  const Buffer b = Matrix("B", r, n);
+  const Buffer y = Matrix("Y", m, n, type);
+  const Buffer base = Matrix("base", m, n, type, Space::kRegister);
+  const Buffer sum = Matrix("up_acc", m, n, ElementType::kF32, Space::kRegister);
+  Program root{
+      .name = "adapter_up", .orders = {{"up", m, r, n}}, .inputs = {s, t, b}, .outputs = {y}};
+  Scalar term = WholeView(sum);
+  if (dropout) term = Dropout(term, DeclareSeed(root, WholeView(y)), Threshold());
+  root.steps = {{.name = "up",
+                 .buffers = {base, sum},
+                 .body = {MapOf(WholeView(base), WholeView(s)),
+                          Matmul{WholeView(sum), WholeView(t), WholeView(b), "up"},
+                          MapOf(WholeView(y), WholeView(base) + term)}}};
+  return root;
+}
+
 Program DropoutRoot(ElementType type, const Expr& m, const Expr& k) {
   Program root{.name = "adapter_dropout",
                .inputs = {Matrix("X", m, k, type)},
@@ -128,34 +101,34 @@ Program SkinnyRoot(const Buffer& x, bool transposed, const Buffer& b, const Buff
   return root;
 }
 
-Program PartRoot(const Layer& layer, AdapterPart part, bool dropout) {
+Program PartRoot(const Layer& layer, AdapterPart part, AdapterOptions options) {
   const Expr m = Expr::Symbol("m");
   const Expr k = Expr::Symbol("k");
   const Expr r = Expr::Symbol("r");
-  if (part == AdapterPart::kDown) return DownRoot(m, k, r);
-  if (part == AdapterPart::kUp) return UpRoot(layer.type, m, Expr::Symbol("n"), r);
+  if (part == AdapterPart::kUp) return UpRoot(layer.type, m, Expr::Symbol("n"), r, options.dropout);
   if (part == AdapterPart::kDropout) return DropoutRoot(layer.type, m, k);
   if (part >= AdapterPart::kDequantise)
     return DequantiseRoot(layer.type, m, /*twice=*/part == AdapterPart::kDequantiseTwice);
   const Buffer x = Matrix("X", m, k, layer.type);
-  const Buffer t = Matrix("T", m, r, layer.type);
-  Buffer a = Matrix(part == AdapterPart::kProject ? "A" : "G", k, r,
-                    part == AdapterPart::kProject ? layer.type : ElementType::kF32);
+  const ElementType adapters = options.float32 ? ElementType::kF32 : layer.type;
+  const Buffer t = Matrix("T", m, r, adapters);
+  const bool projects = part == AdapterPart::kProject;
+  Buffer a = projects ? Matrix("A", k, r, adapters) : Matrix("G", k, r);
   if (!layer.transposed) a.layout = Layout::RowMajor(r, k).Transposed();
-  return part == AdapterPart::kProject ? SkinnyRoot(x, /*transposed=*/false, a, t, dropout)
-                                       : SkinnyRoot(x, /*transposed=*/true, t, a, dropout);
+  return projects ? SkinnyRoot(x, /*transposed=*/false, a, t, options.dropout)
+                  : SkinnyRoot(x, /*transposed=*/true, t, a, options.dropout);
 }
 
 }  // namespace
 
-Problem AdapterProblem(const Layer& layer, AdapterPart part, bool dropout) {
+Problem AdapterProblem(const Layer& layer, AdapterPart part, AdapterOptions options) {
   Problem problem = MainProblem(layer);
-  if (part == AdapterPart::kMain && !dropout) return problem;
+  if (part == AdapterPart::kMain && !options.dropout) return problem;
   problem.families.clear();
   if (part == AdapterPart::kMain) {
     MaskLowRankTerm(problem.root);
   } else {
-    problem.root = PartRoot(layer, part, dropout);
+    problem.root = PartRoot(layer, part, options);
     problem.root.sizes = {"m", "n", "k", "r", "threshold", "scale"};
     problem.main_order = problem.root.orders.empty() ? "" : problem.root.orders[0].name;
     problem.free_orders = {problem.main_order};

@@ -13,19 +13,15 @@ enum class AdapterPart {
   // the gradient for x needs.
   kMain,
 
-  // These three take 16 bits, and dropout masks X in the step `mask`. The first two leave its
+  // These three take X in 16 bits, and dropout masks it in the step `mask`. The first two leave its
   // factor to `scale`, and have the steps `skinny` and `scaled`.
   kProject,   // T = scale X Aᵀ.
   kGradient,  // G = scale Tᵀ X, which lies as A does, and is fp32.
   kDropout,   // D = dropout(X).
 
-  // For fp32 A, B and T on a 16-bit base. Its own GEMM stays the library's, so that the layer
-  // rounds where PEFT's does and nowhere else.
-  //
-  // T = D Aᵀ, for a bf16 D [m, k] and A [r, k]. Three bf16 slices hold A exactly. The steps are
-  // `slice`, `down` and `join`.
-  kDown,
-  // Y = S + T B, for the base's result S [m, n] and B [r, n]. The one step is `up`.
+  // Y = S + T B, for fp32 T and B [r, n] on a 16-bit base. Its result S [m, n] stays the library's,
+  // so that the layer rounds where PEFT's does and nowhere else. Dropout masks T B. The one step is
+  // `up`.
   kUp,
 
   // A 4-bit W of 8 m elements in 16 bits, without and with double quantisation: see
@@ -34,11 +30,16 @@ enum class AdapterPart {
   kDequantiseTwice,
 };
 
+struct AdapterOptions {
+  bool dropout = false;
+  bool float32 = false;  // Of A and T, for kProject and kGradient.
+};
+
 // The sizes are a layer's. Dropout adds the size `threshold` and, as the last input, a `seed`: see
 // ir/problem/dropout.h. The size `scale`, which comes after those, holds the bits of a float.
 //
 // Only kMain without dropout has a reference. The others cannot be searched.
-Problem AdapterProblem(const Layer& layer, AdapterPart part, bool dropout = false);
+Problem AdapterProblem(const Layer& layer, AdapterPart part, AdapterOptions options = {});
 
 }  // namespace lora::ir
 

@@ -54,10 +54,13 @@ Sizes Problem::SizesAt(int64_t d) const {
 
 Arithmetic Problem::ArithmeticOf(const std::string& order, bool tf32) const {
   if (!FollowsReference() && !free_orders.contains(order)) return kUnknownArithmetic;
+  const auto is_narrow = [&](const View& view) {
+    return Is16Bit(FindGlobal(root, view.buffer)->type);
+  };
   bool narrow = false;
   for (const Step& step : root.steps) {
     ForEach<Matmul>(step.body, [&](const Matmul& matmul) {
-      narrow |= matmul.order == order && Is16Bit(FindGlobal(root, matmul.a.buffer)->type);
+      narrow |= matmul.order == order && is_narrow(matmul.a) && is_narrow(matmul.b);
     });
   }
   if (narrow) return k16Bit;

@@ -238,8 +238,8 @@ absl::Status SetDtype(Text text, Flags& flags) {
   return Invalid("`", text, "` is not one of fp32, bf16, fp16");
 }
 
-const std::vector<std::string> kAdapterParts = {
-    "main", "project", "gradient", "dropout", "down", "up", "dequantise", "dequantise-twice"};
+const std::vector<std::string> kAdapterParts = {"main", "project",    "gradient",        "dropout",
+                                                "up",   "dequantise", "dequantise-twice"};
 
 absl::Status SetAdapter(Text text, Flags& flags) {
   LayerOf(flags);
@@ -274,6 +274,7 @@ constexpr Flag kFlags[] = {
     {"dtype", required_argument, SetDtype},
     {"dump-ir", optional_argument, SetDumpIr},
     {"dump-tree", optional_argument, SetDumpTree},
+    {"float32-adapters", no_argument, TurnOn<&Flags::float32_adapters>},
     {"from", required_argument, SetPrefix},
     {"help", no_argument, TurnOn<&Flags::help>},
     {"in-features", required_argument, SetLayerSize<&ir::Layer::in_features>},
@@ -327,19 +328,18 @@ absl::Status CheckLayer(const Flags& flags) {
 
 absl::Status CheckAdapter(const Flags& flags) {
   using enum ir::AdapterPart;
-  if (flags.dropout && flags.adapter != kMain && flags.adapter != kProject &&
-      flags.adapter != kGradient) {
-    return Invalid("--dropout needs --adapter main, project or gradient");
+  const bool is_skinny = flags.adapter == kProject || flags.adapter == kGradient;
+  if (flags.dropout && !is_skinny && flags.adapter != kMain && flags.adapter != kUp) {
+    return Invalid("--dropout needs --adapter main, project, gradient or up");
+  }
+  if (flags.float32_adapters && !is_skinny) {
+    return Invalid("--float32-adapters needs --adapter project or gradient");
   }
   if (!flags.adapter || (flags.adapter == kMain && !flags.dropout)) return absl::OkStatus();
   if (flags.measure || flags.traces.empty()) {
     return Invalid("this --adapter has no reference, so it needs --apply, without --measure");
   }
-  const ir::ElementType type = flags.layer->type;
-  if (!ir::Is16Bit(type)) return Invalid("this --adapter needs a 16-bit --dtype");
-  if (flags.adapter == kDown && type != ir::ElementType::kBf16) {
-    return Invalid("--adapter down needs --dtype bf16");
-  }
+  if (!ir::Is16Bit(flags.layer->type)) return Invalid("this --adapter needs a 16-bit --dtype");
   return absl::OkStatus();
 }
 
@@ -438,8 +438,8 @@ ir::Problem Flags::WithAccuracy(ir::Problem problem) const {
 
 ir::Problem Flags::Problem() const {
   if (!layer) return WithAccuracy(program ? *program : ir::LoraProblem());
-  ir::Problem problem =
-      adapter ? ir::AdapterProblem(*layer, *adapter, dropout) : ir::LayerProblem(*layer);
+  ir::Problem problem = adapter ? ir::AdapterProblem(*layer, *adapter, {dropout, float32_adapters})
+                                : ir::LayerProblem(*layer);
   problem.flags = absl::StrFormat(
       "--in-features %d --out-features %d --tokens %d-%d --rank %d --scale %.9g%s --layout %s "
       "--dtype %s",
@@ -448,7 +448,7 @@ ir::Problem Flags::Problem() const {
       layer->transposed ? "transposed" : "linear", ir::DtypeName(layer->type));
   if (adapter) {
     absl::StrAppend(&problem.flags, " --adapter ", kAdapterParts[static_cast<int>(*adapter)],
-                    dropout ? " --dropout" : "");
+                    dropout ? " --dropout" : "", float32_adapters ? " --float32-adapters" : "");
   }
   return problem;
 }

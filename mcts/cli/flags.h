@@ -40,6 +40,7 @@ struct Flags {
   std::optional<ir::Layer> layer;  // If any flag of one was given.
   std::optional<ir::AdapterPart> adapter;
   bool dropout = false;
+  bool float32_adapters = false;
   std::optional<profiler::MathMode> mode;
   std::optional<ir::Target> target;
   bool exact = false;

@@ -47,8 +47,10 @@ Another problem: a layer, y = x W^T + bias + scale (x A^T) B^T
                     B likewise, which is how the gradient for x meets them.
   --dtype NAME      fp32 (default), bf16 or fp16. fp32 is tuned for one --mode, by default fp32.
   --adapter NAME    Only a part of it: main, which is given x A^T. With --apply, also project,
-                    gradient, dropout, down, up, dequantise or dequantise-twice.
+                    gradient, dropout, up, dequantise or dequantise-twice.
   --dropout         With --apply: that part applies a mask, which it makes from a seed.
+  --float32-adapters
+                    With --apply: project or gradient takes A or T in fp32.
 
 Studying the search
   --strategy NAME   mcts (default), random, greedy or beam.

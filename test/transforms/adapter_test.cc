@@ -34,57 +34,45 @@ ir::Case AdapterCase(const ir::Problem& problem, int m = kM, int n = 140) {
 
 ir::Problem PartOf(AdapterPart part, bool transposed, bool dropout) {
   return ir::AdapterProblem({.transposed = transposed, .type = ir::ElementType::kBf16}, part,
-                            dropout);
+                            {.dropout = dropout});
 }
 
 bool Keeps(float seed, int token, int feature) {
   return ValueOf(Select(ir::IsKept(token, feature, seed, kThreshold), 1, 0)) != 0;
 }
 
-TEST(Adapter, DownHasFloat32sPrecisionAndRange) {
-  const ir::Problem problem =
-      ir::AdapterProblem({.type = ir::ElementType::kBf16}, AdapterPart::kDown);
-  const ir::Program lowered = Lowered(After(problem.root, R"(
-      tile_blocks(slice, m=4, n=64) tile_warps(slice, m=1, n=64)
-      tile_blocks(down, m=32, n=64) tile_warps(down, m=16, n=16) tensor_cores(down)
-      tile_reduction(down, k=128) stage_shared(down, b=k) stage_registers(down) promote(down)
-      vectorize(down) load_matrices(down) swizzle(down, a=4, b=4) pipeline(down, stages=4)
-      unroll(down) tile_blocks(join, m=16, n=16) tile_warps(join, m=2, n=16))"));
-  const ir::Case values = AdapterCase(problem);
-  for (const auto& [x_size, a_size] : {std::pair{1.0f, 1.0f}, {1e30f, 1e-38f}, {1e-38f, 1e30f}}) {
-    ir::Tensors inputs = test::RandomInputs(problem.root, values);
-    for (float& x : inputs.at("D")) x = ir::RoundTo(ir::ElementType::kBf16, x * x_size);
-    for (float& a : inputs.at("A")) a *= a_size;
-    std::vector<float> exact;
-    for (int i = 0; i < kM * kR; ++i) {
-      double sum = 0;
-      for (int k = 0; k < kK; ++k)
-        sum += double{inputs.at("D")[i / kR * kK + k]} * inputs.at("A")[i % kR * kK + k];
-      exact.push_back(static_cast<float>(sum));
-    }
-    EXPECT_LT(RelativeError(Must(ir::Interpret(lowered, values, inputs)), {{"T", exact}}), 0x1p-21)
-        << x_size;
-  }
+// Of m x k elements, and zero for those that are dropped.
+std::vector<float> MaskOf(const ir::Tensors& inputs, int m, int k = kK) {
+  const ir::Problem problem = PartOf(AdapterPart::kDropout, false, true);
+  ir::Case values = AdapterCase(problem, m);
+  values.sizes["k"] = k;
+  const std::vector<float> ones(int64_t{m} * k, 1);
+  return Must(ir::Interpret(problem.root, values, {{"X", ones}, {"seed", inputs.at("seed")}}))
+      .at("D");
 }
 
 TEST(Adapter, UpRoundsOnlyItsResult) {
-  for (const auto type : {ir::ElementType::kBf16, ir::ElementType::kF16}) {
-    const ir::Problem problem = ir::AdapterProblem({.type = type}, AdapterPart::kUp);
+  for (const auto& [type, dropout] :
+       {std::pair{ir::ElementType::kBf16, false}, {ir::ElementType::kF16, true}}) {
+    const ir::Problem problem =
+        ir::AdapterProblem({.type = type}, AdapterPart::kUp, {.dropout = dropout});
     const ir::Program lowered = Lowered(After(problem.root, R"(
-        tile_blocks(up, m=64, n=128) tile_warps(up, m=8, n=128) tile_threads(up, m=8, n=4)
+        tile_blocks(up, m=32, n=128) tile_warps(up, m=4, n=128) tile_threads(up, m=4, n=4)
         tile_reduction(up, k=16) stage_shared(up, a=m) stage_registers(up)
         vectorize(up, global=straight) pad(up, a=4) unroll(up))"));
     const ir::Case values = AdapterCase(problem);
-    const int64_t n = values.sizes.at("n");
+    const int n = static_cast<int>(values.sizes.at("n"));
     ir::Tensors inputs = test::RandomInputs(problem.root, values);
     for (float& base : inputs.at("S")) base = ir::RoundTo(type, base);
     for (float& t : inputs.at("T")) t *= 1e30f;
     for (float& b : inputs.at("B")) b *= 1e-30f;
     std::vector<float> expected = inputs.at("S");
+    const std::vector<float> mask = dropout ? MaskOf(inputs, kM, n) : std::vector<float>();
     for (int i = 0; i < kM * n; ++i) {
       float sum = 0;
       for (int j = 0; j < kR; ++j)
         sum = std::fma(inputs.at("T")[i / n * kR + j], inputs.at("B")[j * n + i % n], sum);
+      if (dropout) sum *= mask[i] != 0 ? 4.0f / 3 : 0;
       expected[i] = ir::RoundTo(type, expected[i] + sum);
     }
     EXPECT_THAT(ir::Interpret(lowered, values, inputs),
@@ -157,13 +145,10 @@ TEST(Adapter, ProjectAndGradientMakeTheSameMaskInAnyNumberOfSlices) {
     for (auto& [name, input] : inputs) {
       for (float& value : input) value = ir::RoundTo(ir::ElementType::kBf16, value);
     }
-    const ir::Program dropout = PartOf(AdapterPart::kDropout, false, true).root;
-    const std::vector<float> dropped =
-        Must(ir::Interpret(dropout, values, {{"X", inputs.at("X")}, {"seed", inputs.at("seed")}}))
-            .at("D");
+    const std::vector<float> mask = MaskOf(inputs, kTokens);
     std::vector<float> exact(kR * (projects ? kTokens : kK));
     for (int at = 0; at < kTokens * kK; ++at) {
-      const float x = dropped[at] == 0 ? 0 : kScale * inputs.at("X")[at];
+      const float x = mask[at] == 0 ? 0 : kScale * inputs.at("X")[at];
       for (int j = 0; j < kR; ++j) {
         const int in_t = at / kK * kR + j;
         const int in_a = j * kK + at % kK;
@@ -186,6 +171,32 @@ TEST(Adapter, ProjectAndGradientMakeTheSameMaskInAnyNumberOfSlices) {
                 projects ? 0x1p-8 : 0x1p-19);
     }
   }
+}
+
+TEST(Adapter, Float32AdaptersKeepTheirPrecisionAndRange) {
+  const ir::Problem problem = ir::AdapterProblem(
+      {.type = ir::ElementType::kF16}, AdapterPart::kProject, {.dropout = true, .float32 = true});
+  const ir::Program lowered = Lowered(After(problem.root, R"(
+      fuse(skinny) tile_split_k(skinny, m=128, n=16, slices=4) tile_warps(skinny, m=64, n=16)
+      tile_threads(skinny, m=4, n=8) tile_reduction(skinny, k=32) stage_shared(skinny, a=k, b=k)
+      stage_registers(skinny, k=16) fuse_operand(skinny) vectorize(skinny, global=straight)
+      pad(skinny, a=4, b=4) pipeline(skinny, stages=3) peel_edges(skinny) unroll(skinny)
+      tile_blocks(skinny_sum, m=8, n=16) tile_warps(skinny_sum, m=2, n=16))"));
+  const ir::Case values = AdapterCase(problem);
+  ir::Tensors inputs = test::RandomInputs(problem.root, values);
+  for (float& x : inputs.at("X")) x = ir::RoundTo(ir::ElementType::kF16, x);
+  for (float& a : inputs.at("A")) a *= 1e-12f;
+  const std::vector<float> mask = MaskOf(inputs, kM);
+  std::vector<float> exact;
+  for (int at = 0; at < kM * kR; ++at) {
+    double sum = 0;
+    for (int k = 0; k < kK; ++k) {
+      if (mask[at / kR * kK + k] != 0)
+        sum += double{inputs.at("X")[at / kR * kK + k]} * inputs.at("A")[at % kR * kK + k];
+    }
+    exact.push_back(static_cast<float>(kScale * sum));
+  }
+  EXPECT_LT(RelativeError(Must(ir::Interpret(lowered, values, inputs)), {{"T", exact}}), 0x1p-21);
 }
 
 TEST(Adapter, TheTraceOfMainServesItWithAMask) {

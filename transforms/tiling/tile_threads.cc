@@ -43,7 +43,8 @@ absl::StatusOr<ir::Program> TileThreads(ir::Program program, const std::string& 
   if (TraitsOf(program, *site.kernel, site.matmul()).own_arithmetic) {
     return Refusal("a split GEMM needs tensor_cores");
   }
-  if (ir::Is16Bit(TypeOf(program, *site.kernel, site.matmul().a))) {
+  if (ir::Is16Bit(TypeOf(program, *site.kernel, site.matmul().a)) &&
+      ir::Is16Bit(TypeOf(program, *site.kernel, site.matmul().b))) {
     return Refusal("operands of 16 bits need tensor_cores");
   }
   if (m < 1 || n < 1 || m % kSquare != 0 || n % kSquare != 0) {

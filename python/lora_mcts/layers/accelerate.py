@@ -100,7 +100,7 @@ def _decide(
 
 
 def _parts(kind: Kind, tuned: Sequence[Tuned]) -> list[Part]:
-    if not kind.threshold or not kind.trains or tuned[1].rejection:
+    if not kind.threshold or len(tuned) < 2 or tuned[1].rejection:
         return kind.fixed_parts()
     return [*kind.fixed_parts(), kernels.masked_part(tuned[1], kind.shapes()[1])]
 

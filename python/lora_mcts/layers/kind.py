@@ -61,7 +61,7 @@ class Kind:
     @property
     def threshold(self) -> int | None:
         """That of its mask, if kernels make one."""
-        if self.mixed or shrinks_t(self.scale, self.dtype):
+        if not self.mixed and shrinks_t(self.scale, self.dtype):
             return None
         sizes = (self.out_features, self.in_features, self.rank)
         return linear.kernels_threshold(self.dropout, self.dtype, *sizes)
@@ -73,17 +73,12 @@ class Kind:
         return [*self._adapters_parts(), *filter(None, [for_base])]
 
     def _adapters_parts(self) -> list[Part]:
-        if self.mixed:
-            return [part for part in (parts.down(self.dtype), parts.up(self.dtype)) if part]
         sizes = (self.in_features, self.out_features, self.rank)
-        if not self.shapes() or not parts.serves(self.dtype, *sizes):
+        if not (self.mixed or self.shapes()) or not parts.serves(self.dtype, *sizes):
             return []
-        form, masked = (self.dtype, padded_rank(self.rank)), self.threshold is not None
-        wanted = [parts.project(*form)] if masked else []
-        if self.trains:
-            wanted += [parts.gradient(*form, True, False), parts.gradient(*form, False, masked)]
-            wanted += [parts.dropout(self.dtype)] if masked else []
-        return wanted
+        masked = self.threshold is not None
+        adapters = parts.Adapters(self.dtype, padded_rank(self.rank), masked, self.mixed)
+        return list(filter(None, adapters.forward() + adapters.backward() * self.trains))
 
     def shapes(self) -> list[Shape]:
         """Of its forward kernel and, if it trains, of its backward one. Some kinds have none."""

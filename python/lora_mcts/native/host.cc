@@ -23,12 +23,11 @@ PYBIND11_MODULE(TORCH_EXTENSION_NAME, module) {
       .def("run_main", &Kernel::RunMain, WithoutGil())
       .def("run_whole", &Kernel::RunWhole, WithoutGil());
   pybind11::class_<AdapterKernel>(module, "AdapterKernel", pybind11::module_local())
-      .def(pybind11::init<const std::string&, const at::Tensor&, bool, bool>())
+      .def(pybind11::init<const std::string&, const at::Tensor&, bool, bool, bool>())
       .def("unmet", &AdapterKernel::Unmet)
       .def("project", &AdapterKernel::Project, WithoutGil())
       .def("gradient", &AdapterKernel::Gradient, WithoutGil())
       .def("dropout", &AdapterKernel::Dropout, WithoutGil())
-      .def("down", &AdapterKernel::Down, WithoutGil())
       .def("up", &AdapterKernel::Up, WithoutGil())
       .def("dequantise", &AdapterKernel::Dequantise, WithoutGil());
   pybind11::class_<RegionKernel>(module, "RegionKernel", pybind11::module_local())
@@ -37,12 +36,12 @@ PYBIND11_MODULE(TORCH_EXTENSION_NAME, module) {
       .def("unmet", &RegionKernel::Unmet)
       .def("run", &RegionKernel::Run, WithoutGil());
   pybind11::class_<Forward>(module, "Forward", pybind11::module_local())
-      .def(pybind11::init<optional<Kernel>, optional<AdapterKernel>>())
+      .def(pybind11::init<optional<Kernel>, optional<AdapterKernel>, optional<AdapterKernel>>())
       .def("run", &Forward::Run, WithoutGil())
       // Checkpointing's hooks raise through it.
       .def("output", torch::wrap_pybind_function_no_gil(lora::runtime::LayerOutput));
   pybind11::class_<Backward>(module, "Backward", pybind11::module_local())
-      .def(
-          pybind11::init<optional<Kernel>, AdapterKernel, AdapterKernel, optional<AdapterKernel>>())
+      .def(pybind11::init<optional<Kernel>, AdapterKernel, AdapterKernel, optional<AdapterKernel>,
+                          optional<AdapterKernel>, optional<AdapterKernel>>())
       .def("run", &Backward::Run, WithoutGil());
 }

@@ -15,6 +15,7 @@ from torch.utils import cpp_extension
 from lora_mcts import UserError
 from lora_mcts.native import cache, installation, modules, store, toolchain
 from lora_mcts.ops.dropout import Mask
+from lora_mcts.ops.parts import Part
 from lora_mcts.ops.shape import Shape
 
 _SOURCE = Path(__file__).with_name("host.cc")
@@ -59,9 +60,7 @@ class AdapterKernel(Protocol):
 
     def dropout(self, x: Tensor, mask: Mask, /) -> Tensor: ...
 
-    def down(self, x: Tensor, lora_a: Tensor, /) -> Tensor: ...
-
-    def up(self, base: Tensor, t: Tensor, up: Tensor, /) -> Tensor: ...
+    def up(self, base: Tensor, t: Tensor, up: Tensor, mask: Mask | None, /) -> Tensor: ...
 
     def dequantise(
         self, packed: Tensor, statistics: Sequence[Tensor], shape: Sequence[int], /
@@ -90,8 +89,8 @@ class Backward(Protocol):
     def run(self, *arguments: object) -> list[Tensor | None]: ...
 
 
-def join_forward(main: Kernel | None, project: AdapterKernel | None) -> Forward:
-    forward: Forward = module().Forward(main, project)
+def join_forward(main: Kernel | None, *others: AdapterKernel | None) -> Forward:
+    forward: Forward = module().Forward(main, *others)
     return forward
 
 
@@ -108,11 +107,10 @@ def load_kernel(library: Path, shape: Shape, masked: bool = False) -> Kernel:
     return kernel
 
 
-def load_adapter_kernel(
-    library: Path, device: torch.device, dtype: torch.dtype, transposed: bool, masked: bool
-) -> AdapterKernel:
-    like = torch.empty(0, dtype=dtype, device=device)
-    kernel: AdapterKernel = _load(module().AdapterKernel, library, like, transposed, masked)
+def load_adapter_kernel(library: Path, device: torch.device, part: Part) -> AdapterKernel:
+    like = torch.empty(0, dtype=part.dtype, device=device)
+    form = (part.transposed, part.masked, part.float32)
+    kernel: AdapterKernel = _load(module().AdapterKernel, library, like, *form)
     return kernel
 
 

@@ -15,19 +15,17 @@
 
 namespace lora::runtime {
 
-inline at::Tensor Rows(const at::Tensor& tensor) {
-  return tensor.dim() == 2 ? tensor : tensor.reshape({-1, tensor.size(-1)});
-}
-
 // Dropout's factor, as in ir/problem/dropout.h.
 inline double Growth(const Mask& mask) {
   constexpr double kDraws = 1 << 16;
   return mask ? kDraws / (kDraws - mask->second) : 1;
 }
 
-// With no mask to make, the library streams the large operand faster than our kernel.
-inline at::Tensor ScaledProduct(const at::Tensor& left, const at::Tensor& right, double scale) {
-  return at::empty({left.size(0), right.size(1)}, left.options()).addmm_(left, right, 0, scale);
+// scale dropout(x) lora_aᵀ. In 16 bits and with no mask, the library streams x faster than we do.
+inline at::Tensor Project(const std::optional<AdapterKernel>& kernel, const at::Tensor& x,
+                          const at::Tensor& lora_a, double scale, const Mask& mask) {
+  if (kernel) return kernel->Project(x, lora_a, scale * Growth(mask), mask);
+  return at::empty({x.size(0), lora_a.size(0)}, x.options()).addmm_(x, lora_a.t(), 0, scale);
 }
 
 // x weightᵀ + bias, by the library.
@@ -41,10 +39,12 @@ inline at::Tensor Base(const at::Tensor& x, const at::Tensor& weight,
   return y;
 }
 
-// In both directions, the library stands in for a missing `main`.
+// In both directions, the library stands in for a missing `main`. Float32 adapters have none: the
+// library's product then goes through `up`.
 struct Forward {
   std::optional<Kernel> main;
-  std::optional<AdapterKernel> project;  // For a mask.
+  std::optional<AdapterKernel> project;  // For a mask, and for float32 adapters.
+  std::optional<AdapterKernel> up;
 
   // Y and T. Of the scale, `inner` is T's part, and lora_b has the rest.
   std::array<at::Tensor, 2> Run(const at::Tensor& x, const at::Tensor& weight,
@@ -52,10 +52,10 @@ struct Forward {
                                 const std::optional<at::Tensor>& bias, double inner,
                                 const Mask& mask) const {
     const PlainCalls plain(x.device());
-    const at::Tensor t = mask ? project.value().Project(Rows(x), lora_a, inner * Growth(mask), mask)
-                              : ScaledProduct(Rows(x), lora_a.t(), inner);
+    const at::Tensor t = Project(project, Rows(x), lora_a, inner, mask);
     if (main) return {main->RunMain(x, weight, t, lora_b, bias, {}), t};
     const at::Tensor y = Base(x, weight, bias);
+    if (up) return {up->Up(y, t, lora_b.t(), {}), t};
     Rows(y).addmm_(t, lora_b.t());
     return {y, t};
   }
@@ -66,6 +66,8 @@ struct Backward {
   AdapterKernel for_a;
   AdapterKernel for_b;
   std::optional<AdapterKernel> dropout;  // For a mask.
+  std::optional<AdapterKernel> project;  // For float32 adapters.
+  std::optional<AdapterKernel> up;
 
   using IfNeeded = std::optional<at::Tensor>;
 
@@ -80,7 +82,8 @@ struct Backward {
     const at::Tensor rows = Rows(dy);
     // The three that read dy come first, while some of it is in L2.
     const at::Tensor db = t ? for_b.Gradient(rows, *t, outer, {}) : at::Tensor();
-    const at::Tensor u = weight || x ? ScaledProduct(rows, lora_b.value(), inner) : at::Tensor();
+    const at::Tensor u =
+        weight || x ? Project(project, rows, lora_b.value().t(), inner, {}) : at::Tensor();
     const at::Tensor dx = weight ? ForInput(dy, *weight, u, lora_a.value(), mask) : at::Tensor();
     return {dx, x ? for_a.Gradient(Rows(*x), u, Growth(mask), mask) : at::Tensor(), db};
   }
@@ -89,6 +92,7 @@ struct Backward {
                       const at::Tensor& lora_a, const Mask& mask) const {
     if (main) return main->RunMain(dy, weight.t(), u, lora_a.t(), {}, mask);
     at::Tensor dx = Base(dy, weight.t(), {});
+    if (up) return up->Up(dx, u, lora_a, mask);
     mask ? Rows(dx).add_(dropout.value().Dropout(at::mm(u, lora_a), mask))
          : Rows(dx).addmm_(u, lora_a);
     return dx;

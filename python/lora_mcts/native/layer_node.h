@@ -29,12 +29,13 @@ struct LayerCall {
   Mask mask;
   std::function<at::Tensor()> remake_weight;  // If given, no weight is kept.
 
-  // Y and T, then A and B in x's dtype.
+  // Y and T, then A and B in T's dtype.
   std::array<at::Tensor, 4> Run(const at::Tensor& x, const at::Tensor& lora_a,
                                 const at::Tensor& lora_b) const {
     const PlainCalls plain(x.device());
-    const at::Tensor a = lora_a.to(x.scalar_type());
-    const at::Tensor b = lora_b.to(x.scalar_type());
+    const at::ScalarType dtype = forward->up ? at::kFloat : x.scalar_type();
+    const at::Tensor a = lora_a.to(dtype);
+    const at::Tensor b = lora_b.to(dtype);
     const auto [y, t] = forward->Run(x, weight, a, outer == 1 ? b : b * outer, bias, inner, mask);
     return {y, t, a, b};
   }
@@ -120,6 +121,9 @@ class LayerNode : public torch::autograd::Function<LayerNode> {
   // These have derivatives of their own, and rules for a batch of gradients.
   static std::array<at::Tensor, 3> ByAutogradsCalls(const Kept& kept, const Saved& saved,
                                                     const Variables& gradients) {
+    const at::TensorOptions adapters =
+        kept.backward.up ? kept.options.dtype(at::kFloat) : kept.options;
+    const auto rows = [&](const at::Tensor& tensor) { return Rows(tensor).to(adapters.dtype()); };
     const auto masked = [&](const at::Tensor& matrix) {
       if (!saved.mask) return matrix;
       const at::Tensor ones = at::ones(matrix.sizes(), kept.options);
@@ -128,7 +132,7 @@ class LayerNode : public torch::autograd::Function<LayerNode> {
     };
     // The factor applies to the sums, where no range is lost.
     const auto product = [&](const at::Tensor& left, const at::Tensor& right, double factor) {
-      return at::addmm(at::zeros({}, kept.options), left, right, 0, factor);
+      return at::addmm(at::zeros({}, adapters), left, right, 0, factor);
     };
     const auto plus = [&](const at::Tensor& sum, int output, double factor) {
       return gradients[output].defined() ? sum + gradients[output] * factor : sum;
@@ -137,13 +141,13 @@ class LayerNode : public torch::autograd::Function<LayerNode> {
         gradients[0].defined() ? gradients[0] : at::zeros(kept.y_sizes, kept.options);
     at::Tensor u;
     at::Tensor dx;
-    if (saved.weight || saved.x) u = plus(product(Rows(dy), saved.b, kept.inner), 1, kept.inner);
+    if (saved.weight || saved.x) u = plus(product(rows(dy), saved.b, kept.inner), 1, kept.inner);
     if (saved.weight) {
       dx = dy.matmul(*saved.weight);
-      dx = dx + masked(u.mm(saved.a)).view(dx.sizes());
+      dx = (dx + masked(u.mm(saved.a)).view(dx.sizes())).to(dx.dtype());
     }
-    return {dx, saved.x ? plus(u.t().mm(masked(Rows(*saved.x))), 2, 1) : at::Tensor(),
-            saved.t ? plus(product(Rows(dy).t(), *saved.t, kept.outer), 3, 1) : at::Tensor()};
+    return {dx, saved.x ? plus(u.t().mm(masked(rows(*saved.x))), 2, 1) : at::Tensor(),
+            saved.t ? plus(product(rows(dy).t(), *saved.t, kept.outer), 3, 1) : at::Tensor()};
   }
 };
 

@@ -46,6 +46,10 @@ using PlanSizes = std::array<int64_t, 6>;
 using Buffers = c10::SmallVector<at::Tensor, 8>;
 using Mask = std::optional<std::pair<at::Tensor, int64_t>>;  // The seed and the threshold.
 
+inline at::Tensor Rows(const at::Tensor& tensor) {
+  return tensor.dim() == 2 ? tensor : tensor.reshape({-1, tensor.size(-1)});
+}
+
 // `given` as a plan reads it, which is a copy only if it has to be.
 inline at::Tensor Dense(const char* name, const at::Tensor& given, at::IntArrayRef sizes,
                         const at::TensorOptions& options, bool transpose = false) {
@@ -187,10 +191,13 @@ class Kernel {
 // A plan for one of a layer's other parts, at any sizes.
 class AdapterKernel {
  public:
-  AdapterKernel(const std::string& path, const at::Tensor& like, bool transposed, bool masked)
+  // With `float32`, A, B and T have that dtype, and else the base's.
+  AdapterKernel(const std::string& path, const at::Tensor& like, bool transposed, bool masked,
+                bool float32)
       : plan_(LoadPlan(path)),
         base_(like.options()),
-        adapter_(base_.dtype(at::kFloat)),
+        floats_(base_.dtype(at::kFloat)),
+        adapters_(float32 ? floats_ : base_),
         transposed_(transposed),
         masked_(masked) {}
 
@@ -204,8 +211,8 @@ class AdapterKernel {
                      const Mask& mask) const {
     const PlainCalls plain(base_.device());
     const int64_t rank = lora_a.size(0);
-    return Stream(x, {Dense("lora_a", lora_a, {rank, x.size(1)}, base_, transposed_)},
-                  at::empty({x.size(0), rank}, base_), rank, scale, mask);
+    return Stream(x, {Dense("lora_a", lora_a, {rank, x.size(1)}, adapters_, transposed_)},
+                  at::empty({x.size(0), rank}, adapters_), rank, scale, mask);
   }
 
   // Likewise scale tᵀ dropout(x), or its transpose, in float32.
@@ -215,8 +222,8 @@ class AdapterKernel {
     const int64_t rank = t.size(1);
     at::DimVector result = {rank, x.size(1)};
     if (transposed_) std::swap(result[0], result[1]);
-    return Stream(x, {Dense("T", t, {x.size(0), rank}, base_)}, at::empty(result, adapter_), rank,
-                  scale, mask);
+    return Stream(x, {Dense("T", t, {x.size(0), rank}, adapters_)}, at::empty(result, floats_),
+                  rank, scale, mask);
   }
 
   at::Tensor Dropout(const at::Tensor& x, const Mask& mask) const {
@@ -224,30 +231,16 @@ class AdapterKernel {
     return Stream(x, {}, at::empty(x.sizes(), base_), /*rank=*/1, /*scale=*/1, mask);
   }
 
-  // For a float32 lora_a, and with no scale.
-  at::Tensor Down(const at::Tensor& x, const at::Tensor& lora_a) const {
+  // base [..., out] plus dropout(t up), for t [tokens, rank] and up [rank, out].
+  at::Tensor Up(const at::Tensor& base, const at::Tensor& t, const at::Tensor& up,
+                const Mask& mask) const {
     const PlainCalls plain(base_.device());
-    const int64_t tokens = x.size(0);
-    const int64_t in = x.size(1);
-    const int64_t rank = lora_a.size(0);
-    at::Tensor t = at::empty({tokens, rank}, adapter_);
-    Launch(*plan_, {tokens, in, in, rank},
-           {Dense("x", x, {tokens, in}, base_), Dense("lora_a", lora_a, {rank, in}, adapter_), t});
-    return t;
-  }
-
-  // base [..., out] plus t [tokens, rank] times up [rank, out].
-  at::Tensor Up(const at::Tensor& base, const at::Tensor& t, const at::Tensor& up) const {
-    const PlainCalls plain(base_.device());
-    const int64_t out = base.size(-1);
-    const int64_t tokens = base.numel() / out;
     const int64_t rank = up.size(0);
-    at::Tensor y = at::empty(base.sizes(), base_);
-    Launch(
-        *plan_, {tokens, out, out, rank},
-        {Dense("the base's result", base, base.sizes(), base_),
-         Dense("T", t, {tokens, rank}, adapter_), Dense("lora_b", up, {rank, out}, adapter_), y});
-    return y;
+    const at::Tensor rows = Rows(base);
+    return Stream(rows,
+                  {Dense("T", t, {rows.size(0), rank}, adapters_),
+                   Dense("lora_b", up, {rank, rows.size(1)}, adapters_)},
+                  at::empty(base.sizes(), base_), rank, /*scale=*/1, mask);
   }
 
   // `statistics` are the inputs of ir/problem/dequantise.h after Q, which `packed` is in any dtype.
@@ -260,13 +253,12 @@ class AdapterKernel {
     const at::TensorOptions bytes = base_.dtype(at::kByte);
     Buffers tensors = {
         Dense("the 4-bit weight", packed.flatten().view(at::kByte), {elements / 2}, bytes),
-        Dense("its code", statistics.at(0), {16}, adapter_),
-        Dense("its absmax", statistics.at(1), {blocks}, twice ? bytes : adapter_)};
+        Dense("its code", statistics.at(0), {16}, floats_),
+        Dense("its absmax", statistics.at(1), {blocks}, twice ? bytes : floats_)};
     if (twice) {
-      tensors.append(
-          {Dense("its nested code", statistics.at(2), {256}, adapter_),
-           Dense("its nested absmax", statistics.at(3), {(blocks + 255) / 256}, adapter_),
-           Dense("its offset", statistics.at(4), {}, adapter_)});
+      tensors.append({Dense("its nested code", statistics.at(2), {256}, floats_),
+                      Dense("its nested absmax", statistics.at(3), {(blocks + 255) / 256}, floats_),
+                      Dense("its offset", statistics.at(4), {}, floats_)});
     }
     tensors.push_back(at::empty(shape, base_));
     Launch(*plan_, {elements / 8, 8, 8, 8}, tensors);
@@ -287,7 +279,8 @@ class AdapterKernel {
 
   const Plan* plan_;
   at::TensorOptions base_;
-  at::TensorOptions adapter_;
+  at::TensorOptions floats_;
+  at::TensorOptions adapters_;
   bool transposed_;
   bool masked_;
 };

@@ -36,7 +36,7 @@ def serving(
     if not part or not all(sizes) or sizes[2] > parts.GREATEST_RANK:
         return None
     library = library_of(part, device)
-    kernel = _load(part, library, device) if library else None
+    kernel = host.load_adapter_kernel(library, device, part) if library else None
     return kernel if kernel and kernel.unmet(*sizes) is None else None
 
 
@@ -68,14 +68,10 @@ def _provide(part: Part, device: torch.device) -> Path:
             raise toolchain.TuningError(f"the adapters' kernel for `{part.name}` fails its check")
 
     def load(folder: Path) -> Path:
-        _load(part, folder / "plan.so", device)  # If that fails, it does so here.
+        host.load_adapter_kernel(folder / "plan.so", device, part)  # A failure has to show here.
         return folder / "plan.so"
 
     return cache.provide(entry, build_and_check, load)
-
-
-def _load(part: Part, library: Path, device: torch.device) -> host.AdapterKernel:
-    return host.load_adapter_kernel(library, device, part.dtype, part.transposed, part.masked)
 
 
 def build(part: Part, device: torch.device, folder: Path) -> Path:
@@ -86,7 +82,7 @@ def build(part: Part, device: torch.device, folder: Path) -> Path:
 def _load_for(
     part: Part, library: Path, device: torch.device, sizes: tuple[int, int, int]
 ) -> host.AdapterKernel:
-    kernel = _load(part, library, device)
+    kernel = host.load_adapter_kernel(library, device, part)
     if unmet := kernel.unmet(*sizes):
         raise toolchain.TuningError(f"the adapters' kernel needs {unmet}")
     return kernel
@@ -99,7 +95,7 @@ def _is_accurate(part: Part, library: Path, device: torch.device) -> bool:
 
     def draw(*sizes: int) -> Tensor:
         drawn = torch.randn(sizes, generator=generator, dtype=torch.float32, device="cpu")
-        return drawn.to(device, torch.float32 if part.name in ("down", "up") else part.dtype)
+        return drawn.to(device, torch.float32 if part.float32 else part.dtype)
 
     mask = dropout.Mask(torch.tensor(-7, dtype=torch.int32, device=device), 1 << 14)
 
@@ -117,10 +113,8 @@ def _is_accurate(part: Part, library: Path, device: torch.device) -> bool:
         found = found.t() if part.transposed else found
     elif part.name == "dropout":
         found, exact = kernel.dropout(x, mask), masked(x)
-    elif part.name == "down":
-        found, exact = kernel.down(x, a), x.double() @ a.double().t()
     elif part.name == "up":
-        found, exact = kernel.up(x, t, a), x.double() + t.double() @ a.double()
+        found, exact = kernel.up(x, t, a, given), x.double() + masked(t.double() @ a.double())
     else:
         shape = Shape(device, part.dtype, False, features, features, rank, False, part.transposed)
         main, weight = host.load_kernel(library, shape, masked=True), draw(features, features) / 8

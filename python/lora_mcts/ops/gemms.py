@@ -1,4 +1,4 @@
-"""The GEMMs of a layer in one dtype, for the calls that native/layer.h does not take.
+"""The GEMMs of a layer, for the calls that native/layer.h does not take.
 
 None is differentiable. PyTorch's calls work in place, which autocast leaves alone.
 """
@@ -18,7 +18,9 @@ def rows(tensor: Tensor) -> Tensor:
 
 
 def scaled(left: Tensor, right: Tensor, scale: float) -> Tensor:
-    return left.new_empty(len(left), right.shape[1]).addmm_(left, right, beta=0, alpha=scale)
+    """In the dtype of `right`."""
+    result = right.new_empty(len(left), right.shape[1])
+    return result.addmm_(left.to(right.dtype), right, beta=0, alpha=scale)
 
 
 def layer(
@@ -39,7 +41,7 @@ def layer(
 
 def main(x: Tensor, weight: Tensor, t: Tensor, lora_b: Tensor, bias: Tensor | None) -> Tensor:
     """x weightᵀ + t lora_bᵀ + bias."""
-    if x.dtype.itemsize == 2 and (kernel := _find(x, weight, lora_b, bias)):
+    if t.dtype.itemsize == 2 and (kernel := _find(x, weight, lora_b, bias)):
         return kernel.run_main(x, weight, t, lora_b, bias, None)
     return main_by_pytorch(x, weight, t, lora_b, bias)
 
@@ -53,7 +55,10 @@ def main_by_pytorch(
     x: Tensor, weight: Tensor, t: Tensor, lora_b: Tensor, bias: Tensor | None
 ) -> Tensor:
     y = base(x, weight, bias)
-    rows(y).addmm_(t, lora_b.t())
+    if t.dtype == y.dtype:
+        rows(y).addmm_(t, lora_b.t())
+    else:
+        rows(y).add_(scaled(t, lora_b.t(), 1))  # Rounded once, as in PEFT.
     return y
 
 

@@ -54,7 +54,8 @@ def _kernels_for(dy: Tensor, saved: Saved, masked: bool) -> host.Backward | None
     else:
         return None
     fields = fields_of(weight, saved.lora_b.shape[1], None)
-    return kernels.backward(math.prod(dy.shape[:-1]), masked, *fields)
+    float32 = saved.lora_b.dtype != dy.dtype
+    return kernels.backward(math.prod(dy.shape[:-1]), masked, float32, *fields)
 
 
 def _by_pytorch(
@@ -69,9 +70,10 @@ def _by_pytorch(
         rows(dx).add_(dropout.by_pytorch(gemms.scaled(u, lora_a, 1), mask))
     elif weight is not None:
         dx = gemms.main(dy, weight.t(), u, lora_a.t(), None)
+    dropped = None if x is None else dropout.by_pytorch(rows(x).to(u.dtype), mask)
     return [
         dx,
-        None if x is None else gemms.scaled(u.t(), dropout.by_pytorch(rows(x), mask), 1).float(),
+        None if dropped is None else gemms.scaled(u.t(), dropped, 1).float(),
         None if t is None else gemms.scaled(rows(dy).t(), t, outer).float(),
     ]
 

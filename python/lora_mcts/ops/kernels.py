@@ -64,41 +64,40 @@ def forget() -> None:
 
 
 @functools.lru_cache(maxsize=1 << 16)
-def forward(tokens: int, masked: bool, *fields: object) -> host.Forward | None:
-    """All of a 16-bit layer's kernels for that direction. Takes what `find` does."""
-    shape, project = Shape._make(fields), None
-    if not _has_parts(shape, tokens):
+def forward(tokens: int, masked: bool, float32: bool, *fields: object) -> host.Forward | None:
+    """All of a 16-bit layer's kernels for that direction. `float32` is of its adapters."""
+    shape = Shape._make(fields)
+    if not (masked or float32 or any(kernel for _, kernel in _entries(shape))):
         return None
-    if masked:
-        sizes = (tokens, shape.in_features, shape.rank)
-        project = adapter_kernels.serving(
-            parts.project(shape.dtype, shape.rank), shape.device, sizes
-        )
-    usable = project if masked else any(kernel for _, kernel in _entries(shape))
-    return host.join_forward(find(tokens, False, *fields), project) if usable else None
+    wanted = parts.Adapters(shape.dtype, shape.rank, masked, float32).forward()
+    if not (found := _serving(wanted, shape, tokens)):
+        return None
+    return host.join_forward(None if float32 else find(tokens, False, *fields), *found)
 
 
 @functools.lru_cache(maxsize=1 << 16)
-def backward(tokens: int, masked: bool, *fields: object) -> host.Backward | None:
+def backward(tokens: int, masked: bool, float32: bool, *fields: object) -> host.Backward | None:
     """Likewise, for the shape of the gradient for x."""
     shape = Shape._make(fields)
-    if not _has_parts(shape, tokens):
+    wanted = parts.Adapters(shape.dtype, shape.rank, masked, float32).backward()
+    if not (found := _serving(wanted, shape, tokens)):
         return None
+    return host.join_backward(None if float32 else find(tokens, masked, *fields), *found)
 
-    def serving(part: Part, features: int) -> host.AdapterKernel | None:
-        return adapter_kernels.serving(part, shape.device, (tokens, features, shape.rank))
 
-    for_a = serving(parts.gradient(shape.dtype, shape.rank, False, masked), shape.out_features)
-    for_b = serving(parts.gradient(shape.dtype, shape.rank, True, False), shape.in_features)
-    dropout = serving(parts.dropout(shape.dtype), shape.out_features) if masked else None
-    if not for_a or not for_b or (masked and not dropout):
+def _serving(
+    wanted: list[Part | None], shape: Shape, tokens: int
+) -> list[host.AdapterKernel | None] | None:
+    """None unless each part has a kernel that serves both widths."""
+    widths = (shape.in_features, shape.out_features)
+    if not tokens or not all(widths) or not parts.serves(shape.dtype, *widths, shape.rank):
         return None
-    return host.join_backward(find(tokens, masked, *fields), for_a, for_b, dropout)
-
-
-def _has_parts(shape: Shape, tokens: int) -> bool:
-    sizes = (shape.in_features, shape.out_features, shape.rank)
-    return tokens > 0 and all(sizes) and parts.serves(shape.dtype, *sizes)
+    for width in widths:
+        sizes = (tokens, width, shape.rank)
+        found = [adapter_kernels.serving(part, shape.device, sizes) for part in wanted]
+        if any(part and not kernel for part, kernel in zip(wanted, found, strict=True)):
+            return None
+    return found
 
 
 @functools.lru_cache(maxsize=1 << 16)

@@ -51,26 +51,24 @@ def layer_output(
         return unfused(x, source, weight, lora_a, lora_b, scale, bias)
 
     x, rank = x.contiguous(), lora_a.shape[0]
-    if dtype == x.dtype and (padding := padded_rank(rank) - rank):
+    if padding := padded_rank(rank) - rank:
         lora_a = functional.pad(lora_a, (0, 0, 0, padding))
         lora_b = functional.pad(lora_b, (0, padding))
     dropped = mask = copy = None
     if drops:
-        threshold = kernels_threshold(drops.p, dtype, weight.shape[0], x.shape[-1], rank)
+        threshold = kernels_threshold(drops.p, x.dtype, weight.shape[0], x.shape[-1], rank)
         if threshold and not drops.inplace:
             mask = dropout.draw(threshold, x.device)
         elif (dropped := dropped_by_pytorch()) is not None:
             dropped = _cast(dropped, dtype)
     # Where PEFT keeps a copy of x for backward, so must this: x may yet be changed in place, or
     # come from inference mode.
-    if dropped is None and (mask or x.dtype != adapters) and torch.is_grad_enabled():
-        if x.dtype != dtype and (lora_a.requires_grad or lora_b.requires_grad):
-            copy = x.to(dtype)
-        elif x is given and lora_a.requires_grad:
-            copy = snapshot(x)
+    for_backward = lora_a.requires_grad and torch.is_grad_enabled()
+    if for_backward and dropped is None and x is given and (mask or x.dtype != adapters):
+        copy = snapshot(x)
     rest = (scale, bias, copy, mask, remake_weight)
-    if dropped is None and dtype.itemsize == 2:
-        y = native_output(x, weight, lora_a, lora_b, *rest)
+    if dropped is None and x.dtype.itemsize == 2:
+        y = native_output(x, weight, lora_a, lora_b, *rest, dtype)
         if y is not None:
             return y
     return product(x, dropped, weight, _cast(lora_a, dtype), _cast(lora_b, dtype), *rest)[0]
@@ -79,7 +77,7 @@ def layer_output(
 def kernels_threshold(
     rate: float, dtype: torch.dtype, out_features: int, in_features: int, rank: int
 ) -> int | None:
-    """That of the mask, if the kernels of such adapters make it."""
+    """That of the mask, if kernels make it on such a base."""
     served = parts.serves(dtype, in_features, out_features, rank)
     return dropout.threshold_of(rate) if served else None
 

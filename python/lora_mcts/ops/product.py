@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lora_mcts.ops import dropout, gemms, gradients, kernels, mixed
+from lora_mcts.ops import dropout, gemms, gradients, kernels
 from lora_mcts.ops.dispatch_state import is_batched, needs_dispatcher
 from lora_mcts.ops.dropout import Mask
 from lora_mcts.ops.gemms import rows
@@ -32,7 +32,7 @@ def product(
     mask: Mask | None = None,
     remake_weight: Callable[[], Tensor] | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """Y and T. `copy` is x in the adapters' dtype, and is kept for backward in its place.
+    """Y and T. `copy` is of x, and is kept for backward in its place.
 
     With `remake_weight`, backward calls that and keeps no weight, unless it needs the dispatcher.
     """
@@ -61,12 +61,13 @@ def native_output(
     copy: Tensor | None,
     mask: Mask | None,
     remake_weight: Callable[[], Tensor] | None,
+    dtype: torch.dtype,
 ) -> Tensor | None:
-    """Y with a node in C++, if that serves the call. It takes A and B to x's dtype."""
+    """Y with a node in C++, if that serves the call. It takes A and B to `dtype`."""
     if needs_dispatcher(x, weight, lora_a, lora_b):
         return None
     fields = fields_of(weight, lora_a.shape[0], bias)
-    call = (math.prod(x.shape[:-1]), mask is not None)
+    call = (math.prod(x.shape[:-1]), mask is not None, dtype != x.dtype)
     forward, backward = kernels.forward(*call, *fields), None
     if not forward:
         return None
@@ -77,7 +78,7 @@ def native_output(
             backward = kernels.backward(*call, *Shape._make(fields).backward())
             if not backward:
                 return None
-    given = (x, weight, lora_a, lora_b, bias, copy, *split_scale(scale, x.dtype), mask)
+    given = (x, weight, lora_a, lora_b, bias, copy, *split_scale(scale, dtype), mask)
     return forward.output(backward, *given, remake_weight)
 
 
@@ -93,20 +94,16 @@ def _compute(
     seed: Tensor | None = None,
     threshold: int = 0,
 ) -> tuple[Tensor, Tensor]:
-    if lora_a.dtype != x.dtype:
-        base = gemms.base(x, weight, bias)
-        source = next(each for each in (dropped, copy, x) if each is not None)
-        t = mixed.down(rows(source), lora_a)
-        return mixed.add_up(base, t, lora_b, scale), t
-    inner, outer = split_scale(scale, x.dtype)
+    inner, outer = split_scale(scale, lora_a.dtype)
     mask = dropout.mask_of(seed, threshold)
     lora_b = lora_b if outer == 1 else lora_b * outer
     if dropped is None and x.dtype.itemsize == 2:
         fields = fields_of(weight, lora_a.shape[0], bias)
-        if forward := kernels.forward(math.prod(x.shape[:-1]), bool(mask), *fields):
+        call = (math.prod(x.shape[:-1]), bool(mask), lora_a.dtype != x.dtype)
+        if forward := kernels.forward(*call, *fields):
             y, t = forward.run(x, weight, lora_a, lora_b, bias, inner, mask)
             return y, t
-    dropped = dropout.by_pytorch(x, mask) if mask else dropped
+    dropped = dropout.by_pytorch(x.to(lora_a.dtype), mask) if mask else dropped
     return gemms.layer(x, dropped, weight, lora_a, lora_b, bias, inner)
 
 
@@ -162,11 +159,7 @@ def _gradients(ctx: Any, dy: Tensor | None, dt: Tensor | None) -> tuple[Tensor |
 
     saved = gradients.Saved(weight, lora_a, lora_b, source, t)
     plain = dt is None and not is_batched(dy)  # No operator has a rule for a batch of gradients.
-    if (
-        plain
-        and ctx.adapter_dtype.itemsize == 2
-        and not (ctx.has_dropout or torch.is_grad_enabled())
-    ):
+    if plain and ctx.dtype.itemsize == 2 and not (ctx.has_dropout or torch.is_grad_enabled()):
         saved = gradients.Saved(
             weight if for_x else None,
             lora_a,
@@ -190,9 +183,8 @@ def _by_autograds_calls(
     weight, lora_a, lora_b, source, t = saved
     for_x, for_dropped, _, for_a, for_b = ctx.needs_input_grad[:5]
     inner, outer = ctx.factors
-    is_mixed = ctx.adapter_dtype != ctx.dtype
 
-    fused = for_x and plain and not mask and not (is_mixed and ctx.has_dropout)
+    fused = for_x and plain and not mask and ctx.adapter_dtype == ctx.dtype
     for_u = for_x or for_dropped or for_a
     if for_a or for_b or (for_u and not fused):
         adapter_dy = rows(dy).to(ctx.adapter_dtype)
@@ -201,9 +193,8 @@ def _by_autograds_calls(
     if fused:
         # After dropout, the low-rank part belongs to D's gradient.
         up = torch.zeros_like(lora_a) if ctx.has_dropout else lora_a
-        copy = adapter_dy if is_mixed and for_a else None
         # U = s dY B is the transposed operator's T.
-        dx, u = product(dy, None, weight.t(), lora_b.t(), up.t(), inner, None, copy)
+        dx, u = product(dy, None, weight.t(), lora_b.t(), up.t(), inner, None)
     elif for_u:
         u = _scaled_product(adapter_dy, lora_b, inner)
         if dt is not None:
@@ -215,7 +206,7 @@ def _by_autograds_calls(
     return (
         dx,
         (u @ lora_a).view(ctx.input_shape) if for_dropped else None,
-        u.t() @ dropout.by_pytorch(rows(source), mask).to(u.dtype) if for_a else None,
+        u.t() @ dropout.by_pytorch(rows(source).to(u.dtype), mask) if for_a else None,
         _scaled_product(adapter_dy.t(), t, outer) if for_b else None,
     )
 

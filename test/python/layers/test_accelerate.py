@@ -124,10 +124,10 @@ def test_errors_are_within_the_bound(
         report = bench.accelerate(ours, x)
     assert report.swapped
     assert ("forward is by PyTorch's calls" in str(report)) != (kernels_win or mixed)
-    if (autocast or adapters).itemsize == 2:
+    if (autocast or base).itemsize == 2:
         with_our_mask(theirs)
     assert max(error_ratios(ours, theirs, x, autocast)) <= 1.5
-    expected = ["up"] * (1 if dropout else 2) if mixed else ["linear", "transposed"] * kernels_win
+    expected = ["up", "up"] if mixed else ["linear", "transposed"] * kernels_win
     assert bench.layouts_run() == expected
 
 
@@ -251,7 +251,10 @@ def test_float32_adapters_whose_kernel_is_wrong_are_left(bench, monkeypatch):
     monkeypatch.setenv("STAND_IN_ERROR", "0.01")
     model = peft_model(nn.Sequential(nn.Linear(IN, OUT)), torch.bfloat16)
     (row,) = bench.accelerate(model, X.bfloat16()).rows
-    assert (row.swapped, row.reason) == (False, "the adapters' kernel for `down` fails its check")
+    assert (row.swapped, row.reason) == (
+        False,
+        "the adapters' kernel for `project` fails its check",
+    )
 
 
 def test_float32_adapters_whose_kernels_cannot_be_stored_are_left(bench):

@@ -6,6 +6,7 @@ import torch
 from layers_old_cache import HEADS
 from lora_mcts.native import toolchain
 from lora_mcts.ops import adapter_kernels, parts
+from lora_mcts.ops.parts import Adapters
 from lora_mcts.ops.shape import Shape
 from lora_mcts.tuning import migration
 
@@ -23,14 +24,15 @@ def build(part, arch, folder, monkeypatch):
 @pytest.mark.parametrize(
     ("part", "arch", "step"),
     [
-        (parts.down(BF16), "86", "down"),
-        (parts.up(BF16), "90a", "up"),
-        (parts.up(FP16), "86", "up"),
+        (Adapters(BF16, 16, True, False).forward()[0], "90a", "skinny"),
+        (Adapters(FP16, 128, True, False).forward()[0], "86", "skinny"),
+        (Adapters(FP16, 24, True, False).backward()[0], "86", "skinny"),
+        (Adapters(BF16, 32, False, False).backward()[1], "86", "skinny"),
+        (Adapters(BF16, 16, False, True).forward()[0], "86", "skinny"),
+        (Adapters(BF16, 16, False, True).forward()[1], "90a", "up"),
+        (Adapters(FP16, 64, True, True).backward()[0], "90a", "skinny"),
+        (Adapters(FP16, 16, True, True).backward()[4], "86", "up"),
         (parts.dropout(FP16), "86", "mask"),
-        (parts.project(BF16, 16), "90a", "skinny"),
-        (parts.project(FP16, 128), "86", "skinny"),
-        (parts.gradient(FP16, 24, False, True), "86", "skinny"),
-        (parts.gradient(BF16, 32, True, False), "86", "skinny"),
         (parts.dequantise(BF16, True), "90a", "dequantise"),
         (parts.dequantise(FP16, False), "86", "dequantise"),
     ],

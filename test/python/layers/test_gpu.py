@@ -74,15 +74,16 @@ def test_errors_are_within_the_bound(tuned, tokens):
     assert tuned.layouts_run() == BOTH
 
 
+@pytest.mark.parametrize("dropout", [0, 0.25])
 @pytest.mark.parametrize("autocast", [False, True])
-def test_float32_adapters(tuned, autocast):
+def test_float32_adapters(tuned, autocast, dropout):
     autocast = tuned.dtype if autocast and tuned.dtype != torch.float32 else None
-    theirs = tuned.model()
+    theirs = tuned.model(lora_dropout=dropout if tuned.dtype.itemsize == 2 else 0).train()
     ours = copy.deepcopy(theirs)
     with torch.autocast("cuda", autocast, enabled=autocast is not None):
         assert lora_mcts.accelerate(ours, tuned.draw(), budget=0).swapped
     tuned.runs.clear()
-    assert max(error_ratios(ours, theirs, tuned.draw(), autocast)) <= 1.5
+    assert max(error_ratios(ours, with_our_mask(theirs), tuned.draw(), autocast)) <= 1.5
     mixed = tuned.dtype != torch.float32 and not autocast
     assert tuned.layouts_run() == (["up", "up"] if mixed else BOTH)
 

@@ -72,7 +72,9 @@ class Place:
         else:
             swapped.swap(ours, FEW_TOKENS + 1)
         self.runs.clear()
-        return ours, theirs
+        in_place = getattr(theirs.lora_dropout.default, "inplace", False)
+        kernels_mask = (self.autocast or self.dtype).itemsize == 2 and not in_place
+        return ours, with_our_mask(theirs) if kernels_mask else theirs
 
     def casting(self):
         return torch.autocast(self.device, self.autocast, enabled=self.autocast is not None)
@@ -221,9 +223,9 @@ def test_a_layer_whose_input_cast_is_off_is_served_and_keeps_no_more(place, prec
 
     layers = place.pair(precision, without_casts, lora_dropout=dropout)
     x = place.draw().requires_grad_()
-    alike = with_our_mask(copy.deepcopy(layers[1])) if place.autocast else layers[1]
-    assert_near(*(outputs_and_gradients(each, x, place.autocast) for each in (layers[0], alike)))
+    assert_near(*(outputs_and_gradients(each, x, place.autocast) for each in layers))
     assert bool(place.runs) == place.with_kernels
+    layers[1].lora_dropout = layers[0].lora_dropout  # PyTorch's own.
     assert kept_bytes(layers[0]) <= kept_bytes(layers[1])
 
 

@@ -92,7 +92,7 @@ def test_float32_adapters_get_their_kernels_beside_an_old_cache(bench, old):
         lora_linear(*arguments)
         bench.runs.clear()
         assert_close(lora_linear(*arguments), without)
-    assert bench.layouts_run() == ["down", "up"]
+    assert bench.layouts_run() == ["up"]
 
 
 @pytest.mark.parametrize(

@@ -91,10 +91,10 @@ def start_python(*arguments, **environment):
 
 
 def take_layouts(runs):
-    """Of the tuned kernels, or "down" and "up" for the adapters', since this was last asked."""
+    """Of the tuned kernels, or "up" for float32 adapters', since this was last asked."""
     names = [getattr(run, "layout", run) for run in runs]
     runs.clear()
-    return [name for name in names if name in ("linear", "transposed", "down", "up")]
+    return [name for name in names if name in ("linear", "transposed", "up")]
 
 
 class _Watched:
@@ -112,7 +112,7 @@ class _Joined:
 
     def __init__(self, join, main, others, runs):
         self.joined = join(*(each and each.kernel for each in (main, *others)))
-        self.main, self.runs = [main.shape] if main else [], runs
+        self.main, self.runs = [main.shape] if main else ["up"] * bool(others[-1]), runs
 
 
 class _Forward(_Joined):

@@ -24,6 +24,7 @@ parser.add_argument("--dtype", choices=ELEMENTS, required=True)
 parser.add_argument("--mode", choices=("fp32", "tf32"))
 parser.add_argument("--bias", action="store_true")
 parser.add_argument("--dropout", action="store_true")
+parser.add_argument("--float32-adapters", action="store_true")
 parser.add_argument("--warm-start")
 flags = parser.parse_args()
 
@@ -33,6 +34,7 @@ with Path(os.environ["STAND_IN_LOG"]).open("a") as log:
 plan = f"""{os.environ.get("STAND_IN_HEADING", "")}
 //   trace: stand_in(main)
 {ELEMENTS[flags.dtype]}
+using Adapter = {"float" if flags.float32_adapters or flags.adapter == "up" else "Element"};
 constexpr double kError = {os.environ.get("STAND_IN_ERROR", 0)};
 constexpr char kPart[] = "{flags.adapter}";
 constexpr int kBias = {int(flags.bias)};

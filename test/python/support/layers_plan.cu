@@ -1,5 +1,5 @@
 // Plans that keep the contracts of `mcts_cli` for a layer on the CPU. layers_cli.py puts these
-// before them: Element, kPart, kBias, kTransposed, kMasked and kError.
+// before them: Element, Adapter, kPart, kBias, kTransposed, kMasked and kError.
 
 #include <cstring>
 #include <string_view>
@@ -17,9 +17,8 @@ constexpr int kMostTokens = 1000;
 bool prepared = false;
 
 const char* Unmet(const Call& call) {
-  const bool float32 = kName == "down" || kName == "up";
   if (call.sizes[1] % 4 != 0 && !kSearched) return "n % 4 == 0";
-  if (call.sizes[3] % 8 != 0 && !float32 && kName != "dropout") return "r % 8 == 0";
+  if (call.sizes[3] % 8 != 0 && kName != "dropout") return "r % 8 == 0";
   if (call.sizes[0] > kMostTokens && kSearched) return "fewer tokens";
   prepared = true;
   return nullptr;
@@ -64,15 +63,15 @@ class Run {
   void Project() const {
     for (int64_t at = 0; at < m_ * r_; ++at) {
       double sum = 0;
-      for (int64_t i = 0; i < k_; ++i) sum += X(2, at / r_, i) * At(1, Offset(at % r_, i, r_, k_));
-      Set(2 + kMasked, at, Scale() * sum);
+      for (int64_t i = 0; i < k_; ++i) sum += X(2, at / r_, i) * At<Adapter>(1, Offset(at % r_, i, r_, k_));
+      Set<Adapter>(2 + kMasked, at, Scale() * sum);
     }
   }
 
   void Gradient() const {
     for (int64_t at = 0; at < k_ * r_; ++at) {
       double sum = 0;
-      for (int64_t i = 0; i < m_; ++i) sum += X(2, i, at / r_) * At(1, i * r_ + at % r_);
+      for (int64_t i = 0; i < m_; ++i) sum += X(2, i, at / r_) * At<Adapter>(1, i * r_ + at % r_);
       call_.buffers[2 + kMasked][Offset(at % r_, at / r_, r_, k_)] = Scale() * sum * (1 + kError);
     }
   }
@@ -81,21 +80,14 @@ class Run {
     for (int64_t at = 0; at < m_ * k_; ++at) Set(2, at, X(1, at / k_, at % k_) * Growth());
   }
 
-  void Down() const {
-    for (int64_t at = 0; at < m_ * r_; ++at) {
-      double sum = 0;
-      for (int64_t i = 0; i < k_; ++i) sum += X(0, at / r_, i) * call_.buffers[1][at % r_ * k_ + i];
-      call_.buffers[2][at] = sum * (1 + kError);
-    }
-  }
-
   void Up() const {
     for (int64_t at = 0; at < m_ * n_; ++at) {
       float sum = 0;
       for (int64_t j = 0; j < r_; ++j) {
         sum += call_.buffers[1][at / n_ * r_ + j] * call_.buffers[2][j * n_ + at % n_];
       }
-      Set(3, at, float(At(0, at)) + sum);
+      if (kMasked) sum *= Keeps(3, at / n_, at % n_) * Growth();
+      Set(3 + kMasked, at, float(At(0, at)) + sum);
     }
   }
 
@@ -113,12 +105,14 @@ class Run {
   }
 
  private:
+  template <typename Type = Element>
   double At(int buffer, int64_t offset) const {
-    return float(reinterpret_cast<Element*>(call_.buffers[buffer])[offset]);
+    return float(reinterpret_cast<Type*>(call_.buffers[buffer])[offset]);
   }
 
+  template <typename Type = Element>
   void Set(int buffer, int64_t offset, double value) const {
-    reinterpret_cast<Element*>(call_.buffers[buffer])[offset] = float(value * (1 + kError));
+    reinterpret_cast<Type*>(call_.buffers[buffer])[offset] = float(value * (1 + kError));
   }
 
   double X(int seed, int64_t token, int64_t i) const {
@@ -160,7 +154,6 @@ cudaError_t RunPart(const Call& call) {
   if (kName == "project") Run(call).Project();
   if (kName == "gradient") Run(call).Gradient();
   if (kName == "dropout") Run(call).Dropout();
-  if (kName == "down") Run(call).Down();
   if (kName == "up") Run(call).Up();
   if (kName.substr(0, 10) == "dequantise") Run(call).Dequantise(kName != "dequantise");
   return cudaSuccess;
