@@ -1,5 +1,6 @@
 lora_room(mcts
-  SOURCES advice/*.cc evaluate/*.cc report/*.cc search/*.cc store/*.cc study/*.cc tuner/*.cc
+  SOURCES advice/*.cc evaluate/*.cc learned/*.cc report/*.cc search/*.cc store/*.cc study/*.cc
+          tuner/*.cc
   LINKS lora_profiler lora_emitter lora_transforms lora_ir absl::time nlohmann_json::nlohmann_json)
 # Opening a large journal is the one thing that a user waits for this program to compute.
 set_source_files_properties(store/journal_line.cc PROPERTIES COMPILE_OPTIONS -O2)
@@ -15,6 +16,15 @@ add_custom_command(
   COMMENT "Embedding the report's page"
   VERBATIM)
 target_sources(lora_mcts PRIVATE ${page_template})
+
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS learned/weights.json)
+file(READ learned/weights.json weights)
+file(CONFIGURE OUTPUT weights.cc @ONLY CONTENT [[
+#include "mcts/learned/priors.h"
+
+const char lora::mcts::kShippedWeights[] = R"embedded(@weights@)embedded";
+]])
+target_sources(lora_mcts PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/weights.cc)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cc)
 list(FILTER cli_sources EXCLUDE REGEX "/main\\.cc$")

@@ -112,6 +112,17 @@ absl::Status AddWarmStart(Text text, Flags& flags) {
 
 absl::Status SetReplay(Text text, Flags& flags) { return ParseJournalPath(text, flags.replay); }
 
+absl::Status SetExamples(Text text, Flags& flags) { return ParseJournalPath(text, flags.examples); }
+
+absl::Status SetPriors(Text text, Flags& flags) {
+  constexpr size_t kMaxBytes = 1 << 24;
+  flags.priors = {};
+  if (text == "written") return {};
+  LORA_ASSIGN_OR_RETURN(const std::string json, ReadFile(text, kMaxBytes));
+  LORA_ASSIGN_OR_RETURN(flags.priors, LearnedPriors::Parse(json));
+  return {};
+}
+
 absl::Status SetJobs(Text text, Flags& flags) {
   return ParseInteger(text, 1, kMostJobs, flags.jobs);
 }
@@ -274,6 +285,7 @@ constexpr Flag kFlags[] = {
     {"dtype", required_argument, SetDtype},
     {"dump-ir", optional_argument, SetDumpIr},
     {"dump-tree", optional_argument, SetDumpTree},
+    {"examples", required_argument, SetExamples},
     {"float32-adapters", no_argument, TurnOn<&Flags::float32_adapters>},
     {"from", required_argument, SetPrefix},
     {"help", no_argument, TurnOn<&Flags::help>},
@@ -287,6 +299,7 @@ constexpr Flag kFlags[] = {
     {"no-priors", no_argument, DropPriors},
     {"out", required_argument, SetOut},
     {"out-features", required_argument, SetLayerSize<&ir::Layer::out_features>},
+    {"priors", required_argument, SetPriors},
     {"program", required_argument, SetProgram},
     {"rank", required_argument, SetLayerSize<&ir::Layer::rank>},
     {"replay", required_argument, SetReplay},

@@ -17,6 +17,7 @@
 #include "mcts/cli/given_traces.h"
 #include "mcts/evaluate/subspace.h"
 #include "mcts/evaluate/trial_rules.h"
+#include "mcts/learned/priors.h"
 #include "mcts/report/tree_dump.h"
 #include "mcts/search/options.h"
 #include "profiler/profiler.h"
@@ -29,6 +30,7 @@ struct Flags {
   std::optional<absl::Duration> budget;
   std::optional<int> trials;
   SearchOptions search;
+  LearnedPriors priors = LearnedPriors::Shipped();
   RewardKind reward = RewardKind::kTime;
   std::optional<double> compiled_speedup;
   CounterUse counters = CounterUse::kPromising;
@@ -55,6 +57,7 @@ struct Flags {
   bool measure = false;
   std::filesystem::path replay;
   std::optional<int> seeds;
+  std::filesystem::path examples;
   std::optional<TreeFormat> dump_tree;
   std::optional<IrStage> dump_ir;
   bool report = false;

@@ -54,6 +54,7 @@ Another problem: a layer, y = x W^T + bias + scale (x A^T) B^T
 
 Studying the search
   --strategy NAME   mcts (default), random, greedy or beam.
+  --priors FILE     Other learned priors than those that ship; `written` for none.
   --no-priors       Start with all moves equally likely.
   --backup RULE     Whether MCTS backs up the best (default) or the mean value.
   --reward KIND     time (default), or milestone: -1 wrong, 1 right, 2 at least 5% faster than eager
@@ -63,6 +64,7 @@ Studying the search
   --subspace FILE   Keep to the choices that FILE lists, and go on until all are measured.
   --replay PATH     Search such a run's journal in place of the GPU, and print the best speedup
                     after each trial, as JSON. --seeds N repeats that with N seeds.
+  --examples PATH   Print the features of a journal's trials, for train_priors.py.
 
 Accuracy
   --accuracy KIND   allclose (default): within the tolerances of PyTorch's result, which allows

@@ -22,6 +22,7 @@
 #include "mcts/cli/help.h"
 #include "mcts/cli/replay.h"
 #include "mcts/cli/serve.h"
+#include "mcts/learned/examples.h"
 #include "mcts/report/report.h"
 #include "mcts/report/tree_dump.h"
 #include "mcts/store/journal.h"
@@ -101,6 +102,7 @@ TuningOptions OptionsOf(const ir::Problem& problem, const Flags& flags) {
                         .budget = flags.budget.value_or(absl::InfiniteDuration()),
                         .trials = flags.trials,
                         .search = flags.search,
+                        .priors = flags.priors,
                         .rules = {flags.reward, flags.counters},
                         .prefix = flags.prefix,
                         .subspace = flags.subspace,
@@ -217,6 +219,7 @@ absl::Status Run(const Flags& flags, const Clock& clock) {
   }
   if (!flags.replay.empty()) return PrintReplay(flags, std::cout);
   const ir::Problem problem = flags.Problem();
+  if (!flags.examples.empty()) return PrintExamples(problem, flags.examples, std::cout);
   if (flags.report) return ReportLastRun(problem, flags.work_dir, std::cout);
   if (flags.serve) return ServeRequests(problem, flags, clock);
   if (!flags.traces.empty()) return Apply(problem, flags);

@@ -74,8 +74,10 @@ struct Position {
 
 Json Moves(const Position& position, const SearchSpace& space) {
   Json answer = {{"moves", Json::array()}, {"decisions", Json::array()}};
-  for (auto& [question, choices] :
-       OpenDecisions(position.schedule, space.OptionsFor(position.classes[0]))) {
+  const transforms::SpaceOptions options = space.OptionsFor(position.classes[0]);
+  for (transforms::Decision& open : OpenDecisions(position.schedule, options)) {
+    space.priors.Reweigh(space.problem, options, open);
+    auto& [question, choices] = open;
     std::ranges::stable_sort(choices, std::greater(), &transforms::Choice::prior);
     Json& decision = answer["decisions"].emplace_back();
     decision["decision"] = ToString(question);
@@ -134,8 +136,9 @@ class Server {
  private:
   absl::StatusOr<Json> Handle(const Json& json) {
     LORA_ASSIGN_OR_RETURN(const Request request, ParseRequest(json));
-    const SearchSpace space{problem_, profiler_.platform().target, flags_.subspace,
-                            flags_.no_library, request.trace};
+    const SearchSpace space{problem_,        profiler_.platform().target,
+                            flags_.subspace, flags_.no_library,
+                            request.trace,   flags_.priors};
     LORA_ASSIGN_OR_RETURN(const Position position, Locate(space));
     const absl::StatusOr<ir::Program> lowered =
         transforms::Lower(position.schedule.program, space.target);

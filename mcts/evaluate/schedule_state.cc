@@ -89,14 +89,15 @@ transforms::Decision ScheduleState::Space::NextDecision(
 
 ScheduleState::ScheduleState(const ir::Problem& problem, const ir::Target& target,
                              std::vector<ir::Case> cases, MainGemm main, Subspace subspace,
-                             transforms::Trace prefix)
+                             transforms::Trace prefix, LearnedPriors priors)
     : schedule_{.program = problem.root} {
   const std::string generated_order = main == MainGemm::kLibrary ? "" : problem.main_order;
   space_ = std::make_shared<Space>(
       Space{problem,
             {target, std::move(cases), generated_order, ToleranceOf(problem), std::move(prefix)},
             main,
-            std::move(subspace)});
+            std::move(subspace),
+            std::move(priors)});
 }
 
 ScheduleState::ScheduleState(std::shared_ptr<const Space> space, transforms::Schedule schedule)
@@ -112,6 +113,7 @@ bool ScheduleState::TakesPrefix() const {
 
 transforms::Decision ScheduleState::Offered(const transforms::Schedule& schedule) const {
   transforms::Decision offered = space_->NextDecision(schedule);
+  space_->priors.Reweigh(space_->problem, space_->options, offered);
   Narrow(space_->subspace, offered.choices);
   return offered;
 }

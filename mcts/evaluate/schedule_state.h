@@ -12,6 +12,7 @@
 
 #include "ir/problem/problem.h"
 #include "mcts/evaluate/subspace.h"
+#include "mcts/learned/priors.h"
 #include "mcts/search/state.h"
 #include "transforms/space.h"
 
@@ -30,7 +31,8 @@ class ScheduleState final : public State {
  public:
   // The problem's root. Every schedule below it serves all of `cases`. `problem` must outlive it.
   ScheduleState(const ir::Problem& problem, const ir::Target& target, std::vector<ir::Case> cases,
-                MainGemm main, Subspace subspace = {}, transforms::Trace prefix = {});
+                MainGemm main, Subspace subspace = {}, transforms::Trace prefix = {},
+                LearnedPriors priors = {});
 
   // Whether the prefix is legal at every size of this root's tree, and starts its kind of plan.
   bool TakesPrefix() const;
@@ -53,6 +55,7 @@ class ScheduleState final : public State {
   // Lowers the schedule. The key is the hash of the emitted text.
   absl::StatusOr<std::string> Finish() override;
 
+  const transforms::SpaceOptions& options() const { return space_->options; }
   const transforms::Schedule& schedule() const { return schedule_; }
   const transforms::Trace& trace() const { return schedule_.trace; }
   // Null until `Finish` has succeeded.
@@ -64,6 +67,7 @@ class ScheduleState final : public State {
     transforms::SpaceOptions options;
     MainGemm main;
     Subspace subspace;
+    LearnedPriors priors;
     // By trace and decisions passed. Every proposal asks again.
     mutable std::map<std::pair<std::string, int>, bool> leads_to_split;
 

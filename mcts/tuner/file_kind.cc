@@ -78,7 +78,7 @@ std::unique_ptr<ScheduleState> SearchSpace::RootOf(const Ranking& tree) const {
   ir::Target of_tree = target;
   of_tree.specific = tree.specific;
   return std::make_unique<ScheduleState>(problem, of_tree, tree.size_class.cases, tree.main,
-                                         subspace, prefix);
+                                         subspace, prefix, priors);
 }
 
 const FileKind& FileKindOf(const ir::Problem& problem) {

@@ -25,6 +25,7 @@ struct SearchSpace {
   const Subspace& subspace;
   bool no_library = false;
   transforms::Trace prefix;
+  LearnedPriors priors;
 
   // Those that can finish the prefix. If none can, the error says why.
   absl::StatusOr<std::vector<Ranking>> TreesOf(const SizeClass& size_class) const;

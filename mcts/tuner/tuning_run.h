@@ -21,6 +21,7 @@
 #include "mcts/evaluate/ranking.h"
 #include "mcts/evaluate/subspace.h"
 #include "mcts/evaluate/trial_rules.h"
+#include "mcts/learned/priors.h"
 #include "mcts/search/clock.h"
 #include "mcts/search/options.h"
 #include "profiler/profiler.h"
@@ -33,6 +34,7 @@ struct TuningOptions {
   absl::Duration budget = absl::InfiniteDuration();  // On the clock, re-measurement included.
   std::optional<int> trials;
   SearchOptions search;
+  LearnedPriors priors;
   TrialRules rules;
   transforms::Trace prefix;  // The moves with which every schedule starts.
   Subspace subspace;         // If there is one, a tree goes on until it has none of it left.

@@ -1,0 +1,78 @@
+#include "mcts/learned/examples.h"
+
+#include <algorithm>
+#include <iostream>
+#include <nlohmann/json.hpp>
+#include <optional>
+#include <vector>
+
+#include "ir/status.h"
+#include "mcts/evaluate/warm_start.h"
+#include "mcts/learned/features.h"
+#include "mcts/learned/priors.h"
+#include "mcts/store/merit.h"
+#include "mcts/tuner/file_kind.h"
+
+namespace lora::mcts {
+namespace {
+
+using Json = nlohmann::json;
+
+// Nothing if the passes no longer offer the line.
+std::optional<Json> DecisionsOf(const ir::Problem& problem, const ScheduleState& root,
+                                const Path& line) {
+  Json decisions = Json::array();
+  transforms::Schedule schedule = root.schedule();
+  for (const Answer& answer : line) {
+    std::vector<transforms::Choice> choices = root.Offered(schedule).choices;
+    const auto taken = std::ranges::find(choices, answer.label, [](const transforms::Choice& each) {
+      return ToString(each.label);
+    });
+    if (taken == choices.end()) return std::nullopt;
+    if (choices.size() > 1) {
+      Json& decision = decisions.emplace_back(Json{{"taken", taken - choices.begin()}});
+      for (const transforms::Choice& choice : choices) {
+        const auto [words, numbers] = FeaturesOf(problem, root.options(), choice);
+        decision["choices"].push_back({{"label", ToString(choice.label)},
+                                       {"prior", choice.prior},
+                                       {"words", words},
+                                       {"numbers", numbers}});
+      }
+    }
+    schedule = std::move(taken->next);
+  }
+  return decisions;
+}
+
+}  // namespace
+
+absl::Status PrintExamples(const ir::Problem& problem, const std::filesystem::path& journal,
+                           std::ostream& out) {
+  if (!LearnedPriors::Covers(problem)) {
+    return Invalid("priors are learnt for programs of one GEMM, under `accept error` with a free order");
+  }
+  LORA_ASSIGN_OR_RETURN(std::vector<JournalEntry> trials, ReadTrials({journal}, std::cerr));
+  std::erase_if(trials, [&](const JournalEntry& trial) { return trial.problem != IdOf(problem); });
+  if (trials.empty()) return Invalid(journal.string(), " holds no trial of this problem");
+
+  LORA_ASSIGN_OR_RETURN(const ir::Target target, ir::FindTarget(trials[0].arch));
+  const Subspace whole;
+  const SearchSpace space{problem, target, whole, /*no_library=*/true};
+  Survey survey;
+  for (const int64_t d : problem.quoted_d) {
+    LORA_ASSIGN_OR_RETURN(survey[d], problem.FreeCase(problem.SizesAt(d), /*tf32=*/false));
+  }
+  const SizeClass size_class =
+      ClassOfEverySize(problem, profiler::MathMode::kFp32, survey, problem.quoted_d)[0];
+  LORA_ASSIGN_OR_RETURN(const std::vector<Ranking> trees, space.TreesOf(size_class));
+  const std::unique_ptr<ScheduleState> root = space.RootOf(trees[0]);
+  for (const JournalEntry& trial : trials) {
+    if (trial.tree != trees[0].Name() || trial.arch != target.Name()) continue;
+    if (const std::optional<Json> decisions = DecisionsOf(problem, *root, trial.line)) {
+      out << Json{{"arch", trial.arch}, {"reward", trial.reward}, {"decisions", *decisions}} << "\n";
+    }
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace lora::mcts

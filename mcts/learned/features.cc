@@ -1,0 +1,154 @@
+#include "mcts/learned/features.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <string_view>
+
+#include "absl/strings/str_cat.h"
+#include "ir/launch.h"
+#include "ir/ops/operation.h"
+#include "ir/walk.h"
+#include "transforms/support/tiles.h"
+
+namespace lora::mcts {
+namespace {
+
+using Numbers = std::map<std::string, double>;
+
+// Zero at `usual`, and 1 at four times that. A program far from those that were seen gets the
+// nearest's weights.
+double LogScale(double value, double usual) {
+  return std::clamp(std::log2(value / usual) / 2, -2.0, 2.0);
+}
+
+double ValueAt(const ir::Expr& expr, const transforms::SpaceOptions& options) {
+  return static_cast<double>(ir::Evaluate(expr, options.cases.back()).value_or(1));
+}
+
+// The work on each element outside the GEMM.
+struct Epilogue {
+  double operations = 0;
+  double functions = 0;  // Each takes tens of instructions, and most have a branch.
+  double matrices = 0;   // Inputs with an element for each result.
+  bool reduces = false;
+
+  double Instructions() const { return 1 + operations + 16 * functions + 8 * matrices; }
+};
+
+Epilogue EpilogueOf(const ir::Program& program, const ir::Block& body) {
+  constexpr std::array<std::string_view, 8> kFunctions = {
+      "/", "erf", "exp", "expm1", "log", "log1p", "sqrt", "tanh"};
+  Epilogue found;
+  ir::ForEach<ir::Map>(body, [&](const ir::Map& map) {
+    if (ir::IsCopy(map)) return;
+    found.reduces |= map.reduce.has_value();
+    for (const ir::Term& term : map.formula.terms) {
+      if (term.operation == nullptr) continue;
+      ++(std::ranges::count(kFunctions, term.operation->name) > 0 ? found.functions
+                                                                  : found.operations);
+    }
+    for (const ir::View& view : map.in) {
+      const auto input = std::ranges::find(program.inputs, view.buffer, &ir::Buffer::name);
+      found.matrices += input != program.inputs.end() &&
+                        input->layout.dims[ir::kRows][0].stride != 0 &&
+                        input->layout.dims[ir::kCols][0].stride != 0;
+    }
+  });
+  return found;
+}
+
+const ir::Matmul& MainGemmOf(const ir::Program& root) {
+  const auto has_one = [](const ir::Step& step) { return ir::FindFirst<ir::Matmul>(step.body); };
+  return *has_one(*std::ranges::find_if(root.steps, has_one));
+}
+
+Numbers OfProblem(const ir::Program& root, const transforms::SpaceOptions& options) {
+  const ir::OrderSite& site = root.orders[0];
+  const double m = ValueAt(site.rows, options);
+  const double n = ValueAt(site.cols, options);
+  const double k = ValueAt(site.depth, options);
+  ir::Block all;
+  for (const ir::Step& step : root.steps) all.insert(all.end(), step.body.begin(), step.body.end());
+  const Epilogue epilogue = EpilogueOf(root, all);
+  const auto lies_along = [&](const ir::View& view, int dim) {
+    return ir::LayoutOf(*ir::FindGlobal(root, view.buffer), view).ContiguousDim() == dim;
+  };
+  const double results = m * n * ValueAt(root.Items(), options);
+  return {{"one", 1},
+          {"m", LogScale(m, 2048)},
+          {"n", LogScale(n, 2048)},
+          {"k", LogScale(k, 1024)},
+          {"results for each SM", LogScale(results / options.target.sms, 1 << 16)},
+          {"a by columns", lies_along(MainGemmOf(root).a, ir::kRows)},
+          {"b by rows", lies_along(MainGemmOf(root).b, ir::kCols)},
+          {"has functions", epilogue.functions > 0},
+          {"has matrices", epilogue.matrices > 0},
+          {"reduces", epilogue.reduces},
+          {"epilogue for each term", LogScale(epilogue.Instructions() / k, 1.0 / 64)}};
+}
+
+Numbers OfKernel(const ir::Program& program, const ir::Step& kernel,
+                 const transforms::SpaceOptions& options) {
+  double blocks = ValueAt(program.Items(), options);
+  for (const ir::Expr& extent : ir::Grid(kernel)) blocks *= ValueAt(extent, options);
+  const double waves = blocks / options.target.sms;
+  double shared = 0;
+  for (const ir::Buffer& buffer : kernel.buffers) {
+    if (buffer.space == ir::Space::kShared) shared += static_cast<double>(ir::SharedBytes(buffer));
+  }
+  Numbers numbers = {
+      {"waves", LogScale(waves, 4)},
+      {"idle SMs", 1 - waves / std::ceil(waves)},
+      {"shared memory", shared / static_cast<double>(options.target.shared_bytes_per_block)},
+      {"warps", kernel.warps / 8.0},
+      {"own instructions", LogScale(EpilogueOf(program, kernel.body).Instructions(), 8)}};
+  if (const auto* gemm = ir::FindFirst<ir::Matmul>(kernel.body)) {
+    const ir::OrderSite& site = program.orders[0];
+    const auto used = [&](const ir::Expr& size, int dim) {
+      const double tiles = ValueAt(size, options) / ValueAt(gemm->out.ranges[dim].extent, options);
+      return tiles / std::ceil(tiles);
+    };
+    numbers["padding"] = 1 - used(site.rows, ir::kRows) * used(site.cols, ir::kCols);
+  }
+  return numbers;
+}
+
+// `step` is null where the move has removed it.
+std::string KindOf(const ir::Program& root, const transforms::Pass& pass, const ir::Step* step) {
+  const bool narrow = ir::Is16Bit(ir::FindGlobal(root, MainGemmOf(root).a.buffer)->type);
+  const char* job = "map";
+  if (step == nullptr || pass.phase == transforms::Phase::kAlgebra) {
+    job = "graph";
+  } else if (ir::FindFirst<ir::Matmul>(step->body) != nullptr) {
+    job = "gemm";
+  } else if (EpilogueOf(root, step->body).reduces) {
+    job = "reduction";
+  }
+  return absl::StrCat(narrow ? "16-bit " : "fp32 ", job);
+}
+
+}  // namespace
+
+Features FeaturesOf(const ir::Problem& problem, const transforms::SpaceOptions& options,
+                    const transforms::Choice& choice) {
+  const transforms::Move& move = choice.label.move;
+  const ir::Program& program = choice.next.program;
+  const auto found = std::ranges::find(program.steps, move.place.step, &ir::Step::name);
+  const ir::Step* step = found == program.steps.end() ? nullptr : &*found;
+
+  const std::string name = absl::StrCat(KindOf(problem.root, *move.pass, step), ": ",
+                                        choice.label.declines ? "no " : "", move.pass->name);
+  Features features{{name}, OfProblem(problem.root, options)};
+  for (const transforms::Parameter& parameter : move.pass->parameters) {
+    if (choice.label.declines) break;
+    const int code = parameter.given(move.arguments).value_or(parameter.fallback);
+    features.words.push_back(absl::StrCat(name, " ", parameter.name, "=", parameter.Spell(code)));
+  }
+  if (step != nullptr && step->executor == ir::Executor::kKernel) {
+    features.numbers.merge(OfKernel(program, *step, options));
+  }
+  return features;
+}
+
+}  // namespace lora::mcts

@@ -1,0 +1,45 @@
+// A policy that was fitted to measured searches (docs/priors.md). It corrects the written priors:
+//
+//   log prior = log written prior + the sum of weight[word][number] x number
+//
+// over each word and each number of the choice's features.
+
+#ifndef MCTS_LEARNED_PRIORS_H_
+#define MCTS_LEARNED_PRIORS_H_
+
+#include <map>
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "ir/problem/problem.h"
+#include "transforms/space.h"
+
+namespace lora::mcts {
+
+// The text of weights.json.
+extern const char kShippedWeights[];
+
+class LearnedPriors {
+ public:
+  // With no weights, the written priors stand.
+  LearnedPriors() = default;
+
+  static absl::StatusOr<LearnedPriors> Parse(std::string_view json);
+  static LearnedPriors Shipped() { return Parse(kShippedWeights).value(); }
+
+  // Whether the problem is like those of the generator: one GEMM with a free order, and any maps.
+  static bool Covers(const ir::Problem& problem);
+
+  // Changes nothing for a problem that is not covered, or on another target than the weights'.
+  void Reweigh(const ir::Problem& problem, const transforms::SpaceOptions& options,
+               transforms::Decision& decision) const;
+
+ private:
+  std::string arch_;
+  std::map<std::string, std::map<std::string, double>> weights_;
+};
+
+}  // namespace lora::mcts
+
+#endif  // MCTS_LEARNED_PRIORS_H_

@@ -1,0 +1,1 @@
+"""Fits the priors that mcts_cli ships."""

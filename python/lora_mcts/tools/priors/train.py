@@ -1,0 +1,94 @@
+"""Fits the search's priors to measured searches, and writes weights for mcts_cli --priors.
+
+It needs no GPU. It prints how fast the likeliest trials are on problems that a fit has not seen.
+"""
+
+import argparse
+import json
+import statistics
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from torch import Tensor
+
+from lora_mcts import UserError
+from lora_mcts.tools import command
+from lora_mcts.tools.priors import examples, fit
+from lora_mcts.tools.priors.examples import Examples, Trial
+from lora_mcts.tuning.table import format_columns
+
+_FOLDS = 5
+_LIKELIEST = (1, 3, 10)
+_LEAST_WEIGHT = 0.005
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    def run() -> bool:
+        flags = _parser().parse_args(argv)
+        problems, arch = _read(flags.data)
+        found = examples.flatten(problems)
+        weights = fit.fit(found, list(range(len(problems))))
+        flags.out.write_text(_as_json(found, weights, arch))
+        print(f"Wrote {flags.out}, from {len(found.rewards)} trials of {len(problems)} problems.\n")
+        print(_cross_validation(found, len(problems)))
+        return True
+
+    return command.exit_status(run)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = command.PlainParser(__doc__)
+    parser.add_argument("data", type=Path, help="a folder with NAME.ir and its journal NAME.jsonl")
+    parser.add_argument("--out", type=Path, default=Path("weights.json"), help="%(default)s")
+    return parser
+
+
+def _read(folder: Path) -> tuple[list[list[Trial]], str]:
+    """The problems that teach something, and their architecture."""
+    with ThreadPoolExecutor() as pool:
+        problems = list(pool.map(examples.trials_of, sorted(folder.glob("*.ir"))))
+    problems = [each for each in problems if sum(trial["reward"] > 0 for trial in each) > 1]
+    if len(problems) < _FOLDS:
+        raise UserError(f"{folder} needs {_FOLDS} problems with two trials that passed")
+    archs = sorted({each[0]["arch"] for each in problems})
+    if len(archs) > 1:
+        raise UserError(f"weights are for one architecture, and {folder} has {', '.join(archs)}")
+    return problems, archs[0]
+
+
+def _as_json(found: Examples, weights: Tensor, arch: str) -> str:
+    """With a line for each word."""
+    lines = []
+    for word, row in zip(found.word_names, weights.tolist(), strict=True):
+        pairs = zip(found.number_names, row, strict=True)
+        if kept := {name: round(each, 2) for name, each in pairs if abs(each) >= _LEAST_WEIGHT}:
+            lines.append(f"{json.dumps(word)}: {json.dumps(kept)}")
+    rows = ",\n".join(lines)
+    return f'{{"version": 1, "arch": {json.dumps(arch)}, "weights": {{\n{rows}\n}}}}\n'
+
+
+def _cross_validation(found: Examples, count: int) -> str:
+    written = fit.log_likelihoods(found, fit.no_weights(found))
+    learned = written.clone()
+    for fold in range(_FOLDS):
+        weights = fit.fit(found, [each for each in range(count) if each % _FOLDS != fold])
+        unseen = found.problem_of_trial % _FOLDS == fold
+        learned[unseen] = fit.log_likelihoods(found, weights)[unseen]
+
+    def share(likelihoods: Tensor, likeliest: int) -> str:
+        bests = []
+        for problem in range(count):
+            own = found.problem_of_trial == problem
+            order = likelihoods[own].argsort(descending=True)
+            bests.append(float(found.rewards[own][order[:likeliest]].max()))
+        return f"{statistics.mean(bests):.1%}"
+
+    lines = [["mean share of the best speed", *(f"likeliest {each}" for each in _LIKELIEST)]]
+    for name, likelihoods in (("written priors", written), ("learned, unseen", learned)):
+        lines.append([name, *(share(likelihoods, each) for each in _LIKELIEST)])
+    return format_columns(lines)
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())
