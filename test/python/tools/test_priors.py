@@ -1,0 +1,130 @@
+"""The learned priors, from mcts_cli's features through the fit and back into a search."""
+
+import json
+import math
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+import torch
+
+from lora_mcts.tools.priors import examples, fit, train
+
+ROOT = Path(__file__).resolve().parents[3]
+CLI = ROOT / "build-test" / "mcts_cli"
+NO_GPU = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+HOPPER = ["--arch", "sm_90a", "--no-library"]
+
+pytestmark = pytest.mark.skipif(not CLI.exists(), reason="build-test/mcts_cli is not built")
+
+
+@pytest.fixture(autouse=True)
+def _in_a_folder_with_the_data(tmp_path, monkeypatch):
+    monkeypatch.setenv("LORA_MCTS_CLI", str(CLI))
+    monkeypatch.chdir(tmp_path)
+    shutil.unpack_archive(ROOT / "docs/study/training.tar.xz", filter="data")
+
+
+def cli(*flags, given=""):
+    return subprocess.run([CLI, *flags], env=NO_GPU, input=given, capture_output=True, text=True)
+
+
+def priors(*flags, trace=""):
+    request = json.dumps({"op": "moves", "trace": trace})
+    decisions = json.loads(cli("--serve", *flags, given=request).stdout)["decisions"]
+    return {each["label"]: each["prior"] for decision in decisions for each in decision["choices"]}
+
+
+def write_weights(weights):
+    Path("w.json").write_text(json.dumps({"version": 1, "arch": "sm_90a", "weights": weights}))
+    return ["--priors", "w.json"]
+
+
+def test_a_weight_multiplies_its_choices_odds():
+    problem = ["--program", "training/0003.ir", *HOPPER]
+    written = priors(*problem, "--priors", "written")
+    changed = priors(*problem, *write_weights({"16-bit graph: no fuse": {"has functions": 2}}))
+    odds = [each["no fuse(main)"] / each["fuse(main)"] for each in (written, changed)]
+    assert odds[1] / odds[0] == pytest.approx(math.exp(2))
+
+
+@pytest.mark.parametrize(
+    "problem",
+    [
+        ["--program", "training/0003.ir", "--arch", "sm_86"],
+        ["--in-features", "256", "--out-features", "512", "--dtype", "bf16", *HOPPER],
+        ["--sizes", "4096", *HOPPER],
+    ],
+    ids=["another target", "a layer", "the LoRA operator"],
+)
+def test_what_the_weights_were_not_fitted_to_keeps_the_written_priors(problem):
+    assert priors(*problem) == priors(*problem, "--priors", "written")
+
+
+def test_a_search_starts_from_the_shipped_weights():
+    def first_trace(*flags):
+        search = ["--program", "training/0003.ir", *HOPPER, "--trials", "1", "--out", "plan.cu"]
+        assert cli(*search, *flags).returncode == 0
+        entries = map(json.loads, Path(".lora-mcts/journal.jsonl").read_text().splitlines())
+        return [entry["trace"] for entry in entries if entry["line"]][-1]
+
+    assert "fuse(main)" in first_trace("--priors", "written")
+    assert "fuse(main)" not in first_trace()  # Measured, its sigmoid is faster in a kernel apart.
+
+
+def test_training_and_the_search_give_a_trial_the_same_likelihood():
+    trials = examples.trials_of(Path("training/0003.ir"))
+    found = examples.flatten([trials])
+    weights = fit.fit(found, [0])
+    rows = [dict(zip(found.number_names, row, strict=True)) for row in weights.tolist()]
+    flags = write_weights(dict(zip(found.word_names, rows, strict=True)))
+    likelihoods = fit.log_likelihoods(found, weights)
+    assert found.rewards[likelihoods.argmax()] > 0.95
+    assert found.rewards[fit.log_likelihoods(found, fit.no_weights(found)).argmax()] < 0.7
+
+    first = examples.flatten([[trials[0] | {"decisions": trials[0]["decisions"][:1]}]])
+    shared = weights[[found.word_names.index(word) for word in first.word_names]]
+    shared = shared[:, [found.number_names.index(name) for name in first.number_names]]
+    decision = trials[0]["decisions"][0]
+    served = priors("--program", "training/0003.ir", *HOPPER, *flags)
+    expected = torch.tensor([served[decision["choices"][decision["taken"]]["label"]]]).log()
+    torch.testing.assert_close(fit.log_likelihoods(first, shared), expected)
+
+
+def test_the_trainer_writes_weights_that_the_search_takes(capsys):
+    Path("few").mkdir()
+    for name in ("0002", "0003", "0020", "0024", "0030"):
+        for file in Path("training").glob(f"{name}.*"):
+            shutil.copy(file, "few")
+    assert train.main(["few"]) == 0
+    assert "220 trials of 5 problems" in capsys.readouterr().out
+    assert priors("--program", "few/0003.ir", *HOPPER, "--priors", "weights.json") != priors(
+        "--program", "few/0003.ir", *HOPPER, "--priors", "written"
+    )
+    Path("few/0030.ir").unlink()
+    assert train.main(["few"]) == 2
+    assert "needs 5 problems" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("", "holds no weights"),
+        ("[]", "holds no weights"),
+        ('{"version": 2}', "not of version 1"),
+        ('{"version": 1, "arch": "sm_90a", "weights": {"a": {"b": "c"}}}', "holds no weights"),
+        ('{"version": 1, "arch": "sm_90a", "weights": {"a": {"b": 1e999}}}', "holds no weights"),
+    ],
+)
+def test_bad_weights_are_refused(text, words):
+    Path("w.json").write_text(text)
+    refused = cli("--priors", "w.json", "--check-flags")
+    assert (refused.returncode, words in refused.stderr) == (2, True), refused.stderr
+
+
+def test_examples_need_a_journal_of_a_problem_that_is_covered():
+    journal = ["--examples", "training/0002.jsonl"]
+    assert "no trial of this problem" in cli("--program", "training/0003.ir", *journal).stderr
+    assert "programs of one GEMM" in cli(*journal).stderr
