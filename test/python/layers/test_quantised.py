@@ -67,7 +67,7 @@ def test_it_gives_pefts_results(bench, real_cli, x_dtype, autocast, how, dropout
     x = torch.randn(TOKENS, IN, dtype=x_dtype)
     theirs = qlora(dropout=dropout, **how)
     ours = accelerated(bench, x, autocast, dropout=dropout, **how)
-    models = ours, with_our_mask(theirs) if autocast else theirs
+    models = ours, with_our_mask(theirs) if BF16 in (autocast, x_dtype) else theirs
     assert_near(*(outputs_and_gradients(each, x, autocast) for each in models))
     assert bench.runs
 
