@@ -38,6 +38,13 @@ constexpr double kDeviationRate = 0.05;
 constexpr double kGuidedTemperature = 0.03;
 constexpr double kUnguidedTemperature = 0.1;
 constexpr double kUnguidedPriorPower = 2.4;
+constexpr double kDeadEndPower = 8;
+
+// A likely choice may doom every path below it, of which there can be thousands.
+double Hope(const Node& node) {
+  const bool only_dead_ends = node.results == 0 && node.in_flight == 0;
+  return only_dead_ends ? std::pow(1 + node.visits, -kDeadEndPower) : 1;
+}
 
 class Puct final : public Policy {
  public:
@@ -76,7 +83,8 @@ class Puct final : public Policy {
         weights.push_back(0);
       } else if (!guided) {
         weights.push_back(std::pow(node.prior, kUnguidedPriorPower) *
-                          std::exp(statistics_.Effect(node.choice) / kUnguidedTemperature));
+                          std::exp(statistics_.Effect(node.choice) / kUnguidedTemperature) *
+                          Hope(node));
       } else if (child == usual) {
         weights.push_back(1);
       } else {

@@ -200,6 +200,35 @@ TEST(SearchTest, GivesUpWhereEveryLineIsADeadEnd) {
   EXPECT_GT(evaluator.skipped[Proposal::Kind::kDeadEnd], 0);
 }
 
+// Twelve decisions of two choices. The first has a likely one, below which nothing can be finished.
+struct Trap final : State {
+  explicit Trap(std::string taken = "") : path(std::move(taken)) {}
+
+  Decision Next() const override {
+    Decision decision{.name = std::to_string(path.size())};
+    if (path.size() == 12) return decision;
+    const double first = path.empty() ? 0.99 : 0.5;
+    decision.choices.push_back({"a", first, std::make_unique<Trap>(path + "a")});
+    decision.choices.push_back({"b", 1 - first, std::make_unique<Trap>(path + "b")});
+    return decision;
+  }
+
+  absl::StatusOr<std::string> Finish() override {
+    if (path[0] == 'a') return absl::FailedPreconditionError("doomed");
+    return path;
+  }
+
+  std::string path;
+};
+
+TEST(SearchTest, SoonLeavesALikelyChoiceThatHasOnlyDeadEnds) {
+  Tree tree(std::make_unique<Trap>(), {});
+  int dead_ends = 0;
+  while (tree.Propose().kind == Proposal::Kind::kDeadEnd) ++dead_ends;
+  EXPECT_GT(dead_ends, 0);
+  EXPECT_LT(dead_ends, 30);
+}
+
 TEST(SearchTest, FollowsASuggestionOnce) {
   const Landscape landscape(5);
   Path path;
