@@ -117,7 +117,13 @@ bool WantsWarpGroups(const ir::Program& program, const Place& place, const Conte
   const ir::Matmul& gemm = *FindGemm(program, place);
   const ir::Step& step = *ir::FindStep(program, place.step);
   if (ir::Is16Bit(TypeOf(program, step, gemm.a))) {
-    return ContiguousDim(program, step, gemm.a) == ir::kCols &&
+    // A box of b must not run on into the next item's rows.
+    const ir::Expr depth =
+        std::ranges::find(program.orders, gemm.order, &ir::OrderSite::name)->depth;
+    const bool is_cut =
+        !program.batch.empty() && ContiguousDim(program, step, gemm.b) == ir::kCols &&
+        !HoldsAlways(ir::Equal(depth % ir::PerLine(TypeOf(program, step, gemm.b)), 0), context);
+    return !is_cut && ContiguousDim(program, step, gemm.a) == ir::kCols &&
            gemm.out.buffer == FindGemm(program, {place.step})->out.buffer &&
            IsDeep(program, {place.step}, context) && LinesAreWholeVectors(program, context);
   }

@@ -81,6 +81,15 @@ TEST(Batch, IsOfferedNoBoxesThatItsItemsWouldCut) {
   }
 }
 
+TEST(Batch, TakesMmaSyncWhereItsItemsWouldCutTheBoxesAlongK) {
+  const ir::Program root = InABatch(absl::StrReplaceAll(test::kPlainGemm, {{"]\n", "] bf16\n"}}));
+  const ir::Case values = OfThreeItems(Large(ir::k16Bit, {{"m", 1280}, {"n", 2176}, {"k", 2352}}));
+  const std::string trace = Likeliest(root, values, kSm90a, {.by_norm = true});
+  EXPECT_THAT(trace, Not(HasSubstr("warp_groups")));
+  EXPECT_THAT(ir::CheckAssumptions(Lowered(After(root, trace, kSm90a), kSm90a), values),
+              test::IsOk());
+}
+
 TEST(Batch, Refuses) {
   EXPECT_THAT(Lower(InABatch(test::kPlainGemm), Sm(86)), FailsWith("the library only zeroes"));
   ir::Program unknown = Gemm();
