@@ -40,12 +40,6 @@ constexpr double kUnguidedTemperature = 0.1;
 constexpr double kUnguidedPriorPower = 2.4;
 constexpr double kDeadEndPower = 8;
 
-// A likely choice may doom every path below it, of which there can be thousands.
-double Hope(const Node& node) {
-  const bool only_dead_ends = node.results == 0 && node.in_flight == 0;
-  return only_dead_ends ? std::pow(1 + node.visits, -kDeadEndPower) : 1;
-}
-
 class Puct final : public Policy {
  public:
   Puct(Nodes& nodes, const SearchOptions& options)
@@ -84,7 +78,7 @@ class Puct final : public Policy {
       } else if (!guided) {
         weights.push_back(std::pow(node.prior, kUnguidedPriorPower) *
                           std::exp(statistics_.Effect(node.choice) / kUnguidedTemperature) *
-                          Hope(node));
+                          Hope(node.choice));
       } else if (child == usual) {
         weights.push_back(1);
       } else {
@@ -115,6 +109,12 @@ class Puct final : public Policy {
  private:
   double ValueOf(NodeId id) const {
     return backup_ == Backup::kBest ? nodes_[id].best : nodes_[id].mean;
+  }
+
+  // A likely choice may doom every path that makes it, of which there can be thousands.
+  double Hope(ChoiceId choice) const {
+    return statistics_.HasProgram(choice) ? 1
+                                          : std::pow(1 + statistics_.Tries(choice), -kDeadEndPower);
   }
 
   // Where the children of greatest value lead.

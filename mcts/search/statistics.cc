@@ -25,7 +25,10 @@ ChoiceId ChoiceStatistics::Intern(const Answer& answer) {
 }
 
 void ChoiceStatistics::CountTry(const std::vector<ChoiceId>& path, double weight) {
-  for (const ChoiceId choice : path) choices_[choice].tries += weight;
+  for (const ChoiceId choice : path) {
+    choices_[choice].tries += weight;
+    choices_[choice].has_program |= weight >= 1;
+  }
 }
 
 void ChoiceStatistics::Expect(const Answer& answer, double effect) {

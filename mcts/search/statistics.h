@@ -25,7 +25,8 @@ class ChoiceStatistics {
   int size() const { return static_cast<int>(choices_.size()); }
   const Answer& answer(ChoiceId choice) const { return choices_[choice].answer; }
 
-  // Counts a path as it is proposed, so that trials in flight spread out.
+  // Counts a path as it is proposed, so that trials in flight spread out. A dead end weighs
+  // less than 1.
   void CountTry(const std::vector<ChoiceId>& path, double weight);
   // Until observations say otherwise, the choice has this effect rather than none.
   void Expect(const Answer& answer, double effect);
@@ -35,6 +36,7 @@ class ChoiceStatistics {
   void Fit(int sweeps);
 
   double Tries(ChoiceId choice) const { return choices_[choice].tries; }
+  bool HasProgram(ChoiceId choice) const { return choices_[choice].has_program; }
   // The expected change in the logarithm of the value if `choice` replaces `usual`.
   double Gain(ChoiceId choice, ChoiceId usual) const;
   // Comparable among the choices of one decision; 0 if nothing is known.
@@ -44,6 +46,7 @@ class ChoiceStatistics {
   struct Entry {
     Answer answer;
     double tries = 0;
+    bool has_program = false;
     double effect = 0;
     std::optional<double> expected;
     std::vector<int> observations;
