@@ -25,9 +25,8 @@ std::optional<Json> DecisionsOf(const ir::Problem& problem, const ScheduleState&
   transforms::Schedule schedule = root.schedule();
   for (const Answer& answer : line) {
     std::vector<transforms::Choice> choices = root.Offered(schedule).choices;
-    const auto taken = std::ranges::find(choices, answer.label, [](const transforms::Choice& each) {
-      return ToString(each.label);
-    });
+    const auto taken = std::ranges::find(
+        choices, answer.label, [](const transforms::Choice& each) { return ToString(each.label); });
     if (taken == choices.end()) return std::nullopt;
     if (choices.size() > 1) {
       Json& decision = decisions.emplace_back(Json{{"taken", taken - choices.begin()}});
@@ -49,7 +48,8 @@ std::optional<Json> DecisionsOf(const ir::Problem& problem, const ScheduleState&
 absl::Status PrintExamples(const ir::Problem& problem, const std::filesystem::path& journal,
                            std::ostream& out) {
   if (!LearnedPriors::Covers(problem)) {
-    return Invalid("priors are learnt for programs of one GEMM, under `accept error` with a free order");
+    return Invalid(
+        "priors are learnt for programs of one GEMM, under `accept error` with a free order");
   }
   LORA_ASSIGN_OR_RETURN(std::vector<JournalEntry> trials, ReadTrials({journal}, std::cerr));
   std::erase_if(trials, [&](const JournalEntry& trial) { return trial.problem != IdOf(problem); });
@@ -69,7 +69,12 @@ absl::Status PrintExamples(const ir::Problem& problem, const std::filesystem::pa
   for (const JournalEntry& trial : trials) {
     if (trial.tree != trees[0].Name() || trial.arch != target.Name()) continue;
     if (const std::optional<Json> decisions = DecisionsOf(problem, *root, trial.line)) {
-      out << Json{{"arch", trial.arch}, {"reward", trial.reward}, {"decisions", *decisions}} << "\n";
+      out << Json{{"arch", trial.arch},
+                  {"precision", PrecisionOf(problem)},
+                  {"sizes", SizesOf(problem, root->options())},
+                  {"reward", trial.reward},
+                  {"decisions", *decisions}}
+          << "\n";
     }
   }
   return absl::OkStatus();

@@ -12,8 +12,9 @@
 
 namespace lora::mcts {
 
-// A line of JSON for each trial of `problem`'s generated plans: {arch, reward, decisions}. A
-// decision is {taken, choices}, and a choice {label, prior, words, numbers}, with the written prior.
+// A line of JSON for each trial of `problem`'s generated plans: {arch, precision, sizes, reward,
+// decisions}. A decision is {taken, choices}, and a choice {label, prior, words, numbers}, with the
+// written prior.
 absl::Status PrintExamples(const ir::Problem& problem, const std::filesystem::path& journal,
                            std::ostream& out);
 

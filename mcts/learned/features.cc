@@ -16,14 +16,13 @@ namespace {
 
 using Numbers = std::map<std::string, double>;
 
-// Zero at `usual`, and 1 at four times that. A program far from those that were seen gets the
-// nearest's weights.
+// Zero at `usual`, and 1 at four times that.
 double LogScale(double value, double usual) {
   return std::clamp(std::log2(value / usual) / 2, -2.0, 2.0);
 }
 
 double ValueAt(const ir::Expr& expr, const transforms::SpaceOptions& options) {
-  return static_cast<double>(ir::Evaluate(expr, options.cases.back()).value_or(1));
+  return static_cast<double>(ir::Evaluate(expr, options.cases.front()).value_or(1));
 }
 
 // The work on each element outside the GEMM.
@@ -37,8 +36,8 @@ struct Epilogue {
 };
 
 Epilogue EpilogueOf(const ir::Program& program, const ir::Block& body) {
-  constexpr std::array<std::string_view, 8> kFunctions = {
-      "/", "erf", "exp", "expm1", "log", "log1p", "sqrt", "tanh"};
+  constexpr std::array<std::string_view, 8> kFunctions = {"/",   "erf",   "exp",  "expm1",
+                                                          "log", "log1p", "sqrt", "tanh"};
   Epilogue found;
   ir::ForEach<ir::Map>(body, [&](const ir::Map& map) {
     if (ir::IsCopy(map)) return;
@@ -63,11 +62,12 @@ const ir::Matmul& MainGemmOf(const ir::Program& root) {
   return *has_one(*std::ranges::find_if(root.steps, has_one));
 }
 
-Numbers OfProblem(const ir::Program& root, const transforms::SpaceOptions& options) {
-  const ir::OrderSite& site = root.orders[0];
-  const double m = ValueAt(site.rows, options);
-  const double n = ValueAt(site.cols, options);
-  const double k = ValueAt(site.depth, options);
+Numbers OfProblem(const ir::Problem& problem, const transforms::SpaceOptions& options) {
+  const ir::Program& root = problem.root;
+  const Numbers sizes = SizesOf(problem, options);
+  const double m = sizes.at("m");
+  const double n = sizes.at("n");
+  const double k = sizes.at("k");
   ir::Block all;
   for (const ir::Step& step : root.steps) all.insert(all.end(), step.body.begin(), step.body.end());
   const Epilogue epilogue = EpilogueOf(root, all);
@@ -115,20 +115,25 @@ Numbers OfKernel(const ir::Program& program, const ir::Step& kernel,
 }
 
 // `step` is null where the move has removed it.
-std::string KindOf(const ir::Program& root, const transforms::Pass& pass, const ir::Step* step) {
-  const bool narrow = ir::Is16Bit(ir::FindGlobal(root, MainGemmOf(root).a.buffer)->type);
-  const char* job = "map";
-  if (step == nullptr || pass.phase == transforms::Phase::kAlgebra) {
-    job = "graph";
-  } else if (ir::FindFirst<ir::Matmul>(step->body) != nullptr) {
-    job = "gemm";
-  } else if (EpilogueOf(root, step->body).reduces) {
-    job = "reduction";
-  }
-  return absl::StrCat(narrow ? "16-bit " : "fp32 ", job);
+const char* JobOf(const ir::Program& root, const transforms::Pass& pass, const ir::Step* step) {
+  if (step == nullptr || pass.phase == transforms::Phase::kAlgebra) return "graph";
+  if (ir::FindFirst<ir::Matmul>(step->body) != nullptr) return "gemm";
+  return EpilogueOf(root, step->body).reduces ? "reduction" : "map";
 }
 
 }  // namespace
+
+std::string PrecisionOf(const ir::Problem& problem) {
+  const ir::Buffer& a = *ir::FindGlobal(problem.root, MainGemmOf(problem.root).a.buffer);
+  return ir::Is16Bit(a.type) ? "16-bit" : "fp32";
+}
+
+Numbers SizesOf(const ir::Problem& problem, const transforms::SpaceOptions& options) {
+  const ir::OrderSite& site = problem.root.orders[0];
+  return {{"m", ValueAt(site.rows, options)},
+          {"n", ValueAt(site.cols, options)},
+          {"k", ValueAt(site.depth, options)}};
+}
 
 Features FeaturesOf(const ir::Problem& problem, const transforms::SpaceOptions& options,
                     const transforms::Choice& choice) {
@@ -137,9 +142,10 @@ Features FeaturesOf(const ir::Problem& problem, const transforms::SpaceOptions& 
   const auto found = std::ranges::find(program.steps, move.place.step, &ir::Step::name);
   const ir::Step* step = found == program.steps.end() ? nullptr : &*found;
 
-  const std::string name = absl::StrCat(KindOf(problem.root, *move.pass, step), ": ",
-                                        choice.label.declines ? "no " : "", move.pass->name);
-  Features features{{name}, OfProblem(problem.root, options)};
+  const std::string name =
+      absl::StrCat(PrecisionOf(problem), " ", JobOf(problem.root, *move.pass, step), ": ",
+                   choice.label.declines ? "no " : "", move.pass->name);
+  Features features{{name}, OfProblem(problem, options)};
   for (const transforms::Parameter& parameter : move.pass->parameters) {
     if (choice.label.declines) break;
     const int code = parameter.given(move.arguments).value_or(parameter.fallback);

@@ -20,7 +20,11 @@ struct Features {
   std::map<std::string, double> numbers;
 };
 
-// `options` must have a case.
+// Of a problem's GEMM: "16-bit" or "fp32", and m, n and k. Here and below, `options` needs a case.
+std::string PrecisionOf(const ir::Problem& problem);
+std::map<std::string, double> SizesOf(const ir::Problem& problem,
+                                      const transforms::SpaceOptions& options);
+
 Features FeaturesOf(const ir::Problem& problem, const transforms::SpaceOptions& options,
                     const transforms::Choice& choice);
 

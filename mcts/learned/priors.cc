@@ -21,6 +21,7 @@ absl::StatusOr<LearnedPriors> LearnedPriors::Parse(std::string_view json) {
     if (file.at("version") != kVersion) return Invalid("the weights are not of version ", kVersion);
     LearnedPriors priors;
     file.at("arch").get_to(priors.arch_);
+    file.at("ranges").get_to(priors.ranges_);
     file.at("weights").get_to(priors.weights_);
     return priors;
   } catch (const nlohmann::json::exception& error) {
@@ -33,9 +34,21 @@ bool LearnedPriors::Covers(const ir::Problem& problem) {
          problem.free_orders.size() == 1;
 }
 
+bool LearnedPriors::HasSeen(const ir::Problem& problem,
+                            const transforms::SpaceOptions& options) const {
+  if (arch_ != options.target.Name() || !Covers(problem)) return false;
+  const auto ranges = ranges_.find(PrecisionOf(problem));
+  if (ranges == ranges_.end()) return false;
+  return std::ranges::all_of(SizesOf(problem, options), [&](const auto& size) {
+    const auto range = ranges->second.find(size.first);
+    return range != ranges->second.end() && range->second[0] <= size.second &&
+           size.second <= range->second[1];
+  });
+}
+
 void LearnedPriors::Reweigh(const ir::Problem& problem, const transforms::SpaceOptions& options,
                             transforms::Decision& decision) const {
-  if (arch_ != options.target.Name() || !Covers(problem) || decision.choices.size() < 2) return;
+  if (decision.choices.size() < 2 || !HasSeen(problem, options)) return;
   double total = 0;
   for (transforms::Choice& choice : decision.choices) {
     const Features features = FeaturesOf(problem, options, choice);

@@ -7,6 +7,7 @@
 #ifndef MCTS_LEARNED_PRIORS_H_
 #define MCTS_LEARNED_PRIORS_H_
 
+#include <array>
 #include <map>
 #include <string>
 #include <string_view>
@@ -31,12 +32,15 @@ class LearnedPriors {
   // Whether the problem is like those of the generator: one GEMM with a free order, and any maps.
   static bool Covers(const ir::Problem& problem);
 
-  // Changes nothing for a problem that is not covered, or on another target than the weights'.
+  // Changes nothing unless the weights were fitted on this target, and to sizes around these.
   void Reweigh(const ir::Problem& problem, const transforms::SpaceOptions& options,
                transforms::Decision& decision) const;
 
  private:
+  bool HasSeen(const ir::Problem& problem, const transforms::SpaceOptions& options) const;
+
   std::string arch_;
+  std::map<std::string, std::map<std::string, std::array<double, 2>>> ranges_;  // By precision.
   std::map<std::string, std::map<std::string, double>> weights_;
 };
 

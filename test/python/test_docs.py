@@ -39,6 +39,7 @@ RULES = [
     (r"trainer\.py", "--hidden 64 --length 16 --steps 2 --seeds 2", 0, r"The means are"),
     (r"train_mlp\.py", "--width 8 --batch 8 --steps 2", 0, r"A step takes"),
     (r"generate_problems\.py", "--count 2", 0, r"Kept 2"),
+    (r"train_priors\.py", "", 0, r"learned, unseen"),
     (r"\b(check|benchmark)", "", 2, r"finds no GPU"),
 ]
 
@@ -65,6 +66,8 @@ def checkout(tmp_path, monkeypatch):
         Path(name).symlink_to(ROOT / name)
     Path("build/mcts_cli").symlink_to(BUILT / "mcts_cli")
     shutil.copytree(ROOT / "docs/study", "docs/study")
+    subprocess.run(["tar", "xf", "docs/study/training.tar.xz"], check=True)
+    monkeypatch.setenv("LORA_MCTS_CLI", str(BUILT / "mcts_cli"))
     shutil.copy(ROOT / "baseline/optimized_lora.cu", ".")
     Path("traces.txt").write_text("library(down)\n")
     for name in "WXAB":

@@ -24,7 +24,7 @@ pytestmark = pytest.mark.skipif(not CLI.exists(), reason="build-test/mcts_cli is
 def _in_a_folder_with_the_data(tmp_path, monkeypatch):
     monkeypatch.setenv("LORA_MCTS_CLI", str(CLI))
     monkeypatch.chdir(tmp_path)
-    shutil.unpack_archive(ROOT / "docs/study/training.tar.xz", filter="data")
+    subprocess.run(["tar", "xf", ROOT / "docs/study/training.tar.xz"], check=True)
 
 
 def cli(*flags, given=""):
@@ -37,15 +37,19 @@ def priors(*flags, trace=""):
     return {each["label"]: each["prior"] for decision in decisions for each in decision["choices"]}
 
 
-def write_weights(weights):
-    Path("w.json").write_text(json.dumps({"version": 1, "arch": "sm_90a", "weights": weights}))
+def write_weights(weights, greatest_k=1408):
+    ranges = {"16-bit": {"m": [3712, 4000], "n": [1, 7552], "k": [1, greatest_k]}}
+    file = {"version": 1, "arch": "sm_90a", "ranges": ranges, "weights": weights}
+    Path("w.json").write_text(json.dumps(file))
     return ["--priors", "w.json"]
 
 
-def test_a_weight_multiplies_its_choices_odds():
+def test_a_weight_multiplies_its_choices_odds_within_the_sizes_that_were_seen():
     problem = ["--program", "training/0003.ir", *HOPPER]
     written = priors(*problem, "--priors", "written")
-    changed = priors(*problem, *write_weights({"16-bit graph: no fuse": {"has functions": 2}}))
+    weights = {"16-bit graph: no fuse": {"has functions": 2}}
+    assert priors(*problem, *write_weights(weights, greatest_k=1407)) == written
+    changed = priors(*problem, *write_weights(weights))
     odds = [each["no fuse(main)"] / each["fuse(main)"] for each in (written, changed)]
     assert odds[1] / odds[0] == pytest.approx(math.exp(2))
 
@@ -114,8 +118,14 @@ def test_the_trainer_writes_weights_that_the_search_takes(capsys):
         ("", "holds no weights"),
         ("[]", "holds no weights"),
         ('{"version": 2}', "not of version 1"),
-        ('{"version": 1, "arch": "sm_90a", "weights": {"a": {"b": "c"}}}', "holds no weights"),
-        ('{"version": 1, "arch": "sm_90a", "weights": {"a": {"b": 1e999}}}', "holds no weights"),
+        (
+            '{"version": 1, "arch": "sm_90a", "ranges": {}, "weights": {"a": {"b": "c"}}}',
+            "no weights",
+        ),
+        (
+            '{"version": 1, "arch": "sm_90a", "ranges": {}, "weights": {"a": {"b": 1e999}}}',
+            "no weights",
+        ),
     ],
 )
 def test_bad_weights_are_refused(text, words):

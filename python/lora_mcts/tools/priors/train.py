@@ -26,10 +26,10 @@ _LEAST_WEIGHT = 0.005
 def main(argv: Sequence[str] | None = None) -> int:
     def run() -> bool:
         flags = _parser().parse_args(argv)
-        problems, arch = _read(flags.data)
+        problems, arch = _read(flags.data, flags.precisions)
         found = examples.flatten(problems)
         weights = fit.fit(found, list(range(len(problems))))
-        flags.out.write_text(_as_json(found, weights, arch))
+        flags.out.write_text(_as_json(found, weights, arch, _ranges(problems)))
         print(f"Wrote {flags.out}, from {len(found.rewards)} trials of {len(problems)} problems.\n")
         print(_cross_validation(found, len(problems)))
         return True
@@ -41,14 +41,17 @@ def _parser() -> argparse.ArgumentParser:
     parser = command.PlainParser(__doc__)
     parser.add_argument("data", type=Path, help="a folder with NAME.ir and its journal NAME.jsonl")
     parser.add_argument("--out", type=Path, default=Path("weights.json"), help="%(default)s")
+    parser.add_argument("--precisions", type=command.subset_of(["16-bit", "fp32"]),
+                        default="16-bit,fp32", help="the others keep the written priors")  # fmt: skip
     return parser
 
 
-def _read(folder: Path) -> tuple[list[list[Trial]], str]:
+def _read(folder: Path, precisions: Sequence[str]) -> tuple[list[list[Trial]], str]:
     """The problems that teach something, and their architecture."""
     with ThreadPoolExecutor() as pool:
         problems = list(pool.map(examples.trials_of, sorted(folder.glob("*.ir"))))
     problems = [each for each in problems if sum(trial["reward"] > 0 for trial in each) > 1]
+    problems = [each for each in problems if each[0]["precision"] in precisions]
     if len(problems) < _FOLDS:
         raise UserError(f"{folder} needs {_FOLDS} problems with two trials that passed")
     archs = sorted({each[0]["arch"] for each in problems})
@@ -57,7 +60,18 @@ def _read(folder: Path) -> tuple[list[list[Trial]], str]:
     return problems, archs[0]
 
 
-def _as_json(found: Examples, weights: Tensor, arch: str) -> str:
+def _ranges(problems: Sequence[Sequence[Trial]]) -> dict[str, dict[str, list[int]]]:
+    """The least and the greatest of each size, for each precision."""
+    ranges: dict[str, dict[str, list[int]]] = {}
+    for first, *_ in problems:
+        own = ranges.setdefault(first["precision"], {})
+        for name, size in first["sizes"].items():
+            seen = [*own.get(name, []), int(size)]
+            own[name] = [min(seen), max(seen)]
+    return ranges
+
+
+def _as_json(found: Examples, weights: Tensor, arch: str, ranges: object) -> str:
     """With a line for each word."""
     lines = []
     for word, row in zip(found.word_names, weights.tolist(), strict=True):
@@ -65,7 +79,8 @@ def _as_json(found: Examples, weights: Tensor, arch: str) -> str:
         if kept := {name: round(each, 2) for name, each in pairs if abs(each) >= _LEAST_WEIGHT}:
             lines.append(f"{json.dumps(word)}: {json.dumps(kept)}")
     rows = ",\n".join(lines)
-    return f'{{"version": 1, "arch": {json.dumps(arch)}, "weights": {{\n{rows}\n}}}}\n'
+    head = f'"version": 1, "arch": {json.dumps(arch)}, "ranges": {json.dumps(ranges)}'
+    return f'{{{head}, "weights": {{\n{rows}\n}}}}\n'
 
 
 def _cross_validation(found: Examples, count: int) -> str:
