@@ -39,10 +39,11 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _parser() -> argparse.ArgumentParser:
     parser = command.PlainParser(__doc__)
-    parser.add_argument("data", type=Path, help="a folder with NAME.ir and its journal NAME.jsonl")
-    parser.add_argument("--out", type=Path, default=Path("weights.json"), help="%(default)s")
-    parser.add_argument("--precisions", type=command.subset_of(["16-bit", "fp32"]),
-                        default="16-bit,fp32", help="the others keep the written priors")  # fmt: skip
+    add = parser.add_argument
+    add("data", type=Path, help="a folder with each NAME.ir, and its journal as NAME.jsonl")
+    add("--out", type=Path, default=Path("weights.json"), help="the file to write")
+    add("--precisions", type=command.subset_of(["16-bit", "fp32"]), default="16-bit,fp32",
+        help="the others keep the written priors")  # fmt: skip
     return parser
 
 
