@@ -56,5 +56,5 @@ def fit(examples: Examples, problems: list[int]) -> Tensor:
         return loss
 
     optimizer = torch.optim.LBFGS([weights], max_iter=100, line_search_fn="strong_wolfe")
-    optimizer.step(closure)  # type: ignore[no-untyped-call]
+    optimizer.step(closure)
     return weights.detach()
