@@ -25,7 +25,7 @@ stage() {
   (sleep 60 &)
   set -m
   (trap '' TERM INT HUP; touch "$SANDBOX/hanging"; sleep 60) &
-  wait
+  wait $! || exit  # Its child may be killed first, and that is no success.
 }
 """
 
