@@ -177,10 +177,10 @@ TEST(Adapter, Float32AdaptersKeepTheirPrecisionAndRange) {
   const ir::Problem problem = ir::AdapterProblem(
       {.type = ir::ElementType::kF16}, AdapterPart::kProject, {.dropout = true, .float32 = true});
   const ir::Program lowered = Lowered(After(problem.root, R"(
-      fuse(skinny) tile_split_k(skinny, m=128, n=16, slices=4) tile_warps(skinny, m=64, n=16)
+      fuse(skinny) tile_split_k(skinny, m=256, n=16, slices=4) tile_warps(skinny, m=64, n=16)
       tile_threads(skinny, m=4, n=8) tile_reduction(skinny, k=32) stage_shared(skinny, a=k, b=k)
       stage_registers(skinny, k=16) fuse_operand(skinny) vectorize(skinny, global=straight)
-      pad(skinny, a=4, b=4) pipeline(skinny, stages=3) peel_edges(skinny) unroll(skinny)
+      swizzle(skinny, a=4, b=4) pipeline(skinny, stages=3) peel_edges(skinny) unroll(skinny)
       tile_blocks(skinny_sum, m=8, n=16) tile_warps(skinny_sum, m=2, n=16))"));
   const ir::Case values = AdapterCase(problem);
   ir::Tensors inputs = test::RandomInputs(problem.root, values);

@@ -111,13 +111,15 @@ def _on_tensor_cores(rank: int, tiles: str, waves: _Waves, masked: bool) -> str:
 
 
 def _by_fma(tiles: str, masked: bool) -> str:
-    """No tensor core keeps float32's precision."""
+    """No tensor core keeps float32's precision. Padded lines along k would not fit on sm_75."""
+    layout = "swizzle" if tiles.startswith("a=k") else "pad"
     return (
         "tile_split_k(skinny, m=256, n=16, slices=16, blocks=396); "
         "tile_warps(skinny, m=64, n=16); tile_threads(skinny, m=4, n=8); "
         f"tile_reduction(skinny, k=32); stage_shared(skinny, {tiles}); "
         f"stage_registers(skinny, k=16); {'fuse_operand(skinny); ' if masked else ''}"
-        "vectorize(skinny, global=straight); pad(skinny, a=4, b=4); pipeline(skinny, stages=3)"
+        f"vectorize(skinny, global=straight); {layout}(skinny, a=4, b=4); "
+        "pipeline(skinny, stages=3)"
     )
 
 
