@@ -387,22 +387,30 @@ absl::Status CheckEmptyTraces(const Flags& flags) {
   return absl::OkStatus();
 }
 
-absl::Status CheckServe(const Flags& flags) {
+// For --serve and --examples.
+absl::Status CheckAlone(const Flags& flags) {
+  const char* mode = flags.serve ? "--serve, which only answers requests" : "--examples";
   const std::pair<const char*, bool> others[] = {
-      {"--apply", !flags.traces.empty()},         {"--budget", flags.budget.has_value()},
-      {"--dump-ir", flags.dump_ir.has_value()},   {"--dump-tree", flags.dump_tree.has_value()},
-      {"--from", !flags.prefix.empty()},          {"--out", flags.out.has_value()},
-      {"--replay", !flags.replay.empty()},        {"--report", flags.report},
-      {"--subspace", !flags.subspace.empty()},    {"--trials", flags.trials.has_value()},
-      {"--warm-start", !flags.warm_start.empty()}};
+      {"--apply", !flags.traces.empty()},
+      {"--budget", flags.budget.has_value()},
+      {"--dump-ir", flags.dump_ir.has_value()},
+      {"--dump-tree", flags.dump_tree.has_value()},
+      {"--from", !flags.prefix.empty()},
+      {"--out", flags.out.has_value()},
+      {"--replay", !flags.replay.empty()},
+      {"--report", flags.report},
+      {"--subspace", !flags.subspace.empty()},
+      {"--trials", flags.trials.has_value()},
+      {"--warm-start", !flags.warm_start.empty()},
+      {"--examples", flags.serve && !flags.examples.empty()}};
   for (const auto& [name, given] : others) {
-    if (given) return Invalid(name, " cannot go with --serve, which only answers requests");
+    if (given) return Invalid(name, " cannot go with ", mode);
   }
   return absl::OkStatus();
 }
 
 absl::Status CheckTogether(const Flags& flags) {
-  if (flags.serve) LORA_RETURN_IF_ERROR(CheckServe(flags));
+  if (flags.serve || !flags.examples.empty()) LORA_RETURN_IF_ERROR(CheckAlone(flags));
   if (flags.layer) LORA_RETURN_IF_ERROR(CheckLayer(flags));
   LORA_RETURN_IF_ERROR(CheckAdapter(flags));
   LORA_RETURN_IF_ERROR(CheckProblem(flags));

@@ -4,6 +4,8 @@
 #include <iostream>
 #include <nlohmann/json.hpp>
 #include <optional>
+#include <set>
+#include <tuple>
 #include <vector>
 
 #include "ir/status.h"
@@ -55,23 +57,35 @@ absl::Status PrintExamples(const ir::Problem& problem, const std::filesystem::pa
   std::erase_if(trials, [&](const JournalEntry& trial) { return trial.problem != IdOf(problem); });
   if (trials.empty()) return Invalid(journal.string(), " holds no trial of this problem");
 
-  LORA_ASSIGN_OR_RETURN(const ir::Target target, ir::FindTarget(trials[0].arch));
+  std::set<std::tuple<std::string, std::string, std::vector<int64_t>>> searches;
+  for (const JournalEntry& trial : trials) {
+    std::set<int64_t> sizes;
+    for (const profiler::Timing& timing : trial.timings) sizes.insert(timing.d);
+    if (trial.reward > 0) searches.insert({trial.arch, trial.mode, {sizes.begin(), sizes.end()}});
+  }
+  if (searches.empty()) return absl::OkStatus();  // With no trial that passed, it teaches nothing.
+  if (searches.size() > 1)
+    return Invalid(journal.string(), " holds searches that differ in their GPU, mode or sizes");
+  const auto& [arch, mode, sizes] = *searches.begin();
+  const bool tf32 = mode == ToString(profiler::MathMode::kTf32);
+
+  LORA_ASSIGN_OR_RETURN(const ir::Target target, ir::FindTarget(arch));
   const Subspace whole;
   const SearchSpace space{problem, target, whole, /*no_library=*/true};
   Survey survey;
-  for (const int64_t d : problem.quoted_d) {
-    LORA_ASSIGN_OR_RETURN(survey[d], problem.FreeCase(problem.SizesAt(d), /*tf32=*/false));
+  for (const int64_t d : sizes) {
+    LORA_ASSIGN_OR_RETURN(survey[d], problem.FreeCase(problem.SizesAt(d), tf32));
   }
-  const SizeClass size_class =
-      ClassOfEverySize(problem, profiler::MathMode::kFp32, survey, problem.quoted_d)[0];
+  const SizeClass size_class = ClassOfEverySize(
+      problem, tf32 ? profiler::MathMode::kTf32 : profiler::MathMode::kFp32, survey, sizes)[0];
   LORA_ASSIGN_OR_RETURN(const std::vector<Ranking> trees, space.TreesOf(size_class));
   const std::unique_ptr<ScheduleState> root = space.RootOf(trees[0]);
   for (const JournalEntry& trial : trials) {
     if (trial.tree != trees[0].Name() || trial.arch != target.Name()) continue;
     if (const std::optional<Json> decisions = DecisionsOf(problem, *root, trial.line)) {
       out << Json{{"arch", trial.arch},
-                  {"precision", PrecisionOf(problem)},
-                  {"sizes", SizesOf(problem, root->options())},
+                  {"precision", PrecisionOf(size_class.cases[0])},
+                  {"sizes", SizesOf(problem, size_class.cases[0])},
                   {"reward", trial.reward},
                   {"decisions", *decisions}}
           << "\n";

@@ -21,8 +21,8 @@ double LogScale(double value, double usual) {
   return std::clamp(std::log2(value / usual) / 2, -2.0, 2.0);
 }
 
-double ValueAt(const ir::Expr& expr, const transforms::SpaceOptions& options) {
-  return static_cast<double>(ir::Evaluate(expr, options.cases.front()).value_or(1));
+double ValueAt(const ir::Expr& expr, const ir::Case& values) {
+  return static_cast<double>(ir::Evaluate(expr, values).value_or(1));
 }
 
 // The work on each element outside the GEMM.
@@ -64,7 +64,8 @@ const ir::Matmul& MainGemmOf(const ir::Program& root) {
 
 Numbers OfProblem(const ir::Problem& problem, const transforms::SpaceOptions& options) {
   const ir::Program& root = problem.root;
-  const Numbers sizes = SizesOf(problem, options);
+  const ir::Case& values = options.cases.front();
+  const Numbers sizes = SizesOf(problem, values);
   const double m = sizes.at("m");
   const double n = sizes.at("n");
   const double k = sizes.at("k");
@@ -74,7 +75,7 @@ Numbers OfProblem(const ir::Problem& problem, const transforms::SpaceOptions& op
   const auto lies_along = [&](const ir::View& view, int dim) {
     return ir::LayoutOf(*ir::FindGlobal(root, view.buffer), view).ContiguousDim() == dim;
   };
-  const double results = m * n * ValueAt(root.Items(), options);
+  const double results = m * n * ValueAt(root.Items(), values);
   return {{"one", 1},
           {"m", LogScale(m, 2048)},
           {"n", LogScale(n, 2048)},
@@ -90,8 +91,9 @@ Numbers OfProblem(const ir::Problem& problem, const transforms::SpaceOptions& op
 
 Numbers OfKernel(const ir::Program& program, const ir::Step& kernel,
                  const transforms::SpaceOptions& options) {
-  double blocks = ValueAt(program.Items(), options);
-  for (const ir::Expr& extent : ir::Grid(kernel)) blocks *= ValueAt(extent, options);
+  const ir::Case& values = options.cases.front();
+  double blocks = ValueAt(program.Items(), values);
+  for (const ir::Expr& extent : ir::Grid(kernel)) blocks *= ValueAt(extent, values);
   const double waves = blocks / options.target.sms;
   double shared = 0;
   for (const ir::Buffer& buffer : kernel.buffers) {
@@ -106,7 +108,7 @@ Numbers OfKernel(const ir::Program& program, const ir::Step& kernel,
   if (const auto* gemm = ir::FindFirst<ir::Matmul>(kernel.body)) {
     const ir::OrderSite& site = program.orders[0];
     const auto used = [&](const ir::Expr& size, int dim) {
-      const double tiles = ValueAt(size, options) / ValueAt(gemm->out.ranges[dim].extent, options);
+      const double tiles = ValueAt(size, values) / ValueAt(gemm->out.ranges[dim].extent, values);
       return tiles / std::ceil(tiles);
     };
     numbers["padding"] = 1 - used(site.rows, ir::kRows) * used(site.cols, ir::kCols);
@@ -123,16 +125,17 @@ const char* JobOf(const ir::Program& root, const transforms::Pass& pass, const i
 
 }  // namespace
 
-std::string PrecisionOf(const ir::Problem& problem) {
-  const ir::Buffer& a = *ir::FindGlobal(problem.root, MainGemmOf(problem.root).a.buffer);
-  return ir::Is16Bit(a.type) ? "16-bit" : "fp32";
+std::string PrecisionOf(const ir::Case& values) {
+  const int arithmetic = values.orders.begin()->second.arithmetic;
+  if (arithmetic == ir::k16Bit) return "16-bit";
+  return ir::OnTensorCores(arithmetic) ? "tf32" : "fp32";
 }
 
-Numbers SizesOf(const ir::Problem& problem, const transforms::SpaceOptions& options) {
+Numbers SizesOf(const ir::Problem& problem, const ir::Case& values) {
   const ir::OrderSite& site = problem.root.orders[0];
-  return {{"m", ValueAt(site.rows, options)},
-          {"n", ValueAt(site.cols, options)},
-          {"k", ValueAt(site.depth, options)}};
+  return {{"m", ValueAt(site.rows, values)},
+          {"n", ValueAt(site.cols, values)},
+          {"k", ValueAt(site.depth, values)}};
 }
 
 Features FeaturesOf(const ir::Problem& problem, const transforms::SpaceOptions& options,
@@ -143,8 +146,8 @@ Features FeaturesOf(const ir::Problem& problem, const transforms::SpaceOptions& 
   const ir::Step* step = found == program.steps.end() ? nullptr : &*found;
 
   const std::string name =
-      absl::StrCat(PrecisionOf(problem), " ", JobOf(problem.root, *move.pass, step), ": ",
-                   choice.label.declines ? "no " : "", move.pass->name);
+      absl::StrCat(PrecisionOf(options.cases.front()), " ", JobOf(problem.root, *move.pass, step),
+                   ": ", choice.label.declines ? "no " : "", move.pass->name);
   Features features{{name}, OfProblem(problem, options)};
   for (const transforms::Parameter& parameter : move.pass->parameters) {
     if (choice.label.declines) break;

@@ -20,11 +20,11 @@ struct Features {
   std::map<std::string, double> numbers;
 };
 
-// Of a problem's GEMM: "16-bit" or "fp32", and m, n and k. Here and below, `options` needs a case.
-std::string PrecisionOf(const ir::Problem& problem);
-std::map<std::string, double> SizesOf(const ir::Problem& problem,
-                                      const transforms::SpaceOptions& options);
+// Of the one GEMM of a problem: "16-bit", "tf32" or "fp32"; and m, n and k.
+std::string PrecisionOf(const ir::Case& values);
+std::map<std::string, double> SizesOf(const ir::Problem& problem, const ir::Case& values);
 
+// At the first case of `options`, which must have one.
 Features FeaturesOf(const ir::Problem& problem, const transforms::SpaceOptions& options,
                     const transforms::Choice& choice);
 

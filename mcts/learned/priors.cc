@@ -11,7 +11,9 @@ namespace lora::mcts {
 namespace {
 
 constexpr int kVersion = 1;
-constexpr double kGreatestCorrection = 20;  // Of the logarithm, so that no weights overflow it.
+// So that no prior overflows.
+constexpr double kGreatestWeight = 1000;
+constexpr double kGreatestCorrection = 20;
 
 }  // namespace
 
@@ -23,6 +25,11 @@ absl::StatusOr<LearnedPriors> LearnedPriors::Parse(std::string_view json) {
     file.at("arch").get_to(priors.arch_);
     file.at("ranges").get_to(priors.ranges_);
     file.at("weights").get_to(priors.weights_);
+    for (const auto& [word, row] : priors.weights_) {
+      const auto is_huge = [](const auto& each) { return std::abs(each.second) > kGreatestWeight; };
+      if (std::ranges::any_of(row, is_huge))
+        return Invalid("`", word, "` has a weight beyond ", kGreatestWeight);
+    }
     return priors;
   } catch (const nlohmann::json::exception& error) {
     return Invalid("the file holds no weights of train_priors.py: ", error.what());
@@ -37,13 +44,17 @@ bool LearnedPriors::Covers(const ir::Problem& problem) {
 bool LearnedPriors::HasSeen(const ir::Problem& problem,
                             const transforms::SpaceOptions& options) const {
   if (arch_ != options.target.Name() || !Covers(problem)) return false;
-  const auto ranges = ranges_.find(PrecisionOf(problem));
+  const auto ranges = ranges_.find(PrecisionOf(options.cases.front()));
   if (ranges == ranges_.end()) return false;
-  return std::ranges::all_of(SizesOf(problem, options), [&](const auto& size) {
-    const auto range = ranges->second.find(size.first);
-    return range != ranges->second.end() && range->second[0] <= size.second &&
-           size.second <= range->second[1];
-  });
+  for (const ir::Case& values : options.cases) {
+    for (const auto& [name, size] : SizesOf(problem, values)) {
+      const auto range = ranges->second.find(name);
+      // A class has an odd case, which may be one below its sizes.
+      if (range == ranges->second.end() || size + 1 < range->second[0] || size > range->second[1])
+        return false;
+    }
+  }
+  return true;
 }
 
 void LearnedPriors::Reweigh(const ir::Problem& problem, const transforms::SpaceOptions& options,

@@ -86,6 +86,7 @@ TEST(FlagsTest, NamesWhatIsWrong) {
       {{"--from", "fuse(up)", "--from", "fuse(main)"}, "starts from one trace"},
       {{"--from", "fuse(up)", "--apply="}, "--from cannot go with --apply"},
       {{"--serve", "--trials=3"}, "--trials cannot go with --serve"},
+      {{"--examples=.", "--report"}, "--report cannot go with --examples"},
       {{"--measure"}, "--measure needs --apply"},
       {{"--apply=", "--trials=3"}, "--trials cannot go with --apply"},
   };

@@ -117,6 +117,7 @@ def test_the_trainer_writes_weights_that_the_search_takes(capsys):
     [
         ("", "holds no weights"),
         ("[]", "holds no weights"),
+        ('{"version": 1, "arch": "", "ranges": {}, "weights": {"a": {"b": 1e9}}}', "beyond 1000"),
         ('{"version": 2}', "not of version 1"),
         (
             '{"version": 1, "arch": "sm_90a", "ranges": {}, "weights": {"a": {"b": "c"}}}',
@@ -138,3 +139,19 @@ def test_examples_need_a_journal_of_a_problem_that_is_covered():
     journal = ["--examples", "training/0002.jsonl"]
     assert "no trial of this problem" in cli("--program", "training/0003.ir", *journal).stderr
     assert "programs of one GEMM" in cli(*journal).stderr
+
+
+def test_examples_take_the_sizes_and_the_mode_of_their_search():
+    text = Path("training/0006.ir").read_text().replace("from 1472", "from 8")
+    Path("wide.ir").write_text(text)
+    search = ["--sizes", "512", "--mode", "tf32", "--trials", "1", "--out", "plan.cu"]
+    assert cli("--program", "wide.ir", *HOPPER, *search).returncode == 0
+    trial = json.loads(cli("--program", "wide.ir", "--examples", ".lora-mcts").stdout)
+    assert (trial["precision"], trial["sizes"]["m"]) == ("tf32", 512)
+
+
+def test_one_size_beyond_the_training_keeps_the_written_priors():
+    Path("wide.ir").write_text(Path("training/0003.ir").read_text().replace("to 3712", "to 20000"))
+    for sizes, applies in (("3712", True), ("3712,20000", False)):
+        problem = ["--program", "wide.ir", "--sizes", sizes, *HOPPER]
+        assert (priors(*problem) != priors(*problem, "--priors", "written")) == applies

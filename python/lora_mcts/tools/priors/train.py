@@ -18,6 +18,7 @@ from lora_mcts.tools.priors import examples, fit
 from lora_mcts.tools.priors.examples import Examples, Trial
 from lora_mcts.tuning.table import format_columns
 
+_PRECISIONS = ["16-bit", "tf32", "fp32"]
 _FOLDS = 5
 _LIKELIEST = (1, 3, 10)
 _LEAST_WEIGHT = 0.005
@@ -26,6 +27,7 @@ _LEAST_WEIGHT = 0.005
 def main(argv: Sequence[str] | None = None) -> int:
     def run() -> bool:
         flags = _parser().parse_args(argv)
+        command.require_writable(flags.out)
         problems, arch = _read(flags.data, flags.precisions)
         found = examples.flatten(problems)
         weights = fit.fit(found, list(range(len(problems))))
@@ -42,15 +44,17 @@ def _parser() -> argparse.ArgumentParser:
     add = parser.add_argument
     add("data", type=Path, help="a folder with each NAME.ir, and its journal as NAME.jsonl")
     add("--out", type=Path, default=Path("weights.json"), help="the file to write")
-    add("--precisions", type=command.subset_of(["16-bit", "fp32"]), default="16-bit,fp32",
+    add("--precisions", type=command.subset_of(_PRECISIONS), default=",".join(_PRECISIONS),
         help="the others keep the written priors")  # fmt: skip
     return parser
 
 
 def _read(folder: Path, precisions: Sequence[str]) -> tuple[list[list[Trial]], str]:
     """The problems that teach something, and their architecture."""
+    if not (files := sorted(folder.glob("*.ir"))):
+        raise UserError(f"{folder} is not a folder with .ir files")
     with ThreadPoolExecutor() as pool:
-        problems = list(pool.map(examples.trials_of, sorted(folder.glob("*.ir"))))
+        problems = list(pool.map(examples.trials_of, files))
     problems = [each for each in problems if sum(trial["reward"] > 0 for trial in each) > 1]
     problems = [each for each in problems if each[0]["precision"] in precisions]
     if len(problems) < _FOLDS:
