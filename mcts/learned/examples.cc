@@ -54,7 +54,8 @@ absl::Status PrintExamples(const ir::Problem& problem, const std::filesystem::pa
         "priors are learnt for programs of one GEMM, under `accept error` with a free order");
   }
   LORA_ASSIGN_OR_RETURN(std::vector<JournalEntry> trials, ReadTrials({journal}, std::cerr));
-  std::erase_if(trials, [&](const JournalEntry& trial) { return trial.problem != IdOf(problem); });
+  const std::string id = IdOf(problem);
+  std::erase_if(trials, [&](const JournalEntry& trial) { return trial.problem != id; });
   if (trials.empty()) return Invalid(journal.string(), " holds no trial of this problem");
 
   std::set<std::tuple<std::string, std::string, std::vector<int64_t>>> searches;

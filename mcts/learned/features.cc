@@ -8,8 +8,8 @@
 #include "absl/strings/str_cat.h"
 #include "ir/launch.h"
 #include "ir/ops/operation.h"
+#include "ir/scalar.h"
 #include "ir/walk.h"
-#include "transforms/support/tiles.h"
 
 namespace lora::mcts {
 namespace {
@@ -142,8 +142,7 @@ Features FeaturesOf(const ir::Problem& problem, const transforms::SpaceOptions& 
                     const transforms::Choice& choice) {
   const transforms::Move& move = choice.label.move;
   const ir::Program& program = choice.next.program;
-  const auto found = std::ranges::find(program.steps, move.place.step, &ir::Step::name);
-  const ir::Step* step = found == program.steps.end() ? nullptr : &*found;
+  const ir::Step* step = ir::FindStep(program, move.place.step);
 
   const std::string name =
       absl::StrCat(PrecisionOf(options.cases.front()), " ", JobOf(problem.root, *move.pass, step),
