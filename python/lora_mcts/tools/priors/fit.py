@@ -6,11 +6,11 @@ from torch.nn import functional
 
 from lora_mcts.tools.priors.examples import Examples
 
-# These were chosen by cross-validation.
+# These two were chosen by cross-validation.
 _RIDGE = 0.001
 _IMITATION = 0.1
-_TEMPERATURE = 0.03  # A trial that is so much slower is imitated e times less.
 
+_TEMPERATURE = 0.03  # A trial that is so much slower is imitated e times less.
 _LEAST_SHARE = 0.25  # A failure counts as this slow.
 
 
