@@ -22,17 +22,19 @@ class TunedLinear4bit(bnb.Linear4bit):
     least_tokens: int
 
     def forward(self, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        plain = swapped.is_plain(x)
-        if args or kwargs or not plain or is_traced() or not linear.may_fuse(x, self.least_tokens):
+        if args or kwargs or not swapped.is_plain(x) or is_traced():
             return super().forward(x, *args, **kwargs)
         autocast = linear.autocast_dtype(x)
         found = operands(self, x.dtype, autocast)
         if isinstance(found, str):
             return super().forward(x)
         like, lora_a, lora_b, scale, bias, dropout = found
+        drops = swapped.if_dropping(dropout)
+        if not linear.may_fuse(x, self.least_tokens, drops):
+            return super().forward(x)
         casts = autocast is None and self.cast_input_dtype_enabled
         remake = functools.partial(dequantised, self.base_layer.weight, like.dtype)
-        given = (x, swapped.if_dropping(dropout), remake(), lora_a, lora_b, float(scale), bias)
+        given = (x, drops, remake(), lora_a, lora_b, float(scale), bias)
         y = linear.layer_output(*given, self.least_tokens, casts, remake)
         return y.to(torch.promote_types(x.dtype, y.dtype))
 

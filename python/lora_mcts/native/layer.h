@@ -21,11 +21,12 @@ inline double Growth(const Mask& mask) {
   return mask ? kDraws / (kDraws - mask->second) : 1;
 }
 
-// scale dropout(x) lora_aᵀ. In 16 bits and with no mask, the library streams x faster than we do.
+// scale dropout(x) lora_aᵀ. A mask needs a kernel, and so do float32 adapters.
 inline at::Tensor Project(const std::optional<AdapterKernel>& kernel, const at::Tensor& x,
                           const at::Tensor& lora_a, double scale, const Mask& mask) {
   if (kernel) return kernel->Project(x, lora_a, scale * Growth(mask), mask);
-  return at::empty({x.size(0), lora_a.size(0)}, x.options()).addmm_(x, lora_a.t(), 0, scale);
+  return at::empty({CountRows(x), lora_a.size(0)}, x.options())
+      .addmm_(Rows(x), lora_a.t(), 0, scale);
 }
 
 // x weightᵀ + bias, by the library.
@@ -43,7 +44,7 @@ inline at::Tensor Base(const at::Tensor& x, const at::Tensor& weight,
 // library's product then goes through `up`.
 struct Forward {
   std::optional<Kernel> main;
-  std::optional<AdapterKernel> project;  // For a mask, and for float32 adapters.
+  std::optional<AdapterKernel> project;
   std::optional<AdapterKernel> up;
 
   // Y and T. Of the scale, `inner` is T's part, and lora_b has the rest.
@@ -52,7 +53,7 @@ struct Forward {
                                 const std::optional<at::Tensor>& bias, double inner,
                                 const Mask& mask) const {
     const PlainCalls plain(x.device());
-    const at::Tensor t = Project(project, Rows(x), lora_a, inner, mask);
+    const at::Tensor t = Project(project, x, lora_a, inner, mask);
     if (main) return {main->RunMain(x, weight, t, lora_b, bias, {}), t};
     const at::Tensor y = Base(x, weight, bias);
     if (up) return {up->Up(y, t, lora_b.t(), {}), t};
@@ -66,7 +67,7 @@ struct Backward {
   AdapterKernel for_a;
   AdapterKernel for_b;
   std::optional<AdapterKernel> dropout;  // For a mask.
-  std::optional<AdapterKernel> project;  // For float32 adapters.
+  std::optional<AdapterKernel> project;
   std::optional<AdapterKernel> up;
 
   using IfNeeded = std::optional<at::Tensor>;
@@ -79,13 +80,12 @@ struct Backward {
                                 const Mask& mask) const {
     const PlainCalls plain(dy.device());
     CurrentStream(dy.device());  // The library needs its context too.
-    const at::Tensor rows = Rows(dy);
     // The three that read dy come first, while some of it is in L2.
-    const at::Tensor db = t ? for_b.Gradient(rows, *t, outer, {}) : at::Tensor();
+    const at::Tensor db = t ? for_b.Gradient(dy, *t, outer, {}) : at::Tensor();
     const at::Tensor u =
-        weight || x ? Project(project, rows, lora_b.value().t(), inner, {}) : at::Tensor();
+        weight || x ? Project(project, dy, lora_b.value().t(), inner, {}) : at::Tensor();
     const at::Tensor dx = weight ? ForInput(dy, *weight, u, lora_a.value(), mask) : at::Tensor();
-    return {dx, x ? for_a.Gradient(Rows(*x), u, Growth(mask), mask) : at::Tensor(), db};
+    return {dx, x ? for_a.Gradient(*x, u, Growth(mask), mask) : at::Tensor(), db};
   }
 
   at::Tensor ForInput(const at::Tensor& dy, const at::Tensor& weight, const at::Tensor& u,

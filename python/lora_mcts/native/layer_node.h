@@ -34,8 +34,8 @@ struct LayerCall {
                                 const at::Tensor& lora_b) const {
     const PlainCalls plain(x.device());
     const at::ScalarType dtype = forward->up ? at::kFloat : x.scalar_type();
-    const at::Tensor a = lora_a.to(dtype);
-    const at::Tensor b = lora_b.to(dtype);
+    const at::Tensor a = lora_a.scalar_type() == dtype ? lora_a : lora_a.to(dtype);
+    const at::Tensor b = lora_b.scalar_type() == dtype ? lora_b : lora_b.to(dtype);
     const auto [y, t] = forward->Run(x, weight, a, outer == 1 ? b : b * outer, bias, inner, mask);
     return {y, t, a, b};
   }

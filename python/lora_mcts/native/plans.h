@@ -50,7 +50,10 @@ inline at::Tensor Rows(const at::Tensor& tensor) {
   return tensor.dim() == 2 ? tensor : tensor.reshape({-1, tensor.size(-1)});
 }
 
-// `given` as a plan reads it, which is a copy only if it has to be.
+inline int64_t CountRows(const at::Tensor& tensor) { return tensor.numel() / tensor.size(-1); }
+
+// Memory that holds `given` as a plan reads it, which is a copy only if it has to be. Here and
+// below, views are avoided: each delays the launch by a trip through the dispatcher.
 inline at::Tensor Dense(const char* name, const at::Tensor& given, at::IntArrayRef sizes,
                         const at::TensorOptions& options, bool transpose = false) {
   TORCH_CHECK(given.sizes() == sizes, name, " has shape ", given.sizes(), ", not ", sizes);
@@ -58,12 +61,17 @@ inline at::Tensor Dense(const char* name, const at::Tensor& given, at::IntArrayR
               options.device());
   TORCH_CHECK(given.dtype() == options.dtype(), name, " is ", given.dtype(), ", not ",
               options.dtype());
-  at::Tensor tensor = transpose ? given.mT() : given;
-  if (tensor.is_contiguous() && !tensor.is_neg() && !tensor._is_zerotensor() &&
-      reinterpret_cast<uintptr_t>(tensor.const_data_ptr()) % kAlignment == 0) {
-    return tensor;
+  const auto is_by_columns = [&] {
+    return given.dim() == 2 ? given.strides() == at::IntArrayRef({1, sizes[0]})
+                            : given.mT().is_contiguous();
+  };
+  if ((transpose ? is_by_columns() : given.is_contiguous()) && !given.is_neg() &&
+      !given._is_zerotensor() &&
+      reinterpret_cast<uintptr_t>(given.const_data_ptr()) % kAlignment == 0) {
+    return given;
   }
-  return at::empty(tensor.sizes(), options).copy_(tensor);
+  const at::Tensor source = transpose ? given.mT() : given;
+  return at::empty(source.sizes(), options).copy_(source);
 }
 
 inline std::optional<std::string> UnmetAt(const Plan& plan, const PlanSizes& sizes,
@@ -130,11 +138,11 @@ class Kernel {
                      const Mask& mask) const {
     const PlainCalls plain(options_.device());
     Buffers tensors = {Input(x), Dense("weight", weight, {out_, in_}, options_, transposed_),
-                       Dense("T", t, {TokensOf(x), rank_}, options_)};
+                       Dense("T", t, {CountRows(x), rank_}, options_)};
     AddUp(lora_b, bias, tensors);
     const int64_t threshold = AddMask(mask, masked_, tensors);
     tensors.push_back(EmptyOutput(x));
-    Launch(*plan_, {TokensOf(x), out_, in_, rank_, threshold}, tensors);
+    Launch(*plan_, {CountRows(x), out_, in_, rank_, threshold}, tensors);
     return tensors.back();
   }
 
@@ -152,14 +160,12 @@ class Kernel {
                        Dense("lora_a", lora_a, {rank_, in_}, options_, transposed_)};
     AddUp(lora_b, bias, tensors);
     const at::Tensor y = tensors.emplace_back(EmptyOutput(x));
-    const at::Tensor t = tensors.emplace_back(at::empty({TokensOf(x), rank_}, options_));
-    Launch(*plan_, {TokensOf(x), out_, in_, rank_}, tensors);
+    const at::Tensor t = tensors.emplace_back(at::empty({CountRows(x), rank_}, options_));
+    Launch(*plan_, {CountRows(x), out_, in_, rank_}, tensors);
     return {y, t};
   }
 
  private:
-  int64_t TokensOf(const at::Tensor& x) const { return x.numel() / in_; }
-
   at::Tensor Input(const at::Tensor& x) const {
     TORCH_CHECK(x.size(-1) == in_, "x has ", x.size(-1), " features, and the weight takes ", in_);
     return Dense("x", x, x.sizes(), options_);
@@ -206,13 +212,13 @@ class AdapterKernel {
     return UnmetAt(*plan_, {tokens, features, features, rank}, base_.device());
   }
 
-  // scale dropout(x) lora_aᵀ, but for dropout's factor. x is [tokens, in], and lora_a [rank, in].
+  // scale dropout(x) lora_aᵀ, but for dropout's factor. x is [..., in], and lora_a [rank, in].
   at::Tensor Project(const at::Tensor& x, const at::Tensor& lora_a, float scale,
                      const Mask& mask) const {
     const PlainCalls plain(base_.device());
     const int64_t rank = lora_a.size(0);
-    return Stream(x, {Dense("lora_a", lora_a, {rank, x.size(1)}, adapters_, transposed_)},
-                  at::empty({x.size(0), rank}, adapters_), rank, scale, mask);
+    return Stream(x, {Dense("lora_a", lora_a, {rank, x.size(-1)}, adapters_, transposed_)},
+                  at::empty({CountRows(x), rank}, adapters_), rank, scale, mask);
   }
 
   // Likewise scale tᵀ dropout(x), or its transpose, in float32.
@@ -220,9 +226,9 @@ class AdapterKernel {
                       const Mask& mask) const {
     const PlainCalls plain(base_.device());
     const int64_t rank = t.size(1);
-    at::DimVector result = {rank, x.size(1)};
+    at::DimVector result = {rank, x.size(-1)};
     if (transposed_) std::swap(result[0], result[1]);
-    return Stream(x, {Dense("T", t, {x.size(0), rank}, adapters_)}, at::empty(result, floats_),
+    return Stream(x, {Dense("T", t, {CountRows(x), rank}, adapters_)}, at::empty(result, floats_),
                   rank, scale, mask);
   }
 
@@ -236,10 +242,9 @@ class AdapterKernel {
                 const Mask& mask) const {
     const PlainCalls plain(base_.device());
     const int64_t rank = up.size(0);
-    const at::Tensor rows = Rows(base);
-    return Stream(rows,
-                  {Dense("T", t, {rows.size(0), rank}, adapters_),
-                   Dense("lora_b", up, {rank, rows.size(1)}, adapters_)},
+    return Stream(base,
+                  {Dense("T", t, {CountRows(base), rank}, adapters_),
+                   Dense("lora_b", up, {rank, base.size(-1)}, adapters_)},
                   at::empty(base.sizes(), base_), rank, /*scale=*/1, mask);
   }
 
@@ -268,9 +273,9 @@ class AdapterKernel {
  private:
   at::Tensor Stream(const at::Tensor& x, Buffers tensors, const at::Tensor& result, int64_t rank,
                     float scale, const Mask& mask) const {
-    const int64_t tokens = x.size(0);
-    const int64_t in = x.size(1);
-    tensors.insert(tensors.begin(), Dense("x", x, {tokens, in}, base_));
+    const int64_t tokens = CountRows(x);
+    const int64_t in = x.size(-1);
+    tensors.insert(tensors.begin(), Dense("x", x, x.sizes(), base_));
     const int64_t threshold = AddMask(mask, masked_, tensors);
     tensors.push_back(result);
     Launch(*plan_, {tokens, in, in, rank, threshold, c10::bit_cast<int32_t>(scale)}, tensors);

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch._C._functorch import is_legacy_batchedtensor
 from torch.autograd import forward_ad
 
-ORDINARY_TENSORS = (Tensor, torch.nn.Parameter)
+ORDINARY_TENSORS = frozenset((Tensor, torch.nn.Parameter))
 
 
 def under_torch_func() -> bool:
@@ -27,7 +27,7 @@ def is_traced() -> bool:
 
 def needs_dispatcher(*tensors: Tensor) -> bool:
     """Its trips through Python would delay a launch, so it is left out where nothing looks on."""
-    return is_traced() or not all(type(each) in ORDINARY_TENSORS for each in tensors)
+    return is_traced() or not ORDINARY_TENSORS.issuperset(map(type, tensors))
 
 
 def compiles_only_backward() -> bool:

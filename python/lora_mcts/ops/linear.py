@@ -39,7 +39,7 @@ def layer_output(
         # In PEFT's dtype: a seed then gives the same mask.
         return drops.forward(given.to(adapters)) if drops else None
 
-    fuses, dtype = may_fuse(x, least_tokens), lora_a.dtype  # That of the adapters' products.
+    fuses, dtype = may_fuse(x, least_tokens, drops), lora_a.dtype  # That of their products.
     narrow = autocast_dtype(x) if fuses else None
     if narrow and torch.float64 not in (x.dtype, weight.dtype, dtype, lora_b.dtype):
         x, weight, dtype = _cast(x, narrow), _cast(weight, narrow), narrow
@@ -82,10 +82,12 @@ def kernels_threshold(
     return dropout.threshold_of(rate) if served else None
 
 
-def may_fuse(x: Tensor, least_tokens: int) -> bool:
+def may_fuse(x: Tensor, least_tokens: int, drops: nn.Dropout | None) -> bool:
     """The product has no rules for torch.func, forward-mode derivatives or compiled autograd."""
-    enough = x.numel() > (least_tokens - 1) * x.shape[-1]
-    return enough and not (under_torch_func() or under_forward_ad() or compiles_only_backward())
+    if x.numel() <= (least_tokens - 1) * x.shape[-1] or under_torch_func() or under_forward_ad():
+        return False
+    # That is slow to ask. Without gradients it matters only to a checkpoint, for the same mask.
+    return not ((drops or torch.is_grad_enabled()) and compiles_only_backward())
 
 
 def unfused(

@@ -67,7 +67,7 @@ def native_output(
     if needs_dispatcher(x, weight, lora_a, lora_b):
         return None
     fields = fields_of(weight, lora_a.shape[0], bias)
-    call = (math.prod(x.shape[:-1]), mask is not None, dtype != x.dtype)
+    call = (x.numel() // x.size(-1), mask is not None, dtype != x.dtype)
     forward, backward = kernels.forward(*call, *fields), None
     if not forward:
         return None
