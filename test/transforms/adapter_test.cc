@@ -164,12 +164,27 @@ TEST(Adapter, ProjectAndGradientMakeTheSameMaskInAnyNumberOfSlices) {
               tile_reduction(skinny, k=64) stage_shared(skinny, )",
                        projects ? "a=k, b=k" : "a=m, b=n", R"() stage_registers(skinny)
               fuse_operand(skinny) vectorize(skinny, global=straight) load_matrices(skinny)
-              pad(skinny, a=4, b=4) pipeline(skinny, stages=3) peel_edges(skinny) unroll(skinny)
+              swizzle(skinny, a=4, b=4) pipeline(skinny, stages=3) peel_edges(skinny) unroll(skinny)
               tile_blocks(skinny_sum, m=8, n=16) tile_warps(skinny_sum, m=2, n=16))")));
       EXPECT_LT(RelativeError(Must(ir::Interpret(lowered, values, inputs)),
                               {{projects ? "T" : "G", exact}}),
                 projects ? 0x1p-8 : 0x1p-19);
     }
+  }
+}
+
+TEST(Adapter, ProjectByWholeRowsHasTheRootsBitsInEitherLayout) {
+  for (const bool transposed : {false, true}) {
+    const ir::Problem problem = PartOf(AdapterPart::kProject, transposed, false);
+    const ir::Program lowered = Lowered(After(
+        problem.root,
+        absl::StrCat("fuse(skinny) tile_blocks(skinny, m=16, n=16) tile_warps(skinny, m=16, n=",
+                     transposed ? 16 : 8, ") tensor_cores(skinny) tile_reduction(skinny, k=256)",
+                     " stage_shared(skinny, a=k, b=", transposed ? "n" : "k", R"()
+            stage_registers(skinny) vectorize(skinny, global=straight) load_matrices(skinny)
+            swizzle(skinny, a=4, b=4) pipeline(skinny, stages=4) prefetch(skinny)
+            peel_edges(skinny) unroll(skinny))")));
+    EXPECT_TRUE(SameBits(problem.root, lowered, AdapterCase(problem)));
   }
 }
 

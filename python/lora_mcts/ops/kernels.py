@@ -69,7 +69,8 @@ def forward(tokens: int, masked: bool, float32: bool, *fields: object) -> host.F
     shape = Shape._make(fields)
     if not (masked or float32 or any(kernel for _, kernel in _entries(shape))):
         return None
-    wanted = parts.Adapters(shape.dtype, shape.rank, masked, float32).forward()
+    adapters = parts.Adapters(shape.dtype, shape.rank, masked, float32)
+    wanted = adapters.forward(parts.suits_whole_rows(tokens, shape.in_features))
     if not (found := _serving(wanted, shape, tokens)):
         return None
     return host.join_forward(None if float32 else find(tokens, False, *fields), *found)
@@ -79,7 +80,8 @@ def forward(tokens: int, masked: bool, float32: bool, *fields: object) -> host.F
 def backward(tokens: int, masked: bool, float32: bool, *fields: object) -> host.Backward | None:
     """Likewise, for the shape of the gradient for x."""
     shape = Shape._make(fields)
-    wanted = parts.Adapters(shape.dtype, shape.rank, masked, float32).backward()
+    adapters = parts.Adapters(shape.dtype, shape.rank, masked, float32)
+    wanted = adapters.backward(parts.suits_whole_rows(tokens, shape.in_features))
     if not (found := _serving(wanted, shape, tokens)):
         return None
     return host.join_backward(None if float32 else find(tokens, masked, *fields), *found)

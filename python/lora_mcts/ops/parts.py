@@ -50,37 +50,38 @@ class Adapters(NamedTuple):
     masked: bool
     float32: bool
 
-    def forward(self) -> list[Part | None]:
-        return [self._project(self.masked), self._up(masked=False)]
+    def forward(self, whole_rows: bool = True) -> list[Part | None]:
+        return [self._project(self.masked, whole_rows, transposed=False), self._up(masked=False)]
 
-    def backward(self) -> list[Part | None]:
+    def backward(self, whole_rows: bool = True) -> list[Part | None]:
         return [
             self._gradient(transposed=False, masked=self.masked),
             self._gradient(transposed=True, masked=False),
             dropout(self.dtype) if self.masked else None,
-            self._project(masked=False),
+            self._project(False, whole_rows, transposed=True),
             self._up(self.masked),
         ]
 
-    def _project(self, masked: bool) -> Part | None:
-        if not masked and not self.float32:
+    def _project(self, masked: bool, whole_rows: bool, transposed: bool) -> Part | None:
+        if masked or self.float32:
+            trace = self._split_k("a=k, b=k", masked, by_columns=False)
+            return Part("project", self.dtype, trace, False, masked, self.float32)
+        if not whole_rows or self.rank > 16:
             return None  # The library is faster.
-        trace = self._skinny("a=k, b=k", _Waves(64, 3, 792), masked, by_columns=False)
-        return Part("project", self.dtype, trace, False, masked, self.float32)
+        return Part("project", self.dtype, _by_whole_rows(transposed), transposed)
 
     def _gradient(self, transposed: bool, masked: bool) -> Part:
-        waves = _Waves(64, 4, 528) if masked else _Waves(128, 4, 264)
-        trace = self._skinny("a=m, b=n", waves, masked, by_columns=not transposed)
+        trace = self._split_k("a=m, b=n", masked, by_columns=not transposed)
         return Part("gradient", self.dtype, trace, transposed, masked, self.float32)
 
     def _up(self, masked: bool) -> Part | None:
         return Part("up", self.dtype, _UP, False, masked, True) if self.float32 else None
 
-    def _skinny(self, tiles: str, waves: "_Waves", masked: bool, by_columns: bool) -> str:
+    def _split_k(self, tiles: str, masked: bool, by_columns: bool) -> str:
         if self.float32:
             gemm = _by_fma(tiles, masked)
         else:
-            gemm = _on_tensor_cores(self.rank, tiles, waves, masked)
+            gemm = _on_tensor_cores(self.rank, tiles, masked)
         block, warp = ("m=128, n=1", "m=32, n=1") if by_columns else ("m=8, n=16", "m=2, n=16")
         return (
             f"fuse(skinny); {gemm}; peel_edges(skinny); unroll(skinny); "
@@ -88,24 +89,38 @@ class Adapters(NamedTuple):
         )
 
 
-class _Waves(NamedTuple):
-    """A block's rows and stages, and how many such blocks Hopper's 132 SMs hold at once."""
-
-    rows: int
-    stages: int
-    blocks: int
+def suits_whole_rows(tokens: int, features: int) -> bool:
+    """A few long rows keep too few SMs busy, which costs more than the library's slower call."""
+    return features <= max(4 * tokens, 8192)
 
 
-def _on_tensor_cores(rank: int, tiles: str, waves: _Waves, masked: bool) -> str:
-    """A warp takes whole rows, so that each element's mask is made once."""
-    n = max(16, 1 << (rank - 1).bit_length())
-    m, stages, blocks = waves if n <= 32 else _Waves(64, 3, 528)
+def _by_whole_rows(transposed: bool) -> str:
+    """One launch, which the host makes in less than half the time of the library's."""
+    along, n = ("n", 16) if transposed else ("k", 8)
     return (
-        f"tile_split_k(skinny, m={m}, n={n}, slices=16, blocks={blocks}); "
-        f"tile_warps(skinny, m=16, n={n}); tensor_cores(skinny); tile_reduction(skinny, k=64); "
-        f"stage_shared(skinny, {tiles}); stage_registers(skinny); "
-        f"{'fuse_operand(skinny); ' if masked else ''}"
-        "vectorize(skinny, global=straight); load_matrices(skinny); pad(skinny, a=4, b=4); "
+        f"fuse(skinny); tile_blocks(skinny, m=16, n=16); tile_warps(skinny, m=16, n={n}); "
+        f"{_through_ring(f'a=k, b={along}', k=256, stages=4, masked=False)}; "
+        "prefetch(skinny); peel_edges(skinny); unroll(skinny)"
+    )
+
+
+def _on_tensor_cores(rank: int, tiles: str, masked: bool) -> str:
+    """A warp takes all of the rank, so that each element's mask is made once."""
+    n = max(16, 1 << (rank - 1).bit_length())
+    # `blocks` is how many Hopper's 132 SMs hold at once. A mask needs many warps to hide behind.
+    k, blocks = (64, 528) if n > 16 else (64, 924) if masked else (128, 396)
+    return (
+        f"tile_split_k(skinny, m=64, n={n}, slices=16, blocks={blocks}); "
+        f"tile_warps(skinny, m=16, n={n}); {_through_ring(tiles, k, stages=3, masked=masked)}"
+    )
+
+
+def _through_ring(tiles: str, k: int, stages: int, masked: bool) -> str:
+    """Padded in place of swizzled, the same tiles take up to twice as long on Hopper."""
+    return (
+        f"tensor_cores(skinny); tile_reduction(skinny, k={k}); stage_shared(skinny, {tiles}); "
+        f"stage_registers(skinny); {'fuse_operand(skinny); ' if masked else ''}"
+        "vectorize(skinny, global=straight); load_matrices(skinny); swizzle(skinny, a=4, b=4); "
         f"pipeline(skinny, stages={stages})"
     )
 

@@ -28,6 +28,8 @@ def build(part, arch, folder, monkeypatch):
         (Adapters(FP16, 128, True, False).forward()[0], "86", "skinny"),
         (Adapters(FP16, 24, True, False).backward()[0], "86", "skinny"),
         (Adapters(BF16, 32, False, False).backward()[1], "86", "skinny"),
+        (Adapters(BF16, 8, False, False).forward()[0], "86", "skinny"),
+        (Adapters(FP16, 16, False, False).backward()[3], "90a", "skinny"),
         (Adapters(FP16, 16, True, True).forward()[0], "75", "skinny"),
         (Adapters(BF16, 16, False, True).forward()[1], "90a", "up"),
         (Adapters(FP16, 64, True, True).backward()[0], "75", "skinny"),
