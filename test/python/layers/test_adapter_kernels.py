@@ -52,3 +52,19 @@ def test_a_searchs_trace_serves_the_gradient_after_dropout(arch, tmp_path, monke
     part = parts.Part("main", BF16, trace, transposed=True, masked=True)
     assert b"main_kernel" in build(part, arch, tmp_path, monkeypatch)
     assert "philox" in (tmp_path / "plan.cu").read_text()
+
+
+@pytest.mark.parametrize(
+    ("tokens", "features", "rank", "by_kernel"),
+    [
+        (4096, 14336, 16, True),
+        (64, 4096, 8, True),
+        (1022, 14336, 16, False),
+        (4096, 4096, 24, False),
+    ],
+)
+def test_the_library_keeps_few_long_rows_and_high_ranks(tokens, features, rank, by_kernel):
+    whole_rows = parts.suits_whole_rows(tokens, features)
+    plain, masked = (Adapters(BF16, rank, each, False) for each in (False, True))
+    assert bool(plain.forward(whole_rows)[0]) == bool(masked.backward(whole_rows)[3]) == by_kernel
+    assert masked.forward(whole_rows)[0].masked
