@@ -279,6 +279,7 @@ constexpr Flag kFlags[] = {
     {"bias", no_argument, SetBias},
     {"budget", required_argument, SetBudget},
     {"check-flags", no_argument, TurnOn<&Flags::check_flags>},
+    {"cold-start", no_argument, TurnOn<&Flags::cold_start>},
     {"compiled-speedup", required_argument, SetCompiledSpeedup},
     {"counters", required_argument, SetCounters},
     {"dropout", no_argument, TurnOn<&Flags::dropout>},
@@ -312,6 +313,7 @@ constexpr Flag kFlags[] = {
     {"serve", no_argument, TurnOn<&Flags::serve>},
     {"sizes", required_argument, SetSizes},
     {"strategy", required_argument, SetStrategy},
+    {"study", no_argument, TurnOn<&Flags::study>},
     {"subspace", required_argument, SetSubspace},
     {"tokens", required_argument, SetTokens},
     {"trials", required_argument, SetTrials},
@@ -387,12 +389,15 @@ absl::Status CheckEmptyTraces(const Flags& flags) {
   return absl::OkStatus();
 }
 
-// For --serve and --examples.
+// For --serve, --examples and --study.
 absl::Status CheckAlone(const Flags& flags) {
-  const char* mode = flags.serve ? "--serve, which only answers requests" : "--examples";
+  const char* mode = flags.study   ? "--study"
+                     : flags.serve ? "--serve, which only answers requests"
+                                   : "--examples";
+  const SearchOptions& search = flags.search;
   const std::pair<const char*, bool> others[] = {
       {"--apply", !flags.traces.empty()},
-      {"--budget", flags.budget.has_value()},
+      {"--budget", flags.budget && !flags.study},
       {"--dump-ir", flags.dump_ir.has_value()},
       {"--dump-tree", flags.dump_tree.has_value()},
       {"--from", !flags.prefix.empty()},
@@ -400,9 +405,12 @@ absl::Status CheckAlone(const Flags& flags) {
       {"--replay", !flags.replay.empty()},
       {"--report", flags.report},
       {"--subspace", !flags.subspace.empty()},
-      {"--trials", flags.trials.has_value()},
+      {"--trials", flags.trials && !flags.study},
       {"--warm-start", !flags.warm_start.empty()},
-      {"--examples", flags.serve && !flags.examples.empty()}};
+      {"--examples", (flags.serve || flags.study) && !flags.examples.empty()},
+      {"--serve", flags.study && flags.serve},
+      {"--strategy, --backup, --reward or --no-priors",
+       flags.study && (search != SearchOptions{search.seed} || flags.reward != RewardKind::kTime)}};
   for (const auto& [name, given] : others) {
     if (given) return Invalid(name, " cannot go with ", mode);
   }
@@ -410,7 +418,8 @@ absl::Status CheckAlone(const Flags& flags) {
 }
 
 absl::Status CheckTogether(const Flags& flags) {
-  if (flags.serve || !flags.examples.empty()) LORA_RETURN_IF_ERROR(CheckAlone(flags));
+  if (flags.serve || flags.study || !flags.examples.empty())
+    LORA_RETURN_IF_ERROR(CheckAlone(flags));
   if (flags.layer) LORA_RETURN_IF_ERROR(CheckLayer(flags));
   LORA_RETURN_IF_ERROR(CheckAdapter(flags));
   LORA_RETURN_IF_ERROR(CheckProblem(flags));
@@ -419,7 +428,11 @@ absl::Status CheckTogether(const Flags& flags) {
   if (flags.exact && (flags.rtol || flags.atol)) {
     return Invalid(flags.rtol ? "--rtol" : "--atol", " cannot go with --accuracy exact");
   }
-  if (flags.seeds && flags.replay.empty()) return Invalid("--seeds needs --replay");
+  if (flags.cold_start && !flags.warm_start.empty()) {
+    return Invalid("--cold-start cannot go with --warm-start");
+  }
+  if (flags.seeds && flags.replay.empty() && !flags.study)
+    return Invalid("--seeds needs --replay or --study");
   if (flags.compiled_speedup && flags.reward != RewardKind::kMilestone) {
     return Invalid("--compiled-speedup needs --reward milestone");
   }

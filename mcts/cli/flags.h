@@ -37,6 +37,7 @@ struct Flags {
   transforms::Trace prefix;
   Subspace subspace;
   std::vector<std::filesystem::path> warm_start;
+  bool cold_start = false;
   std::vector<int64_t> sizes;
   std::optional<ir::Problem> program;
   std::optional<ir::Layer> layer;  // If any flag of one was given.
@@ -62,6 +63,7 @@ struct Flags {
   std::optional<IrStage> dump_ir;
   bool report = false;
   bool serve = false;
+  bool study = false;
   bool list_passes = false;
   bool check_flags = false;
   bool help = false;

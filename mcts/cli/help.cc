@@ -21,7 +21,8 @@ Searching
   --no-library      Leave the main GEMM to the library only where no generated plan is right.
   --jobs N          Compilers at once. Default: by the number of cores.
   --warm-start PATH Start from what another journal, or work folder, found: of any size or GPU. Its
-                    plans are measured anew. May be repeated.
+                    plans are measured anew. May be repeated. Default: this problem's earlier
+                    runs in --work-dir, unless --cold-start is given.
   --counters WHOSE  Read hardware counters for promising (default), all or none of the candidates.
 
 Giving advice
@@ -53,6 +54,8 @@ Another problem: a layer, y = x W^T + bias + scale (x A^T) B^T
                     With --apply: project or gradient takes A or T in fp32.
 
 Studying the search
+  --study           Search with each strategy, for --seeds (5) and --trials (30), and print the best
+                    speedup after each trial, as JSON. No program is measured twice.
   --strategy NAME   mcts (default), random, greedy or beam.
   --priors FILE     Other learned priors than those that ship; `written` for none.
   --no-priors       Start with all moves equally likely.

@@ -22,6 +22,7 @@
 #include "mcts/cli/help.h"
 #include "mcts/cli/replay.h"
 #include "mcts/cli/serve.h"
+#include "mcts/cli/study.h"
 #include "mcts/learned/examples.h"
 #include "mcts/report/report.h"
 #include "mcts/report/tree_dump.h"
@@ -107,6 +108,7 @@ TuningOptions OptionsOf(const ir::Problem& problem, const Flags& flags) {
                         .prefix = flags.prefix,
                         .subspace = flags.subspace,
                         .warm_start = flags.warm_start,
+                        .cold_start = flags.cold_start,
                         .sizes = flags.sizes,
                         .modes = flags.Modes(),
                         .first_mode = FirstMode(),
@@ -205,9 +207,10 @@ absl::Status Apply(const ir::Problem& problem, const Flags& flags) {
   return ApplyTraces(problem, flags, target, std::cout, std::cerr);
 }
 
-absl::Status ServeRequests(const ir::Problem& problem, const Flags& flags, const Clock& clock) {
+absl::Status ServeOrStudy(const ir::Problem& problem, const Flags& flags, const Clock& clock) {
   LORA_ASSIGN_OR_RETURN(const auto lock, LockForSearch(flags.work_dir));
   LORA_ASSIGN_OR_RETURN(const auto opened, OpenProfiler(problem, flags));
+  if (flags.study) return PrintStudy(problem, flags, *opened, clock, std::cout);
   return Serve(problem, flags, *opened, clock, std::cin, std::cout);
 }
 
@@ -221,7 +224,7 @@ absl::Status Run(const Flags& flags, const Clock& clock) {
   const ir::Problem problem = flags.Problem();
   if (!flags.examples.empty()) return PrintExamples(problem, flags.examples, std::cout);
   if (flags.report) return ReportLastRun(problem, flags.work_dir, std::cout);
-  if (flags.serve) return ServeRequests(problem, flags, clock);
+  if (flags.serve || flags.study) return ServeOrStudy(problem, flags, clock);
   if (!flags.traces.empty()) return Apply(problem, flags);
   if (flags.dump_tree) return PrintTrees(problem, flags, clock);
   if (!flags.dump_ir || AsksForSearch(flags)) return Search(problem, flags, clock);

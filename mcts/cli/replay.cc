@@ -29,14 +29,14 @@ absl::Status PrintReplay(const Flags& flags, std::ostream& out) {
   nlohmann::json curves = nlohmann::json::array();
   SearchOptions options = flags.search;
   for (int i = 0; i < flags.seeds.value_or(1); ++i, ++options.seed) {
-    curves.push_back(
-        recording->Replay(options, scoring, model, flags.trials.value_or(recording->programs())));
+    curves.push_back(recording->Replay(options, scoring, model,
+                                       flags.trials.value_or(recording->results().size())));
   }
   const nlohmann::json result = {{"version", 1},
                                  {"gpu", last.gpu},
                                  {"tree", last.tree},
-                                 {"programs", recording->programs()},
-                                 {"best", recording->BestSpeedup()},
+                                 {"programs", recording->results().size()},
+                                 {"best", BestSpeedup(recording->results())},
                                  {"curves", curves}};
   out << result.dump() << "\n";
   return absl::OkStatus();

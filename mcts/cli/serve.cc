@@ -109,13 +109,10 @@ class Server {
         run_(OpenRun(profiler.platform(), IdOf(problem), flags.search.seed)) {}
 
   absl::Status SurveySizes() {
-    const std::vector<int64_t>& sizes = flags_.sizes.empty() ? problem_.quoted_d : flags_.sizes;
     for (const profiler::MathMode mode : flags_.Modes()) {
-      LORA_ASSIGN_OR_RETURN(const std::vector<ir::Case> cases, profiler_.Survey({mode, sizes}));
-      Survey survey;
-      for (size_t i = 0; i < sizes.size(); ++i) survey[sizes[i]] = cases[i];
-      absl::c_copy(FileKindOf(problem_).classify(problem_, mode, survey, sizes),
-                   std::back_inserter(classes_));
+      LORA_ASSIGN_OR_RETURN(const auto classes,
+                            SurveyClasses(problem_, profiler_, mode, flags_.sizes));
+      absl::c_copy(classes, std::back_inserter(classes_));
     }
     return absl::OkStatus();
   }

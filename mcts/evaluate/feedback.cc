@@ -80,9 +80,8 @@ Remedies RemediesOf(Bottleneck bottleneck) {
 }
 
 // "plan::main_kernel" is the step `main`. A library's kernel names no step, and so no decision.
-std::string StepOf(const Counters& counters) {
-  const std::string name = counters.kernel.substr(counters.kernel.rfind(':') + 1);
-  return std::string(absl::StripSuffix(name, "_kernel"));
+std::string StepOf(const std::string& kernel) {
+  return std::string(absl::StripSuffix(kernel.substr(kernel.rfind(':') + 1), "_kernel"));
 }
 
 double Milestone(double speedup, double compiled_speedup) {
@@ -105,7 +104,7 @@ Feedback Assess(const profiler::Result& result, const Scoring& scoring) {
       useful += share * std::min(profiler::Utilisation(kernel), 1.0);
       for (const auto& [cause, loss] : profiler::Losses(kernel)) {
         const auto raise = [&, loss = loss](const Pass* pass, double Hint::*direction) {
-          const transforms::Move decision{pass, {StepOf(kernel)}, pass->defaults};
+          const transforms::Move decision{pass, {StepOf(kernel.kernel)}, pass->defaults};
           double& strength = feedback.hints[ToString(decision)].*direction;
           strength = std::min(strength + share * loss / kFullLoss, 1.0);
         };
@@ -118,6 +117,12 @@ Feedback Assess(const profiler::Result& result, const Scoring& scoring) {
   }
   if (scoring.kind == RewardKind::kMilestone) {
     feedback.value = Milestone(speedup, scoring.compiled_speedup);
+    return feedback;
+  }
+  for (const profiler::Timing& timing : result.timings) {
+    if (timing.ms <= 0) continue;
+    for (const profiler::KernelRecord& kernel : timing.kernels)
+      feedback.shares[StepOf(kernel.name)] += kernel.ms / timing.ms / result.timings.size();
   }
   return feedback;
 }

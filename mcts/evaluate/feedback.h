@@ -1,4 +1,5 @@
-// What a trial's result tells its tree: a value, and which decisions to question.
+// What a trial's result tells its tree: a value, each kernel's share of the time, and which
+// decisions to question.
 
 #ifndef MCTS_EVALUATE_FEEDBACK_H_
 #define MCTS_EVALUATE_FEEDBACK_H_

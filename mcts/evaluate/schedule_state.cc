@@ -146,6 +146,13 @@ Decision ScheduleState::Next() const {
   for (const transforms::Choice& choice : offered.choices) total += choice.prior;
 
   Decision decision{.name = ToString(offered.question)};
+  const auto keeps_steps = [&](const transforms::Choice& choice) {
+    return choice.next.program.steps.size() == schedule_.program.steps.size();
+  };
+  if (offered.question.pass->phase != transforms::Phase::kAlgebra &&
+      absl::c_all_of(offered.choices, keeps_steps)) {
+    decision.kernel = offered.question.place.step;
+  }
   for (auto& [label, prior, next] : offered.choices) {
     decision.choices.push_back(
         {ToString(label), total > 0 ? prior / total : 1.0 / offered.choices.size(),

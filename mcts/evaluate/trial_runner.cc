@@ -26,7 +26,8 @@ double BestOf(const Ranking& tree) {
   return tree.shortlist.empty() ? 0 : Reward(tree.shortlist[0].result);
 }
 
-// Nothing unless `entry` is a trial's, and if it passed, was timed at just the sizes of `workload`.
+}  // namespace
+
 std::optional<profiler::Result> ResultOf(const JournalEntry& entry,
                                          const std::vector<int64_t>& workload) {
   const std::optional<profiler::Verdict> verdict = profiler::ParseVerdict(entry.verdict);
@@ -44,8 +45,6 @@ std::optional<profiler::Result> ResultOf(const JournalEntry& entry,
                           .timings = entry.timings,
                           .counters = entry.counters};
 }
-
-}  // namespace
 
 TrialRunner::TrialRunner(profiler::Profiler& profiler, std::vector<Ranking>& trees,
                          const Clock& clock, RunSettings settings, std::ostream& log)

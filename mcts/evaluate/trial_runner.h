@@ -23,6 +23,10 @@
 
 namespace lora::mcts {
 
+// Nothing unless `entry` is a trial's, and if it passed, was timed at just the sizes of `workload`.
+std::optional<profiler::Result> ResultOf(const JournalEntry& entry,
+                                         const std::vector<int64_t>& workload);
+
 struct RunSettings {
   std::filesystem::path work_dir;
   uint64_t seed = 0;

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
+#include <sstream>
 #include <utility>
 
 #include "absl/strings/strip.h"
@@ -11,6 +13,10 @@ namespace lora::mcts {
 namespace {
 
 constexpr size_t kMostExamples = 3000;  // The latest. More would only slow the start.
+
+bool IsTrial(const JournalEntry& entry) {
+  return !entry.is_final && profiler::ParseVerdict(entry.verdict);
+}
 
 // What a tree's name adds to its class's, such as "_split".
 absl::string_view KindOf(const std::string& tree, const std::string& size_class) {
@@ -26,11 +32,27 @@ absl::StatusOr<std::vector<JournalEntry>> ReadTrials(
     LORA_ASSIGN_OR_RETURN(std::vector<JournalEntry> entries, ReadJournal(path, log));
     const size_t before = trials.size();
     for (JournalEntry& entry : entries) {
-      if (!entry.is_final && profiler::ParseVerdict(entry.verdict))
-        trials.push_back(std::move(entry));
+      if (IsTrial(entry)) trials.push_back(std::move(entry));
     }
     if (trials.size() == before) return Invalid(path.string(), " holds no trial to start from");
   }
+  return trials;
+}
+
+std::vector<JournalEntry> ReadOwnTrials(const std::filesystem::path& work_dir,
+                                        const std::string& problem) {
+  std::ostringstream unheard;  // Resuming reads the same lines, and reports on them.
+  std::vector<JournalEntry> trials =
+      ReadJournal(work_dir, unheard, kMostExamples).value_or(std::vector<JournalEntry>());
+  // A run that was cut short is resumed instead.
+  std::set<std::string> ended;
+  for (const JournalEntry& entry : trials) {
+    if (entry.verdict == kEndedVerdict) ended.insert(entry.run);
+  }
+  std::erase_if(trials, [&](const JournalEntry& entry) {
+    return !IsTrial(entry) || entry.gpu.empty() || entry.problem != problem ||
+           !ended.contains(entry.run);
+  });
   return trials;
 }
 

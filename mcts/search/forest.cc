@@ -1,7 +1,7 @@
 #include "mcts/search/forest.h"
 
 #include <algorithm>
-#include <tuple>
+#include <cmath>
 #include <utility>
 
 #include "ir/status.h"
@@ -13,9 +13,12 @@ constexpr double kLeastGain = 1.005;  // A smaller step is within the noise of t
 constexpr int kMostSkippedInARow = 200;
 constexpr int kSeedingInterval = 10;  // A seed costs a trial, so a tree takes few.
 
-// A leader's head start ends after this many trials, or this part of the search.
-constexpr int kHeadStartTrials = 32;
-constexpr double kHeadStartProgress = 0.25;
+// A tree that has gained this much in its recent results promises twice as much, and at most
+// thrice.
+constexpr double kDoublingGain = 0.05;
+constexpr size_t kRecentResults = 20;
+constexpr double kLeastPromise = 1.0 / 60;
+constexpr int kLeastTrials = 16;
 
 constexpr absl::Duration kLongestWait = absl::Milliseconds(200);
 
@@ -30,20 +33,12 @@ Path Overlay(Path under, const Path& over) {
 
 }  // namespace
 
-bool Forest::Member::IsDone() const {
-  if (tree.exhausted()) return true;
-  if (role.essential && tree.best_value() == 0) return skipped_in_a_row >= 10 * kMostSkippedInARow;
-  return skipped_in_a_row >= kMostSkippedInARow || finished - finished_at_gain >= role.patience;
+// As in Ansor's task scheduler, returns are taken to diminish with the number of trials.
+double Forest::Member::Promise() const {
+  const double earlier = bests.size() > kRecentResults ? bests.rbegin()[kRecentResults] : 0;
+  const double gain = earlier > 0 ? std::log(bests.back() / earlier) : 0;
+  return role.weight * (1 + std::min(gain / kDoublingGain, 2.0)) / (started + 1);
 }
-
-bool Forest::Member::IsRelatedTo(const Member& other) const {
-  return this != &other && role.group == other.role.group && role.kind == other.role.kind;
-}
-
-Forest::Forest(Evaluator& evaluator, const Clock& clock, const Limits& limits)
-    : evaluator_(evaluator), clock_(clock), limits_(limits), began_(clock.Elapsed()) {}
-
-void Forest::Add(Tree tree, const Role& role) { members_.push_back({std::move(tree), role}); }
 
 absl::StatusOr<std::optional<Stop>> Forest::Step() {
   if (clock_.Elapsed() >= limits_.deadline) return Stop::kDeadline;
@@ -59,28 +54,22 @@ absl::StatusOr<std::optional<Stop>> Forest::Step() {
   }
   if (flights_.empty()) return std::nullopt;
   LORA_ASSIGN_OR_RETURN(const std::optional<Evaluation> evaluation, evaluator_.Await(wait));
-  if (evaluation) Finish(*evaluation);
+  if (!evaluation) return std::nullopt;
+  const Flight flight = flights_.extract(evaluation->ticket).mapped();
+  Member& member = members_[flight.tree];
+  member.tree.Report(flight.leaf, evaluation->feedback);
+  member.bests.push_back(member.tree.best_value());
   return std::nullopt;
 }
 
-// The tree furthest behind its share, in the group that is furthest behind its own.
 std::optional<int> Forest::NextTree() const {
-  std::map<int, int> started_in_group;
-  for (const Member& member : members_) started_in_group[member.role.group] += member.started;
-
   std::optional<int> next;
-  std::tuple<double, bool, double> least;
   for (int i = 0; i < std::ssize(members_); ++i) {
     const Member& member = members_[i];
-    const bool pressing =
-        member.role.essential && member.tree.best_value() == 0 && member.started == member.finished;
-    if (!HasWork(member) || (!pressing && AwaitsLeader(member))) continue;
-    const std::tuple rank(started_in_group[member.role.group] / member.role.group_weight, !pressing,
-                          (member.started + 1) / member.role.weight);
-    if (!next || rank < least) {
-      next = i;
-      least = rank;
-    }
+    if (!HasWork(member)) continue;
+    const bool is_idle = member.started == std::ssize(member.bests);
+    if (member.role.essential && member.tree.best_value() == 0 && is_idle) return i;
+    if (!next || member.Promise() > members_[*next].Promise()) next = i;
   }
   return next;
 }
@@ -91,38 +80,30 @@ bool Forest::HasNews(const Member& member, int source) const {
          (taken == member.seeded_at.end() ? 0 : taken->second * kLeastGain);
 }
 
-// A tree that has stopped gaining still follows its base.
+bool Forest::IsDone(const Member& member) const {
+  if (member.tree.exhausted()) return true;
+  if (member.role.essential && member.tree.best_value() == 0)
+    return member.skipped_in_a_row >= 10 * kMostSkippedInARow;
+  if (member.skipped_in_a_row >= kMostSkippedInARow) return true;
+  return !limits_.exhaustive && member.started >= kLeastTrials && member.Promise() < kLeastPromise;
+}
+
 bool Forest::HasWork(const Member& member) const {
-  if (!member.IsDone()) return true;
-  return member.role.base && HasNews(member, *member.role.base) && !member.tree.exhausted();
-}
-
-bool Forest::AwaitsLeader(const Member& member) const {
-  if (member.role.base) {
-    const Member& base = members_[*member.role.base];
-    if (base.tree.best_value() == 0 && !base.IsDone()) return true;
-  }
-  const Member* leader = &member;
-  for (const Member& other : members_) {
-    if (member.IsRelatedTo(other) && other.role.weight > leader->role.weight) leader = &other;
-  }
-  return leader != &member && !leader->IsDone() && leader->finished < kHeadStartTrials &&
-         Progress() < kHeadStartProgress;
-}
-
-double Forest::Progress() const {
-  const double by_time = absl::FDivDuration(clock_.Elapsed() - began_, limits_.deadline - began_);
-  return limits_.trials ? std::max(by_time, 1.0 * started_ / *limits_.trials) : by_time;
+  if (!member.role.base) return !IsDone(member);
+  const Member& base = members_[*member.role.base];
+  if (base.tree.best_value() == 0 && !IsDone(base)) return false;
+  return !IsDone(member) || (HasNews(member, *member.role.base) && !member.tree.exhausted());
 }
 
 // Suggests the winners that the tree's relatives and its base have found since it last looked. The
 // base's answers go into each.
 void Forest::Seed(Member& member) {
   const Path inherited = member.role.base ? members_[*member.role.base].tree.BestPath() : Path();
-  member.tree.Delegate(inherited);
   for (int i = 0; i < std::ssize(members_); ++i) {
     const bool is_base = member.role.base == i;
-    if (!(is_base || member.IsRelatedTo(members_[i])) || !HasNews(member, i)) continue;
+    const bool is_relative =
+        &members_[i] != &member && members_[i].role.family == member.role.family;
+    if (!(is_base || is_relative) || !HasNews(member, i)) continue;
     member.seeded_at[i] = members_[i].tree.best_value();
     member.tree.Suggest(Overlay((is_base ? member : members_[i]).tree.BestPath(), inherited));
     member.next_seeding = std::max(member.next_seeding, member.started) + kSeedingInterval;
@@ -131,7 +112,7 @@ void Forest::Seed(Member& member) {
 
 absl::Status Forest::StartNew(int index) {
   Member& member = members_[index];
-  if (member.started >= member.next_seeding || member.IsDone()) Seed(member);
+  if (member.started >= member.next_seeding || IsDone(member)) Seed(member);
   return Start(index, member.tree.Propose());
 }
 
@@ -156,18 +137,6 @@ absl::Status Forest::Start(int index, const Proposal& proposal) {
   flights_[ticket] = {index, proposal.leaf};
   evaluator_.Submit(ticket, index, proposal);
   return absl::OkStatus();
-}
-
-void Forest::Finish(const Evaluation& evaluation) {
-  const Flight flight = flights_.at(evaluation.ticket);
-  flights_.erase(evaluation.ticket);
-  Member& member = members_[flight.tree];
-  member.tree.Report(flight.leaf, evaluation.feedback);
-  ++member.finished;
-  if (evaluation.feedback.value > member.value_at_gain * kLeastGain) {
-    member.value_at_gain = evaluation.feedback.value;
-    member.finished_at_gain = member.finished;
-  }
 }
 
 }  // namespace lora::mcts

@@ -1,5 +1,5 @@
-// Grows several trees on one evaluator: shares the trials out, keeps many in flight, passes winners
-// between related trees, and knows when to stop.
+// Grows several trees on one evaluator. Its scheduler gives each trial to the tree that promises
+// most by it, and ends the search when none promises enough. Related trees share their winners.
 
 #ifndef MCTS_SEARCH_FOREST_H_
 #define MCTS_SEARCH_FOREST_H_
@@ -40,32 +40,29 @@ class Evaluator {
 
 // A tree's place in the forest.
 struct Role {
-  int group = 0;
-  double group_weight = 1;  // The group's share of the trials.
-  double weight = 1;        // Its share within its group.
-  // Trees of one group and kind seed each other. The heaviest starts first, and the rest wait for
-  // its early winner.
-  int kind = 0;
-  int patience = 0;        // It stops after this many trials without a gain.
+  double weight = 1;  // How much its speed counts. If it never gains, it gets 60 trials for each 1.
+  int family = 0;     // Trees of one family seed each other.
   bool essential = false;  // It goes first until one of its trials has passed.
-  // An earlier tree whose programs are part of this one's. This one waits for its first winner,
-  // takes over its answers whenever they improve, and spends its trials on the other decisions.
+  // An earlier tree, whose kernels this one's plans hold for inputs that its trials do not time.
+  // This one waits for its first winner, and takes over its answers whenever they improve.
   std::optional<int> base;
 };
 
 struct Limits {
   absl::Duration deadline = absl::InfiniteDuration();  // On the clock.
   std::optional<int> trials;
+  bool exhaustive = false;  // A tree goes on, however little it promises.
 };
 
 enum class Stop { kDeadline, kTrials, kNoGain };
 
 class Forest {
  public:
-  Forest(Evaluator& evaluator, const Clock& clock, const Limits& limits);
+  Forest(Evaluator& evaluator, const Clock& clock, const Limits& limits)
+      : evaluator_(evaluator), clock_(clock), limits_(limits) {}
 
   // Trees are numbered from 0, in the order in which they are added.
-  void Add(Tree tree, const Role& role);
+  void Add(Tree tree, const Role& role) { members_.push_back({std::move(tree), role}); }
 
   // Has that tree go along `path` before any tree proposes a path of its own.
   void Dictate(int tree, Path path, std::string proposed = "") {
@@ -83,16 +80,13 @@ class Forest {
     Tree tree;
     Role role;
     int started = 0;
-    int finished = 0;
     int skipped_in_a_row = 0;
-    double value_at_gain = 0;
-    int finished_at_gain = 0;
-    int next_seeding = 0;  // The trial before which it next looks at its relatives.
+    std::vector<double> bests;  // Its best value after each result.
+    int next_seeding = 0;       // The trial before which it next looks at its relatives.
     std::map<int, double>
         seeded_at;  // For each relative or base, the value of the path last taken.
 
-    bool IsDone() const;
-    bool IsRelatedTo(const Member& other) const;
+    double Promise() const;
   };
 
   struct Dictated {
@@ -108,19 +102,16 @@ class Forest {
 
   std::optional<int> NextTree() const;
   bool HasNews(const Member& member, int source) const;
+  bool IsDone(const Member& member) const;
   bool HasWork(const Member& member) const;
-  bool AwaitsLeader(const Member& member) const;
-  double Progress() const;
   void Seed(Member& member);
   absl::Status StartNew(int index);
   absl::Status StartDictated();
   absl::Status Start(int index, const Proposal& proposal);
-  void Finish(const Evaluation& evaluation);
 
   Evaluator& evaluator_;
   const Clock& clock_;
   Limits limits_;
-  absl::Duration began_;
   std::vector<Member> members_;
   std::map<int64_t, Flight> flights_;  // By ticket.
   std::deque<Dictated> dictated_;

@@ -15,6 +15,7 @@ void Nodes::Expand(NodeId id, const Decision& decision) {
     const double prior = use_priors_ ? choice.prior : 1.0 / decision.choices.size();
     const NodeId child = Add(id, {decision.name, choice.label}, prior, choice.amount);
     nodes_[id].children.push_back(child);
+    statistics_.SetKernel(nodes_[child].choice, decision.kernel);
   }
 }
 

@@ -17,6 +17,8 @@ struct SearchOptions {
   bool use_priors = true;  // Without, all choices of a decision start out alike.
   Strategy strategy = Strategy::kMcts;
   Backup backup = Backup::kBest;
+
+  bool operator==(const SearchOptions&) const = default;
 };
 
 }  // namespace lora::mcts

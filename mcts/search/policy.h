@@ -34,8 +34,6 @@ class Policy {
 
   // Hears the feedback of each leaf, once that is backed up. A twin shares an earlier leaf's.
   virtual void Learn(NodeId /*leaf*/, const Feedback& /*feedback*/, bool /*is_twin*/) {}
-  // Another tree tunes the decisions of the path.
-  virtual void Delegate(const Path& /*path*/) {}
 };
 
 // `nodes` must outlive each of these.

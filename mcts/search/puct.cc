@@ -2,6 +2,7 @@
 //
 //   Selection  scores every branch off the best path by PUCT, at all depths at once, and takes the
 //              highest; in a branch that is already known it selects again.
+//              Kernels get it by their share of the time.
 //   Rollout    runs to a finished state. It mostly repeats the choices of a good path, and deviates
 //              by the priors and by what was learnt of each choice. Its nodes join the tree.
 //   Backup     keeps the best value, not the mean: only one program ships.
@@ -10,7 +11,6 @@
 #include <cmath>
 #include <limits>
 #include <map>
-#include <set>
 #include <string>
 #include <utility>
 
@@ -27,8 +27,9 @@ constexpr double kExploration = 0.1;
 constexpr double kVirtualLoss = 0.03;   // For each trial in flight below a branch.
 constexpr double kOwnValueShare = 0.3;  // The rest of a branch's value is its choice's, tree-wide.
 constexpr double kOwnVisitsShare = 0.6;
-constexpr double kDelegatedExploration = 0.1;  // Of the usual.
-constexpr double kHintedPrior = 8;             // Times the usual, for a hint of full strength.
+constexpr double kSharePower = 0.3;  // Exploration grows so with a kernel's share of the time.
+constexpr double kIdleShare = 0.01;  // A kernel with less of the time is left as it is.
+constexpr double kHintedPrior = 8;   // Times the usual, for a hint of full strength.
 
 // Rollout.
 constexpr size_t kEliteSize = 4;
@@ -39,6 +40,8 @@ constexpr double kGuidedTemperature = 0.03;
 constexpr double kUnguidedTemperature = 0.1;
 constexpr double kUnguidedPriorPower = 2.4;
 constexpr double kDeadEndPower = 8;
+
+constexpr int kSweeps = 12;  // Each fit starts from the last, so a few are enough.
 
 class Puct final : public Policy {
  public:
@@ -68,7 +71,7 @@ class Puct final : public Policy {
     const bool guided =
         usual != kNoNode && !nodes_[usual].closed &&
         random_.Uniform() * rollout.elite.at(nodes_[usual].choice) < nodes_[usual].prior;
-    if (guided && (rollout.deviations == 0 || IsDelegated(usual))) return usual;
+    if (guided && (rollout.deviations == 0 || ShareOf(usual) == 0)) return usual;
 
     std::vector<double> weights;
     for (const NodeId child : nodes_[id].children) {
@@ -84,7 +87,7 @@ class Puct final : public Policy {
       } else {
         const double gain = statistics_.Gain(node.choice, nodes_[usual].choice);
         weights.push_back(
-            kDeviationRate * HintedPrior(child, usual, hints_[nodes_[kRoot].best_leaf]) *
+            kDeviationRate * HintedPrior(child, usual, feedback_[nodes_[kRoot].best_leaf].hints) *
             std::exp(gain / kGuidedTemperature) / std::sqrt(1 + statistics_.Tries(node.choice)));
       }
     }
@@ -94,16 +97,13 @@ class Puct final : public Policy {
   }
 
   void Learn(NodeId leaf, const Feedback& feedback, bool is_twin) override {
-    statistics_.Observe(nodes_.ChoicesTo(leaf), feedback.value);
-    hints_[leaf] = feedback.hints;
+    statistics_.Record(nodes_.ChoicesTo(leaf), feedback);
+    statistics_.Fit(kSweeps);
+    feedback_[leaf] = feedback;
     if (is_twin || feedback.value <= 0) return;
     const auto worse = [&](NodeId other) { return nodes_[other].best < feedback.value; };
     elite_.insert(std::find_if(elite_.begin(), elite_.end(), worse), leaf);
     if (elite_.size() > kEliteSize) elite_.pop_back();
-  }
-
-  void Delegate(const Path& path) override {
-    for (const Answer& answer : path) delegated_.insert(answer.decision);
   }
 
  private:
@@ -140,7 +140,7 @@ class Puct final : public Policy {
       for (const NodeId branch : nodes_[nodes_[usual].parent].children) {
         if (branch == usual || nodes_[branch].closed) continue;
         const double tie_break = 1e-6 * random_.Uniform();
-        const double urgency = Urgency(branch, usual, head, hints_[leaf]) + tie_break;
+        const double urgency = Urgency(branch, usual, head, feedback_[leaf].hints) + tie_break;
         if (urgency > highest) {
           highest = urgency;
           most_urgent = branch;
@@ -160,7 +160,7 @@ class Puct final : public Policy {
     const double prior = HintedPrior(id, usual, hints);
     const double visits =
         std::lerp(statistics_.Tries(branch.choice), branch.visits, kOwnVisitsShare);
-    const double exploration = kExploration * (IsDelegated(id) ? kDelegatedExploration : 1);
+    const double exploration = kExploration * std::pow(ShareOf(id), kSharePower);
     // The prior's square root, or a choice among two would always outrank one among fifteen.
     return value - kVirtualLoss * branch.in_flight +
            exploration * std::sqrt(prior * nodes_[head].visits) / (1 + visits);
@@ -174,15 +174,22 @@ class Puct final : public Policy {
     return nodes_[id].prior * std::lerp(1, kHintedPrior, strength);
   }
 
-  bool IsDelegated(NodeId id) const { return delegated_.contains(nodes_.AnswerOf(id).decision); }
+  // The part of the best plan's time that the node's decision has a say in.
+  double ShareOf(NodeId id) const {
+    const std::string& kernel = statistics_.kernel(nodes_[id].choice);
+    const auto best = feedback_.find(nodes_[kRoot].best_leaf);
+    if (best == feedback_.end()) return 1;
+    const auto share = best->second.shares.find(kernel);
+    if (share == best->second.shares.end()) return 1;
+    return share->second < kIdleShare ? 0 : share->second;
+  }
 
   const Nodes& nodes_;
   ChoiceStatistics& statistics_;
   Random random_;
   Backup backup_;
-  std::vector<NodeId> elite_;        // The leaves of the best few trials, best first.
-  std::map<NodeId, Hints> hints_;    // Of each leaf.
-  std::set<std::string> delegated_;  // Names of decisions.
+  std::vector<NodeId> elite_;            // The leaves of the best few trials, best first.
+  std::map<NodeId, Feedback> feedback_;  // Of each leaf.
 };
 
 }  // namespace

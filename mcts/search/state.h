@@ -25,6 +25,7 @@ struct Choice {
 struct Decision {
   std::string name;  // Equal for the same question in any state.
   std::vector<Choice> choices;
+  std::string kernel;  // The one whose time it decides. Empty if it shapes the whole plan.
 };
 
 struct Answer {
@@ -61,6 +62,7 @@ using Hints = std::map<std::string, Hint>;  // By decision.
 struct Feedback {
   double value = 0;  // Greater is better, and 0 or less is a failure.
   Hints hints;
+  std::map<std::string, double> shares;  // Each kernel's, of the time. Empty if unknown.
 };
 
 }  // namespace lora::mcts

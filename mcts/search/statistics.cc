@@ -10,7 +10,6 @@ constexpr double kGreatestShortfall = 0.5;
 constexpr double kHalfWeightShortfall = 0.2;  // A trial this far behind the best counts half.
 constexpr double kRidge = 0.06;
 constexpr double kUnknownGain = -0.03;  // Most changes to a good path make it worse.
-constexpr int kSweeps = 12;             // Each fit starts from the last, so a few are enough.
 
 }  // namespace
 
@@ -36,14 +35,22 @@ void ChoiceStatistics::Expect(const Answer& answer, double effect) {
   choice.expected = choice.effect = effect;
 }
 
-void ChoiceStatistics::Observe(const std::vector<ChoiceId>& path, double value) {
-  Record(path, value);
-  Fit(kSweeps);
-}
-
-void ChoiceStatistics::Record(const std::vector<ChoiceId>& path, double value) {
-  for (const ChoiceId choice : path) choices_[choice].observations.push_back(values_.size());
-  values_.push_back(value);
+void ChoiceStatistics::Record(const std::vector<ChoiceId>& path, const Feedback& feedback) {
+  const auto add = [&](const std::vector<ChoiceId>& causes, double time, const std::string& kernel,
+                       const std::vector<ChoiceId>& shape) {
+    for (const ChoiceId choice : causes)
+      choices_[choice].observations.push_back(observations_.size());
+    const auto [series, is_new] = series_.try_emplace({kernel, shape}, series_.size());
+    double& least = is_new ? least_times_.emplace_back(time) : least_times_[series->second];
+    least = std::min(least, time);
+    observations_.push_back({time, series->second});
+  };
+  add(path, feedback.value > 0 ? 1 / feedback.value : INFINITY, "", {});
+  if (feedback.value <= 0 || feedback.shares.size() < 2) return;
+  std::map<std::string, std::vector<ChoiceId>> by_kernel;
+  for (const ChoiceId choice : path) by_kernel[kernel(choice)].push_back(choice);
+  for (const auto& [kernel, share] : feedback.shares)
+    add(by_kernel[kernel], share / feedback.value, kernel, by_kernel[""]);
 }
 
 double ChoiceStatistics::Gain(ChoiceId choice, ChoiceId usual) const {
@@ -53,11 +60,13 @@ double ChoiceStatistics::Gain(ChoiceId choice, ChoiceId usual) const {
 
 // Coordinate descent on the weighted squared error.
 void ChoiceStatistics::Fit(int sweeps) {
-  const double best = *std::max_element(values_.begin(), values_.end());
+  const double best = least_times_.front();
   std::vector<double> residuals;
   std::vector<double> weights;
-  for (const double value : values_) {
-    const double shortfall = Shortfall(value, best);
+  for (const auto& [time, series] : observations_) {
+    // What the best plan would lose if this were its only difference.
+    const double shortfall =
+        Shortfall(std::isinf(time) ? 0 : best, best + time - least_times_[series]);
     residuals.push_back(-shortfall);
     weights.push_back(1 / (1 + std::pow(shortfall / kHalfWeightShortfall, 2)));
   }

@@ -2,7 +2,8 @@
 //
 // Trials are too few for every node to learn alone. So the logarithm of a trial's value is fitted
 // as a sum of one effect for each of its choices, by ridge regression. Good trials weigh most:
-// choices interact, and what counts is their effect near the best.
+// choices interact, and what counts is their effect near the best. Each kernel's own time is
+// fitted too, by its own choices alone, so that one trial can judge a change to each.
 
 #ifndef MCTS_SEARCH_STATISTICS_H_
 #define MCTS_SEARCH_STATISTICS_H_
@@ -24,15 +25,15 @@ class ChoiceStatistics {
   ChoiceId Intern(const Answer& answer);
   int size() const { return static_cast<int>(choices_.size()); }
   const Answer& answer(ChoiceId choice) const { return choices_[choice].answer; }
+  const std::string& kernel(ChoiceId choice) const { return choices_[choice].kernel; }
+  void SetKernel(ChoiceId choice, const std::string& kernel) { choices_[choice].kernel = kernel; }
 
   // Counts a path as it is proposed, so that trials in flight spread out. A dead end weighs
   // less than 1.
   void CountTry(const std::vector<ChoiceId>& path, double weight);
   // Until observations say otherwise, the choice has this effect rather than none.
   void Expect(const Answer& answer, double effect);
-  // Records, and fits again. A value of 0 or less is a failure.
-  void Observe(const std::vector<ChoiceId>& path, double value);
-  void Record(const std::vector<ChoiceId>& path, double value);
+  void Record(const std::vector<ChoiceId>& path, const Feedback& feedback);
   void Fit(int sweeps);
 
   double Tries(ChoiceId choice) const { return choices_[choice].tries; }
@@ -45,6 +46,7 @@ class ChoiceStatistics {
  private:
   struct Entry {
     Answer answer;
+    std::string kernel;
     double tries = 0;
     bool has_program = false;
     double effect = 0;
@@ -52,9 +54,17 @@ class ChoiceStatistics {
     std::vector<int> observations;
   };
 
+  // Of a whole plan, or of one kernel. A kernel's times compare only within one shape of plan.
+  struct Observation {
+    double time = 0;  // The inverse of a value, and so infinite for a failure.
+    int series = 0;
+  };
+
   std::map<std::pair<std::string, std::string>, ChoiceId> ids_;
   std::vector<Entry> choices_;
-  std::vector<double> values_;
+  std::vector<Observation> observations_;
+  std::map<std::pair<std::string, std::vector<ChoiceId>>, int> series_;  // By kernel and shape.
+  std::vector<double> least_times_;  // Of each series. The first is the whole plan's.
 };
 
 // How far `value` falls short of `best`, as a logarithm. It is capped, since a failure or a very

@@ -53,8 +53,6 @@ class Tree {
   void Report(NodeId leaf, const Feedback& feedback);
   // Has a coming proposal follow `path`, as far as this tree's decisions allow.
   void Suggest(const Path& path);
-  // Another tree tunes the decisions of `path`, so this one seldom questions its answers to them.
-  void Delegate(const Path& path) { policy_->Delegate(path); }
 
   bool exhausted() const { return (*nodes_)[kRoot].closed; }
   double best_value() const { return (*nodes_)[kRoot].best; }

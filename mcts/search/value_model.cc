@@ -25,7 +25,7 @@ ValueModel FitValueModel(const std::vector<Example>& examples) {
   for (const Example& example : examples) {
     std::vector<ChoiceId>& path = paths.emplace_back();
     for (const Answer& answer : example.path) path.push_back(statistics.Intern(answer));
-    statistics.Record(path, example.value);
+    statistics.Record(path, {example.value});
   }
   statistics.Fit(kFittingSweeps);
 

@@ -101,7 +101,7 @@ absl::Status AppendToJournal(const std::filesystem::path& work_dir, const Journa
 }
 
 absl::StatusOr<std::vector<JournalEntry>> ReadJournal(const std::filesystem::path& path,
-                                                      std::ostream& log) {
+                                                      std::ostream& log, size_t most) {
   std::error_code ignored;
   const std::filesystem::path file = is_directory(path, ignored) ? path / kFileName : path;
   std::vector<JournalEntry> entries;
@@ -111,7 +111,7 @@ absl::StatusOr<std::vector<JournalEntry>> ReadJournal(const std::filesystem::pat
         LORA_ASSIGN_OR_RETURN(std::optional<JournalEntry> entry, ParseJournalLine(line));
         if (entry) {
           entries.push_back(*std::move(entry));
-          return absl::OkStatus();
+          return entries.size() < most ? absl::OkStatus() : absl::CancelledError();
         }
         damaged.Add(number);
         const bool skipped = entries.empty() && damaged.count() == kMostDamagedLinesAtEnd;

@@ -55,9 +55,10 @@ absl::Status AppendToJournal(const std::filesystem::path& work_dir, const Journa
 // Each fails at a line that exceeds the limits in mcts/store/journal_line.h.
 
 // Every entry of the journal at `path`, which may be the file or its folder. Fails if the file has
-// only damaged lines, or one of a later version.
+// only damaged lines, or one of a later version. Of more than `most` it reads the latest.
 absl::StatusOr<std::vector<JournalEntry>> ReadJournal(const std::filesystem::path& path,
-                                                      std::ostream& log = std::cerr);
+                                                      std::ostream& log = std::cerr,
+                                                      size_t most = SIZE_MAX);
 
 // The entries of the run that wrote last; none if there is no journal. Fails if that run wrote
 // another version of the format. Warns if an earlier release measured them.

@@ -1,21 +1,16 @@
 #include "mcts/study/replay.h"
 
 #include <algorithm>
-#include <deque>
 #include <memory>
 #include <utility>
 
 #include "ir/status.h"
-#include "mcts/evaluate/reward.h"
 #include "mcts/search/tree.h"
 #include "transforms/priors/amount.h"
 #include "transforms/space.h"
 
 namespace lora::mcts {
 namespace {
-
-// A run's 18 or so trials in flight are spread over its trees, and the busiest has about this many.
-constexpr size_t kInFlight = 4;
 
 constexpr char kCure[] = "; measure it in full with --subspace, which a rerun resumes";
 
@@ -94,7 +89,7 @@ void Recording::Add(const JournalEntry& entry) {
 
 // A decision's priors sum to 1, so a choice that no path took leaves a gap.
 absl::Status Recording::CheckWhole() const {
-  if (BestSpeedup() == 0) return Invalid("no trial of the run passed");
+  if (BestSpeedup(results_) == 0) return Invalid("no trial of the run passed");
   for (const Fork& fork : forks_) {
     double total = 0;
     for (const int child : fork.children) total += forks_[child].prior;
@@ -113,26 +108,9 @@ std::vector<double> Recording::Replay(const SearchOptions& options, const Scorin
                                       const ValueModel& warm_start, int trials) const {
   Tree tree(std::make_unique<Position>(forks_, 0), options);
   tree.WarmStart(warm_start);
-  std::deque<Proposal> flights;
-  std::vector<double> curve;
-  while (std::ssize(curve) < trials) {
-    while (flights.size() < kInFlight && !tree.exhausted()) {
-      Proposal proposal = tree.Propose();
-      if (proposal.kind == Proposal::Kind::kTrial) flights.push_back(std::move(proposal));
-    }
-    if (flights.empty()) break;
-    const profiler::Result& result = results_.at(flights.front().key);
-    tree.Report(flights.front().leaf, Assess(result, scoring));
-    flights.pop_front();
-    curve.push_back(std::max(Reward(result), curve.empty() ? 0 : curve.back()));
-  }
-  return curve;
-}
-
-double Recording::BestSpeedup() const {
-  double best = 0;
-  for (const auto& [key, result] : results_) best = std::max(best, Reward(result));
-  return best;
+  OrderedSearch search(std::move(tree), scoring, trials);
+  search.Advance(results_);
+  return search.curve();
 }
 
 }  // namespace lora::mcts

@@ -3,7 +3,6 @@
 #ifndef MCTS_STUDY_REPLAY_H_
 #define MCTS_STUDY_REPLAY_H_
 
-#include <map>
 #include <string>
 #include <vector>
 
@@ -12,6 +11,7 @@
 #include "mcts/search/options.h"
 #include "mcts/search/value_model.h"
 #include "mcts/store/journal.h"
+#include "mcts/study/ordered_search.h"
 
 namespace lora::mcts {
 
@@ -25,8 +25,7 @@ class Recording {
   std::vector<double> Replay(const SearchOptions& options, const Scoring& scoring,
                              const ValueModel& warm_start, int trials) const;
 
-  int programs() const { return static_cast<int>(results_.size()); }
-  double BestSpeedup() const;
+  const Results& results() const { return results_; }
 
  private:
   class Position;
@@ -42,8 +41,8 @@ class Recording {
   void Add(const JournalEntry& entry);
   absl::Status CheckWhole() const;
 
-  std::vector<Fork> forks_{1};                       // The root comes first.
-  std::map<std::string, profiler::Result> results_;  // By key.
+  std::vector<Fork> forks_{1};  // The root comes first.
+  Results results_;
 };
 
 }  // namespace lora::mcts

@@ -101,4 +101,15 @@ const FileKind& FileKindOf(const ir::Problem& problem) {
   return problem.FollowsReference() ? extension : one_plan;
 }
 
+absl::StatusOr<std::vector<SizeClass>> SurveyClasses(const ir::Problem& problem,
+                                                     profiler::Profiler& profiler,
+                                                     profiler::MathMode mode,
+                                                     std::vector<int64_t> sizes) {
+  if (sizes.empty()) sizes = problem.quoted_d;
+  LORA_ASSIGN_OR_RETURN(const std::vector<ir::Case> cases, profiler.Survey({mode, sizes}));
+  Survey survey;
+  for (size_t i = 0; i < sizes.size(); ++i) survey[sizes[i]] = cases[i];
+  return FileKindOf(problem).classify(problem, mode, survey, sizes);
+}
+
 }  // namespace lora::mcts

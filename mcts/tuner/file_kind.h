@@ -48,6 +48,12 @@ struct FileKind {
 
 const FileKind& FileKindOf(const ir::Problem& problem);
 
+// Those of `sizes`, or if there are none of the quoted ones. The heaviest comes first.
+absl::StatusOr<std::vector<SizeClass>> SurveyClasses(const ir::Problem& problem,
+                                                     profiler::Profiler& profiler,
+                                                     profiler::MathMode mode,
+                                                     std::vector<int64_t> sizes);
+
 }  // namespace lora::mcts
 
 #endif  // MCTS_TUNER_FILE_KIND_H_

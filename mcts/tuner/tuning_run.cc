@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <functional>
 #include <iterator>
-#include <limits>
 #include <map>
 #include <memory>
 #include <optional>
@@ -44,23 +43,18 @@ constexpr absl::Duration kPublishingInterval = absl::Seconds(10);
 // A library plan's kernels do a small part of the work, so there is less to gain by tuning them.
 constexpr double kLibraryTreeWeight = 0.2;
 
-// A split plan has several kernels to tune, and so more ways to gain.
-constexpr int kSplitTreePatience = 2;
-
 // Most callers never change the math mode.
-constexpr double kFirstModeWeight = 2;
+constexpr double kSecondModeWeight = 0.5;
 
-Role RoleOf(const std::vector<Ranking>& trees, const Ranking& tree, profiler::MathMode first_mode) {
-  double weight = tree.size_class.weight;
-  if (tree.main == MainGemm::kLibrary) weight *= kLibraryTreeWeight;
-  Role role{.group = static_cast<int>(tree.size_class.mode),
-            .group_weight = tree.size_class.mode == first_mode ? kFirstModeWeight : 1,
-            .weight = weight,
-            .kind = 2 * static_cast<int>(tree.main) + (tree.specific ? 1 : 0),
-            .patience = std::min(20 + static_cast<int>(40 * weight), 150),
+Role RoleOf(const std::vector<Ranking>& trees, const Ranking& tree, const TuningOptions& options) {
+  const profiler::MathMode mode = tree.size_class.mode;
+  Role role{.weight = tree.size_class.weight,
+            .family = 6 * static_cast<int>(mode) + 2 * static_cast<int>(tree.main) +
+                      (tree.specific ? 1 : 0),
             .essential = tree.IsEssential()};
+  if (tree.main == MainGemm::kLibrary) role.weight *= kLibraryTreeWeight;
+  if (options.modes.size() > 1 && mode != options.first_mode) role.weight *= kSecondModeWeight;
   if (tree.main == MainGemm::kSplit) {
-    role.patience *= kSplitTreePatience;
     const auto base = absl::c_find_if(trees, [&](const Ranking& other) {
       return other.size_class.name == tree.size_class.name && other.main == MainGemm::kGenerated;
     });
@@ -126,7 +120,13 @@ class TuningRun {
   absl::StatusOr<TuningReport> Run() {
     const absl::Status start = space_.Start().status();
     if (!start.ok()) return Invalid("--from: ", start.message());
-    LORA_ASSIGN_OR_RETURN(const auto earlier, ReadTrials(options_.warm_start, log_));
+    LORA_ASSIGN_OR_RETURN(auto earlier, ReadTrials(options_.warm_start, log_));
+    // Any other strategy or a subspace is an experiment, which must not depend on earlier ones.
+    if (earlier.empty() && !options_.cold_start && options_.subspace.empty() &&
+        options_.search == SearchOptions{options_.search.seed}) {
+      earlier = ReadOwnTrials(options_.work_dir, IdOf(problem_));
+    }
+    is_warm_ = !earlier.empty();
     // The survey may yet refuse given moves, and that must not cost the last run its files.
     const bool is_given = !options_.prefix.empty();
     if (is_given) LORA_RETURN_IF_ERROR(SurveySizes());
@@ -233,9 +233,7 @@ class TuningRun {
                                         ToString(ranking.size_class.mode));
       tree.WarmStart(model);
       warm += model.favourites.empty() ? 0 : 1;
-      Role role = RoleOf(report_.trees, ranking, options_.first_mode);
-      if (!options_.subspace.empty()) role.patience = std::numeric_limits<int>::max();
-      forest.Add(std::move(tree), role);
+      forest.Add(std::move(tree), RoleOf(report_.trees, ranking, options_));
     }
     if (earlier.empty()) return;
     log_ << absl::StrFormat("%d earlier trials give %d of %d trees a warm start\n", earlier.size(),
@@ -245,7 +243,8 @@ class TuningRun {
   absl::Status Search(const std::vector<JournalEntry>& earlier) {
     const absl::Duration remeasuring =
         std::min(options_.budget * kRemeasurementPart, kLongestRemeasurement);
-    Forest forest(runner_, clock_, {options_.budget - remeasuring, options_.trials});
+    Forest forest(runner_, clock_,
+                  {options_.budget - remeasuring, options_.trials, !options_.subspace.empty()});
     Plant(forest, earlier);
     LORA_ASSIGN_OR_RETURN(const int stored, runner_.Resume(forest));
     if (stored > 0) log_ << "Resuming the " << stored << " trials of a run that was cut short\n";
@@ -320,8 +319,7 @@ class TuningRun {
     const std::string origin = absl::StrCat(
         "Found by mcts_cli in ", CountTrials(report_.trees), " trials, with --seed ",
         options_.search.seed, options_.no_library ? " --no-library" : "",
-        options_.search.use_priors ? "" : " --no-priors",
-        options_.warm_start.empty() ? "" : ", from a warm start",
+        options_.search.use_priors ? "" : " --no-priors", is_warm_ ? ", from a warm start" : "",
         options_.prefix.empty() ? ""
                                 : absl::StrCat(", after ", options_.prefix.size(), " given moves"),
         ".");
@@ -369,7 +367,8 @@ class TuningRun {
   Publisher publisher_;
   TrialRunner runner_;
   std::optional<Adviser> adviser_;  // During the search.
-  bool subspace_left_ = false;      // The run stays open, so that the next one measures the rest.
+  bool is_warm_ = false;
+  bool subspace_left_ = false;  // The run stays open, so that the next one measures the rest.
 };
 
 }  // namespace

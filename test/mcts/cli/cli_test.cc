@@ -61,7 +61,10 @@ TEST(FlagsTest, NamesWhatIsWrong) {
       {{"--strategy", "best"}, "`best` is not one of mcts, random, greedy, beam"},
       {{"--warm-start", "/no/journal"}, "--warm-start: `/no/journal` does not exist"},
       {{"--subspace", LORA_SOURCE_DIR "/run.sh"}, "run.sh:8: "},
-      {{"--seeds", "3"}, "--seeds needs --replay"},
+      {{"--seeds", "3"}, "--seeds needs --replay or --study"},
+      {{"--study", "--strategy", "beam"}, "or --no-priors cannot go with --study"},
+      {{"--study", "--out", "x.cu"}, "--out cannot go with --study"},
+      {{"--cold-start", "--warm-start", "."}, "--cold-start cannot go with --warm-start"},
       {{"--replay", ".", "--budget", "1s"}, "cannot go with --budget"},
       {{"--compiled-speedup", "1"}, "needs --reward milestone"},
       {{"--trials", "0"}, "--trials: `0`"},
@@ -200,7 +203,7 @@ TEST_F(CliTest, SearchesWithNoGpuAndItsBestTraceReplays) {
   EXPECT_EQ(Read(".lora-mcts/journal.jsonl"), journal);
 
   const nlohmann::json trees = nlohmann::json::parse(dump).at("trees");
-  ASSERT_EQ(trees.size(), 2);
+  ASSERT_EQ(trees.size(), 1);
   const nlohmann::json* node = &trees[0];
   while (!node->at("children").empty()) node = &node->at("children")[0];
   const std::string trace = node->at("trace");

@@ -25,6 +25,14 @@ TEST(FeedbackTest, CountersBreakTiesButNeverOutweighTheClock) {
   EXPECT_EQ(Assess(wrong, {}).value, 0);
 }
 
+TEST(FeedbackTest, SharesAreMeansOverTheTimings) {
+  const Result result{
+      .timings = {{4096, "unit", 4, 1, {{"plan::main_kernel", 1}, {"plan::repair_kernel", 3}}},
+                  {4096, "scaled", 1, 1, {{"plan::main_kernel", 1}}}}};
+  EXPECT_THAT(Assess(result, {}).shares,
+              testing::ElementsAre(testing::Pair("main", 0.625), testing::Pair("repair", 0.375)));
+}
+
 TEST(FeedbackTest, HintsAtThePassesForEachKernelsLossByItsShareOfTheTime) {
   Counters starved{.kernel = "plan::main_kernel",
                    .ms = 3,

@@ -1,10 +1,13 @@
 // What a tuning run measures, measures again, and takes from a journal.
 
+#include <nlohmann/json.hpp>
 #include <set>
 
 #include "absl/algorithm/container.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_replace.h"
 #include "ir/status.h"
+#include "mcts/cli/study.h"
 #include "mcts/report/findings.h"
 #include "mcts/store/journal.h"
 #include "mcts/store/revision.h"
@@ -65,6 +68,61 @@ TEST_F(TrialTest, AWarmStartFromAnotherGpuMeasuresEverythingAnew) {
   EXPECT_THAT(Must(Search()).trees[0].rewards, testing::Each(testing::Lt(2)));
   EXPECT_EQ(profiler_.submitted[MathMode::kFp32], 24);
   EXPECT_THAT(log_.str(), HasSubstr("12 earlier trials give 1 of 1 trees a warm start"));
+}
+
+TEST_F(TrialTest, OnlyAnOrdinarySearchOfTheSameProblemStartsFromTheWorkFolder) {
+  const auto is_warm = [&] {
+    log_.str("");
+    Must(Search());
+    const bool says_so = absl::StrContains(log_.str(), "a warm start");
+    EXPECT_EQ(absl::StrContains(Must(ReadFile(options_.work_dir / "candidate.cu")), "warm start"),
+              says_so);
+    return says_so;
+  };
+  options_.trials = 3;
+  EXPECT_FALSE(is_warm());
+  EXPECT_TRUE(is_warm());
+  options_.cold_start = true;
+  EXPECT_FALSE(is_warm());
+  options_.cold_start = false;
+  options_.search.strategy = Strategy::kRandom;
+  EXPECT_FALSE(is_warm());
+  options_.search = {};
+  const std::filesystem::path journal = options_.work_dir / "journal.jsonl";
+  ASSERT_THAT(
+      ReplaceFile(journal, absl::StrReplaceAll(Must(ReadFile(journal)),
+                                               {{R"("problem":"")", R"("problem":"other")"}})),
+      test::IsOk());
+  EXPECT_FALSE(is_warm());
+}
+
+TEST_F(TrialTest, AStudyMeasuresNoProgramTwiceEvenIfItIsCutShort) {
+  Flags flags{.trials = 6, .sizes = {4096}, .work_dir = folder_ / "whole", .seeds = 2};
+  const auto study = [&] {
+    std::ostringstream out;
+    profiler_.Abandon();
+    profiler_.clock.now = {};
+    EXPECT_THAT(PrintStudy(problem_, flags, profiler_, profiler_.clock, out), test::IsOk());
+    return nlohmann::json::parse(out.str());
+  };
+  const nlohmann::json whole = study();
+  const int programs = profiler_.submitted[MathMode::kFp32];
+  EXPECT_EQ(whole["programs"], programs);
+  EXPECT_THAT(programs, testing::AllOf(testing::Gt(24), testing::Lt(4 * 2 * 6)));
+  EXPECT_EQ(whole["curves"]["greedy"][1].size(), 6);
+  EXPECT_EQ(study(), whole);
+  EXPECT_EQ(profiler_.submitted[MathMode::kFp32], programs);
+
+  flags.work_dir = folder_ / "parts";
+  flags.budget = absl::Seconds(10);
+  EXPECT_EQ(study()["finished"], false);
+  flags.budget.reset();
+  EXPECT_EQ(study(), whole);
+
+  profiler_.where.gpu = "Other GPU";
+  profiler_.submitted.clear();
+  study();
+  EXPECT_EQ(profiler_.submitted[MathMode::kFp32], programs);
 }
 
 TEST_F(TrialTest, ASubspaceIsMeasuredInFullAndOnlyThenReplays) {
@@ -160,7 +218,7 @@ class ResumeTest : public TuningRunTest {
   }
 };
 
-TEST_F(ResumeTest, LosesOnlyTheTrialsInFlightAndThenStartsAfresh) {
+TEST_F(ResumeTest, LosesOnlyTheTrialsInFlightAndThenSearchesAgain) {
   EXPECT_EQ(MeasuredByAnotherRun(), 6);
   EXPECT_THAT(log_.str(), HasSubstr("Resuming the 10 trials"));
   std::multiset<std::string> trials;

@@ -16,14 +16,12 @@ using test::Landscape;
 using test::Must;
 using test::SyntheticState;
 
-constexpr int kPatient = 1 << 20;
-
 // Finishes one trial a second, in order, with values that are off by up to `noise`.
 struct FakeEvaluator final : Evaluator {
   int Capacity() const override { return capacity; }
 
   void Submit(int64_t ticket, int tree, const Proposal& trial) override {
-    queue.push_back({ticket, {test::ValueOf(*trial.state), hints}});
+    queue.push_back({ticket, {test::ValueOf(*trial.state), hints, shares[tree]}});
     most_in_flight = std::max<int>(most_in_flight, queue.size());
     trees.push_back(tree);
     keys.push_back(trial.key);
@@ -50,6 +48,7 @@ struct FakeEvaluator final : Evaluator {
   int capacity = 4;
   double noise = 0;
   Hints hints;
+  std::map<int, std::map<std::string, double>> shares;  // By tree.
   test::FakeClock clock;
   Random random{1};
   absl::Duration next_result = absl::Seconds(1);
@@ -66,15 +65,23 @@ Tree TreeOn(const Landscape& landscape, uint64_t seed = 0, bool use_priors = tru
   return {std::make_unique<SyntheticState>(landscape), {seed, use_priors}};
 }
 
+Path BestPathOf(const Landscape& landscape) {
+  Path path;
+  for (const int choice : landscape.best()) {
+    path.push_back({std::to_string(path.size()), std::to_string(choice)});
+  }
+  return path;
+}
+
 Stop Grow(Forest& forest) {
   while (true) {
     if (const std::optional<Stop> stop = Must(forest.Step())) return *stop;
   }
 }
 
-Stop SearchOne(Tree tree, FakeEvaluator& evaluator, const Limits& limits, int patience = kPatient) {
+Stop SearchOne(Tree tree, FakeEvaluator& evaluator, const Limits& limits, double weight = 100) {
   Forest forest(evaluator, evaluator.clock, limits);
-  forest.Add(std::move(tree), {.patience = patience});
+  forest.Add(std::move(tree), {.weight = weight});
   return Grow(forest);
 }
 
@@ -174,8 +181,8 @@ TEST(SearchTest, EndsAtTheDeadlineWithTrialsInFlight) {
 TEST(SearchTest, StopsWhenItStopsGaining) {
   const Landscape landscape(1);
   FakeEvaluator evaluator;
-  EXPECT_EQ(SearchOne(TreeOn(landscape), evaluator, {}, /*patience=*/30), Stop::kNoGain);
-  EXPECT_THAT(evaluator.keys.size(), testing::AllOf(testing::Gt(30), testing::Lt(300)));
+  EXPECT_EQ(SearchOne(TreeOn(landscape), evaluator, {}, /*weight=*/0.5), Stop::kNoGain);
+  EXPECT_THAT(evaluator.keys.size(), testing::AllOf(testing::Gt(30), testing::Le(90)));
 }
 
 TEST(SearchTest, ExhaustsASmallSpace) {
@@ -231,10 +238,7 @@ TEST(SearchTest, SoonLeavesALikelyChoiceThatHasOnlyDeadEnds) {
 
 TEST(SearchTest, FollowsASuggestionOnce) {
   const Landscape landscape(5);
-  Path path;
-  for (const int choice : landscape.best()) {
-    path.push_back({std::to_string(path.size()), std::to_string(choice)});
-  }
+  const Path path = BestPathOf(landscape);
   Tree tree = TreeOn(landscape);
   tree.Suggest(path);
   tree.Suggest(path);
@@ -275,6 +279,34 @@ TEST(SearchTest, FollowsAHintOnlyInItsDirection) {
     return sum;
   };
   EXPECT_GT(sum_of_answers({.more = 1}), sum_of_answers({.less = 1}));
+}
+
+// The mean of the best values that so many trials find, over several plans of six kernels.
+double SearchKernels(int trials, bool with_shares) {
+  constexpr int kProblems = 40;
+  double mean = 0;
+  for (int seed = 0; seed < kProblems; ++seed) {
+    const test::Kernels kernels(seed);
+    Tree tree(std::make_unique<test::KernelsState>(kernels), {.seed = uint64_t(seed)});
+    std::deque<Proposal> flights;
+    for (int trial = 0; trial < trials; ++trial) {
+      while (flights.size() < 4) flights.push_back(tree.Propose());
+      Feedback feedback = kernels.Measure(flights.front().key);
+      if (!with_shares) feedback.shares.clear();
+      tree.Report(flights.front().leaf, feedback);
+      flights.pop_front();
+    }
+    mean += tree.best_value() / kProblems;
+  }
+  return mean;
+}
+
+TEST(SearchTest, EachKernelsOwnTimeSpeedsTheSearchOfAPlan) {
+  const double with = SearchKernels(20, true);
+  const double without = SearchKernels(20, false);
+  RecordProperty("with", std::to_string(with));
+  RecordProperty("without", std::to_string(without));
+  EXPECT_GT(with, without + 0.01);
 }
 
 class StrategyTest : public testing::TestWithParam<SearchOptions> {};
@@ -332,25 +364,35 @@ TEST(WarmStartTest, BeginsNearTheBestButTakesNoValueOver) {
   EXPECT_GT(with.winner.second, without.winner.second);
 }
 
-TEST(ForestTest, SharesTrialsEquallyBetweenGroupsAndByWeightWithin) {
+TEST(ForestTest, SharesTrialsByWeightAndSeedsTheLighterTree) {
   const Landscape landscape(1);
   FakeEvaluator evaluator;
-  Forest forest(evaluator, evaluator.clock, {.trials = 200});
-  forest.Add(TreeOn(landscape, 0), {.group = 0, .weight = 3, .patience = kPatient});
-  forest.Add(TreeOn(landscape, 1), {.group = 0, .weight = 1, .patience = kPatient});
-  forest.Add(TreeOn(landscape, 2), {.group = 1, .weight = 0.1, .patience = kPatient});
+  Forest forest(evaluator, evaluator.clock, {.trials = 400});
+  forest.Add(TreeOn(landscape, 0), {.weight = 30});
+  forest.Add(TreeOn(landscape, 1), {.weight = 1});
+  forest.Add(TreeOn(landscape, 2), {.weight = 10, .family = 1});
   Grow(forest);
   const std::vector<int>& trees = evaluator.trees;
-  EXPECT_EQ(std::count(trees.begin(), trees.end(), 0), 75);
-  EXPECT_EQ(std::count(trees.begin(), trees.end(), 1), 25);
-  EXPECT_EQ(std::count(trees.begin(), trees.end(), 2), 100);
+  EXPECT_NEAR(std::ranges::count(trees, 0), 290, 30);
+  EXPECT_NEAR(std::ranges::count(trees, 1), 10, 3);
 
-  // The lighter tree waited, and began where the heavier had got to.
-  const auto first = std::find(trees.begin(), trees.end(), 1) - trees.begin();
-  EXPECT_GE(first, 50);
-  const auto seed = std::find(evaluator.keys.begin(), evaluator.keys.end(), evaluator.keys[first]);
-  EXPECT_LT(seed - evaluator.keys.begin(), first);
+  // The lightest began where its relative had got to.
+  const auto first = std::ranges::find(trees, 1) - trees.begin();
+  EXPECT_LT(std::ranges::find(evaluator.keys, evaluator.keys[first]) - evaluator.keys.begin(),
+            first);
   EXPECT_GT(evaluator.values[first], evaluator.values[0]);
+}
+
+TEST(ForestTest, ATreeThatIsGainingGetsMoreThanOneThatBeganAtItsBest) {
+  const Landscape landscape(1);
+  Tree at_best = TreeOn(landscape);
+  at_best.Suggest(BestPathOf(landscape));
+  FakeEvaluator evaluator;
+  Forest forest(evaluator, evaluator.clock, {.trials = 80});
+  forest.Add(std::move(at_best), {.weight = 10});
+  forest.Add(TreeOn(landscape, 1, /*use_priors=*/false), {.weight = 10, .family = 1});
+  Grow(forest);
+  EXPECT_GT(std::ranges::count(evaluator.trees, 1), 50);
 }
 
 // The base has the first decisions of the landscape, and the best answers to the rest.
@@ -384,9 +426,9 @@ TEST(ForestTest, ATreeTakesItsBasesAnswersAndTunesTheOtherDecisions) {
   const Landscape landscape(1);
   FakeEvaluator evaluator;
   Forest forest(evaluator, evaluator.clock, {});
-  forest.Add({std::make_unique<FirstDecisions>(landscape, std::vector<int>()), {}},
-             {.patience = 60});
-  forest.Add(TreeOn(landscape, 1), {.kind = 1, .patience = 30, .base = 0});
+  forest.Add({std::make_unique<FirstDecisions>(landscape, std::vector<int>()), {}}, {.weight = 2});
+  forest.Add(TreeOn(landscape, 1), {.family = 1, .base = 0});
+  for (int i = 0; i < FirstDecisions::kCount; ++i) evaluator.shares[1][std::to_string(i)] = 0;
   Grow(forest);
 
   std::set<std::string> of_base;
@@ -409,8 +451,8 @@ TEST(ForestTest, ATreeThatHasStoppedStillFollowsItsBase) {
   const Landscape landscape(1);
   FakeEvaluator evaluator;
   Forest forest(evaluator, evaluator.clock, {});
-  forest.Add(TreeOn(landscape, 0), {.patience = 60});
-  forest.Add(TreeOn(landscape, 1), {.kind = 1, .patience = 0, .base = 0});
+  forest.Add(TreeOn(landscape, 0), {.weight = 3});
+  forest.Add(TreeOn(landscape, 1), {.weight = 0.1, .family = 1, .base = 0});
   Grow(forest);
   EXPECT_GT(forest.tree(1).best_value(), 0.99 * forest.tree(0).best_value());
 }
@@ -419,8 +461,8 @@ TEST(ForestTest, AnEssentialTreeGoesFirstHoweverLight) {
   const Landscape landscape(1);
   FakeEvaluator evaluator;
   Forest forest(evaluator, evaluator.clock, {.trials = 2});
-  forest.Add(TreeOn(landscape), {.weight = 10, .patience = kPatient});
-  forest.Add(TreeOn(landscape), {.weight = 0.01, .patience = kPatient, .essential = true});
+  forest.Add(TreeOn(landscape), {.weight = 10});
+  forest.Add(TreeOn(landscape), {.weight = 0.01, .essential = true});
   Grow(forest);
   EXPECT_THAT(evaluator.trees, testing::ElementsAre(1, 0));
 }

@@ -106,7 +106,7 @@ class SyntheticState final : public mcts::State {
   mcts::Decision Next() const override {
     const int depth = choices_.size();
     if (depth == Landscape::kDecisions) return {};
-    mcts::Decision decision{.name = std::to_string(depth)};
+    mcts::Decision decision{.name = std::to_string(depth), .kernel = std::to_string(depth)};
     for (const double prior : landscape_.Priors(choices_)) {
       std::vector<int> next = choices_;
       next.push_back(decision.choices.size());
@@ -134,6 +134,71 @@ class SyntheticState final : public mcts::State {
 inline double ValueOf(const mcts::State& state) {
   return dynamic_cast<const SyntheticState&>(state).Value();
 }
+
+// A plan like a split GEMM's: one kernel has ten decisions and 70% of the best time, and five
+// others have three decisions each. A path is a letter for each decision, and the best is all 'a'.
+class Kernels {
+ public:
+  static constexpr int kDecisions = 25;
+  static constexpr int kChoices = 4;
+
+  explicit Kernels(uint64_t seed) {
+    mcts::Random random(seed);
+    for (int at = 0; at < kDecisions * kChoices; ++at) {
+      const double badness = at % kChoices == 0 ? 0 : random.Uniform();
+      losses_.push_back(0.25 * badness);
+      priors_.push_back(std::exp(2.5 * (random.Uniform() - badness)));
+    }
+  }
+
+  static std::string KernelOf(int decision) {
+    return decision % 5 >= 3 ? "gemm" : "other" + std::to_string(decision / 5);
+  }
+
+  double Prior(int decision, int choice) const {
+    const auto first = priors_.begin() + std::ptrdiff_t{kChoices} * decision;
+    return first[choice] / std::accumulate(first, first + kChoices, 0.0);
+  }
+
+  mcts::Feedback Measure(const std::string& path) const {
+    mcts::Feedback feedback;
+    for (int d = 0; d < kDecisions; ++d)
+      feedback.shares[KernelOf(d)] += losses_[d * kChoices + path[d] - 'a'];
+    double time = 0;
+    for (auto& [kernel, own] : feedback.shares)
+      time += own = (kernel == "gemm" ? 0.7 : 0.06) * std::exp(own);
+    for (auto& [kernel, own] : feedback.shares) own /= time;
+    feedback.value = 1 / time;
+    return feedback;
+  }
+
+ private:
+  std::vector<double> losses_;
+  std::vector<double> priors_;
+};
+
+class KernelsState final : public mcts::State {
+ public:
+  explicit KernelsState(const Kernels& kernels, std::string path = "")
+      : kernels_(kernels), path_(std::move(path)) {}
+
+  mcts::Decision Next() const override {
+    const int depth = path_.size();
+    mcts::Decision decision{.name = std::to_string(depth), .kernel = Kernels::KernelOf(depth)};
+    for (int c = 0; depth < Kernels::kDecisions && c < Kernels::kChoices; ++c) {
+      const std::string label(1, static_cast<char>('a' + c));
+      decision.choices.push_back({label, kernels_.Prior(depth, c),
+                                  std::make_unique<KernelsState>(kernels_, path_ + label)});
+    }
+    return decision;
+  }
+
+  absl::StatusOr<std::string> Finish() override { return path_; }
+
+ private:
+  const Kernels& kernels_;
+  std::string path_;
+};
 
 }  // namespace lora::test
 
