@@ -176,8 +176,8 @@ std::vector<std::string> Compiler::Arguments(const std::string& binary) const {
       "-Xptxas=-v", absl::StrCat("-gencode=arch=compute_", arch, ",code=sm_", arch)};
   if (options_.loadable) {
     // The dynamic loader gives a shared cudart's name to the copy that the worker has loaded.
-    // Without unique symbols, candidates share nothing and can be unloaded. There is nothing for
-    // a device link to do, and it takes a tenth of the time.
+    // Without unique symbols, candidates share nothing. There is nothing for a device
+    // link to do, and it takes a tenth of the time.
     arguments.insert(arguments.end(), {"-shared", "-cudart=shared", "--no-device-link",
                                        "-Xcompiler=-fPIC,-fno-gnu-unique"});
   } else {

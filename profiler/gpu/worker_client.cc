@@ -94,6 +94,7 @@ absl::Status WorkerClient::Launch(const std::stop_token& stop) {
                    protocol::kVersion, "; build it again");
   }
   process_ = std::move(process);
+  plans_loaded_ = 0;
   return absl::OkStatus();
 }
 
@@ -134,6 +135,7 @@ absl::StatusOr<protocol::Reply> WorkerClient::Ask(protocol::Request request,
   if (request.counters_from > 0 && !counters_denial_.empty()) {
     return AskWithoutCounters(std::move(request), stop);
   }
+  if (plans_loaded_ >= options_.most_plans) process_.reset();
   // A worker that fails before any plan has run may have died while idle, so it gets one more try.
   for (bool last_try = false;; last_try = true) {
     if (process_ == nullptr) {
@@ -141,6 +143,7 @@ absl::StatusOr<protocol::Reply> WorkerClient::Ask(protocol::Request request,
         return Explain("cannot replace the GPU worker: ", launch);
       }
     }
+    plans_loaded_ += request.plans.size();
     std::optional<size_t> suspect;
     bool counting = false;
     absl::StatusOr<protocol::Reply> reply = Exchange(request, suspect, counting, stop);

@@ -24,6 +24,7 @@ struct WorkerOptions {
   absl::Duration counters_timeout = absl::Seconds(15);
   absl::Duration library_timeout = absl::Minutes(3);  // For the rest, such as loading LibTorch.
   std::optional<std::string> gpu;                     // Its CUDA_VISIBLE_DEVICES, if not ours.
+  size_t most_plans = 1000;  // A worker unloads none, so another then takes over.
 };
 
 // For one thread at a time.
@@ -53,6 +54,7 @@ class WorkerClient {
   const WorkerOptions options_;
   protocol::Hello hello_;
   std::unique_ptr<Process> process_;  // Null after a failure, until it is needed again.
+  size_t plans_loaded_ = 0;
   std::string counters_denial_;  // Once set, they are not tried again: each failure costs a worker.
 };
 

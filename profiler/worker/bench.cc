@@ -48,13 +48,8 @@ double Speedup(const Result& result) {
   return std::exp(logarithms / static_cast<double>(result.timings.size()));
 }
 
-struct Unload {
-  void operator()(void* library) const { dlclose(library); }
-};
-
 struct Candidate {
   int index = 0;
-  std::unique_ptr<void, Unload> library;
   const runtime::Plan* plan = nullptr;
   Result result{.bit_identical = true};
   std::vector<Sample> samples;  // On the current inputs, from the checked call on.
@@ -159,8 +154,9 @@ class TorchBench : public Bench {
                  const std::vector<std::vector<ir::Order>>& orders) {
     announce_(index);
     Candidate candidate{.index = index};
-    candidate.library.reset(dlopen(request.plans[index].c_str(), RTLD_NOW | RTLD_LOCAL));
-    void* entry = candidate.library ? dlsym(candidate.library.get(), "lora_plan") : nullptr;
+    // It is never unloaded: CUPTI would give its kernels' names to those of a later one.
+    void* library = dlopen(request.plans[index].c_str(), RTLD_NOW | RTLD_LOCAL);
+    void* entry = library != nullptr ? dlsym(library, "lora_plan") : nullptr;
     if (entry == nullptr) {
       candidate.Fail({Verdict::kCompileError, dlerror()}, "loading");
     } else {

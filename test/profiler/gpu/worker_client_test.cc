@@ -80,6 +80,15 @@ TEST_F(WorkerClientTest, BlamesNoPlanForCountersThatAreDeniedAndLosesOneWorkerTo
   EXPECT_EQ(test::ReadFile(scratch_.path() / "log"), "started\nstarted\n");
 }
 
+TEST_F(WorkerClientTest, ReplacesAWorkerThatHoldsManyPlans) {
+  const std::string program =
+      scratch_.Script("worker", absl::StrCat("echo started >>log; exec '", test::kFakeWorker, "'"));
+  const auto worker = Must(
+      WorkerClient::Start({.arguments = {program}, .folder = scratch_.path(), .most_plans = 2}));
+  for (int i = 0; i < 5; ++i) EXPECT_THAT(Outcomes(*worker, {"good"}), ElementsAre("passed: good"));
+  EXPECT_EQ(test::ReadFile(scratch_.path() / "log"), "started\nstarted\nstarted\n");
+}
+
 TEST_F(WorkerClientTest, SaysWhyItCannotStart) {
   EXPECT_THAT(Start("/no/such/worker"), FailsWith("cannot start /no/such/worker: No such file"));
   EXPECT_THAT(Start(scratch_.Script("unlinked", "echo libtorch.so is missing >&2; exit 127")),
