@@ -214,5 +214,27 @@ TEST(Space, OffersMapsOnlyTilesThatAGridCanHold) {
               testing::Each(HasSubstr("m=32")));
 }
 
+TEST(Space, AValueForEachRowLeavesWarpGroupsToAnyNumberOfRows) {
+  const ir::Program root = Must(ir::Parse(R"(program scaled v1 (m, n, k)
+order main(m, k, n)
+input A[m, k] bf16
+input B[k, n] bf16
+input scale[m:1, n:0] bf16
+output Y[m, n] bf16
+scratch AB[m, n] bf16
+step main {
+  matmul AB = A, B order main
+}
+step epilogue {
+  map Y = AB * scale
+}
+)"));
+  const std::string trace =
+      Likeliest(root, Large(ir::k16Bit, {{"m", 4095}}), kSm90a, {.by_norm = true});
+  EXPECT_THAT(trace, HasSubstr("warp_groups"));
+  EXPECT_TRUE(SameBits(After(root, "fuse(main)"), Lowered(After(root, trace, kSm90a), kSm90a),
+                       Large(ir::k16Bit, {{"m", 37}, {"n", 72}, {"k", 136}})));
+}
+
 }  // namespace
 }  // namespace lora::transforms
