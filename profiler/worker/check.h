@@ -9,6 +9,7 @@
 #include <ATen/ops/stack.h>
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <map>
 #include <optional>
@@ -144,6 +145,13 @@ inline std::optional<Result> CheckScratchSize(int64_t peak, const protocol::Inst
                  " words at once is over the limit of ", limit);
 }
 
+// The Euclidean one, which spoils `sizes`. Their own squares could overflow or underflow.
+inline double NormOf(const at::Tensor& sizes) {
+  const auto greatest = sizes.max().item<double>();
+  if (greatest == 0 || !std::isfinite(greatest)) return greatest;
+  return greatest * sizes.div_(sizes.max()).norm().item<double>();
+}
+
 // The grader's allclose, and a bound on the error's norm. The latter does not depend on the scale
 // of the inputs, whereas atol passes anything that is small enough. With no tolerance at all,
 // only the reference's bits pass.
@@ -163,8 +171,8 @@ inline Result CheckValues(const at::Tensor& actual, const at::Tensor& expected, 
   }
   const double bound = std::max(rtol, atol);  // As if the output were of unit size.
   if (bound == 0) return Failure(Verdict::kWrong, "a zero has the wrong sign");
-  const auto error_norm = error.norm().item<double>();
-  const auto norm = expected.norm().item<double>();
+  const double error_norm = NormOf(error);
+  const double norm = NormOf(expected.abs());
   if (error_norm > bound * norm) {
     return Failure(Verdict::kWrong, "the relative error is ", error_norm / norm, ", above ", bound);
   }
@@ -175,8 +183,8 @@ inline Result CheckValues(const at::Tensor& actual, const at::Tensor& expected, 
 struct Error {
   Error(const at::Tensor& values, const at::Tensor& exact) {
     const at::Tensor error = values.to(exact.scalar_type()).sub(exact).abs_();
-    norm = error.norm().item<double>();
     greatest = error.max().item<double>();
+    norm = NormOf(error);
   }
 
   double norm;

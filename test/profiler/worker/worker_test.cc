@@ -139,6 +139,21 @@ TEST_P(WorkerTest, HoldsALayerToTheReferencesError) {
   }
 }
 
+TEST_P(WorkerTest, BoundsTheNormOfErrorsWhoseSquaresLeaveFloat32) {
+  for (const float scale : {0x1p90f, 0x1p-90f}) {
+    ir::Layer layer{.in_features = 72,
+                    .out_features = 40,
+                    .rank = 8,
+                    .scale = scale,
+                    .type = ir::ElementType::kBf16};
+    problem_ = ir::LayerProblem(layer);
+    layer.scale *= 1.01;
+    UsePlan(Must(emitter::EmitBaseline(ir::LayerProblem(layer))));
+    EXPECT_THAT(Try(RequestAt({33})).detail, testing::ContainsRegex("the error is [0-9.]+ times"))
+        << scale;
+  }
+}
+
 TEST_P(WorkerTest, ChecksEveryOutputOfAProblemFromAFile) {
   const std::string text = R"(program many v1 (m, n, k)
     order main(m, k, n)
