@@ -31,7 +31,7 @@ read_flags() {
     unset value
     case $name in
       --out | --work-dir | --budget | --trials | --apply | --accuracy | --rtol | --atol | \
-        --from | --warm-start | --subspace | --replay)
+        --from | --warm-start | --subspace | --replay | --examples | --priors)
         if [[ $1 == *=* ]]; then
           value=${1#*=}
         elif [[ ${2---} != --* ]]; then
@@ -43,7 +43,8 @@ read_flags() {
       --out) value=$(realpath -ms -- "$value") out=$value ;;
       --work-dir) value=$(realpath -ms -- "$value") work_dir=$value ;;
       --warm-start | --subspace) value=$(realpath -ms -- "$value") ;;
-      --replay) value=$(realpath -ms -- "$value") action=query ;;
+      --priors) [[ $value == written ]] || value=$(realpath -ms -- "$value") ;;
+      --replay | --examples) value=$(realpath -ms -- "$value") action=query ;;
       --budget) budget=$(to_seconds "$value") ;;
       --trials) trials=$value ;;
       --accuracy | --rtol | --atol) accuracy+=("$name=$value") ;;
@@ -51,7 +52,7 @@ read_flags() {
       --apply) action=query ;;&
       --apply | --from) if [[ $value == @?* ]]; then value=@$(realpath -ms -- "${value#@}"); fi ;;
       --dump-tree | --dump-ir) dumps=true table_fd=2 ;;
-      --list-passes | --check-flags | --report) action=query ;;
+      --list-passes | --check-flags | --report | --study) action=query ;;
       --serve) action=serve ;;
       --in-features | --out-features)
         die "$name states a layer, and run.sh makes only optimized_lora.cu: use mcts_cli"

@@ -191,12 +191,26 @@ def test_without_a_gpu_the_check_is_skipped_and_python_is_not_needed(box):
 
 
 @pytest.mark.parametrize(
-    "flags", ["--help", "--list-passes", "--report", "--dump-tree", "--apply x --dump-ir"]
+    "flags",
+    [
+        "--help",
+        "--list-passes",
+        "--report",
+        "--dump-tree",
+        "--apply x --dump-ir",
+        "--study --priors written",
+    ],
 )
 def test_flags_that_do_not_search_are_passed_on_alone(box, flags):
     assert box.run(*flags.split()).returncode == 0
     assert box.calls("mcts_cli") == [f"mcts_cli {flags}"]
     assert len(box.calls("python3")) == 1
+
+
+def test_weights_and_examples_are_found_from_the_callers_folder(box):
+    assert box.run("--examples", "old", "--priors", "mine").returncode == 0
+    given = f"--examples {box.folder}/old --priors {box.folder}/mine"
+    assert box.calls("mcts_cli") == [f"mcts_cli {given}"]
 
 
 def test_a_server_has_standard_input_and_a_partial_schedule_is_searched(box):
