@@ -30,6 +30,7 @@ TINY_MODEL = "--device cpu --hidden 64 --intermediate 96 --layers 1 --batch 2 --
 # The first pattern that a command matches gives it more flags, its status, and words it must print.
 RULES = [
     (r"mcts_cli --serve", "", 0, r"estimates"),
+    (r"mcts_cli .*--study", "--seeds 1 --trials 1", 0, r'"finished":true'),
     (rf"mcts_cli .*{NO_SEARCH}", "", 0, r"\w"),
     (r"mcts_cli", "--trials 1", 0, r"Wrote \S+\.cu"),
     (r"build(-test)?/\w+_test", "--gtest_list_tests", 0, r"(?m)^  \w"),
@@ -66,7 +67,8 @@ def checkout(tmp_path, monkeypatch):
         Path(name).symlink_to(ROOT / name)
     Path("build/mcts_cli").symlink_to(BUILT / "mcts_cli")
     shutil.copytree(ROOT / "docs/study", "docs/study")
-    subprocess.run(["tar", "xf", "docs/study/training.tar.xz"], check=True)
+    for name in ("training", "unseen"):
+        subprocess.run(["tar", "xf", f"docs/study/{name}.tar.xz"], check=True)
     monkeypatch.setenv("LORA_MCTS_CLI", str(BUILT / "mcts_cli"))
     shutil.copy(ROOT / "baseline/optimized_lora.cu", ".")
     Path("traces.txt").write_text("library(down)\n")
@@ -96,6 +98,9 @@ def test_a_documented_command_does_its_job(command):
     assert rule, "RULES does not say what to expect of this command"
     _, more, status, words = rule
     spelled = PLACEHOLDERS | {"python": [sys.executable], "python3": [sys.executable]}
+    spelled |= {
+        word: list(Path().glob(word)) for word in command.split() if word.endswith("*.json")
+    }
     arguments = [each for word in shlex.split(command) for each in spelled.get(word, [word])]
     run = subprocess.run(
         ["env", *arguments, *more.split()], input="", capture_output=True, text=True

@@ -93,8 +93,8 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("files", type=Path, nargs="+", help="studies, or a subspace's journal")
     parser.add_argument("--warm-start", type=Path, metavar="JOURNAL", help="of any other search")
-    parser.add_argument("--seeds", type=int, default=301, help="default: %(default)s")
-    parser.add_argument("--trials", type=int, default=300, help="default: %(default)s")
+    parser.add_argument("--seeds", type=int, default=301, help="of a replay; default: %(default)s")
+    parser.add_argument("--trials", type=int, default=300, help="of a replay; default: %(default)s")
     parser.add_argument("--plot", type=Path, metavar="FILE", help="draw the curves there")
     parser.add_argument("--cli", type=Path, help="default: the mcts_cli that is built or installed")
     return parser

@@ -27,5 +27,5 @@ def draw(panels: Mapping[str, Curves], names: Container[str], path: Path) -> Non
         axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
         axes.grid(alpha=0.25)
         axes.label_outer()
-    grid[-1].legend(frameon=False, loc="upper left")
+        axes.legend(frameon=False, loc="lower right")
     figure.savefig(path)

@@ -1,5 +1,6 @@
-"""compare.py and mcts_cli --replay, on the subspace that was measured on an H100."""
+"""compare.py, on studies and on the subspace that was measured on an H100."""
 
+import json
 import lzma
 from pathlib import Path
 
@@ -46,3 +47,29 @@ def test_a_missing_program_is_not_guessed(tmp_path, capsys):
 def test_an_ordinary_search_is_no_subspace(capsys):
     assert run(EARLIER) == 2
     assert "had no --subspace" in capsys.readouterr().err
+
+
+def study(path, **fields):
+    curves = {"MCTS": [[1, 1.95, 2], [1, 1, 1.96]], "greedy": [[1], []]}
+    path.write_text(json.dumps({"finished": True, "best": 2, "curves": curves} | fields))
+    return path
+
+
+def test_studies_are_pooled_as_shares_of_each_ones_best(tmp_path, capsys):
+    assert run(study(tmp_path / "a.json"), study(tmp_path / "b.json", best=4)) == 0
+    pooled, each = capsys.readouterr().out.strip().split("\n\n")
+    assert "| greedy | over 3 | over 3 | 12.5% |" in pooled
+    assert "| a | 2.5 | over 3 | 99.0% |\n| b | over 3 | over 3 | 49.5% |" in each
+
+
+@pytest.mark.parametrize(
+    ("fields", "cause"),
+    [
+        ({"finished": False}, "was cut short"),
+        ({"best": 0}, "no candidate"),
+        ({"curves": [[1]]}, "is not what mcts_cli --study prints"),
+    ],
+)
+def test_a_study_without_a_result_is_refused(fields, cause, tmp_path, capsys):
+    assert run(study(tmp_path / "a.json", **fields)) == 2
+    assert cause in capsys.readouterr().err
