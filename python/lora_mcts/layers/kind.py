@@ -78,7 +78,9 @@ class Kind:
             return []
         masked = self.threshold is not None
         adapters = parts.Adapters(self.dtype, padded_rank(self.rank), masked, self.mixed)
-        return list(filter(None, adapters.forward() + adapters.backward() * self.trains))
+        # Without backward or a mask, a GPU that lacks their tensor cores can do without them.
+        wanted = adapters.forward(whole_rows=self.trains) + adapters.backward() * self.trains
+        return list(filter(None, wanted))
 
     def shapes(self) -> list[Shape]:
         """Of its forward kernel and, if it trains, of its backward one. Some kinds have none."""

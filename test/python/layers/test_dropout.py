@@ -20,6 +20,7 @@ from layers_bench import (
     with_our_mask,
 )
 from lora_mcts.ops import dropout
+from lora_mcts.ops.linear import may_fuse
 
 pytest_plugins = ["layers_bench"]
 
@@ -209,6 +210,15 @@ def test_a_checkpoint_may_be_recomputed_by_the_other_node(bench, watched):
     leaves = [x, *(each for each in model.parameters() if each.requires_grad)]
     assert bench.accelerate(model, x).swapped
     assert_near(gradients(watched), gradients(None))
+
+
+def test_under_compiled_autograd_a_checkpoints_first_pass_draws_the_mask_of_its_second():
+    x = torch.ones(TOKENS, IN)
+    with torch._dynamo.config.patch(compiled_autograd=True):
+        assert not may_fuse(x, 1, None)
+        with torch.no_grad():
+            assert may_fuse(x, 1, None)
+            assert not may_fuse(x, 1, nn.Dropout(0.5))
 
 
 def test_compiled_autograd_after_an_eager_forward(models):
