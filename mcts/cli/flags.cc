@@ -409,6 +409,8 @@ absl::Status CheckAlone(const Flags& flags) {
       {"--warm-start", !flags.warm_start.empty()},
       {"--examples", (flags.serve || flags.study) && !flags.examples.empty()},
       {"--serve", flags.study && flags.serve},
+      {"--cold-start", flags.cold_start},
+      {"--counters all", flags.study && flags.counters == CounterUse::kAll},
       {"--strategy, --backup, --reward or --no-priors",
        flags.study && (search != SearchOptions{search.seed} || flags.reward != RewardKind::kTime)}};
   for (const auto& [name, given] : others) {

@@ -7,8 +7,10 @@
 #include <vector>
 
 #include "absl/algorithm/container.h"
+#include "absl/strings/str_cat.h"
 #include "ir/status.h"
 #include "mcts/evaluate/trial_runner.h"
+#include "mcts/store/revision.h"
 #include "mcts/study/ordered_search.h"
 #include "mcts/tuner/file_kind.h"
 
@@ -75,11 +77,14 @@ absl::Status PrintStudy(const ir::Problem& problem, const Flags& flags,
   RunSettings settings;
   settings.work_dir = flags.work_dir;
   settings.problem = IdOf(problem);
+  // A verdict holds only for its tolerances, which are no part of the problem's name.
+  if (problem.FollowsReference()) settings.command = absl::StrCat(problem.rtol, " ", problem.atol);
   settings.rules.counters = CounterUse::kNone;
   settings.listener = [&](const JournalEntry& entry) {
     const bool is_ours = entry.gpu == platform.gpu && entry.toolchain == platform.toolchain &&
-                         entry.problem == settings.problem && entry.tree == trees[0].Name() &&
-                         !entry.is_final;
+                         entry.problem == settings.problem && entry.revision == kRevision &&
+                         (settings.command.empty() || entry.command == settings.command) &&
+                         entry.tree == trees[0].Name() && !entry.is_final;
     if (auto result = ResultOf(entry, trees[0].size_class.workload); result && is_ours)
       results.emplace(entry.hash, *std::move(result));
   };

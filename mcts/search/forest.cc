@@ -18,7 +18,7 @@ constexpr int kSeedingInterval = 10;  // A seed costs a trial, so a tree takes f
 constexpr double kDoublingGain = 0.05;
 constexpr size_t kRecentResults = 20;
 constexpr double kLeastPromise = 1.0 / 60;
-constexpr int kLeastTrials = 16;
+constexpr int kLeastTrials = 24;  // Enough for a recent gain to show.
 
 constexpr absl::Duration kLongestWait = absl::Milliseconds(200);
 
@@ -92,7 +92,8 @@ bool Forest::HasWork(const Member& member) const {
   if (!member.role.base) return !IsDone(member);
   const Member& base = members_[*member.role.base];
   if (base.tree.best_value() == 0 && !IsDone(base)) return false;
-  return !IsDone(member) || (HasNews(member, *member.role.base) && !member.tree.exhausted());
+  const bool follows = HasNews(member, *member.role.base) || member.tree.has_suggestions();
+  return !IsDone(member) || (follows && !member.tree.exhausted());
 }
 
 // Suggests the winners that the tree's relatives and its base have found since it last looked. The

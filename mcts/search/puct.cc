@@ -178,10 +178,9 @@ class Puct final : public Policy {
   double ShareOf(NodeId id) const {
     const std::string& kernel = statistics_.kernel(nodes_[id].choice);
     const auto best = feedback_.find(nodes_[kRoot].best_leaf);
-    if (best == feedback_.end()) return 1;
-    const auto share = best->second.shares.find(kernel);
-    if (share == best->second.shares.end()) return 1;
-    return share->second < kIdleShare ? 0 : share->second;
+    if (kernel.empty() || best == feedback_.end() || best->second.shares.empty()) return 1;
+    const auto share = best->second.shares.find(kernel);  // A later move may have removed it.
+    return share == best->second.shares.end() || share->second < kIdleShare ? 0 : share->second;
   }
 
   const Nodes& nodes_;

@@ -54,6 +54,7 @@ class Tree {
   // Has a coming proposal follow `path`, as far as this tree's decisions allow.
   void Suggest(const Path& path);
 
+  bool has_suggestions() const { return !suggestions_.empty(); }
   bool exhausted() const { return (*nodes_)[kRoot].closed; }
   double best_value() const { return (*nodes_)[kRoot].best; }
   // Empty until a trial has passed.

@@ -123,10 +123,10 @@ class TuningRun {
     LORA_ASSIGN_OR_RETURN(auto earlier, ReadTrials(options_.warm_start, log_));
     // Any other strategy or a subspace is an experiment, which must not depend on earlier ones.
     if (earlier.empty() && !options_.cold_start && options_.subspace.empty() &&
-        options_.search == SearchOptions{options_.search.seed}) {
+        options_.search == SearchOptions{options_.search.seed} &&
+        options_.rules.reward == RewardKind::kTime) {
       earlier = ReadOwnTrials(options_.work_dir, IdOf(problem_));
     }
-    is_warm_ = !earlier.empty();
     // The survey may yet refuse given moves, and that must not cost the last run its files.
     const bool is_given = !options_.prefix.empty();
     if (is_given) LORA_RETURN_IF_ERROR(SurveySizes());
@@ -222,8 +222,7 @@ class TuningRun {
     return Refusal("no candidate passed; the first got ", runner_.first_failure());
   }
 
-  void Plant(Forest& forest, const std::vector<JournalEntry>& earlier) const {
-    int warm = 0;
+  void Plant(Forest& forest, const std::vector<JournalEntry>& earlier) {
     for (int i = 0; i < std::ssize(report_.trees); ++i) {
       const Ranking& ranking = report_.trees[i];
       SearchOptions search = options_.search;
@@ -232,12 +231,12 @@ class TuningRun {
       const ValueModel model = ModelFor(earlier, ranking.Name(), ranking.size_class.name,
                                         ToString(ranking.size_class.mode));
       tree.WarmStart(model);
-      warm += model.favourites.empty() ? 0 : 1;
+      warm_trees_ += model.favourites.empty() ? 0 : 1;
       forest.Add(std::move(tree), RoleOf(report_.trees, ranking, options_));
     }
     if (earlier.empty()) return;
     log_ << absl::StrFormat("%d earlier trials give %d of %d trees a warm start\n", earlier.size(),
-                            warm, report_.trees.size());
+                            warm_trees_, report_.trees.size());
   }
 
   absl::Status Search(const std::vector<JournalEntry>& earlier) {
@@ -319,7 +318,8 @@ class TuningRun {
     const std::string origin = absl::StrCat(
         "Found by mcts_cli in ", CountTrials(report_.trees), " trials, with --seed ",
         options_.search.seed, options_.no_library ? " --no-library" : "",
-        options_.search.use_priors ? "" : " --no-priors", is_warm_ ? ", from a warm start" : "",
+        options_.search.use_priors ? "" : " --no-priors",
+        warm_trees_ > 0 ? ", from a warm start" : "",
         options_.prefix.empty() ? ""
                                 : absl::StrCat(", after ", options_.prefix.size(), " given moves"),
         ".");
@@ -367,7 +367,7 @@ class TuningRun {
   Publisher publisher_;
   TrialRunner runner_;
   std::optional<Adviser> adviser_;  // During the search.
-  bool is_warm_ = false;
+  int warm_trees_ = 0;
   bool subspace_left_ = false;  // The run stays open, so that the next one measures the rest.
 };
 

@@ -119,10 +119,15 @@ TEST_F(TrialTest, AStudyMeasuresNoProgramTwiceEvenIfItIsCutShort) {
   flags.budget.reset();
   EXPECT_EQ(study(), whole);
 
+  const auto measured = [&] {
+    profiler_.submitted.clear();
+    study();
+    return profiler_.submitted[MathMode::kFp32];
+  };
   profiler_.where.gpu = "Other GPU";
-  profiler_.submitted.clear();
-  study();
-  EXPECT_EQ(profiler_.submitted[MathMode::kFp32], programs);
+  EXPECT_EQ(measured(), programs);
+  problem_.atol = 1e-12;
+  EXPECT_GT(measured(), 24);
 }
 
 TEST_F(TrialTest, ASubspaceIsMeasuredInFullAndOnlyThenReplays) {

@@ -428,7 +428,8 @@ TEST(ForestTest, ATreeTakesItsBasesAnswersAndTunesTheOtherDecisions) {
   Forest forest(evaluator, evaluator.clock, {});
   forest.Add({std::make_unique<FirstDecisions>(landscape, std::vector<int>()), {}}, {.weight = 2});
   forest.Add(TreeOn(landscape, 1), {.family = 1, .base = 0});
-  for (int i = 0; i < FirstDecisions::kCount; ++i) evaluator.shares[1][std::to_string(i)] = 0;
+  for (int i = FirstDecisions::kCount; i < Landscape::kDecisions; ++i)
+    evaluator.shares[1][std::to_string(i)] = 1.0 / (Landscape::kDecisions - FirstDecisions::kCount);
   Grow(forest);
 
   std::set<std::string> of_base;

@@ -253,8 +253,8 @@ TEST_F(TuningRunTest, SharesTheBudgetBetweenModesAndEndsWithinIt) {
   profiler_.compare_time = absl::Seconds(2);
   const TuningReport report = Must(Search());
   EXPECT_LE(profiler_.clock.now, options_.budget);
-  EXPECT_NEAR(1.0 * profiler_.submitted[MathMode::kFp32] / profiler_.submitted[MathMode::kTf32], 2,
-              1);
+  EXPECT_GT(profiler_.submitted[MathMode::kFp32], 1.25 * profiler_.submitted[MathMode::kTf32]);
+  EXPECT_GT(profiler_.submitted[MathMode::kTf32], 5);
   EXPECT_THAT(Summary(report), HasSubstr("the budget was spent"));
   EXPECT_THAT(log_.str(), HasSubstr("trials, 0 failed"));
   EXPECT_THAT(Output(), HasSubstr("Measured on Fake GPU"));
@@ -275,7 +275,7 @@ TEST_F(TuningRunTest, GivesMostOfItsTrialsToTheModeThatPyTorchStartsIn) {
   options_.first_mode = MathMode::kTf32;
   options_.trials = 9;
   Must(Search());
-  EXPECT_NEAR(profiler_.submitted[MathMode::kTf32], 6, 1);
+  EXPECT_THAT(profiler_.submitted[MathMode::kTf32], testing::AnyOf(6, 7));
 }
 
 TEST_F(TuningRunTest, StartsTheFileWithASummaryInTenLines) {
