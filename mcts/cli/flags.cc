@@ -3,7 +3,6 @@
 #include <getopt.h>
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <limits>
 #include <set>
@@ -16,9 +15,9 @@
 #include "absl/strings/str_split.h"
 #include "ir/problem/file.h"
 #include "ir/status.h"
+#include "mcts/cli/flag_checks.h"
 #include "mcts/store/files.h"
 #include "mcts/store/listing.h"
-#include "mcts/store/merit.h"
 #include "mcts/tuner/file_kind.h"
 #include "transforms/registry.h"
 
@@ -27,7 +26,6 @@ namespace {
 
 constexpr int64_t kGreatestSize = 32768;  // Its square still fits a kernel's 32-bit index.
 constexpr int64_t kGreatestLayerSize = 1 << 20;
-constexpr int64_t kMostLayerElements = 1 << 30;  // In one matrix.
 constexpr int kMostJobs = 1024;
 constexpr int kMostSeeds = 10000;
 
@@ -322,143 +320,6 @@ constexpr Flag kFlags[] = {
 };
 
 constexpr int kFirstCode = 256;  // getopt_long's code for kFlags[0]: above every character.
-
-absl::Status CheckLayer(const Flags& flags) {
-  const ir::Layer& layer = *flags.layer;
-  if (flags.program) return Invalid("--program cannot go with the flags of a layer");
-  if (layer.in_features == 0 || layer.out_features == 0) {
-    return Invalid("a layer needs --in-features and --out-features");
-  }
-  std::array sizes = {layer.in_features, layer.out_features, layer.greatest_tokens, layer.rank};
-  std::ranges::sort(sizes);
-  if (sizes[2] * sizes[3] > kMostLayerElements) {
-    return Invalid("a matrix of ", sizes[2], " x ", sizes[3], " has over 2^30 elements");
-  }
-  if (!flags.sizes.empty()) return Invalid("a layer takes --tokens, not --sizes");
-  if (flags.mode == profiler::MathMode::kTf32 && ir::Is16Bit(layer.type)) {
-    return Invalid("--mode tf32 needs --dtype fp32");
-  }
-  return absl::OkStatus();
-}
-
-absl::Status CheckAdapter(const Flags& flags) {
-  using enum ir::AdapterPart;
-  const bool is_skinny = flags.adapter == kProject || flags.adapter == kGradient;
-  if (flags.dropout && !is_skinny && flags.adapter != kMain && flags.adapter != kUp) {
-    return Invalid("--dropout needs --adapter main, project, gradient or up");
-  }
-  if (flags.float32_adapters && !is_skinny) {
-    return Invalid("--float32-adapters needs --adapter project or gradient");
-  }
-  if (!flags.adapter || (flags.adapter == kMain && !flags.dropout)) return absl::OkStatus();
-  if (flags.measure || flags.traces.empty()) {
-    return Invalid("this --adapter has no reference, so it needs --apply, without --measure");
-  }
-  if (!ir::Is16Bit(flags.layer->type)) return Invalid("this --adapter needs a 16-bit --dtype");
-  return absl::OkStatus();
-}
-
-absl::Status CheckProblem(const Flags& flags) {
-  const ir::Problem problem = flags.Problem();
-  // Only the LoRA operator has a Python twin for torch.compile to time.
-  if (flags.reward == RewardKind::kMilestone && !flags.compiled_speedup && !IdOf(problem).empty()) {
-    return Invalid("for this problem, --reward milestone needs --compiled-speedup");
-  }
-  if (problem.FollowsReference()) return absl::OkStatus();
-  if (flags.exact || flags.rtol || flags.atol) {
-    return Invalid(
-        "this problem's accuracy is a bound on its error, so it takes no --accuracy exact, --rtol "
-        "or --atol");
-  }
-  if (flags.traces.size() > 1 && (flags.out || !(flags.measure || flags.dump_ir))) {
-    return Invalid("this problem's file holds one plan, so it is made from one trace");
-  }
-  return absl::OkStatus();
-}
-
-// An empty trace is most often a shell variable that was not set.
-absl::Status CheckEmptyTraces(const Flags& flags) {
-  std::error_code absent;
-  if (!flags.out || file_size(*flags.out, absent) == 0 || absent) return absl::OkStatus();
-  for (const GivenTrace& trace : flags.traces) {
-    if (!trace.moves.empty()) continue;
-    return trace.Locate(Invalid("--apply has an empty trace, which would leave ",
-                                flags.out->string(),
-                                " untuned; if that is meant, name a new file"));
-  }
-  return absl::OkStatus();
-}
-
-// For --serve, --examples and --study.
-absl::Status CheckAlone(const Flags& flags) {
-  const char* mode = flags.study   ? "--study"
-                     : flags.serve ? "--serve, which only answers requests"
-                                   : "--examples";
-  const SearchOptions& search = flags.search;
-  const std::pair<const char*, bool> others[] = {
-      {"--apply", !flags.traces.empty()},
-      {"--budget", flags.budget && !flags.study},
-      {"--dump-ir", flags.dump_ir.has_value()},
-      {"--dump-tree", flags.dump_tree.has_value()},
-      {"--from", !flags.prefix.empty()},
-      {"--out", flags.out.has_value()},
-      {"--replay", !flags.replay.empty()},
-      {"--report", flags.report},
-      {"--subspace", !flags.subspace.empty()},
-      {"--trials", flags.trials && !flags.study},
-      {"--warm-start", !flags.warm_start.empty()},
-      {"--examples", (flags.serve || flags.study) && !flags.examples.empty()},
-      {"--serve", flags.study && flags.serve},
-      {"--cold-start", flags.cold_start},
-      {"--counters all", flags.study && flags.counters == CounterUse::kAll},
-      {"--strategy, --backup, --reward or --no-priors",
-       flags.study && (search != SearchOptions{search.seed} || flags.reward != RewardKind::kTime)}};
-  for (const auto& [name, given] : others) {
-    if (given) return Invalid(name, " cannot go with ", mode);
-  }
-  return absl::OkStatus();
-}
-
-absl::Status CheckTogether(const Flags& flags) {
-  if (flags.serve || flags.study || !flags.examples.empty())
-    LORA_RETURN_IF_ERROR(CheckAlone(flags));
-  if (flags.layer) LORA_RETURN_IF_ERROR(CheckLayer(flags));
-  LORA_RETURN_IF_ERROR(CheckAdapter(flags));
-  LORA_RETURN_IF_ERROR(CheckProblem(flags));
-  if (flags.measure && flags.traces.empty()) return Invalid("--measure needs --apply");
-  if (flags.dump_tree && flags.dump_ir) return Invalid("--dump-tree cannot go with --dump-ir");
-  if (flags.exact && (flags.rtol || flags.atol)) {
-    return Invalid(flags.rtol ? "--rtol" : "--atol", " cannot go with --accuracy exact");
-  }
-  if (flags.cold_start && !flags.warm_start.empty()) {
-    return Invalid("--cold-start cannot go with --warm-start");
-  }
-  if (flags.seeds && flags.replay.empty() && !flags.study)
-    return Invalid("--seeds needs --replay or --study");
-  if (flags.compiled_speedup && flags.reward != RewardKind::kMilestone) {
-    return Invalid("--compiled-speedup needs --reward milestone");
-  }
-  if (!flags.replay.empty() &&
-      (flags.budget || !flags.traces.empty() || !flags.subspace.empty() || !flags.prefix.empty() ||
-       !flags.sizes.empty() || flags.dump_tree || flags.dump_ir)) {
-    return Invalid(
-        "--replay takes its space from the journal and writes nothing, so it cannot go "
-        "with --budget, --apply, --from, --subspace, --sizes or a dump");
-  }
-  if (flags.report && (flags.dump_ir || !flags.traces.empty())) {
-    return Invalid(flags.dump_ir ? "--dump-ir" : "--apply", " cannot go with --report");
-  }
-  LORA_RETURN_IF_ERROR(CheckEmptyTraces(flags));
-  if (flags.traces.empty() && !flags.report) return {};
-  const char* of_search = flags.budget            ? "--budget"
-                          : flags.trials          ? "--trials"
-                          : flags.dump_tree       ? "--dump-tree"
-                          : !flags.prefix.empty() ? "--from"
-                                                  : nullptr;
-  if (of_search == nullptr) return {};
-  return Invalid(of_search, " cannot go with ", flags.report ? "--report" : "--apply",
-                 ", which does not search");
-}
 
 }  // namespace
 

@@ -6,6 +6,7 @@
 #include <map>
 
 #include "mcts/evaluate/feedback.h"
+#include "mcts/search/options.h"
 #include "profiler/profiler.h"
 
 namespace lora::mcts {
@@ -31,6 +32,11 @@ struct TrialRules {
     return counters == CounterUse::kAll || best == 0 ? kAny : kPromising * best;
   }
 };
+
+// Whether any part of the search has been swapped for a rival, to compare the two.
+inline bool IsVariant(const SearchOptions& search, RewardKind reward) {
+  return search != SearchOptions{search.seed} || reward != RewardKind::kTime;
+}
 
 }  // namespace lora::mcts
 

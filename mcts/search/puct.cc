@@ -2,7 +2,7 @@
 //
 //   Selection  scores every branch off the best path by PUCT, at all depths at once, and takes the
 //              highest; in a branch that is already known it selects again.
-//              Kernels get it by their share of the time.
+//              A kernel's branches are explored by its share of the time.
 //   Rollout    runs to a finished state. It mostly repeats the choices of a good path, and deviates
 //              by the priors and by what was learnt of each choice. Its nodes join the tree.
 //   Backup     keeps the best value, not the mean: only one program ships.

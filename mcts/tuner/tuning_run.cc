@@ -121,10 +121,9 @@ class TuningRun {
     const absl::Status start = space_.Start().status();
     if (!start.ok()) return Invalid("--from: ", start.message());
     LORA_ASSIGN_OR_RETURN(auto earlier, ReadTrials(options_.warm_start, log_));
-    // Any other strategy or a subspace is an experiment, which must not depend on earlier ones.
+    // A variant or a subspace is an experiment, which must not depend on earlier ones.
     if (earlier.empty() && !options_.cold_start && options_.subspace.empty() &&
-        options_.search == SearchOptions{options_.search.seed} &&
-        options_.rules.reward == RewardKind::kTime) {
+        !IsVariant(options_.search, options_.rules.reward)) {
       earlier = ReadOwnTrials(options_.work_dir, IdOf(problem_));
     }
     // The survey may yet refuse given moves, and that must not cost the last run its files.

@@ -39,7 +39,7 @@ struct TuningOptions {
   transforms::Trace prefix;  // The moves with which every schedule starts.
   Subspace subspace;         // If there is one, a tree goes on until it has none of it left.
   std::vector<std::filesystem::path> warm_start;  // Journals.
-  bool cold_start = false;     // Or else, with none of those, the work folder's own.
+  bool cold_start = false;     // Leaves out the work folder's journal, which is the default.
   std::vector<int64_t> sizes;  // If empty: the quoted sizes, and a sample of the range.
   std::vector<profiler::MathMode> modes = {profiler::MathMode::kFp32, profiler::MathMode::kTf32};
   profiler::MathMode first_mode = profiler::MathMode::kFp32;  // The one that PyTorch starts in.

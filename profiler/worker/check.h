@@ -147,9 +147,10 @@ inline std::optional<Result> CheckScratchSize(int64_t peak, const protocol::Inst
 
 // The Euclidean one, which spoils `sizes`. Their own squares could overflow or underflow.
 inline double NormOf(const at::Tensor& sizes) {
-  const auto greatest = sizes.max().item<double>();
+  const at::Tensor top = sizes.max();
+  const auto greatest = top.item<double>();
   if (greatest == 0 || !std::isfinite(greatest)) return greatest;
-  return greatest * sizes.div_(sizes.max()).norm().item<double>();
+  return greatest * sizes.div_(top).norm().item<double>();
 }
 
 // The grader's allclose, and a bound on the error's norm. The latter does not depend on the scale

@@ -39,7 +39,8 @@ def layer_output(
         # In PEFT's dtype: a seed then gives the same mask.
         return drops.forward(given.to(adapters)) if drops else None
 
-    fuses, dtype = may_fuse(x, least_tokens, drops), lora_a.dtype  # That of their products.
+    fuses = may_fuse(x, least_tokens, drops)
+    dtype = lora_a.dtype  # That of the adapters' products.
     narrow = autocast_dtype(x) if fuses else None
     if narrow and torch.float64 not in (x.dtype, weight.dtype, dtype, lora_b.dtype):
         x, weight, dtype = _cast(x, narrow), _cast(weight, narrow), narrow
