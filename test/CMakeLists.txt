@@ -9,6 +9,12 @@ function(lora_room_test room)
   target_compile_definitions(${room}_test PRIVATE LORA_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
   # Tests take longer to optimise than to run.
   target_compile_options(${room}_test PRIVATE -O0)
+  # The linker keeps the first copy of an inline function, so the product's optimised ones go first.
+  list(FILTER ARGN INCLUDE REGEX ^lora_)
+  foreach(library IN LISTS ARGN)
+    target_link_options(${room}_test PRIVATE
+      LINKER:--whole-archive,$<TARGET_FILE:${library}>,--no-whole-archive)
+  endforeach()
   # Each file is small beside GoogleTest's headers, so they are compiled and linted in batches. Names
   # in their unnamed namespaces must therefore differ.
   set_target_properties(${room}_test PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 12)

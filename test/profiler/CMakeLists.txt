@@ -1,4 +1,4 @@
-lora_room_test(profiler lora_profiler lora_transforms)
+lora_room_test(profiler lora_profiler lora_transforms lora_ir)
 if(TARGET lora_worker)
   add_dependencies(profiler_test lora_worker)
 endif()

@@ -1,1 +1,1 @@
-lora_room_test(transforms lora_transforms)
+lora_room_test(transforms lora_transforms lora_ir)
