@@ -4,6 +4,7 @@
 #include <array>
 #include <utility>
 
+#include "absl/strings/string_view.h"
 #include "ir/status.h"
 #include "mcts/store/merit.h"
 
@@ -78,31 +79,39 @@ absl::Status CheckEmptyTraces(const Flags& flags) {
   return absl::OkStatus();
 }
 
-// For --serve, --examples and --study.
-absl::Status CheckAlone(const Flags& flags) {
-  const char* mode = flags.study   ? "--study"
-                     : flags.serve ? "--serve, which only answers requests"
-                                   : "--examples";
-  const std::pair<const char*, bool> others[] = {
+// A mode that writes no file of CUDA, and so takes few of the flags that steer a search.
+struct Mode {
+  absl::string_view flag;
+  absl::string_view reason;
+  std::array<absl::string_view, 2> takes;
+};
+
+constexpr absl::string_view kVariants = "--strategy, --backup, --reward or --no-priors";
+constexpr Mode kStudy = {"--study", "", {"--budget", "--trials"}};
+constexpr Mode kServe = {"--serve", ", which only answers requests", {"--counters all", kVariants}};
+constexpr Mode kExamples = {"--examples", "", {"--counters all", kVariants}};
+
+absl::Status CheckMode(const Mode& mode, const Flags& flags) {
+  const std::pair<absl::string_view, bool> all[] = {
       {"--apply", !flags.traces.empty()},
-      {"--budget", flags.budget && !flags.study},
+      {"--budget", flags.budget.has_value()},
+      {"--cold-start", flags.cold_start},
+      {"--counters all", flags.counters == CounterUse::kAll},
       {"--dump-ir", flags.dump_ir.has_value()},
       {"--dump-tree", flags.dump_tree.has_value()},
+      {"--examples", !flags.examples.empty()},
       {"--from", !flags.prefix.empty()},
       {"--out", flags.out.has_value()},
       {"--replay", !flags.replay.empty()},
       {"--report", flags.report},
+      {"--serve", flags.serve},
       {"--subspace", !flags.subspace.empty()},
-      {"--trials", flags.trials && !flags.study},
+      {"--trials", flags.trials.has_value()},
       {"--warm-start", !flags.warm_start.empty()},
-      {"--examples", (flags.serve || flags.study) && !flags.examples.empty()},
-      {"--serve", flags.study && flags.serve},
-      {"--cold-start", flags.cold_start},
-      {"--counters all", flags.study && flags.counters == CounterUse::kAll},
-      {"--strategy, --backup, --reward or --no-priors",
-       flags.study && IsVariant(flags.search, flags.reward)}};
-  for (const auto& [name, given] : others) {
-    if (given) return Invalid(name, " cannot go with ", mode);
+      {kVariants, IsVariant(flags.search, flags.reward)}};
+  for (const auto& [flag, given] : all) {
+    if (given && flag != mode.flag && std::ranges::count(mode.takes, flag) == 0)
+      return Invalid(flag, " cannot go with ", mode.flag, mode.reason);
   }
   return absl::OkStatus();
 }
@@ -110,8 +119,9 @@ absl::Status CheckAlone(const Flags& flags) {
 }  // namespace
 
 absl::Status CheckTogether(const Flags& flags) {
-  if (flags.serve || flags.study || !flags.examples.empty())
-    LORA_RETURN_IF_ERROR(CheckAlone(flags));
+  if (flags.study) LORA_RETURN_IF_ERROR(CheckMode(kStudy, flags));
+  if (flags.serve) LORA_RETURN_IF_ERROR(CheckMode(kServe, flags));
+  if (!flags.examples.empty()) LORA_RETURN_IF_ERROR(CheckMode(kExamples, flags));
   if (flags.layer) LORA_RETURN_IF_ERROR(CheckLayer(flags));
   LORA_RETURN_IF_ERROR(CheckAdapter(flags));
   LORA_RETURN_IF_ERROR(CheckProblem(flags));
