@@ -238,13 +238,21 @@ TEST(SearchTest, EachKernelsOwnTimeSpeedsTheSearchOfAPlan) {
   EXPECT_GT(with, without + 0.01);
 }
 
-class StrategyTest : public testing::TestWithParam<SearchOptions> {};
+struct NamedOptions {
+  std::string name;
+  SearchOptions options;
+};
+
+void PrintTo(const NamedOptions& named, std::ostream* out) { *out << named.name; }
+
+class StrategyTest : public testing::TestWithParam<NamedOptions> {};
 
 TEST_P(StrategyTest, ReachesEachProgramOfASmallSpaceOnce) {
   const Landscape landscape(4);
   const std::vector<int> start(landscape.best().begin(), landscape.best().end() - 5);
   FakeEvaluator evaluator;
-  SearchOne({std::make_unique<SyntheticState>(landscape, start), GetParam()}, evaluator, {});
+  SearchOne({std::make_unique<SyntheticState>(landscape, start), GetParam().options}, evaluator,
+            {});
   EXPECT_EQ(evaluator.keys.size(), 5 * 2 * 3 * 2 * 4);
   EXPECT_EQ(std::set(evaluator.keys.begin(), evaluator.keys.end()).size(), evaluator.keys.size());
 }
@@ -255,21 +263,22 @@ TEST_P(StrategyTest, BeatsSamplingUnlessItIsSampling) {
   for (int seed = 0; seed < 6; ++seed) {
     const Landscape landscape(seed);
     FakeEvaluator evaluator;
-    SearchOne({std::make_unique<SyntheticState>(landscape), GetParam()}, evaluator,
+    SearchOne({std::make_unique<SyntheticState>(landscape), GetParam().options}, evaluator,
               {.trials = 250});
     searched += evaluator.winner.second;
     sampled += SampleAtRandom(landscape, 250);
   }
-  EXPECT_EQ(searched > 1.1 * sampled, GetParam().strategy != Strategy::kRandom)
+  EXPECT_EQ(searched > 1.1 * sampled, GetParam().options.strategy != Strategy::kRandom)
       << searched / sampled;
 }
 
 INSTANTIATE_TEST_SUITE_P(Each, StrategyTest,
-                         testing::Values(SearchOptions{}, SearchOptions{.backup = Backup::kMean},
-                                         SearchOptions{.strategy = Strategy::kRandom},
-                                         SearchOptions{.strategy = Strategy::kGreedy},
-                                         SearchOptions{.strategy = Strategy::kBeam}),
-                         [](const auto& info) { return std::to_string(info.index); });
+                         testing::Values(NamedOptions{"Mcts", {}},
+                                         NamedOptions{"MeanBackup", {.backup = Backup::kMean}},
+                                         NamedOptions{"Random", {.strategy = Strategy::kRandom}},
+                                         NamedOptions{"Greedy", {.strategy = Strategy::kGreedy}},
+                                         NamedOptions{"Beam", {.strategy = Strategy::kBeam}}),
+                         testing::PrintToStringParamName());
 
 TEST(WarmStartTest, BeginsNearTheBestButTakesNoValueOver) {
   const Landscape landscape(2);
