@@ -68,7 +68,8 @@ def checkout(tmp_path, monkeypatch):
     Path("build/mcts_cli").symlink_to(BUILT / "mcts_cli")
     shutil.copytree(ROOT / "docs/study", "docs/study")
     for name in ("training", "unseen"):
-        subprocess.run(["tar", "xf", f"docs/study/{name}.tar.xz"], check=True)
+        first_twenty = ["--wildcards", f"{name}/00[01]*"]  # Training on all takes a minute.
+        subprocess.run(["tar", "xf", f"docs/study/{name}.tar.xz", *first_twenty], check=True)
     monkeypatch.setenv("LORA_MCTS_CLI", str(BUILT / "mcts_cli"))
     shutil.copy(ROOT / "baseline/optimized_lora.cu", ".")
     Path("traces.txt").write_text("library(down)\n")

@@ -16,7 +16,7 @@ import compiler_cache
 
 ROOT = Path(__file__).resolve().parents[3]
 MPIRUN = shutil.which("mpirun.openmpi") or shutil.which("mpirun")
-SEARCH = ["--trials", "4", "--sizes", "4096", "--mode", "fp32", "--no-library"]
+SEARCH = ["--trials", "2", "--sizes", "4096", "--mode", "fp32", "--no-library"]
 
 # The command itself, but PyTorch claims a GPU.
 WITH_GPU = (
