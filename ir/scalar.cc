@@ -95,7 +95,8 @@ Assign AssignOf(Operand out, const Scalar& value) {
   return {std::move(out), Only<Operand>(value.inputs_), value.formula_};
 }
 
-Scalar Substitute(const Formula& formula, const std::vector<Scalar>& inputs) {
+Scalar Substitute(const Formula& formula, const std::vector<Scalar>& inputs,
+                  Scalar (*rewrite)(const Operation&, const std::vector<Scalar>&)) {
   std::vector<Scalar> values;
   for (const Term& term : formula.terms) {
     if (term.kind == Kind::kOperation) {
@@ -104,7 +105,8 @@ Scalar Substitute(const Formula& formula, const std::vector<Scalar>& inputs) {
       for (size_t i = 0; i < term.operation->operands.size(); ++i) {
         operands.push_back(values[term.operands[i]]);
       }
-      values.emplace_back(*term.operation, operands);
+      values.push_back(rewrite ? rewrite(*term.operation, operands)
+                               : Scalar(*term.operation, operands));
     } else if (term.kind == Kind::kLookup) {
       values.push_back(Lookup(formula.tables[term.leaf], values[term.operands[0]]));
     } else if (term.kind == Kind::kInput) {

@@ -59,8 +59,9 @@ Map MapOf(View out, const Scalar& value);
 Map ReductionOf(Combiner combiner, View out, const Scalar& value);
 Assign AssignOf(Operand out, const Scalar& value);
 
-// `formula`, with `inputs` in place of its own.
-Scalar Substitute(const Formula& formula, const std::vector<Scalar>& inputs);
+// `formula`, with `inputs` in place of its own, and what `rewrite` makes of each operation.
+Scalar Substitute(const Formula& formula, const std::vector<Scalar>& inputs,
+                  Scalar (*rewrite)(const Operation&, const std::vector<Scalar>&) = nullptr);
 
 // Whether the map is `out = in[0]`, `out = 0` or `out = in[0] + in[1]`. No reduction is.
 bool IsCopy(const Map& map);

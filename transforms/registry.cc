@@ -36,6 +36,7 @@
 #include "transforms/pipelining/prefetch.h"
 #include "transforms/pipelining/specialise.h"
 #include "transforms/pipelining/unroll.h"
+#include "transforms/precision/fast_math.h"
 #include "transforms/precision/fuse_pack.h"
 #include "transforms/precision/predict.h"
 #include "transforms/precision/promote.h"
@@ -71,19 +72,23 @@ absl::StatusOr<int> ParseValue(const Parameter& parameter, const std::string& te
   return Invalid(parameter.name, " is a number up to ", parameter.greatest);
 }
 
-constexpr auto kPasses = std::to_array<const Pass*>(
-    {&kMergePass,          &kMoveSumPass,       &kSplitReductionPass, &kLibraryPass,
-     &kFusePass,           &kAccumulatePass,    &kSplitPrecisionPass, &kPredictPass,
-     &kRepairPass,         &kPackOperandsPass,  &kTransposePass,      &kSkipTilesPass,
-     &kMakeContiguousPass, &kTileSplitKPass,    &kTileBlocksPass,     &kWalkBlocksPass,
-     &kDealColumnsPass,    &kDealPanelsPass,    &kTileWarpsPass,      &kTileThreadsPass,
-     &kTensorCoresPass,    &kSliceEpiloguePass, &kSplitKPass,         &kSplitChainsPass,
-     &kAlignRunsPass,      &kTileReductionPass, &kStageSharedPass,    &kWarpGroupsPass,
-     &kStageRegistersPass, &kFusePackPass,      &kFuseOperandPass,    &kPromotePass,
-     &kStageResultPass,    &kVectorizePass,     &kLoadMatricesPass,   &kStaggerPass,
-     &kSwizzlePass,        &kPadPass,           &kSpecialisePass,     &kDeferWaitPass,
-     &kPipelinePass,       &kPrefetchPass,      &kPeelEdgesPass,      &kUnrollPass,
-     &kOccupyPass,         &kPersistPass,       &kOverlapPass});
+constexpr auto kPasses =
+    std::to_array<const Pass*>({&kMergePass,       &kMoveSumPass,        &kSplitReductionPass,
+                                &kLibraryPass,     &kFusePass,           &kAccumulatePass,
+                                &kFastMathPass,    &kSplitPrecisionPass, &kPredictPass,
+                                &kRepairPass,      &kPackOperandsPass,   &kTransposePass,
+                                &kSkipTilesPass,   &kMakeContiguousPass, &kTileSplitKPass,
+                                &kTileBlocksPass,  &kWalkBlocksPass,     &kDealColumnsPass,
+                                &kDealPanelsPass,  &kTileWarpsPass,      &kTileThreadsPass,
+                                &kTensorCoresPass, &kSliceEpiloguePass,  &kSplitKPass,
+                                &kSplitChainsPass, &kAlignRunsPass,      &kTileReductionPass,
+                                &kStageSharedPass, &kWarpGroupsPass,     &kStageRegistersPass,
+                                &kFusePackPass,    &kFuseOperandPass,    &kPromotePass,
+                                &kStageResultPass, &kVectorizePass,      &kLoadMatricesPass,
+                                &kStaggerPass,     &kSwizzlePass,        &kPadPass,
+                                &kSpecialisePass,  &kDeferWaitPass,      &kPipelinePass,
+                                &kPrefetchPass,    &kPeelEdgesPass,      &kUnrollPass,
+                                &kOccupyPass,      &kPersistPass,        &kOverlapPass});
 
 std::string Signature(const Pass& pass) {
   std::string text = pass.name + (pass.per_gemm ? "(STEP, product=FIRST" : "(STEP");

@@ -56,6 +56,27 @@ __device__ __forceinline__ float sqrt_approx(float x) {
   return x;
 })";
 
+constexpr char kEx2[] = R"(__device__ __forceinline__ float ex2_approx(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+})";
+
+constexpr char kLg2[] = R"(__device__ __forceinline__ float lg2_approx(float x) {
+  asm("lg2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+})";
+
+constexpr char kRcp[] = R"(__device__ __forceinline__ float rcp_approx(float x) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+})";
+
+constexpr char kDivFull[] = R"(// Within 2 units of the last place, and without the branch of `/`.
+__device__ __forceinline__ float div_full(float a, float b) {
+  asm("div.full.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+})";
+
 constexpr char kRoundToInt[] =
     R"(__device__ __forceinline__ unsigned round_to_int(float x) { return __float2int_rn(x); })";
 
@@ -116,6 +137,8 @@ float Least(float a, float b) {
   return a == b && std::signbit(a) ? a : a == b ? b : std::fmin(a, b);
 }
 
+float Flushed(float x) { return std::fpclassify(x) == FP_SUBNORMAL ? std::copysign(0.0f, x) : x; }
+
 Uint Permute(Uint low, Uint high, Uint selector) {
   const uint64_t bytes = uint64_t{high} << 32 | low;
   Uint word = 0;
@@ -157,6 +180,10 @@ std::span<const Operation> Operations() {
       Define("erf", "erff", [](float x) { return std::erf(x); }),
       Define("sqrt.approx", {"sqrt_approx", kSqrtApprox}, [](float x) { return std::sqrt(x); }),
       Define("div.approx", "__fdividef", [](float a, float b) { return a / b; }),
+      Define("div.full", {"div_full", kDivFull}, [](float a, float b) { return a / b; }),
+      Define("ex2.approx", {"ex2_approx", kEx2}, [](float x) { return Flushed(std::exp2(x)); }),
+      Define("lg2.approx", {"lg2_approx", kLg2}, [](float x) { return std::log2(Flushed(x)); }),
+      Define("rcp.approx", {"rcp_approx", kRcp}, [](float x) { return Flushed(1 / Flushed(x)); }),
 
       Define("<", "<", [](float a, float b) { return a < b; }),
       Define("<=", "<=", [](float a, float b) { return a <= b; }),

@@ -5,6 +5,7 @@
 
 #include "ir/split.h"
 #include "ir/walk.h"
+#include "transforms/precision/fast_math.h"
 #include "transforms/precision/fuse_pack.h"
 #include "transforms/precision/predict.h"
 #include "transforms/precision/repair.h"
@@ -97,6 +98,12 @@ Offer<SplitPrecisionArgs> OfferSplitPrecision(const ir::Program& program, const 
   return offer;
 }
 
+// It is never slower, and the norm of a 16-bit result's error does not show it.
+Offer<> OfferFastMath(const ir::Program&, const Place&, const Context& context) {
+  if (!context.tolerance.by_norm) return {};
+  return {.choices = {{1, {}}}};
+}
+
 Offer<> OfferFusePack(const ir::Program& program, const Place& place, const Context& context) {
   if (!IsLoneSplit(program, place, context) || !IsForWarpGroups(*FindGemm(program, place)))
     return {};
@@ -128,7 +135,8 @@ Offer<RepairArgs> OfferRepair(const ir::Program& program, const Place& place,
 
 // `promote` has none: it buys accuracy with time, and the search is paid only for time.
 std::vector<Prior> PrecisionPriors() {
-  return {{kSplitPrecisionPass, OfferSplitPrecision},
+  return {{kFastMathPass, OfferFastMath},
+          {kSplitPrecisionPass, OfferSplitPrecision},
           {kFusePackPass, OfferFusePack},
           {kPredictPass, OfferPredict},
           {kRepairPass, OfferRepair}};
