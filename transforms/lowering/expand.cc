@@ -1,8 +1,10 @@
 #include "transforms/lowering/expand.h"
 
 #include <algorithm>
+#include <bit>
 #include <functional>
 #include <map>
+#include <numeric>
 #include <optional>
 #include <string>
 #include <utility>
@@ -51,7 +53,7 @@ class MapExpander {
   Block Expand() {
     if (!map_.instruction.empty()) return Matrices();
     Block nest = LoadLines();
-    Append(nest, map_.reduce ? Reduction() : Loop(1 - along_, Loop(along_, Chunk())));
+    Append(nest, map_.reduce ? Reduction() : Loop(1 - along_, Line()));
     const int64_t warps = threads_.Count(ir::Axis::kWarp);
     if (warps == kernel_.warps || InRegisters(map_.out)) return nest;
     // The other warps would repeat it.
@@ -82,9 +84,46 @@ class MapExpander {
       const Block load =
           dim == along_ ? Load(view, line) : Block{LoadOrZero(line(0), AddressOf(view, 0), 1)};
       Append(loads, Loop(dim, load));
-      lines_[position] = line;
+      early_[position] = line;
     }
     return loads;
+  }
+
+  // An epilogue has too few warps to hide a load's latency, and the compiler would not start a
+  // guarded one early. So a batch of chunks loads its inputs before any is used.
+  Block Line() {
+    constexpr int64_t kBatchWords = 32;
+    std::vector<size_t> fetched;
+    int64_t bytes = 0;  // Of one chunk.
+    for (size_t position = 0; position < map_.in.size(); ++position) {
+      const ir::Buffer& buffer = BufferOf(map_.in[position]);
+      const bool is_input = std::ranges::count(program_.inputs, buffer.name, &ir::Buffer::name) > 0;
+      if (!is_input || early_.contains(position)) continue;
+      fetched.push_back(position);
+      bytes += chunk_ * ir::BytesOf(buffer.type);
+    }
+    const bool is_epilogue =
+        !Gemms(kernel_).empty() && !threads_.IsListed() &&
+        std::ranges::any_of(map_.in, std::bind_front(&MapExpander::InRegisters, this));
+    if (!is_epilogue || fetched.empty()) return Loop(along_, Chunk());
+
+    const int64_t batch = std::gcd<int64_t>(
+        Chunks(along_), std::bit_floor<uint64_t>(std::max<int64_t>(4 * kBatchWords / bytes, 1)));
+    const Expr index = index_[along_];
+    Block loads;
+    for (const size_t position : fetched) {
+      const ir::ElementType type = BufferOf(map_.in[position]).type;
+      const std::string name = Reserve(absl::StrCat("fetched", position), batch * chunk_, type);
+      early_[position] = [=, this](const Expr& element) {
+        return Operand{name, index % batch * chunk_ + element};
+      };
+      Append(loads, Fetch(map_.in[position], early_[position]));
+    }
+    const Expr number = Expr::Symbol("batch");
+    Block nest;
+    for (const Block& body : {loads, Chunk()})
+      Append(nest, Loop(along_, ir::Substitute(body, index.name(), number * batch + index), batch));
+    return Unrolled(number, Chunks(along_) / batch, std::move(nest));
   }
 
   Block Chunk() {
@@ -109,8 +148,8 @@ class MapExpander {
     Registers result;
     for (const View& view : map_.in) {
       const size_t position = compute.in.size();
-      const bool loaded = lines_.contains(position);
-      result = loaded ? lines_.at(position) : RegistersOf(view, absl::StrCat("loaded", position));
+      const bool loaded = early_.contains(position);
+      result = loaded ? early_.at(position) : RegistersOf(view, absl::StrCat("loaded", position));
       if (!loaded && !InRegisters(view)) Append(block, Load(view, result));
       compute.in.push_back(result(element_));
     }
@@ -231,6 +270,24 @@ class MapExpander {
     });
   }
 
+  // As Load, but where the result is not stored it may repeat the last element inside. Without a
+  // guard, a pair of 16 bits need not be unpacked, and so awaited, before the next is asked for.
+  Block Fetch(const View& view, const Registers& to) const {
+    const auto is_dense = [](const ir::Range& range) { return range.step == 1; };
+    if (InRegisters(map_.out) || !std::ranges::all_of(view.ranges, is_dense)) return Load(view, to);
+    return EachAccess(view, [&](const Expr& first) {
+      Coordinates at = InTile(first);
+      for (int dim : {kRows, kCols}) {
+        const ir::Range& range = view.ranges[dim];
+        if (range.limit)
+          at[dim] =
+              ir::Min(at[dim], *range.limit - range.origin - (dim == along_ ? view.width : 1));
+      }
+      return Call{ir::MoveName("load", view.width, BufferOf(view).type),
+                  {to(first), AddressAt(BufferOf(view), view, at).operand}};
+    });
+  }
+
   Block Store(const View& view, const Registers& from) const {
     return EachAccess(view, [&](const Expr& first) {
       const Address to = AddressOf(view, first);
@@ -252,9 +309,15 @@ class MapExpander {
     }
     // A plain copy need not widen its elements only to narrow them again.
     const ir::ElementType type = IsCopy(map_) ? BufferOf(view).type : ir::ElementType::kF32;
-    if (ir::Is16Bit(type)) temporary += absl::StrCat("_", Keyword(type));
-    ReserveRegisters(kernel_, temporary, chunk_, type);
+    temporary = Reserve(temporary, chunk_, type);
     return [temporary](const Expr& element) { return Operand{temporary, element}; };
+  }
+
+  // Returns their name, which tells types apart.
+  std::string Reserve(std::string name, int64_t slots, ir::ElementType type) {
+    if (ir::Is16Bit(type)) name += absl::StrCat("_", Keyword(type));
+    ReserveRegisters(kernel_, name, slots, type);
+    return name;
   }
 
   Coordinates Slots(const Expr& element) const {
@@ -304,7 +367,7 @@ class MapExpander {
   const Expr element_ = Expr::Symbol("e");
   int64_t chunk_ = 1;
   int along_ = kCols;
-  std::map<size_t, Registers> lines_;  // By the operand's position.
+  std::map<size_t, Registers> early_;  // Operands that are loaded ahead, by position.
 };
 
 absl::StatusOr<Block> ExpandMap(const ir::Program& program, ir::Step& kernel, const ir::Map& map) {
