@@ -14,10 +14,13 @@ const Instruction& MmaSync(Factor factor) {
   });
 }
 
-const Instruction* FindWgmma(Factor factor, int64_t n, int b_along, OperandKind a) {
+const Instruction* FindWgmma(Factor factor, int64_t n, int b_along, std::optional<int> a_along) {
+  const auto along = [](const OperandSpec& operand) {
+    return operand.kind == OperandKind::kTile ? operand.fragment->ContiguousDim() : std::nullopt;
+  };
   for (const Instruction& op : Instructions()) {
     if (IsWgmma(op) && op.factor == factor && 2 * op.operands[0].count == n &&
-        op.operands[1].kind == a && op.operands.end()[-3].fragment->ContiguousDim() == b_along) {
+        along(op.operands[1]) == a_along && along(op.operands.end()[-3]) == b_along) {
       return &op;
     }
   }

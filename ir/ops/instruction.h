@@ -102,9 +102,10 @@ inline bool IsWgmma(const Instruction& op) {
 
 const Instruction& MmaSync(Factor factor);
 
-// The `wgmma` of `n` columns whose b is contiguous along `b_along`; null if there is none.
+// The `wgmma` of `n` columns whose operands are contiguous along those dimensions; null if there is
+// none. Without `a_along`, a is in registers.
 const Instruction* FindWgmma(Factor factor, int64_t n, int b_along = kRows,
-                             OperandKind a = OperandKind::kTile);
+                             std::optional<int> a_along = kCols);
 
 // Where `mma.sync` or `wgmma` has the elements of a or b, in a buffer of `type`. A `wgmma` reads a
 // quarter of a shared tile, which is one line deep. Operands count from the accumulator, which is

@@ -17,10 +17,10 @@ constexpr size_t kOperandsWithAInRegisters = 5;
 
 constexpr char kDescriptor[] =
     R"(// A tile with the 128-byte swizzle, whose groups of eight lines lie back to back, from its `run`th
-// 16 bytes on. If its lines go along n, its boxes of 64 columns lie 8 KiB apart.
-template <bool kAlongN = false>
+// 16 bytes on. If its lines go along m or n, its boxes of 64 lie 8 KiB apart.
+template <bool kTransposed = false>
 __device__ __forceinline__ uint64_t descriptor(const void* tile, int run) {
-  return (shared_address(tile) >> 4 | (kAlongN ? 512ull : 1ull) << 16 | 64ull << 32 | 1ull << 62) + run;
+  return (shared_address(tile) >> 4 | (kTransposed ? 512ull : 1ull) << 16 | 64ull << 32 | 1ull << 62) + run;
 })";
 
 // $0: the function, up to its parameter a; $1: the type of a sum; $2: the instruction; $3, $4: the
@@ -40,7 +40,7 @@ constexpr char kSettle[] =
     R"(// The compiler does not know that a wait changes registers. This keeps their readers behind it.
 __device__ __forceinline__ void settle(float& x) { asm volatile("" : "+f"(x) :: "memory"); })";
 
-std::string WgmmaFunction(const std::string& name, Factor factor, int n, bool along_n,
+std::string WgmmaFunction(const std::string& name, Factor factor, int n, bool along_m, bool along_n,
                           bool a_in_registers) {
   const bool integer = factor == Factor::kS8;
   const int sums = n / 2;
@@ -54,8 +54,10 @@ std::string WgmmaFunction(const std::string& name, Factor factor, int n, bool al
                     integer ? " \"+r\"(d[" : " \"+f\"(d[", i, "])", comma);
   }
   std::string scales_and_transposes = integer ? "" : ", 1, 1";
-  if (PerWord(factor) == 2)
-    absl::StrAppend(&scales_and_transposes, a_in_registers ? ", " : ", 0, ", along_n ? 1 : 0);
+  if (PerWord(factor) == 2) {
+    if (!a_in_registers) scales_and_transposes += along_m ? ", 1" : ", 0";
+    scales_and_transposes += along_n ? ", 1" : ", 0";
+  }
   const std::string a =
       a_in_registers ? absl::Substitute("{%$0, %$1, %$2, %$3}", sums, sums + 1, sums + 2, sums + 3)
                      : absl::StrCat("%", sums);
@@ -72,7 +74,7 @@ std::string WgmmaFunction(const std::string& name, Factor factor, int n, bool al
 
 // This, and a tile's runs, follow the PTX manual's formulas rather than the instruction's layouts,
 // so that each checks the other.
-template <Factor kFactor, bool kAlongN>
+template <Factor kFactor, bool kAlongN, bool kAlongM>
 void WgmmaMeaning(OperandValues v) {
   constexpr size_t kPer = PerWord(kFactor);
   constexpr size_t kDepth = kMmaWords * kPer;
@@ -87,6 +89,7 @@ void WgmmaMeaning(OperandValues v) {
       a[i] = v[1][(thread_of(row, word % 4) * 4 + word / 4 * 2 + row % 16 / 8) * kPer + i % kPer];
     }
   }
+  for (size_t i = 0; kAlongM && i < a.size(); ++i) a[i] = v[1][i % kDepth * kRowsOfA + i / kDepth];
   const std::span<float> tile = v.end()[-3];
   const size_t n = tile.size() / kDepth;
   std::array<float, kDepth> b{};
@@ -117,34 +120,41 @@ OperandSpec Tile(Factor factor, int lines, int length, int lines_read, int runs)
   return tile;
 }
 
-// Only operands of 16 bits may lie along n. CUTLASS too calls the form with a in registers `rs`.
-template <Factor kFactor, bool kAlongN = false>
+// Only operands of 16 bits may lie along m or n. CUTLASS too calls the form with a in registers
+// `rs`.
+template <Factor kFactor, bool kAlongN = false, bool kAlongM = false>
 Instruction Wgmma(int n, bool a_in_registers) {
   constexpr int kDepth = kMmaWords * PerWord(kFactor);
-  const auto along_k = [](int rows) { return Tile(kFactor, rows, 4 * kDepth, rows, 2); };
-  OperandSpec b = kAlongN ? Tile(kFactor, 4 * kDepth, n, kDepth, n / 8) : along_k(n);
+  const auto tile = [](int width, bool along_k) {
+    return along_k ? Tile(kFactor, width, 4 * kDepth, width, 2)
+                   : Tile(kFactor, 4 * kDepth, width, kDepth, width / 8);
+  };
+  OperandSpec a = tile(kRowsOfA, !kAlongM);
+  OperandSpec b = tile(n, !kAlongN);
+  if (kAlongM) a.fragment = a.fragment->Transposed();
   if (!kAlongN) b.fragment = b.fragment->Transposed();
   const OperandSpec advance{OperandKind::kIndex};
-  std::vector<OperandSpec> operands = {Registers(Access::kUpdate, n / 2), along_k(kRowsOfA),
-                                       advance};
+  std::vector<OperandSpec> operands = {Registers(Access::kUpdate, n / 2), a, advance};
   if (a_in_registers) operands = {operands[0], Registers(Access::kRead, 4 * PerWord(kFactor))};
   operands.insert(operands.end(), {b, advance, {OperandKind::kGuard}});
 
-  const std::string name = absl::StrCat("wgmma.m64n", n, "k", kDepth, ".", Keyword(kFactor),
-                                        kAlongN ? ".trans" : "", a_in_registers ? ".rs" : "");
+  const std::string name =
+      absl::StrCat("wgmma.m64n", n, "k", kDepth, ".", Keyword(kFactor), kAlongM ? ".transa" : "",
+                   kAlongN ? ".trans" : "", a_in_registers ? ".rs" : "");
   const std::string function = absl::StrReplaceAll(name, {{".", "_"}});
-  const char* descriptor = kAlongN ? "descriptor<true>" : "descriptor";
+  const auto descriptor = [](bool turned) { return turned ? "descriptor<true>" : "descriptor"; };
   return ForHopper(
       {.name = name,
        .effect = Effect::kMatmul,
        .threads = kWarpGroupSize,
        .operands = operands,
-       .meaning = WgmmaMeaning<kFactor, kAlongN>,
-       .call = a_in_registers ? absl::StrCat(function, "(&$0, &$1, ", descriptor, "(&$2, $3), $4);")
-                              : absl::StrCat(function, "(&$0, descriptor(&$1, $2), ", descriptor,
-                                             "(&$3, $4), $5);"),
+       .meaning = WgmmaMeaning<kFactor, kAlongN, kAlongM>,
+       .call = a_in_registers
+                   ? absl::StrCat(function, "(&$0, &$1, ", descriptor(kAlongN), "(&$2, $3), $4);")
+                   : absl::StrCat(function, "(&$0, ", descriptor(kAlongM), "(&$1, $2), ",
+                                  descriptor(kAlongN), "(&$3, $4), $5);"),
        .support = {kSharedAddress, kDescriptor, a_in_registers ? kWordAt : "",
-                   WgmmaFunction(function, kFactor, n, kAlongN, a_in_registers)},
+                   WgmmaFunction(function, kFactor, n, kAlongM, kAlongN, a_in_registers)},
        .factor = kFactor});
 }
 
@@ -175,6 +185,9 @@ std::vector<Instruction> WarpGroup() {
                      {Wgmma<kTf32>(n, rs), Wgmma<kF16>(n, rs), Wgmma<kF16, true>(n, rs),
                       Wgmma<kBf16>(n, rs), Wgmma<kBf16, true>(n, rs), Wgmma<kS8>(n, rs)});
     }
+    section.insert(section.end(),
+                   {Wgmma<kF16, false, true>(n, false), Wgmma<kF16, true, true>(n, false),
+                    Wgmma<kBf16, false, true>(n, false), Wgmma<kBf16, true, true>(n, false)});
   }
   return section;
 }

@@ -191,7 +191,17 @@ std::vector<SizeClass> ClassOfEverySize(const ir::Problem& problem, profiler::Ma
   // An odd size among its cases keeps plans from assuming anything of d.
   ir::Case odd = size_class.cases.back();
   odd.sizes = problem.SizesAt((survey.rbegin()->first - 1) | 1);
-  size_class.cases.push_back(odd);
+  // But at a fixed size, lines of 16 bits may stay whole vectors: `wgmma` is fed no others.
+  const auto cuts_vectors = [&](const ir::Buffer& input) {
+    const ir::Expr line = input.layout.Extent(input.layout.ContiguousDim().value_or(ir::kCols));
+    const ir::Expr rest = line % ir::PerVector(input.type);
+    return ir::Is16Bit(input.type) && !input.layout.IsBroadcast(ir::kCols) &&
+           ir::Evaluate(rest, size_class.cases.back()).value_or(1) == 0 &&
+           ir::Evaluate(rest, odd).value_or(0) != 0;
+  };
+  if (problem.least_d < problem.greatest_d || !problem.flags.empty() ||
+      absl::c_none_of(problem.root.inputs, cuts_vectors))
+    size_class.cases.push_back(odd);
   return {size_class};
 }
 

@@ -67,7 +67,7 @@ absl::StatusOr<ir::Program> StageRegisters(ir::Program program, const Place& pla
     if (FindLocal(kernel, gemm.a.buffer)->stages > 1) return Refusal("must come before specialise");
     gemm.instruction =
         ir::FindWgmma(TraitsOf(program, kernel, gemm).factor, TileExtent(gemm.out, ir::kCols),
-                      *ContiguousDim(program, kernel, gemm.b), ir::OperandKind::kRegister)
+                      *ContiguousDim(program, kernel, gemm.b), /*a_along=*/std::nullopt)
             ->name;
     Stage(program, kernel, gemm, ir::kRows, 0, depth, staging);
   } else {

@@ -118,14 +118,15 @@ bool WantsWarpGroups(const ir::Program& program, const Place& place, const Conte
   const ir::Matmul& gemm = *FindGemm(program, place);
   const ir::Step& step = *ir::FindStep(program, place.step);
   if (ir::Is16Bit(TypeOf(program, step, gemm.a))) {
-    // A box of b must not run on into the next item's rows.
+    // A box must not run on into the next item's rows.
     const ir::Expr depth =
         std::ranges::find(program.orders, gemm.order, &ir::OrderSite::name)->depth;
     const bool is_cut =
-        !program.batch.empty() && ContiguousDim(program, step, gemm.b) == ir::kCols &&
+        !program.batch.empty() &&
+        (ContiguousDim(program, step, gemm.a) == ir::kRows ||
+         ContiguousDim(program, step, gemm.b) == ir::kCols) &&
         !HoldsAlways(ir::Equal(depth % ir::PerLine(TypeOf(program, step, gemm.b)), 0), context);
-    return !is_cut && ContiguousDim(program, step, gemm.a) == ir::kCols &&
-           gemm.out.buffer == FindGemm(program, {place.step})->out.buffer &&
+    return !is_cut && gemm.out.buffer == FindGemm(program, {place.step})->out.buffer &&
            IsDeep(program, {place.step}, context) && LinesAreWholeVectors(program, context);
   }
   // Words have to be packed or transposed first, so that they are rounded on their way.
@@ -150,6 +151,11 @@ bool IsLoneSplit(const ir::Program& program, const Place& place, const Context& 
          FindGemm(program, place)->split;
 }
 
+bool IsLone16Bit(const ir::Program& program, const Place& place, const Context& context) {
+  return context.tolerance.by_norm && program.orders.size() == 1 &&
+         CommonArithmetic(FindGemm(program, place)->order, context) == ir::k16Bit;
+}
+
 bool CanSplitInKernel(const ir::Program& program, const ir::View& a, const Context& context) {
   const absl::StatusOr<ir::View> source = UnpackedOperand(program, a);
   return context.target.specific && source.ok() &&
@@ -161,6 +167,13 @@ bool CanSplitInKernel(const ir::Program& program, const ir::View& a, const Conte
 
 double PackingWeight(const ir::Expr& extent, const Context& context) {
   return HoldsAlways(ir::LessEqual(extent, 512), context) ? 0.05 : 1.2;
+}
+
+double Mean(const ir::Expr& value, const Context& context) {
+  double total = 0;
+  for (const ir::Case& values : context.cases)
+    total += static_cast<double>(ir::Evaluate(value, values).value_or(1));
+  return context.cases.empty() ? 1 : total / static_cast<double>(context.cases.size());
 }
 
 double WaveEfficiency(const ir::Expr& blocks, const Context& context) {

@@ -54,6 +54,9 @@ bool CanDoWithoutPacking(const ir::Program& program, const Place& place, const C
 // Whether the place's step is one split GEMM, of a problem that leaves its order free.
 bool IsLoneSplit(const ir::Program& program, const Place& place, const Context& context);
 
+// Whether it is the only GEMM of such a problem, and has operands of 16 bits.
+bool IsLone16Bit(const ir::Program& program, const Place& place, const Context& context);
+
 // Whether TMA could fetch the matrix that is packed into `a`, for a kernel to split by itself.
 bool CanSplitInKernel(const ir::Program& program, const ir::View& a, const Context& context);
 
@@ -70,6 +73,9 @@ bool IsSeamless(const std::string& order, const Context& context);
 
 // The arithmetic that `order` has in every case. Unknown if they differ, or the target lacks it.
 ir::Arithmetic CommonArithmetic(const std::string& order, const Context& context);
+
+// Over the cases.
+double Mean(const ir::Expr& value, const Context& context);
 
 // The share of the SMs' time that `blocks` equal blocks fill, averaged over the cases.
 double WaveEfficiency(const ir::Expr& blocks, const Context& context);

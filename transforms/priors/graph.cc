@@ -1,8 +1,10 @@
 // The priors of the passes in transforms/graph/.
 
 #include <algorithm>
+#include <string_view>
 #include <vector>
 
+#include "ir/ops/operation.h"
 #include "ir/walk.h"
 #include "transforms/graph/accumulate.h"
 #include "transforms/graph/fuse.h"
@@ -61,11 +63,25 @@ Offer<> OfferLibrary(const ir::Program& program, const Place& place, const Conte
           .choices = {{IsDeep(program, place, context) ? 0.25 : 0.02, {}}}};
 }
 
+// The operations of a GEMM's epilogue that branch, and so have its few warps take one element at a
+// time. fast_math leaves a 16-bit result only one kind.
+int BranchesAfterGemm(const ir::Program& program, const ir::Step& step) {
+  const auto* map = step.body.back().As<ir::Map>();
+  if (map == nullptr || Gemms(step).empty()) return 0;
+  const bool is_exact = !ir::Is16Bit(TypeOf(program, step, map->out));
+  return static_cast<int>(std::ranges::count_if(map->formula.terms, [&](const ir::Term& term) {
+    const std::string_view name = term.operation != nullptr ? term.operation->name : "";
+    return name == "sqrt" || (is_exact && (name == "/" || name == "log1p"));
+  }));
+}
+
 // A kernel's first GEMM lays out every accumulator, and tensor cores cannot use FMA's layout.
 Offer<> OfferFuse(const ir::Program& program, const Place& place, const Context& context) {
   const absl::StatusOr<ir::Program> fused = Fuse(program, place.step);
   if (!fused.ok()) return {};
+  int branches = 0;
   for (const ir::Step& step : fused->steps) {
+    branches += BranchesAfterGemm(*fused, step);
     const std::vector<std::string> orders = Gemms(step);
     const auto by_fma = [&](const std::string& order) {
       return CommonArithmetic(order, context) == ir::kFma;
@@ -75,7 +91,8 @@ Offer<> OfferFuse(const ir::Program& program, const Place& place, const Context&
       return {};
     }
   }
-  return {.skip = 0.03, .choices = {{1, {}}}};
+  // Two of them cost more than a trip through memory.
+  return {.skip = branches == 0 ? 0.03 : 0.6 * branches, .choices = {{1, {}}}};
 }
 
 // GEMMs of 16 bits can share one instruction, and nobody asks for their reference's bits.

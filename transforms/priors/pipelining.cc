@@ -1,5 +1,6 @@
 // The priors of the passes in transforms/pipelining/.
 
+#include <cmath>
 #include <vector>
 
 #include "ir/launch.h"
@@ -26,7 +27,9 @@ Offer<SpecialiseArgs> OfferSpecialise(const ir::Program& program, const Place& p
                                       const Context& context) {
   const ir::Matmul* gemm = FindGemm(program, place);
   if (gemm == nullptr || !context.target.specific || !IsForWarpGroups(*gemm)) return {};
-  return {.choices = {{0.3, {.stages = 3}}, {0.7, {.stages = 4}}, {1, {.stages = 6}}}};
+  // Such a GEMM empties a stage so soon that three cost it a tenth.
+  const double three = IsLone16Bit(program, place, context) ? 0.05 : 0.3;
+  return {.choices = {{three, {.stages = 3}}, {0.7, {.stages = 4}}, {1, {.stages = 6}}}};
 }
 
 // Ping-pong hides the wait about as well.
@@ -97,10 +100,14 @@ Offer<OccupyArgs> OfferOccupy(const ir::Program& program, const Place& place,
 Offer<PersistArgs> OfferPersist(const ir::Program& program, const Place& place,
                                 const Context& context) {
   const ir::Step& kernel = *ir::FindStep(program, place.step);
-  if (kernel.producers == 0 || !program.batch.empty()) return {};  // Each item has its own blocks.
+  if (kernel.producers == 0) return {};
+  // Each item of a batch has its own blocks, and so only its share of the SMs.
+  const auto items = static_cast<int>(std::ceil(Mean(program.Items(), context)));
+  const int blocks = context.target.sms / items;
+  if (blocks * items < 0.9 * context.target.sms) return {};
   // One GEMM of 16 bits ends so soon that filling the ring is a large part of a tile's time.
   const bool brief = ir::Is16Bit(TypeOf(program, kernel, FindGemm(program, place)->a));
-  return {.skip = 1, .choices = {{brief ? 6 : 0.9, {.blocks = context.target.sms}}}};
+  return {.skip = 1, .choices = {{brief ? 6 : 0.9, {.blocks = blocks}}}};
 }
 
 // The second stream has the higher priority, so its work had better be the short GEMM.

@@ -4,6 +4,7 @@
 #include <array>
 #include <cmath>
 #include <functional>
+#include <utility>
 #include <vector>
 
 #include "ir/launch.h"
@@ -147,6 +148,30 @@ ir::Expr BlocksFor(const ir::Program& program, const ir::View& result, int m, in
   return program.Items() * ir::CeilDiv(rows.extent, m) * ir::CeilDiv(cols.extent, n);
 }
 
+// By the cycles that all waves take. A small tile waits for L2, and a large one leaves SMs idle.
+Offer<TileBlocksArgs> OfferLoneTiles(const ir::Program& program, const Place& place,
+                                     const Context& context) {
+  constexpr double kProductsInACycle = 2048;
+  constexpr double kLoadsInACycle = 27;
+  constexpr double kResultsInACycle = 4;
+  constexpr std::pair<int, int> kTiles[] = {{128, 256}, {256, 128}, {192, 128},
+                                            {128, 128}, {64, 256},  {256, 64},
+                                            {128, 64},  {64, 128},  {64, 64}};
+  const auto depth = static_cast<double>(Depth(program, place, context));
+  Offer<TileBlocksArgs> offer;
+  for (const auto& [m, n] : kTiles) {
+    const ir::Expr waves =
+        ir::CeilDiv(BlocksFor(program, FindGemm(program, place)->out, m, n), context.target.sms);
+    const double cycles = depth * std::max(m * n / kProductsInACycle, (m + n) / kLoadsInACycle) +
+                          m * n / kResultsInACycle;
+    // Of two tiles that are alike but for their turn, the wider makes fewer `wgmma`s.
+    const double width = std::pow(n, 0.5);
+    offer.choices.push_back(
+        {width * std::pow(cycles * Mean(waves, context), -12), {.m = m, .n = n}});
+  }
+  return offer;
+}
+
 Offer<TileBlocksArgs> OfferTileBlocks(const ir::Program& program, const Place& place,
                                       const Context& context) {
   const ir::Step& step = *ir::FindStep(program, place.step);
@@ -155,8 +180,10 @@ Offer<TileBlocksArgs> OfferTileBlocks(const ir::Program& program, const Place& p
   const ir::Matmul* gemm = FindGemm(program, place);
   if (gemm == nullptr) return WithinTheGrid(OfferMapTiles(program, step, context), step, context);
   if (IsSkinny(program, place, context)) return OfferSkinnyTiles(*gemm, context);
-  if (WantsWarpGroups(program, place, context))
-    return OfferGroupTiles(TraitsOf(program, step, *gemm));
+  if (WantsWarpGroups(program, place, context)) {
+    return IsLone16Bit(program, place, context) ? OfferLoneTiles(program, place, context)
+                                                : OfferGroupTiles(TraitsOf(program, step, *gemm));
+  }
   const int64_t tiles_in_registers = std::ssize(Results(*gemm));
   Offer<TileBlocksArgs> offer;
   for (const int m : {32, 64, 128, 256}) {
@@ -249,7 +276,7 @@ Offer<TileWarpsArgs> OfferTileWarps(const ir::Program& program, const Place& pla
   }
   if (WantsWarpGroups(program, place, context)) {
     const auto n = static_cast<int>(cols);
-    if (rows <= 128) return {.choices = {{1, {.m = 16, .n = n}}}};
+    if (rows < 256) return {.choices = {{1, {.m = 16, .n = n}}}};
     return {.choices = {{1, {.m = 32, .n = n}}, {0.3, {.m = 16, .n = n}}}};
   }
   Offer<TileWarpsArgs> offer;

@@ -70,7 +70,8 @@ bool IsForWarpGroups(const ir::Matmul& gemm) {
 bool IsFed(const ir::Program& program, const ir::Step& kernel, const ir::Matmul& gemm) {
   if (IsIn(ir::Space::kRegister, program, kernel, gemm.a)) return true;
   if (IsForWarpGroups(gemm)) {
-    return ContiguousDim(program, kernel, gemm.a) == ir::kCols &&
+    return (ContiguousDim(program, kernel, gemm.a) == ir::kCols ||
+            ir::Is16Bit(TypeOf(program, kernel, gemm.a))) &&
            !LacksRounding(program, kernel, gemm, gemm.a);
   }
   return IsRepair(kernel) && !gemm.instruction.empty() && IsTiled(gemm);

@@ -70,8 +70,12 @@ absl::StatusOr<ir::Program> UseWarpGroups(ir::Program program, const std::string
   }
   const int64_t n = TileExtent(gemm.out, ir::kCols);
   const ir::ElementType type = TypeOf(program, kernel, gemm.b);
-  const bool turns_b = ir::Is16Bit(type) && ContiguousDim(program, kernel, gemm.b) == ir::kCols;
-  const ir::Instruction* op = ir::FindWgmma(mma->factor, n, turns_b ? ir::kCols : ir::kRows);
+  // Only operands of 16 bits need not lie along k.
+  const auto along = [&](const ir::View& tile, int k) {
+    return ir::Is16Bit(type) ? ContiguousDim(program, kernel, tile).value_or(k) : k;
+  };
+  const int a_along = along(gemm.a, ir::kCols);
+  const ir::Instruction* op = ir::FindWgmma(mma->factor, n, along(gemm.b, ir::kRows), a_along);
   if (op == nullptr) return Refusal("no `wgmma` computes ", n, " columns");
   if (n > MostGroupColumns(traits)) {
     return Refusal("a thread's registers hold the sums of at most ", MostGroupColumns(traits),
@@ -89,7 +93,7 @@ absl::StatusOr<ir::Program> UseWarpGroups(ir::Program program, const std::string
   LORA_RETURN_IF_ERROR(
       TileWith(FragmentOf(*op, 2, type), FindLocal(kernel, gemm.b.buffer)->layout));
   ir::Layout& a_tile = FindLocal(kernel, gemm.a.buffer)->layout;
-  if (a_tile.ContiguousDim() == ir::kCols) {
+  if (a_tile.ContiguousDim() == a_along) {
     LORA_RETURN_IF_ERROR(TileWith(FragmentOf(*op, 1, type), a_tile));
   } else {
     a_tile = SwizzledBoxes(TileExtent(gemm.a, ir::kCols), TileExtent(gemm.a, ir::kRows), type)

@@ -5,8 +5,8 @@
 //     =>  shared sa swizzled, sb swizzled;  matmul acc += sa sb using wgmma;  await acc
 //
 // Operands that have yet to be rounded to nearest even are, as they are copied. It needs specialise
-// to fill its tiles, and stage_registers only if a lies along m or has yet to be rounded. Later
-// GEMMs that share those tiles follow the first.
+// to fill its tiles, and stage_registers only if a is words that lie along m or have yet to be
+// rounded. Later GEMMs that share those tiles follow the first.
 //
 // Bit-preserving.
 

@@ -4,7 +4,9 @@
 
 #include "absl/algorithm/container.h"
 #include "absl/strings/match.h"
+#include "absl/strings/substitute.h"
 #include "emitter/module.h"
+#include "ir/problem/file.h"
 #include "mcts/evaluate/reward.h"
 #include "mcts/store/files.h"
 #include "mcts/store/journal.h"
@@ -387,6 +389,35 @@ TEST_F(TuningRunTest, AWorseRunLeavesTheOutputAlone) {
   options_.budget = absl::Milliseconds(1);
   EXPECT_THAT(Summary(Must(Search())), HasSubstr("this run found no plan"));
   EXPECT_EQ(Output(), good);
+}
+
+TEST(ClassOfEverySize, HasAnOddCaseUnlessThatCutsTheVectorsOfAFixed16BitOperand) {
+  const auto cases = [](const std::string& a, const std::string& type, int greatest) {
+    const ir::Problem problem = Must(ir::ParseProblem(absl::Substitute(R"(program gemm v1 (m, n, k)
+        order main(m, k, n)
+        input A[$0] $1
+        input B[k, n] $1
+        output Y[m, n] $1
+        step main {
+          matmul Y = A, B order main
+        }
+        problem {
+          sizes m = d, n = 256, k = 256
+          d from 256 to $2 quoted 256
+          gemm main
+          inputs unit: A normal, B normal
+          accept error 1.5 free main
+        }
+        )",
+                                                                       a, type, greatest),
+                                                      "gemm.ir"));
+    const Survey survey = {{256, Must(problem.FreeCase(problem.SizesAt(256), /*tf32=*/false))}};
+    return ClassOfEverySize(problem, MathMode::kFp32, survey, {256})[0].cases.size();
+  };
+  EXPECT_EQ(cases("m:1, k:m", "bf16", 256), 1);
+  EXPECT_EQ(cases("m:1, k:m", "bf16", 512), 2);
+  EXPECT_EQ(cases("m:1, k:m", "", 256), 2);
+  EXPECT_EQ(cases("m, k", "bf16", 256), 2);
 }
 
 }  // namespace
