@@ -206,6 +206,11 @@ inline Result CheckErrorRatio(const at::Tensor& actual, const Expected& expected
   if (Bits(actual).equal(Bits(expected.reference))) return {.bit_identical = true};
   const Error error(actual, expected.exact);
   const Error& theirs = *expected.error;
+  if (!std::isfinite(theirs.greatest)) {
+    return Failure(Verdict::kWrong,
+                   "the reference's own result is not finite, so no error can be judged; scale the "
+                   "inputs down");
+  }
   // A NaN compares false.
   if (error.norm <= ratio * theirs.norm &&
       error.greatest <= kSlackOfGreatest * ratio * theirs.greatest)

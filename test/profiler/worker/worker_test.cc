@@ -154,6 +154,18 @@ TEST_P(WorkerTest, BoundsTheNormOfErrorsWhoseSquaresLeaveFloat32) {
   }
 }
 
+TEST_P(WorkerTest, SaysThatNoErrorCanBeJudgedWhereTheReferenceOverflows) {
+  ir::Layer layer{.in_features = 72,
+                  .out_features = 40,
+                  .rank = 8,
+                  .scale = 1e30,
+                  .type = ir::ElementType::kF16};
+  problem_ = ir::LayerProblem(layer);
+  layer.scale = 1;
+  UsePlan(Must(emitter::EmitBaseline(ir::LayerProblem(layer))));
+  EXPECT_THAT(Try(RequestAt({33})).detail, HasSubstr("the reference's own result is not finite"));
+}
+
 TEST_P(WorkerTest, ChecksEveryOutputOfAProblemFromAFile) {
   const std::string text = R"(program many v1 (m, n, k)
     order main(m, k, n)

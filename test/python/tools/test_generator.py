@@ -57,6 +57,7 @@ def test_a_seed_gives_the_same_varied_files_and_mcts_cli_takes_them(tmp_path, ca
         (lambda y, e: y, {"m": 16384, "n": 16384}, "too large"),
         (lambda y, e: y.sqrt(), {}, "not finite"),
         (lambda y, e: y.exp(), {}, "not finite"),  # Only for inputs that are not scaled.
+        (lambda y, e: y.exp(), {"k": 400}, "not finite"),  # Only for the greatest of all its sums.
         (lambda y, e: y.relu().clamp_max(-1), {}, "does not depend"),
         (lambda y, e: y.relu().clamp_max(-1) + e, {}, "does not depend"),
         (lambda y, e: y.sigmoid().amax(1) + 0, {"k": 16384, "m": 512}, "does not depend"),

@@ -12,6 +12,7 @@ from lora_mcts.regions.region import FAMILIES, Region
 
 _MOST_WORK = 1 << 37  # Multiplications. Beyond it, a trial's time goes into the reference.
 _SAMPLE = 48  # Rows and columns. The depth stays, since the sums' size depends on it.
+_EXTREMES = 2  # The greatest of all sums is at most about so many times the sample's.
 
 _NEAR_SIZE = 1.5
 _NEAR_EPILOGUE = 0.9
@@ -53,7 +54,8 @@ def _why_unfit_output(region: Region) -> str:
             inputs, others = (sample.draw(sample.sizes, family) for _ in range(2))
         found = sample.by_pytorch(inputs).double()
         exact = sample.by_pytorch([each.double() for each in inputs])
-        if not found.isfinite().all():
+        with_extremes = sample.by_pytorch([_EXTREMES * inputs[0], *inputs[1:]])
+        if not (found.isfinite().all() and with_extremes.isfinite().all()):
             return "its output is not finite"
         with_other_product = sample.by_pytorch([*others[:2], *inputs[2:]]).double()
         signal = (found - with_other_product).norm()
