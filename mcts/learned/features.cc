@@ -1,7 +1,6 @@
 #include "mcts/learned/features.h"
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <string_view>
 
@@ -27,25 +26,24 @@ double ValueAt(const ir::Expr& expr, const ir::Case& values) {
 
 // The work on each element outside the GEMM.
 struct Epilogue {
-  double operations = 0;
-  double functions = 0;  // Each takes tens of instructions, and most have a branch.
-  double matrices = 0;   // Inputs with an element for each result.
+  double instructions = 1;
+  double matrices = 0;  // Inputs with an element for each result.
   bool reduces = false;
-
-  double Instructions() const { return 1 + operations + 16 * functions + 8 * matrices; }
 };
 
 Epilogue EpilogueOf(const ir::Program& program, const ir::Block& body) {
-  constexpr std::array<std::string_view, 8> kFunctions = {"/",   "erf",   "exp",  "expm1",
-                                                          "log", "log1p", "sqrt", "tanh"};
+  // About as many as fast_math leaves.
+  static const std::map<std::string_view, double> kInstructions = {
+      {"/", 2},    {"erf", 25},  {"exp", 2},   {"expm1", 8},
+      {"log", 25}, {"log1p", 8}, {"sqrt", 25}, {"tanh", 15}};
   Epilogue found;
   ir::ForEach<ir::Map>(body, [&](const ir::Map& map) {
     if (ir::IsCopy(map)) return;
     found.reduces |= map.reduce.has_value();
     for (const ir::Term& term : map.formula.terms) {
       if (term.operation == nullptr) continue;
-      ++(std::ranges::count(kFunctions, term.operation->name) > 0 ? found.functions
-                                                                  : found.operations);
+      const auto costly = kInstructions.find(term.operation->name);
+      found.instructions += costly == kInstructions.end() ? 1 : costly->second;
     }
     for (const ir::View& view : map.in) {
       const auto input = std::ranges::find(program.inputs, view.buffer, &ir::Buffer::name);
@@ -83,10 +81,9 @@ Numbers OfProblem(const ir::Problem& problem, const transforms::SpaceOptions& op
           {"results for each SM", LogScale(results / options.target.sms, 1 << 16)},
           {"a by columns", lies_along(MainGemmOf(root).a, ir::kRows)},
           {"b by rows", lies_along(MainGemmOf(root).b, ir::kCols)},
-          {"has functions", epilogue.functions > 0},
           {"has matrices", epilogue.matrices > 0},
           {"reduces", epilogue.reduces},
-          {"epilogue for each term", LogScale(epilogue.Instructions() / k, 1.0 / 64)}};
+          {"epilogue for each term", LogScale(epilogue.instructions / k, 1.0 / 64)}};
 }
 
 Numbers OfKernel(const ir::Program& program, const ir::Step& kernel,
@@ -101,10 +98,11 @@ Numbers OfKernel(const ir::Program& program, const ir::Step& kernel,
   }
   Numbers numbers = {
       {"waves", LogScale(waves, 4)},
+      {"one wave", waves <= 1},
       {"idle SMs", 1 - waves / std::ceil(waves)},
       {"shared memory", shared / static_cast<double>(options.target.shared_bytes_per_block)},
       {"warps", kernel.warps / 8.0},
-      {"own instructions", LogScale(EpilogueOf(program, kernel.body).Instructions(), 8)}};
+      {"own instructions", LogScale(EpilogueOf(program, kernel.body).instructions, 8)}};
   if (const auto* gemm = ir::FindFirst<ir::Matmul>(kernel.body)) {
     const ir::OrderSite& site = program.orders[0];
     const auto used = [&](const ir::Expr& size, int dim) {
