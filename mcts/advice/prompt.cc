@@ -11,7 +11,6 @@
 #include "ir/status.h"
 #include "ir/text/print.h"
 #include "ir/walk.h"
-#include "mcts/report/evidence.h"
 #include "mcts/report/plain_text.h"
 #include "profiler/bottleneck.h"
 #include "transforms/registry.h"

@@ -3,8 +3,8 @@
 #include <getopt.h>
 
 #include <algorithm>
+#include <climits>
 #include <cmath>
-#include <limits>
 #include <set>
 #include <utility>
 
@@ -28,31 +28,15 @@ constexpr int64_t kGreatestSize = 32768;  // Its square still fits a kernel's 32
 constexpr int64_t kGreatestLayerSize = 1 << 20;
 constexpr int kMostJobs = 1024;
 constexpr int kMostSeeds = 10000;
+constexpr size_t kMaxWeightsBytes = 1 << 24;
 
+namespace fs = std::filesystem;
 using Text = const std::string&;
 
 template <typename Integer>
 absl::Status ParseInteger(Text text, Integer least, Integer greatest, Integer& value) {
   if (absl::SimpleAtoi(text, &value) && least <= value && value <= greatest) return {};
   return Invalid("`", text, "` is not a whole number from ", least, " to ", greatest);
-}
-
-absl::Status SetBudget(Text text, Flags& flags) {
-  absl::Duration& budget = flags.budget.emplace();
-  if (absl::ParseDuration(text, &budget) && budget > absl::ZeroDuration()) return {};
-  return Invalid("`", text, "` is not a positive time with a unit, such as 90s or 4m");
-}
-
-absl::Status SetTrials(Text text, Flags& flags) {
-  return ParseInteger(text, 1, std::numeric_limits<int>::max(), flags.trials.emplace());
-}
-
-absl::Status SetSeed(Text text, Flags& flags) {
-  return ParseInteger<uint64_t>(text, 0, std::numeric_limits<uint64_t>::max(), flags.search.seed);
-}
-
-absl::Status SetSeeds(Text text, Flags& flags) {
-  return ParseInteger(text, 1, kMostSeeds, flags.seeds.emplace());
 }
 
 // `words` are in the order of the enumerators.
@@ -65,144 +49,126 @@ absl::Status ParseWord(Text text, const std::vector<std::string>& words, Enum& v
   return {};
 }
 
-absl::Status SetStrategy(Text text, Flags& flags) {
-  return ParseWord(text, {"mcts", "random", "greedy", "beam"}, flags.search.strategy);
+absl::Status Expect(bool holds, Text text, const char* what) {
+  return holds ? absl::OkStatus() : Invalid("`", text, "` is not ", what);
 }
 
-absl::Status SetBackup(Text text, Flags& flags) {
-  return ParseWord(text, {"best", "mean"}, flags.search.backup);
+absl::Status ParseBudget(Text text, absl::Duration& budget) {
+  return Expect(absl::ParseDuration(text, &budget) && budget > absl::ZeroDuration(), text,
+                "a positive time with a unit, such as 90s or 4m");
 }
 
-absl::Status SetReward(Text text, Flags& flags) {
-  return ParseWord(text, {"time", "milestone"}, flags.reward);
+absl::Status ParsePositive(Text text, double& value) {
+  return Expect(absl::SimpleAtod(text, &value) && value > 0 && std::isfinite(value), text,
+                "a positive number");
 }
 
-absl::Status SetCounters(Text text, Flags& flags) {
-  return ParseWord(text, {"promising", "all", "none"}, flags.counters);
+absl::Status ParseFinite(Text text, float& value) {
+  return Expect(absl::SimpleAtof(text, &value) && std::isfinite(value), text, "a finite number");
 }
 
-absl::Status DropPriors(Text /*text*/, Flags& flags) {
-  flags.search.use_priors = false;
-  return {};
+absl::Status ParseTolerance(Text text, double& value) {
+  return Expect(absl::SimpleAtod(text, &value) && 0 <= value && value <= 1, text,
+                "a number from 0 to 1");
 }
 
-absl::Status SetCompiledSpeedup(Text text, Flags& flags) {
-  double& value = flags.compiled_speedup.emplace();
-  if (absl::SimpleAtod(text, &value) && value > 0 && std::isfinite(value)) return {};
-  return Invalid("`", text, "` is not a positive number");
-}
-
-absl::Status SetSubspace(Text text, Flags& flags) {
-  LORA_ASSIGN_OR_RETURN(const std::string contents, ReadFile(text, kMaxListingBytes));
-  LORA_ASSIGN_OR_RETURN(flags.subspace, ParseSubspace(contents, text));
-  return {};
-}
-
-absl::Status ParseJournalPath(Text text, std::filesystem::path& path) {
-  std::error_code ignored;
-  path = text;
-  return exists(path, ignored) ? absl::OkStatus() : Invalid("`", text, "` does not exist");
-}
-
-absl::Status AddWarmStart(Text text, Flags& flags) {
-  return ParseJournalPath(text, flags.warm_start.emplace_back());
-}
-
-absl::Status SetReplay(Text text, Flags& flags) { return ParseJournalPath(text, flags.replay); }
-
-absl::Status SetExamples(Text text, Flags& flags) { return ParseJournalPath(text, flags.examples); }
-
-absl::Status SetPriors(Text text, Flags& flags) {
-  constexpr size_t kMaxBytes = 1 << 24;
-  flags.priors = {};
-  if (text == "written") return {};
-  LORA_ASSIGN_OR_RETURN(const std::string json, ReadFile(text, kMaxBytes));
-  LORA_ASSIGN_OR_RETURN(flags.priors, LearnedPriors::Parse(json));
-  return {};
-}
-
-absl::Status SetJobs(Text text, Flags& flags) {
-  return ParseInteger(text, 1, kMostJobs, flags.jobs);
-}
-
-absl::Status SetSizes(Text text, Flags& flags) {
+absl::Status ParseSizes(Text text, std::vector<int64_t>& sorted) {
   std::set<int64_t> sizes;
   for (const absl::string_view part : absl::StrSplit(text, ',')) {
     int64_t d = 0;
     LORA_RETURN_IF_ERROR(ParseInteger<int64_t>(std::string(part), 1, kGreatestSize, d));
     sizes.insert(d);
   }
-  flags.sizes.assign(sizes.begin(), sizes.end());
+  sorted.assign(sizes.begin(), sizes.end());
   return {};
 }
 
-absl::Status SetMode(Text text, Flags& flags) {
-  return ParseWord(text, {"fp32", "tf32"}, flags.mode.emplace());
+absl::Status ParseJournalPath(Text text, fs::path& path) {
+  std::error_code ignored;
+  path = text;
+  return exists(path, ignored) ? absl::OkStatus() : Invalid("`", text, "` does not exist");
 }
 
-absl::Status SetAccuracy(Text text, Flags& flags) {
-  return ParseWord(text, {"allclose", "exact"}, flags.exact);
-}
-
-template <std::optional<double> Flags::*kTolerance>
-absl::Status SetTolerance(Text text, Flags& flags) {
-  double& value = (flags.*kTolerance).emplace();
-  if (absl::SimpleAtod(text, &value) && 0 <= value && value <= 1) return {};
-  return Invalid("`", text, "` is not a number from 0 to 1");
-}
-
-absl::Status SetArch(Text text, Flags& flags) {
-  LORA_ASSIGN_OR_RETURN(flags.target, ir::FindTarget(text));
-  return {};
+bool IsAbsentOr(fs::file_type type, const fs::path& path) {
+  std::error_code ignored;
+  return !exists(path, ignored) || status(path, ignored).type() == type;
 }
 
 // The output is replaced by renaming, which would put a plain file in place of a device.
-absl::Status SetOut(Text text, Flags& flags) {
-  std::error_code ignored;
-  const std::filesystem::file_status status = std::filesystem::status(text, ignored);
-  flags.out = text;
-  if (flags.out->has_filename() && (!exists(status) || is_regular_file(status))) return {};
-  return Invalid("`", text, "` is not the name of a plain file");
+absl::Status ParseOut(Text text, fs::path& path) {
+  path = text;
+  return Expect(path.has_filename() && IsAbsentOr(fs::file_type::regular, path), text,
+                "the name of a plain file");
 }
 
-absl::Status SetWorkDir(Text text, Flags& flags) {
-  std::error_code ignored;
-  const std::filesystem::file_status status = std::filesystem::status(text, ignored);
-  flags.work_dir = text;
-  if (!text.empty() && (!exists(status) || is_directory(status))) return {};
-  return Invalid("`", text, "` is not the name of a folder");
+absl::Status ParseFolder(Text text, fs::path& path) {
+  path = text;
+  return Expect(!text.empty() && IsAbsentOr(fs::file_type::directory, path), text,
+                "the name of a folder");
 }
 
-absl::Status AddTraces(Text text, Flags& flags) {
-  LORA_ASSIGN_OR_RETURN(const std::vector<GivenTrace> traces, ReadGivenTraces(text));
-  flags.traces.insert(flags.traces.end(), traces.begin(), traces.end());
-  if (flags.traces.size() <= kMaxListed) return {};
-  return Invalid("more traces than the limit of ", kMaxListed);
-}
-
-absl::Status SetPrefix(Text text, Flags& flags) {
-  LORA_ASSIGN_OR_RETURN(const std::vector<GivenTrace> traces, ReadGivenTraces(text));
-  if (traces.size() > 1 || !flags.prefix.empty()) return Invalid("a search starts from one trace");
-  absl::StatusOr<transforms::Trace> moves = transforms::Resolve(traces[0].moves);
-  if (!moves.ok()) return traces[0].Locate(moves.status());
-  flags.prefix = *std::move(moves);
-  return flags.prefix.empty() ? Invalid("the trace has no move") : absl::OkStatus();
-}
-
-absl::Status SetDumpTree(Text text, Flags& flags) {
-  return ParseWord(text.empty() ? "text" : text, {"text", "dot", "json"},
-                   flags.dump_tree.emplace());
-}
-
-absl::Status SetDumpIr(Text text, Flags& flags) {
-  if (!text.empty() && text != "lowered") return Invalid("`", text, "` is not `lowered`");
-  flags.dump_ir = text.empty() ? IrStage::kScheduled : IrStage::kLowered;
+template <typename Parsed, typename Value>
+absl::Status Take(absl::StatusOr<Parsed> parsed, Value& value) {
+  LORA_ASSIGN_OR_RETURN(value, std::move(parsed));
   return {};
 }
 
-absl::Status SetProgram(Text text, Flags& flags) {
-  LORA_ASSIGN_OR_RETURN(const std::string contents, ReadFile(text, ir::kMaxProblemBytes));
-  LORA_ASSIGN_OR_RETURN(flags.program, ir::ParseProblem(contents, text));
+absl::StatusOr<Subspace> ReadSubspace(Text path) {
+  LORA_ASSIGN_OR_RETURN(const std::string text, ReadFile(path, kMaxListingBytes));
+  return ParseSubspace(text, path);
+}
+
+absl::StatusOr<ir::Problem> ReadProblem(Text path) {
+  LORA_ASSIGN_OR_RETURN(const std::string text, ReadFile(path, ir::kMaxProblemBytes));
+  return ir::ParseProblem(text, path);
+}
+
+absl::StatusOr<LearnedPriors> ReadPriors(Text path) {
+  if (path == "written") return LearnedPriors();
+  LORA_ASSIGN_OR_RETURN(const std::string json, ReadFile(path, kMaxWeightsBytes));
+  return LearnedPriors::Parse(json);
+}
+
+absl::Status AddTraces(Text text, std::vector<GivenTrace>& all) {
+  LORA_ASSIGN_OR_RETURN(const std::vector<GivenTrace> traces, ReadGivenTraces(text));
+  all.insert(all.end(), traces.begin(), traces.end());
+  if (all.size() <= kMaxListed) return {};
+  return Invalid("more traces than the limit of ", kMaxListed);
+}
+
+absl::Status ParsePrefix(Text text, transforms::Trace& prefix) {
+  LORA_ASSIGN_OR_RETURN(const std::vector<GivenTrace> traces, ReadGivenTraces(text));
+  if (traces.size() > 1 || !prefix.empty()) return Invalid("a search starts from one trace");
+  LORA_RETURN_IF_ERROR(traces[0].Locate(Take(transforms::Resolve(traces[0].moves), prefix)));
+  return prefix.empty() ? Invalid("the trace has no move") : absl::OkStatus();
+}
+
+absl::Status ParseStage(Text text, IrStage& stage) {
+  stage = text.empty() ? IrStage::kScheduled : IrStage::kLowered;
+  return Expect(text.empty() || text == "lowered", text, "`lowered`");
+}
+
+absl::Status ParseLayerSize(Text text, int64_t& size) {
+  return ParseInteger<int64_t>(text, 1, kGreatestLayerSize, size);
+}
+
+absl::Status ParseTokens(Text text, ir::Layer& layer) {
+  const size_t dash = text.find('-', 1);
+  LORA_RETURN_IF_ERROR(ParseLayerSize(text.substr(0, dash), layer.least_tokens));
+  return ParseInteger(dash == std::string::npos ? text : text.substr(dash + 1), layer.least_tokens,
+                      kGreatestLayerSize, layer.greatest_tokens);
+}
+
+absl::Status ParseDtype(Text text, ir::ElementType& type) {
+  for (const auto each : {ir::ElementType::kF32, ir::ElementType::kBf16, ir::ElementType::kF16}) {
+    type = each;
+    if (text == ir::DtypeName(type)) return {};
+  }
+  return Invalid("`", text, "` is not one of fp32, bf16, fp16");
+}
+
+absl::Status Set(bool& flag, bool value = true) {
+  flag = value;
   return {};
 }
 
@@ -211,112 +177,103 @@ ir::Layer& LayerOf(Flags& flags) {
   return *flags.layer;
 }
 
-template <int64_t ir::Layer::*kSize>
-absl::Status SetLayerSize(Text text, Flags& flags) {
-  return ParseInteger<int64_t>(text, 1, kGreatestLayerSize, LayerOf(flags).*kSize);
-}
-
-absl::Status SetTokens(Text text, Flags& flags) {
-  const size_t dash = text.find('-', 1);
-  LORA_RETURN_IF_ERROR(SetLayerSize<&ir::Layer::least_tokens>(text.substr(0, dash), flags));
-  ir::Layer& layer = LayerOf(flags);
-  return ParseInteger(dash == std::string::npos ? text : text.substr(dash + 1), layer.least_tokens,
-                      kGreatestLayerSize, layer.greatest_tokens);
-}
-
-absl::Status SetScale(Text text, Flags& flags) {
-  float& scale = LayerOf(flags).scale;
-  if (absl::SimpleAtof(text, &scale) && std::isfinite(scale)) return {};
-  return Invalid("`", text, "` is not a finite number");
-}
-
-absl::Status SetBias(Text /*text*/, Flags& flags) {
-  LayerOf(flags).bias = true;
-  return {};
-}
-
-absl::Status SetLayout(Text text, Flags& flags) {
-  return ParseWord(text, {"linear", "transposed"}, LayerOf(flags).transposed);
-}
-
-absl::Status SetDtype(Text text, Flags& flags) {
-  for (const auto type : {ir::ElementType::kF32, ir::ElementType::kBf16, ir::ElementType::kF16}) {
-    LayerOf(flags).type = type;
-    if (text == ir::DtypeName(type)) return {};
-  }
-  return Invalid("`", text, "` is not one of fp32, bf16, fp16");
-}
-
 const std::vector<std::string> kAdapterParts = {"main", "project",    "gradient",        "dropout",
                                                 "up",   "dequantise", "dequantise-twice"};
 
-absl::Status SetAdapter(Text text, Flags& flags) {
-  LayerOf(flags);
-  return ParseWord(text, kAdapterParts, flags.adapter.emplace());
-}
-
-template <bool Flags::*kSwitch>
-absl::Status TurnOn(Text /*text*/, Flags& flags) {
-  flags.*kSwitch = true;
-  return {};
-}
-
 struct Flag {
   const char* name;
-  int argument;
   absl::Status (*set)(Text, Flags&);
+  int argument = required_argument;
 };
 
+template <bool Flags::*kSwitch>
+constexpr Flag Switch(const char* name) {
+  return {name, [](Text, Flags& f) { return Set(f.*kSwitch); }, no_argument};
+}
+
 constexpr Flag kFlags[] = {
-    {"accuracy", required_argument, SetAccuracy},
-    {"adapter", required_argument, SetAdapter},
-    {"apply", required_argument, AddTraces},
-    {"arch", required_argument, SetArch},
-    {"atol", required_argument, SetTolerance<&Flags::atol>},
-    {"backup", required_argument, SetBackup},
-    {"bias", no_argument, SetBias},
-    {"budget", required_argument, SetBudget},
-    {"check-flags", no_argument, TurnOn<&Flags::check_flags>},
-    {"cold-start", no_argument, TurnOn<&Flags::cold_start>},
-    {"compiled-speedup", required_argument, SetCompiledSpeedup},
-    {"counters", required_argument, SetCounters},
-    {"dropout", no_argument, TurnOn<&Flags::dropout>},
-    {"dtype", required_argument, SetDtype},
-    {"dump-ir", optional_argument, SetDumpIr},
-    {"dump-tree", optional_argument, SetDumpTree},
-    {"examples", required_argument, SetExamples},
-    {"float32-adapters", no_argument, TurnOn<&Flags::float32_adapters>},
-    {"from", required_argument, SetPrefix},
-    {"help", no_argument, TurnOn<&Flags::help>},
-    {"in-features", required_argument, SetLayerSize<&ir::Layer::in_features>},
-    {"jobs", required_argument, SetJobs},
-    {"layout", required_argument, SetLayout},
-    {"list-passes", no_argument, TurnOn<&Flags::list_passes>},
-    {"measure", no_argument, TurnOn<&Flags::measure>},
-    {"mode", required_argument, SetMode},
-    {"no-library", no_argument, TurnOn<&Flags::no_library>},
-    {"no-priors", no_argument, DropPriors},
-    {"out", required_argument, SetOut},
-    {"out-features", required_argument, SetLayerSize<&ir::Layer::out_features>},
-    {"priors", required_argument, SetPriors},
-    {"program", required_argument, SetProgram},
-    {"rank", required_argument, SetLayerSize<&ir::Layer::rank>},
-    {"replay", required_argument, SetReplay},
-    {"report", no_argument, TurnOn<&Flags::report>},
-    {"reward", required_argument, SetReward},
-    {"rtol", required_argument, SetTolerance<&Flags::rtol>},
-    {"scale", required_argument, SetScale},
-    {"seed", required_argument, SetSeed},
-    {"seeds", required_argument, SetSeeds},
-    {"serve", no_argument, TurnOn<&Flags::serve>},
-    {"sizes", required_argument, SetSizes},
-    {"strategy", required_argument, SetStrategy},
-    {"study", no_argument, TurnOn<&Flags::study>},
-    {"subspace", required_argument, SetSubspace},
-    {"tokens", required_argument, SetTokens},
-    {"trials", required_argument, SetTrials},
-    {"warm-start", required_argument, AddWarmStart},
-    {"work-dir", required_argument, SetWorkDir},
+    {"accuracy",
+     [](Text t, Flags& f) {
+       return ParseWord(t, {"allclose", "exact"}, f.exact);
+     }},
+    {"adapter",
+     [](Text t, Flags& f) {
+       LayerOf(f);
+       return ParseWord(t, kAdapterParts, f.adapter.emplace());
+     }},
+    {"apply", [](Text t, Flags& f) { return AddTraces(t, f.traces); }},
+    {"arch", [](Text t, Flags& f) { return Take(ir::FindTarget(t), f.target); }},
+    {"atol", [](Text t, Flags& f) { return ParseTolerance(t, f.atol.emplace()); }},
+    {"backup",
+     [](Text t, Flags& f) {
+       return ParseWord(t, {"best", "mean"}, f.search.backup);
+     }},
+    {"bias", [](Text, Flags& f) { return Set(LayerOf(f).bias); }, no_argument},
+    {"budget", [](Text t, Flags& f) { return ParseBudget(t, f.budget.emplace()); }},
+    Switch<&Flags::check_flags>("check-flags"),
+    Switch<&Flags::cold_start>("cold-start"),
+    {"compiled-speedup",
+     [](Text t, Flags& f) { return ParsePositive(t, f.compiled_speedup.emplace()); }},
+    {"counters",
+     [](Text t, Flags& f) {
+       return ParseWord(t, {"promising", "all", "none"}, f.counters);
+     }},
+    Switch<&Flags::dropout>("dropout"),
+    {"dtype", [](Text t, Flags& f) { return ParseDtype(t, LayerOf(f).type); }},
+    {"dump-ir", [](Text t, Flags& f) { return ParseStage(t, f.dump_ir.emplace()); },
+     optional_argument},
+    {"dump-tree",
+     [](Text t, Flags& f) {
+       return ParseWord(t.empty() ? "text" : t, {"text", "dot", "json"}, f.dump_tree.emplace());
+     },
+     optional_argument},
+    {"examples", [](Text t, Flags& f) { return ParseJournalPath(t, f.examples); }},
+    Switch<&Flags::float32_adapters>("float32-adapters"),
+    {"from", [](Text t, Flags& f) { return ParsePrefix(t, f.prefix); }},
+    Switch<&Flags::help>("help"),
+    {"in-features", [](Text t, Flags& f) { return ParseLayerSize(t, LayerOf(f).in_features); }},
+    {"jobs", [](Text t, Flags& f) { return ParseInteger(t, 1, kMostJobs, f.jobs); }},
+    {"layout",
+     [](Text t, Flags& f) {
+       return ParseWord(t, {"linear", "transposed"}, LayerOf(f).transposed);
+     }},
+    Switch<&Flags::list_passes>("list-passes"),
+    Switch<&Flags::measure>("measure"),
+    {"mode",
+     [](Text t, Flags& f) {
+       return ParseWord(t, {"fp32", "tf32"}, f.mode.emplace());
+     }},
+    Switch<&Flags::no_library>("no-library"),
+    {"no-priors", [](Text, Flags& f) { return Set(f.search.use_priors, false); }, no_argument},
+    {"out", [](Text t, Flags& f) { return ParseOut(t, f.out.emplace()); }},
+    {"out-features", [](Text t, Flags& f) { return ParseLayerSize(t, LayerOf(f).out_features); }},
+    {"priors", [](Text t, Flags& f) { return Take(ReadPriors(t), f.priors); }},
+    {"program", [](Text t, Flags& f) { return Take(ReadProblem(t), f.program); }},
+    {"rank", [](Text t, Flags& f) { return ParseLayerSize(t, LayerOf(f).rank); }},
+    {"replay", [](Text t, Flags& f) { return ParseJournalPath(t, f.replay); }},
+    Switch<&Flags::report>("report"),
+    {"reward",
+     [](Text t, Flags& f) {
+       return ParseWord(t, {"time", "milestone"}, f.reward);
+     }},
+    {"rtol", [](Text t, Flags& f) { return ParseTolerance(t, f.rtol.emplace()); }},
+    {"scale", [](Text t, Flags& f) { return ParseFinite(t, LayerOf(f).scale); }},
+    {"seed",
+     [](Text t, Flags& f) { return ParseInteger<uint64_t>(t, 0, UINT64_MAX, f.search.seed); }},
+    {"seeds", [](Text t, Flags& f) { return ParseInteger(t, 1, kMostSeeds, f.seeds.emplace()); }},
+    Switch<&Flags::serve>("serve"),
+    {"sizes", [](Text t, Flags& f) { return ParseSizes(t, f.sizes); }},
+    {"strategy",
+     [](Text t, Flags& f) {
+       return ParseWord(t, {"mcts", "random", "greedy", "beam"}, f.search.strategy);
+     }},
+    Switch<&Flags::study>("study"),
+    {"subspace", [](Text t, Flags& f) { return Take(ReadSubspace(t), f.subspace); }},
+    {"tokens", [](Text t, Flags& f) { return ParseTokens(t, LayerOf(f)); }},
+    {"trials", [](Text t, Flags& f) { return ParseInteger(t, 1, INT_MAX, f.trials.emplace()); }},
+    {"warm-start",
+     [](Text t, Flags& f) { return ParseJournalPath(t, f.warm_start.emplace_back()); }},
+    {"work-dir", [](Text t, Flags& f) { return ParseFolder(t, f.work_dir); }},
 };
 
 constexpr int kFirstCode = 256;  // getopt_long's code for kFlags[0]: above every character.

@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "absl/strings/strip.h"
 #include "mcts/evaluate/reward.h"
+#include "mcts/store/journal.h"
 #include "profiler/bottleneck.h"
 #include "transforms/memory/load_matrices.h"
 #include "transforms/memory/pack_operands.h"
@@ -77,11 +77,6 @@ Remedies RemediesOf(Bottleneck bottleneck) {
       return {{&kOccupyPass, &kSliceEpiloguePass}, {&kTileBlocksPass, &kTileWarpsPass}};
   }
   return {};
-}
-
-// "plan::main_kernel" is the step `main`. A library's kernel names no step, and so no decision.
-std::string StepOf(const std::string& kernel) {
-  return std::string(absl::StripSuffix(kernel.substr(kernel.rfind(':') + 1), "_kernel"));
 }
 
 double Milestone(double speedup, double compiled_speedup) {

@@ -8,7 +8,6 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "mcts/report/evidence.h"
 #include "transforms/registry.h"
 
 namespace lora::mcts {

@@ -7,7 +7,6 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "absl/strings/strip.h"
 #include "profiler/bottleneck.h"
 #include "transforms/trace_text.h"
 
@@ -172,16 +171,6 @@ Evidence Compare(const JournalEntry& rival, const JournalEntry& winner,
     evidence.counters = CompareCounters(CountersOf(rival, kernel), CountersOf(winner, kernel));
   }
   return evidence;
-}
-
-std::string ShortName(const std::string& kernel) {
-  const size_t scope = kernel.rfind("::");
-  return scope == std::string::npos ? kernel : kernel.substr(scope + 2);
-}
-
-// The emitter adds the suffix, and the cost model does not.
-std::string StepOf(const std::string& kernel) {
-  return std::string(absl::StripSuffix(ShortName(kernel), "_kernel"));
 }
 
 }  // namespace lora::mcts

@@ -37,11 +37,6 @@ struct Evidence {
 Evidence Compare(const JournalEntry& rival, const JournalEntry& winner,
                  const std::string& decision);
 
-// A kernel's name without its namespaces.
-std::string ShortName(const std::string& kernel);
-// The name of the step that a kernel was emitted for.
-std::string StepOf(const std::string& kernel);
-
 }  // namespace lora::mcts
 
 #endif  // MCTS_REPORT_EVIDENCE_H_

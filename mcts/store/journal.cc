@@ -9,6 +9,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/strip.h"
 #include "ir/status.h"
 #include "mcts/store/backward_lines.h"
 #include "mcts/store/files.h"
@@ -88,6 +89,16 @@ absl::StatusOr<std::vector<JournalEntry>> ReadRun(const std::filesystem::path& w
 }
 
 }  // namespace
+
+std::string ShortName(const std::string& kernel) {
+  const size_t scope = kernel.rfind("::");
+  return scope == std::string::npos ? kernel : kernel.substr(scope + 2);
+}
+
+// The emitter adds the suffix, and the cost model does not.
+std::string StepOf(const std::string& kernel) {
+  return std::string(absl::StripSuffix(ShortName(kernel), "_kernel"));
+}
 
 absl::Status AppendToJournal(const std::filesystem::path& work_dir, const JournalEntry& entry) {
   const std::filesystem::path path = work_dir / kFileName;

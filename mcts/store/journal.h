@@ -49,6 +49,11 @@ struct JournalEntry {
   std::string proposed;  // The choices of its line that a language model asked for.
 };
 
+// A kernel's name without its namespaces.
+std::string ShortName(const std::string& kernel);
+// The name of the step that a kernel was emitted for.
+std::string StepOf(const std::string& kernel);
+
 absl::Status AppendToJournal(const std::filesystem::path& work_dir, const JournalEntry& entry);
 
 // Every reader skips damaged lines, such as one that a kill cut short, and counts them to `log`.
