@@ -31,6 +31,8 @@ _LEAST_SPEEDUP = 1.05
 # An epilogue costs a little whatever the schedule.
 _NEARLY = 0.9
 
+SEARCH_FLAGS = ("--no-library", "--counters", "none")
+_PROGRAM = "region.ir"
 
 _INACCURATE = Trial(0.0, math.inf, "no kernel that was tried comes near enough to PyTorch's error")
 
@@ -61,15 +63,12 @@ def tune(region: Region, seconds: float, each_second: Callable[[], object]) -> N
     with cache.locked(folder):
         if kernels.read(folder):  # Another process has made it meanwhile.
             return
-        program = folder / "region.ir"
-        store.write_file(program, region.problem().encode())
-        flags = ["--program", str(program)]
-        flags += ["--mode", region.precision] if region.dtype == torch.float32 else []
+        flags = problem_flags(region, folder)
         size = region.sizes[region.varying]
         journal = search.latest_journal(region.device, f"{region.gemm_name}-*/{folder.name}")
         if journal and _adopt_winner(region, journal.parents[1], flags, folder):
             return
-        flags += ["--no-library", "--counters", "none"]
+        flags += SEARCH_FLAGS
         torch.cuda.empty_cache()  # The search measures in a process of its own.
         try:
             source = search.run(flags, region.device, journal, seconds, folder, each_second)
@@ -78,11 +77,18 @@ def tune(region: Region, seconds: float, each_second: Callable[[], object]) -> N
                 raise
             # Another search would end alike. Its problem stands in the place of a library.
             kernel_trial.publish(
-                region.name, cache.add(program, folder), size, lambda _: _INACCURATE
+                region.name, cache.add(folder / _PROGRAM, folder), size, lambda _: _INACCURATE
             )
             return
         library, try_at = _build(region, source)
         kernel_trial.publish(region.name, library, size, try_at)
+
+
+def problem_flags(region: Region, folder: Path) -> list[str]:
+    """For mcts_cli. It writes the file that they name."""
+    store.write_file(folder / _PROGRAM, region.problem().encode())
+    mode = ["--mode", region.precision] if region.dtype == torch.float32 else []
+    return ["--program", str(folder / _PROGRAM), *mode]
 
 
 def _adopt_winner(region: Region, searched: Path, flags: list[str], folder: Path) -> bool:

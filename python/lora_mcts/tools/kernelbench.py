@@ -30,7 +30,7 @@ from lora_mcts.tuning.table import format_columns, format_ratio
 # KernelBench's protocol.
 _CHECKS = 5
 _TOLERANCE = 1e-4
-_BYTES_THAT_CLEAR_L2 = 256 << 20
+BYTES_THAT_CLEAR_L2 = 256 << 20
 
 
 @dataclasses.dataclass(frozen=True)
@@ -141,7 +141,7 @@ def _benchmark(key: str, path: Path, device: torch.device, flags: argparse.Names
         del found, expected
 
     calls = [functools.partial(each, *inputs) for each in (model, inductor, ours)]
-    cache_lines = torch.empty(_BYTES_THAT_CLEAR_L2, dtype=torch.uint8, device=device)
+    cache_lines = torch.empty(BYTES_THAT_CLEAR_L2, dtype=torch.uint8, device=device)
     ms = measure.race(calls, device, flags.rounds, before=cache_lines.zero_)
     peaks = [_peak_mib(call, device) for call in calls]
     return _Result(key, name, failure, ms, peaks, explain(ours).share)

@@ -1,7 +1,7 @@
 """Draws a PyTorch function, and takes its region as the backend would."""
 
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -35,6 +35,12 @@ def regions_of(function: Callable[..., Any], *inputs: Any) -> list[Region]:
     graph = make_fx(function, select_decomp_table())(*inputs).graph
     graph.eliminate_dead_code()
     return [site.matches[0].region for site in find_sites(graph, move_sums=True) if site.matches]
+
+
+def regions(seed: int) -> Iterator[Region]:
+    draw = random.Random(str(seed))  # A number would lose its sign.
+    while True:
+        yield compose(draw)
 
 
 def compose(draw: random.Random) -> Region:

@@ -6,7 +6,6 @@ files. It needs no GPU.
 
 import argparse
 import collections
-import random
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -59,9 +58,9 @@ def _generate(
     count: int, seed: int, benchmarks: Sequence[Region], out: Path
 ) -> collections.Counter[str]:
     dropped: collections.Counter[str] = collections.Counter()
-    draw = random.Random(str(seed))  # A number would lose its sign.
+    drawn = compose.regions(seed)
     for number in range(count):
-        while reason := sieve.why_dropped(region := compose.compose(draw), benchmarks):
+        while reason := sieve.why_dropped(region := next(drawn), benchmarks):
             dropped[reason] += 1
         path = out / f"{number:04}.ir"
         path.write_text(f"// {region}\n{region.problem()}", encoding="utf-8")

@@ -1,0 +1,1 @@
+"""Compares our search with other tuners."""
