@@ -96,7 +96,7 @@ Assign AssignOf(Operand out, const Scalar& value) {
 }
 
 Scalar Substitute(const Formula& formula, const std::vector<Scalar>& inputs,
-                  Scalar (*rewrite)(const Operation&, const std::vector<Scalar>&)) {
+                  const std::function<Scalar(const Term&, const std::vector<Scalar>&)>& rewrite) {
   std::vector<Scalar> values;
   for (const Term& term : formula.terms) {
     if (term.kind == Kind::kOperation) {
@@ -105,8 +105,7 @@ Scalar Substitute(const Formula& formula, const std::vector<Scalar>& inputs,
       for (size_t i = 0; i < term.operation->operands.size(); ++i) {
         operands.push_back(values[term.operands[i]]);
       }
-      values.push_back(rewrite ? rewrite(*term.operation, operands)
-                               : Scalar(*term.operation, operands));
+      values.push_back(rewrite ? rewrite(term, operands) : Scalar(*term.operation, operands));
     } else if (term.kind == Kind::kLookup) {
       values.push_back(Lookup(formula.tables[term.leaf], values[term.operands[0]]));
     } else if (term.kind == Kind::kInput) {

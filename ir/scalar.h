@@ -9,6 +9,7 @@
 #define IR_SCALAR_H_
 
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <string_view>
 #include <variant>
@@ -60,8 +61,9 @@ Map ReductionOf(Combiner combiner, View out, const Scalar& value);
 Assign AssignOf(Operand out, const Scalar& value);
 
 // `formula`, with `inputs` in place of its own, and what `rewrite` makes of each operation.
-Scalar Substitute(const Formula& formula, const std::vector<Scalar>& inputs,
-                  Scalar (*rewrite)(const Operation&, const std::vector<Scalar>&) = nullptr);
+Scalar Substitute(
+    const Formula& formula, const std::vector<Scalar>& inputs,
+    const std::function<Scalar(const Term&, const std::vector<Scalar>&)>& rewrite = nullptr);
 
 // Whether the map is `out = in[0]`, `out = 0` or `out = in[0] + in[1]`. No reduction is.
 bool IsCopy(const Map& map);

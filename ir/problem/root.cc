@@ -7,6 +7,7 @@
 
 #include "absl/strings/match.h"
 #include "ir/library/call.h"
+#include "ir/ops/operation.h"
 #include "ir/status.h"
 #include "ir/verify/declarations.h"
 #include "ir/verify/verify.h"
@@ -29,7 +30,7 @@ constexpr char kReserved[] =
     " list listed listed_row listed_rows marked_rows marks member nan other_lanes pair part"
     " partial position released result round rows_before rows_in_all run sample seen slice slots"
     " sort_key sort_keys sort_rank stage step strip sum_slot tally term thread turn vector warp"
-    " warp_group wave word max_nan raise_to set_bits ";
+    " warp_group wave word raise_to set_bits ";
 // Lowering makes up names with these ends, and may number them.
 constexpr std::array kReservedEnds = {"_index", "_iteration", "_offset", "_part", "_stage"};
 
@@ -41,9 +42,11 @@ absl::Status CheckNames(const Program& root) {
   for (const std::string& name : names) {
     const std::string stem = name.substr(0, name.find_last_not_of("0123456789") + 1);
     const bool made_up =
-        stem == "broadcast" || stem == "loaded" || stem == "offset" || stem == "index" ||
+        stem.starts_with("fetched") || stem == "broadcast" || stem == "loaded" ||
+        stem == "offset" || stem == "index" ||
         std::ranges::any_of(kReservedEnds, [&](const char* end) { return stem.ends_with(end); });
-    if (made_up || absl::StrContains(kReserved, " " + name + " ")) {
+    const bool is_function = std::ranges::count(Operations(), name, &Operation::cuda) > 0;
+    if (made_up || is_function || absl::StrContains(kReserved, " " + name + " ")) {
       return Invalid("the emitted code needs the name `", name, "`; choose another");
     }
     if (!seen.insert(name).second) return Invalid("`", name, "` is declared twice");

@@ -4,6 +4,7 @@
 #include <bit>
 #include <cmath>
 #include <numbers>
+#include <optional>
 #include <string_view>
 #include <vector>
 
@@ -17,42 +18,63 @@ namespace lora::transforms {
 namespace {
 
 using ir::Scalar;
+using ir::Term;
+
+// The instructions flush subnormal numbers, so both keep clear of them until a last product.
+Scalar Exp(const Scalar& x) {
+  const Scalar root = ir::Apply("ex2.approx", {x * (std::numbers::log2e_v<float> / 2)});
+  return root * root;
+}
+Scalar ReciprocalOfLarge(const Scalar& x) { return ir::Apply("rcp.approx", {x * 0.25f}) * 0.25f; }
 
 // Near zero, `far` would cancel. There x + a x^2 + b x^3 stands in.
 Scalar WithSeries(const Scalar& x, float a, float b, const Scalar& far) {
   return Select(Abs(x) < 0x1p-5f, x * Fma(x, Fma(x, b, a), 1), far);
 }
 
-Scalar Exp(const Scalar& x) { return ir::Apply("ex2.approx", {x * std::numbers::log2e_v<float>}); }
-
-// Whether it is a constant from 2^-100 to 2^100 in size, or the `1 + exp(x)` of a sigmoid.
-bool HasSafeReciprocal(const ir::Formula& divisor) {
-  const auto is = [](const ir::Term& term, std::string_view name) {
-    return term.operation != nullptr && term.operation->name == name;
-  };
-  const auto constant = [](const ir::Term& term) {
-    return term.kind == ir::Term::Kind::kConstant ? std::bit_cast<float>(term.leaf) : 0;
-  };
-  const ir::Term& last = divisor.result();
-  if (!is(last, "+")) return std::abs(std::log2(std::abs(constant(last)))) <= 100;
-  const ir::Term& a = divisor.terms[last.operands[0]];
-  const ir::Term& b = divisor.terms[last.operands[1]];
-  return (constant(a) == 1 && is(b, "ex2.approx")) || (constant(b) == 1 && is(a, "ex2.approx"));
+bool Is(const Term& term, std::string_view name) {
+  return term.operation != nullptr && term.operation->name == name;
 }
 
-Scalar Approximated(const ir::Operation& operation, const std::vector<Scalar>& operands) {
-  const Scalar& x = operands[0];
-  if (operation.name == "/") {
-    return HasSafeReciprocal(operands[1].formula()) ? x * ir::Apply("rcp.approx", {operands[1]})
-                                                    : Apply("div.full", operands);
+float ConstantOrZero(const Term& term) {
+  return term.kind == Term::Kind::kConstant ? std::bit_cast<float>(term.leaf) : 0;
+}
+
+bool IsOnePlusExp(const ir::Formula& formula, const Term& term) {
+  const Term& a = formula.terms[term.operands[0]];
+  const Term& b = formula.terms[term.operands[1]];
+  return Is(term, "+") &&
+         ((ConstantOrZero(a) == 1 && Is(b, "exp")) || (ConstantOrZero(b) == 1 && Is(a, "exp")));
+}
+
+// Whether a comparison or a conversion depends on the term. Its last bit may then decide.
+bool Decides(const ir::Formula& formula, const Term& term) {
+  std::vector<bool> depends(formula.terms.size());
+  for (size_t i = 0; i < formula.terms.size(); ++i) {
+    const Term& each = formula.terms[i];
+    depends[i] = &each == &term;
+    for (size_t j = 0; each.operation != nullptr && j < each.operation->operands.size(); ++j)
+      depends[i] = depends[i] || depends[each.operands[j]];
+    if (depends[i] && each.type != ir::ScalarType::kFloat) return true;
   }
-  if (operation.name == "exp") return Exp(x);
-  if (operation.name == "expm1") return WithSeries(x, 0.5f, 1.0f / 6, Exp(x) - 1);
-  if (operation.name == "log1p") {
+  return false;
+}
+
+std::optional<Scalar> Approximated(const ir::Formula& formula, const Term& term,
+                                   const std::vector<Scalar>& operands) {
+  const Scalar& x = operands[0];
+  if (Is(term, "exp")) return Exp(x);
+  if (Is(term, "expm1")) return WithSeries(x, 0.5f, 1.0f / 6, Exp(x) - 1);
+  if (Is(term, "log1p")) {
     return WithSeries(x, -0.5f, 1.0f / 3,
                       ir::Apply("lg2.approx", {1 + x}) * std::numbers::ln2_v<float>);
   }
-  return {operation, operands};
+  if (!Is(term, "/")) return std::nullopt;
+  const Term& divisor = formula.terms[term.operands[1]];
+  if (IsOnePlusExp(formula, divisor)) return x * ReciprocalOfLarge(operands[1]);
+  if (Decides(formula, term)) return std::nullopt;  // Unlike an `exp`, it may be exact.
+  const float reciprocal = 1 / ConstantOrZero(divisor);
+  return std::isnormal(reciprocal) ? x * reciprocal : Apply("div.full", operands);
 }
 
 }  // namespace
@@ -62,15 +84,16 @@ absl::StatusOr<ir::Program> UseFastMath(ir::Program program, const std::string& 
   auto* map = found->body.back().As<ir::Map>();
   if (map == nullptr || map->reduce || !ir::Is16Bit(TypeOf(program, *found, map->out)))
     return Refusal("`", step, "` does not end in a map with a 16-bit result");
-  const ir::Map fast =
-      MapOf(map->out, ir::Substitute(map->formula, {map->in.begin(), map->in.end()}, Approximated));
-  const auto is_new = [&](const ir::Term& term) {
-    return term.operation != nullptr &&
-           std::ranges::count(map->formula.terms, term.operation, &ir::Term::operation) == 0;
+  bool changed = false;
+  const auto rewrite = [&](const Term& term, const std::vector<Scalar>& operands) {
+    const std::optional<Scalar> fast = Approximated(map->formula, term, operands);
+    changed |= fast.has_value();
+    return fast.value_or(Scalar(*term.operation, operands));
   };
-  if (std::ranges::none_of(fast.formula.terms, is_new))
-    return Refusal("its formula has no `/`, `exp`, `expm1` or `log1p`");
-  *map = fast;
+  *map = MapOf(map->out, ir::Substitute(map->formula, {map->in.begin(), map->in.end()}, rewrite));
+  if (!changed) return Refusal("its formula has no `/`, `exp`, `expm1` or `log1p` to approximate");
+  if (map->formula.terms.size() > ir::kMaxTerms)
+    return Refusal("the formula would have more than ", ir::kMaxTerms, " terms");
   return program;
 }
 

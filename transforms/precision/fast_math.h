@@ -1,10 +1,11 @@
 // Has a 16-bit result's formula use the GPU's approximate instructions. An exact division branches
 // for each element, and so keeps the few warps of a GEMM's epilogue waiting on one at a time.
 //
-//   map Y = x / (1 + exp(-x))  =>  map Y = x * rcp.approx(1 + ex2.approx(-x * 1.44269502))
+//   map Y = exp(x) / 6  =>  map Y = { let root = ex2.approx(x * 0.7213); root * root * 0.1667 }
 //
-// Approximating. Each of `/`, `exp`, `expm1` and `log1p` stays within 2^-15 of its value, which is
-// a sixteenth of what rounding to fp16 may cost. An `exp` or a sigmoid below 2^-126 becomes zero.
+// Approximating. Each of `/`, `exp`, `expm1` and `log1p` stays within 2^-15 of its value over the
+// normal range, which is a sixteenth of what rounding to fp16 may cost. A quotient that is compared
+// or converted stays exact, unless it is a sigmoid.
 
 #ifndef TRANSFORMS_PRECISION_FAST_MATH_H_
 #define TRANSFORMS_PRECISION_FAST_MATH_H_

@@ -98,10 +98,10 @@ Offer<SplitPrecisionArgs> OfferSplitPrecision(const ir::Program& program, const 
   return offer;
 }
 
-// It is never slower, and the norm of a 16-bit result's error does not show it.
+// It is never slower, but a formula that cancels may show its error.
 Offer<> OfferFastMath(const ir::Program&, const Place&, const Context& context) {
   if (!context.tolerance.by_norm) return {};
-  return {.choices = {{1, {}}}};
+  return {.skip = 0.05, .choices = {{1, {}}}};
 }
 
 Offer<> OfferFusePack(const ir::Program& program, const Place& place, const Context& context) {
