@@ -38,7 +38,7 @@ def priors(*flags, trace=""):
 
 
 def write_weights(weights, greatest_k=1408):
-    ranges = {"16-bit": {"m": [3712, 4000], "n": [1, 7552], "k": [1, greatest_k]}}
+    ranges = {"16-bit": {"m": [3200, 4000], "n": [1, 7552], "k": [1, greatest_k]}}
     file = {"version": 1, "arch": "sm_90a", "ranges": ranges, "weights": weights}
     Path("w.json").write_text(json.dumps(file))
     return ["--priors", "w.json"]
@@ -47,7 +47,7 @@ def write_weights(weights, greatest_k=1408):
 def test_a_weight_multiplies_its_choices_odds_within_the_sizes_that_were_seen():
     problem = ["--program", "training/0003.ir", *HOPPER]
     written = priors(*problem, "--priors", "written")
-    weights = {"16-bit graph: no fuse": {"has functions": 2}}
+    weights = {"16-bit graph: no fuse": {"one": 2}}
     assert priors(*problem, *write_weights(weights, greatest_k=1407)) == written
     changed = priors(*problem, *write_weights(weights))
     odds = [each["no fuse(main)"] / each["fuse(main)"] for each in (written, changed)]
@@ -69,17 +69,17 @@ def test_what_the_weights_were_not_fitted_to_keeps_the_written_priors(problem):
 
 def test_a_search_starts_from_the_shipped_weights():
     def first_trace(*flags):
-        search = ["--program", "training/0003.ir", *HOPPER, "--trials", "1", "--out", "plan.cu"]
+        search = ["--program", "training/0024.ir", *HOPPER, "--trials", "1", "--out", "plan.cu"]
         assert cli(*search, *flags).returncode == 0
         entries = map(json.loads, Path(".lora-mcts/journal.jsonl").read_text().splitlines())
         return [entry["trace"] for entry in entries if entry["line"]][-1]
 
-    assert "fuse(main)" in first_trace("--priors", "written")
-    assert "fuse(main)" not in first_trace()  # Measured, its sigmoid is faster in a kernel apart.
+    assert "m=64, n=128" in first_trace("--priors", "written")
+    assert "m=128, n=64" in first_trace()  # Measured, it is the faster.
 
 
 def test_training_and_the_search_give_a_trial_the_same_likelihood():
-    trials = examples.trials_of(Path("training/0003.ir"))
+    trials = examples.trials_of(Path("training/0036.ir"))
     found = examples.flatten([trials])
     weights = fit.fit(found, [0])
     rows = [dict(zip(found.number_names, row, strict=True)) for row in weights.tolist()]
@@ -92,7 +92,7 @@ def test_training_and_the_search_give_a_trial_the_same_likelihood():
     shared = weights[[found.word_names.index(word) for word in first.word_names]]
     shared = shared[:, [found.number_names.index(name) for name in first.number_names]]
     decision = trials[0]["decisions"][0]
-    served = priors("--program", "training/0003.ir", *HOPPER, *flags)
+    served = priors("--program", "training/0036.ir", *HOPPER, *flags)
     expected = torch.tensor([served[decision["choices"][decision["taken"]]["label"]]]).log()
     torch.testing.assert_close(fit.log_likelihoods(first, shared), expected)
 
@@ -103,7 +103,7 @@ def test_the_trainer_writes_weights_that_the_search_takes(capsys):
         for file in Path("training").glob(f"{name}.*"):
             shutil.copy(file, "few")
     assert train.main(["few"]) == 0
-    assert "220 trials of 5 problems" in capsys.readouterr().out
+    assert "200 trials of 5 problems" in capsys.readouterr().out
     assert priors("--program", "few/0003.ir", *HOPPER, "--priors", "weights.json") != priors(
         "--program", "few/0003.ir", *HOPPER, "--priors", "written"
     )
@@ -142,7 +142,7 @@ def test_examples_need_a_journal_of_a_problem_that_is_covered():
 
 
 def test_examples_take_the_sizes_and_the_mode_of_their_search():
-    text = Path("training/0006.ir").read_text().replace("from 1472", "from 8")
+    text = Path("training/0003.ir").read_text().replace("from 3712", "from 8").replace(" f16", "")
     Path("wide.ir").write_text(text)
     search = ["--sizes", "512", "--mode", "tf32", "--trials", "1", "--out", "plan.cu"]
     assert cli("--program", "wide.ir", *HOPPER, *search).returncode == 0
