@@ -45,12 +45,12 @@ def test_a_file_is_found_among_its_seeds_problems_or_refused(
 ):
     monkeypatch.setattr(race, "_MOST_DRAWS", len(regions))
     path = tmp_path / "problem.ir"
-    path.write_text(f"// {regions[1]}\n{regions[1].problem()}", encoding="utf-8", newline="\r\n")
+    path.write_text(compose.text_of(regions[1]), encoding="utf-8-sig", newline="\r\n")
     assert race.region_of(path, 0) == regions[1]
     assert race.main([str(path), "--seed=1"]) == 2
     assert "none of the first 14 problems of --seed 1" in capsys.readouterr().err
 
     reduced = next(region for region in regions if region.reduction)
-    path.write_text(f"// {reduced}\n", encoding="utf-8")
+    path.write_text(compose.text_of(reduced), encoding="utf-8")
     assert race.main([str(path)]) == 2
     assert "ends in a reduction" in capsys.readouterr().err

@@ -43,6 +43,10 @@ def regions(seed: int) -> Iterator[Region]:
         yield compose(draw)
 
 
+def text_of(region: Region) -> str:
+    return f"// {region}\n{region.problem()}"
+
+
 def compose(draw: random.Random) -> Region:
     dtype = draw.choice(_DTYPES)
     items = (draw.choice((4, 12, 32)),) if draw.random() < 0.15 else ()

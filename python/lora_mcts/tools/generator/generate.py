@@ -63,7 +63,7 @@ def _generate(
         while reason := sieve.why_dropped(region := next(drawn), benchmarks):
             dropped[reason] += 1
         path = out / f"{number:04}.ir"
-        path.write_text(f"// {region}\n{region.problem()}", encoding="utf-8")
+        path.write_text(compose.text_of(region), encoding="utf-8")
         print(path.name, region, flush=True)
     return dropped
 

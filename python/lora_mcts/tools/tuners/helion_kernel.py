@@ -26,7 +26,6 @@ def source_of(region: Region, seconds: float) -> str:
     precision = "tf32x3" if region.precision == "fp32" else "tf32"
     multiply = "baddbmm" if region.batched else "addmm"
     a, b = element("a", "rows", "terms"), element("b", "terms", "cols")
-    blocks = ", block_size=[1, None, None]" * region.batched
     lines = "\n        ".join(epilogue)
     return f"""\
 import helion
@@ -39,7 +38,7 @@ import torch
 )
 def kernel(a, b{extras}):
     y = torch.empty([*a.shape[:-1], b.size(-1)], dtype=a.dtype, device=a.device)
-    for {tile} in hl.tile(y.size(){blocks}):
+    for {tile} in hl.tile(y.size()):
         sums = hl.zeros([{tile}], dtype=torch.float32)
         for terms in hl.tile(a.size(-1)):
             sums = torch.{multiply}(sums, {a}, {b})

@@ -9,6 +9,7 @@ import argparse
 import dataclasses
 import importlib.util
 import itertools
+import os
 import runpy
 import tempfile
 import time
@@ -43,7 +44,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         if importlib.util.find_spec("helion") is None:
             raise UserError("Helion is missing: pip install helion")
         host.module()  # It is built once for a machine, and is no part of a search.
-        wins = [_race(dataclasses.replace(each, device=device), flags) for each in regions]
+        with tempfile.TemporaryDirectory() as caches:
+            os.environ["TORCHINDUCTOR_CACHE_DIR"] = caches  # Helion's too. All start cold.
+            wins = [_race(dataclasses.replace(each, device=device), flags) for each in regions]
         return all(wins)
 
     return command.exit_status(run)
@@ -61,9 +64,9 @@ def _parser() -> argparse.ArgumentParser:
 
 def region_of(path: Path, seed: int) -> Region:
     """The other tuners take PyTorch's calls, which only the generator has."""
-    title = path.read_bytes().partition(b"\n")[0].strip()
+    words = path.read_text(encoding="utf-8-sig", errors="replace").split()
     for region in itertools.islice(compose.regions(seed), _MOST_DRAWS):
-        if title == f"// {region}".encode():
+        if words == compose.text_of(region).split():
             if region.reduction:
                 raise UserError(f"{path} ends in a reduction, which the kernel for Helion lacks")
             return region
@@ -98,10 +101,13 @@ def _race(region: Region, flags: argparse.Namespace) -> bool:
     inputs = region.draw(region.sizes, FAMILIES[0])
     calls, seconds = [], []
     with tempfile.TemporaryDirectory() as folder:
-        for tune in tuners.values():
+        for name, tune in tuners.items():
             start = time.monotonic()
-            calls.append(tune(region, flags.budget, Path(folder)))
-            calls[-1](*inputs)  # The others tune at their first call.
+            try:
+                calls.append(tune(region, flags.budget, Path(folder)))
+                calls[-1](*inputs)  # The others tune at their first call.
+            except Exception as error:
+                raise UserError(f"{name} fails on {region}: {error}") from error
             seconds.append(time.monotonic() - start)
         errors = _error_ratios(region, calls)
         graphs = [_captured(call, inputs) for call in calls]
@@ -110,8 +116,8 @@ def _race(region: Region, flags: argparse.Namespace) -> bool:
             [each.replay for each in graphs], region.device, flags.rounds, lines.zero_
         )
     rows = [[str(region), "seconds to tune", "µs", "over ours", "error over PyTorch's"]]
-    for name, took, own, error in zip(tuners, seconds, ms, errors, strict=True):
-        rows.append([name, f"{took:.0f}", f"{1e3 * own:.1f}", f"{own / ms[0]:.3f}", f"{error:.2f}"])
+    for name, took, own, ratio in zip(tuners, seconds, ms, errors, strict=True):
+        rows.append([name, f"{took:.0f}", f"{1e3 * own:.1f}", f"{own / ms[0]:.3f}", f"{ratio:.2f}"])
     print(f"\n{format_columns(rows)}", flush=True)
     return errors[0] <= measure.MAX_ERROR_RATIO and ms[0] == min(ms)
 
