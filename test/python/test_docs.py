@@ -75,7 +75,7 @@ def checkout(tmp_path, monkeypatch):
     Path("traces.txt").write_text("library(down)\n")
     for name in "WXAB":
         torch.save(torch.ones(4, 4), f"inputs/{name}.pt")
-    journal = lzma.decompress(Path("docs/study/subspace.jsonl.xz").read_bytes())
+    journal = lzma.decompress(Path("test/data/subspace.jsonl.xz").read_bytes())
     Path("study/journal.jsonl").write_bytes(journal)
     Path(".lora-mcts/journal.jsonl").symlink_to(tmp_path / "study/journal.jsonl")
     monkeypatch.setenv("PATH", str(tmp_path / "build"), prepend=os.pathsep)

@@ -1,4 +1,4 @@
-// The cost model against the programs of docs/study/, which were timed on an H100.
+// The cost model against the programs of test/data/, which were timed on an H100.
 
 #include <algorithm>
 #include <cmath>
@@ -18,11 +18,11 @@
 namespace lora::mcts {
 namespace {
 
-std::vector<JournalEntry> ReadStudy(const std::string& name) {
+std::vector<JournalEntry> ReadMeasured(const std::string& name) {
   const test::TemporaryFolder folder;
   const std::string path = folder.path() / "journal.jsonl";
   const std::string unpack =
-      "xz -dc '" LORA_SOURCE_DIR "/docs/study/" + name + ".jsonl.xz' >'" + path + "'";
+      "xz -dc '" LORA_SOURCE_DIR "/test/data/" + name + ".jsonl.xz' >'" + path + "'";
   EXPECT_EQ(std::system(unpack.c_str()), 0);  // NOLINT(bugprone-command-processor)
   return test::Must(ReadJournal(path));
 }
@@ -63,7 +63,7 @@ double RankCorrelation(const std::vector<double>& x, const std::vector<double>& 
 
 double CorrelationOn(const std::string& study, profiler::MathMode mode) {
   constexpr size_t kStride = 11;
-  const std::vector<JournalEntry> entries = ReadStudy(study);
+  const std::vector<JournalEntry> entries = ReadMeasured(study);
   std::vector<double> estimated;
   std::vector<double> measured;
   for (size_t i = 0; i < entries.size(); i += kStride) {

@@ -10,8 +10,8 @@ from lora_mcts.tools import compare
 
 ROOT = Path(__file__).resolve().parents[3]
 CLI = ROOT / "build-test/mcts_cli"
-JOURNAL = ROOT / "docs/study/subspace.jsonl.xz"
-EARLIER = ROOT / "docs/study/other_sizes.jsonl.xz"
+JOURNAL = ROOT / "test/data/subspace.jsonl.xz"
+EARLIER = ROOT / "test/data/other_sizes.jsonl.xz"
 
 pytestmark = pytest.mark.skipif(not CLI.exists(), reason="needs build-test/mcts_cli")
 
