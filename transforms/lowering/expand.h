@@ -1,8 +1,4 @@
-// Turns a block's tile operations into what each thread does of them, as their layouts say. An
-// access that a view's limit may cut off gets a guard.
-//
-//   copy r <- A[bm * 64 +: 64 < m, ...]
-//     =>  for i, j unrolled { if row < m { load r[i, j], A[row, col] } else { zero r[i, j] } }
+// Turns a block's tile operations into what each thread does of them, as their layouts say.
 
 #ifndef TRANSFORMS_LOWERING_EXPAND_H_
 #define TRANSFORMS_LOWERING_EXPAND_H_
