@@ -35,9 +35,13 @@ float Evaluate(const Formula& formula, std::span<const float> inputs,
                                                      : static_cast<float>(word);
 }
 
+bool Term::Applies(std::string_view operation_name) const {
+  return operation != nullptr && operation->name == operation_name;
+}
+
 std::optional<int> KeptInput(const Formula& formula) {
   const Term& result = formula.result();
-  if (result.operation == nullptr || result.operation->name != "select") return std::nullopt;
+  if (!result.Applies("select")) return std::nullopt;
   const Term& kept = formula.terms[result.operands[1]];
   if (kept.kind != Term::Kind::kInput || formula.terms[result.operands[2]] != Term{})
     return std::nullopt;

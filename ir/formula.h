@@ -9,6 +9,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "ir/expr.h"
@@ -29,6 +30,8 @@ struct Term {
   const Operation* operation = nullptr;
   std::array<int, 3> operands = {};  // Positions of earlier terms.
   std::string name;                  // Only a hint for the printer, which equality ignores.
+
+  bool Applies(std::string_view operation_name) const;
 
   bool operator==(const Term& other) const {
     return kind == other.kind && type == other.type && leaf == other.leaf &&

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <string>
 
-#include "ir/ops/operation.h"
 #include "ir/status.h"
 
 namespace lora::ir {
@@ -21,8 +20,7 @@ absl::Status CheckLookup(const Program& program, const Formula& formula, const T
   const int64_t entries = *table->layout.Span().constant();
   const Term& index = formula.terms[lookup.operands[0]];
   const Term& mask = formula.terms[index.operands[1]];
-  return Require(index.operation != nullptr && index.operation->name == "&" &&
-                     mask.kind == Term::Kind::kConstant && mask.leaf < entries,
+  return Require(index.Applies("&") && mask.kind == Term::Kind::kConstant && mask.leaf < entries,
                  "an index of ", name, " must be `word & mask`, with a constant below ", entries);
 }
 

@@ -50,7 +50,7 @@ absl::Status ParseWord(Text text, const std::vector<std::string>& words, Enum& v
 }
 
 absl::Status Expect(bool holds, Text text, const char* what) {
-  return holds ? absl::OkStatus() : Invalid("`", text, "` is not ", what);
+  return Require(holds, "`", text, "` is not ", what);
 }
 
 absl::Status ParseBudget(Text text, absl::Duration& budget) {
@@ -86,7 +86,7 @@ absl::Status ParseSizes(Text text, std::vector<int64_t>& sorted) {
 absl::Status ParseJournalPath(Text text, fs::path& path) {
   std::error_code ignored;
   path = text;
-  return exists(path, ignored) ? absl::OkStatus() : Invalid("`", text, "` does not exist");
+  return Require(exists(path, ignored), "`", text, "` does not exist");
 }
 
 bool IsAbsentOr(fs::file_type type, const fs::path& path) {
@@ -140,7 +140,7 @@ absl::Status ParsePrefix(Text text, transforms::Trace& prefix) {
   LORA_ASSIGN_OR_RETURN(const std::vector<GivenTrace> traces, ReadGivenTraces(text));
   if (traces.size() > 1 || !prefix.empty()) return Invalid("a search starts from one trace");
   LORA_RETURN_IF_ERROR(traces[0].Locate(Take(transforms::Resolve(traces[0].moves), prefix)));
-  return prefix.empty() ? Invalid("the trace has no move") : absl::OkStatus();
+  return Require(!prefix.empty(), "the trace has no move");
 }
 
 absl::Status ParseStage(Text text, IrStage& stage) {

@@ -193,11 +193,10 @@ std::vector<SizeClass> ClassOfEverySize(const ir::Problem& problem, profiler::Ma
   odd.sizes = problem.SizesAt((survey.rbegin()->first - 1) | 1);
   // But at a fixed size, lines of 16 bits may stay whole vectors: `wgmma` is fed no others.
   const auto cuts_vectors = [&](const ir::Buffer& input) {
-    const ir::Expr line = input.layout.Extent(input.layout.ContiguousDim().value_or(ir::kCols));
-    const ir::Expr rest = line % ir::PerVector(input.type);
-    return ir::Is16Bit(input.type) && !input.layout.IsBroadcast(ir::kCols) &&
-           ir::Evaluate(rest, size_class.cases.back()).value_or(1) == 0 &&
-           ir::Evaluate(rest, odd).value_or(0) != 0;
+    const ir::Expr whole = transforms::HasWholeVectors(input);
+    return ir::Is16Bit(input.type) &&
+           ir::Evaluate(whole, size_class.cases.back()).value_or(0) != 0 &&
+           ir::Evaluate(whole, odd).value_or(1) == 0;
   };
   if (problem.least_d < problem.greatest_d || !problem.flags.empty() ||
       absl::c_none_of(problem.root.inputs, cuts_vectors))

@@ -4,7 +4,6 @@
 #include <optional>
 #include <vector>
 
-#include "ir/ops/operation.h"
 #include "ir/status.h"
 #include "ir/walk.h"
 #include "transforms/support/edit.h"
@@ -23,7 +22,7 @@ std::optional<SumOfTwo> FindSum(ir::Map map, const ir::View& a, const ir::View& 
   const ir::View placeholder;
   std::vector<ir::Term>& terms = map.formula.terms;
   const auto sum = std::ranges::find_if(terms, [&](const ir::Term& term) {
-    if (term.operation == nullptr || term.operation->name != "+") return false;
+    if (!term.Applies("+")) return false;
     const ir::Term& left = terms[term.operands[0]];
     return left.kind == ir::Term::Kind::kInput && map.in[left.leaf] == a;
   });

@@ -5,7 +5,6 @@
 #include <cmath>
 #include <numbers>
 #include <optional>
-#include <string_view>
 #include <vector>
 
 #include "ir/ops/operation.h"
@@ -32,10 +31,6 @@ Scalar WithSeries(const Scalar& x, float a, float b, const Scalar& far) {
   return Select(Abs(x) < 0x1p-5f, x * Fma(x, Fma(x, b, a), 1), far);
 }
 
-bool Is(const Term& term, std::string_view name) {
-  return term.operation != nullptr && term.operation->name == name;
-}
-
 float ConstantOrZero(const Term& term) {
   return term.kind == Term::Kind::kConstant ? std::bit_cast<float>(term.leaf) : 0;
 }
@@ -43,8 +38,8 @@ float ConstantOrZero(const Term& term) {
 bool IsOnePlusExp(const ir::Formula& formula, const Term& term) {
   const Term& a = formula.terms[term.operands[0]];
   const Term& b = formula.terms[term.operands[1]];
-  return Is(term, "+") &&
-         ((ConstantOrZero(a) == 1 && Is(b, "exp")) || (ConstantOrZero(b) == 1 && Is(a, "exp")));
+  return term.Applies("+") && ((ConstantOrZero(a) == 1 && b.Applies("exp")) ||
+                               (ConstantOrZero(b) == 1 && a.Applies("exp")));
 }
 
 // Whether a comparison or a conversion depends on the term. Its last bit may then decide.
@@ -63,13 +58,13 @@ bool Decides(const ir::Formula& formula, const Term& term) {
 std::optional<Scalar> Approximated(const ir::Formula& formula, const Term& term,
                                    const std::vector<Scalar>& operands) {
   const Scalar& x = operands[0];
-  if (Is(term, "exp")) return Exp(x);
-  if (Is(term, "expm1")) return WithSeries(x, 0.5f, 1.0f / 6, Exp(x) - 1);
-  if (Is(term, "log1p")) {
+  if (term.Applies("exp")) return Exp(x);
+  if (term.Applies("expm1")) return WithSeries(x, 0.5f, 1.0f / 6, Exp(x) - 1);
+  if (term.Applies("log1p")) {
     return WithSeries(x, -0.5f, 1.0f / 3,
                       ir::Apply("lg2.approx", {1 + x}) * std::numbers::ln2_v<float>);
   }
-  if (!Is(term, "/")) return std::nullopt;
+  if (!term.Applies("/")) return std::nullopt;
   const Term& divisor = formula.terms[term.operands[1]];
   if (IsOnePlusExp(formula, divisor)) return x * ReciprocalOfLarge(operands[1]);
   if (Decides(formula, term)) return std::nullopt;  // Unlike an `exp`, it may be exact.

@@ -9,7 +9,6 @@
 #include <vector>
 
 #include "ir/ops/instruction.h"
-#include "ir/ops/operation.h"
 #include "ir/split.h"
 #include "ir/status.h"
 #include "ir/walk.h"
@@ -43,9 +42,8 @@ bool AddsUpToOutput(const ir::Program& program, const ir::Step& step) {
     const auto* map = stmt.As<ir::Map>();
     if (map == nullptr) return stmt.As<ir::Matmul>() != nullptr;
     // A tree of sums over distinct inputs has one sum fewer than inputs, and no other term.
-    const auto sums = std::ranges::count_if(map->formula.terms, [](const ir::Term& term) {
-      return term.operation != nullptr && term.operation->name == "+";
-    });
+    const auto sums = std::ranges::count_if(map->formula.terms,
+                                            [](const ir::Term& term) { return term.Applies("+"); });
     return !map->reduce && sums > 0 && sums + 1 == std::ssize(map->in) &&
            2 * sums + 1 == std::ssize(map->formula.terms);
   };

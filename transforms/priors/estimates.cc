@@ -35,16 +35,19 @@ double ConflictFactor(const ir::Layout& memory, int per_word, int width,
   return static_cast<double>(deepest);
 }
 
-// TMA moves nothing else. A value for each row is not moved by it.
 bool LinesAreWholeVectors(const ir::Program& program, const Context& context) {
   return absl::c_all_of(ir::Globals(program), [&](const ir::Buffer& buffer) {
-    if (buffer.layout.IsBroadcast(ir::kCols)) return true;
-    const ir::Expr line = buffer.layout.Extent(buffer.layout.ContiguousDim().value_or(ir::kCols));
-    return HoldsAlways(ir::Equal(line % ir::PerVector(buffer.type), 0), context);
+    return HoldsAlways(HasWholeVectors(buffer), context);
   });
 }
 
 }  // namespace
+
+ir::Expr HasWholeVectors(const ir::Buffer& buffer) {
+  if (buffer.layout.IsBroadcast(ir::kCols)) return 1;
+  const ir::Expr line = buffer.layout.Extent(buffer.layout.ContiguousDim().value_or(ir::kCols));
+  return ir::Equal(line % ir::PerVector(buffer.type), 0);
+}
 
 int64_t Depth(const ir::Program& program, const Place& place, const Context& context) {
   const ir::Matmul* gemm = FindGemm(program, place);

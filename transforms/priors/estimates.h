@@ -43,6 +43,9 @@ bool IsFlat(const ir::Program& program, const Place& place, const Context& conte
 // Whether the reference computes the place's GEMM on tensor cores.
 bool UsesTensorCores(const ir::Program& program, const Place& place, const Context& context);
 
+// The condition under which TMA can move the buffer. A value for each row is not moved by it.
+ir::Expr HasWholeVectors(const ir::Buffer& buffer);
+
 // Whether the place's GEMM is one for `wgmma`, on a target that has it. Offers then keep to the
 // choices that lead there.
 bool WantsWarpGroups(const ir::Program& program, const Place& place, const Context& context);

@@ -1,10 +1,8 @@
 // The priors of the passes in transforms/graph/.
 
 #include <algorithm>
-#include <string_view>
 #include <vector>
 
-#include "ir/ops/operation.h"
 #include "ir/walk.h"
 #include "transforms/graph/accumulate.h"
 #include "transforms/graph/fuse.h"
@@ -70,8 +68,7 @@ int BranchesAfterGemm(const ir::Program& program, const ir::Step& step) {
   if (map == nullptr || Gemms(step).empty()) return 0;
   const bool is_exact = !ir::Is16Bit(TypeOf(program, step, map->out));
   return static_cast<int>(std::ranges::count_if(map->formula.terms, [&](const ir::Term& term) {
-    const std::string_view name = term.operation != nullptr ? term.operation->name : "";
-    return name == "sqrt" || (is_exact && (name == "/" || name == "log1p"));
+    return term.Applies("sqrt") || (is_exact && (term.Applies("/") || term.Applies("log1p")));
   }));
 }
 
