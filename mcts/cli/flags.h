@@ -14,12 +14,12 @@
 #include "ir/problem/adapter.h"
 #include "ir/problem/problem.h"
 #include "ir/target.h"
-#include "mcts/cli/given_traces.h"
 #include "mcts/evaluate/subspace.h"
 #include "mcts/evaluate/trial_rules.h"
 #include "mcts/learned/priors.h"
 #include "mcts/report/tree_dump.h"
 #include "mcts/search/options.h"
+#include "mcts/store/listing.h"
 #include "profiler/profiler.h"
 
 namespace lora::mcts {

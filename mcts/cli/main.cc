@@ -179,7 +179,7 @@ absl::Status Search(const ir::Problem& problem, const Flags& flags, const Clock&
 }
 
 absl::Status PrintTrees(const ir::Problem& problem, const Flags& flags, const Clock& clock) {
-  std::vector<JournalEntry> entries;
+  Entries entries;
   if (!AsksForSearch(flags)) {
     LORA_ASSIGN_OR_RETURN(entries, ReadLastRun(flags.work_dir));
   }

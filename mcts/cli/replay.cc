@@ -12,7 +12,7 @@
 namespace lora::mcts {
 
 absl::Status PrintReplay(const Flags& flags, std::ostream& out) {
-  LORA_ASSIGN_OR_RETURN(std::vector<JournalEntry> entries, ReadJournal(flags.replay));
+  LORA_ASSIGN_OR_RETURN(Entries entries, ReadJournal(flags.replay));
   std::erase_if(entries, [](const JournalEntry& entry) { return entry.is_final; });
   if (entries.empty()) return Invalid(flags.replay.string(), " holds no trial");
   const JournalEntry last = entries.back();
@@ -20,8 +20,7 @@ absl::Status PrintReplay(const Flags& flags, std::ostream& out) {
   const absl::StatusOr<Recording> recording = Recording::Of(entries);
   if (!recording.ok()) return Refusal(flags.replay.string(), ": ", recording.status().message());
 
-  LORA_ASSIGN_OR_RETURN(const std::vector<JournalEntry> earlier,
-                        ReadTrials(flags.warm_start, std::cerr));
+  LORA_ASSIGN_OR_RETURN(const Entries earlier, ReadTrials(flags.warm_start, std::cerr));
   const ValueModel model = ModelFor(earlier, last.tree, last.size_class, last.mode);
   const Scoring scoring{.kind = flags.reward,
                         .use_counters = flags.counters != CounterUse::kNone,

@@ -19,7 +19,7 @@
 #include "mcts/evaluate/entry.h"
 #include "mcts/evaluate/reward.h"
 #include "mcts/store/files.h"
-#include "mcts/store/journal_line.h"
+#include "mcts/store/journal.h"
 #include "mcts/store/merit.h"
 #include "mcts/tuner/file_kind.h"
 #include "profiler/bottleneck.h"

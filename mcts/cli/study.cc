@@ -10,7 +10,7 @@
 #include "absl/strings/str_cat.h"
 #include "ir/status.h"
 #include "mcts/evaluate/trial_runner.h"
-#include "mcts/store/revision.h"
+#include "mcts/store/journal.h"
 #include "mcts/study/ordered_search.h"
 #include "mcts/tuner/file_kind.h"
 

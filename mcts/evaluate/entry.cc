@@ -5,7 +5,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "mcts/evaluate/reward.h"
-#include "mcts/store/revision.h"
+#include "mcts/store/journal.h"
 
 namespace lora::mcts {
 

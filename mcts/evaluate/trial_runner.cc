@@ -9,7 +9,7 @@
 #include "mcts/evaluate/entry.h"
 #include "mcts/evaluate/reward.h"
 #include "mcts/evaluate/schedule_state.h"
-#include "mcts/store/revision.h"
+#include "mcts/store/journal.h"
 
 namespace lora::mcts {
 namespace {
@@ -58,7 +58,7 @@ TrialRunner::TrialRunner(profiler::Profiler& profiler, std::vector<Ranking>& tre
 }
 
 absl::StatusOr<int> TrialRunner::Resume(Forest& forest) {
-  LORA_ASSIGN_OR_RETURN(const std::vector<JournalEntry> entries,
+  LORA_ASSIGN_OR_RETURN(const Entries entries,
                         ReadUnfinishedRun(settings_.work_dir, settings_.command, log_));
   int count = 0;
   for (const JournalEntry& entry : entries) {

@@ -25,11 +25,11 @@ absl::string_view KindOf(const std::string& tree, const std::string& size_class)
 
 }  // namespace
 
-absl::StatusOr<std::vector<JournalEntry>> ReadTrials(
-    const std::vector<std::filesystem::path>& paths, std::ostream& log) {
-  std::vector<JournalEntry> trials;
+absl::StatusOr<Entries> ReadTrials(const std::vector<std::filesystem::path>& paths,
+                                   std::ostream& log) {
+  Entries trials;
   for (const std::filesystem::path& path : paths) {
-    LORA_ASSIGN_OR_RETURN(std::vector<JournalEntry> entries, ReadJournal(path, log));
+    LORA_ASSIGN_OR_RETURN(Entries entries, ReadJournal(path, log));
     const size_t before = trials.size();
     for (JournalEntry& entry : entries) {
       if (IsTrial(entry)) trials.push_back(std::move(entry));
@@ -39,11 +39,9 @@ absl::StatusOr<std::vector<JournalEntry>> ReadTrials(
   return trials;
 }
 
-std::vector<JournalEntry> ReadOwnTrials(const std::filesystem::path& work_dir,
-                                        const std::string& problem) {
+Entries ReadOwnTrials(const std::filesystem::path& work_dir, const std::string& problem) {
   std::ostringstream unheard;  // Resuming reads the same lines, and reports on them.
-  std::vector<JournalEntry> trials =
-      ReadJournal(work_dir, unheard, kMostExamples).value_or(std::vector<JournalEntry>());
+  Entries trials = ReadJournal(work_dir, unheard, kMostExamples).value_or(Entries());
   // A run that was cut short is resumed instead.
   std::set<std::string> ended;
   for (const JournalEntry& entry : trials) {
@@ -56,8 +54,8 @@ std::vector<JournalEntry> ReadOwnTrials(const std::filesystem::path& work_dir,
   return trials;
 }
 
-ValueModel ModelFor(const std::vector<JournalEntry>& trials, const std::string& tree,
-                    const std::string& size_class, const std::string& mode) {
+ValueModel ModelFor(const Entries& trials, const std::string& tree, const std::string& size_class,
+                    const std::string& mode) {
   std::vector<const JournalEntry*> alike;
   for (auto trial = trials.rbegin(); trial != trials.rend(); ++trial) {
     if (trial->mode == mode && KindOf(trial->tree, trial->size_class) == KindOf(tree, size_class)) {

@@ -15,17 +15,16 @@
 namespace lora::mcts {
 
 // The trials in those journals. Fails if one cannot be read, or holds none.
-absl::StatusOr<std::vector<JournalEntry>> ReadTrials(
-    const std::vector<std::filesystem::path>& paths, std::ostream& log);
+absl::StatusOr<Entries> ReadTrials(const std::vector<std::filesystem::path>& paths,
+                                   std::ostream& log);
 
 // The latest that a GPU has measured of `problem` in the work folder; none if they cannot be read.
-std::vector<JournalEntry> ReadOwnTrials(const std::filesystem::path& work_dir,
-                                        const std::string& problem);
+Entries ReadOwnTrials(const std::filesystem::path& work_dir, const std::string& problem);
 
 // For the tree of that name, class and mode, from the trees of its kind and mode, whatever their
 // sizes, GPU and toolchain. Empty if there are none.
-ValueModel ModelFor(const std::vector<JournalEntry>& trials, const std::string& tree,
-                    const std::string& size_class, const std::string& mode);
+ValueModel ModelFor(const Entries& trials, const std::string& tree, const std::string& size_class,
+                    const std::string& mode);
 
 }  // namespace lora::mcts
 

@@ -61,7 +61,7 @@ absl::Status PrintExamples(const ir::Problem& problem, const std::filesystem::pa
     return Invalid(
         "priors are learnt for programs of one GEMM, under `accept error` with a free order");
   }
-  LORA_ASSIGN_OR_RETURN(std::vector<JournalEntry> trials, ReadTrials({journal}, std::cerr));
+  LORA_ASSIGN_OR_RETURN(Entries trials, ReadTrials({journal}, std::cerr));
   const std::string id = IdOf(problem);
   std::erase_if(trials, [&](const JournalEntry& trial) { return trial.problem != id; });
   if (trials.empty()) return Invalid(journal.string(), " holds no trial of this problem");

@@ -17,7 +17,7 @@ const JournalEntry* TreeRecord::TrialOf(const std::string& hash) const {
   return last;
 }
 
-std::vector<TreeRecord> SortIntoTrees(const std::vector<JournalEntry>& entries) {
+std::vector<TreeRecord> SortIntoTrees(const Entries& entries) {
   std::map<std::string, TreeRecord> by_name;
   double earlier_sittings = 0;
   double latest = 0;

@@ -31,7 +31,7 @@ struct TreeRecord {
   const JournalEntry* TrialOf(const std::string& hash) const;
 };
 
-std::vector<TreeRecord> SortIntoTrees(const std::vector<JournalEntry>& entries);
+std::vector<TreeRecord> SortIntoTrees(const Entries& entries);
 
 // Whether `answer` makes a move, rather than declining to.
 bool IsMove(const Answer& answer);

@@ -41,7 +41,7 @@ std::string WithoutNumbers(const std::string& text) {
 
 }  // namespace
 
-std::vector<FailureKind> GroupFailures(const std::vector<JournalEntry>& entries) {
+std::vector<FailureKind> GroupFailures(const Entries& entries) {
   std::map<std::string, std::map<std::string, FailureCause>> grouped;
   for (const JournalEntry& entry : entries) {
     if (entry.reward > 0 || entry.verdict == kMergedVerdict) continue;

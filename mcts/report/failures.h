@@ -24,7 +24,7 @@ struct FailureKind {
 };
 
 // Dead ends and finalists count too. The commonest kind comes first.
-std::vector<FailureKind> GroupFailures(const std::vector<JournalEntry>& entries);
+std::vector<FailureKind> GroupFailures(const Entries& entries);
 
 }  // namespace lora::mcts
 

@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "mcts/store/revision.h"
+#include "mcts/store/journal.h"
 #include "profiler/bottleneck.h"
 
 namespace lora::mcts {
@@ -148,7 +148,7 @@ std::string Findings::WhyNoCounters() const {
   return "Counters were not read in any trial; a driver may deny access to them.";
 }
 
-Findings Examine(const std::vector<JournalEntry>& entries) {
+Findings Examine(const Entries& entries) {
   Findings findings{.failures = GroupFailures(entries)};
   for (TreeRecord& record : SortIntoTrees(entries)) {
     const TreeFindings& tree = findings.trees.emplace_back(ExamineTree(std::move(record)));

@@ -65,7 +65,7 @@ struct Findings {
 };
 
 // `entries` are those of one run, and may be none.
-Findings Examine(const std::vector<JournalEntry>& entries);
+Findings Examine(const Entries& entries);
 
 }  // namespace lora::mcts
 

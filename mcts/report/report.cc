@@ -15,10 +15,8 @@
 namespace lora::mcts {
 namespace {
 
-using Entries = absl::StatusOr<std::vector<JournalEntry>>;
-
 absl::Status Write(const ir::Problem& problem, const std::filesystem::path& work_dir,
-                   const Entries& entries, std::ostream& out) {
+                   const absl::StatusOr<Entries>& entries, std::ostream& out) {
   LORA_RETURN_IF_ERROR(entries.status());
   if (!entries->empty() && entries->front().problem != IdOf(problem)) {
     const std::string& flags = entries->front().problem;
@@ -52,7 +50,7 @@ void WarnIfItFails(std::ostream& log, const Report& report) {
 
 absl::Status ReportLastRun(const ir::Problem& problem, const std::filesystem::path& work_dir,
                            std::ostream& out) {
-  const Entries entries = ReadLastRun(work_dir);
+  const auto entries = ReadLastRun(work_dir);
   if (entries.ok() && entries->empty()) {
     return Refusal("there is no trial to report in ", work_dir.string(),
                    "; search first, or name the search's --work-dir");
@@ -69,7 +67,7 @@ void ReportFailedSearch(const ir::Problem& problem, const std::filesystem::path&
                         std::ostream& log) {
   WarnIfItFails(log, [&] {
     std::ostringstream unheard;  // The search has given its warnings, and its error matters more.
-    const Entries entries = ReadLastRun(work_dir, unheard);
+    const auto entries = ReadLastRun(work_dir, unheard);
     if (entries.ok() && entries->empty()) return absl::OkStatus();
     return Write(problem, work_dir, entries, log);
   });

@@ -81,7 +81,7 @@ std::string AsJson(const std::vector<Branch>& trees, const JournalEntry& run) {
 
 }  // namespace
 
-std::string DumpTrees(const std::vector<JournalEntry>& entries, TreeFormat format) {
+std::string DumpTrees(const Entries& entries, TreeFormat format) {
   const Findings findings = Examine(entries);
   if (format == TreeFormat::kText) return TreesAsText(findings);
   std::vector<Branch> trees;

@@ -17,7 +17,7 @@ enum class TreeFormat {
 };
 
 // `entries` are those of one run, and at least one.
-std::string DumpTrees(const std::vector<JournalEntry>& entries, TreeFormat format);
+std::string DumpTrees(const Entries& entries, TreeFormat format);
 
 }  // namespace lora::mcts
 

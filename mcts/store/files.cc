@@ -6,14 +6,12 @@
 #include <unistd.h>
 
 #include <cerrno>
-#include <cstdint>
 #include <cstring>
-#include <string_view>
-#include <system_error>
+#include <fstream>
+#include <memory>
 #include <tuple>
 
 #include "absl/cleanup/cleanup.h"
-#include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "ir/status.h"
 
@@ -57,6 +55,24 @@ absl::StatusOr<std::string> ReadFile(const std::filesystem::path& path, size_t m
     }
   }
   return text;
+}
+
+absl::Status ForEachLine(const std::filesystem::path& path, size_t max_line_bytes,
+                         absl::FunctionRef<absl::Status(int64_t, std::string_view)> visit) {
+  std::error_code ignored;  // Opening the file reports it. A named pipe would wait for a writer.
+  if (is_other(path, ignored)) return Invalid(path.string(), " is not a regular file");
+  std::ifstream in(path);
+  const auto buffer = std::make_unique_for_overwrite<char[]>(max_line_bytes + 1);
+  for (int64_t number = 1; in.peek() != EOF; ++number) {
+    const bool fits = !in.getline(buffer.get(), max_line_bytes + 1).fail();
+    const std::string_view line(buffer.get(), in.gcount() - (in.eof() ? 0 : 1));
+    if (fits && line.find_first_not_of(" \t\r") == std::string_view::npos) continue;
+    const absl::Status status =
+        fits ? visit(number, line)
+             : Invalid("the line is longer than the limit of ", max_line_bytes, " bytes");
+    if (!status.ok()) return Invalid(path.string(), ":", number, ": ", status.message());
+  }
+  return in.is_open() && !in.bad() ? absl::OkStatus() : FileError("read", path);
 }
 
 std::filesystem::path FollowLinks(std::filesystem::path path) {

@@ -3,12 +3,12 @@
 #ifndef MCTS_STORE_FILES_H_
 #define MCTS_STORE_FILES_H_
 
-#include <cstddef>
 #include <cstdint>
 #include <filesystem>
 #include <string>
+#include <string_view>
 
-#include "absl/status/status.h"
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 
 namespace lora::mcts {
@@ -19,6 +19,12 @@ absl::Status FileError(const char* verb, const std::filesystem::path& path);
 // NotFound if there is no such file. Stops with an error once it has read more than `max_bytes`.
 absl::StatusOr<std::string> ReadFile(const std::filesystem::path& path,
                                      size_t max_bytes = SIZE_MAX);
+
+// Visits the lines that are not blank, each with its number, until `visit` fails or one is too
+// long. The error then has "FILE:LINE: " in front. It takes little memory, however large the file
+// is.
+absl::Status ForEachLine(const std::filesystem::path& path, size_t max_line_bytes,
+                         absl::FunctionRef<absl::Status(int64_t, std::string_view)> visit);
 
 // Where `path` leads, though nothing may be there yet.
 std::filesystem::path FollowLinks(std::filesystem::path path);

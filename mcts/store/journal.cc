@@ -2,27 +2,20 @@
 
 #include <algorithm>
 #include <cstring>
-#include <optional>
 #include <sstream>
-#include <string_view>
-#include <utility>
 
-#include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
 #include "ir/status.h"
-#include "mcts/store/backward_lines.h"
 #include "mcts/store/files.h"
-#include "mcts/store/journal_line.h"
-#include "mcts/store/revision.h"
 
 namespace lora::mcts {
 namespace {
 
-constexpr char kFileName[] = "journal.jsonl";
+namespace fs = std::filesystem;
 
-// A kill damages one line. A file that ends in this many is something else, and is read no further.
-constexpr int kMostDamagedLinesAtEnd = 1000;
+constexpr char kFileName[] = "journal.jsonl";
+constexpr int kDamagedLinesShown = 5;
 
 bool IsEnd(const JournalEntry& entry) { return entry.verdict == kEndedVerdict; }
 
@@ -31,60 +24,60 @@ bool Contains(std::string_view line, std::string_view part) {
   return memmem(line.data(), line.size(), part.data(), part.size()) != nullptr;
 }
 
-// As this build writes one, at both ends.
+// These two spell a line as this build writes it.
+std::string Field(const char* key, const std::string& value) {
+  return absl::StrCat("\"", key, "\":\"", value, "\"");
+}
+
 bool LooksWhole(std::string_view line) {
   static const std::string end = absl::StrCat(R"("version":)", kJournalVersion, "}");
   return line.starts_with(R"({"arch":)") && line.ends_with(end);
 }
 
-class DamagedLines {
- public:
-  // From the last to the first.
-  void Add(int64_t number) {
-    ++count_;
-    first_.insert(first_.begin(), number);
-    if (first_.size() > kShown) first_.pop_back();
-  }
+// Parsing is most of the cost, so a whole line that is not wanted is not parsed.
+absl::StatusOr<Entries> ReadWanted(const fs::path& file, std::ostream& log,
+                                   absl::FunctionRef<bool(int64_t, std::string_view)> is_wanted) {
+  Entries entries;
+  int64_t damaged = 0;
+  std::vector<int64_t> first_damaged;
+  const auto take = [&](int64_t number, std::string_view line) {
+    const bool wanted = is_wanted(number, line);
+    if (!wanted && LooksWhole(line)) return absl::OkStatus();
+    absl::StatusOr<std::optional<JournalEntry>> entry = ParseJournalLine(line);
+    if (!entry.ok()) return wanted ? entry.status() : absl::OkStatus();
+    if (!*entry && ++damaged <= kDamagedLinesShown) first_damaged.push_back(number);
+    if (*entry && wanted) entries.push_back(**std::move(entry));
+    return absl::OkStatus();
+  };
+  LORA_RETURN_IF_ERROR(ForEachLine(file, kMaxJournalLineBytes, take));
+  if (damaged == 0) return entries;
+  log << "warning: " << file.string() << ": skipped " << damaged
+      << (damaged == 1 ? " damaged line: line " : " damaged lines: lines ")
+      << absl::StrJoin(first_damaged, ", ") << (damaged > kDamagedLinesShown ? ", ...\n" : "\n");
+  return entries;
+}
 
-  int64_t count() const { return count_; }
-
-  void Report(const std::filesystem::path& file, std::ostream& log) const {
-    if (count_ == 0) return;
-    log << "warning: " << file.string() << ": skipped " << count_
-        << (count_ == 1 ? " damaged line: line " : " damaged lines: lines ")
-        << absl::StrJoin(first_, ", ") << (count_ > std::ssize(first_) ? ", ...\n" : "\n");
-  }
-
- private:
-  static constexpr size_t kShown = 5;
-
-  int64_t count_ = 0;
-  std::vector<int64_t> first_;
-};
-
-// The run that wrote the last line to hold `mark`.
-absl::StatusOr<std::vector<JournalEntry>> ReadRun(const std::filesystem::path& work_dir,
-                                                  const std::string& mark, std::ostream& log) {
-  std::vector<JournalEntry> entries;
-  DamagedLines damaged;
-  absl::Status status = ForEachLineBackward(
-      work_dir / kFileName, kMaxJournalLineBytes, [&](int64_t number, std::string_view line) {
-        // Parsing is most of the cost, so whole lines of other runs are not parsed.
-        const bool wanted = Contains(line, entries.empty() ? mark : entries[0].run);
-        if (!wanted && LooksWhole(line)) return absl::OkStatus();
-        absl::StatusOr<std::optional<JournalEntry>> parsed = ParseJournalLine(line);
-        if (!parsed.ok()) return wanted ? parsed.status() : absl::OkStatus();
-        std::optional<JournalEntry>& entry = *parsed;
-        if (!entry) {
-          damaged.Add(number);
-        } else if (wanted && (entries.empty() || entry->run == entries[0].run)) {
-          entries.push_back(*std::move(entry));
-        }
-        return absl::OkStatus();
-      });
-  if (!status.ok() && !absl::IsNotFound(status)) return status;
-  damaged.Report(work_dir / kFileName, log);
-  std::reverse(entries.begin(), entries.end());
+// The run that wrote the last entry to hold `mark`. Runs may have written in turns.
+absl::StatusOr<Entries> ReadRun(const fs::path& file, const std::string& mark, std::ostream& log) {
+  std::string run;
+  int64_t last = 0;
+  const auto follow = [&](int64_t number, std::string_view line) {
+    if (!Contains(line, mark)) return absl::OkStatus();
+    if (last > 0 && Contains(line, Field("run", run))) {
+      last = number;
+    } else if (const auto entry = ParseJournalLine(line).value_or(std::nullopt)) {
+      run = entry->run;
+      last = number;
+    }
+    return absl::OkStatus();
+  };
+  if (absl::IsNotFound(ForEachLine(file, kMaxJournalLineBytes, follow))) return Entries();
+  // What follows that entry is damaged, or else cannot be read by this build.
+  const auto is_wanted = [&](int64_t number, std::string_view line) {
+    return Contains(line, number <= last ? run : mark);
+  };
+  LORA_ASSIGN_OR_RETURN(Entries entries, ReadWanted(file, log, is_wanted));
+  std::erase_if(entries, [&](const JournalEntry& entry) { return entry.run != run; });
   return entries;
 }
 
@@ -100,48 +93,36 @@ std::string StepOf(const std::string& kernel) {
   return std::string(absl::StripSuffix(ShortName(kernel), "_kernel"));
 }
 
-absl::Status AppendToJournal(const std::filesystem::path& work_dir, const JournalEntry& entry) {
-  const std::filesystem::path path = work_dir / kFileName;
-  LORA_RETURN_IF_ERROR(CheckChoices(entry));
+absl::Status AppendToJournal(const fs::path& work_dir, const JournalEntry& entry) {
   const std::string line = ToJournalLine(entry);
-  if (line.size() > kMaxJournalLineBytes) {
-    return Invalid("cannot write ", path.string(), ": a line of ", line.size(),
-                   " bytes is longer than the limit of ", kMaxJournalLineBytes);
+  if (entry.line.size() <= kMaxJournalChoices && line.size() <= kMaxJournalLineBytes) {
+    return AppendLine(work_dir / kFileName, line);
   }
-  return AppendLine(path, line);
+  return Invalid("cannot write a line of ", entry.line.size(), " choices and ", line.size(),
+                 " bytes to the journal; the limits are ", kMaxJournalChoices, " and ",
+                 kMaxJournalLineBytes);
 }
 
-absl::StatusOr<std::vector<JournalEntry>> ReadJournal(const std::filesystem::path& path,
-                                                      std::ostream& log, size_t most) {
+absl::StatusOr<Entries> ReadJournal(const fs::path& path, std::ostream& log, int64_t most) {
   std::error_code ignored;
-  const std::filesystem::path file = is_directory(path, ignored) ? path / kFileName : path;
-  std::vector<JournalEntry> entries;
-  DamagedLines damaged;
-  absl::Status status =
-      ForEachLineBackward(file, kMaxJournalLineBytes, [&](int64_t number, std::string_view line) {
-        LORA_ASSIGN_OR_RETURN(std::optional<JournalEntry> entry, ParseJournalLine(line));
-        if (entry) {
-          entries.push_back(*std::move(entry));
-          return entries.size() < most ? absl::OkStatus() : absl::CancelledError();
-        }
-        damaged.Add(number);
-        const bool skipped = entries.empty() && damaged.count() == kMostDamagedLinesAtEnd;
-        return skipped ? absl::CancelledError() : absl::OkStatus();
-      });
-  if (!status.ok() && !absl::IsCancelled(status)) return status;
-  if (entries.empty() && damaged.count() > 0) {
-    return Invalid(file.string(), " is not a journal: ",
-                   status.ok() ? "none of its" : absl::StrCat("none of its last ", damaged.count()),
-                   " lines is the record of a trial");
+  const fs::path file = is_directory(path, ignored) ? path / kFileName : path;
+  int64_t last = 0;
+  LORA_RETURN_IF_ERROR(ForEachLine(file, kMaxJournalLineBytes, [&](int64_t number, auto) {
+    last = number;
+    return absl::OkStatus();
+  }));
+  std::ostringstream damage;
+  const auto is_late = [&](int64_t number, std::string_view) { return number > last - most; };
+  LORA_ASSIGN_OR_RETURN(Entries entries, ReadWanted(file, damage, is_late));
+  if (entries.empty() && last > 0) {
+    return Invalid(file.string(), " is not a journal: none of its lines is the record of a trial");
   }
-  damaged.Report(file, log);
-  std::reverse(entries.begin(), entries.end());
+  log << damage.str();
   return entries;
 }
 
-absl::StatusOr<std::vector<JournalEntry>> ReadLastRun(const std::filesystem::path& work_dir,
-                                                      std::ostream& log) {
-  LORA_ASSIGN_OR_RETURN(std::vector<JournalEntry> entries, ReadRun(work_dir, "", log));
+absl::StatusOr<Entries> ReadLastRun(const fs::path& work_dir, std::ostream& log) {
+  LORA_ASSIGN_OR_RETURN(Entries entries, ReadRun(work_dir / kFileName, "", log));
   std::erase_if(entries, IsEnd);
   if (!entries.empty() && entries[0].revision < kRevision) {
     log << "warning: the last run in " << work_dir.string()
@@ -150,22 +131,18 @@ absl::StatusOr<std::vector<JournalEntry>> ReadLastRun(const std::filesystem::pat
   return entries;
 }
 
-absl::StatusOr<std::vector<JournalEntry>> ReadNamedRun(const std::filesystem::path& work_dir,
-                                                       const std::string& run) {
+absl::StatusOr<Entries> ReadNamedRun(const fs::path& work_dir, const std::string& run) {
   std::ostringstream unheard;
-  LORA_ASSIGN_OR_RETURN(std::vector<JournalEntry> entries,
-                        ReadRun(work_dir, absl::StrCat(R"("run":")", run, R"(")"), unheard));
+  LORA_ASSIGN_OR_RETURN(Entries entries, ReadRun(work_dir / kFileName, Field("run", run), unheard));
   std::erase_if(entries, IsEnd);
   return entries;
 }
 
-absl::StatusOr<std::vector<JournalEntry>> ReadUnfinishedRun(const std::filesystem::path& work_dir,
-                                                            const std::string& command,
-                                                            std::ostream& log) {
-  LORA_ASSIGN_OR_RETURN(std::vector<JournalEntry> entries,
-                        ReadRun(work_dir, absl::StrCat(R"("command":")", command, R"(")"), log));
-  if (std::any_of(entries.begin(), entries.end(), IsEnd)) entries.clear();
-  return entries;
+absl::StatusOr<Entries> ReadUnfinishedRun(const fs::path& work_dir, const std::string& command,
+                                          std::ostream& log) {
+  LORA_ASSIGN_OR_RETURN(Entries entries,
+                        ReadRun(work_dir / kFileName, Field("command", command), log));
+  return std::ranges::any_of(entries, IsEnd) ? Entries() : entries;
 }
 
 }  // namespace lora::mcts

@@ -3,11 +3,11 @@
 #ifndef MCTS_STORE_LISTING_H_
 #define MCTS_STORE_LISTING_H_
 
-#include <cstddef>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "transforms/trace_text.h"
 
 namespace lora::mcts {
 
@@ -23,6 +23,17 @@ struct Listed {
 
 // `name` is the file's, for places and errors. docs/cli.md has the rules.
 absl::StatusOr<std::vector<Listed>> ParseListing(const std::string& text, const std::string& name);
+
+struct GivenTrace {
+  transforms::TraceText moves;
+  std::string place;  // "FILE:LINE"; empty for one from the command line.
+
+  // `status`, with the place in front of its message.
+  absl::Status Locate(const absl::Status& status) const;
+};
+
+// `value` is `@FILE`, one trace, or the head of an emitted file.
+absl::StatusOr<std::vector<GivenTrace>> ReadGivenTraces(const std::string& value);
 
 }  // namespace lora::mcts
 

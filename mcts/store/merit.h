@@ -10,7 +10,7 @@
 #include <string>
 
 #include "ir/problem/problem.h"
-#include "mcts/store/revision.h"
+#include "mcts/store/journal.h"
 #include "profiler/profiler.h"
 
 namespace lora::mcts {

@@ -1,8 +1,5 @@
 #include "mcts/store/publisher.h"
 
-#include <system_error>
-#include <utility>
-
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
@@ -32,13 +29,6 @@ bool CanCompare(const Merit& ours, const Merit& theirs) {
 }
 
 }  // namespace
-
-Publisher::Publisher(std::optional<std::filesystem::path> out, std::filesystem::path work_dir,
-                     std::string baseline, std::ostream& log)
-    : out_(std::move(out)),
-      work_dir_(std::move(work_dir)),
-      baseline_(std::move(baseline)),
-      log_(log) {}
 
 absl::Status Publisher::Offer(const std::string& text, const Merit& merit, Progress progress) {
   const std::filesystem::path candidate = work_dir_ / "candidate.cu";

@@ -4,12 +4,8 @@
 #define MCTS_STORE_PUBLISHER_H_
 
 #include <filesystem>
-#include <optional>
 #include <ostream>
-#include <string>
-#include <vector>
 
-#include "absl/status/statusor.h"
 #include "mcts/store/merit.h"
 
 namespace lora::mcts {
@@ -21,7 +17,11 @@ class Publisher {
  public:
   // Without `out`, only the work folder is written. `baseline` is the text that may always go.
   Publisher(std::optional<std::filesystem::path> out, std::filesystem::path work_dir,
-            std::string baseline, std::ostream& log);
+            std::string baseline, std::ostream& log)
+      : out_(std::move(out)),
+        work_dir_(std::move(work_dir)),
+        baseline_(std::move(baseline)),
+        log_(log) {}
 
   // Writes `text` as the work folder's candidate.cu, and as the output unless that may be better.
   // `text` is the baseline, or has `merit` as its record. A run's last offer supersedes its earlier

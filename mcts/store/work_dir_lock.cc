@@ -5,10 +5,8 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <cstdio>
 #include <cstdlib>
-#include <string>
-#include <system_error>
-#include <tuple>
 
 #include "absl/strings/numbers.h"
 #include "absl/time/clock.h"
@@ -16,63 +14,38 @@
 #include "mcts/store/files.h"
 
 namespace lora::mcts {
-namespace {
 
-namespace fs = std::filesystem;
-using profiler::Descriptor;
-
-// A run that was killed a moment ago may not be gone yet.
-constexpr absl::Duration kPatience = absl::Seconds(3);
-constexpr absl::Duration kPollInterval = absl::Milliseconds(50);
-
-bool IsLockedForUs(const fs::path& work_dir) {
-  const char* locked = std::getenv("LORA_LOCKED_WORK_DIR");
-  std::error_code ignored;
-  return locked != nullptr && fs::equivalent(locked, work_dir, ignored);
-}
-
-std::string DescribeHolder(const fs::path& lock) {
-  int process = 0;
-  if (!absl::SimpleAtoi(ReadFile(lock).value_or(""), &process)) return "another run";
-  return absl::StrCat("another run (process ", process, ")");
-}
-
-// Only for the message above, so a full disk may prevent it.
-void SignLock(const Descriptor& lock) {
-  const std::string process = absl::StrCat(getpid(), "\n");
-  if (ftruncate(lock.number(), 0) != 0) return;
-  std::ignore = write(lock.number(), process.data(), process.size());
-}
-
-}  // namespace
-
-absl::StatusOr<Descriptor> LockForSearch(const fs::path& work_dir) {
-  if (IsLockedForUs(work_dir)) return Descriptor();
+absl::StatusOr<profiler::Descriptor> LockForSearch(const std::filesystem::path& work_dir) {
   std::error_code error;
-  fs::create_directories(work_dir, error);
-  if (error) {
+  const char* ours = std::getenv("LORA_LOCKED_WORK_DIR");
+  if (ours != nullptr && equivalent(work_dir, ours, error)) return profiler::Descriptor();
+  create_directories(work_dir, error);
+  if (error)
     return Invalid("cannot make the work folder ", work_dir.string(), ": ", error.message());
-  }
-  const fs::path path = work_dir / "search.lock";
-  Descriptor lock(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
+  const std::filesystem::path path = work_dir / "search.lock";
+  profiler::Descriptor lock(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
   if (lock.number() < 0) return FileError("write", path);
-  const absl::Time deadline = absl::Now() + kPatience;
+  // A run that was killed a moment ago may not be gone yet.
+  const absl::Time deadline = absl::Now() + absl::Seconds(3);
   while (flock(lock.number(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
-    if (absl::Now() > deadline) {
-      return Refusal(work_dir.string(), " is in use by ", DescribeHolder(path),
-                     "; wait for it to end, or give this one its own --work-dir and --out");
-    }
-    absl::SleepFor(kPollInterval);
+    absl::SleepFor(absl::Milliseconds(50));
+    if (absl::Now() < deadline) continue;
+    int holder = 0;
+    const bool is_known = absl::SimpleAtoi(ReadFile(path).value_or(""), &holder);
+    return Refusal(work_dir.string(), " is in use by another run",
+                   is_known ? absl::StrCat(" (process ", holder, ")") : "",
+                   "; wait for it to end, or give this one its own --work-dir and --out");
   }
-  SignLock(lock);
+  // Only for that message, so a full disk may prevent it.
+  if (ftruncate(lock.number(), 0) == 0) dprintf(lock.number(), "%d\n", getpid());
   return lock;
 }
 
-Descriptor LockForPublishing(const fs::path& out) {
+profiler::Descriptor LockForPublishing(const std::filesystem::path& out) {
   std::error_code ignored;  // Writing the output reports it.
-  const fs::path folder = fs::absolute(FollowLinks(out), ignored).parent_path();
-  fs::create_directories(folder, ignored);
-  Descriptor lock(open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  const std::filesystem::path folder = absolute(FollowLinks(out), ignored).parent_path();
+  create_directories(folder, ignored);
+  profiler::Descriptor lock(open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
   flock(lock.number(), LOCK_EX);
   return lock;
 }

@@ -47,7 +47,7 @@ class Recording::Position final : public State {
   const Fork& here_;
 };
 
-absl::StatusOr<Recording> Recording::Of(const std::vector<JournalEntry>& entries) {
+absl::StatusOr<Recording> Recording::Of(const Entries& entries) {
   Recording recording;
   for (const JournalEntry& entry : entries) {
     if (entry.is_final) continue;

@@ -18,7 +18,7 @@ namespace lora::mcts {
 class Recording {
  public:
   // Of one run's entries. Fails unless they are all the paths of one tree, each with its result.
-  static absl::StatusOr<Recording> Of(const std::vector<JournalEntry>& entries);
+  static absl::StatusOr<Recording> Of(const Entries& entries);
 
   // The best speedup so far after each trial, until the space is exhausted or `trials` are spent.
   // As on a GPU, several are in flight.

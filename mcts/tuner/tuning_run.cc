@@ -221,7 +221,7 @@ class TuningRun {
     return Refusal("no candidate passed; the first got ", runner_.first_failure());
   }
 
-  void Plant(Forest& forest, const std::vector<JournalEntry>& earlier) {
+  void Plant(Forest& forest, const Entries& earlier) {
     for (int i = 0; i < std::ssize(report_.trees); ++i) {
       const Ranking& ranking = report_.trees[i];
       SearchOptions search = options_.search;
@@ -238,7 +238,7 @@ class TuningRun {
                             warm_trees_, report_.trees.size());
   }
 
-  absl::Status Search(const std::vector<JournalEntry>& earlier) {
+  absl::Status Search(const Entries& earlier) {
     const absl::Duration remeasuring =
         std::min(options_.budget * kRemeasurementPart, kLongestRemeasurement);
     Forest forest(runner_, clock_,

@@ -22,5 +22,5 @@ lora_fuzzer(ir ir/text/parse.cc ir/text/print.cc ir/text/read_formula.cc ir/text
   ir/expr.cc ir/layout.cc ir/ops/operation.cc ir/program.cc ir/scalar.cc ir/walk.cc)
 # They also refer to the instruction table and the numerics, in functions that neither parser nor printer calls.
 target_link_options(ir_fuzzer PRIVATE -no-pie LINKER:--unresolved-symbols=ignore-in-object-files)
-lora_fuzzer(journal mcts/store/journal.cc mcts/store/journal_line.cc mcts/store/backward_lines.cc mcts/store/files.cc)
+lora_fuzzer(journal mcts/store/journal.cc mcts/store/journal_line.cc mcts/store/files.cc)
 target_link_libraries(journal_fuzzer PRIVATE nlohmann_json::nlohmann_json)

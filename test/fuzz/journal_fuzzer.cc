@@ -7,7 +7,6 @@
 #include <string>
 
 #include "mcts/store/journal.h"
-#include "mcts/store/journal_line.h"
 #include "test/fuzz/expect.h"
 #include "test/mcts/support.h"
 

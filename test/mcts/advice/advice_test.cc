@@ -168,8 +168,8 @@ class AdvisedRunTest : public TuningRunTest {
     return report;
   }
 
-  std::vector<JournalEntry> Paths() const {
-    std::vector<JournalEntry> entries = Must(ReadLastRun(options_.work_dir));
+  Entries Paths() const {
+    Entries entries = Must(ReadLastRun(options_.work_dir));
     std::erase_if(entries, [](const JournalEntry& entry) { return entry.is_final; });
     return entries;
   }
@@ -238,7 +238,7 @@ TEST_F(AdvisedRunTest, NoPrefixLoosensASplitPlansGuard) {
 TEST_F(AdvisedRunTest, AProposalIsMeasuredRecordedAndResumed) {
   const TuningReport advised = SearchUntil(absl::StrCat("Moves: ", kUnoffered, "; hurry(main)"),
                                            [&] { return questions_ >= 3; });
-  const std::vector<JournalEntry> paths = Paths();
+  const Entries paths = Paths();
   const auto proposed = std::ranges::find(paths, kUnoffered, &JournalEntry::proposed);
   ASSERT_NE(proposed, paths.end());
   EXPECT_THAT(proposed->trace, HasSubstr(kUnoffered));

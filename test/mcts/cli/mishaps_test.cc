@@ -7,7 +7,7 @@
 #include <fstream>
 
 #include "absl/strings/str_split.h"
-#include "mcts/store/journal_line.h"
+#include "mcts/store/journal.h"
 #include "mcts/store/work_dir_lock.h"
 #include "test/mcts/cli/cli_process.h"
 

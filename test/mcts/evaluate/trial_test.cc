@@ -10,7 +10,6 @@
 #include "mcts/cli/study.h"
 #include "mcts/report/findings.h"
 #include "mcts/store/journal.h"
-#include "mcts/store/revision.h"
 #include "mcts/study/replay.h"
 #include "mcts/tuner/summary.h"
 #include "test/mcts/tuner/fake_run.h"
@@ -256,7 +255,7 @@ TEST_F(ResumeTest, MeasuresAgainWhatThisBuildEmitsDifferently) {
 }
 
 TEST_F(ResumeTest, AnEarlierReleasesTimesAreLabelledAndStayOutOfThisRun) {
-  std::vector<JournalEntry> old = Must(ReadLastRun(options_.work_dir));
+  Entries old = Must(ReadLastRun(options_.work_dir));
   std::filesystem::remove(options_.work_dir / "journal.jsonl");
   for (JournalEntry& entry : old) {
     entry.revision = 0;
@@ -268,7 +267,7 @@ TEST_F(ResumeTest, AnEarlierReleasesTimesAreLabelledAndStayOutOfThisRun) {
 
   EXPECT_EQ(MeasuredByAnotherRun(), 16);
   EXPECT_THAT(log_.str(), HasSubstr("Resuming the 10 trials"));
-  const std::vector<JournalEntry> entries = Must(ReadLastRun(options_.work_dir));
+  const Entries entries = Must(ReadLastRun(options_.work_dir));
   const Findings findings = Examine(entries);
   EXPECT_EQ(findings.trials, 16);
   EXPECT_THAT(findings.Provenance(), testing::Not(HasSubstr("an earlier release")));

@@ -29,7 +29,7 @@ TEST(OneLineTest, CutsBetweenCharacters) {
 }
 
 TEST(OneLineTest, KeepsTheTreeDumpsWellFormed) {
-  const std::vector<JournalEntry> entries = {
+  const Entries entries = {
       {.tree = "tree", .line = {{"d", "a\nb"}}, .verdict = "wrong", .detail = "\"\xff\r\0\\"s}};
   EXPECT_THAT(DumpTrees(entries, TreeFormat::kDot),
               HasSubstr(R"([label="tree\la b\lvisits 1, wrong: \"�  \\\l")"));

@@ -46,20 +46,17 @@ JournalEntry Retimed(const JournalEntry& trial, double reward) {
   return entry;
 }
 
-Winner WinnerOf(const std::vector<JournalEntry>& entries) {
+Winner WinnerOf(const Entries& entries) {
   return Examine(entries).trees.at(0).winner.value_or(Winner());
 }
 
-std::string MarkdownOf(const std::vector<JournalEntry>& entries) {
-  return AsMarkdown(Examine(entries));
-}
+std::string MarkdownOf(const Entries& entries) { return AsMarkdown(Examine(entries)); }
 
 TEST(GainTest, IsTakenAgainstTheNearestLineThatChoseOtherwise) {
-  const std::vector<JournalEntry> entries = {
-      Trial({"a(main, x=1)", "b(main)", "c(main)", "d(main)"}, 3),
-      Trial({"a(main, x=3)", "no b(main)", "c(main)", "d(main)"}, 2.5),
-      Trial({"a(main, x=2)", "b(main)", "c(main)", "d(main)"}, 2),
-      Trial({"a(main, x=1)", "b(main)", "no c(main)", "d(main)"}, 0)};
+  const Entries entries = {Trial({"a(main, x=1)", "b(main)", "c(main)", "d(main)"}, 3),
+                           Trial({"a(main, x=3)", "no b(main)", "c(main)", "d(main)"}, 2.5),
+                           Trial({"a(main, x=2)", "b(main)", "c(main)", "d(main)"}, 2),
+                           Trial({"a(main, x=1)", "b(main)", "no c(main)", "d(main)"}, 0)};
   const std::string text = MarkdownOf(entries);
   EXPECT_THAT(text, HasSubstr("| `a(main, x=1)` | +50.0% | `a(main, x=2)` | 0 |"));
   EXPECT_THAT(text, HasSubstr("| `b(main)` | +20.0% | `no b(main)` | 1 |"));
@@ -69,9 +66,8 @@ TEST(GainTest, IsTakenAgainstTheNearestLineThatChoseOtherwise) {
 }
 
 TEST(GainTest, AnotherPairThatDiffersInOneDecisionBeatsADistantRival) {
-  std::vector<JournalEntry> entries = {Trial({"a(main)", "b(main, x=1)"}, 4),
-                                       Trial({"a(main)", "b(main, x=2)"}, 3),
-                                       Trial({"no a(main)", "b(main, x=2)", "no c(main)"}, 2)};
+  Entries entries = {Trial({"a(main)", "b(main, x=1)"}, 4), Trial({"a(main)", "b(main, x=2)"}, 3),
+                     Trial({"no a(main)", "b(main, x=2)", "no c(main)"}, 2)};
   EXPECT_THAT(
       MarkdownOf(entries),
       HasSubstr(
@@ -81,8 +77,8 @@ TEST(GainTest, AnotherPairThatDiffersInOneDecisionBeatsADistantRival) {
 }
 
 TEST(GainTest, CountsTheMovesThatOnlyOneLineWasOffered) {
-  const std::vector<JournalEntry> entries = {Trial({"a(main)", "b(main)", "no c(main)"}, 2),
-                                             Trial({"no a(main)", "d(main)", "no e(main)"}, 1)};
+  const Entries entries = {Trial({"a(main)", "b(main)", "no c(main)"}, 2),
+                           Trial({"no a(main)", "d(main)", "no e(main)"}, 1)};
   const Winner winner = WinnerOf(entries);
   EXPECT_THAT(winner.steps.at(0).rivals.at(0).other_differences,
               testing::UnorderedElementsAre("no b(main)", "d(main)"));
@@ -90,9 +86,9 @@ TEST(GainTest, CountsTheMovesThatOnlyOneLineWasOffered) {
 }
 
 TEST(GainTest, AmongEquallyNearLinesPrefersNoMoveAndThenTheFastest) {
-  const std::vector<JournalEntry> entries = {Trial({"a(main, x=1)"}, 4), Trial({"a(main, x=2)"}, 0),
-                                             Trial({"a(main, x=3)"}, 2), Trial({"a(main, x=4)"}, 3),
-                                             Trial({"no a(main)"}, 1)};
+  const Entries entries = {Trial({"a(main, x=1)"}, 4), Trial({"a(main, x=2)"}, 0),
+                           Trial({"a(main, x=3)"}, 2), Trial({"a(main, x=4)"}, 3),
+                           Trial({"no a(main)"}, 1)};
   const Winner winner = WinnerOf(entries);
   std::vector<double> rewards;
   for (const Rival& rival : winner.steps.at(0).rivals) rewards.push_back(rival.outcome->reward);
@@ -100,7 +96,7 @@ TEST(GainTest, AmongEquallyNearLinesPrefersNoMoveAndThenTheFastest) {
 }
 
 TEST(GainTest, AMoveThatChangesNoCodeGainsNothing) {
-  std::vector<JournalEntry> entries = {Trial({"no a(main)"}, 0), Trial({"a(main)"}, 2)};
+  Entries entries = {Trial({"no a(main)"}, 0), Trial({"a(main)"}, 2)};
   entries[0].verdict = kMergedVerdict;
   entries[0].hash = entries[1].hash;
   EXPECT_THAT(MarkdownOf(entries), HasSubstr("| +0.0% | `no a(main)` | 0 | the same code |"));
@@ -108,7 +104,7 @@ TEST(GainTest, AMoveThatChangesNoCodeGainsNothing) {
 }
 
 TEST(WinnerTest, TheRemeasurementDecidesButGainsCompareTrialWithTrial) {
-  std::vector<JournalEntry> entries = {Trial({"a(main)"}, 2), Trial({"no a(main)"}, 2.5)};
+  Entries entries = {Trial({"a(main)"}, 2), Trial({"no a(main)"}, 2.5)};
   entries.push_back(Retimed(entries[0], 2.2));
   entries.push_back(Retimed(entries[1], 0));
   const std::string text = MarkdownOf(entries);
@@ -122,7 +118,7 @@ TEST(WinnerTest, TheRemeasurementDecidesButGainsCompareTrialWithTrial) {
 }
 
 TEST(WinnerTest, AResumedRunKeepsCountingAndOutlivesItsEarlierRemeasurement) {
-  std::vector<JournalEntry> entries = {Trial({"a(main)"}, 2)};
+  Entries entries = {Trial({"a(main)"}, 2)};
   entries.push_back(Retimed(entries[0], 2));
   entries.push_back(Trial({"no a(main)"}, 3));
   entries[0].elapsed_s = 50;
@@ -133,7 +129,7 @@ TEST(WinnerTest, AResumedRunKeepsCountingAndOutlivesItsEarlierRemeasurement) {
 }
 
 TEST(CountersTest, ExplainTheMovesOwnKernelAndGiveTheLimit) {
-  std::vector<JournalEntry> entries = {Trial({"pad(main)"}, 2), Trial({"no pad(main)"}, 1)};
+  Entries entries = {Trial({"pad(main)"}, 2), Trial({"no pad(main)"}, 1)};
   const profiler::Counters copy{.kernel = "plan::copy", .ms = 3, .dram = 0.4};
   entries[0].counters = {copy, {.kernel = "plan::main", .ms = 1, .tensor = 0.8, .shared = 0.7}};
   EXPECT_THAT(MarkdownOf(entries), HasSubstr("`ms 2.000 → 1.000`; no counters to compare"));
@@ -187,7 +183,7 @@ TEST(DescriptionTest, SaysWhatThePlanDoesAndWhichKernelCounts) {
 }
 
 TEST(CountersTest, TheirAbsenceIsSaidAndEstimatesAreLabelled) {
-  std::vector<JournalEntry> entries = {Trial({"a(main)"}, 2), Trial({"no a(main)"}, 1)};
+  Entries entries = {Trial({"a(main)"}, 2), Trial({"no a(main)"}, 1)};
   EXPECT_THAT(MarkdownOf(entries), HasSubstr("unknown. Counters were not read in any trial"));
   EXPECT_THAT(MarkdownOf(entries), Not(HasSubstr("estimate")));
   entries[1].counters = {{.kernel = "main", .ms = 1}};
@@ -199,7 +195,7 @@ TEST(CountersTest, TheirAbsenceIsSaidAndEstimatesAreLabelled) {
 }
 
 TEST(FailuresTest, AreGroupedByVerdictAndByMessageWithoutItsNumbers) {
-  std::vector<JournalEntry> entries(4, Trial({}, 0));
+  Entries entries(4, Trial({}, 0));
   entries[0].verdict = kDeadEndVerdict;
   entries[1].detail = "never written";
   entries[2].detail = "d = 17: off by 3";
@@ -223,7 +219,7 @@ TEST(ReplayTest, GivesTheIrAfterEachDecisionUntilAMoveIsRefused) {
 }
 
 TEST(AwkwardTextTest, NeitherEndsAScriptNorACell) {
-  std::vector<JournalEntry> entries = {Trial({}, 0)};
+  Entries entries = {Trial({}, 0)};
   entries[0].detail = "</script><!--\n`x` | \xff\\";
   const std::string page = AsPage(ir::LoraProblem(), Examine(entries));
   EXPECT_THAT(page, HasSubstr(R"(\u003c/script>\u003c!-- `x` | �\\")"));

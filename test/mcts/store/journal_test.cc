@@ -11,9 +11,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "mcts/report/tree_dump.h"
-#include "mcts/store/backward_lines.h"
 #include "mcts/store/files.h"
-#include "mcts/store/journal_line.h"
 #include "test/mcts/support.h"
 #include "test/support/status.h"
 
@@ -43,7 +41,7 @@ std::string Edited(const std::string& from, const std::string& to) {
 
 class JournalFileTest : public testing::Test {
  protected:
-  absl::StatusOr<std::vector<JournalEntry>> Open(const std::string& text) const {
+  absl::StatusOr<Entries> Open(const std::string& text) const {
     std::ofstream(path_) << text;
     return ReadJournal(path_, log_);
   }
@@ -62,11 +60,21 @@ TEST_F(JournalFileTest, EveryFieldComesBackAsWritten) {
 TEST_F(JournalFileTest, GivesEveryRunInOrderFromTheFileOrItsFolder) {
   ASSERT_THAT(Open(absl::StrCat(kLine, "\n{\"arch\":\n\n", Edited(R"("r")", R"("r2")"), "\r\n")),
               IsOk());
-  const std::vector<JournalEntry> entries = Must(ReadJournal(folder_.path()));
+  const Entries entries = Must(ReadJournal(folder_.path()));
   ASSERT_EQ(entries.size(), 2);
   EXPECT_EQ(entries[0].run, "r");
   EXPECT_EQ(entries[1].run, "r2");
   EXPECT_TRUE(Must(Open("")).empty());
+}
+
+TEST_F(JournalFileTest, ARunIsWholeThoughOthersWroteInBetweenAndItsLastLineIsDamaged) {
+  const std::string other = Edited(R"("r")", R"("r2")");
+  const std::string text = absl::StrCat(kLine, "\n", other, "\n", kLine, "\n", other.substr(1));
+  EXPECT_EQ(Must(Open(text)).size(), 3);
+  EXPECT_THAT(Must(ReadLastRun(folder_.path(), log_)),
+              testing::ElementsAre(testing::Field(&JournalEntry::run, "r"), testing::_));
+  EXPECT_EQ(Must(ReadNamedRun(folder_.path(), "r2")).size(), 1);
+  EXPECT_EQ(Must(ReadJournal(path_, log_, /*most=*/3)).at(0).run, "r2");
 }
 
 TEST_F(JournalFileTest, IgnoresUnknownFieldsAndTheOrderOfKnownOnes) {
@@ -121,7 +129,7 @@ TEST_F(JournalFileTest, RefusesALineWithTooManyChoicesAndDumpsOneWithTheMost) {
   EXPECT_THAT(Open(absl::StrCat(kLine, "\n", ToJournalLine(entry))),
               FailsWith("journal.jsonl:2: the line has 20000 choices; the limit is 1000"));
   EXPECT_THAT(ReadLastRun(folder_.path()), FailsWith("journal.jsonl:2: the line has 20000"));
-  EXPECT_THAT(AppendToJournal(folder_.path(), entry), FailsWith("the limit is 1000"));
+  EXPECT_THAT(AppendToJournal(folder_.path(), entry), FailsWith("the limits are 1000 and"));
 }
 
 TEST_F(JournalFileTest, NamesAFileThatIsNoJournal) {
@@ -129,9 +137,6 @@ TEST_F(JournalFileTest, NamesAFileThatIsNoJournal) {
        {"#include <torch/extension.h>\n", R"({"version":1,"trees":[]})", "[1]"}) {
     EXPECT_THAT(Open(text), FailsWith("journal.jsonl is not a journal")) << text;
   }
-  std::string many;
-  for (int i = 0; i < 5000; ++i) many += "y\n";
-  EXPECT_THAT(Open(many), FailsWith("none of its last 1000 lines"));
   EXPECT_THAT(ReadJournal(folder_ / "none"), FailsWith("none: No such file"));
   EXPECT_THAT(ReadJournal("/dev/zero"), FailsWith("/dev/zero is not a regular file"));
   ASSERT_EQ(mkfifo((folder_ / "pipe").c_str(), 0600), 0);
@@ -163,22 +168,22 @@ TEST_F(JournalFileTest, NeitherReadsNorWritesALineThatIsTooLong) {
               FailsWith("journal.jsonl:1: the line is longer than the limit of 16777216 bytes"));
   std::filesystem::resize_file(path_, size_t{1} << 40);  // A hole, which takes no room.
   EXPECT_THAT(ReadLastRun(folder_.path()), FailsWith("longer than the limit"));
-  EXPECT_THAT(AppendToJournal(folder_.path(), {.detail = longest}), FailsWith("than the limit"));
+  EXPECT_THAT(AppendToJournal(folder_.path(), {.detail = longest}), FailsWith("and 16777216"));
 }
 
-TEST_F(JournalFileTest, LinesOfAnyLengthComeBackAcrossBlocks) {
+TEST_F(JournalFileTest, LinesOfAnyLengthComeBack) {
   std::vector<std::string> lines;
   for (const int length : {1, 300'000, 262'144, 262'143, 7, 900'000, 262'142}) {
     lines.emplace_back(length, 'a' + lines.size());
     ASSERT_THAT(AppendLine(path_, lines.back()), IsOk());
   }
   std::vector<std::string> read;
-  const auto prepend = [&](int64_t number, std::string_view line) {
-    EXPECT_EQ(number, lines.size() - read.size());
-    read.emplace(read.begin(), line);
+  const auto keep = [&](int64_t number, std::string_view line) {
+    read.emplace_back(line);
+    EXPECT_EQ(number, read.size());
     return absl::OkStatus();
   };
-  EXPECT_THAT(ForEachLineBackward(path_, 900'000, prepend), IsOk());
+  EXPECT_THAT(ForEachLine(path_, 900'000, keep), IsOk());
   EXPECT_TRUE(read == lines);
 }
 

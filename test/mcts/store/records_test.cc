@@ -7,7 +7,6 @@
 #include "mcts/report/tree_dump.h"
 #include "mcts/store/files.h"
 #include "mcts/store/journal.h"
-#include "mcts/store/revision.h"
 #include "test/mcts/support.h"
 #include "test/support/status.h"
 
@@ -46,7 +45,7 @@ TEST(JournalTest, ReadsBackTheLastRunAlone) {
   for (const JournalEntry& entry : {other, Entry({"b"}, 2), other, Entry({"c"}, 0)}) {
     ASSERT_THAT(AppendToJournal(folder.path(), entry), IsOk());
   }
-  const std::vector<JournalEntry> entries = Must(ReadLastRun(folder.path()));
+  const Entries entries = Must(ReadLastRun(folder.path()));
   ASSERT_EQ(entries.size(), 2);
   EXPECT_EQ(entries[0].line[0].label, "b");
   EXPECT_EQ(entries[0].timings[0].kernels[0].threads, 256);
@@ -72,9 +71,9 @@ TEST(JournalTest, NamesANewerVersionAndCanGoOnAfterIt) {
   EXPECT_EQ(Must(ReadLastRun(folder.path())).size(), 1);
 }
 
-std::vector<JournalEntry> SmallSearch() {
-  std::vector<JournalEntry> entries = {Entry({"merge"}, 0), Entry({"tile", "two"}, 1),
-                                       Entry({"tile", "three"}, 1.25), Entry({"tile", "same"}, 0)};
+Entries SmallSearch() {
+  Entries entries = {Entry({"merge"}, 0), Entry({"tile", "two"}, 1), Entry({"tile", "three"}, 1.25),
+                     Entry({"tile", "same"}, 0)};
   entries[0].detail = R"(said "no" \ twice)";
   entries[3].verdict = kMergedVerdict;
   entries[3].hash = entries[1].hash;
@@ -92,7 +91,7 @@ TEST(TreeDumpTest, TextMarksTheBestPathAndGivesCauses) {
 TEST(TreeDumpTest, TextOpensOnTheWinnerFoldsAndFits) {
   std::string wide = "wide(main";
   for (int i = 0; i < 40; ++i) wide += ", é=1";
-  std::vector<JournalEntry> entries = SmallSearch();
+  Entries entries = SmallSearch();
   for (const char* last : {"retimed", "lucky", "failed"}) {
     JournalEntry& entry = entries.emplace_back(Entry({"only", wide, wide + last}, 2));
     entry.tree = "winning";

@@ -18,7 +18,7 @@
 namespace lora::mcts {
 namespace {
 
-std::vector<JournalEntry> ReadMeasured(const std::string& name) {
+Entries ReadMeasured(const std::string& name) {
   const test::TemporaryFolder folder;
   const std::string path = folder.path() / "journal.jsonl";
   const std::string unpack =
@@ -63,7 +63,7 @@ double RankCorrelation(const std::vector<double>& x, const std::vector<double>& 
 
 double CorrelationOn(const std::string& study, profiler::MathMode mode) {
   constexpr size_t kStride = 11;
-  const std::vector<JournalEntry> entries = ReadMeasured(study);
+  const Entries entries = ReadMeasured(study);
   std::vector<double> estimated;
   std::vector<double> measured;
   for (size_t i = 0; i < entries.size(); i += kStride) {

@@ -263,7 +263,7 @@ TEST_F(TuningRunTest, SharesTheBudgetBetweenModesAndEndsWithinIt) {
   EXPECT_EQ(Output(), Must(ReadFile(options_.work_dir / "candidate.cu")));
   EXPECT_NE(Output(), Must(ReadFile(options_.work_dir / "fallbacks/1.cu")));
 
-  const std::vector<JournalEntry> journal = Must(ReadLastRun(options_.work_dir));
+  const Entries journal = Must(ReadLastRun(options_.work_dir));
   const auto is_trial = [](const JournalEntry& e) { return !e.is_final && e.verdict == "passed"; };
   EXPECT_EQ(absl::c_count_if(journal, is_trial), CountTrials(report.trees));
   for (const Ranking& tree : report.trees) {

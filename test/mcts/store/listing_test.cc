@@ -1,6 +1,6 @@
 // Traces as people type, save and paste them.
 
-#include "mcts/cli/given_traces.h"
+#include "mcts/store/listing.h"
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
