@@ -5,26 +5,26 @@ lora_room(mcts
 # Opening a large journal is the one thing that a user waits for this program to compute.
 set_source_files_properties(store/journal_line.cc PROPERTIES COMPILE_OPTIONS -O2)
 
-# The report's page is written as HTML, CSS and JavaScript files, and reaches the program as text.
-file(GLOB page_files CONFIGURE_DEPENDS report/page/*)
-set(page_template ${CMAKE_CURRENT_BINARY_DIR}/page_template.cc)
-add_custom_command(
-  OUTPUT ${page_template}
-  COMMAND ${CMAKE_COMMAND} -DPAGE=${CMAKE_CURRENT_SOURCE_DIR}/report/page -DOUTPUT=${page_template}
-          -P ${CMAKE_CURRENT_SOURCE_DIR}/report/embed.cmake
-  DEPENDS report/embed.cmake ${page_files}
-  COMMENT "Embedding the report's page"
-  VERBATIM)
-target_sources(lora_mcts PRIVATE ${page_template})
+# Compiles `text` in as lora::mcts::`name`. A change to `files` configures the build again.
+function(lora_embed name text files)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${files})
+  file(CONFIGURE OUTPUT ${name}.cc @ONLY CONTENT
+    "namespace lora::mcts { extern const char @name@[] = R\"embedded(@text@)embedded\"; }\n")
+  target_sources(lora_mcts PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/${name}.cc)
+endfunction()
 
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS learned/weights.json)
 file(READ learned/weights.json weights)
-file(CONFIGURE OUTPUT weights.cc @ONLY CONTENT [[
-#include "mcts/learned/priors.h"
+lora_embed(kShippedWeights "${weights}" learned/weights.json)
 
-const char lora::mcts::kShippedWeights[] = R"embedded(@weights@)embedded";
-]])
-target_sources(lora_mcts PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/weights.cc)
+# In the page, each @FILE@ stands for that file of its folder.
+file(GLOB page_files CONFIGURE_DEPENDS report/page/*)
+file(READ report/page/page.html page)
+foreach(path IN LISTS page_files)
+  cmake_path(GET path FILENAME name)
+  file(READ ${path} part)
+  string(REPLACE "@${name}@" "${part}" page "${page}")
+endforeach()
+lora_embed(kPageTemplate "${page}" "${page_files}")
 
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cc)
 list(FILTER cli_sources EXCLUDE REGEX "/main\\.cc$")

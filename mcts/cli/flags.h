@@ -17,7 +17,7 @@
 #include "mcts/evaluate/subspace.h"
 #include "mcts/evaluate/trial_rules.h"
 #include "mcts/learned/priors.h"
-#include "mcts/report/tree_dump.h"
+#include "mcts/report/report.h"
 #include "mcts/search/options.h"
 #include "mcts/store/listing.h"
 #include "profiler/profiler.h"

@@ -25,7 +25,6 @@
 #include "mcts/cli/study.h"
 #include "mcts/learned/examples.h"
 #include "mcts/report/report.h"
-#include "mcts/report/tree_dump.h"
 #include "mcts/store/journal.h"
 #include "mcts/store/work_dir_lock.h"
 #include "mcts/tuner/file_kind.h"
@@ -162,7 +161,7 @@ absl::Status Search(const ir::Problem& problem, const Flags& flags, const Clock&
   }
   auto outcome = Tune(problem, options, *opened, clock, std::cerr);
   const bool began = !absl::IsInvalidArgument(outcome.status());
-  if (!outcome.ok() && began) ReportFailedSearch(problem, flags.work_dir, std::cerr);
+  if (!outcome.ok() && began) ReportSearch(problem, flags.work_dir, {}, std::cerr, std::cerr);
   LORA_ASSIGN_OR_RETURN(const TuningReport report, std::move(outcome));
   std::ostream& closing = flags.dump_tree || flags.dump_ir ? std::cerr : std::cout;
   closing << Summary(report) << std::flush;

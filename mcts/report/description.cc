@@ -1,13 +1,10 @@
-#include "mcts/report/description.h"
+// What a plan does, from its trace and its times.
 
 #include <algorithm>
-#include <map>
-#include <optional>
-#include <utility>
-#include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "mcts/report/findings.h"
 #include "transforms/registry.h"
 
 namespace lora::mcts {

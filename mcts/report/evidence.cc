@@ -1,12 +1,12 @@
-#include "mcts/report/evidence.h"
+// Why one plan beats another: the readings of the kernel that a move changed.
 
 #include <algorithm>
 #include <cmath>
-#include <functional>
 #include <set>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "mcts/report/gains.h"
 #include "profiler/bottleneck.h"
 #include "transforms/trace_text.h"
 
@@ -28,28 +28,30 @@ constexpr double kWeightOfLimit = 1;
 constexpr double kWeightOfSpills = 0.2;
 constexpr double kWeightOfLaunch = 0.01;
 
-struct Share {
-  const char* name;
-  double Counters::*value;
-};
+constexpr std::pair<const char*, double Counters::*> kShares[] = {
+    {"tensor pipe", &Counters::tensor},
+    {"FMA pipe", &Counters::fma},
+    {"instruction issue", &Counters::issue},
+    {"shared memory", &Counters::shared},
+    {"L2", &Counters::l2},
+    {"DRAM", &Counters::dram},
+    {"bank conflicts", &Counters::bank_conflicts},
+    {"occupancy", &Counters::occupancy}};
 
-constexpr Share kShares[] = {{"tensor pipe", &Counters::tensor},
-                             {"FMA pipe", &Counters::fma},
-                             {"instruction issue", &Counters::issue},
-                             {"shared memory", &Counters::shared},
-                             {"L2", &Counters::l2},
-                             {"DRAM", &Counters::dram},
-                             {"bank conflicts", &Counters::bank_conflicts},
-                             {"occupancy", &Counters::occupancy}};
+// Null if no record has that short name.
+template <typename Record>
+const Record* Named(const std::vector<Record>& records, std::string Record::*name,
+                    const std::string& kernel) {
+  const auto found =
+      std::ranges::find(records, kernel, [&](auto& r) { return ShortName(r.*name); });
+  return found == records.end() ? nullptr : &*found;
+}
 
-const KernelRecord* LaunchOf(const JournalEntry& entry, const std::string& name,
+const KernelRecord* LaunchOf(const JournalEntry& entry, const std::string& kernel,
                              const std::string& family) {
   const auto timing = std::ranges::find(entry.timings, family, &profiler::Timing::family);
-  if (timing == entry.timings.end()) return nullptr;
-  for (const KernelRecord& kernel : timing->kernels) {
-    if (ShortName(kernel.name) == name) return &kernel;
-  }
-  return nullptr;
+  return timing == entry.timings.end() ? nullptr
+                                       : Named(timing->kernels, &KernelRecord::name, kernel);
 }
 
 // A split plan's fast kernel, its repair and its exact kernel each return at once on some inputs.
@@ -66,27 +68,17 @@ std::string FamilyFor(const JournalEntry& entry, const std::string& kernel) {
   return busiest;
 }
 
-const Counters* CountersOf(const JournalEntry& entry, const std::string& name) {
-  for (const Counters& counters : entry.counters) {
-    if (ShortName(counters.kernel) == name) return &counters;
-  }
-  return nullptr;
-}
-
 std::string KernelFor(const JournalEntry& winner, const std::string& decision) {
-  if (const auto moves = transforms::ParseTraceText(decision); moves.ok() && moves->size() == 1) {
-    const std::string& step = moves->front().step;
-    for (const profiler::Timing& timing : winner.timings) {
-      for (const KernelRecord& kernel : timing.kernels) {
-        if (StepOf(kernel.name) == step) return ShortName(kernel.name);
-      }
+  const auto moves = transforms::ParseTraceText(decision).value_or(transforms::TraceText());
+  const KernelRecord* longest = nullptr;
+  for (const profiler::Timing& timing : winner.timings) {
+    for (const KernelRecord& kernel : timing.kernels) {
+      if (moves.size() == 1 && StepOf(kernel.name) == moves[0].step) return ShortName(kernel.name);
+      if (&timing == winner.timings.data() && (!longest || kernel.ms > longest->ms))
+        longest = &kernel;
     }
   }
-  if (const Counters* longest = profiler::Dominant(winner.counters)) {
-    return ShortName(longest->kernel);
-  }
-  if (winner.timings.empty() || winner.timings[0].kernels.empty()) return "";
-  return ShortName(std::ranges::max(winner.timings[0].kernels, {}, &KernelRecord::ms).name);
+  return longest == nullptr ? "" : ShortName(longest->name);
 }
 
 // Either record may be null.
@@ -128,9 +120,7 @@ std::vector<Reading> CompareCounters(const Counters* rival, const Counters* winn
         Read(name, change >= kTellingShare ? change : 0, rival, winner,
              [&](const Counters& one) { return absl::StrFormat("%.0f%%", 100 * share(one)); }));
   };
-  for (const Share& share : kShares) {
-    add(share.name, [&](const Counters& one) { return one.*share.value; });
-  }
+  for (const auto& [name, share] : kShares) add(name, std::mem_fn(share));
   std::set<std::string> reasons;
   for (const Counters* one : {rival, winner}) {
     if (one == nullptr) continue;
@@ -164,13 +154,13 @@ Evidence Compare(const JournalEntry& rival, const JournalEntry& winner,
                  const std::string& decision) {
   const std::string kernel = KernelFor(winner, decision);
   const std::string family = FamilyFor(winner, kernel);
-  Evidence evidence{
-      kernel, family,
-      CompareLaunches(LaunchOf(rival, kernel, family), LaunchOf(winner, kernel, family))};
-  if (winner.timings.empty() || family == winner.timings[0].family) {
-    evidence.counters = CompareCounters(CountersOf(rival, kernel), CountersOf(winner, kernel));
-  }
-  return evidence;
+  const auto launch =
+      CompareLaunches(LaunchOf(rival, kernel, family), LaunchOf(winner, kernel, family));
+  if (!winner.timings.empty() && family != winner.timings[0].family)
+    return {kernel, family, launch};
+  const Counters* before = Named(rival.counters, &Counters::kernel, kernel);
+  const Counters* after = Named(winner.counters, &Counters::kernel, kernel);
+  return {kernel, family, launch, CompareCounters(before, after), before && after};
 }
 
 }  // namespace lora::mcts

@@ -3,27 +3,9 @@
 #ifndef MCTS_REPORT_FINDINGS_H_
 #define MCTS_REPORT_FINDINGS_H_
 
-#include <optional>
-#include <string>
-#include <vector>
-
-#include "mcts/report/attempts.h"
-#include "mcts/report/evidence.h"
-#include "mcts/report/failures.h"
-#include "mcts/report/rivals.h"
-#include "mcts/store/journal.h"
+#include "mcts/report/gains.h"
 
 namespace lora::mcts {
-
-// One decision of a winning path.
-struct Step {
-  Answer answer;
-  std::vector<Rival> rivals;
-  Evidence evidence;  // Against the yardstick.
-
-  // The rival that the step's gain is taken against; null if none passed.
-  const Rival* Yardstick() const;
-};
 
 struct Winner {
   const JournalEntry* trial = nullptr;
@@ -35,19 +17,27 @@ struct Winner {
   std::optional<double> ShareOfLimit() const;
 };
 
-struct TreeFindings {
-  TreeRecord record;
+struct TreeFindings : TreeRecord {
   int trials = 0;
   int failed = 0;
-  std::optional<double> first_speedup;  // Of the first trial that passed.
+  double first_speedup = 0;  // Of the first trial that passed.
   std::optional<Winner> winner;
   bool leads = false;  // It has the fastest winner in its mode's most searched class.
+};
+
+// Failures of one verdict. Dead ends and finalists count too.
+struct FailureKind {
+  std::string verdict;
+  std::string meaning;
+  int count = 0;
+  // How many have a message that differs from an example's only in its numbers. Commonest first.
+  std::vector<std::pair<int, const JournalEntry*>> causes;
 };
 
 struct Findings {
   const JournalEntry* run = nullptr;  // Any entry, for the platform. Null if there is no tree.
   std::vector<TreeFindings> trees;    // By mode, then the most searched class, then the fastest.
-  std::vector<FailureKind> failures;
+  std::vector<FailureKind> failures;  // The commonest first.
   int trials = 0;
   int failed = 0;
   int dead_ends = 0;
@@ -57,7 +47,6 @@ struct Findings {
   std::optional<double> noise;
 
   bool measured() const { return run != nullptr && !run->gpu.empty(); }
-  std::vector<const TreeFindings*> LeadersFirst() const;
   // Where the figures come from, in a sentence.
   std::string Provenance() const;
   // Why a winner has no counters, in a sentence.
@@ -66,6 +55,10 @@ struct Findings {
 
 // `entries` are those of one run, and may be none.
 Findings Examine(const Entries& entries);
+
+// What the trial's plan does, in a sentence. It holds no text of the journal's but names of steps,
+// which are identifiers and stand in backticks. Empty if this build cannot read the trace.
+std::string DescribePlan(const JournalEntry& trial);
 
 }  // namespace lora::mcts
 

@@ -1,21 +1,27 @@
-#include "mcts/report/page.h"
+// report.html: the files of page/, and the findings as JSON for their script to draw.
 
 #include <cmath>
 #include <nlohmann/json.hpp>
-#include <optional>
 #include <unordered_map>
-#include <vector>
 
-#include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
-#include "mcts/report/description.h"
-#include "mcts/report/page_template.h"
+#include "ir/status.h"
+#include "ir/text/print.h"
 #include "mcts/report/plain_text.h"
-#include "mcts/report/replay.h"
-#include "profiler/bottleneck.h"
+#include "mcts/report/report.h"
+#include "mcts/report/tables.h"
+#include "profiler/wire.h"
+#include "transforms/registry.h"
 
 namespace lora::mcts {
+
+extern const char kPageTemplate[];  // Holds `@DATA@` once, where the run's JSON goes.
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Table, columns, rows)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Reading, name, rival, winner, weight)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Evidence, kernel, family, launch, counters)
+
 namespace {
 
 using Json = nlohmann::json;
@@ -32,121 +38,72 @@ Json Each(const Range& range, const Convert& convert) {
 // All 17 digits would be much of the page's size.
 double Rounded(double value) { return std::round(value * 1e5) / 1e5; }
 
-Json OrNull(std::optional<double> value) { return value ? Json(Rounded(*value)) : Json(); }
-
-std::string CauseOf(const JournalEntry& entry) {
-  if (entry.reward > 0) return "";
-  if (entry.detail.empty()) return entry.verdict;
-  return OneLine(absl::StrCat(entry.verdict, ": ", entry.detail), kCauseWidthOnPage);
-}
-
-Json ReadingData(const Reading& reading) {
-  return {{"name", reading.name},
-          {"rival", reading.rival},
-          {"winner", reading.winner},
-          {"telling", reading.weight > 0}};
-}
-
-Json KernelData(const profiler::Counters& kernel) {
-  return {{"name", ShortName(kernel.kernel)},
-          {"ms", Rounded(kernel.ms)},
-          {"share", Rounded(profiler::Utilisation(kernel))},
-          {"limit", ToString(profiler::Diagnose(kernel))},
-          {"units", {kernel.tensor, kernel.fma, kernel.shared, kernel.l2, kernel.dram}}};
-}
-
-Json TimingData(const profiler::Timing& timing) {
-  return {{"d", timing.d},
-          {"family", timing.family},
-          {"ms", timing.ms},
-          {"referenceMs", timing.reference_ms}};
-}
-
-Json CauseData(const FailureCause& cause) {
-  return {{"count", cause.count},
-          {"detail", OneLine(cause.example->detail, kCauseWidthOnPage)},
-          {"tree", cause.example->tree},
-          {"trace", cause.example->trace},
-          {"final", cause.example->is_final}};
-}
-
-Json FailureData(const FailureKind& kind) {
-  return {{"verdict", kind.verdict},
-          {"meaning", kind.meaning},
-          {"count", kind.count},
-          {"causes", Each(kind.causes, CauseData)}};
+// The journal holds only moves, so this build's passes make the IR again, as far as they can.
+absl::Status AddPrograms(ir::Program program, const JournalEntry& trial,
+                         std::vector<std::string>& texts) {
+  texts.push_back(ir::ToString(program));
+  LORA_ASSIGN_OR_RETURN(const ir::Target target, ir::FindTarget(trial.arch));
+  for (const Answer& answer : trial.line) {
+    LORA_ASSIGN_OR_RETURN(const auto move,
+                          transforms::ParseTrace(IsMove(answer) ? answer.label : ""));
+    LORA_ASSIGN_OR_RETURN(program, transforms::Apply(program, move, target));
+    texts.push_back(move.empty() ? texts.back() : ir::ToString(program));
+  }
+  return absl::OkStatus();
 }
 
 // Moves, causes and lines of IR repeat thousands of times, so they travel as indices into `texts`.
-class PageData {
- public:
-  explicit PageData(const ir::Problem& problem) : problem_(problem) {}
+struct PageData {
+  const ir::Problem& problem;
+  const Findings& findings;
+  std::vector<std::string> texts;
+  std::unordered_map<std::string, size_t> indices;
 
-  Json Of(const Findings& findings) {
-    Json data = {{"provenance", findings.Provenance()},
-                 {"measured", findings.measured()},
-                 {"whyNoCounters", findings.WhyNoCounters()},
-                 {"trials", findings.trials},
-                 {"failed", findings.failed},
-                 {"deadEnds", findings.dead_ends},
-                 {"merged", findings.merged},
-                 {"seconds", findings.seconds},
-                 {"noise", OrNull(findings.noise)},
-                 {"failures", Each(findings.failures, FailureData)}};
-    if (findings.run != nullptr) {
-      data["run"] = absl::StrCat("Run ", findings.run->run, ", seed ", findings.run->seed, ".");
-    }
-    data["trees"] = Each(findings.trees, [&](const TreeFindings& tree) { return TreeData(tree); });
-    data["texts"] = texts_;
-    return data;
-  }
-
- private:
   size_t Index(const std::string& text) {
-    const auto [known, is_new] = indices_.try_emplace(text, texts_.size());
-    if (is_new) texts_.push_back(text);
+    const auto [known, is_new] = indices.try_emplace(text, texts.size());
+    if (is_new) texts.push_back(text);
     return known->second;
   }
 
-  Json Indices(const std::vector<std::string>& texts) {
-    return Each(texts, [&](const std::string& text) { return Index(text); });
+  Json Indices(const std::vector<std::string>& some) {
+    return Each(some, [&](const std::string& text) { return Index(text); });
   }
 
-  Json PathData(const Path& path) {
-    return Each(path, [&](const Answer& answer) { return Index(answer.label); });
+  size_t CauseOf(const JournalEntry& entry) {
+    return Index(OneLine(entry.Cause(), kCauseWidthOnPage));
   }
 
   // An array, since there are thousands: page.js names its elements.
-  Json AttemptData(const Attempt& attempt) {
-    return Json::array({Rounded(attempt.seconds), Rounded(attempt.outcome->reward),
-                        attempt.IsTrial() ? 1 : 0, Index(CauseOf(*attempt.outcome)),
-                        PathData(attempt.entry->line)});
+  Json Of(const Attempt& attempt) {
+    return {Rounded(attempt.seconds), Rounded(attempt.outcome->reward), attempt.entry->WasRun(),
+            CauseOf(*attempt.outcome),
+            Each(attempt.entry->line, [&](const Answer& answer) { return Index(answer.label); })};
   }
 
-  Json RivalData(const Rival& rival, const Winner& winner) {
-    return {
-        {"label", Index(rival.answer.label)},        {"gain", OrNull(rival.gain)},
-        {"speedup", Rounded(rival.outcome->reward)}, {"cause", Index(CauseOf(*rival.outcome))},
-        {"sameCode", rival.outcome == rival.base},   {"baseSpeedup", Rounded(rival.base->reward)},
-        {"otherPair", rival.base != winner.trial},   {"others", Indices(rival.other_differences)}};
+  Json Of(const Rival& rival, const Winner& winner) {
+    return {{"label", Index(rival.answer.label)},
+            {"gain", rival.gain ? Json(Rounded(*rival.gain)) : Json()},
+            {"speedup", Rounded(rival.outcome->reward)},
+            {"cause", CauseOf(*rival.outcome)},
+            {"sameCode", rival.outcome == rival.base},
+            {"baseSpeedup", Rounded(rival.base->reward)},
+            {"otherPair", rival.base != winner.trial},
+            {"others", Indices(rival.other_differences)}};
   }
 
-  Json StepData(const Step& step, const Winner& winner) {
-    return {
-        {"label", Index(step.answer.label)},
-        {"isMove", IsMove(step.answer)},
-        {"rivals", Each(step.rivals, [&](const Rival& rival) { return RivalData(rival, winner); })},
-        {"kernel", step.evidence.kernel},
-        {"family", step.evidence.family},
-        {"highlights", step.evidence.Highlights()},
-        {"launch", Each(step.evidence.launch, ReadingData)},
-        {"counters", Each(step.evidence.counters, ReadingData)}};
+  Json Of(const Step& step, const Winner& winner) {
+    return {{"label", Index(step.answer.label)},
+            {"isMove", IsMove(step.answer)},
+            {"rivals", Each(step.rivals, [&](const Rival& rival) { return Of(rival, winner); })},
+            {"highlights", step.evidence.Highlights()},
+            {"evidence", step.evidence}};
   }
 
-  Json WinnerData(const Winner& winner) {
-    const Replay replay = ReplayPath(problem_, *winner.trial);
-    const auto lines = [&](const std::string& program) {
-      return Indices(absl::StrSplit(program, '\n', absl::SkipEmpty()));
+  Json Of(const Winner& winner) {
+    std::vector<std::string> programs;
+    const absl::Status replay = AddPrograms(problem.root, *winner.trial, programs);
+    const auto lines = [&](auto& text) {
+      return Indices(absl::StrSplit(text, '\n', absl::SkipEmpty()));
     };
     return {{"speedup", winner.result->reward},
             {"searchSpeedup", winner.trial->reward},
@@ -154,41 +111,48 @@ class PageData {
             {"bitIdentical", winner.result->bit_identical},
             {"description", DescribePlan(*winner.trial)},
             {"trace", winner.trial->trace},
-            {"timings", Each(winner.result->timings, TimingData)},
-            {"share", OrNull(winner.ShareOfLimit())},
-            {"kernels", Each(winner.counters, KernelData)},
-            {"steps", Each(winner.steps, [&](const Step& step) { return StepData(step, winner); })},
-            {"programs", Each(replay.programs, lines)},
-            {"replayError", std::string(replay.status.message())}};
+            {"timings", TimingsTable(findings, winner)},
+            {"limit", DistanceToLimit(findings, winner)},
+            {"kernels", KernelsTable(winner)},
+            {"steps", Each(winner.steps, [&](const Step& step) { return Of(step, winner); })},
+            {"programs", Each(programs, lines)},
+            {"replayError", std::string(replay.message())}};
   }
 
-  Json TreeData(const TreeFindings& tree) {
-    Json data = {{"name", tree.record.name},
-                 {"mode", tree.record.first().mode},
-                 {"sizeClass", tree.record.first().size_class},
-                 {"trials", tree.trials},
-                 {"failed", tree.failed},
-                 {"firstSpeedup", OrNull(tree.first_speedup)},
-                 {"leads", tree.leads}};
-    data["winner"] = tree.winner ? WinnerData(*tree.winner) : Json();
-    data["attempts"] =
-        Each(tree.record.attempts, [&](const Attempt& attempt) { return AttemptData(attempt); });
-    return data;
+  Json Of(const TreeFindings& tree) {
+    return {{"name", tree.first().tree},
+            {"mode", tree.first().mode},
+            {"sizeClass", tree.first().size_class},
+            {"firstSpeedup", tree.first_speedup},
+            {"leads", tree.leads},
+            {"winner", tree.winner ? Of(*tree.winner) : Json()},
+            {"attempts", Each(tree.attempts, [&](const Attempt& attempt) { return Of(attempt); })}};
   }
-
-  const ir::Problem& problem_;
-  std::vector<std::string> texts_;
-  std::unordered_map<std::string, size_t> indices_;
 };
 
 }  // namespace
 
 std::string AsPage(const ir::Problem& problem, const Findings& findings) {
-  const std::string json =
-      PageData(problem).Of(findings).dump(-1, ' ', false, Json::error_handler_t::replace);
+  PageData page{problem, findings};
+  const auto failures = [](const FailureKind& kind) {
+    return Json{kind.verdict, kind.meaning, kind.count, CausesTable(kind, SIZE_MAX)};
+  };
+  const JournalEntry* run = findings.run;
+  Json data = {{"run", run ? absl::StrCat("Run ", run->run, ", seed ", run->seed, ".") : ""},
+               {"provenance", findings.Provenance()},
+               {"measured", findings.measured()},
+               {"whyNoCounters", findings.WhyNoCounters()},
+               {"howToReadGains", HowToReadGains(findings)},
+               {"counts", {findings.trials, findings.failed, findings.dead_ends, findings.merged}},
+               {"seconds", findings.seconds},
+               {"overview", TreesTable(findings)},
+               {"trees", Each(findings.trees, [&](auto& tree) { return page.Of(tree); })},
+               {"failures", Each(findings.failures, failures)}};
+  data["texts"] = page.texts;
   // With no `<`, nothing can end the script element that holds it.
-  const std::string data = absl::StrReplaceAll(json, {{"<", "\\u003c"}});
-  return absl::StrReplaceAll(kPageTemplate, {{"@DATA@", data}});
+  const std::string json =
+      absl::StrReplaceAll(profiler::protocol::ToLine(data), {{"<", "\\u003c"}});
+  return absl::StrReplaceAll(kPageTemplate, {{"@DATA@", json}});
 }
 
 }  // namespace lora::mcts

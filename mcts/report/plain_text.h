@@ -3,7 +3,6 @@
 #ifndef MCTS_REPORT_PLAIN_TEXT_H_
 #define MCTS_REPORT_PLAIN_TEXT_H_
 
-#include <cstddef>
 #include <string>
 
 namespace lora::mcts {

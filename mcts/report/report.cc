@@ -2,14 +2,10 @@
 
 #include <exception>
 #include <sstream>
-#include <string>
 
 #include "ir/status.h"
-#include "mcts/report/markdown.h"
-#include "mcts/report/page.h"
 #include "mcts/report/plain_text.h"
 #include "mcts/store/files.h"
-#include "mcts/store/journal.h"
 #include "mcts/store/merit.h"
 
 namespace lora::mcts {
@@ -34,18 +30,6 @@ absl::Status Write(const ir::Problem& problem, const std::filesystem::path& work
   return absl::OkStatus();
 }
 
-template <typename Report>
-void WarnIfItFails(std::ostream& log, const Report& report) {
-  absl::Status status;
-  try {
-    status = report();
-  } catch (const std::exception& error) {  // A long journal may not fit in memory.
-    status = absl::InternalError(error.what());
-  }
-  if (status.ok()) return;
-  log << "warning: the report is missing or out of date: " << status.message() << "\n";
-}
-
 }  // namespace
 
 absl::Status ReportLastRun(const ir::Problem& problem, const std::filesystem::path& work_dir,
@@ -59,18 +43,17 @@ absl::Status ReportLastRun(const ir::Problem& problem, const std::filesystem::pa
 }
 
 void ReportSearch(const ir::Problem& problem, const std::filesystem::path& work_dir,
-                  const std::string& run, std::ostream& out, std::ostream& log) {
-  WarnIfItFails(log, [&] { return Write(problem, work_dir, ReadNamedRun(work_dir, run), out); });
-}
-
-void ReportFailedSearch(const ir::Problem& problem, const std::filesystem::path& work_dir,
-                        std::ostream& log) {
-  WarnIfItFails(log, [&] {
-    std::ostringstream unheard;  // The search has given its warnings, and its error matters more.
-    const auto entries = ReadLastRun(work_dir, unheard);
-    if (entries.ok() && entries->empty()) return absl::OkStatus();
-    return Write(problem, work_dir, entries, log);
-  });
+                  const std::optional<std::string>& run, std::ostream& out, std::ostream& log) {
+  absl::Status status;
+  try {
+    std::ostringstream unheard;  // The search has given its warnings.
+    const auto entries = run ? ReadNamedRun(work_dir, *run) : ReadLastRun(work_dir, unheard);
+    if (run || !entries.ok() || !entries->empty()) status = Write(problem, work_dir, entries, out);
+  } catch (const std::exception& error) {  // A long journal may not fit in memory.
+    status = absl::InternalError(error.what());
+  }
+  if (!status.ok())
+    log << "warning: the report is missing or out of date: " << status.message() << "\n";
 }
 
 }  // namespace lora::mcts

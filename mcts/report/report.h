@@ -1,30 +1,34 @@
-// Writes a run's output.md and report.html to its work folder, from its journal entries alone.
-// docs/report.md describes them.
+// A run as people read it, from its entries in the journal alone: so a killed run can be shown too.
+// docs/report.md describes output.md and report.html.
 
 #ifndef MCTS_REPORT_REPORT_H_
 #define MCTS_REPORT_REPORT_H_
 
-#include <filesystem>
-#include <ostream>
-#include <string>
-
-#include "absl/status/status.h"
 #include "ir/problem/problem.h"
+#include "mcts/report/findings.h"
 
 namespace lora::mcts {
 
-// Reports the run that wrote to the journal last, and tells `out` where.
+enum class TreeFormat { kText, kDot, kJson };
+
+// `entries` are those of one run, and at least one. Only the text leaves nodes out.
+std::string DumpTrees(const Entries& entries, TreeFormat format);
+// For 160 columns: the first tree of each mode along its winner's path, and the others in brief.
+std::string TreesAsText(const Findings& findings);
+
+std::string AsMarkdown(const Findings& findings);
+// Replays each winner's moves on `problem`, for the IR.
+std::string AsPage(const ir::Problem& problem, const Findings& findings);
+
+// Writes both to the work folder, for the run that wrote to the journal last, and tells `out`
+// where.
 absl::Status ReportLastRun(const ir::Problem& problem, const std::filesystem::path& work_dir,
                            std::ostream& out);
 
-// Reports the search of that name. Its file is worth more than its report, so a failure is
-// only a warning to `log`.
+// The same for the search of that name. One that failed gives none, so then for the last run, if
+// there is any. A search's file is worth more than its report, so a failure only warns `log`.
 void ReportSearch(const ir::Problem& problem, const std::filesystem::path& work_dir,
-                  const std::string& run, std::ostream& out, std::ostream& log);
-
-// A search that failed does not give its name, so this reports the last run, if it can.
-void ReportFailedSearch(const ir::Problem& problem, const std::filesystem::path& work_dir,
-                        std::ostream& log);
+                  const std::optional<std::string>& run, std::ostream& out, std::ostream& log);
 
 }  // namespace lora::mcts
 

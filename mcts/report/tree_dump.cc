@@ -1,14 +1,14 @@
-#include "mcts/report/tree_dump.h"
+// Every node of a run's trees, for Graphviz or as JSON.
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
-#include "mcts/report/branch.h"
-#include "mcts/report/findings.h"
 #include "mcts/report/plain_text.h"
-#include "mcts/report/tree_text.h"
+#include "mcts/report/report.h"
+#include "profiler/wire.h"
 
 namespace lora::mcts {
 namespace {
@@ -24,14 +24,14 @@ std::string EscapeForDot(const std::string& text) {
 // Moves with no branch between them share a box. Returns the box's number.
 int AppendDot(const Branch& first, bool best, int& boxes, std::string& text) {
   const Branch* node = &first;
-  std::string label = EscapeForDot(node->move) + "\\l";
+  std::string label = EscapeForDot(node->answer.label) + "\\l";
   while (node->children.size() == 1) {
     node = &node->children[0];
-    absl::StrAppend(&label, EscapeForDot(node->move), "\\l");
+    absl::StrAppend(&label, EscapeForDot(node->answer.label), "\\l");
   }
   const std::string outcome =
-      node->passed() ? absl::StrFormat("value %.3f, %.3f ms", node->value(), node->MeanMs())
-                     : EscapeForDot(node->Cause());
+      node->passed() ? absl::StrFormat("value %.3f, %.3f ms", node->outcome->reward, node->MeanMs())
+                     : EscapeForDot(node->outcome->Cause());
   const char* style = best ? ", color=blue, penwidth=3" : node->passed() ? "" : ", color=red";
   const int box = boxes++;
   absl::StrAppendFormat(&text, "  n%d [label=\"%svisits %d, %s\\l\"%s];\n", box, label,
@@ -53,12 +53,14 @@ std::string AsDot(const std::vector<Branch>& trees, const JournalEntry& run) {
 }
 
 nlohmann::json JsonOf(const Branch& node, bool best) {
-  nlohmann::json json = {
-      {"move", node.move}, {"visits", node.visits}, {"value", node.value()}, {"best", best}};
+  nlohmann::json json = {{"move", node.answer.label},
+                         {"visits", node.visits},
+                         {"value", node.outcome->reward},
+                         {"best", best}};
   if (node.passed()) {
     json["ms"] = node.MeanMs();
   } else {
-    json["failure"] = node.Cause();
+    json["failure"] = node.outcome->Cause();
   }
   if (node.leaf != nullptr) {
     json["trace"] = node.leaf->trace;
@@ -76,16 +78,17 @@ std::string AsJson(const std::vector<Branch>& trees, const JournalEntry& run) {
                          {"seed", run.seed},        {"measured", !run.gpu.empty()},
                          {"gpu", run.gpu},          {"trees", nlohmann::json::array()}};
   for (const Branch& tree : trees) json["trees"].push_back(JsonOf(tree, tree.passed()));
-  return json.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace) + "\n";
+  return profiler::protocol::ToLine(json) + "\n";
 }
 
 }  // namespace
 
 std::string DumpTrees(const Entries& entries, TreeFormat format) {
-  const Findings findings = Examine(entries);
+  Findings findings = Examine(entries);
+  std::ranges::stable_partition(findings.trees, &TreeFindings::leads);
   if (format == TreeFormat::kText) return TreesAsText(findings);
   std::vector<Branch> trees;
-  for (const TreeFindings* tree : findings.LeadersFirst()) trees.push_back(RootOf(tree->record));
+  for (const TreeFindings& tree : findings.trees) trees.push_back(tree.Root());
   return format == TreeFormat::kDot ? AsDot(trees, entries[0]) : AsJson(trees, entries[0]);
 }
 

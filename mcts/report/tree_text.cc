@@ -1,16 +1,14 @@
-#include "mcts/report/tree_text.h"
+// A run's trees for a terminal: the winners' paths, and the chief branches off them.
 
 #include <algorithm>
 #include <set>
-#include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
-#include "mcts/report/branch.h"
-#include "mcts/report/description.h"
 #include "mcts/report/plain_text.h"
+#include "mcts/report/report.h"
 
 namespace lora::mcts {
 namespace {
@@ -28,6 +26,7 @@ constexpr char kLegend[] = R"(
   visits  how many finished schedules lie below the choice
   value   the best speedup over PyTorch among them, in the search. The winner is the best when the finalists are timed again
 
+tree, and its choices                                                          visits   value time, or cause of failure
 )";
 
 // Lines that start with `mark`, and then with as many spaces.
@@ -52,10 +51,11 @@ std::string Paragraph(const std::string& mark, const std::string& text) {
 }
 
 std::string Row(const std::string& mark, const Branch& branch) {
-  std::vector<std::string> lines = Wrapped(mark, branch.move, kMoveColumns);
+  std::vector<std::string> lines = Wrapped(mark, branch.answer.label, kMoveColumns);
   lines[0] = absl::StrFormat("%-*s %6d ", kMoveColumns, lines[0], branch.visits);
-  lines[0] += branch.passed() ? absl::StrFormat("%7.3f %8.3f ms", branch.value(), branch.MeanMs())
-                              : "      - " + OneLine(branch.Cause(), kCauseColumns - kEllipsis);
+  lines[0] += branch.passed()
+                  ? absl::StrFormat("%7.3f %8.3f ms", branch.outcome->reward, branch.MeanMs())
+                  : "      - " + OneLine(branch.outcome->Cause(), kCauseColumns - kEllipsis);
   return absl::StrJoin(lines, "\n") + "\n";
 }
 
@@ -86,7 +86,7 @@ std::string Folded(const Path& path) {
 }
 
 const Branch& ChildFor(const Branch& branch, const Answer& answer) {
-  return *std::ranges::find(branch.children, answer.label, &Branch::move);
+  return *std::ranges::find(branch.children, answer, &Branch::answer);
 }
 
 std::string InFull(const Branch& root, const Path& path) {
@@ -112,7 +112,7 @@ std::string FirstFailure(const Branch& root, const Path& path) {
   const Branch* branch = &root;
   for (const Answer& answer : path) {
     for (const Branch& child : branch->children) {
-      if (!child.passed() && child.tried()) return Row("    failed: ", child);
+      if (!child.passed() && child.outcome->WasRun()) return Row("    failed: ", child);
     }
     branch = &ChildFor(*branch, answer);
   }
@@ -123,18 +123,16 @@ std::string FirstFailure(const Branch& root, const Path& path) {
 
 std::string TreesAsText(const Findings& findings) {
   if (findings.run == nullptr) return findings.Provenance() + "\n";
-  std::string text =
-      absl::StrCat(Paragraph("", absl::StrCat("Run ", findings.run->run, ", seed ",
-                                              findings.run->seed, ". ", findings.Provenance())),
-                   kLegend,
-                   absl::StrFormat("%-*s %6s %7s %s\n", kMoveColumns, "tree, and its choices",
-                                   "visits", "value", "time, or cause of failure"));
+  const JournalEntry& run = *findings.run;
+  std::string text = Paragraph("", absl::StrCat("Run ", run.run, ", seed ", run.seed, ". ",
+                                                findings.Provenance())) +
+                     kLegend;
   std::set<std::string> modes_shown;
-  for (const TreeFindings* tree : findings.LeadersFirst()) {
-    const Branch root = RootOf(tree->record);
-    const JournalEntry& chosen = tree->winner ? *tree->winner->trial : *root.outcome;
+  for (const TreeFindings& tree : findings.trees) {
+    const Branch root = tree.Root();
+    const JournalEntry& chosen = tree.winner ? *tree.winner->trial : *root.outcome;
     absl::StrAppend(&text, "\n", Row("", root),
-                    Paragraph("  ", tree->winner ? DescribePlan(chosen) : ""));
+                    Paragraph("  ", tree.winner ? DescribePlan(chosen) : ""));
     if (modes_shown.insert(chosen.mode).second) {
       text += InFull(root, chosen.line);
     } else if (root.passed()) {

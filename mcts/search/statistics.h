@@ -8,11 +8,8 @@
 #ifndef MCTS_SEARCH_STATISTICS_H_
 #define MCTS_SEARCH_STATISTICS_H_
 
-#include <map>
-#include <optional>
-#include <string>
-#include <utility>
-#include <vector>
+#include <cmath>
+#include <functional>
 
 #include "mcts/search/state.h"
 
@@ -66,6 +63,14 @@ class ChoiceStatistics {
   std::map<std::pair<std::string, std::vector<ChoiceId>>, int> series_;  // By kernel and shape.
   std::vector<double> least_times_;  // Of each series. The first is the whole plan's.
 };
+
+// NaN of no values.
+template <typename Range, typename Projection = std::identity>
+double GeometricMean(const Range& values, Projection projection = {}) {
+  double logarithms = 0;
+  for (const auto& value : values) logarithms += std::log(std::invoke(projection, value));
+  return std::exp(logarithms / values.size());
+}
 
 // How far `value` falls short of `best`, as a logarithm. It is capped, since a failure or a very
 // slow program says little about most of its choices.

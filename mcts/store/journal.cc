@@ -83,6 +83,15 @@ absl::StatusOr<Entries> ReadRun(const fs::path& file, const std::string& mark, s
 
 }  // namespace
 
+std::string DescribePlatform(const JournalEntry& run) {
+  if (run.gpu.empty()) {
+    return absl::StrCat("NOT MEASURED: no GPU was used. Times are a model's estimates for ",
+                        run.arch, " (", run.toolchain, ").");
+  }
+  return absl::StrCat("Measured on ", run.gpu, " (", run.arch, "; ", run.toolchain, "), timed by ",
+                      run.timer, ".");
+}
+
 std::string ShortName(const std::string& kernel) {
   const size_t scope = kernel.rfind("::");
   return scope == std::string::npos ? kernel : kernel.substr(scope + 2);

@@ -66,6 +66,9 @@ struct JournalEntry {
 
 using Entries = std::vector<JournalEntry>;
 
+// Where the times of that run come from, in a sentence.
+std::string DescribePlatform(const JournalEntry& run);
+
 // A kernel's name without its namespaces.
 std::string ShortName(const std::string& kernel);
 // The name of the step that a kernel was emitted for.

@@ -176,7 +176,7 @@ def test_it_shows_progress_failures_and_the_limit_of_the_selected_tree(page, tmp
     page.open(report(tmp_path, small_search()))
     assert [len(page.all(mark)) for mark in (".curve", ".trial", ".miss")] == [2, 2, 1]
     assert page.all(".curve.shown")[0].get_attribute("d").count("V") == 1
-    assert "reach 80% of the limit" in page.text("#limit")
+    assert "reach 80% of the hardware limit" in page.text("#limit")
     page.click("#failures summary", "wrong")
     assert "1 off by 3 first" in page.text("#failures")
 
@@ -206,7 +206,7 @@ def test_text_stays_text_in_the_page(page, tmp_path):
     for _ in range(3):
         page.driver.execute_script("for (d of document.querySelectorAll('details')) d.open = true")
         page.text("h1")
-    for part in ("header", "#trees", "#limit", ".step", ".evidence", ".tree", ".message"):
+    for part in ("header", "#trees", "#limit", ".step", ".evidence", ".tree", "#failures td"):
         assert AWKWARD in page.text(part), part
     assert "cannot replay" in page.text(".step")
     assert (len(page.all("script")), page.all("img")) == (2, [])

@@ -30,6 +30,22 @@ function table(titles, rows) {
   return html("div.scrolls", html("table", html("thead", html("tr", head)), html("tbody", rows)));
 }
 
+// A Table of tables.h, whose columns are of these kinds.
+const [WORDS, NUMBER, GAUGE, LITERAL, LONG] = [0, 1, 2, 3, 4];
+function sharedTable({ columns, rows }) {
+  const gauge = (text, i) => bar(parseFloat(text) /
+    (text.endsWith("%") ? 100 : Math.max(...rows.map((row) => parseFloat(row[i]) || 0))));
+  const cell = (text, i) => ({
+    [WORDS]: () => html("td", text),
+    [NUMBER]: () => number(text),
+    [GAUGE]: () => html("td", parseFloat(text) ? html("div.gauge", gauge(text, i), text) : text),
+    [LITERAL]: () => html("td", code(text)),
+    [LONG]: () => html("td", fold("list", "show", () => code(text))),
+  })[columns[i][1]]();
+  const titles = columns.map(([title, kind]) => (kind === NUMBER ? `>${title}` : title));
+  return rows.length > 0 && table(titles, rows.map((row) => html("tr", row.map(cell))));
+}
+
 // Its body is made when it is first unfolded: a whole run would be too many elements.
 function fold(selector, summary, makeBody) {
   const details = html(`details.${selector}`, html("summary", summary));
@@ -49,7 +65,6 @@ const code = (text) => html("code", text);
 const number = (text) => html("td.number", text);
 
 const times = (ratio) => (ratio ? `${ratio.toFixed(3)}×` : "–");
-const percent = (share) => `${(100 * share).toFixed(0)}%`;
 const signed = (gain) => `${gain < 0 ? "−" : "+"}${Math.abs(100 * gain).toFixed(1)}%`;
 const count = (n, noun) => `${n.toLocaleString("en")} ${noun}${n === 1 ? "" : "s"}`;
 const figure = (name) => (data.measured ? name : `${name} (estimate)`);

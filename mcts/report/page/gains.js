@@ -56,16 +56,17 @@ function rivalsPanel(step) {
 function evidencePanel(step) {
   const rival = yardstick(step);
   if (!rival || rival.sameCode) return null;
-  const rows = [...step.counters, ...step.launch].map((reading) => html(
-    reading.telling ? "tr.telling" : "tr", html("td", reading.name),
+  const { kernel, family, launch, counters } = step.evidence;
+  const rows = [...counters, ...launch].map((reading) => html(
+    reading.weight > 0 ? "tr.telling" : "tr", html("td", reading.name),
     number(reading.rival || "not read"), number(reading.winner || "not read")));
   const against = `>With ${againstInBrief(step, rival)}`;
   const noCounters = data.measured ? "Neither path has counters for these inputs." : data.whyNoCounters;
   return html(
     "div.evidence",
-    rows.length > 0 && [html("h4", "Kernel ", code(step.kernel), " on ", code(step.family)),
+    rows.length > 0 && [html("h4", "Kernel ", code(kernel), " on ", code(family)),
                         table([figure("Reading"), against, ">Winner's choice"], rows)],
-    !step.counters.length && note(noCounters));
+    !counters.length && note(noCounters));
 }
 
 function irPanel(winner, position) {
@@ -96,12 +97,7 @@ function gainsSection(winner) {
     .map((title) => html("span", title));
   return section(
     "gains", "What each move gained",
-    note("A gain is the winner's speed over that of the trial which chose otherwise there, and ",
-         "differs least elsewhere. With other differences (hatched), it belongs to all of them ",
-         "together. † marks a gain between two other trials, which differ in that decision ",
-         "alone. Gains do not add up. ",
-         data.noise !== null && `Timing the finalists again moved their speedups by ${
-           (100 * data.noise).toFixed(1)}% (the median), so a gain of that order is noise. `,
+    note(data.howToReadGains, "A hatched bar has other differences. ",
          "Unfold a move for its counters and its IR."),
     html("div.scrolls", html("div.steps", html("div.titles", titles), rows)));
 }

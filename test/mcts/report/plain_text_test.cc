@@ -2,7 +2,7 @@
 
 #include <gmock/gmock.h>
 
-#include "mcts/report/tree_dump.h"
+#include "mcts/report/report.h"
 
 namespace lora::mcts {
 namespace {

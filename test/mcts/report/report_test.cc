@@ -2,14 +2,11 @@
 
 #include "mcts/report/report.h"
 
+#include <nlohmann/json.hpp>
 #include <sstream>
 
 #include "absl/strings/str_join.h"
-#include "mcts/report/description.h"
 #include "mcts/report/findings.h"
-#include "mcts/report/markdown.h"
-#include "mcts/report/page.h"
-#include "mcts/report/replay.h"
 #include "mcts/store/files.h"
 #include "test/mcts/support.h"
 #include "test/support/status.h"
@@ -111,7 +108,7 @@ TEST(WinnerTest, TheRemeasurementDecidesButGainsCompareTrialWithTrial) {
   EXPECT_THAT(text, HasSubstr("### `tree`: 2.200×"));
   EXPECT_THAT(text, HasSubstr("| `a(main)` | -20.0% |"));
   EXPECT_THAT(text, HasSubstr("moved their speedups by 10.0%"));
-  EXPECT_THAT(text, HasSubstr("`tree`, in the re-measurement"));
+  EXPECT_THAT(text, HasSubstr("`tree, in the re-measurement`"));
 
   entries[2] = Retimed(entries[0], 0);
   EXPECT_THAT(MarkdownOf(entries), HasSubstr("No plan passed."));
@@ -163,7 +160,7 @@ TEST(CountersTest, AKernelIsReadOnTheInputsThatGiveItWork) {
   EXPECT_THAT(fast.Highlights(), ElementsAre("ms 4.000 → 2.000"));
   const Evidence exact = Compare(trial(4, 6), trial(2, 5), "pad(exact)");
   EXPECT_THAT(exact.Highlights(), ElementsAre("ms 6.000 → 5.000"));
-  EXPECT_TRUE(exact.HasBothCounters());
+  EXPECT_TRUE(exact.has_both_counters);
 }
 
 TEST(DescriptionTest, SaysWhatThePlanDoesAndWhichKernelCounts) {
@@ -200,22 +197,26 @@ TEST(FailuresTest, AreGroupedByVerdictAndByMessageWithoutItsNumbers) {
   entries[1].detail = "never written";
   entries[2].detail = "d = 17: off by 3";
   entries[3].detail = "d = 4096: off by -1.5e-04";
-  const std::vector<FailureKind> kinds = GroupFailures(entries);
+  const std::vector<FailureKind> kinds = Examine(entries).failures;
   ASSERT_EQ(kinds.size(), 2);
   EXPECT_EQ(kinds[0].verdict, "wrong");
   EXPECT_EQ(kinds[0].count, 3);
   ASSERT_EQ(kinds[0].causes.size(), 2);
-  EXPECT_EQ(kinds[0].causes[0].example, &entries[2]);
+  EXPECT_EQ(kinds[0].causes[0].second, &entries[2]);
   EXPECT_EQ(Examine(entries).trials, 3);
 }
 
-TEST(ReplayTest, GivesTheIrAfterEachDecisionUntilAMoveIsRefused) {
-  const Replay replay = ReplayPath(
-      ir::LoraProblem(), Trial({"no merge(sum)", "library(down)", "gone(main)", "fuse(up)"}, 1));
-  ASSERT_EQ(replay.programs.size(), 3);
-  EXPECT_EQ(replay.programs[0], replay.programs[1]);
-  EXPECT_NE(replay.programs[1], replay.programs[2]);
-  EXPECT_THAT(replay.status, FailsWith("there is no pass `gone`"));
+TEST(PageTest, HoldsTheIrAfterEachDecisionUntilAMoveIsRefused) {
+  const Entries entries = {Trial({"no merge(sum)", "library(down)", "gone(main)", "fuse(up)"}, 1)};
+  const std::string page = AsPage(ir::LoraProblem(), Examine(entries));
+  std::istringstream data(page.substr(page.find(R"({"counts")")));
+  nlohmann::json json;
+  data >> json;
+  const nlohmann::json& winner = json["trees"][0]["winner"];
+  ASSERT_EQ(winner["programs"].size(), 3);
+  EXPECT_EQ(winner["programs"][0], winner["programs"][1]);
+  EXPECT_NE(winner["programs"][1], winner["programs"][2]);
+  EXPECT_THAT(winner["replayError"].get<std::string>(), HasSubstr("there is no pass `gone`"));
 }
 
 TEST(AwkwardTextTest, NeitherEndsAScriptNorACell) {
@@ -266,10 +267,10 @@ TEST_F(ReportTest, ASearchWithNoTrialDoesNotPassAnEarlierRunOffAsItsOwn) {
 }
 
 TEST_F(ReportTest, AFailedSearchLeavesWhatTheJournalHas) {
-  ReportFailedSearch(problem_, folder_.path(), log_);
+  ReportSearch(problem_, folder_.path(), {}, log_, log_);
   EXPECT_EQ(log_.str(), "");
   Append("mine", 1.1);
-  ReportFailedSearch(problem_, folder_.path(), log_);
+  ReportSearch(problem_, folder_.path(), {}, log_, log_);
   EXPECT_THAT(Read("output.md"), HasSubstr("Run `mine`"));
 }
 

@@ -10,7 +10,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
-#include "mcts/report/tree_dump.h"
+#include "mcts/report/report.h"
 #include "mcts/store/files.h"
 #include "test/mcts/support.h"
 #include "test/support/status.h"

@@ -4,7 +4,7 @@
 
 #include "absl/strings/str_split.h"
 #include "mcts/report/plain_text.h"
-#include "mcts/report/tree_dump.h"
+#include "mcts/report/report.h"
 #include "mcts/store/files.h"
 #include "mcts/store/journal.h"
 #include "test/mcts/support.h"

@@ -1,41 +1,47 @@
-// A run's entries, sorted into its trees.
+// A run's trees, rebuilt from its entries, into which all of this points.
 
-#ifndef MCTS_REPORT_ATTEMPTS_H_
-#define MCTS_REPORT_ATTEMPTS_H_
-
-#include <string>
-#include <vector>
+#ifndef MCTS_REPORT_TREE_RECORD_H_
+#define MCTS_REPORT_TREE_RECORD_H_
 
 #include "mcts/store/journal.h"
 
 namespace lora::mcts {
 
-// A finished path. Both point into the run's entries.
+// A finished path.
 struct Attempt {
   const JournalEntry* entry = nullptr;
   const JournalEntry* outcome = nullptr;  // The same, or the trial that a merged path shares.
   double seconds = 0;                     // Goes on counting where a resumed run starts again at 0.
+};
+
+struct Branch {
+  Answer answer;     // The one that leads here. At a root, its label is the tree's name.
+  double prior = 0;  // Of that answer, if the run recorded it.
+  int visits = 0;
+  // The best trial below; if none passed, the most telling failure.
+  const JournalEntry* outcome = nullptr;
+  const JournalEntry* leaf = nullptr;  // The entry whose path ends here.
+  std::vector<Branch> children;        // Best first.
 
   bool passed() const { return outcome->reward > 0; }
-  // Whether it was compiled and checked, unlike a dead end or a merged path.
-  bool IsTrial() const;
+  double MeanMs() const;
 };
 
 struct TreeRecord {
-  std::string name;
   std::vector<Attempt> attempts;               // In the order in which they finished. Never empty.
   std::vector<const JournalEntry*> retimings;  // Of its finalists.
 
   const JournalEntry& first() const { return *attempts[0].entry; }
   // The trial of the emitted text with that hash; null if there was none.
   const JournalEntry* TrialOf(const std::string& hash) const;
+  Branch Root() const;
 };
 
 std::vector<TreeRecord> SortIntoTrees(const Entries& entries);
 
 // Whether `answer` makes a move, rather than declining to.
-bool IsMove(const Answer& answer);
+inline bool IsMove(const Answer& answer) { return answer.label != "no " + answer.decision; }
 
 }  // namespace lora::mcts
 
-#endif  // MCTS_REPORT_ATTEMPTS_H_
+#endif  // MCTS_REPORT_TREE_RECORD_H_
