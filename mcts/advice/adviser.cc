@@ -1,9 +1,5 @@
 #include "mcts/advice/adviser.h"
 
-#include <algorithm>
-#include <chrono>
-#include <utility>
-
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "mcts/advice/amend.h"
@@ -16,14 +12,6 @@ constexpr size_t kTrialsShown = 12;
 constexpr int kMostFailuresInARow = 3;
 
 }  // namespace
-
-Adviser::Adviser(Chat chat, const ir::Problem& problem, const std::vector<Ranking>& trees,
-                 Roots root_of, std::ostream& log)
-    : chat_(std::move(chat)),
-      problem_(problem),
-      trees_(trees),
-      root_of_(std::move(root_of)),
-      log_(log) {}
 
 void Adviser::Hear(const JournalEntry& entry) {
   if (entry.verdict == kMergedVerdict) return;
@@ -65,7 +53,7 @@ void Adviser::Ask() {
   ++questions_;
   asked_about_ = latest_tree_;
   std::packaged_task<absl::StatusOr<std::string>(const std::stop_token&)> question(
-      std::bind_front(chat_, PromptFor(problem_, histories_[asked_about_])));
+      std::bind_front(chat_, PromptFor(space_.problem, histories_[asked_about_])));
   reply_ = question.get_future();
   asking_ = std::jthread(std::move(question));
 }
@@ -75,7 +63,7 @@ void Adviser::Follow(const std::string& reply, Forest& forest) {
   const auto tree = std::ranges::find(trees_, asked_about_, &Ranking::Name);
   TreeHistory& history = histories_[asked_about_];
   const std::vector<std::string> moves = MovesIn(reply);
-  Amendment amendment = Amend(*root_of_(*tree), history.best.line, moves);
+  Amendment amendment = Amend(*space_.RootOf(*tree), history.best.line, moves);
   moves_ += moves.size();
   refused_ += amendment.refusals.size();
   history.refusals = std::move(amendment.refusals);

@@ -3,31 +3,22 @@
 #ifndef MCTS_ADVICE_ADVISER_H_
 #define MCTS_ADVICE_ADVISER_H_
 
-#include <functional>
 #include <future>
-#include <map>
-#include <memory>
-#include <ostream>
-#include <string>
 #include <thread>
-#include <vector>
 
-#include "ir/problem/problem.h"
 #include "mcts/advice/chat.h"
 #include "mcts/advice/prompt.h"
-#include "mcts/evaluate/ranking.h"
 #include "mcts/search/forest.h"
+#include "mcts/tuner/file_kind.h"
 
 namespace lora::mcts {
 
 // No call waits for the model. Destroying it abandons an open question.
 class Adviser {
  public:
-  using Roots = std::function<std::unique_ptr<ScheduleState>(const Ranking&)>;
-
   // The forest's trees are numbered as `trees`.
-  Adviser(Chat chat, const ir::Problem& problem, const std::vector<Ranking>& trees, Roots root_of,
-          std::ostream& log);
+  Adviser(Chat chat, const SearchSpace& space, const std::vector<Ranking>& trees, std::ostream& log)
+      : chat_(std::move(chat)), space_(space), trees_(trees), log_(log) {}
 
   void Hear(const JournalEntry& entry);
   // Passes on an answer that has come, or else asks a question if it is time for one.
@@ -41,9 +32,8 @@ class Adviser {
   void Follow(const std::string& reply, Forest& forest);
 
   const Chat chat_;
-  const ir::Problem& problem_;
+  const SearchSpace& space_;
   const std::vector<Ranking>& trees_;
-  const Roots root_of_;
   std::ostream& log_;
 
   std::map<std::string, TreeHistory> histories_;  // By the tree's name.

@@ -1,8 +1,5 @@
 #include "mcts/advice/amend.h"
 
-#include <algorithm>
-#include <utility>
-
 #include "absl/algorithm/container.h"
 #include "ir/status.h"
 #include "transforms/registry.h"
@@ -75,7 +72,8 @@ Amendment Amend(const ScheduleState& root, const Path& path,
     // A wish is due at its own decision, or once the search has passed that over.
     const auto due = absl::c_find_if(wishes, [&](const Wish& wish) {
       return finished || wish.Decision() == ToString(decision.question) ||
-             (!root.IsInPrefix(schedule) && Precedes(wish.label.move.pass, decision.question.pass));
+             (!IsInPrefix(schedule, root.options()) &&
+              Precedes(wish.label.move.pass, decision.question.pass));
     });
     if (due == wishes.end()) {
       if (finished) return amendment;

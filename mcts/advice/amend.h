@@ -3,11 +3,7 @@
 #ifndef MCTS_ADVICE_AMEND_H_
 #define MCTS_ADVICE_AMEND_H_
 
-#include <string>
-#include <vector>
-
 #include "mcts/evaluate/schedule_state.h"
-#include "mcts/search/state.h"
 
 namespace lora::mcts {
 

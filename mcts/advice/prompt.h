@@ -4,8 +4,6 @@
 #define MCTS_ADVICE_PROMPT_H_
 
 #include <deque>
-#include <string>
-#include <vector>
 
 #include "ir/problem/problem.h"
 #include "mcts/store/journal.h"

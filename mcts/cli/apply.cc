@@ -1,26 +1,15 @@
-#include "mcts/cli/apply.h"
-
-#include <algorithm>
-#include <map>
-#include <utility>
-#include <vector>
+// --apply: from given traces to a file, and perhaps to measurements, with no search.
 
 #include "absl/strings/match.h"
-#include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "emitter/module.h"
 #include "ir/status.h"
 #include "ir/text/print.h"
-#include "mcts/evaluate/reward.h"
-#include "mcts/evaluate/schedule_state.h"
-#include "mcts/store/merit.h"
+#include "mcts/cli/commands.h"
+#include "mcts/evaluate/trial_runner.h"
 #include "mcts/store/publisher.h"
-#include "mcts/tuner/tuning_run.h"
-#include "mcts/tuner/variants.h"
 #include "profiler/bottleneck.h"
 #include "transforms/lowering/lower.h"
 #include "transforms/registry.h"
-#include "transforms/space.h"
 
 namespace lora::mcts {
 namespace {
@@ -34,25 +23,19 @@ struct Measurement {
   profiler::Result result;
 };
 
-absl::StatusOr<ir::Program> Build(const ir::Problem& problem, const transforms::TraceText& trace,
-                                  const ir::Target& target, IrStage stage) {
-  LORA_ASSIGN_OR_RETURN(const transforms::Trace moves, Resolve(trace));
-  LORA_ASSIGN_OR_RETURN(ir::Program program, transforms::Apply(problem.root, moves, target));
-  if (stage != IrStage::kLowered) return program;
-  return transforms::Lower(program, target);
-}
-
-absl::StatusOr<ir::Program> Build(const ir::Problem& problem, const GivenTrace& trace,
-                                  const ir::Target& target) {
-  absl::StatusOr<ir::Program> lowered = Build(problem, trace.moves, target, IrStage::kLowered);
-  if (!lowered.ok()) return trace.Locate(lowered.status());
-  return lowered;
+absl::StatusOr<ir::Program> Build(const Flags& flags, const GivenTrace& trace,
+                                  const ir::Target& target, IrStage stage = IrStage::kLowered) {
+  const absl::StatusOr<transforms::Trace> moves = Resolve(trace.moves);
+  if (!moves.ok()) return trace.Locate(moves.status());
+  absl::StatusOr<ir::Program> program = transforms::Apply(flags.problem.root, *moves, target);
+  if (program.ok() && stage == IrStage::kLowered) program = transforms::Lower(*program, target);
+  return program.ok() ? program : trace.Locate(program.status());
 }
 
 // A trace's own guard stands, unless the flags ask for more. The record says what then holds, so
 // that a search does not keep the file in place of a more accurate one.
-absl::StatusOr<Merit> MeritOfTraces(const profiler::Platform& platform, const ir::Problem& problem,
-                                    const Flags& flags) {
+absl::StatusOr<Merit> MeritOfTraces(const profiler::Platform& platform, const Flags& flags) {
+  const ir::Problem& problem = flags.problem;
   transforms::Tolerance held = ToleranceOf(problem);
   for (const GivenTrace& trace : flags.traces) {
     // One that does not resolve is refused where it is built.
@@ -87,24 +70,19 @@ emitter::ModulePlan PlanOf(const Flags& flags, size_t trace, MathMode mode, ir::
           .trace = ToString(flags.traces[trace].moves)};
 }
 
-absl::StatusOr<std::string> Emit(const ir::Problem& problem, const Flags& flags,
-                                 const std::string& platform,
-                                 std::vector<emitter::ModulePlan> plans, const Merit& merit) {
-  LORA_ASSIGN_OR_RETURN(
-      const std::string text,
-      emitter::EmitModule(problem,
-                          {.notes = {platform, "Made by mcts_cli --apply, with no search."},
-                           .plans = std::move(plans),
-                           .prefer_generated = flags.no_library}));
-  return WithRecord(text, merit);
-}
-
-absl::Status WriteOut(const ir::Problem& problem, const Flags& flags, const std::string& text,
-                      std::ostream& log) {
-  LORA_ASSIGN_OR_RETURN(std::string baseline, emitter::EmitBaseline(problem));
-  Publisher publisher(flags.out, flags.work_dir, std::move(baseline), log);
+absl::Status Deliver(const Flags& flags, const std::string& platform,
+                     std::vector<emitter::ModulePlan> plans, const Merit& merit) {
+  const std::vector<std::string> notes = {platform, "Made by mcts_cli --apply, with no search."};
+  LORA_ASSIGN_OR_RETURN(const auto text,
+                        EmitWithRecord(flags.problem, notes, std::move(plans), merit));
+  if (!flags.out) {
+    std::cout << text;
+    return absl::OkStatus();
+  }
+  LORA_ASSIGN_OR_RETURN(std::string baseline, emitter::EmitBaseline(flags.problem));
+  Publisher publisher(flags.out, flags.work_dir, std::move(baseline), std::cerr);
   LORA_RETURN_IF_ERROR(publisher.Overwrite(text));
-  log << publisher.outcome() << "\n";
+  std::cerr << publisher.outcome() << "\n";
   return absl::OkStatus();
 }
 
@@ -123,10 +101,8 @@ std::string CounterTable(const std::vector<profiler::Counters>& kernels) {
 }
 
 // A row for each timing, and under it one for each kernel of that call.
-std::string Table(const Measurement& measurement) {
-  const profiler::Result& result = measurement.result;
-  std::string text =
-      absl::StrCat("  ", ToString(measurement.workload.mode), ": ", ToString(result.verdict));
+std::string TimingTable(MathMode mode, const profiler::Result& result) {
+  std::string text = absl::StrCat("  ", ToString(mode), ": ", ToString(result.verdict));
   if (!result.detail.empty()) absl::StrAppend(&text, ": ", result.detail);
   if (Reward(result) > 0) {
     absl::StrAppendFormat(&text, ", %.3fx%s", Reward(result),
@@ -149,123 +125,94 @@ std::string Table(const Measurement& measurement) {
 }
 
 // Each program that was built, in each mode, at the sizes that its assumptions allow.
-absl::StatusOr<std::vector<Measurement>> ListMeasurements(
-    const std::vector<absl::StatusOr<ir::Program>>& programs, const std::vector<int64_t>& sizes,
-    const std::vector<MathMode>& modes, profiler::Profiler& profiler) {
-  std::map<MathMode, std::vector<ir::Case>> cases;
-  for (const MathMode mode : modes) {
-    LORA_ASSIGN_OR_RETURN(cases[mode], profiler.Survey({mode, sizes}));
-  }
-  std::vector<Measurement> measurements;
-  for (size_t trace = 0; trace < programs.size(); ++trace) {
-    if (!programs[trace].ok()) continue;
-    for (const MathMode mode : modes) {
+absl::StatusOr<std::vector<Measurement>> Measure(
+    const std::vector<absl::StatusOr<ir::Program>>& programs, const Flags& flags,
+    profiler::Profiler& profiler) {
+  const std::vector<int64_t>& sizes = flags.QuotedSizes(flags.problem);
+  std::vector<Measurement> all;
+  for (const MathMode mode : flags.modes) {
+    LORA_ASSIGN_OR_RETURN(const std::vector<ir::Case> cases, profiler.Survey({mode, sizes}));
+    for (size_t trace = 0; trace < programs.size(); ++trace) {
       std::vector<int64_t> served;
-      for (size_t i = 0; i < sizes.size(); ++i) {
-        if (ir::CheckAssumptions(*programs[trace], cases[mode][i]).ok()) served.push_back(sizes[i]);
+      for (size_t i = 0; i < sizes.size() && programs[trace].ok(); ++i) {
+        if (ir::CheckAssumptions(*programs[trace], cases[i]).ok()) served.push_back(sizes[i]);
       }
-      if (!served.empty()) measurements.push_back({trace, {mode, served}});
+      if (!served.empty()) all.push_back({trace, {mode, served, flags.rules.CountersFrom(0)}});
     }
   }
-  return measurements;
-}
-
-absl::Status Measure(const std::vector<absl::StatusOr<ir::Program>>& programs,
-                     std::vector<Measurement>& measurements, profiler::Profiler& profiler,
-                     std::ostream& log) {
-  int64_t started = 0;
-  for (int64_t done = 0; done < std::ssize(measurements);) {
-    for (; started < std::ssize(measurements) && started - done < profiler.Capacity(); ++started) {
-      const Measurement& next = measurements[started];
-      profiler.Submit(started, *programs[next.trace], next.workload);
+  for (int64_t started = 0, done = 0; done < std::ssize(all);) {
+    for (; started < std::ssize(all) && started - done < profiler.Capacity(); ++started) {
+      profiler.Submit(started, *programs[all[started].trace], all[started].workload);
     }
     LORA_ASSIGN_OR_RETURN(auto finished, profiler.Await(absl::Seconds(10)));
     if (!finished) continue;
-    Measurement& measurement = measurements[finished->ticket];
-    measurement.result = std::move(finished->result);
-    log << absl::StrFormat("[%d/%d] trace %d, %s: %s, %.3fx\n", ++done, measurements.size(),
-                           measurement.trace + 1, ToString(measurement.workload.mode),
-                           ToString(measurement.result.verdict), Reward(measurement.result));
+    auto& [trace, workload, result] = all[finished->ticket];
+    result = std::move(finished->result);
+    std::cerr << absl::StrFormat("[%d/%d] trace %d, %s: %s, %.3fx\n", ++done, all.size(), trace + 1,
+                                 ToString(workload.mode), ToString(result.verdict), Reward(result));
   }
-  return absl::OkStatus();
+  return all;
 }
 
 }  // namespace
 
-absl::StatusOr<std::string> DumpIr(const ir::Problem& problem, const transforms::TraceText& trace,
-                                   const ir::Target& target, IrStage stage) {
-  LORA_ASSIGN_OR_RETURN(const ir::Program program, Build(problem, trace, target, stage));
-  return ir::ToString(program);
-}
-
-absl::Status ApplyTraces(const ir::Problem& problem, const Flags& flags, const ir::Target& target,
-                         std::ostream& out, std::ostream& log) {
-  std::vector<emitter::ModulePlan> plans;
-  for (size_t trace = 0; trace < flags.traces.size(); ++trace) {
-    LORA_ASSIGN_OR_RETURN(ir::Program lowered, Build(problem, flags.traces[trace], target));
-    LORA_ASSIGN_OR_RETURN(const MathMode mode, ModeOf(problem, lowered));
-    plans.push_back(PlanOf(flags, trace, flags.mode.value_or(mode), std::move(lowered)));
+absl::Status PrintIr(const Flags& flags, const std::vector<GivenTrace>& traces,
+                     const ir::Target& target) {
+  for (const GivenTrace& trace : traces) {
+    LORA_ASSIGN_OR_RETURN(const ir::Program program, Build(flags, trace, target, *flags.dump_ir));
+    std::cout << (&trace == &traces[0] ? "" : "\n") << ir::ToString(program);
   }
-  const std::string platform = absl::StrCat("NOT MEASURED. Scheduled for ", target.Name(), ".");
-  LORA_ASSIGN_OR_RETURN(const Merit merit, MeritOfTraces({.target = target}, problem, flags));
-  LORA_ASSIGN_OR_RETURN(const std::string text,
-                        Emit(problem, flags, platform, std::move(plans), merit));
-  if (flags.out) return WriteOut(problem, flags, text, log);
-  out << text;
   return absl::OkStatus();
 }
 
-absl::Status MeasureTraces(const ir::Problem& problem, const Flags& flags,
-                           profiler::Profiler& profiler, std::ostream& out, std::ostream& log) {
+absl::Status ApplyTraces(const Flags& flags, const ir::Target& target) {
+  std::vector<emitter::ModulePlan> plans;
+  for (size_t trace = 0; trace < flags.traces.size(); ++trace) {
+    LORA_ASSIGN_OR_RETURN(ir::Program lowered, Build(flags, flags.traces[trace], target));
+    LORA_ASSIGN_OR_RETURN(const MathMode mode, ModeOf(flags.problem, lowered));
+    plans.push_back(PlanOf(flags, trace, flags.mode.value_or(mode), std::move(lowered)));
+  }
+  LORA_ASSIGN_OR_RETURN(const Merit merit, MeritOfTraces({.target = target}, flags));
+  return Deliver(flags, "NOT MEASURED. Scheduled for " + target.Name() + ".", plans, merit);
+}
+
+absl::Status MeasureTraces(const Flags& flags, profiler::Profiler& profiler) {
   const profiler::Platform& platform = profiler.platform();
-  LORA_ASSIGN_OR_RETURN(Merit merit, MeritOfTraces(platform, problem, flags));
+  LORA_ASSIGN_OR_RETURN(Merit merit, MeritOfTraces(platform, flags));
   std::vector<absl::StatusOr<ir::Program>> programs;
   programs.reserve(flags.traces.size());
-  for (const GivenTrace& trace : flags.traces) {
-    programs.push_back(Build(problem, trace, platform.target));
-  }
-  const std::vector<int64_t>& sizes = flags.sizes.empty() ? problem.quoted_d : flags.sizes;
-  LORA_ASSIGN_OR_RETURN(std::vector<Measurement> measurements,
-                        ListMeasurements(programs, sizes, flags.Modes(), profiler));
-  for (Measurement& measurement : measurements) {
-    measurement.workload.counters_from = TrialRules{.counters = flags.counters}.CountersFrom(0);
-  }
-  LORA_RETURN_IF_ERROR(Measure(programs, measurements, profiler, log));
+  for (const auto& trace : flags.traces) programs.push_back(Build(flags, trace, platform.target));
+  LORA_ASSIGN_OR_RETURN(const auto measurements, Measure(programs, flags, profiler));
 
   std::vector<emitter::ModulePlan> plans;
   int failures = 0;
   for (size_t trace = 0; trace < programs.size(); ++trace) {
     std::string tables;
     bool failed = false;
-    for (const Measurement& measurement : measurements) {
-      if (measurement.trace != trace) continue;
-      tables += Table(measurement);
-      if (Reward(measurement.result) == 0) {
-        failed = true;
-        continue;
-      }
-      plans.push_back(PlanOf(flags, trace, measurement.workload.mode, *programs[trace]));
-      plans.back().notes = DescribeTimings(measurement.result, !platform.gpu.empty());
-      for (const int64_t d : measurement.workload.d) {
-        double& best = merit.speedups[SpeedupKey(measurement.workload.mode, d)];
-        best =
-            std::max(best, SpeedupAt(measurement.result, d).value_or(Reward(measurement.result)));
+    for (const auto& [measured, workload, result] : measurements) {
+      if (measured != trace) continue;
+      tables += TimingTable(workload.mode, result);
+      failed |= Reward(result) == 0;
+      if (Reward(result) == 0) continue;
+      plans.push_back(PlanOf(flags, trace, workload.mode, *programs[trace]));
+      plans.back().notes = DescribeTimings(result, !platform.gpu.empty());
+      for (const int64_t d : workload.d) {
+        double& best = merit.speedups[SpeedupKey(workload.mode, d)];
+        best = std::max(best, Speedup(result, d).value_or(Reward(result)));
       }
     }
     failures += failed || tables.empty() ? 1 : 0;
     if (tables.empty()) tables = "  not run: its assumptions exclude every size\n";
-    if (!programs[trace].ok()) {
+    if (!programs[trace].ok())
       tables = absl::StrCat("  refused: ", programs[trace].status().message(), "\n");
-    }
-    out << "Trace " << trace + 1 << ": " << ToString(flags.traces[trace].moves) << "\n" << tables;
+    std::cout << "Trace " << trace + 1 << ": " << ToString(flags.traces[trace].moves) << "\n"
+              << tables;
   }
   if (flags.out && !plans.empty()) {
-    LORA_ASSIGN_OR_RETURN(const std::string text, Emit(problem, flags, DescribePlatform(platform),
-                                                       std::move(plans), merit));
-    LORA_RETURN_IF_ERROR(WriteOut(problem, flags, text, log));
+    LORA_RETURN_IF_ERROR(
+        Deliver(flags, DescribePlatform(OpenRun(platform, flags.problem, 0)), plans, merit));
   }
-  if (failures > 0) return Refusal(failures, " of ", programs.size(), " traces did not pass");
-  return absl::OkStatus();
+  return Require(failures == 0, failures, " of ", programs.size(), " traces did not pass");
 }
 
 }  // namespace lora::mcts

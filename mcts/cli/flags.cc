@@ -2,22 +2,14 @@
 
 #include <getopt.h>
 
-#include <algorithm>
 #include <climits>
-#include <cmath>
-#include <set>
-#include <utility>
 
 #include "absl/strings/numbers.h"
-#include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "ir/problem/file.h"
 #include "ir/status.h"
-#include "mcts/cli/flag_checks.h"
 #include "mcts/store/files.h"
-#include "mcts/store/listing.h"
 #include "mcts/tuner/file_kind.h"
 #include "transforms/registry.h"
 
@@ -39,14 +31,13 @@ absl::Status ParseInteger(Text text, Integer least, Integer greatest, Integer& v
   return Invalid("`", text, "` is not a whole number from ", least, " to ", greatest);
 }
 
-// `words` are in the order of the enumerators.
+// `list` has the enumerators' words in their order, such as "best, mean".
 template <typename Enum>
-absl::Status ParseWord(Text text, const std::vector<std::string>& words, Enum& value) {
+absl::Status ParseWord(Text text, const char* list, Enum& value) {
+  const std::vector<std::string> words = absl::StrSplit(list, ", ");
   const auto word = std::ranges::find(words, text);
-  if (word == words.end())
-    return Invalid("`", text, "` is not one of ", absl::StrJoin(words, ", "));
-  value = static_cast<Enum>(word - words.begin());
-  return {};
+  if (word != words.end()) value = static_cast<Enum>(word - words.begin());
+  return Require(word != words.end(), "`", text, "` is not one of ", list);
 }
 
 absl::Status Expect(bool holds, Text text, const char* what) {
@@ -58,9 +49,12 @@ absl::Status ParseBudget(Text text, absl::Duration& budget) {
                 "a positive time with a unit, such as 90s or 4m");
 }
 
-absl::Status ParsePositive(Text text, double& value) {
-  return Expect(absl::SimpleAtod(text, &value) && value > 0 && std::isfinite(value), text,
-                "a positive number");
+absl::Status ParseCompiledSpeedup(Text text, TrialRules& rules) {
+  double value = 0;
+  const bool is_number = absl::SimpleAtod(text, &value) && std::isfinite(value);
+  rules.compiled_speedups = {{profiler::MathMode::kFp32, value},
+                             {profiler::MathMode::kTf32, value}};
+  return Expect(is_number && value > 0, text, "a positive number");
 }
 
 absl::Status ParseFinite(Text text, float& value) {
@@ -89,21 +83,18 @@ absl::Status ParseJournalPath(Text text, fs::path& path) {
   return Require(exists(path, ignored), "`", text, "` does not exist");
 }
 
-bool IsAbsentOr(fs::file_type type, const fs::path& path) {
-  std::error_code ignored;
-  return !exists(path, ignored) || status(path, ignored).type() == type;
-}
-
 // The output is replaced by renaming, which would put a plain file in place of a device.
 absl::Status ParseOut(Text text, fs::path& path) {
-  path = text;
-  return Expect(path.has_filename() && IsAbsentOr(fs::file_type::regular, path), text,
+  std::error_code ignored;
+  const fs::file_status found = status(path = text, ignored);
+  return Expect(path.has_filename() && (!exists(found) || is_regular_file(found)), text,
                 "the name of a plain file");
 }
 
 absl::Status ParseFolder(Text text, fs::path& path) {
-  path = text;
-  return Expect(!text.empty() && IsAbsentOr(fs::file_type::directory, path), text,
+  std::error_code ignored;
+  const fs::file_status found = status(path = text, ignored);
+  return Expect(!text.empty() && (!exists(found) || is_directory(found)), text,
                 "the name of a folder");
 }
 
@@ -132,8 +123,7 @@ absl::StatusOr<LearnedPriors> ReadPriors(Text path) {
 absl::Status AddTraces(Text text, std::vector<GivenTrace>& all) {
   LORA_ASSIGN_OR_RETURN(const std::vector<GivenTrace> traces, ReadGivenTraces(text));
   all.insert(all.end(), traces.begin(), traces.end());
-  if (all.size() <= kMaxListed) return {};
-  return Invalid("more traces than the limit of ", kMaxListed);
+  return Require(all.size() <= kMaxListed, "more traces than the limit of ", kMaxListed);
 }
 
 absl::Status ParsePrefix(Text text, transforms::Trace& prefix) {
@@ -177,8 +167,8 @@ ir::Layer& LayerOf(Flags& flags) {
   return *flags.layer;
 }
 
-const std::vector<std::string> kAdapterParts = {"main", "project",    "gradient",        "dropout",
-                                                "up",   "dequantise", "dequantise-twice"};
+constexpr char kAdapterParts[] =
+    "main, project, gradient, dropout, up, dequantise, dequantise-twice";
 
 struct Flag {
   const char* name;
@@ -186,45 +176,32 @@ struct Flag {
   int argument = required_argument;
 };
 
-template <bool Flags::*kSwitch>
+template <auto kSwitch>
 constexpr Flag Switch(const char* name) {
   return {name, [](Text, Flags& f) { return Set(f.*kSwitch); }, no_argument};
 }
 
 constexpr Flag kFlags[] = {
-    {"accuracy",
-     [](Text t, Flags& f) {
-       return ParseWord(t, {"allclose", "exact"}, f.exact);
-     }},
-    {"adapter",
-     [](Text t, Flags& f) {
-       LayerOf(f);
-       return ParseWord(t, kAdapterParts, f.adapter.emplace());
-     }},
+    {"accuracy", [](Text t, Flags& f) { return ParseWord(t, "allclose, exact", f.exact); }},
+    {"adapter", [](Text t, Flags& f) { return ParseWord(t, kAdapterParts, f.adapter.emplace()); }},
     {"apply", [](Text t, Flags& f) { return AddTraces(t, f.traces); }},
     {"arch", [](Text t, Flags& f) { return Take(ir::FindTarget(t), f.target); }},
     {"atol", [](Text t, Flags& f) { return ParseTolerance(t, f.atol.emplace()); }},
-    {"backup",
-     [](Text t, Flags& f) {
-       return ParseWord(t, {"best", "mean"}, f.search.backup);
-     }},
+    {"backup", [](Text t, Flags& f) { return ParseWord(t, "best, mean", f.search.backup); }},
     {"bias", [](Text, Flags& f) { return Set(LayerOf(f).bias); }, no_argument},
-    {"budget", [](Text t, Flags& f) { return ParseBudget(t, f.budget.emplace()); }},
+    {"budget", [](Text t, Flags& f) { return ParseBudget(t, f.budget); }},
     Switch<&Flags::check_flags>("check-flags"),
     Switch<&Flags::cold_start>("cold-start"),
-    {"compiled-speedup",
-     [](Text t, Flags& f) { return ParsePositive(t, f.compiled_speedup.emplace()); }},
+    {"compiled-speedup", [](Text t, Flags& f) { return ParseCompiledSpeedup(t, f.rules); }},
     {"counters",
-     [](Text t, Flags& f) {
-       return ParseWord(t, {"promising", "all", "none"}, f.counters);
-     }},
+     [](Text t, Flags& f) { return ParseWord(t, "promising, all, none", f.rules.counters); }},
     Switch<&Flags::dropout>("dropout"),
     {"dtype", [](Text t, Flags& f) { return ParseDtype(t, LayerOf(f).type); }},
     {"dump-ir", [](Text t, Flags& f) { return ParseStage(t, f.dump_ir.emplace()); },
      optional_argument},
     {"dump-tree",
      [](Text t, Flags& f) {
-       return ParseWord(t.empty() ? "text" : t, {"text", "dot", "json"}, f.dump_tree.emplace());
+       return ParseWord(t.empty() ? "text" : t, "text, dot, json", f.dump_tree.emplace());
      },
      optional_argument},
     {"examples", [](Text t, Flags& f) { return ParseJournalPath(t, f.examples); }},
@@ -234,28 +211,20 @@ constexpr Flag kFlags[] = {
     {"in-features", [](Text t, Flags& f) { return ParseLayerSize(t, LayerOf(f).in_features); }},
     {"jobs", [](Text t, Flags& f) { return ParseInteger(t, 1, kMostJobs, f.jobs); }},
     {"layout",
-     [](Text t, Flags& f) {
-       return ParseWord(t, {"linear", "transposed"}, LayerOf(f).transposed);
-     }},
+     [](Text t, Flags& f) { return ParseWord(t, "linear, transposed", LayerOf(f).transposed); }},
     Switch<&Flags::list_passes>("list-passes"),
     Switch<&Flags::measure>("measure"),
-    {"mode",
-     [](Text t, Flags& f) {
-       return ParseWord(t, {"fp32", "tf32"}, f.mode.emplace());
-     }},
+    {"mode", [](Text t, Flags& f) { return ParseWord(t, "fp32, tf32", f.mode.emplace()); }},
     Switch<&Flags::no_library>("no-library"),
     {"no-priors", [](Text, Flags& f) { return Set(f.search.use_priors, false); }, no_argument},
     {"out", [](Text t, Flags& f) { return ParseOut(t, f.out.emplace()); }},
     {"out-features", [](Text t, Flags& f) { return ParseLayerSize(t, LayerOf(f).out_features); }},
     {"priors", [](Text t, Flags& f) { return Take(ReadPriors(t), f.priors); }},
-    {"program", [](Text t, Flags& f) { return Take(ReadProblem(t), f.program); }},
+    {"program", [](Text t, Flags& f) { return Take(ReadProblem(t), f.problem); }},
     {"rank", [](Text t, Flags& f) { return ParseLayerSize(t, LayerOf(f).rank); }},
     {"replay", [](Text t, Flags& f) { return ParseJournalPath(t, f.replay); }},
     Switch<&Flags::report>("report"),
-    {"reward",
-     [](Text t, Flags& f) {
-       return ParseWord(t, {"time", "milestone"}, f.reward);
-     }},
+    {"reward", [](Text t, Flags& f) { return ParseWord(t, "time, milestone", f.rules.reward); }},
     {"rtol", [](Text t, Flags& f) { return ParseTolerance(t, f.rtol.emplace()); }},
     {"scale", [](Text t, Flags& f) { return ParseFinite(t, LayerOf(f).scale); }},
     {"seed",
@@ -265,7 +234,7 @@ constexpr Flag kFlags[] = {
     {"sizes", [](Text t, Flags& f) { return ParseSizes(t, f.sizes); }},
     {"strategy",
      [](Text t, Flags& f) {
-       return ParseWord(t, {"mcts", "random", "greedy", "beam"}, f.search.strategy);
+       return ParseWord(t, "mcts, random, greedy, beam", f.search.strategy);
      }},
     Switch<&Flags::study>("study"),
     {"subspace", [](Text t, Flags& f) { return Take(ReadSubspace(t), f.subspace); }},
@@ -278,34 +247,29 @@ constexpr Flag kFlags[] = {
 
 constexpr int kFirstCode = 256;  // getopt_long's code for kFlags[0]: above every character.
 
-}  // namespace
-
-std::vector<profiler::MathMode> Flags::Modes() const {
-  return mode ? std::vector{*mode} : FileKindOf(Problem()).modes;
-}
-
-ir::Problem Flags::WithAccuracy(ir::Problem problem) const {
-  problem.rtol = exact ? 0 : rtol.value_or(problem.rtol);
-  problem.atol = exact ? 0 : atol.value_or(problem.atol);
-  return problem;
-}
-
-ir::Problem Flags::Problem() const {
-  if (!layer) return WithAccuracy(program ? *program : ir::LoraProblem());
-  ir::Problem problem = adapter ? ir::AdapterProblem(*layer, *adapter, {dropout, float32_adapters})
-                                : ir::LayerProblem(*layer);
+void StateProblem(Flags& flags) {
+  ir::Problem& problem = flags.problem;
+  problem.rtol = flags.exact ? 0 : flags.rtol.value_or(problem.rtol);
+  problem.atol = flags.exact ? 0 : flags.atol.value_or(problem.atol);
+  if (!flags.layer) return;
+  const ir::Layer& layer = *flags.layer;
+  problem = flags.adapter
+                ? ir::AdapterProblem(layer, *flags.adapter, {flags.dropout, flags.float32_adapters})
+                : ir::LayerProblem(layer);
   problem.flags = absl::StrFormat(
       "--in-features %d --out-features %d --tokens %d-%d --rank %d --scale %.9g%s --layout %s "
       "--dtype %s",
-      layer->in_features, layer->out_features, layer->least_tokens, layer->greatest_tokens,
-      layer->rank, layer->scale, layer->bias ? " --bias" : "",
-      layer->transposed ? "transposed" : "linear", ir::DtypeName(layer->type));
-  if (adapter) {
-    absl::StrAppend(&problem.flags, " --adapter ", kAdapterParts[static_cast<int>(*adapter)],
-                    dropout ? " --dropout" : "", float32_adapters ? " --float32-adapters" : "");
-  }
-  return problem;
+      layer.in_features, layer.out_features, layer.least_tokens, layer.greatest_tokens, layer.rank,
+      layer.scale, layer.bias ? " --bias" : "", layer.transposed ? "transposed" : "linear",
+      ir::DtypeName(layer.type));
+  if (!flags.adapter) return;
+  const std::vector<std::string> parts = absl::StrSplit(kAdapterParts, ", ");
+  absl::StrAppend(&problem.flags, " --adapter ", parts[static_cast<int>(*flags.adapter)],
+                  flags.dropout ? " --dropout" : "",
+                  flags.float32_adapters ? " --float32-adapters" : "");
 }
+
+}  // namespace
 
 absl::StatusOr<Flags> ParseFlags(std::vector<std::string> arguments) {
   std::vector<option> options;
@@ -319,6 +283,7 @@ absl::StatusOr<Flags> ParseFlags(std::vector<std::string> arguments) {
   for (std::string& argument : arguments) argv.push_back(argument.data());
 
   Flags flags;
+  flags.priors = LearnedPriors::Shipped();
   optind = 0;  // Starts afresh.
   for (size_t next = 1; next < argv.size(); next = optind) {
     const std::string& word = arguments[next];
@@ -339,8 +304,12 @@ absl::StatusOr<Flags> ParseFlags(std::vector<std::string> arguments) {
     }
     const absl::Status status = flag.set(optarg == nullptr ? "" : optarg, flags);
     if (!status.ok()) return Invalid("--", flag.name, ": ", status.message());
+    flags.given.insert(flag.name);
   }
+  if (flags.adapter) LayerOf(flags);
   LORA_RETURN_IF_ERROR(CheckTogether(flags));
+  StateProblem(flags);
+  flags.modes = flags.mode ? std::vector{*flags.mode} : FileKindOf(flags.problem).modes;
   return flags;
 }
 

@@ -1,4 +1,6 @@
-#include "mcts/cli/help.h"
+// The text of mcts_cli --help.
+
+#include "mcts/cli/flags.h"
 
 namespace lora::mcts {
 

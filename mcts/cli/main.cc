@@ -1,35 +1,18 @@
 // mcts_cli. Results go to standard output; progress and errors go to standard error.
 
 #include <atomic>
+#include <chrono>
 #include <csignal>
-#include <cstdlib>
-#include <filesystem>
-#include <iostream>
-#include <memory>
-#include <optional>
-#include <string>
-#include <string_view>
-#include <system_error>
-#include <vector>
 
 #include "absl/strings/str_replace.h"
 #include "ir/problem/file.h"
 #include "ir/status.h"
-#include "mcts/advice/chat.h"
-#include "mcts/cli/apply.h"
-#include "mcts/cli/compiled.h"
-#include "mcts/cli/flags.h"
-#include "mcts/cli/help.h"
-#include "mcts/cli/replay.h"
-#include "mcts/cli/serve.h"
-#include "mcts/cli/study.h"
+#include "mcts/cli/commands.h"
+#include "mcts/evaluate/trial_runner.h"
 #include "mcts/learned/examples.h"
-#include "mcts/report/report.h"
-#include "mcts/store/journal.h"
 #include "mcts/store/work_dir_lock.h"
+#include "mcts/study/study.h"
 #include "mcts/tuner/file_kind.h"
-#include "mcts/tuner/summary.h"
-#include "mcts/tuner/tuning_run.h"
 #include "profiler/mpi/launch.h"
 #include "profiler/mpi/serving.h"
 #include "profiler/mpi/spreading.h"
@@ -47,8 +30,19 @@ constexpr absl::Duration kDefaultBudget = absl::Minutes(20);
 constexpr absl::Duration kBriefBudget = absl::Seconds(60);
 constexpr int kBriefTrials = 12;
 
+constexpr int kStudySeeds = 5;
+
 constexpr int kFailed = 1;
 constexpr int kBadFlags = 2;
+
+// It ignores changes of the date.
+struct SteadyClock final : Clock {
+  absl::Duration Elapsed() const override {
+    return absl::FromChrono(std::chrono::steady_clock::now() - start);
+  }
+
+  std::chrono::steady_clock::time_point start = std::chrono::steady_clock::now();
+};
 
 std::atomic<bool> interrupted = false;
 profiler::Team* team = nullptr;  // The other ranks, under mpirun.
@@ -62,26 +56,18 @@ std::filesystem::path BesideSelf(const char* name) {
   return std::filesystem::read_symlink("/proc/self/exe", ignored).replace_filename(name);
 }
 
-bool IsLimited(const Flags& flags) { return flags.budget || flags.trials; }
+bool IsLimited(const Flags& flags) { return flags.given.contains("budget") || flags.trials; }
 
 bool AsksForSearch(const Flags& flags) { return IsLimited(flags) || !flags.prefix.empty(); }
 
-absl::StatusOr<ir::Target> TargetOf(const Flags& flags) {
-  return flags.target ? *flags.target : ir::FindTarget(kDefaultArch);
-}
-
-absl::StatusOr<std::unique_ptr<profiler::Profiler>> OpenProfiler(const ir::Problem& problem,
-                                                                 const Flags& flags) {
-  const profiler::Options options{.work_dir = flags.work_dir,
-                                  .worker = BesideSelf(kWorker),
-                                  .target = flags.target,
-                                  .jobs = flags.jobs,
-                                  .seed = flags.search.seed};
-  LORA_ASSIGN_OR_RETURN(auto opened, team ? profiler::OpenSpreading(*team, problem, options)
-                                          : profiler::Open(problem, options));
+absl::StatusOr<std::unique_ptr<profiler::Profiler>> OpenProfiler(const Flags& flags) {
+  const profiler::Options options{flags.work_dir, BesideSelf(kWorker), flags.target, flags.jobs,
+                                  flags.search.seed};
+  LORA_ASSIGN_OR_RETURN(auto opened, team ? profiler::OpenSpreading(*team, flags.problem, options)
+                                          : profiler::Open(flags.problem, options));
   const profiler::Platform& platform = opened->platform();
   if (!platform.notice.empty()) std::cerr << platform.notice << "\n";
-  std::cerr << DescribePlatform(platform) << "\n";
+  std::cerr << DescribePlatform(OpenRun(platform, flags.problem, 0)) << "\n";
   return opened;
 }
 
@@ -95,78 +81,37 @@ profiler::MathMode FirstMode() {
   return tf32 ? profiler::MathMode::kTf32 : profiler::MathMode::kFp32;
 }
 
-TuningOptions OptionsOf(const ir::Problem& problem, const Flags& flags) {
-  const char* prefix = FileKindOf(problem).prefix;
-  TuningOptions options{.out = flags.out.value_or(prefix + problem.root.name + ".cu"),
-                        .work_dir = flags.work_dir,
-                        .budget = flags.budget.value_or(absl::InfiniteDuration()),
-                        .trials = flags.trials,
-                        .search = flags.search,
-                        .priors = flags.priors,
-                        .rules = {flags.reward, flags.counters},
-                        .prefix = flags.prefix,
-                        .subspace = flags.subspace,
-                        .warm_start = flags.warm_start,
-                        .cold_start = flags.cold_start,
-                        .sizes = flags.sizes,
-                        .modes = flags.Modes(),
-                        .first_mode = FirstMode(),
-                        .no_library = flags.no_library,
-                        .chat = ChatFromEnvironment(flags.work_dir),
-                        .interrupted = [] { return interrupted.load(); }};
-  if (IsLimited(flags)) return options;
-  options.budget = kDefaultBudget;
-  if (flags.dump_tree) {
-    options.budget = kBriefBudget;
-    options.trials = kBriefTrials;
-    options.out = flags.out;
-  }
-  return options;
+// Fills in what a search needs and the flags leave open.
+absl::Status Complete(Flags& flags, const profiler::Platform& platform) {
+  const bool is_brief = flags.dump_tree && !IsLimited(flags);
+  if (!IsLimited(flags)) flags.budget = is_brief ? kBriefBudget : kDefaultBudget;
+  if (is_brief) flags.trials = kBriefTrials;
+  if (!is_brief && !flags.out)
+    flags.out = FileKindOf(flags.problem).prefix + flags.problem.root.name + ".cu";
+  flags.first_mode = FirstMode();
+  flags.chat = ChatFromEnvironment(flags.work_dir);
+  flags.interrupted = [] { return interrupted.load(); };
+  if (flags.rules.reward != RewardKind::kMilestone || !flags.rules.compiled_speedups.empty())
+    return {};
+  if (!platform.gpu.empty()) return TimeTorchCompile(BesideSelf("lora_python"), flags);
+  std::cerr << "With no GPU, torch.compile is taken as 1x eager PyTorch\n";
+  return {};
 }
 
-absl::Status SetMilestones(const ir::Problem& problem, const Flags& flags,
-                           const profiler::Platform& platform, TrialRules& rules) {
-  const std::vector<int64_t>& sizes = flags.sizes.empty() ? problem.quoted_d : flags.sizes;
-  for (const profiler::MathMode mode : flags.Modes()) {
-    double& speedup = rules.compiled_speedups[mode] = flags.compiled_speedup.value_or(1);
-    const bool times = !flags.compiled_speedup && !platform.gpu.empty();
-    if (times) {
-      LORA_ASSIGN_OR_RETURN(speedup,
-                            TimeTorchCompile(mode, sizes[sizes.size() / 2], flags.work_dir));
-    }
-    std::cerr << "In " << ToString(mode) << " mode, torch.compile "
-              << (times ? "measures " : "is taken as ") << speedup << "x eager PyTorch\n";
-  }
-  return absl::OkStatus();
-}
-
-absl::Status PrintIr(const ir::Problem& problem, const std::vector<GivenTrace>& traces,
-                     const ir::Target& target, IrStage stage) {
-  for (const GivenTrace& trace : traces) {
-    const absl::StatusOr<std::string> text = DumpIr(problem, trace.moves, target, stage);
-    if (!text.ok()) return trace.Locate(text.status());
-    std::cout << (&trace == &traces[0] ? "" : "\n") << *text;
-  }
-  return absl::OkStatus();
-}
-
-absl::Status Search(const ir::Problem& problem, const Flags& flags, const Clock& clock) {
+absl::Status Search(Flags flags, const Clock& clock) {
   // Before the profiler, whose worker would disturb the other run's timings.
   LORA_ASSIGN_OR_RETURN(const auto lock, LockForSearch(flags.work_dir));
   CatchInterrupts();
-  LORA_ASSIGN_OR_RETURN(const auto opened, OpenProfiler(problem, flags));
-  TuningOptions options = OptionsOf(problem, flags);
-  if (flags.reward == RewardKind::kMilestone) {
-    LORA_RETURN_IF_ERROR(SetMilestones(problem, flags, opened->platform(), options.rules));
-  }
-  auto outcome = Tune(problem, options, *opened, clock, std::cerr);
+  LORA_ASSIGN_OR_RETURN(const auto opened, OpenProfiler(flags));
+  LORA_RETURN_IF_ERROR(Complete(flags, opened->platform()));
+  auto outcome = Tune(flags.problem, flags, *opened, clock, std::cerr);
   const bool began = !absl::IsInvalidArgument(outcome.status());
-  if (!outcome.ok() && began) ReportSearch(problem, flags.work_dir, {}, std::cerr, std::cerr);
+  if (!outcome.ok() && began) ReportSearch(flags.problem, flags.work_dir, {}, std::cerr, std::cerr);
   LORA_ASSIGN_OR_RETURN(const TuningReport report, std::move(outcome));
   std::ostream& closing = flags.dump_tree || flags.dump_ir ? std::cerr : std::cout;
   closing << Summary(report) << std::flush;
-  ReportSearch(problem, flags.work_dir, report.run, closing, std::cerr);
-  if (flags.dump_tree && CountTrials(report.trees) == 0) {
+  ReportSearch(flags.problem, flags.work_dir, report.run, closing, std::cerr);
+  if (flags.dump_tree && report.CountTrials() == 0) {
     return Refusal("no trial finished, so there is no tree to show");
   }
   if (!flags.dump_ir) return absl::OkStatus();
@@ -174,16 +119,16 @@ absl::Status Search(const ir::Problem& problem, const Flags& flags, const Clock&
   for (const emitter::ModulePlan& plan : report.plans) {
     LORA_ASSIGN_OR_RETURN(winners.emplace_back().moves, transforms::ParseTraceText(plan.trace));
   }
-  return PrintIr(problem, winners, opened->platform().target, *flags.dump_ir);
+  return PrintIr(flags, winners, opened->platform().target);
 }
 
-absl::Status PrintTrees(const ir::Problem& problem, const Flags& flags, const Clock& clock) {
+absl::Status PrintTrees(const Flags& flags, const Clock& clock) {
   Entries entries;
   if (!AsksForSearch(flags)) {
     LORA_ASSIGN_OR_RETURN(entries, ReadLastRun(flags.work_dir));
   }
   if (entries.empty()) {
-    LORA_RETURN_IF_ERROR(Search(problem, flags, clock));
+    LORA_RETURN_IF_ERROR(Search(flags, clock));
     LORA_ASSIGN_OR_RETURN(entries, ReadLastRun(flags.work_dir));
   }
   if (entries.empty()) return Refusal("the journal in ", flags.work_dir.string(), " is empty");
@@ -191,48 +136,44 @@ absl::Status PrintTrees(const ir::Problem& problem, const Flags& flags, const Cl
   return absl::OkStatus();
 }
 
-absl::Status Apply(const ir::Problem& problem, const Flags& flags) {
+// With no trace, that is --dump-ir of the root.
+absl::Status Apply(const Flags& flags) {
+  LORA_ASSIGN_OR_RETURN(ir::Target target,
+                        flags.target ? *flags.target : ir::FindTarget(kDefaultArch));
+  if (flags.traces.empty()) return PrintIr(flags, {GivenTrace()}, target);
   std::unique_ptr<profiler::Profiler> opened;
-  LORA_ASSIGN_OR_RETURN(ir::Target target, TargetOf(flags));
   if (flags.measure) {
-    LORA_ASSIGN_OR_RETURN(opened, OpenProfiler(problem, flags));
+    LORA_ASSIGN_OR_RETURN(opened, OpenProfiler(flags));
     target = opened->platform().target;
   }
-  if (flags.dump_ir) {
-    LORA_RETURN_IF_ERROR(PrintIr(problem, flags.traces, target, *flags.dump_ir));
-  }
-  if (flags.measure) return MeasureTraces(problem, flags, *opened, std::cout, std::cerr);
-  if (flags.dump_ir && !flags.out) return absl::OkStatus();
-  return ApplyTraces(problem, flags, target, std::cout, std::cerr);
-}
-
-absl::Status ServeOrStudy(const ir::Problem& problem, const Flags& flags, const Clock& clock) {
-  LORA_ASSIGN_OR_RETURN(const auto lock, LockForSearch(flags.work_dir));
-  LORA_ASSIGN_OR_RETURN(const auto opened, OpenProfiler(problem, flags));
-  if (flags.study) return PrintStudy(problem, flags, *opened, clock, std::cout);
-  return Serve(problem, flags, *opened, clock, std::cin, std::cout);
+  if (flags.dump_ir) LORA_RETURN_IF_ERROR(PrintIr(flags, flags.traces, target));
+  if (flags.measure) return MeasureTraces(flags, *opened);
+  return flags.dump_ir && !flags.out ? absl::OkStatus() : ApplyTraces(flags, target);
 }
 
 absl::Status Run(const Flags& flags, const Clock& clock) {
+  const ir::Problem& problem = flags.problem;
   if (flags.check_flags) return absl::OkStatus();
   if (flags.help || flags.list_passes) {
     std::cout << (flags.help ? Help() : transforms::DescribePasses());
     return absl::OkStatus();
   }
-  if (!flags.replay.empty()) return PrintReplay(flags, std::cout);
-  const ir::Problem problem = flags.Problem();
+  if (!flags.replay.empty())
+    return PrintReplay(flags.replay, flags, flags.seeds.value_or(1), std::cout);
   if (!flags.examples.empty()) return PrintExamples(problem, flags.examples, std::cout);
   if (flags.report) return ReportLastRun(problem, flags.work_dir, std::cout);
-  if (flags.serve || flags.study) return ServeOrStudy(problem, flags, clock);
-  if (!flags.traces.empty()) return Apply(problem, flags);
-  if (flags.dump_tree) return PrintTrees(problem, flags, clock);
-  if (!flags.dump_ir || AsksForSearch(flags)) return Search(problem, flags, clock);
-  if (flags.dump_ir == IrStage::kScheduled) {
-    std::cout << ir::ToString(problem);
-    return absl::OkStatus();
+  if (flags.serve || flags.study) {
+    LORA_ASSIGN_OR_RETURN(const auto lock, LockForSearch(flags.work_dir));
+    LORA_ASSIGN_OR_RETURN(const auto opened, OpenProfiler(flags));
+    if (flags.serve) return Serve(flags, *opened, clock);
+    return PrintStudy(problem, flags, flags.seeds.value_or(kStudySeeds), *opened, clock, std::cout);
   }
-  LORA_ASSIGN_OR_RETURN(const ir::Target target, TargetOf(flags));
-  return PrintIr(problem, {GivenTrace()}, target, *flags.dump_ir);
+  if (!flags.traces.empty()) return Apply(flags);
+  if (flags.dump_tree) return PrintTrees(flags, clock);
+  if (!flags.dump_ir || AsksForSearch(flags)) return Search(flags, clock);
+  if (flags.dump_ir == IrStage::kLowered) return Apply(flags);
+  std::cout << ir::ToString(problem);
+  return absl::OkStatus();
 }
 
 int Fail(const absl::Status& status, int code) {

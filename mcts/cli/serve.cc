@@ -1,26 +1,16 @@
-#include "mcts/cli/serve.h"
+// --serve: the passes and the profiler for another program, in JSON lines.
 
-#include <algorithm>
-#include <functional>
 #include <limits>
-#include <nlohmann/json.hpp>
-#include <optional>
-#include <string>
-#include <utility>
-#include <vector>
 
 #include "absl/algorithm/container.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
-#include "emitter/module.h"
 #include "ir/launch.h"
 #include "ir/status.h"
 #include "ir/text/print.h"
-#include "mcts/evaluate/entry.h"
-#include "mcts/evaluate/reward.h"
+#include "mcts/cli/commands.h"
+#include "mcts/evaluate/trial_runner.h"
 #include "mcts/store/files.h"
-#include "mcts/store/journal.h"
-#include "mcts/store/merit.h"
 #include "mcts/tuner/file_kind.h"
 #include "profiler/bottleneck.h"
 #include "profiler/wire.h"
@@ -100,22 +90,9 @@ Ranking TreeOf(const ir::Problem& problem, const SizeClass& size_class,
 
 class Server {
  public:
-  Server(const ir::Problem& problem, const Flags& flags, profiler::Profiler& profiler,
-         const Clock& clock)
-      : problem_(problem),
-        flags_(flags),
-        profiler_(profiler),
-        clock_(clock),
-        run_(OpenRun(profiler.platform(), IdOf(problem), flags.search.seed)) {}
-
-  absl::Status SurveySizes() {
-    for (const profiler::MathMode mode : flags_.Modes()) {
-      LORA_ASSIGN_OR_RETURN(const auto classes,
-                            SurveyClasses(problem_, profiler_, mode, flags_.sizes));
-      absl::c_copy(classes, std::back_inserter(classes_));
-    }
-    return absl::OkStatus();
-  }
+  Server(const Flags& flags, profiler::Profiler& profiler, const Clock& clock,
+         std::vector<SizeClass> classes)
+      : flags_(flags), profiler_(profiler), clock_(clock), classes_(std::move(classes)) {}
 
   Json Reply(const std::string& line) {
     // The parser would stop at a NUL.
@@ -133,9 +110,8 @@ class Server {
  private:
   absl::StatusOr<Json> Handle(const Json& json) {
     LORA_ASSIGN_OR_RETURN(const Request request, ParseRequest(json));
-    const SearchSpace space{problem_,        profiler_.platform().target,
-                            flags_.subspace, flags_.no_library,
-                            request.trace,   flags_.priors};
+    SearchSpace space{flags_, flags_.problem, profiler_.platform().target};
+    space.prefix = request.trace;
     LORA_ASSIGN_OR_RETURN(const Position position, Locate(space));
     const absl::StatusOr<ir::Program> lowered =
         transforms::Lower(position.schedule.program, space.target);
@@ -170,7 +146,7 @@ class Server {
     for (const SizeClass& size_class : classes_) {
       if (!position.classes.empty() && position.classes[0].mode != size_class.mode) break;
       absl::StatusOr<transforms::Schedule> start =
-          Start(problem_.root, space.OptionsFor(size_class));
+          Start(space.problem.root, space.OptionsFor(size_class));
       first_refusal.Update(start.status());
       if (!start.ok()) continue;
       position.schedule = *std::move(start);
@@ -187,19 +163,16 @@ class Server {
     profiler::Result all{.bit_identical = true};
     for (const SizeClass& size_class : position.classes) {
       const bool is_first = &size_class == position.classes.data();
-      Contender contender{ToString(trace), HashOf(text)};
-      const double counters_from = TrialRules{.counters = flags_.counters}.CountersFrom(0);
-      LORA_ASSIGN_OR_RETURN(contender.result, Try(lowered, {size_class.mode, size_class.quoted,
-                                                            is_first ? counters_from : 0}));
-      JournalEntry entry =
-          EntryFor(run_, clock_, TreeOf(problem_, size_class, trace, lowered), contender);
+      const double counters_from = is_first ? flags_.rules.CountersFrom(0) : 0;
+      LORA_ASSIGN_OR_RETURN(const auto result,
+                            Try(lowered, {size_class.mode, size_class.quoted, counters_from}));
+      JournalEntry entry = EntryFor(run_, TreeOf(flags_.problem, size_class, trace, lowered),
+                                    {ToString(trace), HashOf(text), nullptr, result});
+      entry.elapsed_s = absl::ToDoubleSeconds(clock_.Elapsed());
       for (const transforms::Move& move : trace) {
         entry.line.push_back({ToString(QuestionOf(move)), ToString(move)});
       }
-      health_ = AppendToJournal(flags_.work_dir, entry);
-      LORA_RETURN_IF_ERROR(health_);
-
-      const profiler::Result& result = contender.result;
+      LORA_RETURN_IF_ERROR(health_ = AppendToJournal(flags_.work_dir, entry));
       all.verdict = result.verdict;
       all.bit_identical &= result.bit_identical;
       absl::c_copy(result.timings, std::back_inserter(all.timings));
@@ -221,19 +194,16 @@ class Server {
                                        const profiler::Workload& workload) {
     profiler_.Submit(next_ticket_++, lowered, workload);
     while (true) {
-      absl::StatusOr<std::optional<profiler::Finished>> finished =
-          profiler_.Await(absl::Seconds(10));
-      health_ = finished.status();
-      LORA_ASSIGN_OR_RETURN(std::optional<profiler::Finished> trial, std::move(finished));
-      if (trial) return std::move(trial->result);
+      const auto finished = profiler_.Await(absl::Seconds(10));
+      LORA_RETURN_IF_ERROR(health_ = finished.status());
+      if (*finished) return (*finished)->result;
     }
   }
 
-  const ir::Problem& problem_;
   const Flags& flags_;
   profiler::Profiler& profiler_;
   const Clock& clock_;
-  const JournalEntry run_;
+  const JournalEntry run_ = OpenRun(profiler_.platform(), flags_.problem, flags_.search.seed);
   std::vector<SizeClass> classes_;  // By mode, and then the heaviest first.
   int64_t next_ticket_ = 0;
   absl::Status health_;
@@ -241,15 +211,20 @@ class Server {
 
 }  // namespace
 
-absl::Status Serve(const ir::Problem& problem, const Flags& flags, profiler::Profiler& profiler,
-                   const Clock& clock, std::istream& in, std::ostream& out) {
-  Server server(problem, flags, profiler, clock);
-  LORA_RETURN_IF_ERROR(server.SurveySizes());
-  const auto send = [&](const Json& answer) {
-    out << profiler::protocol::ToLine(answer) << "\n" << std::flush;
+absl::Status Serve(const Flags& flags, profiler::Profiler& profiler, const Clock& clock) {
+  std::vector<SizeClass> classes;
+  for (const profiler::MathMode mode : flags.modes) {
+    const profiler::Workload sizes{mode, flags.QuotedSizes(flags.problem)};
+    LORA_ASSIGN_OR_RETURN(const auto of_mode, SurveyClasses(flags.problem, profiler, sizes));
+    absl::c_copy(of_mode, std::back_inserter(classes));
+  }
+  Server server(flags, profiler, clock, classes);
+  const auto send = [](const Json& json) {
+    std::cout << profiler::protocol::ToLine(json) + "\n" << std::flush;
   };
+  std::istream& in = std::cin;
   std::string buffer(kMaxRequestBytes + 1, '\0');
-  while (server.health().ok() && out && in.peek() != EOF) {
+  while (server.health().ok() && std::cout && in.peek() != EOF) {
     if (in.getline(buffer.data(), std::ssize(buffer))) {
       const std::string line = buffer.substr(0, in.gcount() - (in.eof() ? 0 : 1));
       if (!absl::StripAsciiWhitespace(line).empty()) send(server.Reply(line));

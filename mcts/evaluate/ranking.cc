@@ -1,12 +1,8 @@
 #include "mcts/evaluate/ranking.h"
 
-#include <cstddef>
-#include <utility>
-
 #include "absl/algorithm/container.h"
 #include "ir/ops/instruction.h"
 #include "ir/walk.h"
-#include "mcts/evaluate/reward.h"
 
 namespace lora::mcts {
 namespace {
@@ -41,7 +37,7 @@ void Ranking::AddTrial(Contender contender) {
   const auto is_best_at_a_size = [&](const Contender& one) {
     return absl::c_any_of(size_class.workload, [&](int64_t d) {
       return absl::c_all_of(shortlist, [&](const Contender& other) {
-        return &other == &one || SpeedupAt(other.result, d) < SpeedupAt(one.result, d);
+        return &other == &one || Speedup(other.result, d) < Speedup(one.result, d);
       });
     });
   };
@@ -54,9 +50,7 @@ void Ranking::AddTrial(Contender contender) {
 
 void Ranking::Rank() {
   std::erase_if(shortlist, [](const Contender& c) { return Reward(c.result) == 0; });
-  absl::c_stable_sort(shortlist, [](const Contender& a, const Contender& b) {
-    return Reward(a.result) > Reward(b.result);
-  });
+  std::ranges::stable_sort(shortlist, std::greater(), [](auto& c) { return Reward(c.result); });
 }
 
 const Contender* Ranking::IntegerPlan() const {
@@ -65,10 +59,10 @@ const Contender* Ranking::IntegerPlan() const {
   return found == shortlist.end() ? nullptr : &*found;
 }
 
-std::optional<double> Ranking::GainOverFirstTrials() const {
+double Ranking::GainOverFirstTrials() const {
   std::vector<double> first = rewards;
   std::erase(first, 0.0);
-  if (first.size() < kFirstTrials) return std::nullopt;
+  if (first.size() < kFirstTrials) return 0;
   first.resize(kFirstTrials);
   absl::c_sort(first);
   const double median = (first[kFirstTrials / 2 - 1] + first[kFirstTrials / 2]) / 2;

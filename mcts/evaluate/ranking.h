@@ -3,15 +3,9 @@
 #ifndef MCTS_EVALUATE_RANKING_H_
 #define MCTS_EVALUATE_RANKING_H_
 
-#include <memory>
-#include <optional>
-#include <string>
-#include <vector>
-
-#include "ir/program.h"
+#include "mcts/evaluate/reward.h"
 #include "mcts/evaluate/schedule_state.h"
 #include "mcts/evaluate/size_class.h"
-#include "profiler/profiler.h"
 
 namespace lora::mcts {
 
@@ -40,6 +34,8 @@ struct Ranking {
     return size_class.general && !specific && main == MainGemm::kGenerated;
   }
 
+  double BestSpeedup() const { return shortlist.empty() ? 0 : Reward(shortlist[0].result); }
+
   void AddTrial(Contender contender);
   // Sorts the shortlist by its results, and drops those that failed.
   void Rank();
@@ -47,8 +43,8 @@ struct Ranking {
   // The best plan on integer tensor cores, if the tree keeps one; else null.
   const Contender* IntegerPlan() const;
 
-  // The best trial's speed over the median of the first 20 that passed; nothing if fewer did.
-  std::optional<double> GainOverFirstTrials() const;
+  // The best trial's speed over the median of the first 20 that passed; 0 if fewer did.
+  double GainOverFirstTrials() const;
 };
 
 }  // namespace lora::mcts

@@ -1,8 +1,5 @@
 #include "mcts/evaluate/schedule_state.h"
 
-#include <algorithm>
-#include <utility>
-
 #include "absl/algorithm/container.h"
 #include "emitter/module.h"
 #include "ir/status.h"
@@ -30,17 +27,6 @@ int LibraryStanding(const ir::Problem& problem, const ir::Program& program) {
   return 0;
 }
 
-void KeepThoseNearestTheLibrary(const ir::Problem& problem,
-                                std::vector<transforms::Choice>& choices) {
-  int nearest = 0;
-  for (const transforms::Choice& choice : choices) {
-    nearest = std::max(nearest, LibraryStanding(problem, choice.next.program));
-  }
-  std::erase_if(choices, [&](const transforms::Choice& choice) {
-    return LibraryStanding(problem, choice.next.program) < nearest;
-  });
-}
-
 }  // namespace
 
 bool IsSplit(const transforms::Trace& trace) {
@@ -53,69 +39,63 @@ transforms::Tolerance ToleranceOf(const ir::Problem& problem) {
   return {problem.rtol, problem.atol, !problem.FollowsReference()};
 }
 
-bool ScheduleState::Space::LeadsToSplit(const transforms::Schedule& schedule) const {
+ScheduleState::ScheduleState(const ir::Problem& problem, const ir::Target& target,
+                             std::vector<ir::Case> cases, MainGemm main,
+                             const SpaceSettings& settings)
+    : schedule_{.program = problem.root} {
+  const std::string order = main == MainGemm::kLibrary ? "" : problem.main_order;
+  const transforms::SpaceOptions options{target, std::move(cases), order, ToleranceOf(problem),
+                                         settings.prefix};
+  space_ = std::make_shared<Space>(Space{problem, options, main, settings});
+}
+
+bool ScheduleState::LeadsToSplit(const transforms::Schedule& schedule) const {
   // A pass's fault has to be reported, whatever the tree.
   if (IsSplit(schedule.trace) || !schedule.fault.ok()) return true;
   const auto [known, is_new] =
-      leads_to_split.try_emplace({ToString(schedule.trace), schedule.decisions_passed});
+      space_->leads_to_split.try_emplace({ToString(schedule.trace), schedule.decisions_passed});
   if (is_new) {
-    const transforms::Decision decision = transforms::NextDecision(schedule, options);
-    const bool too_late = !transforms::IsInPrefix(schedule, options) &&
+    const transforms::Decision decision = transforms::NextDecision(schedule, options());
+    const bool too_late = !transforms::IsInPrefix(schedule, options()) &&
                           transforms::Precedes(&kSplitPrecisionPass, decision.question.pass);
-    known->second =
-        !too_late && absl::c_any_of(decision.choices, [&](const transforms::Choice& choice) {
-          return LeadsToSplit(choice.next);
-        });
+    known->second = !too_late && absl::c_any_of(decision.choices, [&](const auto& choice) {
+      return LeadsToSplit(choice.next);
+    });
   }
   return known->second;
 }
 
-transforms::Decision ScheduleState::Space::NextDecision(
-    const transforms::Schedule& schedule) const {
-  transforms::Decision decision = transforms::NextDecision(schedule, options);
-  std::vector<transforms::Choice>& choices = decision.choices;
-  if (main == MainGemm::kSplit) {
-    std::erase_if(choices, [&](const auto& choice) { return !LeadsToSplit(choice.next); });
-    return decision;
-  }
-  // Declining to split is left out of the path, which then can guide a tree of split plans.
-  if (std::erase_if(choices, [](const auto& choice) { return IsSplit(choice.next.trace); }) > 0 &&
-      choices.size() == 1) {
-    return NextDecision(choices[0].next);
-  }
-  if (main == MainGemm::kLibrary) KeepThoseNearestTheLibrary(problem, choices);
-  return decision;
-}
-
-ScheduleState::ScheduleState(const ir::Problem& problem, const ir::Target& target,
-                             std::vector<ir::Case> cases, MainGemm main, Subspace subspace,
-                             transforms::Trace prefix, LearnedPriors priors)
-    : schedule_{.program = problem.root} {
-  const std::string generated_order = main == MainGemm::kLibrary ? "" : problem.main_order;
-  space_ = std::make_shared<Space>(
-      Space{problem,
-            {target, std::move(cases), generated_order, ToleranceOf(problem), std::move(prefix)},
-            main,
-            std::move(subspace),
-            std::move(priors)});
-}
-
-ScheduleState::ScheduleState(std::shared_ptr<const Space> space, transforms::Schedule schedule)
-    : space_(std::move(space)), schedule_(std::move(schedule)) {}
-
 bool ScheduleState::TakesPrefix() const {
   const absl::StatusOr<transforms::Schedule> start = Start(schedule_.program, space_->options);
   if (!start.ok()) return false;
-  if (space_->main == MainGemm::kSplit) return space_->LeadsToSplit(*start);
+  if (space_->main == MainGemm::kSplit) return LeadsToSplit(*start);
   if (IsSplit(start->trace)) return false;
   return space_->main != MainGemm::kLibrary || LibraryStanding(space_->problem, start->program) > 0;
 }
 
 transforms::Decision ScheduleState::Offered(const transforms::Schedule& schedule) const {
-  transforms::Decision offered = space_->NextDecision(schedule);
-  space_->priors.Reweigh(space_->problem, space_->options, offered);
-  Narrow(space_->subspace, offered.choices);
-  return offered;
+  transforms::Decision decision = transforms::NextDecision(schedule, options());
+  std::vector<transforms::Choice>& choices = decision.choices;
+  const auto is_another_trees = [&](const transforms::Choice& choice) {
+    return space_->main == MainGemm::kSplit ? !LeadsToSplit(choice.next)
+                                            : IsSplit(choice.next.trace);
+  };
+  // Declining to split is left out of the path, which then can guide a tree of split plans.
+  if (std::erase_if(choices, is_another_trees) > 0 && space_->main != MainGemm::kSplit &&
+      choices.size() == 1) {
+    return Offered(choices[0].next);
+  }
+  if (space_->main == MainGemm::kLibrary) {
+    const auto standing = [&](auto& each) {
+      return LibraryStanding(space_->problem, each.next.program);
+    };
+    int nearest = 0;
+    for (const transforms::Choice& choice : choices) nearest = std::max(nearest, standing(choice));
+    std::erase_if(choices, [&](const auto& choice) { return standing(choice) < nearest; });
+  }
+  space_->settings.priors.Reweigh(space_->problem, options(), decision);
+  Narrow(space_->settings.subspace, choices);
+  return decision;
 }
 
 absl::StatusOr<transforms::Schedule> ScheduleState::Unoffered(const transforms::Schedule& schedule,
@@ -123,10 +103,16 @@ absl::StatusOr<transforms::Schedule> ScheduleState::Unoffered(const transforms::
   if (!move.pass->preserves_bits) {
     return Refusal(ToString(move), ": it changes the rounding, and so is made only where offered");
   }
-  if (!space_->subspace.empty()) return Refusal(ToString(move), ": it is not in the subspace");
+  if (!space_->settings.subspace.empty())
+    return Refusal(ToString(move), ": it is not in the subspace");
   LORA_ASSIGN_OR_RETURN(transforms::Schedule next, After(schedule, move, space_->options));
-  if (space_->main != MainGemm::kSplit || space_->LeadsToSplit(next)) return next;
+  if (space_->main != MainGemm::kSplit || LeadsToSplit(next)) return next;
   return Refusal(ToString(move), ": it rules out this tree's split");
+}
+
+Choice ScheduleState::ChoiceOf(transforms::Choice choice) const {
+  std::unique_ptr<State> next(new ScheduleState(space_, std::move(choice.next)));
+  return {ToString(choice.label), choice.prior, std::move(next), Amount(choice.label)};
 }
 
 std::optional<Choice> ScheduleState::Force(const Answer& answer) const {
@@ -134,9 +120,7 @@ std::optional<Choice> ScheduleState::Force(const Answer& answer) const {
   if (!moves.ok() || moves->size() != 1) return std::nullopt;
   absl::StatusOr<transforms::Schedule> next = Unoffered(schedule_, moves->front());
   if (!next.ok()) return std::nullopt;
-  return Choice{answer.label, kUnofferedPrior,
-                std::unique_ptr<State>(new ScheduleState(space_, *std::move(next))),
-                Amount(transforms::Label{.move = moves->front()})};
+  return ChoiceOf({{.move = moves->front()}, kUnofferedPrior, *std::move(next)});
 }
 
 Decision ScheduleState::Next() const {
@@ -153,10 +137,9 @@ Decision ScheduleState::Next() const {
       absl::c_all_of(offered.choices, keeps_steps)) {
     decision.kernel = offered.question.place.step;
   }
-  for (auto& [label, prior, next] : offered.choices) {
-    decision.choices.push_back(
-        {ToString(label), total > 0 ? prior / total : 1.0 / offered.choices.size(),
-         std::unique_ptr<State>(new ScheduleState(space_, std::move(next))), Amount(label)});
+  for (transforms::Choice& choice : offered.choices) {
+    choice.prior = total > 0 ? choice.prior / total : 1.0 / offered.choices.size();
+    decision.choices.push_back(ChoiceOf(std::move(choice)));
   }
   return decision;
 }

@@ -3,18 +3,9 @@
 #ifndef MCTS_EVALUATE_SCHEDULE_STATE_H_
 #define MCTS_EVALUATE_SCHEDULE_STATE_H_
 
-#include <map>
-#include <memory>
-#include <optional>
-#include <string>
-#include <utility>
-#include <vector>
-
-#include "ir/problem/problem.h"
 #include "mcts/evaluate/subspace.h"
 #include "mcts/learned/priors.h"
 #include "mcts/search/state.h"
-#include "transforms/space.h"
 
 namespace lora::mcts {
 
@@ -27,21 +18,25 @@ bool IsSplit(const transforms::Trace& trace);
 
 transforms::Tolerance ToleranceOf(const ir::Problem& problem);
 
+// How the user has narrowed or weighed the space.
+struct SpaceSettings {
+  transforms::Trace prefix;  // The moves with which every schedule starts.
+  Subspace subspace;         // If there is one, a tree goes on until it has none of it left.
+  LearnedPriors priors;
+  bool no_library = false;
+};
+
 class ScheduleState final : public State {
  public:
   // The problem's root. Every schedule below it serves all of `cases`. `problem` must outlive it.
   ScheduleState(const ir::Problem& problem, const ir::Target& target, std::vector<ir::Case> cases,
-                MainGemm main, Subspace subspace = {}, transforms::Trace prefix = {},
-                LearnedPriors priors = {});
+                MainGemm main, const SpaceSettings& settings);
 
   // Whether the prefix is legal at every size of this root's tree, and starts its kind of plan.
   bool TakesPrefix() const;
   // Whether any schedule below has the move `split_precision`.
-  bool CanSplit() const { return space_->LeadsToSplit(schedule_); }
+  bool CanSplit() const { return LeadsToSplit(schedule_); }
 
-  bool IsInPrefix(const transforms::Schedule& schedule) const {
-    return transforms::IsInPrefix(schedule, space_->options);
-  }
   // This tree's next decision for `schedule`, which is this state's or one below it.
   transforms::Decision Offered(const transforms::Schedule& schedule) const;
 
@@ -57,7 +52,6 @@ class ScheduleState final : public State {
 
   const transforms::SpaceOptions& options() const { return space_->options; }
   const transforms::Schedule& schedule() const { return schedule_; }
-  const transforms::Trace& trace() const { return schedule_.trace; }
   // Null until `Finish` has succeeded.
   const std::shared_ptr<const ir::Program>& lowered() const { return lowered_; }
 
@@ -66,17 +60,16 @@ class ScheduleState final : public State {
     const ir::Problem& problem;
     transforms::SpaceOptions options;
     MainGemm main;
-    Subspace subspace;
-    LearnedPriors priors;
+    SpaceSettings settings;
     // By trace and decisions passed. Every proposal asks again.
     mutable std::map<std::pair<std::string, int>, bool> leads_to_split;
-
-    bool LeadsToSplit(const transforms::Schedule& schedule) const;
-    // The passes' next decision, without the choices that leave this tree's kind of plan.
-    transforms::Decision NextDecision(const transforms::Schedule& schedule) const;
   };
 
-  ScheduleState(std::shared_ptr<const Space> space, transforms::Schedule schedule);
+  ScheduleState(std::shared_ptr<const Space> space, transforms::Schedule schedule)
+      : space_(std::move(space)), schedule_(std::move(schedule)) {}
+
+  bool LeadsToSplit(const transforms::Schedule& schedule) const;
+  Choice ChoiceOf(transforms::Choice choice) const;
 
   std::shared_ptr<const Space> space_;
   transforms::Schedule schedule_;

@@ -1,10 +1,6 @@
 #include "mcts/evaluate/size_class.h"
 
-#include <algorithm>
-#include <cstdlib>
-#include <iterator>
 #include <tuple>
-#include <utility>
 
 #include "absl/algorithm/container.h"
 #include "absl/strings/str_cat.h"
@@ -26,21 +22,16 @@ struct Traits {
   bool unaligned = false;
   Summation summation = Summation::kOneChain;
 
-  bool operator<(const Traits& other) const {
-    return std::tie(arithmetic, unaligned, summation) <
-           std::tie(other.arithmetic, other.unaligned, other.summation);
-  }
+  auto operator<=>(const Traits&) const = default;
 };
 
 Traits TraitsOf(const ir::Problem& problem, const ir::Case& values) {
   Traits traits;
   for (const ir::OrderSite& site : problem.root.orders) {
     // The library can always take a flat GEMM, and its order is too erratic to part sizes by.
-    const bool flat = ir::Evaluate(ir::And(ir::LessEqual(site.rows, transforms::kFlatRows),
-                                           ir::Less(transforms::kFlatRows, site.depth)),
-                                   values)
-                          .value_or(0) != 0;
-    if (!flat || site.name == problem.main_order)
+    const ir::Expr is_flat = ir::And(ir::LessEqual(site.rows, transforms::kFlatRows),
+                                     ir::Less(transforms::kFlatRows, site.depth));
+    if (ir::Evaluate(is_flat, values).value_or(0) == 0 || site.name == problem.main_order)
       traits.arithmetic[site.name] = values.orders.at(site.name).arithmetic;
   }
   for (const auto& [name, size] : values.sizes) traits.unaligned |= size % kVectorWidth != 0;
@@ -94,9 +85,8 @@ void AddCaseWithoutBlocks(std::vector<ir::Case>& cases) {
   ir::Case other = cases.front();
   bool blocked = false;
   for (auto& [name, order] : other.orders) {
-    if (order.arithmetic != ir::kBlockedFma) continue;
-    order = {};
-    blocked = true;
+    blocked |= order.arithmetic == ir::kBlockedFma;
+    if (order.arithmetic == ir::kBlockedFma) order = {};
   }
   if (blocked) cases.push_back(std::move(other));
 }

@@ -3,12 +3,8 @@
 #ifndef MCTS_EVALUATE_SIZE_CLASS_H_
 #define MCTS_EVALUATE_SIZE_CLASS_H_
 
-#include <cstdint>
 #include <map>
-#include <string>
-#include <vector>
 
-#include "ir/case.h"
 #include "ir/problem/problem.h"
 #include "profiler/profiler.h"
 

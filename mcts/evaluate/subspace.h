@@ -5,10 +5,7 @@
 
 #include <functional>
 #include <map>
-#include <string>
-#include <vector>
 
-#include "absl/status/statusor.h"
 #include "transforms/space.h"
 
 namespace lora::mcts {
@@ -30,7 +27,7 @@ using Offers = std::function<transforms::Decision(const transforms::Schedule&)>;
 
 // Walks the schedules of `trees` from `root`, which keep to `subspace`, and fails if none offers
 // one of its choices. Of very many schedules it takes a sample.
-absl::Status CheckOffered(const Subspace& subspace, const ir::Program& root,
+absl::Status CheckOffered(Subspace subspace, const ir::Program& root,
                           const std::vector<Offers>& trees);
 
 // An empty subspace is the whole space.

@@ -3,45 +3,44 @@
 #ifndef MCTS_EVALUATE_TRIAL_RUNNER_H_
 #define MCTS_EVALUATE_TRIAL_RUNNER_H_
 
-#include <cstdint>
-#include <deque>
-#include <filesystem>
 #include <functional>
-#include <map>
-#include <optional>
-#include <ostream>
 #include <set>
-#include <string>
-#include <utility>
-#include <vector>
 
 #include "mcts/evaluate/ranking.h"
-#include "mcts/evaluate/trial_rules.h"
 #include "mcts/search/forest.h"
 #include "mcts/store/journal.h"
-#include "profiler/profiler.h"
 
 namespace lora::mcts {
 
-// Nothing unless `entry` is a trial's, and if it passed, was timed at just the sizes of `workload`.
-std::optional<profiler::Result> ResultOf(const JournalEntry& entry,
-                                         const std::vector<int64_t>& workload);
+// What all the entries of a new run share. It is named for the time and the process.
+JournalEntry OpenRun(const profiler::Platform& platform, const ir::Problem& problem, uint64_t seed);
+
+// `run`, with all that is known of a plan of that tree but its path and the time.
+JournalEntry EntryFor(JournalEntry run, const Ranking& tree, const Contender& plan);
+
+// Nothing unless `entry` is a trial's.
+std::optional<profiler::Result> ResultOf(const JournalEntry& entry);
+// Whether its result holds for a trial that would be timed at those sizes.
+bool IsReusable(const JournalEntry& entry, const std::vector<int64_t>& workload);
 
 struct RunSettings {
   std::filesystem::path work_dir;
-  uint64_t seed = 0;
-  std::string command;
+  JournalEntry run;
   TrialRules rules;
   bool records_priors = false;
-  std::string problem;
-  std::function<void(const JournalEntry&)> listener = [](const JournalEntry&) {};  // Of each path.
+  std::function<void(const JournalEntry&)> listener;  // Of each path.
 };
 
 // Its proposals' states must be ScheduleStates, and tree numbers index `trees`.
 class TrialRunner final : public Evaluator {
  public:
   TrialRunner(profiler::Profiler& profiler, std::vector<Ranking>& trees, const Clock& clock,
-              RunSettings settings, std::ostream& log);
+              RunSettings settings, std::ostream& log)
+      : profiler_(profiler),
+        trees_(trees),
+        clock_(clock),
+        settings_(std::move(settings)),
+        log_(log) {}
 
   // Takes up the last run of the command, if that never ended: has `forest` retrace its trials,
   // whose results will then come from the journal if this release wrote them. Gives their number.
@@ -50,7 +49,7 @@ class TrialRunner final : public Evaluator {
   absl::Status End() const;
   // How many trials have had their results from the journal.
   int recalled() const { return recalled_; }
-  const std::string& run() const { return run_.run; }
+  const std::string& run() const { return settings_.run.run; }
   // The verdict and cause of the first trial that failed; empty if none did.
   const std::string& first_failure() const { return first_failure_; }
 
@@ -66,34 +65,29 @@ class TrialRunner final : public Evaluator {
   struct Flight {
     int tree = 0;
     Proposal proposal;
-    Contender contender;
-    bool confirming = false;  // `contender` has its first result, and awaits a second.
+    Contender plan;
+    bool confirming = false;  // `plan` has its first result, and awaits a second.
   };
 
   // Takes in a result of `flight`. False if it then has to be measured once more.
   bool Land(int64_t ticket, Flight& flight, profiler::Result result);
-  // Fails once there is no point in going on.
-  absl::Status Tally(int64_t ticket, const JournalEntry& trial);
-  Feedback FeedbackOf(int tree, const profiler::Result& result) const;
-
-  JournalEntry EntryOf(int tree, const Proposal& proposal, const Contender& contender) const;
+  JournalEntry EntryOf(const Ranking& tree, const Contender& plan, const Proposal& proposal) const;
 
   profiler::Profiler& profiler_;
   std::vector<Ranking>& trees_;
   const Clock& clock_;
-  const RunSettings settings_;
+  RunSettings settings_;
   std::ostream& log_;
+  std::map<int64_t, Flight> flights_;  // By ticket.
   bool counters_denied_ = false;
-  JournalEntry run_;  // What all of its entries share.
-  // What the resumed run measured, by tree and emitted text.
+  // What the resumed run measured, by tree and emitted text, and the tickets that it has answered.
   std::map<std::pair<int, std::string>, profiler::Result> stored_;
-  std::deque<Evaluation> known_;  // Trials that are stored, and wait to be handed out.
+  std::deque<int64_t> answered_;
   int recalled_ = 0;
   bool any_compiled_ = false;
   std::set<int64_t> first_tickets_;
   size_t failed_compiles_ = 0;  // Among those.
   std::string first_failure_;
-  std::map<int64_t, Flight> flights_;  // By ticket.
 };
 
 }  // namespace lora::mcts

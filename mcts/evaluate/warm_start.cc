@@ -1,10 +1,8 @@
 #include "mcts/evaluate/warm_start.h"
 
 #include <algorithm>
-#include <map>
 #include <set>
 #include <sstream>
-#include <utility>
 
 #include "absl/strings/strip.h"
 #include "ir/status.h"
@@ -18,23 +16,16 @@ bool IsTrial(const JournalEntry& entry) {
   return !entry.is_final && profiler::ParseVerdict(entry.verdict);
 }
 
-// What a tree's name adds to its class's, such as "_split".
-absl::string_view KindOf(const std::string& tree, const std::string& size_class) {
-  return absl::StripPrefix(tree, size_class);
-}
-
 }  // namespace
 
 absl::StatusOr<Entries> ReadTrials(const std::vector<std::filesystem::path>& paths,
                                    std::ostream& log) {
   Entries trials;
   for (const std::filesystem::path& path : paths) {
-    LORA_ASSIGN_OR_RETURN(Entries entries, ReadJournal(path, log));
-    const size_t before = trials.size();
-    for (JournalEntry& entry : entries) {
-      if (IsTrial(entry)) trials.push_back(std::move(entry));
-    }
-    if (trials.size() == before) return Invalid(path.string(), " holds no trial to start from");
+    LORA_ASSIGN_OR_RETURN(const Entries entries, ReadJournal(path, log));
+    if (std::ranges::none_of(entries, IsTrial))
+      return Invalid(path.string(), " holds no trial to start from");
+    std::ranges::copy_if(entries, std::back_inserter(trials), IsTrial);
   }
   return trials;
 }
@@ -54,27 +45,24 @@ Entries ReadOwnTrials(const std::filesystem::path& work_dir, const std::string& 
   return trials;
 }
 
-ValueModel ModelFor(const Entries& trials, const std::string& tree, const std::string& size_class,
-                    const std::string& mode) {
+Experience ExperienceFor(const Entries& trials, const JournalEntry& tree) {
+  // What a tree's name adds to its class's, such as "_split".
+  const auto kind_of = [](auto& entry) { return absl::StripPrefix(entry.tree, entry.size_class); };
   std::vector<const JournalEntry*> alike;
-  for (auto trial = trials.rbegin(); trial != trials.rend(); ++trial) {
-    if (trial->mode == mode && KindOf(trial->tree, trial->size_class) == KindOf(tree, size_class)) {
-      alike.push_back(&*trial);
-    }
-  }
-  alike.resize(std::min(alike.size(), kMostExamples));
-
-  std::map<std::pair<std::string, std::string>, double> bests;  // By run and tree.
-  for (const JournalEntry* trial : alike) {
-    double& best = bests[{trial->run, trial->tree}];
+  std::map<std::string, double> bests;  // By run and tree.
+  for (auto trial = trials.rbegin(); trial != trials.rend() && alike.size() < kMostExamples;
+       ++trial) {
+    if (trial->mode != tree.mode || kind_of(*trial) != kind_of(tree)) continue;
+    alike.push_back(&*trial);
+    double& best = bests[trial->run + trial->tree];
     best = std::max(best, trial->reward);
   }
   std::vector<Example> examples;
   for (const JournalEntry* trial : alike) {
-    const double best = bests[{trial->run, trial->tree}];
-    if (best > 0) examples.push_back({trial->line, trial->reward / best});
+    if (const double best = bests[trial->run + trial->tree]; best > 0)
+      examples.push_back({trial->line, trial->reward / best});
   }
-  return FitValueModel(examples);
+  return Distil(examples);
 }
 
 }  // namespace lora::mcts

@@ -1,15 +1,9 @@
-// The trials of other runs, as a value model for a new tree.
+// The trials of other runs, as experience for a new tree.
 
 #ifndef MCTS_EVALUATE_WARM_START_H_
 #define MCTS_EVALUATE_WARM_START_H_
 
-#include <filesystem>
-#include <ostream>
-#include <string>
-#include <vector>
-
-#include "absl/status/statusor.h"
-#include "mcts/search/value_model.h"
+#include "mcts/search/statistics.h"
 #include "mcts/store/journal.h"
 
 namespace lora::mcts {
@@ -21,10 +15,9 @@ absl::StatusOr<Entries> ReadTrials(const std::vector<std::filesystem::path>& pat
 // The latest that a GPU has measured of `problem` in the work folder; none if they cannot be read.
 Entries ReadOwnTrials(const std::filesystem::path& work_dir, const std::string& problem);
 
-// For the tree of that name, class and mode, from the trees of its kind and mode, whatever their
+// For the tree that `tree` is an entry of, from the trees of its kind and mode, whatever their
 // sizes, GPU and toolchain. Empty if there are none.
-ValueModel ModelFor(const Entries& trials, const std::string& tree, const std::string& size_class,
-                    const std::string& mode);
+Experience ExperienceFor(const Entries& trials, const JournalEntry& tree);
 
 }  // namespace lora::mcts
 

@@ -79,8 +79,7 @@ absl::Status PrintExamples(const ir::Problem& problem, const std::filesystem::pa
   const bool tf32 = mode == ToString(profiler::MathMode::kTf32);
 
   LORA_ASSIGN_OR_RETURN(const ir::Target target, ir::FindTarget(arch));
-  const Subspace whole;
-  const SearchSpace space{problem, target, whole, /*no_library=*/true};
+  const SearchSpace space{{.no_library = true}, problem, target};
   Survey survey;
   for (const int64_t d : sizes) {
     LORA_ASSIGN_OR_RETURN(survey[d], problem.FreeCase(problem.SizesAt(d), tf32));

@@ -1,13 +1,13 @@
 // The strategies that MCTS is compared with. They have its priors, and learn nothing but values.
 
-#include <algorithm>
 #include <set>
-#include <utility>
 
 #include "mcts/search/policy.h"
 
 namespace lora::mcts {
 namespace {
+
+constexpr int kBeamWidth = 4;
 
 // Draws each path from the root by the priors, and none twice.
 class Sampler : public Policy {
@@ -84,12 +84,10 @@ class Beam : public Sampler {
 
 }  // namespace
 
-std::unique_ptr<Policy> MakeSampler(const Nodes& nodes, uint64_t seed) {
-  return std::make_unique<Sampler>(nodes, seed);
-}
-
-std::unique_ptr<Policy> MakeBeam(const Nodes& nodes, uint64_t seed, int width) {
-  return std::make_unique<Beam>(nodes, seed, width);
+std::unique_ptr<Policy> MakeBaseline(const Nodes& nodes, const SearchOptions& options) {
+  if (options.strategy == Strategy::kRandom) return std::make_unique<Sampler>(nodes, options.seed);
+  return std::make_unique<Beam>(nodes, options.seed,
+                                options.strategy == Strategy::kBeam ? kBeamWidth : 1);
 }
 
 }  // namespace lora::mcts

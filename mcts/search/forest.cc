@@ -1,9 +1,5 @@
 #include "mcts/search/forest.h"
 
-#include <algorithm>
-#include <cmath>
-#include <utility>
-
 #include "ir/status.h"
 
 namespace lora::mcts {
@@ -49,15 +45,15 @@ absl::StatusOr<std::optional<Stop>> Forest::Step() {
 
   absl::Duration wait = std::min(kLongestWait, limits_.deadline - clock_.Elapsed());
   if (has_work && std::ssize(flights_) < evaluator_.Capacity()) {
-    LORA_RETURN_IF_ERROR(dictated_.empty() ? StartNew(*next) : StartDictated());
+    LORA_RETURN_IF_ERROR(Start(dictated_.empty() ? *next : std::get<int>(dictated_.front())));
     wait = absl::ZeroDuration();
   }
   if (flights_.empty()) return std::nullopt;
   LORA_ASSIGN_OR_RETURN(const std::optional<Evaluation> evaluation, evaluator_.Await(wait));
   if (!evaluation) return std::nullopt;
-  const Flight flight = flights_.extract(evaluation->ticket).mapped();
-  Member& member = members_[flight.tree];
-  member.tree.Report(flight.leaf, evaluation->feedback);
+  const auto [index, leaf] = flights_.extract(evaluation->ticket).mapped();
+  Member& member = members_[index];
+  member.tree.Report(leaf, evaluation->feedback);
   member.bests.push_back(member.tree.best_value());
   return std::nullopt;
 }
@@ -111,32 +107,26 @@ void Forest::Seed(Member& member) {
   }
 }
 
-absl::Status Forest::StartNew(int index) {
+absl::Status Forest::Start(int index) {
   Member& member = members_[index];
-  if (member.started >= member.next_seeding || IsDone(member)) Seed(member);
-  return Start(index, member.tree.Propose());
-}
-
-absl::Status Forest::StartDictated() {
-  const auto [index, path, proposed] = std::move(dictated_.front());
-  dictated_.pop_front();
-  std::optional<Proposal> proposal = members_[index].tree.Retrace(path);
-  if (!proposal) return absl::OkStatus();
-  proposal->proposed = proposed;
-  return Start(index, *proposal);
-}
-
-absl::Status Forest::Start(int index, const Proposal& proposal) {
-  Member& member = members_[index];
-  if (proposal.kind != Proposal::Kind::kTrial) {
+  std::optional<Proposal> proposal;
+  if (dictated_.empty()) {
+    if (member.started >= member.next_seeding || IsDone(member)) Seed(member);
+    proposal = member.tree.Propose();
+  } else {
+    proposal = member.tree.Retrace(std::get<Path>(dictated_.front()));
+    if (proposal) proposal->proposed = std::get<std::string>(dictated_.front());
+    dictated_.pop_front();
+    if (!proposal) return absl::OkStatus();
+  }
+  if (proposal->kind != Proposal::Kind::kTrial) {
     ++member.skipped_in_a_row;
-    return evaluator_.Skip(index, proposal);
+    return evaluator_.Skip(index, *proposal);
   }
   member.skipped_in_a_row = 0;
   ++member.started;
-  const int64_t ticket = started_++;
-  flights_[ticket] = {index, proposal.leaf};
-  evaluator_.Submit(ticket, index, proposal);
+  flights_[started_] = {index, proposal->leaf};
+  evaluator_.Submit(started_++, index, *proposal);
   return absl::OkStatus();
 }
 

@@ -4,20 +4,18 @@
 #ifndef MCTS_SEARCH_FOREST_H_
 #define MCTS_SEARCH_FOREST_H_
 
-#include <cstdint>
-#include <deque>
-#include <map>
-#include <optional>
-#include <string>
-#include <utility>
-#include <vector>
-
-#include "absl/status/statusor.h"
 #include "absl/time/time.h"
-#include "mcts/search/clock.h"
 #include "mcts/search/tree.h"
 
 namespace lora::mcts {
+
+// Time, as something that a test can replace.
+class Clock {
+ public:
+  virtual ~Clock() = default;
+  // The time since the run began.
+  virtual absl::Duration Elapsed() const = 0;
+};
 
 struct Evaluation {
   int64_t ticket = 0;
@@ -66,7 +64,7 @@ class Forest {
 
   // Has that tree go along `path` before any tree proposes a path of its own.
   void Dictate(int tree, Path path, std::string proposed = "") {
-    dictated_.push_back({tree, std::move(path), std::move(proposed)});
+    dictated_.emplace_back(tree, std::move(path), std::move(proposed));
   }
 
   // Makes one proposal, or waits a moment for a result. Says why once the search is over; trials
@@ -81,23 +79,11 @@ class Forest {
     Role role;
     int started = 0;
     int skipped_in_a_row = 0;
-    std::vector<double> bests;  // Its best value after each result.
-    int next_seeding = 0;       // The trial before which it next looks at its relatives.
-    std::map<int, double>
-        seeded_at;  // For each relative or base, the value of the path last taken.
+    std::vector<double> bests;        // Its best value after each result.
+    int next_seeding = 0;             // The trial before which it next looks at its relatives.
+    std::map<int, double> seeded_at;  // The value of the path last taken from each tree.
 
     double Promise() const;
-  };
-
-  struct Dictated {
-    int tree = 0;
-    Path path;
-    std::string proposed;
-  };
-
-  struct Flight {
-    int tree = 0;
-    NodeId leaf = 0;
   };
 
   std::optional<int> NextTree() const;
@@ -105,16 +91,14 @@ class Forest {
   bool IsDone(const Member& member) const;
   bool HasWork(const Member& member) const;
   void Seed(Member& member);
-  absl::Status StartNew(int index);
-  absl::Status StartDictated();
-  absl::Status Start(int index, const Proposal& proposal);
+  absl::Status Start(int index);
 
   Evaluator& evaluator_;
   const Clock& clock_;
   Limits limits_;
   std::vector<Member> members_;
-  std::map<int64_t, Flight> flights_;  // By ticket.
-  std::deque<Dictated> dictated_;
+  std::map<int64_t, std::pair<int, NodeId>> flights_;  // The tree and leaf of each ticket.
+  std::deque<std::tuple<int, Path, std::string>> dictated_;
   int started_ = 0;
 };
 

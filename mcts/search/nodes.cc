@@ -19,14 +19,10 @@ void Nodes::Expand(NodeId id, const Decision& decision) {
   }
 }
 
-NodeId Nodes::ChildFor(NodeId id, const Answer& answer) const {
+NodeId Nodes::ChildFor(NodeId id, const Answer& answer, const Choice& choice) {
   for (const NodeId child : nodes_[id].children) {
     if (AnswerOf(child) == answer) return child;
   }
-  return kNoNode;
-}
-
-NodeId Nodes::Graft(NodeId id, const Answer& answer, const Choice& choice) {
   const NodeId child = Add(id, answer, choice.prior, choice.amount);
   nodes_[id].children.insert(nodes_[id].children.begin(), child);
   return child;

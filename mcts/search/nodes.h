@@ -3,10 +3,6 @@
 #ifndef MCTS_SEARCH_NODES_H_
 #define MCTS_SEARCH_NODES_H_
 
-#include <map>
-#include <vector>
-
-#include "mcts/search/state.h"
 #include "mcts/search/statistics.h"
 
 namespace lora::mcts {
@@ -45,10 +41,8 @@ class Nodes {
 
   // Gives `id` a child for each choice, unless it has them.
   void Expand(NodeId id, const Decision& decision);
-  // The child of `id` for `answer`; kNoNode if it has none.
-  NodeId ChildFor(NodeId id, const Answer& answer) const;
-  // Gives `id` a child for a choice that was not offered. It comes first, so an elite keeps to it.
-  NodeId Graft(NodeId id, const Answer& answer, const Choice& choice);
+  // The child of `id` for `answer`. One that was not offered comes first, so an elite keeps to it.
+  NodeId ChildFor(NodeId id, const Answer& answer, const Choice& choice);
   void Visit(NodeId leaf, double weight, int in_flight);
   void BackUp(NodeId leaf, double value);
 

@@ -4,16 +4,25 @@
 #define MCTS_SEARCH_POLICY_H_
 
 #include <algorithm>
-#include <cstdint>
-#include <memory>
-#include <vector>
 
 #include "mcts/search/nodes.h"
-#include "mcts/search/options.h"
 #include "mcts/search/random.h"
-#include "mcts/search/state.h"
 
 namespace lora::mcts {
+
+enum class Strategy { kMcts, kRandom, kGreedy, kBeam };
+
+// Which of the values below a node MCTS takes for that node's.
+enum class Backup { kBest, kMean };
+
+struct SearchOptions {
+  uint64_t seed = 0;
+  bool use_priors = true;  // Without, all choices of a decision start out alike.
+  Strategy strategy = Strategy::kMcts;
+  Backup backup = Backup::kBest;
+
+  bool operator==(const SearchOptions&) const = default;
+};
 
 struct Rollout {
   NodeId start = kRoot;
@@ -36,10 +45,9 @@ class Policy {
   virtual void Learn(NodeId /*leaf*/, const Feedback& /*feedback*/, bool /*is_twin*/) {}
 };
 
-// `nodes` must outlive each of these.
+// `nodes` must outlive either.
 std::unique_ptr<Policy> MakePuct(Nodes& nodes, const SearchOptions& options);
-std::unique_ptr<Policy> MakeSampler(const Nodes& nodes, uint64_t seed);
-std::unique_ptr<Policy> MakeBeam(const Nodes& nodes, uint64_t seed, int width);
+std::unique_ptr<Policy> MakeBaseline(const Nodes& nodes, const SearchOptions& options);
 
 // One of `children`, in proportion to its weight; or if `greedy`, one of the heaviest.
 inline NodeId Draw(const std::vector<NodeId>& children, std::vector<double> weights, bool greedy,

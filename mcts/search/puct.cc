@@ -7,12 +7,7 @@
 //              by the priors and by what was learnt of each choice. Its nodes join the tree.
 //   Backup     keeps the best value, not the mean: only one program ships.
 
-#include <algorithm>
 #include <cmath>
-#include <limits>
-#include <map>
-#include <string>
-#include <utility>
 
 #include "mcts/search/policy.h"
 
@@ -135,7 +130,7 @@ class Puct final : public Policy {
   NodeId MostUrgentBranch(NodeId head) {
     const NodeId leaf = LeadingLeaf(head);
     NodeId most_urgent = head;
-    double highest = -std::numeric_limits<double>::infinity();
+    double highest = -INFINITY;
     for (NodeId usual = leaf; usual != head; usual = nodes_[usual].parent) {
       for (const NodeId branch : nodes_[nodes_[usual].parent].children) {
         if (branch == usual || nodes_[branch].closed) continue;

@@ -4,8 +4,6 @@
 #ifndef MCTS_SEARCH_RANDOM_H_
 #define MCTS_SEARCH_RANDOM_H_
 
-#include <cstddef>
-#include <cstdint>
 #include <numeric>
 #include <random>
 #include <span>

@@ -64,6 +64,22 @@ class ChoiceStatistics {
   std::vector<double> least_times_;  // Of each series. The first is the whole plan's.
 };
 
+// What earlier searches teach a new one: the same regression, fitted to their paths.
+struct Experience {
+  std::vector<std::pair<Answer, double>> effects;  // On the logarithm of the value.
+  std::vector<Path> favourites;                    // The few to try first, in that order.
+};
+
+struct Example {
+  Path path;
+  // As a share of the best value of its own search, so that other sizes and GPUs compare. 0 for a
+  // failure.
+  double value = 0;
+};
+
+// Empty if no example passed.
+Experience Distil(const std::vector<Example>& examples);
+
 // NaN of no values.
 template <typename Range, typename Projection = std::identity>
 double GeometricMean(const Range& values, Projection projection = {}) {

@@ -1,73 +1,61 @@
 #include "mcts/search/tree.h"
 
-#include <algorithm>
-#include <utility>
-
 namespace lora::mcts {
 namespace {
 
 constexpr size_t kOpeningTrials = 4;
 constexpr double kDeadEndVisit = 0.25;  // A dead end costs no trial, so it deters less.
-constexpr int kBeamWidth = 4;
-
-std::unique_ptr<Policy> MakePolicy(Nodes& nodes, const SearchOptions& options) {
-  if (options.strategy == Strategy::kMcts) return MakePuct(nodes, options);
-  if (options.strategy == Strategy::kRandom) return MakeSampler(nodes, options.seed);
-  return MakeBeam(nodes, options.seed, options.strategy == Strategy::kBeam ? kBeamWidth : 1);
-}
-
-// `decision` is that of `state`.
-std::optional<Choice> ChoiceFor(const Answer& answer, const State& state, Decision decision) {
-  const auto offered = std::ranges::find(decision.choices, answer.label, &Choice::label);
-  if (decision.name != answer.decision || offered == decision.choices.end()) {
-    return state.Force(answer);
-  }
-  return std::move(*offered);
-}
 
 }  // namespace
 
 Tree::Tree(std::unique_ptr<State> root, const SearchOptions& options)
     : root_(std::move(root)),
       nodes_(std::make_unique<Nodes>(options.use_priors)),
-      policy_(MakePolicy(*nodes_, options)) {}
+      policy_(options.strategy == Strategy::kMcts ? MakePuct(*nodes_, options)
+                                                  : MakeBaseline(*nodes_, options)) {}
 
-void Tree::WarmStart(const ValueModel& model) {
-  for (const auto& [answer, effect] : model.effects) nodes_->statistics().Expect(answer, effect);
-  for (const Path& path : model.favourites) Suggest(path);
+void Tree::WarmStart(const Experience& experience) {
+  for (const auto& [answer, effect] : experience.effects)
+    nodes_->statistics().Expect(answer, effect);
+  for (const Path& path : experience.favourites) Suggest(path);
 }
 
 Proposal Tree::Propose() {
   Rollout rollout = Select();
   const std::vector<NodeId> selected = nodes_->NodesTo(rollout.start);
-  Proposal proposal{.state = root_};
-  for (size_t depth = 0;; ++depth) {
-    Decision decision = proposal.state->Next();
-    nodes_->Expand(proposal.leaf, decision);
-    if ((*nodes_)[proposal.leaf].children.empty()) return Conclude(std::move(proposal));
-    const NodeId child =
-        depth < selected.size() ? selected[depth] : policy_->Choose(proposal.leaf, rollout);
-    std::optional<Choice> choice =
-        ChoiceFor(nodes_->AnswerOf(child), *proposal.state, std::move(decision));
-    // NOLINTNEXTLINE(bugprone-unchecked-optional-access): it was legal when the child was made.
-    Advance(proposal, *std::move(choice), child);
-  }
+  return *Descend([&](NodeId id, size_t depth) -> std::optional<Answer> {
+    if ((*nodes_)[id].children.empty()) return std::nullopt;
+    return nodes_->AnswerOf(depth < selected.size() ? selected[depth]
+                                                    : policy_->Choose(id, rollout));
+  });
 }
 
 std::optional<Proposal> Tree::Retrace(const Path& path) {
+  return Descend([&](NodeId, size_t depth) {
+    return depth < path.size() ? std::optional(path[depth]) : std::nullopt;
+  });
+}
+
+std::optional<Proposal> Tree::Descend(
+    absl::FunctionRef<std::optional<Answer>(NodeId, size_t)> answer_at) {
   Proposal proposal{.state = root_};
-  for (const Answer& answer : path) {
+  while (true) {
     Decision decision = proposal.state->Next();
     nodes_->Expand(proposal.leaf, decision);
-    std::optional<Choice> choice = ChoiceFor(answer, *proposal.state, std::move(decision));
+    const std::optional<Answer> answer = answer_at(proposal.leaf, proposal.path.size());
+    if (!answer && (!decision.choices.empty() || (*nodes_)[proposal.leaf].reached))
+      return std::nullopt;
+    if (!answer) return Conclude(std::move(proposal));
+    const auto offered = std::ranges::find(decision.choices, answer->label, &Choice::label);
+    const bool is_offered = decision.name == answer->decision && offered != decision.choices.end();
+    std::optional<Choice> choice =
+        is_offered ? std::move(*offered) : proposal.state->Force(*answer);
     if (!choice) return std::nullopt;
-    NodeId child = nodes_->ChildFor(proposal.leaf, answer);
-    if (child == kNoNode) child = nodes_->Graft(proposal.leaf, answer, *choice);
-    Advance(proposal, *std::move(choice), child);
+    proposal.leaf = nodes_->ChildFor(proposal.leaf, *answer, *choice);
+    proposal.path.push_back(*answer);
+    proposal.priors.push_back(choice->prior);
+    proposal.state = std::move(choice->next);
   }
-  const Node& leaf = (*nodes_)[proposal.leaf];
-  if (leaf.reached || !proposal.state->Next().choices.empty()) return std::nullopt;
-  return Conclude(std::move(proposal));
 }
 
 void Tree::Report(NodeId leaf, const Feedback& feedback) {
@@ -93,14 +81,7 @@ Rollout Tree::Select() {
   return policy_->Select(/*may_open=*/!seeded_ && programs_.size() < kOpeningTrials);
 }
 
-void Tree::Advance(Proposal& proposal, Choice choice, NodeId child) {
-  proposal.leaf = child;
-  proposal.priors.push_back(choice.prior);
-  proposal.state = std::move(choice.next);
-}
-
 Proposal Tree::Conclude(Proposal proposal) {
-  proposal.path = nodes_->PathTo(proposal.leaf);
   const absl::StatusOr<std::string> key = proposal.state->Finish();
   if (!key.ok()) {
     proposal.kind = Proposal::Kind::kDeadEnd;

@@ -7,17 +7,9 @@
 #define MCTS_SEARCH_TREE_H_
 
 #include <deque>
-#include <map>
-#include <memory>
-#include <optional>
-#include <string>
-#include <vector>
 
-#include "mcts/search/nodes.h"
-#include "mcts/search/options.h"
+#include "absl/functional/function_ref.h"
 #include "mcts/search/policy.h"
-#include "mcts/search/state.h"
-#include "mcts/search/value_model.h"
 
 namespace lora::mcts {
 
@@ -43,7 +35,7 @@ class Tree {
   Tree(std::unique_ptr<State> root, const SearchOptions& options);
 
   // Starts from what other searches found. It steers the proposals, and gives no node a value.
-  void WarmStart(const ValueModel& model);
+  void WarmStart(const Experience& experience);
 
   // Reaches a finished state that no call has reached before. The tree must not be exhausted.
   Proposal Propose();
@@ -67,8 +59,10 @@ class Tree {
   };
 
   Rollout Select();
-  // Moves `proposal` on to `child`, by `choice`.
-  static void Advance(Proposal& proposal, Choice choice, NodeId child);
+  // Goes down from the root while there are answers. Nothing if one is not legal, or if they lead
+  // to no finished state, or to a known one.
+  std::optional<Proposal> Descend(
+      absl::FunctionRef<std::optional<Answer>(NodeId, size_t depth)> answer_at);
   // Enters the finished state that `proposal` has reached.
   Proposal Conclude(Proposal proposal);
   void Credit(NodeId leaf, const Program& program);

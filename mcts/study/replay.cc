@@ -1,116 +1,100 @@
-#include "mcts/study/replay.h"
+// --replay.
 
-#include <algorithm>
-#include <memory>
-#include <utility>
+#include <nlohmann/json.hpp>
 
 #include "ir/status.h"
-#include "mcts/search/tree.h"
-#include "transforms/priors/amount.h"
-#include "transforms/space.h"
+#include "mcts/evaluate/trial_runner.h"
+#include "mcts/evaluate/warm_start.h"
+#include "mcts/report/tree_record.h"
+#include "mcts/study/study.h"
 
 namespace lora::mcts {
 namespace {
 
-constexpr char kCure[] = "; measure it in full with --subspace, which a rerun resumes";
-
-// None if the choice declines its pass. A journal may hold any label.
-double AmountOf(const std::string& text) {
-  const absl::StatusOr<std::vector<transforms::Label>> labels = transforms::ParseLabels(text);
-  return !labels.ok() || labels->front().declines ? 0 : Amount(labels->front().move);
-}
-
-}  // namespace
-
-class Recording::Position final : public State {
- public:
-  Position(const std::vector<Fork>& forks, int index) : forks_(forks), here_(forks[index]) {}
+// A state of a recorded tree.
+struct Position final : State {
+  explicit Position(const Branch& here) : here(here) {}
 
   Decision Next() const override {
     Decision decision;
-    for (const int child : here_.children) {
-      const Fork& fork = forks_[child];
-      decision.name = fork.answer.decision;
-      decision.choices.push_back(
-          {fork.answer.label, fork.prior, std::make_unique<Position>(forks_, child), fork.amount});
+    for (const Branch& child : here.children) {
+      const auto labels = transforms::ParseLabels(child.answer.label);  // A journal may hold any.
+      decision.name = child.answer.decision;
+      decision.choices.push_back({child.answer.label, child.prior,
+                                  std::make_unique<Position>(child),
+                                  labels.ok() ? Amount(labels->front()) : 0});
     }
+    std::ranges::sort(decision.choices, {}, &Choice::label);  // Their speeds must not break ties.
     return decision;
   }
 
   absl::StatusOr<std::string> Finish() override {
-    if (here_.key.empty()) return Refusal("a dead end");
-    return here_.key;
+    if (here.leaf->hash.empty()) return Refusal("a dead end");
+    return here.leaf->hash;
   }
 
- private:
-  const std::vector<Fork>& forks_;
-  const Fork& here_;
+  const Branch& here;
 };
 
-absl::StatusOr<Recording> Recording::Of(const Entries& entries) {
-  Recording recording;
+// A decision's priors sum to 1, so a choice that no path took leaves a gap. Empty if there is none.
+std::string GapIn(const Branch& branch, const Results& results) {
+  if (branch.children.empty()) {
+    const std::string& hash = branch.leaf->hash;
+    return hash.empty() || results.contains(hash) ? "" : "the result of program " + hash;
+  }
+  double total = 0;
+  for (const Branch& child : branch.children) {
+    if (std::string gap = GapIn(child, results); !gap.empty()) return gap;
+    total += child.prior;
+  }
+  if (total >= 1 - 1e-9) return "";
+  return absl::StrCat("a choice of ", branch.children[0].answer.decision, " after `",
+                      branch.answer.label, "`");
+}
+
+}  // namespace
+
+absl::Status PrintReplay(const std::filesystem::path& journal, const TuningOptions& options,
+                         int seeds, std::ostream& out) {
+  const auto refuse = [&](const auto&... cause) {
+    return Refusal(journal.string(), ": ", cause...);
+  };
+  LORA_ASSIGN_OR_RETURN(Entries entries, ReadJournal(journal));
+  std::erase_if(entries, [](const JournalEntry& entry) { return entry.is_final; });
+  if (entries.empty()) return Invalid(journal.string(), " holds no trial");
+  const JournalEntry last = entries.back();
+  std::erase_if(entries, [&](const JournalEntry& entry) { return entry.run != last.run; });
+  Results results;
   for (const JournalEntry& entry : entries) {
-    if (entry.is_final) continue;
-    if (entry.tree != entries[0].tree) {
-      return Invalid("the run has the trees ", entries[0].tree, " and ", entry.tree,
-                     ", and a replay takes one");
-    }
-    if (entry.priors.size() != entry.line.size()) return Invalid("the run had no --subspace");
-    recording.Add(entry);
+    if (entry.priors.size() != entry.line.size()) return refuse("the run had no --subspace");
+    if (entry.tree != last.tree)
+      return refuse("the run has the trees ", entry.tree, " and ", last.tree,
+                    ", and a replay takes one");
+    if (const auto result = ResultOf(entry)) results[entry.hash] = *result;
   }
-  LORA_RETURN_IF_ERROR(recording.CheckWhole());
-  // The order in which they happened to be measured must not break ties.
-  for (Fork& fork : recording.forks_) {
-    std::ranges::sort(fork.children, {},
-                      [&](int child) { return recording.forks_[child].answer.label; });
+  if (BestSpeedup(results) == 0) return refuse("no trial of the run passed");
+  const Branch root = SortIntoTrees(entries)[0].Root();
+  if (const std::string gap = GapIn(root, results); !gap.empty()) {
+    return refuse("the journal lacks ", gap,
+                  "; measure it in full with --subspace, which a rerun resumes");
   }
-  return recording;
-}
 
-void Recording::Add(const JournalEntry& entry) {
-  int here = 0;
-  for (size_t depth = 0; depth < entry.line.size(); ++depth) {
-    std::vector<int>& children = forks_[here].children;
-    const auto known = std::ranges::find(children, entry.line[depth],
-                                         [&](int child) { return forks_[child].answer; });
-    if (known != children.end()) {
-      here = *known;
-      continue;
-    }
-    here = children.emplace_back(forks_.size());
-    forks_.push_back({entry.line[depth], entry.priors[depth], AmountOf(entry.line[depth].label)});
+  LORA_ASSIGN_OR_RETURN(const Entries earlier, ReadTrials(options.warm_start, std::cerr));
+  const Experience experience = ExperienceFor(earlier, last);
+  nlohmann::json replay = {{"version", 1},
+                           {"gpu", last.gpu},
+                           {"tree", last.tree},
+                           {"programs", results.size()},
+                           {"best", BestSpeedup(results)}};
+  for (SearchOptions search = options.search; seeds-- > 0; ++search.seed) {
+    Tree tree(std::make_unique<Position>(root), search);
+    tree.WarmStart(experience);
+    OrderedSearch ordered(std::move(tree), options.rules, options.trials.value_or(results.size()));
+    ordered.Advance(results);
+    replay["curves"].push_back(ordered.curve());
   }
-  forks_[here].key = entry.hash;
-  if (const auto verdict = profiler::ParseVerdict(entry.verdict)) {
-    results_[entry.hash] = {
-        .verdict = *verdict, .timings = entry.timings, .counters = entry.counters};
-  }
-}
-
-// A decision's priors sum to 1, so a choice that no path took leaves a gap.
-absl::Status Recording::CheckWhole() const {
-  if (BestSpeedup(results_) == 0) return Invalid("no trial of the run passed");
-  for (const Fork& fork : forks_) {
-    double total = 0;
-    for (const int child : fork.children) total += forks_[child].prior;
-    if (!fork.children.empty() && total < 1 - 1e-9) {
-      return Refusal("the journal lacks a choice of ", forks_[fork.children[0]].answer.decision,
-                     " after `", fork.answer.label, "`", kCure);
-    }
-    if (!fork.key.empty() && !results_.contains(fork.key)) {
-      return Refusal("the journal lacks the result of program ", fork.key, kCure);
-    }
-  }
+  out << replay.dump() << "\n";
   return absl::OkStatus();
-}
-
-std::vector<double> Recording::Replay(const SearchOptions& options, const Scoring& scoring,
-                                      const ValueModel& warm_start, int trials) const {
-  Tree tree(std::make_unique<Position>(forks_, 0), options);
-  tree.WarmStart(warm_start);
-  OrderedSearch search(std::move(tree), scoring, trials);
-  search.Advance(results_);
-  return search.curve();
 }
 
 }  // namespace lora::mcts

@@ -1,7 +1,5 @@
 #include "mcts/tuner/file_kind.h"
 
-#include <utility>
-
 #include "ir/status.h"
 #include "mcts/search/tree.h"
 
@@ -77,8 +75,7 @@ transforms::SpaceOptions SearchSpace::OptionsFor(const SizeClass& size_class) co
 std::unique_ptr<ScheduleState> SearchSpace::RootOf(const Ranking& tree) const {
   ir::Target of_tree = target;
   of_tree.specific = tree.specific;
-  return std::make_unique<ScheduleState>(problem, of_tree, tree.size_class.cases, tree.main,
-                                         subspace, prefix, priors);
+  return std::make_unique<ScheduleState>(problem, of_tree, tree.size_class.cases, tree.main, *this);
 }
 
 const FileKind& FileKindOf(const ir::Problem& problem) {
@@ -92,24 +89,24 @@ const FileKind& FileKindOf(const ir::Problem& problem) {
                                   .select = SelectVariants};
   static const FileKind one_plan{.prefix = "lora_",
                                  .modes = {kFp32},
-                                 .sampled_sizes = 0,
-                                 .races_reference = false,
                                  .classify = ClassOfEverySize,
                                  .trees_of = TreesOfOnePlan,
-                                 .select = [](const std::vector<Ranking>& trees,
-                                              bool /*measured*/) { return ChooseFastest(trees); }};
+                                 .select = ChooseFastest};
   return problem.FollowsReference() ? extension : one_plan;
+}
+
+absl::Status Extend(Survey& survey, profiler::Profiler& profiler, const profiler::Workload& sizes) {
+  LORA_ASSIGN_OR_RETURN(const std::vector<ir::Case> cases, profiler.Survey(sizes));
+  for (size_t i = 0; i < cases.size(); ++i) survey[sizes.d[i]] = cases[i];
+  return absl::OkStatus();
 }
 
 absl::StatusOr<std::vector<SizeClass>> SurveyClasses(const ir::Problem& problem,
                                                      profiler::Profiler& profiler,
-                                                     profiler::MathMode mode,
-                                                     std::vector<int64_t> sizes) {
-  if (sizes.empty()) sizes = problem.quoted_d;
-  LORA_ASSIGN_OR_RETURN(const std::vector<ir::Case> cases, profiler.Survey({mode, sizes}));
+                                                     const profiler::Workload& sizes) {
   Survey survey;
-  for (size_t i = 0; i < sizes.size(); ++i) survey[sizes[i]] = cases[i];
-  return FileKindOf(problem).classify(problem, mode, survey, sizes);
+  LORA_RETURN_IF_ERROR(Extend(survey, profiler, sizes));
+  return FileKindOf(problem).classify(problem, sizes.mode, survey, sizes.d);
 }
 
 }  // namespace lora::mcts

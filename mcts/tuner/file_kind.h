@@ -5,27 +5,14 @@
 #ifndef MCTS_TUNER_FILE_KIND_H_
 #define MCTS_TUNER_FILE_KIND_H_
 
-#include <memory>
-#include <vector>
-
-#include "ir/problem/problem.h"
-#include "ir/target.h"
-#include "mcts/evaluate/ranking.h"
-#include "mcts/evaluate/schedule_state.h"
-#include "mcts/evaluate/size_class.h"
-#include "mcts/evaluate/subspace.h"
 #include "mcts/tuner/variants.h"
 
 namespace lora::mcts {
 
 // What all the trees of a run share.
-struct SearchSpace {
+struct SearchSpace : SpaceSettings {
   const ir::Problem& problem;
   ir::Target target;
-  const Subspace& subspace;
-  bool no_library = false;
-  transforms::Trace prefix;
-  LearnedPriors priors;
 
   // Those that can finish the prefix. If none can, the error says why.
   absl::StatusOr<std::vector<Ranking>> TreesOf(const SizeClass& size_class) const;
@@ -48,11 +35,13 @@ struct FileKind {
 
 const FileKind& FileKindOf(const ir::Problem& problem);
 
-// Those of `sizes`, or if there are none of the quoted ones. The heaviest comes first.
+// Asks the profiler for the reference's orders at `sizes`, and adds them to `survey`.
+absl::Status Extend(Survey& survey, profiler::Profiler& profiler, const profiler::Workload& sizes);
+
+// The classes of `sizes` alone. The heaviest comes first.
 absl::StatusOr<std::vector<SizeClass>> SurveyClasses(const ir::Problem& problem,
                                                      profiler::Profiler& profiler,
-                                                     profiler::MathMode mode,
-                                                     std::vector<int64_t> sizes);
+                                                     const profiler::Workload& sizes);
 
 }  // namespace lora::mcts
 

@@ -1,29 +1,22 @@
-#include "mcts/tuner/summary.h"
-
-#include <algorithm>
-#include <cmath>
-#include <map>
-#include <optional>
-#include <utility>
+// A tuning run's progress and results, for people.
 
 #include "absl/algorithm/container.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
-#include "mcts/evaluate/reward.h"
+#include "mcts/tuner/tuning_run.h"
 
 namespace lora::mcts {
 namespace {
 
 int CountFailures(const Ranking& tree) { return absl::c_count(tree.rewards, 0.0); }
 
-std::optional<double> BestSpeedup(const Ranking& tree) {
-  if (tree.shortlist.empty()) return std::nullopt;
-  return Reward(tree.shortlist[0].result);
-}
+std::string Times(double ratio) { return ratio > 0 ? absl::StrFormat("%.3fx", ratio) : "-"; }
 
-std::string Times(std::optional<double> ratio) {
-  return ratio ? absl::StrFormat("%.3fx", *ratio) : "-";
+// Of the tree's best plan; 0 if there is none.
+double SpeedupOn(const Ranking& tree, const std::string& family) {
+  return tree.shortlist.empty() ? 0
+                                : Speedup(tree.shortlist[0].result, kAnySize, family).value_or(0);
 }
 
 std::vector<std::string> TimedFamilies(const TuningReport& report) {
@@ -37,14 +30,9 @@ std::vector<std::string> TimedFamilies(const TuningReport& report) {
   return families;
 }
 
-const char* KindOf(MainGemm main) {
-  if (main == MainGemm::kGenerated) return "generated";
-  return main == MainGemm::kLibrary ? "library" : "split";
-}
-
 double TrialsPerSecond(const TuningReport& report) {
   const double seconds = absl::ToDoubleSeconds(report.search_time);
-  return seconds > 0 ? (CountTrials(report.trees) - report.recalled) / seconds : 0;
+  return seconds > 0 ? (report.CountTrials() - report.recalled) / seconds : 0;
 }
 
 bool Ships(const TuningReport& report, const Ranking& tree) {
@@ -66,9 +54,7 @@ std::string WhyItShips(const TuningReport& report, const Ranking& tree) {
 std::string SlowPlans(const TuningReport& report, const std::vector<std::string>& families) {
   std::map<std::string, std::string> names;  // By reason.
   for (const Ranking& tree : report.trees) {
-    const auto loses_on = [&](const std::string& family) {
-      return SpeedupOn(tree.shortlist[0].result, family).value_or(1) < 1;
-    };
+    const auto loses_on = [&](const std::string& family) { return SpeedupOn(tree, family) < 1; };
     if (Ships(report, tree) && absl::c_any_of(families, loses_on)) {
       absl::StrAppend(&names[WhyItShips(report, tree)], "  ", tree.Name(), "\n");
     }
@@ -78,12 +64,6 @@ std::string SlowPlans(const TuningReport& report, const std::vector<std::string>
     absl::StrAppend(&text, "Shipped with a figure under 1x, since ", reason, ":\n", trees);
   }
   return text;
-}
-
-double GeometricMean(const std::vector<double>& values) {
-  double logarithms = 0;
-  for (const double value : values) logarithms += std::log(value);
-  return std::exp(logarithms / values.size());
 }
 
 }  // namespace
@@ -107,7 +87,7 @@ std::string DescribeExpectation(const Expectation& expectation, bool measured) {
       measured ? "from the search's times." : "by a model, with no GPU.");
 }
 
-int CountTrials(const std::vector<Ranking>& trees) {
+int TuningReport::CountTrials() const {
   int trials = 0;
   for (const Ranking& tree : trees) trials += tree.rewards.size();
   return trials;
@@ -122,18 +102,19 @@ std::string ProgressLine(const TuningReport& report, absl::Duration elapsed) {
     if (tree.shortlist.empty()) continue;
     const Ranking*& best =
         shown.try_emplace({tree.size_class.mode, tree.main}, &tree).first->second;
-    if (best->size_class.name == tree.size_class.name && BestSpeedup(tree) > BestSpeedup(*best))
+    if (best->size_class.name == tree.size_class.name && tree.BestSpeedup() > best->BestSpeedup())
       best = &tree;
   }
+  constexpr const char* kKinds[] = {"generated", "library", "split"};
   std::string bests;
   for (const auto& [kind, tree] : shown) {
     // A name starts with the math mode, or with a layer's 16-bit dtype.
     const std::string& name = tree->size_class.name;
-    absl::StrAppend(&bests, "; ", name.substr(0, name.find('_')), " ", KindOf(kind.second), " ",
-                    Times(BestSpeedup(*tree)));
+    absl::StrAppend(&bests, "; ", name.substr(0, name.find('_')), " ",
+                    kKinds[static_cast<int>(kind.second)], " ", Times(tree->BestSpeedup()));
   }
   return absl::StrFormat("[%4d s] %d trials, %d failed, %.1f/s%s%s", absl::ToInt64Seconds(elapsed),
-                         CountTrials(report.trees), failures, TrialsPerSecond(report), bests,
+                         report.CountTrials(), failures, TrialsPerSecond(report), bests,
                          report.measured || bests.empty() ? "" : " (estimates)");
 }
 
@@ -148,13 +129,9 @@ std::string Summary(const TuningReport& report) {
   std::string warnings;
   for (const Ranking& tree : report.trees) {
     absl::StrAppendFormat(&text, "%-*s %6d %6d %9s", width, tree.Name(), tree.rewards.size(),
-                          CountFailures(tree), Times(BestSpeedup(tree)));
-    for (const std::string& family : families) {
-      absl::StrAppendFormat(
-          &text, " %8s",
-          Times(tree.shortlist.empty() ? std::nullopt
-                                       : SpeedupOn(tree.shortlist[0].result, family)));
-    }
+                          CountFailures(tree), Times(tree.BestSpeedup()));
+    for (const std::string& family : families)
+      absl::StrAppendFormat(&text, " %8s", Times(SpeedupOn(tree, family)));
     absl::StrAppendFormat(&text, " %12s %8s %8s\n", Times(tree.GainOverFirstTrials()),
                           tree.retimed ? "yes" : "no", Ships(report, tree) ? "yes" : "no");
     if (tree.IsEssential() && tree.shortlist.empty()) {
@@ -165,7 +142,7 @@ std::string Summary(const TuningReport& report) {
   text += SlowPlans(report, families);
   absl::StrAppendFormat(
       &text, "%s %d candidates in %.0f s, %.2f a second; the search ended as %s.\n",
-      report.measured ? "Measured" : "Estimated", CountTrials(report.trees) - report.recalled,
+      report.measured ? "Measured" : "Estimated", report.CountTrials() - report.recalled,
       absl::ToDoubleSeconds(report.search_time), TrialsPerSecond(report), report.ending);
   if (!report.advice.empty()) absl::StrAppend(&text, report.advice, "\n");
   if (report.plans.empty()) warnings = "No plan passed, so this run's file is the baseline.\n";

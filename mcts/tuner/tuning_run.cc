@@ -1,16 +1,6 @@
 #include "mcts/tuner/tuning_run.h"
 
-#include <algorithm>
-#include <functional>
-#include <iterator>
-#include <map>
-#include <memory>
-#include <optional>
-#include <set>
-#include <utility>
-
 #include "absl/algorithm/container.h"
-#include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "ir/problem/layer.h"
@@ -18,13 +8,9 @@
 #include "mcts/advice/adviser.h"
 #include "mcts/evaluate/trial_runner.h"
 #include "mcts/evaluate/warm_start.h"
-#include "mcts/search/forest.h"
 #include "mcts/store/files.h"
-#include "mcts/store/merit.h"
 #include "mcts/store/publisher.h"
 #include "mcts/tuner/file_kind.h"
-#include "mcts/tuner/summary.h"
-#include "mcts/tuner/variants.h"
 
 namespace lora::mcts {
 namespace {
@@ -46,6 +32,9 @@ constexpr double kLibraryTreeWeight = 0.2;
 // Most callers never change the math mode.
 constexpr double kSecondModeWeight = 0.5;
 
+constexpr const char* kEndings[] = {"the budget was spent", "the trials were spent",
+                                    "it stopped gaining"};  // For each Stop.
+
 Role RoleOf(const std::vector<Ranking>& trees, const Ranking& tree, const TuningOptions& options) {
   const profiler::MathMode mode = tree.size_class.mode;
   Role role{.weight = tree.size_class.weight,
@@ -61,11 +50,6 @@ Role RoleOf(const std::vector<Ranking>& trees, const Ranking& tree, const Tuning
     if (base != trees.end()) role.base = base - trees.begin();
   }
   return role;
-}
-
-std::string Explain(Stop stop) {
-  if (stop == Stop::kDeadline) return "the budget was spent";
-  return stop == Stop::kTrials ? "the trials were spent" : "it stopped gaining";
 }
 
 // The limits are no part of it, so a run may be resumed with others.
@@ -95,37 +79,21 @@ class TuningRun {
             const Clock& clock, std::ostream& log, std::string baseline)
       : problem_(problem),
         options_(options),
-        kind_(FileKindOf(problem)),
-        space_{problem,          profiler.platform().target,
-               options.subspace, options.no_library,
-               options.prefix,   options.priors},
         profiler_(profiler),
         clock_(clock),
         log_(log),
-        baseline_(std::move(baseline)),
-        publisher_(options.out, options.work_dir, baseline_, log),
-        runner_(profiler, report_.trees, clock,
-                {options.work_dir, options.search.seed,
-                 CommandOf(problem, options, profiler.platform()), options.rules,
-                 /*records_priors=*/!options.subspace.empty(), IdOf(problem),
-                 [this](const JournalEntry& entry) {
-                   if (adviser_) adviser_->Hear(entry);
-                 }},
-                log) {
-    report_.measured = !profiler.platform().gpu.empty();
-    report_.no_library = options.no_library;
-    report_.races_reference = kind_.races_reference && !options.no_library;
-  }
+        baseline_(std::move(baseline)) {}
 
   absl::StatusOr<TuningReport> Run() {
     const absl::Status start = space_.Start().status();
     if (!start.ok()) return Invalid("--from: ", start.message());
     LORA_ASSIGN_OR_RETURN(auto earlier, ReadTrials(options_.warm_start, log_));
-    // A variant or a subspace is an experiment, which must not depend on earlier ones.
-    if (earlier.empty() && !options_.cold_start && options_.subspace.empty() &&
-        !IsVariant(options_.search, options_.rules.reward)) {
+    // An experiment must not depend on earlier ones.
+    const bool is_experiment = options_.search != SearchOptions{options_.search.seed} ||
+                               options_.rules.reward != RewardKind::kTime ||
+                               !options_.subspace.empty();
+    if (earlier.empty() && !options_.cold_start && !is_experiment)
       earlier = ReadOwnTrials(options_.work_dir, IdOf(problem_));
-    }
     // The survey may yet refuse given moves, and that must not cost the last run its files.
     const bool is_given = !options_.prefix.empty();
     if (is_given) LORA_RETURN_IF_ERROR(SurveySizes());
@@ -136,8 +104,7 @@ class TuningRun {
     LORA_RETURN_IF_ERROR(CheckSubspace());
     // A subspace is measured in full, and nothing beside it.
     if (options_.chat && options_.subspace.empty()) {
-      adviser_.emplace(options_.chat, problem_, report_.trees,
-                       std::bind_front(&SearchSpace::RootOf, &space_), log_);
+      adviser_.emplace(options_.chat, space_, report_.trees, log_);
     }
     absl::Status status = Search(earlier);
     if (adviser_) report_.advice = adviser_->Summary();
@@ -148,25 +115,21 @@ class TuningRun {
     if (finished) status = CheckAnyPassed();
     LORA_RETURN_IF_ERROR(
         Publish(finished && status.ok() ? Progress::kFinished : Progress::kCutShort));
-    if (finished && !subspace_left_ && CountTrials(report_.trees) > 0) {
+    if (finished && !subspace_left_ && report_.CountTrials() > 0) {
       LORA_RETURN_IF_ERROR(runner_.End());
     }
     if (!status.ok() && !options_.interrupted()) {
       log_ << publisher_.outcome() << "\n";
       return status;
     }
-    if (CountTrials(report_.trees) > 0) report_.run = runner_.run();
+    if (report_.CountTrials() > 0) report_.run = runner_.run();
     report_.publication = publisher_.outcome();
     return std::move(report_);
   }
 
  private:
-  const std::vector<int64_t>& QuotedSizes() const {
-    return options_.sizes.empty() ? problem_.quoted_d : options_.sizes;
-  }
-
   absl::Status SurveySizes() {
-    const std::vector<int64_t>& quoted = QuotedSizes();
+    const std::vector<int64_t>& quoted = options_.QuotedSizes(problem_);
     std::vector<std::vector<int64_t>> batches = {quoted};
     if (options_.sizes.empty()) {
       for (const int64_t d : SampleSizes(problem_, kind_.sampled_sizes, options_.search.seed)) {
@@ -178,8 +141,7 @@ class TuningRun {
     std::map<profiler::MathMode, Survey> surveys;
     for (const std::vector<int64_t>& batch : batches) {
       for (const profiler::MathMode mode : options_.modes) {
-        LORA_ASSIGN_OR_RETURN(const std::vector<ir::Case> cases, profiler_.Survey({mode, batch}));
-        for (size_t i = 0; i < batch.size(); ++i) surveys[mode][batch[i]] = cases[i];
+        LORA_RETURN_IF_ERROR(Extend(surveys[mode], profiler_, {mode, batch}));
       }
       if (clock_.Elapsed() > deadline || options_.interrupted()) break;
     }
@@ -203,7 +165,6 @@ class TuningRun {
   }
 
   absl::Status CheckSubspace() const {
-    if (options_.subspace.empty()) return absl::OkStatus();
     std::vector<Offers> trees;
     trees.reserve(report_.trees.size());
     for (const Ranking& tree : report_.trees)
@@ -212,12 +173,10 @@ class TuningRun {
   }
 
   absl::Status CheckAnyPassed() const {
-    const auto passed = [](const Ranking& tree) {
-      return absl::c_any_of(tree.rewards, [](double reward) { return reward > 0; });
+    const auto passed = [](auto& tree) {
+      return absl::c_count(tree.rewards, 0) < std::ssize(tree.rewards);
     };
-    if (runner_.first_failure().empty() || absl::c_any_of(report_.trees, passed)) {
-      return absl::OkStatus();
-    }
+    if (runner_.first_failure().empty() || absl::c_any_of(report_.trees, passed)) return {};
     return Refusal("no candidate passed; the first got ", runner_.first_failure());
   }
 
@@ -227,10 +186,9 @@ class TuningRun {
       SearchOptions search = options_.search;
       search.seed = (search.seed << 16) + i;
       Tree tree(space_.RootOf(ranking), search);
-      const ValueModel model = ModelFor(earlier, ranking.Name(), ranking.size_class.name,
-                                        ToString(ranking.size_class.mode));
-      tree.WarmStart(model);
-      warm_trees_ += model.favourites.empty() ? 0 : 1;
+      const Experience experience = ExperienceFor(earlier, EntryFor({}, ranking, {}));
+      tree.WarmStart(experience);
+      warm_trees_ += experience.favourites.empty() ? 0 : 1;
       forest.Add(std::move(tree), RoleOf(report_.trees, ranking, options_));
     }
     if (earlier.empty()) return;
@@ -258,7 +216,7 @@ class TuningRun {
       report_.recalled = runner_.recalled();
       if (stop) {
         subspace_left_ = !options_.subspace.empty() && stop != Stop::kNoGain;
-        report_.ending = Explain(*stop);
+        report_.ending = kEndings[static_cast<int>(*stop)];
         break;
       }
       if (adviser_) adviser_->Poll(forest);
@@ -280,9 +238,8 @@ class TuningRun {
     std::vector<const Ranking*> trees;
     trees.reserve(report_.trees.size());
     for (const Ranking& tree : report_.trees) trees.push_back(&tree);
-    absl::c_stable_sort(trees, [](const Ranking* a, const Ranking* b) {
-      return a->size_class.weight > b->size_class.weight;
-    });
+    std::ranges::stable_sort(trees, std::greater(),
+                             [](auto* tree) { return tree->size_class.weight; });
     for (const Ranking* tree : trees) {
       const absl::Duration left = options_.budget - kClosingTime - clock_.Elapsed();
       if (left <= absl::ZeroDuration() || options_.interrupted()) break;
@@ -314,23 +271,17 @@ class TuningRun {
 
   absl::StatusOr<std::string> Emit(const Variants& variants, const Merit& merit) const {
     if (variants.empty()) return baseline_;
-    const std::string origin = absl::StrCat(
-        "Found by mcts_cli in ", CountTrials(report_.trees), " trials, with --seed ",
-        options_.search.seed, options_.no_library ? " --no-library" : "",
-        options_.search.use_priors ? "" : " --no-priors",
-        warm_trees_ > 0 ? ", from a warm start" : "",
-        options_.prefix.empty() ? ""
-                                : absl::StrCat(", after ", options_.prefix.size(), " given moves"),
-        ".");
-    LORA_ASSIGN_OR_RETURN(
-        const std::string text,
-        emitter::EmitModule(
-            problem_,
-            {.notes = {DescribePlatform(profiler_.platform()), origin,
-                       "Expect " + DescribeExpectation(ExpectationOf(merit), report_.measured)},
-             .plans = PlansOf(variants, report_.measured),
-             .prefer_generated = options_.no_library}));
-    return WithRecord(text, merit);
+    const size_t given = options_.prefix.size();
+    const std::string origin =
+        absl::StrCat("Found by mcts_cli in ", report_.CountTrials(), " trials, with --seed ",
+                     options_.search.seed, options_.no_library ? " --no-library" : "",
+                     options_.search.use_priors ? "" : " --no-priors",
+                     warm_trees_ > 0 ? ", from a warm start" : "",
+                     given > 0 ? absl::StrCat(", after ", given, " given moves.") : ".");
+    const std::vector notes = {
+        DescribePlatform(OpenRun(profiler_.platform(), problem_, 0)), origin,
+        "Expect " + DescribeExpectation(ExpectationOf(merit), report_.measured)};
+    return EmitWithRecord(problem_, notes, PlansOf(variants, report_.measured), merit);
   }
 
   Merit MeritOf(const Variants& variants) const {
@@ -345,7 +296,7 @@ class TuningRun {
     Expectation expectation;
     for (const profiler::MathMode mode : options_.modes) {
       const std::string name = ir::Is16Bit(type) ? ir::DtypeName(type) : ToString(mode) + " mode";
-      for (const int64_t d : QuotedSizes()) {
+      for (const int64_t d : options_.QuotedSizes(problem_)) {
         const auto plan = merit.speedups.find(SpeedupKey(mode, d));
         const double speedup = plan == merit.speedups.end() ? 1 : plan->second;
         expectation[name].push_back(report_.races_reference ? std::max(speedup, 1.0) : speedup);
@@ -354,17 +305,28 @@ class TuningRun {
     return expectation;
   }
 
+  RunSettings SettingsOfRunner() {
+    JournalEntry run = OpenRun(profiler_.platform(), problem_, options_.search.seed);
+    run.command = CommandOf(problem_, options_, profiler_.platform());
+    const auto listener = [this](const JournalEntry& entry) {
+      if (adviser_) adviser_->Hear(entry);
+    };
+    return {options_.work_dir, run, options_.rules, !options_.subspace.empty(), listener};
+  }
+
   const ir::Problem& problem_;
   const TuningOptions& options_;
-  const FileKind& kind_;
-  const SearchSpace space_;
   profiler::Profiler& profiler_;
   const Clock& clock_;
   std::ostream& log_;
   const std::string baseline_;
-  TuningReport report_;
-  Publisher publisher_;
-  TrialRunner runner_;
+  const FileKind& kind_ = FileKindOf(problem_);
+  const SearchSpace space_{options_, problem_, profiler_.platform().target};
+  TuningReport report_{.no_library = options_.no_library,
+                       .races_reference = kind_.races_reference && !options_.no_library,
+                       .measured = !profiler_.platform().gpu.empty()};
+  Publisher publisher_{options_.out, options_.work_dir, baseline_, log_};
+  TrialRunner runner_{profiler_, report_.trees, clock_, SettingsOfRunner(), log_};
   std::optional<Adviser> adviser_;  // During the search.
   int warm_trees_ = 0;
   bool subspace_left_ = false;  // The run stays open, so that the next one measures the rest.
@@ -377,15 +339,6 @@ absl::StatusOr<TuningReport> Tune(const ir::Problem& problem, const TuningOption
                                   std::ostream& log) {
   LORA_ASSIGN_OR_RETURN(std::string baseline, emitter::EmitBaseline(problem));
   return TuningRun(problem, options, profiler, clock, log, std::move(baseline)).Run();
-}
-
-std::string DescribePlatform(const profiler::Platform& platform) {
-  if (platform.gpu.empty()) {
-    return absl::StrCat("NOT MEASURED: no GPU was used. Times are a model's estimates for ",
-                        platform.target.Name(), " (", platform.toolchain, ").");
-  }
-  return absl::StrCat("Measured on ", platform.gpu, " (", platform.target.Name(), "; ",
-                      platform.toolchain, "), timed by ", platform.timer, ".");
 }
 
 }  // namespace lora::mcts

@@ -4,48 +4,30 @@
 #ifndef MCTS_TUNER_TUNING_RUN_H_
 #define MCTS_TUNER_TUNING_RUN_H_
 
-#include <cstdint>
-#include <filesystem>
-#include <functional>
-#include <map>
-#include <optional>
-#include <ostream>
-#include <string>
-#include <vector>
-
-#include "absl/status/statusor.h"
-#include "absl/time/time.h"
-#include "emitter/module.h"
-#include "ir/problem/problem.h"
 #include "mcts/advice/chat.h"
-#include "mcts/evaluate/ranking.h"
-#include "mcts/evaluate/subspace.h"
-#include "mcts/evaluate/trial_rules.h"
-#include "mcts/learned/priors.h"
-#include "mcts/search/clock.h"
-#include "mcts/search/options.h"
-#include "profiler/profiler.h"
+#include "mcts/search/forest.h"
+#include "mcts/tuner/variants.h"
 
 namespace lora::mcts {
 
-struct TuningOptions {
+struct TuningOptions : SpaceSettings {
   std::optional<std::filesystem::path> out;
-  std::filesystem::path work_dir;
+  std::filesystem::path work_dir = ".lora-mcts";
   absl::Duration budget = absl::InfiniteDuration();  // On the clock, re-measurement included.
   std::optional<int> trials;
   SearchOptions search;
-  LearnedPriors priors;
   TrialRules rules;
-  transforms::Trace prefix;  // The moves with which every schedule starts.
-  Subspace subspace;         // If there is one, a tree goes on until it has none of it left.
   std::vector<std::filesystem::path> warm_start;  // Journals.
   bool cold_start = false;     // Leaves out the work folder's journal, which is the default.
   std::vector<int64_t> sizes;  // If empty: the quoted sizes, and a sample of the range.
   std::vector<profiler::MathMode> modes = {profiler::MathMode::kFp32, profiler::MathMode::kTf32};
   profiler::MathMode first_mode = profiler::MathMode::kFp32;  // The one that PyTorch starts in.
-  bool no_library = false;
   Chat chat;  // With a language model that proposes moves; may be null.
   std::function<bool()> interrupted = [] { return false; };  // Once true, it publishes and ends.
+
+  const std::vector<int64_t>& QuotedSizes(const ir::Problem& problem) const {
+    return sizes.empty() ? problem.quoted_d : sizes;
+  }
 };
 
 // The speedup that a call should get at each quoted size, by a name such as "fp32 mode".
@@ -64,6 +46,8 @@ struct TuningReport {
   std::string ending;          // Why the search stopped.
   std::string advice;          // What came of it; empty if no model was asked.
   std::string publication;     // Where the file went.
+
+  int CountTrials() const;
 };
 
 // Writes progress to `log`. If the profiler fails, what was found until then is still published.
@@ -71,8 +55,15 @@ absl::StatusOr<TuningReport> Tune(const ir::Problem& problem, const TuningOption
                                   profiler::Profiler& profiler, const Clock& clock,
                                   std::ostream& log);
 
-// Where times come from, for the head of a file.
-std::string DescribePlatform(const profiler::Platform& platform);
+// The trials so far, and the best speedup in the heaviest class of each mode.
+std::string ProgressLine(const TuningReport& report, absl::Duration elapsed);
+
+// Overall and in each mode, as what follows "Expect".
+std::string DescribeExpectation(const Expectation& expectation, bool measured);
+
+// A row for each tree, with its speedup on each timed family; why slow plans ship; the rate of
+// trials, where the file went, and what to expect of it.
+std::string Summary(const TuningReport& report);
 
 }  // namespace lora::mcts
 

@@ -1,15 +1,10 @@
 #include "mcts/tuner/variants.h"
 
-#include <algorithm>
-#include <optional>
-#include <utility>
-
 #include "absl/algorithm/container.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "emitter/runtime/level.h"
-#include "mcts/evaluate/reward.h"
-#include "mcts/store/merit.h"
+#include "ir/status.h"
 #include "transforms/lowering/offsets.h"
 
 namespace lora::mcts {
@@ -31,18 +26,12 @@ struct Applicant {
 
 bool IsSplit(const Ranking& tree) { return tree.main == MainGemm::kSplit; }
 
-int KernelsOf(const Contender& plan) {
-  return absl::c_count_if(plan.lowered->steps, [](const ir::Step& step) {
-    return step.executor == ir::Executor::kKernel;
-  });
-}
-
 // The greatest ratio of `a`'s speed to `b`'s at any one size.
 double GreatestLead(const Contender& a, const Contender& b) {
   double lead = 0;
   for (const profiler::Timing& timing : a.result.timings) {
-    const std::optional<double> ours = SpeedupAt(a.result, timing.d);
-    const std::optional<double> theirs = SpeedupAt(b.result, timing.d);
+    const std::optional<double> ours = Speedup(a.result, timing.d);
+    const std::optional<double> theirs = Speedup(b.result, timing.d);
     if (ours && theirs) lead = std::max(lead, *ours / *theirs);
   }
   return lead;
@@ -50,9 +39,9 @@ double GreatestLead(const Contender& a, const Contender& b) {
 
 // The file will not choose a split plan that clearly loses to the reference on some family: at `d`
 // if it was timed there, and otherwise at any size.
-bool IsLopsided(const Pick& pick, int64_t d = 0) {
+bool IsLopsided(const Pick& pick, int64_t d = kAnySize) {
   const profiler::Result& result = pick.plan->result;
-  const bool timed = SpeedupAt(result, d).has_value();
+  const bool timed = d != kAnySize && Speedup(result, d);
   return IsSplit(*pick.tree) && absl::c_any_of(result.timings, [&](const profiler::Timing& timing) {
            return (!timed || timing.d == d) &&
                   runtime::IsClearlySlower(timing.ms, timing.reference_ms);
@@ -68,16 +57,9 @@ bool MayWin(const Contender& plan, const Ranking& tree, const std::vector<Rankin
 }
 
 const Contender* SecondPlan(const Ranking& tree) {
-  const Contender* second = nullptr;
-  double greatest = kClearWin;
-  for (const Contender& contender : tree.shortlist) {
-    const double lead = GreatestLead(contender, tree.shortlist[0]);
-    if (lead > greatest) {
-      greatest = lead;
-      second = &contender;
-    }
-  }
-  return second;
+  const auto lead = [&](const Contender& plan) { return GreatestLead(plan, tree.shortlist[0]); };
+  const Contender& second = *std::ranges::max_element(tree.shortlist, {}, lead);
+  return lead(second) > kClearWin ? &second : nullptr;
 }
 
 bool Holds(const Variants& variants, const Pick& pick) {
@@ -125,29 +107,28 @@ Variants SelectVariants(const std::vector<Ranking>& trees, bool measured) {
   Variants variants;
   int kernels_left = kMostKernels;
   int split_plans_left = kMostSplitPlans;
-  for (const Applicant& applicant : applicants) {
-    const Ranking& tree = *applicant.pick.tree;
+  for (const auto& [pick, required, weight] : applicants) {
+    const Ranking& tree = *pick.tree;
     int& room = IsSplit(tree) ? split_plans_left : kernels_left;
-    const int needed = IsSplit(tree) ? 1 : KernelsOf(*applicant.pick.plan);
-    if (Holds(variants, applicant.pick)) continue;
-    if (!applicant.required &&
+    const int needed = IsSplit(tree)
+                           ? 1
+                           : std::ranges::count(pick.plan->lowered->steps, ir::Executor::kKernel,
+                                                &ir::Step::executor);
+    if (Holds(variants, pick)) continue;
+    if (!required &&
         (needed > room || (tree.size_class.quoted.empty() && Serves(variants, tree)))) {
       continue;
     }
     room -= needed;
-    variants.push_back(applicant.pick);
+    variants.push_back(pick);
   }
   return variants;
 }
 
-Variants ChooseFastest(const std::vector<Ranking>& trees) {
-  Variants best;
-  for (const Ranking& tree : trees) {
-    if (tree.shortlist.empty()) continue;
-    const Contender& plan = tree.shortlist[0];
-    if (best.empty() || Reward(plan.result) > Reward(best[0].plan->result)) best = {{&tree, &plan}};
-  }
-  return best;
+Variants ChooseFastest(const std::vector<Ranking>& trees, bool /*measured*/) {
+  const auto best = std::ranges::max_element(trees, {}, &Ranking::BestSpeedup);
+  if (best == trees.end() || best->shortlist.empty()) return {};
+  return {{&*best, best->shortlist.data()}};
 }
 
 std::vector<Variants> ChooseFallbacks(const Variants& chosen) {
@@ -186,11 +167,10 @@ std::map<std::string, double> ExpectedSpeedups(const Variants& variants,
             !ir::CheckAssumptions(*pick.plan->lowered, size_class.members.at(d)).ok()) {
           continue;
         }
-        timed = std::max(timed, SpeedupAt(pick.plan->result, d));
+        timed = std::max(timed, Speedup(pick.plan->result, d));
         guessed = std::max(guessed.value_or(0), kUntimedDiscount * Reward(pick.plan->result));
       }
-      if (!guessed) continue;
-      speedups[SpeedupKey(size_class.mode, d)] = timed.value_or(*guessed);
+      if (guessed) speedups[SpeedupKey(size_class.mode, d)] = timed.value_or(*guessed);
     }
   }
   return speedups;
@@ -217,6 +197,17 @@ std::vector<emitter::ModulePlan> PlansOf(const Variants& variants, bool measured
     plans.push_back(std::move(wide));
   }
   return plans;
+}
+
+absl::StatusOr<std::string> EmitWithRecord(const ir::Problem& problem,
+                                           std::vector<std::string> notes,
+                                           std::vector<emitter::ModulePlan> plans,
+                                           const Merit& merit) {
+  LORA_ASSIGN_OR_RETURN(const std::string text,
+                        emitter::EmitModule(problem, {.notes = std::move(notes),
+                                                      .plans = std::move(plans),
+                                                      .prefer_generated = merit.no_library}));
+  return WithRecord(text, merit);
 }
 
 std::vector<std::string> DescribeTimings(const profiler::Result& result, bool measured) {

@@ -4,13 +4,9 @@
 #ifndef MCTS_TUNER_VARIANTS_H_
 #define MCTS_TUNER_VARIANTS_H_
 
-#include <cstdint>
-#include <map>
-#include <string>
-#include <vector>
-
 #include "emitter/module.h"
 #include "mcts/evaluate/ranking.h"
+#include "mcts/store/merit.h"
 
 namespace lora::mcts {
 
@@ -29,7 +25,7 @@ using Variants = std::vector<Pick>;
 Variants SelectVariants(const std::vector<Ranking>& trees, bool measured);
 
 // The fastest plan of all, for a file that holds only one.
-Variants ChooseFastest(const std::vector<Ranking>& trees);
+Variants ChooseFastest(const std::vector<Ranking>& trees, bool measured);
 
 // Variants to try if `chosen` fails its last check, none with a split plan: itself without those,
 // then plans that it lacks, and then only the most general of these.
@@ -43,6 +39,12 @@ std::map<std::string, double> ExpectedSpeedups(const Variants& variants,
 
 // The picks, and a twin of the general exact one for matrices too large for 32-bit offsets.
 std::vector<emitter::ModulePlan> PlansOf(const Variants& variants, bool measured);
+
+// The file of those plans, with `notes` at its head and `merit` at its foot.
+absl::StatusOr<std::string> EmitWithRecord(const ir::Problem& problem,
+                                           std::vector<std::string> notes,
+                                           std::vector<emitter::ModulePlan> plans,
+                                           const Merit& merit);
 
 // A line for each timing, for a file's head.
 std::vector<std::string> DescribeTimings(const profiler::Result& result, bool measured);

@@ -8,7 +8,7 @@
 #include <stdexcept>
 #include <string>
 
-#include "mcts/search/clock.h"
+#include "mcts/search/forest.h"
 
 namespace lora::test {
 

@@ -12,7 +12,7 @@
 #include "mcts/advice/amend.h"
 #include "mcts/advice/prompt.h"
 #include "mcts/search/tree.h"
-#include "mcts/tuner/summary.h"
+#include "mcts/tuner/tuning_run.h"
 #include "test/mcts/tuner/fake_run.h"
 #include "transforms/registry.h"
 
@@ -41,7 +41,7 @@ std::unique_ptr<ScheduleState> Root(const std::string& prefix = "",
                                     MainGemm main = MainGemm::kGenerated) {
   return std::make_unique<ScheduleState>(Lora(), Must(ir::FindTarget("sm_86")),
                                          std::vector{CaseAt(MathMode::kFp32, 4096)}, main,
-                                         Subspace(), Must(transforms::ParseTrace(prefix)));
+                                         SpaceSettings{Must(transforms::ParseTrace(prefix))});
 }
 
 class AmendTest : public testing::Test {
@@ -222,7 +222,7 @@ TEST_F(AdvisedRunTest, APrefixThatCannotServeIsNamed) {
 }
 
 TEST_F(AdvisedRunTest, NoPrefixLoosensASplitPlansGuard) {
-  problem_ = Flags{.rtol = 5e-5}.WithAccuracy(Lora());
+  problem_ = Must(ParseFlags({"--rtol", "5e-5"})).problem;
   options_.trials = 1;
   const auto search_after = [&](const std::string& arguments) {
     options_.prefix = Must(transforms::ParseTrace(
@@ -247,7 +247,7 @@ TEST_F(AdvisedRunTest, AProposalIsMeasuredRecordedAndResumed) {
   EXPECT_THAT(prompts_[0], HasSubstr(paths[0].trace));
   EXPECT_THAT(prompts_[1], HasSubstr("hurry(main): there is no pass"));
 
-  options_.trials = CountTrials(advised.trees);
+  options_.trials = advised.CountTrials();
   EXPECT_EQ(Must(Search()).recalled, options_.trials);
 }
 
@@ -269,7 +269,7 @@ TEST_F(AdvisedRunTest, TheSearchDoesNotWaitForAnAnswer) {
     return absl::CancelledError();
   };
   const TuningReport report = Must(Search());
-  EXPECT_EQ(CountTrials(report.trees), 12);
+  EXPECT_EQ(report.CountTrials(), 12);
   EXPECT_THAT(report.advice, HasSubstr("answered 0 of 1"));
 }
 

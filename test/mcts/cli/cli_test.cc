@@ -36,8 +36,7 @@ TEST(FlagsTest, TakesValuesEitherWayAndAnOptionalOneOnlyAfterEquals) {
 
 TEST(FlagsTest, SetsTheProblemsTolerances) {
   const auto tolerances = [](std::vector<std::string> arguments) {
-    const ir::Problem problem =
-        Must(ParseFlags(std::move(arguments))).WithAccuracy(ir::LoraProblem());
+    const ir::Problem problem = Must(ParseFlags(std::move(arguments))).problem;
     return std::pair(problem.rtol, problem.atol);
   };
   EXPECT_EQ(tolerances({"--accuracy", "allclose"}), std::pair(1e-4, 1e-4));
@@ -62,10 +61,10 @@ TEST(FlagsTest, NamesWhatIsWrong) {
       {{"--warm-start", "/no/journal"}, "--warm-start: `/no/journal` does not exist"},
       {{"--subspace", LORA_SOURCE_DIR "/run.sh"}, "run.sh:8: "},
       {{"--seeds", "3"}, "--seeds needs --replay or --study"},
-      {{"--study", "--strategy", "beam"}, "or --no-priors cannot go with --study"},
+      {{"--study", "--strategy", "beam"}, "--strategy cannot go with --study"},
       {{"--study", "--out", "x.cu"}, "--out cannot go with --study"},
       {{"--cold-start", "--warm-start", "."}, "--cold-start cannot go with --warm-start"},
-      {{"--replay", ".", "--budget", "1s"}, "cannot go with --budget"},
+      {{"--replay", ".", "--budget", "1s"}, "--budget cannot go with --replay"},
       {{"--compiled-speedup", "1"}, "needs --reward milestone"},
       {{"--trials", "0"}, "--trials: `0`"},
       {{"--sizes", "4096,,3"}, "--sizes: ``"},

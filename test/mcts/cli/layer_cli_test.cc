@@ -21,12 +21,12 @@ TEST(LayerFlagsTest, StateTheProblem) {
   const Flags flags =
       Must(ParseLayerFlags({"--tokens", "100-200", "--rank", "4", "--scale", "-0.25", "--bias",
                             "--layout", "transposed", "--dtype", "fp16"}));
-  EXPECT_EQ(IdOf(flags.Problem()),
+  EXPECT_EQ(IdOf(flags.problem),
             "--in-features 64 --out-features 32 --tokens 100-200 --rank 4 --scale -0.25 --bias "
             "--layout transposed --dtype fp16");
-  EXPECT_THAT(flags.Problem().quoted_d, testing::ElementsAre(100, 200));
-  EXPECT_THAT(flags.Modes(), testing::ElementsAre(profiler::MathMode::kFp32));
-  EXPECT_EQ(IdOf(Must(ParseFlags({})).Problem()), "");
+  EXPECT_THAT(flags.problem.quoted_d, testing::ElementsAre(100, 200));
+  EXPECT_THAT(flags.modes, testing::ElementsAre(profiler::MathMode::kFp32));
+  EXPECT_EQ(IdOf(Must(ParseFlags({})).problem), "");
 }
 
 TEST(LayerFlagsTest, NameWhatIsWrong) {

@@ -23,7 +23,7 @@ TEST(ProgramFlagsTest, OnlyWhatChangesTheProblemChangesItsId) {
   const auto id_with = [&](const char* from, const char* to) {
     return IdOf(Must(ir::ParseProblem(absl::StrReplaceAll(text, {{from, to}}), "f")));
   };
-  const std::string id = IdOf(Must(ParseFlags({"--program", kGeluFile})).Problem());
+  const std::string id = IdOf(Must(ParseFlags({"--program", kGeluFile})).problem);
   EXPECT_THAT(id, HasSubstr("gemm_bias_gelu"));
   EXPECT_EQ(id_with("\n", " // A comment.\n"), id);
   EXPECT_EQ(id_with("rtol 1e-4", "rtol 0"), id);
@@ -40,7 +40,7 @@ TEST(ProgramFlagsTest, NameWhatIsWrong) {
   EXPECT_THAT(ParseFlags({"--program", kGeluFile, "--bias"}), FailsWith("the flags of a layer"));
   EXPECT_THAT(ParseFlags({"--program", kGeluFile, "--reward", "milestone"}),
               FailsWith("needs --compiled-speedup"));
-  EXPECT_EQ(Must(ParseFlags({"--rtol", "0.5", "--program", kGeluFile})).Problem().rtol, 0.5);
+  EXPECT_EQ(Must(ParseFlags({"--rtol", "0.5", "--program", kGeluFile})).problem.rtol, 0.5);
 }
 
 TEST_F(ProgramCliTest, TheDumpedDefaultIsTheDefault) {

@@ -7,11 +7,10 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_replace.h"
 #include "ir/status.h"
-#include "mcts/cli/study.h"
 #include "mcts/report/findings.h"
 #include "mcts/store/journal.h"
-#include "mcts/study/replay.h"
-#include "mcts/tuner/summary.h"
+#include "mcts/study/study.h"
+#include "mcts/tuner/tuning_run.h"
 #include "test/mcts/tuner/fake_run.h"
 
 namespace lora::mcts {
@@ -52,7 +51,7 @@ TEST_F(TrialTest, AsksForTheCountersOfPromisingCandidates) {
 
 TEST_F(TrialTest, SaysOnceThatCountersAreDeniedAndStopsAsking) {
   profiler_.denial = "no counters: not for you";
-  EXPECT_EQ(CountTrials(Must(Search()).trees), 12);
+  EXPECT_EQ(Must(Search()).CountTrials(), 12);
   EXPECT_THAT(log_.str(), HasSubstr("not for you"));
   EXPECT_EQ(log_.str().find("not for you"), log_.str().rfind("not for you"));
   EXPECT_EQ(absl::c_count(profiler_.thresholds, 0), 12 - profiler_.Capacity());
@@ -96,12 +95,13 @@ TEST_F(TrialTest, OnlyAnOrdinarySearchOfTheSameProblemStartsFromTheWorkFolder) {
 }
 
 TEST_F(TrialTest, AStudyMeasuresNoProgramTwiceEvenIfItIsCutShort) {
-  Flags flags{.trials = 6, .sizes = {4096}, .work_dir = folder_ / "whole", .seeds = 2};
+  options_.trials = 6;
   const auto study = [&] {
     std::ostringstream out;
     profiler_.Abandon();
     profiler_.clock.now = {};
-    EXPECT_THAT(PrintStudy(problem_, flags, profiler_, profiler_.clock, out), test::IsOk());
+    EXPECT_THAT(PrintStudy(problem_, options_, /*seeds=*/2, profiler_, profiler_.clock, out),
+                test::IsOk());
     return nlohmann::json::parse(out.str());
   };
   const nlohmann::json whole = study();
@@ -112,10 +112,10 @@ TEST_F(TrialTest, AStudyMeasuresNoProgramTwiceEvenIfItIsCutShort) {
   EXPECT_EQ(study(), whole);
   EXPECT_EQ(profiler_.submitted[MathMode::kFp32], programs);
 
-  flags.work_dir = folder_ / "parts";
-  flags.budget = absl::Seconds(10);
+  options_.work_dir = folder_ / "parts";
+  options_.budget = absl::Seconds(10);
   EXPECT_EQ(study()["finished"], false);
-  flags.budget.reset();
+  options_.budget = absl::InfiniteDuration();
   EXPECT_EQ(study(), whole);
 
   const auto measured = [&] {
@@ -136,15 +136,17 @@ TEST_F(TrialTest, ASubspaceIsMeasuredInFullAndOnlyThenReplays) {
                          "file"));
   options_.trials = 3;
   Must(Search());
-  EXPECT_THAT(Recording::Of(Must(ReadLastRun(options_.work_dir))),
+  std::ostringstream out;
+  EXPECT_THAT(PrintReplay(options_.work_dir, {}, 1, out),
               test::FailsWith("lacks a choice of prefetch(main)"));
 
   options_.trials = std::nullopt;
   const std::vector<double> rewards = Must(Search()).trees[0].rewards;
   ASSERT_EQ(rewards.size(), 4);
   EXPECT_EQ(profiler_.submitted[MathMode::kFp32], 4);
-  const Recording recording = Must(Recording::Of(Must(ReadLastRun(options_.work_dir))));
-  const std::vector<double> curve = recording.Replay({.strategy = Strategy::kRandom}, {}, {}, 100);
+  ASSERT_THAT(PrintReplay(options_.work_dir, {.search = {.strategy = Strategy::kRandom}}, 1, out),
+              test::IsOk());
+  const std::vector<double> curve = nlohmann::json::parse(out.str())["curves"][0];
   ASSERT_EQ(curve.size(), 4);
   EXPECT_THAT(curve, testing::Each(testing::AnyOfArray(rewards)));
   EXPECT_EQ(curve.back(), *absl::c_max_element(rewards));
@@ -155,7 +157,7 @@ TEST_F(TrialTest, ASubspacesChoiceMayBeSpelledInAnyWay) {
       "\xEF\xBB\xBFtile_blocks( main, n=64, m=256 ) # Wide.\r\n"
       "// Two depths.\r\npipeline(main, stages=2, copies=async); pipeline(main, stages=03)\r\n",
       "file"));
-  EXPECT_EQ(CountTrials(Must(Search()).trees), 2);
+  EXPECT_EQ(Must(Search()).CountTrials(), 2);
   for (const JournalEntry& entry : Must(ReadLastRun(options_.work_dir))) {
     EXPECT_THAT(entry.trace, HasSubstr("tile_blocks(main, m=256, n=64)"));
   }
@@ -211,7 +213,7 @@ class ResumeTest : public TuningRunTest {
   // How many trials the next run has to measure.
   int MeasuredByAnotherRun() {
     profiler_.submitted.clear();
-    EXPECT_EQ(CountTrials(Must(Search()).trees), 16);
+    EXPECT_EQ(Must(Search()).CountTrials(), 16);
     return profiler_.submitted[MathMode::kFp32];
   }
 

@@ -291,7 +291,7 @@ TEST(WarmStartTest, BeginsNearTheBestButTakesNoValueOver) {
     earlier.Report(proposal.leaf, {examples.back().value});
   }
   Tree warm = TreeOn(landscape, 1);
-  warm.WarmStart(FitValueModel(examples));
+  warm.WarmStart(Distil(examples));
   EXPECT_EQ(warm.best_value(), 0);
 
   FakeEvaluator with;

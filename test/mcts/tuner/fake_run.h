@@ -149,7 +149,7 @@ class TuningRunTest : public testing::Test {
   }
   std::string Output() const { return Must(ReadFile(*options_.out)); }
 
-  ir::Problem problem_ = Flags{.exact = true}.WithAccuracy(Lora());
+  ir::Problem problem_ = Must(ParseFlags({"--accuracy", "exact"})).problem;
   test::TemporaryFolder folder_;
   TuningOptions options_{.out = folder_ / "out.cu", .work_dir = folder_ / "work"};
   FakeProfiler profiler_;

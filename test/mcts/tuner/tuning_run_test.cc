@@ -10,7 +10,6 @@
 #include "mcts/evaluate/reward.h"
 #include "mcts/store/files.h"
 #include "mcts/store/journal.h"
-#include "mcts/tuner/summary.h"
 #include "mcts/tuner/variants.h"
 #include "test/mcts/tuner/fake_run.h"
 #include "test/support/status.h"
@@ -265,7 +264,7 @@ TEST_F(TuningRunTest, SharesTheBudgetBetweenModesAndEndsWithinIt) {
 
   const Entries journal = Must(ReadLastRun(options_.work_dir));
   const auto is_trial = [](const JournalEntry& e) { return !e.is_final && e.verdict == "passed"; };
-  EXPECT_EQ(absl::c_count_if(journal, is_trial), CountTrials(report.trees));
+  EXPECT_EQ(absl::c_count_if(journal, is_trial), report.CountTrials());
   for (const Ranking& tree : report.trees) {
     for (const Contender& plan : tree.shortlist) {
       EXPECT_EQ(ir::GeneratesMainGemm(Lora(), *plan.lowered), tree.main == MainGemm::kGenerated);
@@ -356,7 +355,7 @@ TEST_F(TuningRunTest, PublishesOnTheWayAndWhenInterrupted) {
   const TuningReport report = Must(Search());
   EXPECT_THAT(before_the_end, HasSubstr("Measured on"));
   // The eighth may be waiting for its counters.
-  const int trials = CountTrials(report.trees);
+  const int trials = report.CountTrials();
   EXPECT_THAT(trials, testing::AnyOf(7, 8));
   EXPECT_THAT(Output(), HasSubstr(absl::StrCat("in ", trials, " trials")));
   EXPECT_EQ(report.ending, "it was interrupted");

@@ -1,4 +1,4 @@
-#include "mcts/evaluate/feedback.h"
+#include "mcts/evaluate/reward.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
@@ -9,6 +9,10 @@ namespace {
 using profiler::Counters;
 using profiler::Result;
 
+const TrialRules kNoCounters{.counters = CounterUse::kNone};
+
+Feedback Assess(const Result& result, const TrialRules& rules) { return rules.Assess(result); }
+
 Result Timed(double speedup, std::vector<Counters> counters = {}) {
   return {.timings = {{4096, "unit", 1, speedup}}, .counters = std::move(counters)};
 }
@@ -18,7 +22,7 @@ TEST(FeedbackTest, CountersBreakTiesButNeverOutweighTheClock) {
   const Counters idle{.kernel = "plan::main_kernel", .ms = 1};
   EXPECT_GT(Assess(Timed(1, {busy}), {}).value, Assess(Timed(1, {idle}), {}).value);
   EXPECT_LT(Assess(Timed(1, {busy}), {}).value, Assess(Timed(1.006), {}).value);
-  EXPECT_EQ(Assess(Timed(1, {idle}), {.use_counters = false}).value, 1);
+  EXPECT_EQ(Assess(Timed(1, {idle}), kNoCounters).value, 1);
 
   Result wrong = Timed(100, {busy});
   wrong.verdict = profiler::Verdict::kWrong;
@@ -47,7 +51,7 @@ TEST(FeedbackTest, HintsAtThePassesForEachKernelsLossByItsShareOfTheTime) {
   EXPECT_EQ(hints.at("pipeline(main)").more, 1);
   EXPECT_EQ(hints.at("swizzle(main)").more, 0);
   EXPECT_NEAR(hints.at("pipeline(repair)").more, 0.08, 0.01);
-  EXPECT_THAT(Assess(Timed(1, {starved}), {.use_counters = false}).hints, testing::IsEmpty());
+  EXPECT_THAT(Assess(Timed(1, {starved}), kNoCounters).hints, testing::IsEmpty());
 }
 
 TEST(FeedbackTest, HintsOnlyInTheDirectionThatWouldHelp) {
@@ -63,7 +67,8 @@ TEST(FeedbackTest, HintsOnlyInTheDirectionThatWouldHelp) {
 }
 
 TEST(FeedbackTest, Milestones) {
-  const Scoring scoring{.kind = RewardKind::kMilestone, .compiled_speedup = 1.2};
+  const TrialRules scoring{.reward = RewardKind::kMilestone,
+                           .compiled_speedups = {{profiler::MathMode::kFp32, 1.2}}};
   EXPECT_EQ(Assess({.verdict = profiler::Verdict::kWrong}, scoring).value, -1);
   EXPECT_EQ(Assess(Timed(1.04), scoring).value, 1);
   EXPECT_EQ(Assess(Timed(1.25), scoring).value, 2);
