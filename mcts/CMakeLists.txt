@@ -13,6 +13,8 @@ function(lora_embed name text files)
   target_sources(lora_mcts PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/${name}.cc)
 endfunction()
 
+file(READ cli/help.txt help)
+lora_embed(kHelp "${help}" cli/help.txt)
 file(READ learned/weights.json weights)
 lora_embed(kShippedWeights "${weights}" learned/weights.json)
 

@@ -73,9 +73,14 @@ double Utilisation(const Counters& counters) {
                    counters.l2, counters.dram});
 }
 
-const Counters* Dominant(const std::vector<Counters>& kernels) {
-  const auto longest = std::ranges::max_element(kernels, {}, &Counters::ms);
-  return longest == kernels.end() ? nullptr : &*longest;
+std::optional<double> Utilisation(const std::vector<Counters>& kernels) {
+  double ms = 0;
+  double busy_ms = 0;
+  for (const Counters& kernel : kernels) {
+    ms += kernel.ms;
+    busy_ms += kernel.ms * std::min(Utilisation(kernel), 1.0);
+  }
+  return ms > 0 ? std::optional(busy_ms / ms) : std::nullopt;
 }
 
 std::string ToString(Bottleneck bottleneck) {

@@ -4,6 +4,7 @@
 #define PROFILER_BOTTLENECK_H_
 
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -36,9 +37,8 @@ Bottleneck Diagnose(const Counters& counters);
 
 // The share of its peak that the busiest unit reaches, not counting what bank conflicts waste.
 double Utilisation(const Counters& counters);
-
-// The kernel that takes longest; null if there is none.
-const Counters* Dominant(const std::vector<Counters>& kernels);
+// The mean of those, weighed by the kernels' times. Nothing if they took none.
+std::optional<double> Utilisation(const std::vector<Counters>& kernels);
 
 std::string ToString(Bottleneck bottleneck);  // "tensor pipe", "bank conflicts"...
 

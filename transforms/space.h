@@ -6,6 +6,7 @@
 #ifndef TRANSFORMS_SPACE_H_
 #define TRANSFORMS_SPACE_H_
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -53,6 +54,7 @@ struct Choice {
   Label label;
   double prior = 0;  // The priors of a decision sum to 1.
   Schedule next;
+  std::optional<double> value;  // A model's, where one applies: see mcts/learned/priors.h.
 };
 
 struct Decision {

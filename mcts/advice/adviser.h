@@ -3,15 +3,47 @@
 #ifndef MCTS_ADVICE_ADVISER_H_
 #define MCTS_ADVICE_ADVISER_H_
 
+#include <functional>
 #include <future>
 #include <thread>
 
-#include "mcts/advice/chat.h"
-#include "mcts/advice/prompt.h"
+#include "mcts/evaluate/ranking.h"
 #include "mcts/search/forest.h"
-#include "mcts/tuner/file_kind.h"
+#include "mcts/store/journal.h"
 
 namespace lora::mcts {
+
+// From a prompt to the model's reply. It waits for that, or until it is told to stop.
+using Chat = std::function<absl::StatusOr<std::string>(const std::string&, const std::stop_token&)>;
+
+// With the server that LORA_MCTS_LLM_URL names; null if that is not set. The key goes to curl
+// through a pipe, and no error quotes the server, which might quote the key.
+Chat ChatFromEnvironment(const std::filesystem::path& work_dir);
+
+struct Amendment {
+  Path path;                          // To a finished schedule.
+  std::vector<std::string> made;      // The changes that are on it, and were not on the old path.
+  std::vector<std::string> refusals;  // Why each change that is not on it is not.
+};
+
+// Changes some choices of `path`. `changes` are labels, such as "pipeline(main, stages=5)" or "no
+// unroll(main)", and need not be offered or even valid. Of two for one decision the later counts. A
+// decision that has no answer takes its likeliest choice.
+Amendment Amend(const ScheduleState& root, const Path& path,
+                const std::vector<std::string>& changes);
+
+struct TreeHistory {
+  JournalEntry best;                  // Its reward is 0 until a trial has passed.
+  std::deque<JournalEntry> latest;    // Oldest first.
+  std::vector<std::string> refusals;  // Of the last advice.
+};
+
+// The passes, the problem, the best schedule with the IR and the bottleneck of its longest kernel,
+// and how the latest trials differed from it.
+std::string PromptFor(const ir::Problem& problem, const TreeHistory& history);
+
+// Whatever looks like a label after the reply's last "Moves:", or else anywhere near its end.
+std::vector<std::string> MovesIn(const std::string& reply);
 
 // No call waits for the model. Destroying it abandons an open question.
 class Adviser {

@@ -1,7 +1,8 @@
-#include "mcts/advice/amend.h"
+// Changes some choices of a path, and keeps the others as far as they still fit.
 
 #include "absl/algorithm/container.h"
 #include "ir/status.h"
+#include "mcts/advice/adviser.h"
 #include "transforms/registry.h"
 
 namespace lora::mcts {

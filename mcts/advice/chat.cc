@@ -1,4 +1,4 @@
-#include "mcts/advice/chat.h"
+// One question to a server that speaks OpenAI's protocol of chat completions.
 
 #include <cstdlib>
 #include <nlohmann/json.hpp>
@@ -8,6 +8,7 @@
 #include "absl/strings/strip.h"
 #include "absl/time/clock.h"
 #include "ir/status.h"
+#include "mcts/advice/adviser.h"
 #include "mcts/report/plain_text.h"
 #include "profiler/compile/process.h"
 #include "profiler/compile/work_folder.h"

@@ -1,4 +1,4 @@
-#include "mcts/advice/prompt.h"
+// What a language model is told of one tree, and what is taken from its reply.
 
 #include <algorithm>
 #include <regex>
@@ -11,6 +11,7 @@
 #include "ir/status.h"
 #include "ir/text/print.h"
 #include "ir/walk.h"
+#include "mcts/advice/adviser.h"
 #include "mcts/report/plain_text.h"
 #include "profiler/bottleneck.h"
 #include "transforms/registry.h"

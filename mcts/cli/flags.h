@@ -50,7 +50,7 @@ absl::StatusOr<Flags> ParseFlags(std::vector<std::string> arguments);
 // The last part of that: which flags may be given together.
 absl::Status CheckTogether(const Flags& flags);
 
-const char* Help();
+extern const char kHelp[];  // The text of help.txt.
 
 }  // namespace lora::mcts
 

@@ -35,15 +35,6 @@ constexpr int kStudySeeds = 5;
 constexpr int kFailed = 1;
 constexpr int kBadFlags = 2;
 
-// It ignores changes of the date.
-struct SteadyClock final : Clock {
-  absl::Duration Elapsed() const override {
-    return absl::FromChrono(std::chrono::steady_clock::now() - start);
-  }
-
-  std::chrono::steady_clock::time_point start = std::chrono::steady_clock::now();
-};
-
 std::atomic<bool> interrupted = false;
 profiler::Team* team = nullptr;  // The other ranks, under mpirun.
 
@@ -155,7 +146,7 @@ absl::Status Run(const Flags& flags, const Clock& clock) {
   const ir::Problem& problem = flags.problem;
   if (flags.check_flags) return absl::OkStatus();
   if (flags.help || flags.list_passes) {
-    std::cout << (flags.help ? Help() : transforms::DescribePasses());
+    std::cout << (flags.help ? kHelp : transforms::DescribePasses());
     return absl::OkStatus();
   }
   if (!flags.replay.empty())
@@ -182,7 +173,10 @@ int Fail(const absl::Status& status, int code) {
 }
 
 int Main(const std::vector<std::string>& arguments) {
-  const SteadyClock clock;
+  using std::chrono::steady_clock;  // It ignores changes of the date.
+  const Clock clock = [start = steady_clock::now()] {
+    return absl::FromChrono(steady_clock::now() - start);
+  };
   std::signal(SIGXFSZ, SIG_IGN);  // Past `ulimit -f`, a write then fails as on a full disk.
   const auto link = profiler::JoinRanks(BesideSelf("lora_mpi.so"));
   if (!link.ok()) return Fail(link.status(), kFailed);

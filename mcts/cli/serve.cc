@@ -168,7 +168,7 @@ class Server {
                             Try(lowered, {size_class.mode, size_class.quoted, counters_from}));
       JournalEntry entry = EntryFor(run_, TreeOf(flags_.problem, size_class, trace, lowered),
                                     {ToString(trace), HashOf(text), nullptr, result});
-      entry.elapsed_s = absl::ToDoubleSeconds(clock_.Elapsed());
+      entry.elapsed_s = absl::ToDoubleSeconds(clock_());
       for (const transforms::Move& move : trace) {
         entry.line.push_back({ToString(QuestionOf(move)), ToString(move)});
       }
@@ -202,7 +202,7 @@ class Server {
 
   const Flags& flags_;
   profiler::Profiler& profiler_;
-  const Clock& clock_;
+  Clock clock_;
   const JournalEntry run_ = OpenRun(profiler_.platform(), flags_.problem, flags_.search.seed);
   std::vector<SizeClass> classes_;  // By mode, and then the heaviest first.
   int64_t next_ticket_ = 0;

@@ -69,4 +69,21 @@ double Ranking::GainOverFirstTrials() const {
   return *absl::c_max_element(rewards) / median;
 }
 
+absl::StatusOr<transforms::Schedule> SearchSpace::Start() const {
+  return transforms::Start(problem.root,
+                           {.target = target, .tolerance = ToleranceOf(problem), .prefix = prefix});
+}
+
+transforms::SpaceOptions SearchSpace::OptionsFor(const SizeClass& size_class) const {
+  const bool generated = no_library && !size_class.library_only;
+  return {target, ForMembersOnly(size_class).cases, generated ? problem.main_order : "",
+          ToleranceOf(problem), prefix};
+}
+
+std::unique_ptr<ScheduleState> SearchSpace::RootOf(const Ranking& tree) const {
+  ir::Target of_tree = target;
+  of_tree.specific = tree.specific;
+  return std::make_unique<ScheduleState>(problem, of_tree, tree.size_class.cases, tree.main, *this);
+}
+
 }  // namespace lora::mcts

@@ -1,4 +1,4 @@
-// What one tree has found so far.
+// A run's trees: what each searches, and what it has found so far.
 
 #ifndef MCTS_EVALUATE_RANKING_H_
 #define MCTS_EVALUATE_RANKING_H_
@@ -45,6 +45,18 @@ struct Ranking {
 
   // The best trial's speed over the median of the first 20 that passed; 0 if fewer did.
   double GainOverFirstTrials() const;
+};
+
+// What all the trees of a run share.
+struct SearchSpace : SpaceSettings {
+  const ir::Problem& problem;
+  ir::Target target;
+
+  std::unique_ptr<ScheduleState> RootOf(const Ranking& tree) const;
+  // The prefix's schedule, if it is legal whatever the sizes.
+  absl::StatusOr<transforms::Schedule> Start() const;
+  // For plans of any kind that serve the class's members.
+  transforms::SpaceOptions OptionsFor(const SizeClass& size_class) const;
 };
 
 }  // namespace lora::mcts

@@ -119,13 +119,10 @@ Feedback TrialRules::Assess(const profiler::Result& result, profiler::MathMode m
   if (counters != CounterUse::kNone) {
     double ms = 0;
     for (const profiler::Counters& kernel : result.counters) ms += kernel.ms;
-    double useful = 0;  // Counters that were not read count as the worst.
-    for (const profiler::Counters& kernel : result.counters) {
-      const double share = ms > 0 ? kernel.ms / ms : 0;
-      useful += share * std::min(profiler::Utilisation(kernel), 1.0);
-      AddHints(kernel, share, feedback.hints);
-    }
-    feedback.value *= 1 - kGreatestPenalty * (1 - useful);
+    for (const auto& kernel : result.counters)
+      AddHints(kernel, ms > 0 ? kernel.ms / ms : 0, feedback.hints);
+    // Counters that were not read count as the worst.
+    feedback.value *= 1 - kGreatestPenalty * (1 - Utilisation(result.counters).value_or(0));
   }
   if (reward == RewardKind::kMilestone) {
     const double compiled = compiled_speedups.contains(mode) ? compiled_speedups.at(mode) : 1;

@@ -112,7 +112,8 @@ absl::StatusOr<transforms::Schedule> ScheduleState::Unoffered(const transforms::
 
 Choice ScheduleState::ChoiceOf(transforms::Choice choice) const {
   std::unique_ptr<State> next(new ScheduleState(space_, std::move(choice.next)));
-  return {ToString(choice.label), choice.prior, std::move(next), Amount(choice.label)};
+  return {ToString(choice.label), choice.prior, std::move(next), Amount(choice.label),
+          choice.value};
 }
 
 std::optional<Choice> ScheduleState::Force(const Answer& answer) const {

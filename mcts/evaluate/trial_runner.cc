@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 
+#include <set>
+
 #include "absl/algorithm/container.h"
 #include "absl/time/clock.h"
 #include "ir/status.h"
@@ -11,7 +13,7 @@ namespace lora::mcts {
 namespace {
 
 // A legal schedule compiles, so if this many fail from the start, the toolkit is at fault.
-constexpr size_t kMostFailedCompiles = 8;
+constexpr int kMostFailedCompiles = 8;
 
 Contender ContenderOf(const Proposal& proposal) {
   const auto& state = dynamic_cast<const ScheduleState&>(*proposal.state);
@@ -88,7 +90,8 @@ absl::Status TrialRunner::End() const {
   return AppendToJournal(settings_.work_dir, end);
 }
 
-void TrialRunner::Submit(int64_t ticket, int tree, const Proposal& trial) {
+void TrialRunner::Submit(int tree, const Proposal& trial) {
+  const int64_t ticket = next_ticket_++;
   Contender& plan = (flights_[ticket] = {tree, trial, ContenderOf(trial)}).plan;
   // A build that emits other text for the path has it measured again.
   if (const auto stored = stored_.find({tree, trial.key}); stored != stored_.end()) {
@@ -96,7 +99,6 @@ void TrialRunner::Submit(int64_t ticket, int tree, const Proposal& trial) {
     answered_.push_back(ticket);
     return;
   }
-  if (first_tickets_.size() < kMostFailedCompiles) first_tickets_.insert(ticket);
   const SizeClass& size_class = trees_[tree].size_class;
   const double from =
       counters_denied_ ? 0 : settings_.rules.CountersFrom(trees_[tree].BestSpeedup());
@@ -134,11 +136,12 @@ absl::StatusOr<std::optional<Evaluation>> TrialRunner::Await(absl::Duration time
   if (entry.reward == 0 && first_failure_.empty()) first_failure_ = entry.Cause();
   any_compiled_ |= !is_recalled && flight.plan.result.verdict != profiler::Verdict::kCompileError;
   // Failures come back soonest, so the first to arrive say nothing of those still compiling.
-  failed_compiles_ += first_tickets_.count(ticket);
-  if (!any_compiled_ && failed_compiles_ == kMostFailedCompiles) {
+  failed_compiles_ += !is_recalled && ticket < recalled_ + kMostFailedCompiles;
+  if (!any_compiled_ && failed_compiles_ >= kMostFailedCompiles) {
     return Refusal("none of the first ", failed_compiles_, " candidates compiled: ", entry.detail);
   }
-  return Evaluation{ticket, settings_.rules.Assess(flight.plan.result, tree.size_class.mode)};
+  return Evaluation{flight.tree, flight.proposal,
+                    settings_.rules.Assess(flight.plan.result, tree.size_class.mode)};
 }
 
 // The best of many timings is likely a lucky one, and the search would follow it for long. So a new
@@ -193,7 +196,7 @@ absl::Status TrialRunner::RetimeFinalists(const SizeClass& size_class, absl::Dur
 JournalEntry TrialRunner::EntryOf(const Ranking& tree, const Contender& plan,
                                   const Proposal& proposal) const {
   JournalEntry entry = EntryFor(settings_.run, tree, plan);
-  entry.elapsed_s = absl::ToDoubleSeconds(clock_.Elapsed());
+  entry.elapsed_s = absl::ToDoubleSeconds(clock_());
   entry.line = proposal.path;
   if (settings_.records_priors) entry.priors = proposal.priors;
   entry.proposed = proposal.proposed;

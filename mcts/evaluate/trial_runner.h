@@ -4,7 +4,6 @@
 #define MCTS_EVALUATE_TRIAL_RUNNER_H_
 
 #include <functional>
-#include <set>
 
 #include "mcts/evaluate/ranking.h"
 #include "mcts/search/forest.h"
@@ -54,7 +53,7 @@ class TrialRunner final : public Evaluator {
   const std::string& first_failure() const { return first_failure_; }
 
   int Capacity() const override { return profiler_.Capacity(); }
-  void Submit(int64_t ticket, int tree, const Proposal& trial) override;
+  void Submit(int tree, const Proposal& trial) override;
   absl::Status Skip(int tree, const Proposal& proposal) override;
   absl::StatusOr<std::optional<Evaluation>> Await(absl::Duration timeout) override;
 
@@ -75,18 +74,18 @@ class TrialRunner final : public Evaluator {
 
   profiler::Profiler& profiler_;
   std::vector<Ranking>& trees_;
-  const Clock& clock_;
+  Clock clock_;
   RunSettings settings_;
   std::ostream& log_;
   std::map<int64_t, Flight> flights_;  // By ticket.
+  int64_t next_ticket_ = 0;
   bool counters_denied_ = false;
   // What the resumed run measured, by tree and emitted text, and the tickets that it has answered.
   std::map<std::pair<int, std::string>, profiler::Result> stored_;
   std::deque<int64_t> answered_;
   int recalled_ = 0;
   bool any_compiled_ = false;
-  std::set<int64_t> first_tickets_;
-  size_t failed_compiles_ = 0;  // Among those.
+  int failed_compiles_ = 0;  // Among the first tickets.
   std::string first_failure_;
 };
 

@@ -86,7 +86,7 @@ absl::Status PrintExamples(const ir::Problem& problem, const std::filesystem::pa
   }
   const SizeClass size_class = ClassOfEverySize(
       problem, tf32 ? profiler::MathMode::kTf32 : profiler::MathMode::kFp32, survey, sizes)[0];
-  LORA_ASSIGN_OR_RETURN(const std::vector<Ranking> trees, space.TreesOf(size_class));
+  LORA_ASSIGN_OR_RETURN(const std::vector<Ranking> trees, TreesOf(space, size_class));
   const std::unique_ptr<ScheduleState> root = space.RootOf(trees[0]);
   for (const JournalEntry& trial : trials) {
     if (trial.tree != trees[0].Name() || trial.arch != target.Name()) continue;

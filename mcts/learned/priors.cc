@@ -13,7 +13,30 @@ namespace {
 constexpr int kVersion = 1;
 // So that no prior overflows.
 constexpr double kGreatestWeight = 1000;
-constexpr double kGreatestCorrection = 20;
+constexpr double kGreatestScore = 20;
+constexpr double kLeastWrittenPrior = 1e-30;
+
+double Score(const Weights& weights, const Features& features) {
+  double sum = 0;
+  for (const std::string& word : features.words) {
+    const auto row = weights.find(word);
+    if (row == weights.end()) continue;
+    for (const auto& [name, weight] : row->second) {
+      const auto number = features.numbers.find(name);
+      if (number != features.numbers.end()) sum += weight * number->second;
+    }
+  }
+  return std::clamp(sum, -kGreatestScore, kGreatestScore);
+}
+
+absl::Status CheckSizes(const Weights& weights) {
+  for (const auto& [word, row] : weights) {
+    const auto is_huge = [](const auto& each) { return std::abs(each.second) > kGreatestWeight; };
+    if (std::ranges::any_of(row, is_huge))
+      return Invalid("`", word, "` has a weight beyond ", kGreatestWeight);
+  }
+  return absl::OkStatus();
+}
 
 }  // namespace
 
@@ -25,11 +48,11 @@ absl::StatusOr<LearnedPriors> LearnedPriors::Parse(std::string_view json) {
     file.at("arch").get_to(priors.arch_);
     file.at("ranges").get_to(priors.ranges_);
     file.at("weights").get_to(priors.weights_);
-    for (const auto& [word, row] : priors.weights_) {
-      const auto is_huge = [](const auto& each) { return std::abs(each.second) > kGreatestWeight; };
-      if (std::ranges::any_of(row, is_huge))
-        return Invalid("`", word, "` has a weight beyond ", kGreatestWeight);
-    }
+    priors.values_ = file.value("values", Weights());
+    priors.trust_ = file.value("trust", 0.0);
+    LORA_RETURN_IF_ERROR(CheckSizes(priors.weights_));
+    LORA_RETURN_IF_ERROR(CheckSizes(priors.values_));
+    LORA_RETURN_IF_ERROR(CheckSizes({{"trust", {{"", priors.trust_}}}}));
     return priors;
   } catch (const nlohmann::json::exception& error) {
     return Invalid("the file holds no weights of train_priors.py: ", error.what());
@@ -61,21 +84,20 @@ void LearnedPriors::Reweigh(const ir::Problem& problem, const transforms::SpaceO
                             transforms::Decision& decision) const {
   if (decision.choices.size() < 2 || !HasSeen(problem, options)) return;
   double total = 0;
+  std::optional<double> greatest;
   for (transforms::Choice& choice : decision.choices) {
     const Features features = FeaturesOf(problem, options, choice);
-    double correction = 0;
-    for (const std::string& word : features.words) {
-      const auto row = weights_.find(word);
-      if (row == weights_.end()) continue;
-      for (const auto& [name, weight] : row->second) {
-        const auto number = features.numbers.find(name);
-        if (number != features.numbers.end()) correction += weight * number->second;
-      }
+    if (!values_.empty()) {
+      choice.value =
+          trust_ * std::log(std::max(choice.prior, kLeastWrittenPrior)) + Score(values_, features);
     }
-    choice.prior *= std::exp(std::clamp(correction, -kGreatestCorrection, kGreatestCorrection));
-    total += choice.prior;
+    greatest = std::max(greatest, choice.value);
+    total += choice.prior *= std::exp(Score(weights_, features));
   }
-  for (transforms::Choice& choice : decision.choices) choice.prior /= total;
+  for (transforms::Choice& choice : decision.choices) {
+    choice.prior /= total;
+    if (greatest) *choice.value -= *greatest;
+  }
 }
 
 }  // namespace lora::mcts

@@ -1,8 +1,10 @@
-// A policy that was fitted to measured searches (docs/priors.md). It corrects the written priors:
+// A policy and a value model that were fitted to measured searches (docs/priors.md). With sums over
+// each word and each number of a choice's features:
 //
-//   log prior = log written prior + the sum of weight[word][number] x number
+//   log prior = log written prior + the sum of weights[word][number] x number
+//   value     = trust x log written prior + the sum of values[word][number] x number
 //
-// over each word and each number of the choice's features.
+// A plan's predicted speed has the sum of its choices' values as its logarithm, but for a constant.
 
 #ifndef MCTS_LEARNED_PRIORS_H_
 #define MCTS_LEARNED_PRIORS_H_
@@ -21,6 +23,8 @@ namespace lora::mcts {
 // The text of weights.json.
 extern const char kShippedWeights[];
 
+using Weights = std::map<std::string, std::map<std::string, double>>;  // By word and number.
+
 class LearnedPriors {
  public:
   // With no weights, the written priors stand.
@@ -32,6 +36,7 @@ class LearnedPriors {
   // Whether the problem is like those of the generator: one GEMM with a free order, and any maps.
   static bool Covers(const ir::Problem& problem);
 
+  // Corrects the priors, and gives each choice its value less the decision's greatest.
   // Changes nothing unless the weights were fitted on this target, and to sizes around these.
   void Reweigh(const ir::Problem& problem, const transforms::SpaceOptions& options,
                transforms::Decision& decision) const;
@@ -41,7 +46,9 @@ class LearnedPriors {
 
   std::string arch_;
   std::map<std::string, std::map<std::string, std::array<double, 2>>> ranges_;  // By precision.
-  std::map<std::string, std::map<std::string, double>> weights_;
+  Weights weights_;
+  Weights values_;
+  double trust_ = 0;
 };
 
 }  // namespace lora::mcts

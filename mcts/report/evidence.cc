@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <set>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
@@ -19,7 +18,6 @@ using profiler::KernelRecord;
 constexpr double kTellingShare = 0.03;  // Of a unit's peak, or of the warps' time.
 constexpr double kTellingTime = 0.01;   // Of the kernel's time.
 constexpr int kTellingSpill = 32;       // Bytes. A few come and go with any change.
-constexpr double kNotableStall = 0.05;
 constexpr double kIdleShare = 0.5;  // Of its time on another family, under which a kernel idles.
 constexpr size_t kHighlights = 3;
 
@@ -28,15 +26,13 @@ constexpr double kWeightOfLimit = 1;
 constexpr double kWeightOfSpills = 0.2;
 constexpr double kWeightOfLaunch = 0.01;
 
-constexpr std::pair<const char*, double Counters::*> kShares[] = {
-    {"tensor pipe", &Counters::tensor},
-    {"FMA pipe", &Counters::fma},
-    {"instruction issue", &Counters::issue},
-    {"shared memory", &Counters::shared},
-    {"L2", &Counters::l2},
-    {"DRAM", &Counters::dram},
-    {"bank conflicts", &Counters::bank_conflicts},
-    {"occupancy", &Counters::occupancy}};
+struct Figure {
+  std::string name;
+  std::string text;
+  double value = 0;
+  double telling = 0;  // The least change that may be a cause.
+  double weight = 0;   // Of such a change. 0 for a counter.
+};
 
 // Null if no record has that short name.
 template <typename Record>
@@ -81,69 +77,45 @@ std::string KernelFor(const JournalEntry& winner, const std::string& decision) {
   return longest == nullptr ? "" : ShortName(longest->name);
 }
 
-// Either record may be null.
-template <typename Record, typename Show>
-Reading Read(const std::string& name, double weight, const Record* rival, const Record* winner,
-             const Show& show) {
-  Reading reading{name, rival ? show(*rival) : "", winner ? show(*winner) : ""};
-  if (rival && winner && reading.rival != reading.winner) reading.weight = weight;
-  return reading;
-}
-
-std::vector<Reading> CompareLaunches(const KernelRecord* rival, const KernelRecord* winner) {
-  if (winner == nullptr) return {};
-  const bool slower_or_faster =
-      rival != nullptr && std::abs(rival->ms - winner->ms) >= kTellingTime * winner->ms;
-  const bool spills =
-      rival != nullptr && std::abs(rival->local_bytes - winner->local_bytes) >= kTellingSpill;
-  const auto count = [&](const char* name, double weight, auto field) {
-    return Read(name, weight, rival, winner,
-                [&](const KernelRecord& one) { return absl::StrCat(one.*field); });
+std::vector<Figure> FiguresOf(const Counters* counters, const KernelRecord* launch) {
+  std::vector<Figure> figures;
+  const auto share = [&](const std::string& name, double value) {
+    figures.push_back({name, absl::StrFormat("%.0f%%", 100 * value), value, kTellingShare});
   };
-  return {Read("ms", slower_or_faster ? kWeightOfLaunch : 0, rival, winner,
-               [](const KernelRecord& one) { return absl::StrFormat("%.3f", one.ms); }),
-          count("registers", kWeightOfLaunch, &KernelRecord::registers),
-          count("spilled bytes", spills ? kWeightOfSpills : 0, &KernelRecord::local_bytes),
-          count("shared bytes", kWeightOfLaunch, &KernelRecord::shared_bytes),
-          count("threads", kWeightOfLaunch, &KernelRecord::threads),
-          count("blocks", kWeightOfLaunch, &KernelRecord::blocks)};
-}
-
-std::vector<Reading> CompareCounters(const Counters* rival, const Counters* winner) {
-  if (rival == nullptr && winner == nullptr) return {};
-  std::vector<Reading> readings = {
-      Read("limited by", kWeightOfLimit, rival, winner,
-           [](const Counters& one) { return ToString(profiler::Diagnose(one)); })};
-  const auto add = [&](const std::string& name, const auto& share) {
-    const double change = rival && winner ? std::abs(share(*rival) - share(*winner)) : 0;
-    readings.push_back(
-        Read(name, change >= kTellingShare ? change : 0, rival, winner,
-             [&](const Counters& one) { return absl::StrFormat("%.0f%%", 100 * share(one)); }));
+  const auto count = [&](const char* name, double value, double telling = 1,
+                         double weight = kWeightOfLaunch) {
+    figures.push_back({name, absl::StrFormat("%.0f", value), value, telling, weight});
   };
-  for (const auto& [name, share] : kShares) add(name, std::mem_fn(share));
-  std::set<std::string> reasons;
-  for (const Counters* one : {rival, winner}) {
-    if (one == nullptr) continue;
-    for (const auto& [reason, share] : one->stalls) {
-      if (share >= kNotableStall) reasons.insert(reason);
-    }
+  if (counters != nullptr) {
+    figures.push_back({"limited by", ToString(Diagnose(*counters)), 0, 0, kWeightOfLimit});
+    share("tensor pipe", counters->tensor);
+    share("FMA pipe", counters->fma);
+    share("instruction issue", counters->issue);
+    share("shared memory", counters->shared);
+    share("L2", counters->l2);
+    share("DRAM", counters->dram);
+    share("bank conflicts", counters->bank_conflicts);
+    share("occupancy", counters->occupancy);
+    for (const auto& [reason, value] : counters->stalls) share("stalled on " + reason, value);
   }
-  for (const std::string& reason : reasons) {
-    add("stalled on " + reason, [&](const Counters& one) {
-      return one.stalls.contains(reason) ? one.stalls.at(reason) : 0.0;
-    });
-  }
-  return readings;
+  if (launch == nullptr) return figures;
+  figures.push_back({"ms", absl::StrFormat("%.3f", launch->ms), launch->ms,
+                     kTellingTime * launch->ms, kWeightOfLaunch});
+  count("registers", launch->registers);
+  count("spilled bytes", launch->local_bytes, kTellingSpill, kWeightOfSpills);
+  count("shared bytes", launch->shared_bytes);
+  count("threads", launch->threads);
+  count("blocks", launch->blocks);
+  return figures;
 }
 
 }  // namespace
 
 std::vector<std::string> Evidence::Highlights() const {
-  std::vector<Reading> readings = counters;
-  readings.insert(readings.end(), launch.begin(), launch.end());
-  std::ranges::stable_sort(readings, std::greater(), &Reading::weight);
+  std::vector<Reading> sorted = readings;
+  std::ranges::stable_sort(sorted, std::greater(), &Reading::weight);
   std::vector<std::string> highlights;
-  for (const Reading& reading : readings) {
+  for (const Reading& reading : sorted) {
     if (reading.weight == 0 || highlights.size() == kHighlights) break;
     highlights.push_back(absl::StrCat(reading.name, " ", reading.rival, " → ", reading.winner));
   }
@@ -154,13 +126,21 @@ Evidence Compare(const JournalEntry& rival, const JournalEntry& winner,
                  const std::string& decision) {
   const std::string kernel = KernelFor(winner, decision);
   const std::string family = FamilyFor(winner, kernel);
-  const auto launch =
-      CompareLaunches(LaunchOf(rival, kernel, family), LaunchOf(winner, kernel, family));
-  if (!winner.timings.empty() && family != winner.timings[0].family)
-    return {kernel, family, launch};
-  const Counters* before = Named(rival.counters, &Counters::kernel, kernel);
-  const Counters* after = Named(winner.counters, &Counters::kernel, kernel);
-  return {kernel, family, launch, CompareCounters(before, after), before && after};
+  const bool was_read = winner.timings.empty() || family == winner.timings[0].family;
+  const Counters* theirs = was_read ? Named(rival.counters, &Counters::kernel, kernel) : nullptr;
+  const Counters* ours = was_read ? Named(winner.counters, &Counters::kernel, kernel) : nullptr;
+  const std::vector<Figure> before = FiguresOf(theirs, LaunchOf(rival, kernel, family));
+  Evidence evidence{kernel, family, theirs && ours};
+  for (const Figure& after : FiguresOf(ours, LaunchOf(winner, kernel, family))) {
+    Reading& reading = evidence.readings.emplace_back(Reading{after.name, "", after.text});
+    const auto other = std::ranges::find(before, after.name, &Figure::name);
+    if (other == before.end()) continue;
+    reading.rival = other->text;
+    const double change = std::abs(after.value - other->value);
+    if (other->text != after.text && change >= after.telling)
+      reading.weight = after.weight > 0 ? after.weight : change;
+  }
+  return evidence;
 }
 
 }  // namespace lora::mcts

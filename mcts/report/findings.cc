@@ -5,7 +5,6 @@
 
 #include "absl/strings/ascii.h"
 #include "mcts/search/statistics.h"
-#include "profiler/bottleneck.h"
 
 namespace lora::mcts {
 namespace {
@@ -117,16 +116,6 @@ std::vector<FailureKind> GroupFailures(const Entries& entries) {
 }
 
 }  // namespace
-
-std::optional<double> Winner::ShareOfLimit() const {
-  double ms = 0;
-  double busy_ms = 0;
-  for (const profiler::Counters& kernel : counters) {
-    ms += kernel.ms;
-    busy_ms += kernel.ms * profiler::Utilisation(kernel);
-  }
-  return ms > 0 ? std::optional(busy_ms / ms) : std::nullopt;
-}
 
 std::string Findings::Provenance() const {
   if (run == nullptr) return "No trial finished, so there is nothing to explain.";

@@ -12,9 +12,6 @@ struct Winner {
   const JournalEntry* result = nullptr;  // Its retiming if it had one, and otherwise its trial.
   std::vector<Step> steps;
   std::vector<profiler::Counters> counters;  // Empty if they were not read.
-
-  // The kernels' utilisation, weighed by their times. Nothing without counters.
-  std::optional<double> ShareOfLimit() const;
 };
 
 struct TreeFindings : TreeRecord {

@@ -21,7 +21,7 @@ struct Rival {
 
 struct Reading {
   std::string name;
-  std::string rival;  // Empty if it was not read. So is `winner`.
+  std::string rival;  // Empty if it was not read.
   std::string winner;
   // How much the change tells. 0 unless both were read, and differ enough to be a cause.
   double weight = 0;
@@ -31,9 +31,8 @@ struct Reading {
 struct Evidence {
   std::string kernel;  // Empty if the winner lists none.
   std::string family;  // Of the inputs that the readings are for.
-  std::vector<Reading> launch;
-  std::vector<Reading> counters;  // Empty if neither plan has them.
   bool has_both_counters = false;
+  std::vector<Reading> readings;
 
   // The few most telling changes, such as "bank conflicts 41% → 2%".
   std::vector<std::string> Highlights() const;

@@ -20,7 +20,7 @@ extern const char kPageTemplate[];  // Holds `@DATA@` once, where the run's JSON
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Table, columns, rows)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Reading, name, rival, winner, weight)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Evidence, kernel, family, launch, counters)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Evidence, kernel, family, has_both_counters, readings)
 
 namespace {
 

@@ -13,8 +13,6 @@ enum class TreeFormat { kText, kDot, kJson };
 
 // `entries` are those of one run, and at least one. Only the text leaves nodes out.
 std::string DumpTrees(const Entries& entries, TreeFormat format);
-// For 160 columns: the first tree of each mode along its winner's path, and the others in brief.
-std::string TreesAsText(const Findings& findings);
 
 std::string AsMarkdown(const Findings& findings);
 // Replays each winner's moves on `problem`, for the IR.

@@ -33,7 +33,7 @@ Table TreesTable(const Findings& findings) {
                {"Share of the limit", kNumber}}};
   for (const TreeFindings& tree : findings.trees) {
     const std::optional<Winner>& winner = tree.winner;
-    const std::optional<double> share = winner ? winner->ShareOfLimit() : std::nullopt;
+    const std::optional<double> share = winner ? Utilisation(winner->counters) : std::nullopt;
     table.rows.push_back(
         {tree.first().tree, absl::StrCat(tree.trials), absl::StrCat(tree.failed),
          Multiple(tree.first_speedup), winner ? Multiple(winner->result->reward) : "no winner",
@@ -97,7 +97,7 @@ std::string HowToReadGains(const Findings& findings) {
 }
 
 std::string DistanceToLimit(const Findings& findings, const Winner& winner) {
-  const std::optional<double> share = winner.ShareOfLimit();
+  const std::optional<double> share = Utilisation(winner.counters);
   if (!share) return "Its distance to the hardware limit is unknown. " + findings.WhyNoCounters();
   return absl::StrCat("Its kernels reach ", Percent(*share),
                       " of the hardware limit, each run alone ",

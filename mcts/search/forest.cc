@@ -37,23 +37,23 @@ double Forest::Member::Promise() const {
 }
 
 absl::StatusOr<std::optional<Stop>> Forest::Step() {
-  if (clock_.Elapsed() >= limits_.deadline) return Stop::kDeadline;
+  if (clock_() >= limits_.deadline) return Stop::kDeadline;
   const bool spent = limits_.trials && started_ >= *limits_.trials;
   const std::optional<int> next = NextTree();
   const bool has_work = !spent && (next || !dictated_.empty());
-  if (!has_work && flights_.empty()) return spent ? Stop::kTrials : Stop::kNoGain;
+  if (!has_work && in_flight_ == 0) return spent ? Stop::kTrials : Stop::kNoGain;
 
-  absl::Duration wait = std::min(kLongestWait, limits_.deadline - clock_.Elapsed());
-  if (has_work && std::ssize(flights_) < evaluator_.Capacity()) {
+  absl::Duration wait = std::min(kLongestWait, limits_.deadline - clock_());
+  if (has_work && in_flight_ < evaluator_.Capacity()) {
     LORA_RETURN_IF_ERROR(Start(dictated_.empty() ? *next : std::get<int>(dictated_.front())));
     wait = absl::ZeroDuration();
   }
-  if (flights_.empty()) return std::nullopt;
+  if (in_flight_ == 0) return std::nullopt;
   LORA_ASSIGN_OR_RETURN(const std::optional<Evaluation> evaluation, evaluator_.Await(wait));
   if (!evaluation) return std::nullopt;
-  const auto [index, leaf] = flights_.extract(evaluation->ticket).mapped();
-  Member& member = members_[index];
-  member.tree.Report(leaf, evaluation->feedback);
+  --in_flight_;
+  Member& member = members_[evaluation->tree];
+  member.tree.Report(evaluation->trial.leaf, evaluation->feedback);
   member.bests.push_back(member.tree.best_value());
   return std::nullopt;
 }
@@ -125,8 +125,9 @@ absl::Status Forest::Start(int index) {
   }
   member.skipped_in_a_row = 0;
   ++member.started;
-  flights_[started_] = {index, proposal->leaf};
-  evaluator_.Submit(started_++, index, *proposal);
+  ++started_;
+  ++in_flight_;
+  evaluator_.Submit(index, *proposal);
   return absl::OkStatus();
 }
 

@@ -9,16 +9,12 @@
 
 namespace lora::mcts {
 
-// Time, as something that a test can replace.
-class Clock {
- public:
-  virtual ~Clock() = default;
-  // The time since the run began.
-  virtual absl::Duration Elapsed() const = 0;
-};
+// The time since the run began.
+using Clock = std::function<absl::Duration()>;
 
 struct Evaluation {
-  int64_t ticket = 0;
+  int tree = 0;
+  Proposal trial;
   Feedback feedback;
 };
 
@@ -29,7 +25,7 @@ class Evaluator {
   // How many trials in flight keep it busy.
   virtual int Capacity() const = 0;
   // Starts on a trial of the tree with that index, and returns at once.
-  virtual void Submit(int64_t ticket, int tree, const Proposal& trial) = 0;
+  virtual void Submit(int tree, const Proposal& trial) = 0;
   // Hears of a dead end or a merged program, which need no evaluation.
   virtual absl::Status Skip(int tree, const Proposal& proposal) = 0;
   // The next trial to finish; nothing after `timeout`. An error ends the search.
@@ -94,12 +90,12 @@ class Forest {
   absl::Status Start(int index);
 
   Evaluator& evaluator_;
-  const Clock& clock_;
+  Clock clock_;
   Limits limits_;
   std::vector<Member> members_;
-  std::map<int64_t, std::pair<int, NodeId>> flights_;  // The tree and leaf of each ticket.
   std::deque<std::tuple<int, Path, std::string>> dictated_;
   int started_ = 0;
+  int in_flight_ = 0;
 };
 
 }  // namespace lora::mcts

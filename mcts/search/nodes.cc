@@ -16,6 +16,7 @@ void Nodes::Expand(NodeId id, const Decision& decision) {
     const NodeId child = Add(id, {decision.name, choice.label}, prior, choice.amount);
     nodes_[id].children.push_back(child);
     statistics_.SetKernel(nodes_[child].choice, decision.kernel);
+    if (use_priors_ && choice.value) statistics_.Expect(nodes_[child].choice, *choice.value);
   }
 }
 

@@ -25,6 +25,9 @@ constexpr double kOwnVisitsShare = 0.6;
 constexpr double kSharePower = 0.3;  // Exploration grows so with a kernel's share of the time.
 constexpr double kIdleShare = 0.01;  // A kernel with less of the time is left as it is.
 constexpr double kHintedPrior = 8;   // Times the usual, for a hint of full strength.
+// Any prior may be wrong, and among few choices that is cheap to find out. Of n, none counts as
+// less than this over n^2.
+constexpr double kDoubt = 0.4;
 
 // Rollout.
 constexpr size_t kEliteSize = 4;
@@ -152,7 +155,8 @@ class Puct final : public Policy {
     if (branch.best > 0) {
       value = std::lerp(value, -Shortfall(ValueOf(id), ValueOf(head)), kOwnValueShare);
     }
-    const double prior = HintedPrior(id, usual, hints);
+    const double choices = nodes_[branch.parent].children.size();
+    const double prior = std::max(HintedPrior(id, usual, hints), kDoubt / (choices * choices));
     const double visits =
         std::lerp(statistics_.Tries(branch.choice), branch.visits, kOwnVisitsShare);
     const double exploration = kExploration * std::pow(ShareOf(id), kSharePower);

@@ -20,6 +20,8 @@ struct Choice {
   double prior = 0;   // The priors of a decision sum to 1.
   std::unique_ptr<State> next;
   double amount = 0;  // Orders the choices of a decision from less to more, for hints.
+  // The predicted logarithm of a state's value with this choice, over that with the best one.
+  std::optional<double> value;
 };
 
 struct Decision {

@@ -38,9 +38,9 @@ void ChoiceStatistics::CountTry(const std::vector<ChoiceId>& path, double weight
   }
 }
 
-void ChoiceStatistics::Expect(const Answer& answer, double effect) {
-  Entry& choice = choices_[Intern(answer)];
-  choice.expected = choice.effect = effect;
+void ChoiceStatistics::Expect(ChoiceId choice, double effect) {
+  Entry& entry = choices_[choice];
+  if (!entry.expected && entry.observations.empty()) entry.expected = entry.effect = effect;
 }
 
 void ChoiceStatistics::Record(const std::vector<ChoiceId>& path, const Feedback& feedback) {

@@ -28,8 +28,9 @@ class ChoiceStatistics {
   // Counts a path as it is proposed, so that trials in flight spread out. A dead end weighs
   // less than 1.
   void CountTry(const std::vector<ChoiceId>& path, double weight);
-  // Until observations say otherwise, the choice has this effect rather than none.
-  void Expect(const Answer& answer, double effect);
+  // Until observations say otherwise, the choice has this effect rather than none. What is
+  // expected first stands, so a user's own runs come before a shipped model.
+  void Expect(ChoiceId choice, double effect);
   void Record(const std::vector<ChoiceId>& path, const Feedback& feedback);
   void Fit(int sweeps);
 

@@ -15,8 +15,9 @@ Tree::Tree(std::unique_ptr<State> root, const SearchOptions& options)
                                                   : MakeBaseline(*nodes_, options)) {}
 
 void Tree::WarmStart(const Experience& experience) {
+  ChoiceStatistics& statistics = nodes_->statistics();
   for (const auto& [answer, effect] : experience.effects)
-    nodes_->statistics().Expect(answer, effect);
+    statistics.Expect(statistics.Intern(answer), effect);
   for (const Path& path : experience.favourites) Suggest(path);
 }
 

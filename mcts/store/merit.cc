@@ -1,7 +1,5 @@
 #include "mcts/store/merit.h"
 
-#include <algorithm>
-#include <cmath>
 #include <nlohmann/json.hpp>
 #include <set>
 
@@ -11,6 +9,7 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "ir/problem/file.h"
+#include "mcts/search/statistics.h"
 #include "mcts/store/files.h"
 
 namespace lora::mcts {
@@ -70,12 +69,10 @@ double RelativeSpeed(const Merit& ours, const Merit& theirs) {
   for (const Merit* merit : {&ours, &theirs}) {
     for (const auto& [key, speedup] : merit->speedups) keys.insert(key);
   }
+  if (keys.empty()) return 1;
   const auto ratio_by = [&](const auto& speedup) {
-    double logarithms = 0;
-    for (const std::string& key : keys) {
-      logarithms += std::log(speedup(ours, key) / speedup(theirs, key)) / keys.size();
-    }
-    return std::exp(logarithms);
+    return GeometricMean(keys,
+                         [&](auto& key) { return speedup(ours, key) / speedup(theirs, key); });
   };
   const double by_calls = ratio_by(CallSpeedup);
   return ours.no_library || by_calls == 1 ? ratio_by(PlanSpeedup) : by_calls;

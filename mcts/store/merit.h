@@ -4,14 +4,8 @@
 #ifndef MCTS_STORE_MERIT_H_
 #define MCTS_STORE_MERIT_H_
 
-#include <cstdint>
-#include <map>
-#include <optional>
-#include <string>
-
 #include "ir/problem/problem.h"
 #include "mcts/store/journal.h"
-#include "profiler/profiler.h"
 
 namespace lora::mcts {
 

@@ -3,9 +3,6 @@
 #ifndef MCTS_STORE_PUBLISHER_H_
 #define MCTS_STORE_PUBLISHER_H_
 
-#include <filesystem>
-#include <ostream>
-
 #include "mcts/store/merit.h"
 
 namespace lora::mcts {

@@ -45,37 +45,21 @@ absl::Status CheckFinishes(std::unique_ptr<ScheduleState> root) {
 
 }  // namespace
 
-absl::StatusOr<std::vector<Ranking>> SearchSpace::TreesOf(const SizeClass& size_class) const {
-  if (prefix.empty()) return FileKindOf(problem).trees_of(*this, size_class);
-  LORA_RETURN_IF_ERROR(transforms::Start(problem.root, OptionsFor(size_class)).status());
-  std::vector<Ranking> trees = FileKindOf(problem).trees_of(*this, size_class);
+absl::StatusOr<std::vector<Ranking>> TreesOf(const SearchSpace& space,
+                                             const SizeClass& size_class) {
+  LORA_RETURN_IF_ERROR(Start(space.problem.root, space.OptionsFor(size_class)).status());
+  std::vector<Ranking> trees = FileKindOf(space.problem).trees_of(space, size_class);
+  if (space.prefix.empty()) return trees;
   absl::Status dead_end;
   std::erase_if(trees, [&](const Ranking& tree) {
-    if (!RootOf(tree)->TakesPrefix()) return true;
-    const absl::Status finishes = CheckFinishes(RootOf(tree));
+    if (!space.RootOf(tree)->TakesPrefix()) return true;
+    const absl::Status finishes = CheckFinishes(space.RootOf(tree));
     dead_end.Update(finishes);
     return !finishes.ok();
   });
   if (!trees.empty()) return trees;
-  if (size_class.general) return TreesOf(ForMembersOnly(size_class));
+  if (size_class.general) return TreesOf(space, ForMembersOnly(size_class));
   return dead_end.ok() ? Refusal("the given moves start none of its kinds of plan") : dead_end;
-}
-
-absl::StatusOr<transforms::Schedule> SearchSpace::Start() const {
-  return transforms::Start(problem.root,
-                           {.target = target, .tolerance = ToleranceOf(problem), .prefix = prefix});
-}
-
-transforms::SpaceOptions SearchSpace::OptionsFor(const SizeClass& size_class) const {
-  const bool generated = no_library && !size_class.library_only;
-  return {target, ForMembersOnly(size_class).cases, generated ? problem.main_order : "",
-          ToleranceOf(problem), prefix};
-}
-
-std::unique_ptr<ScheduleState> SearchSpace::RootOf(const Ranking& tree) const {
-  ir::Target of_tree = target;
-  of_tree.specific = tree.specific;
-  return std::make_unique<ScheduleState>(problem, of_tree, tree.size_class.cases, tree.main, *this);
 }
 
 const FileKind& FileKindOf(const ir::Problem& problem) {

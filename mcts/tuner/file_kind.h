@@ -9,20 +9,6 @@
 
 namespace lora::mcts {
 
-// What all the trees of a run share.
-struct SearchSpace : SpaceSettings {
-  const ir::Problem& problem;
-  ir::Target target;
-
-  // Those that can finish the prefix. If none can, the error says why.
-  absl::StatusOr<std::vector<Ranking>> TreesOf(const SizeClass& size_class) const;
-  std::unique_ptr<ScheduleState> RootOf(const Ranking& tree) const;
-  // The prefix's schedule, if it is legal whatever the sizes.
-  absl::StatusOr<transforms::Schedule> Start() const;
-  // For plans of any kind that serve the class's members.
-  transforms::SpaceOptions OptionsFor(const SizeClass& size_class) const;
-};
-
 struct FileKind {
   const char* prefix;                     // Of the file's default name.
   std::vector<profiler::MathMode> modes;  // By default.
@@ -34,6 +20,9 @@ struct FileKind {
 };
 
 const FileKind& FileKindOf(const ir::Problem& problem);
+
+// Those that can finish the prefix. If none can, the error says why.
+absl::StatusOr<std::vector<Ranking>> TreesOf(const SearchSpace& space, const SizeClass& size_class);
 
 // Asks the profiler for the reference's orders at `sizes`, and adds them to `survey`.
 absl::Status Extend(Survey& survey, profiler::Profiler& profiler, const profiler::Workload& sizes);

@@ -13,12 +13,6 @@ int CountFailures(const Ranking& tree) { return absl::c_count(tree.rewards, 0.0)
 
 std::string Times(double ratio) { return ratio > 0 ? absl::StrFormat("%.3fx", ratio) : "-"; }
 
-// Of the tree's best plan; 0 if there is none.
-double SpeedupOn(const Ranking& tree, const std::string& family) {
-  return tree.shortlist.empty() ? 0
-                                : Speedup(tree.shortlist[0].result, kAnySize, family).value_or(0);
-}
-
 std::vector<std::string> TimedFamilies(const TuningReport& report) {
   std::vector<std::string> families;
   for (const Ranking& tree : report.trees) {
@@ -54,7 +48,9 @@ std::string WhyItShips(const TuningReport& report, const Ranking& tree) {
 std::string SlowPlans(const TuningReport& report, const std::vector<std::string>& families) {
   std::map<std::string, std::string> names;  // By reason.
   for (const Ranking& tree : report.trees) {
-    const auto loses_on = [&](const std::string& family) { return SpeedupOn(tree, family) < 1; };
+    const auto loses_on = [&](const std::string& family) {
+      return Speedup(tree.shortlist[0].result, kAnySize, family).value_or(1) < 1;
+    };
     if (Ships(report, tree) && absl::c_any_of(families, loses_on)) {
       absl::StrAppend(&names[WhyItShips(report, tree)], "  ", tree.Name(), "\n");
     }
@@ -130,8 +126,10 @@ std::string Summary(const TuningReport& report) {
   for (const Ranking& tree : report.trees) {
     absl::StrAppendFormat(&text, "%-*s %6d %6d %9s", width, tree.Name(), tree.rewards.size(),
                           CountFailures(tree), Times(tree.BestSpeedup()));
+    const profiler::Result best =
+        tree.shortlist.empty() ? profiler::Result() : tree.shortlist[0].result;
     for (const std::string& family : families)
-      absl::StrAppendFormat(&text, " %8s", Times(SpeedupOn(tree, family)));
+      absl::StrAppendFormat(&text, " %8s", Times(Speedup(best, kAnySize, family).value_or(0)));
     absl::StrAppendFormat(&text, " %12s %8s %8s\n", Times(tree.GainOverFirstTrials()),
                           tree.retimed ? "yes" : "no", Ships(report, tree) ? "yes" : "no");
     if (tree.IsEssential() && tree.shortlist.empty()) {

@@ -137,18 +137,18 @@ class TuningRun {
         batches.back().push_back(d);
       }
     }
-    const absl::Duration deadline = clock_.Elapsed() + options_.budget * kSurveyPart;
+    const absl::Duration deadline = clock_() + options_.budget * kSurveyPart;
     std::map<profiler::MathMode, Survey> surveys;
     for (const std::vector<int64_t>& batch : batches) {
       for (const profiler::MathMode mode : options_.modes) {
         LORA_RETURN_IF_ERROR(Extend(surveys[mode], profiler_, {mode, batch}));
       }
-      if (clock_.Elapsed() > deadline || options_.interrupted()) break;
+      if (clock_() > deadline || options_.interrupted()) break;
     }
     absl::Status refusal;
     for (const auto& [mode, survey] : surveys) {
       for (const SizeClass& size_class : kind_.classify(problem_, mode, survey, quoted)) {
-        absl::StatusOr<std::vector<Ranking>> trees = space_.TreesOf(size_class);
+        absl::StatusOr<std::vector<Ranking>> trees = TreesOf(space_, size_class);
         log_ << absl::StrFormat("Class %s: %d of %d sizes, ", size_class.name,
                                 size_class.members.size(), survey.size());
         if (trees.ok()) {
@@ -205,13 +205,13 @@ class TuningRun {
     LORA_ASSIGN_OR_RETURN(const int stored, runner_.Resume(forest));
     if (stored > 0) log_ << "Resuming the " << stored << " trials of a run that was cut short\n";
 
-    const absl::Duration began = clock_.Elapsed();
+    const absl::Duration began = clock_();
     absl::Duration next_progress = began + kProgressInterval;
     absl::Duration next_publishing = began + kProgressInterval;
     report_.ending = "it was interrupted";
     while (!options_.interrupted()) {
       LORA_ASSIGN_OR_RETURN(const std::optional<Stop> stop, forest.Step());
-      const absl::Duration now = clock_.Elapsed();
+      const absl::Duration now = clock_();
       report_.search_time = now - began;
       report_.recalled = runner_.recalled();
       if (stop) {
@@ -226,7 +226,7 @@ class TuningRun {
       }
       if (now >= next_publishing) {
         LORA_RETURN_IF_ERROR(Publish(Progress::kOnTheWay));
-        next_publishing = clock_.Elapsed() + kPublishingInterval;
+        next_publishing = clock_() + kPublishingInterval;
       }
     }
     return absl::OkStatus();
@@ -241,7 +241,7 @@ class TuningRun {
     std::ranges::stable_sort(trees, std::greater(),
                              [](auto* tree) { return tree->size_class.weight; });
     for (const Ranking* tree : trees) {
-      const absl::Duration left = options_.budget - kClosingTime - clock_.Elapsed();
+      const absl::Duration left = options_.budget - kClosingTime - clock_();
       if (left <= absl::ZeroDuration() || options_.interrupted()) break;
       if (tree->retimed || tree->shortlist.empty()) continue;
       log_ << "Retiming the finalists of " << tree->size_class.name << "\n";
@@ -317,7 +317,7 @@ class TuningRun {
   const ir::Problem& problem_;
   const TuningOptions& options_;
   profiler::Profiler& profiler_;
-  const Clock& clock_;
+  Clock clock_;
   std::ostream& log_;
   const std::string baseline_;
   const FileKind& kind_ = FileKindOf(problem_);

@@ -4,7 +4,7 @@
 #ifndef MCTS_TUNER_TUNING_RUN_H_
 #define MCTS_TUNER_TUNING_RUN_H_
 
-#include "mcts/advice/chat.h"
+#include "mcts/advice/adviser.h"
 #include "mcts/search/forest.h"
 #include "mcts/tuner/variants.h"
 

@@ -12,8 +12,10 @@
 
 namespace lora::test {
 
-struct FakeClock final : mcts::Clock {
-  absl::Duration Elapsed() const override { return now; }
+struct FakeClock {
+  operator mcts::Clock() const {  // NOLINT(google-explicit-constructor)
+    return [this] { return now; };
+  }
 
   absl::Duration now;
 };

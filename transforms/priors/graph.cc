@@ -62,13 +62,14 @@ Offer<> OfferLibrary(const ir::Program& program, const Place& place, const Conte
 }
 
 // The operations of a GEMM's epilogue that branch, and so have its few warps take one element at a
-// time. fast_math leaves a 16-bit result only one kind.
+// time. With fast_math, a 16-bit result has only one kind that was measured to cost much.
 int BranchesAfterGemm(const ir::Program& program, const ir::Step& step) {
   const auto* map = step.body.back().As<ir::Map>();
   if (map == nullptr || Gemms(step).empty()) return 0;
   const bool is_exact = !ir::Is16Bit(TypeOf(program, step, map->out));
   return static_cast<int>(std::ranges::count_if(map->formula.terms, [&](const ir::Term& term) {
-    return term.Applies("sqrt") || (is_exact && (term.Applies("/") || term.Applies("log1p")));
+    return term.Applies("sqrt") ||
+           (is_exact && (term.Applies("/") || term.Applies("log1p") || term.Applies("tanh")));
   }));
 }
 

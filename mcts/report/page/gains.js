@@ -56,17 +56,17 @@ function rivalsPanel(step) {
 function evidencePanel(step) {
   const rival = yardstick(step);
   if (!rival || rival.sameCode) return null;
-  const { kernel, family, launch, counters } = step.evidence;
-  const rows = [...counters, ...launch].map((reading) => html(
+  const { kernel, family, has_both_counters: hasCounters, readings } = step.evidence;
+  const rows = readings.map((reading) => html(
     reading.weight > 0 ? "tr.telling" : "tr", html("td", reading.name),
-    number(reading.rival || "not read"), number(reading.winner || "not read")));
+    number(reading.rival || "not read"), number(reading.winner)));
   const against = `>With ${againstInBrief(step, rival)}`;
-  const noCounters = data.measured ? "Neither path has counters for these inputs." : data.whyNoCounters;
+  const noCounters = data.measured ? "There are no counters to compare for these inputs." : data.whyNoCounters;
   return html(
     "div.evidence",
     rows.length > 0 && [html("h4", "Kernel ", code(kernel), " on ", code(family)),
                         table([figure("Reading"), against, ">Winner's choice"], rows)],
-    !counters.length && note(noCounters));
+    !hasCounters && note(noCounters));
 }
 
 function irPanel(winner, position) {

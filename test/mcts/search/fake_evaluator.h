@@ -22,8 +22,8 @@ using test::SyntheticState;
 struct FakeEvaluator final : Evaluator {
   int Capacity() const override { return capacity; }
 
-  void Submit(int64_t ticket, int tree, const Proposal& trial) override {
-    queue.push_back({ticket, {test::ValueOf(*trial.state), hints, shares[tree]}});
+  void Submit(int tree, const Proposal& trial) override {
+    queue.push_back({tree, trial, {test::ValueOf(*trial.state), hints, shares[tree]}});
     most_in_flight = std::max<int>(most_in_flight, queue.size());
     trees.push_back(tree);
     keys.push_back(trial.key);

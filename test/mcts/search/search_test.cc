@@ -165,6 +165,49 @@ TEST(SearchTest, SoonLeavesALikelyChoiceThatHasOnlyDeadEnds) {
   EXPECT_LT(dead_ends, 30);
 }
 
+// Twelve decisions of three choices. Only "c" at the first gains, and its prior is `belief`.
+struct Needle final : State {
+  Needle(double belief, bool predicts, std::string taken = "")
+      : belief(belief), predicts(predicts), path(std::move(taken)) {}
+
+  Decision Next() const override {
+    Decision decision{.name = std::to_string(path.size())};
+    if (path.size() == 12) return decision;
+    const double last = path.empty() ? belief : 0.1;
+    for (const auto& [label, prior] : {std::pair("a", 0.8 - last), {"b", 0.2}, {"c", last}}) {
+      const std::string next = path + label;
+      decision.choices.push_back({label, prior, std::make_unique<Needle>(belief, predicts, next)});
+      if (predicts && path.empty()) decision.choices.back().value = next == "c" ? 0 : -0.1;
+    }
+    return decision;
+  }
+
+  absl::StatusOr<std::string> Finish() override { return path; }
+
+  double belief;
+  bool predicts;
+  std::string path;
+};
+
+int TrialsToFind(const Needle& root) {
+  Tree tree(std::make_unique<Needle>(root), {});
+  for (int trials = 1;; ++trials) {
+    const Proposal trial = tree.Propose();
+    if (trial.key[0] == 'c') return trials;
+    tree.Report(trial.leaf, {1 - 0.01 * std::ranges::count(trial.key, 'b') -
+                             0.01 * std::ranges::count(trial.key, 'c')});
+  }
+}
+
+TEST(SearchTest, SoonTriesAChoiceThatItsPriorAllButRulesOut) {
+  EXPECT_THAT(TrialsToFind({1e-4, /*predicts=*/false}),
+              testing::AllOf(testing::Gt(10), testing::Lt(60)));
+}
+
+TEST(SearchTest, TriesWhatTheValueModelExpectsToGainRightAfterItsOpening) {
+  EXPECT_LE(TrialsToFind({1e-4, /*predicts=*/true}), 5);
+}
+
 TEST(SearchTest, FollowsASuggestionOnce) {
   const Landscape landscape(5);
   const Path path = BestPathOf(landscape);

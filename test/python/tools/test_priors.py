@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from lora_mcts.tools.priors import examples, fit, train
+from lora_mcts.tools.priors import examples, fit, train, values
 
 ROOT = Path(__file__).resolve().parents[3]
 CLI = ROOT / "build-test" / "mcts_cli"
@@ -37,9 +37,9 @@ def priors(*flags, trace=""):
     return {each["label"]: each["prior"] for decision in decisions for each in decision["choices"]}
 
 
-def write_weights(weights, greatest_k=1408):
+def write_weights(weights, greatest_k=1408, **more):
     ranges = {"16-bit": {"m": [3200, 4000], "n": [1, 7552], "k": [1, greatest_k]}}
-    file = {"version": 1, "arch": "sm_90a", "ranges": ranges, "weights": weights}
+    file = {"version": 1, "arch": "sm_90a", "ranges": ranges, "weights": weights} | more
     Path("w.json").write_text(json.dumps(file))
     return ["--priors", "w.json"]
 
@@ -76,6 +76,27 @@ def test_a_search_starts_from_the_shipped_weights():
 
     assert "m=64, n=128" in first_trace("--priors", "written")
     assert "m=128, n=64" in first_trace()  # Measured, it is the faster.
+
+
+def test_a_value_steers_the_search_and_leaves_the_priors():
+    def fuses(*flags):
+        assert cli(*problem, *flags, "--trials", "1", "--out", "plan.cu").returncode == 0
+        return "fuse(main)" in Path(".lora-mcts/candidate.cu").read_text()
+
+    problem = ["--program", "training/0003.ir", *HOPPER]
+    flags = write_weights({}, values={"16-bit graph: no fuse": {"one": 2}})
+    assert priors(*problem, *flags) == pytest.approx(priors(*problem, "--priors", "written"))
+    assert fuses("--priors", "written")
+    assert not fuses(*flags)
+
+
+def test_the_value_model_predicts_the_speeds_of_a_problem_that_it_has_not_seen():
+    names = ["seed4-0001", "seed4-0006", "seed4-0010", "0002", "0003", "0024", "seed4-0012"]
+    found = examples.flatten([examples.trials_of(Path(f"training/{name}.ir")) for name in names])
+    unseen = found.problem_of_trial == len(names) - 1
+    predicted = values.fit(found, list(range(len(names) - 1))).predict(found)
+    pairs = torch.stack([predicted[unseen], values.log_speeds(found)[unseen]])
+    assert torch.corrcoef(pairs)[0, 1] > 0.7
 
 
 def test_training_and_the_search_give_a_trial_the_same_likelihood():
@@ -118,6 +139,7 @@ def test_the_trainer_writes_weights_that_the_search_takes(capsys):
         ("", "holds no weights"),
         ("[]", "holds no weights"),
         ('{"version": 1, "arch": "", "ranges": {}, "weights": {"a": {"b": 1e9}}}', "beyond 1000"),
+        ('{"version": 1, "arch": "", "ranges": {}, "weights": {}, "trust": 1e9}', "beyond 1000"),
         ('{"version": 2}', "not of version 1"),
         (
             '{"version": 1, "arch": "sm_90a", "ranges": {}, "weights": {"a": {"b": "c"}}}',

@@ -1,4 +1,4 @@
-"""Fits the search's priors to measured searches, and writes weights for mcts_cli --priors.
+"""Fits the search's priors and value model to measured searches, for mcts_cli --priors.
 
 It needs no GPU. It prints how fast the likeliest trials are on problems that a fit has not seen.
 """
@@ -14,14 +14,13 @@ from torch import Tensor
 
 from lora_mcts import UserError
 from lora_mcts.tools import command
-from lora_mcts.tools.priors import examples, fit
+from lora_mcts.tools.priors import examples, fit, values
 from lora_mcts.tools.priors.examples import Examples, Trial
 from lora_mcts.tuning.table import format_columns
 
 _PRECISIONS = ["16-bit", "tf32", "fp32"]
 _FOLDS = 5
 _LIKELIEST = (1, 3, 10)
-_LEAST_WEIGHT = 0.005
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -30,8 +29,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         command.require_writable(flags.out)
         problems, arch = _read(flags.data, flags.precisions)
         found = examples.flatten(problems)
-        weights = fit.fit(found, list(range(len(problems))))
-        flags.out.write_text(_as_json(found, weights, arch, _ranges(problems)))
+        flags.out.write_text(_fitted(found, problems, arch))
         print(f"Wrote {flags.out}, from {len(found.rewards)} trials of {len(problems)} problems.\n")
         print(_cross_validation(found, len(problems)))
         return True
@@ -76,25 +74,32 @@ def _ranges(problems: Sequence[Sequence[Trial]]) -> dict[str, dict[str, list[int
     return ranges
 
 
-def _as_json(found: Examples, weights: Tensor, arch: str, ranges: object) -> str:
-    """With a line for each word."""
-    lines = []
-    for word, row in zip(found.word_names, weights.tolist(), strict=True):
-        pairs = zip(found.number_names, row, strict=True)
-        if kept := {name: round(each, 2) for name, each in pairs if abs(each) >= _LEAST_WEIGHT}:
-            lines.append(f"{json.dumps(word)}: {json.dumps(kept)}")
-    rows = ",\n".join(lines)
-    head = f'"version": 1, "arch": {json.dumps(arch)}, "ranges": {json.dumps(ranges)}'
-    return f'{{{head}, "weights": {{\n{rows}\n}}}}\n'
+def _fitted(found: Examples, problems: Sequence[Sequence[Trial]], arch: str) -> str:
+    """The file's JSON, with a line for each word."""
+
+    def table(weights: Tensor, digits: int) -> str:
+        lines = []
+        for word, row in zip(found.word_names, weights.tolist(), strict=True):
+            rounded = zip(found.number_names, (round(each, digits) for each in row), strict=True)
+            if kept := {name: each for name, each in rounded if each}:
+                lines.append(f"{json.dumps(word)}: {json.dumps(kept)}")
+        return "{\n" + ",\n".join(lines) + "\n}"
+
+    every = list(range(len(problems)))
+    model = values.fit(found, every)
+    head = {"version": 1, "arch": arch, "ranges": _ranges(problems), "trust": round(model.trust, 4)}
+    tables = f'"weights": {table(fit.fit(found, every), 2)}, "values": {table(model.weights, 3)}'
+    return f"{json.dumps(head)[:-1]}, {tables}}}\n"
 
 
 def _cross_validation(found: Examples, count: int) -> str:
     written = fit.log_likelihoods(found, fit.no_weights(found))
-    learned = written.clone()
+    learned, predicted = written.clone(), written.clone()
     for fold in range(_FOLDS):
-        weights = fit.fit(found, [each for each in range(count) if each % _FOLDS != fold])
+        seen = [each for each in range(count) if each % _FOLDS != fold]
         unseen = found.problem_of_trial % _FOLDS == fold
-        learned[unseen] = fit.log_likelihoods(found, weights)[unseen]
+        learned[unseen] = fit.log_likelihoods(found, fit.fit(found, seen))[unseen]
+        predicted[unseen] = values.fit(found, seen).predict(found)[unseen]
 
     def share(likelihoods: Tensor, likeliest: int) -> str:
         bests = []
@@ -105,7 +110,8 @@ def _cross_validation(found: Examples, count: int) -> str:
         return f"{statistics.mean(bests):.1%}"
 
     lines = [["mean share of the best speed", *(f"likeliest {each}" for each in _LIKELIEST)]]
-    for name, likelihoods in (("written priors", written), ("learned, unseen", learned)):
+    scores = {"written priors": written, "learned, unseen": learned, "values, unseen": predicted}
+    for name, likelihoods in scores.items():
         lines.append([name, *(share(likelihoods, each) for each in _LIKELIEST)])
     return format_columns(lines)
 
