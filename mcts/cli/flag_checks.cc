@@ -18,7 +18,7 @@ constexpr std::pair<const char*, const char*> kConflicts[] = {
     {"examples serve study",
      "apply cold-start dump-ir dump-tree examples from out replay report serve subspace "
      "warm-start"},
-    {"study", "backup counters no-priors reward strategy"},
+    {"study", "backup no-priors reward strategy"},
     {"replay", "apply budget dump-ir dump-tree from sizes subspace"},
     // These do not search.
     {"examples serve", "budget trials"},
@@ -110,6 +110,8 @@ absl::Status CheckTogether(const Flags& flags) {
   if (flags.measure && flags.traces.empty()) return Invalid("--measure needs --apply");
   if (flags.seeds && flags.replay.empty() && !flags.study)
     return Invalid("--seeds needs --replay or --study");
+  if (flags.study && flags.rules.counters == CounterUse::kAll)
+    return Invalid("--counters all cannot go with --study");
   if (flags.layer) LORA_RETURN_IF_ERROR(CheckLayer(flags));
   LORA_RETURN_IF_ERROR(CheckAdapter(flags));
   LORA_RETURN_IF_ERROR(CheckProblem(flags));

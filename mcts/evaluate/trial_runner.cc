@@ -136,9 +136,9 @@ absl::StatusOr<std::optional<Evaluation>> TrialRunner::Await(absl::Duration time
   if (entry.reward == 0 && first_failure_.empty()) first_failure_ = entry.Cause();
   any_compiled_ |= !is_recalled && flight.plan.result.verdict != profiler::Verdict::kCompileError;
   // Failures come back soonest, so the first to arrive say nothing of those still compiling.
-  failed_compiles_ += !is_recalled && ticket < recalled_ + kMostFailedCompiles;
-  if (!any_compiled_ && failed_compiles_ >= kMostFailedCompiles) {
-    return Refusal("none of the first ", failed_compiles_, " candidates compiled: ", entry.detail);
+  first_landed_ += !is_recalled && ticket < recalled_ + kMostFailedCompiles;
+  if (!any_compiled_ && first_landed_ >= kMostFailedCompiles) {
+    return Refusal("none of the first ", first_landed_, " candidates compiled: ", entry.detail);
   }
   return Evaluation{flight.tree, flight.proposal,
                     settings_.rules.Assess(flight.plan.result, tree.size_class.mode)};

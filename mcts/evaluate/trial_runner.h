@@ -85,7 +85,7 @@ class TrialRunner final : public Evaluator {
   std::deque<int64_t> answered_;
   int recalled_ = 0;
   bool any_compiled_ = false;
-  int failed_compiles_ = 0;  // Among the first tickets.
+  int first_landed_ = 0;  // How many of the first tickets after the recalled ones have come back.
   std::string first_failure_;
 };
 

@@ -29,7 +29,7 @@ double Score(const Weights& weights, const Features& features) {
   return std::clamp(sum, -kGreatestScore, kGreatestScore);
 }
 
-absl::Status CheckSizes(const Weights& weights) {
+absl::Status CheckBounded(const Weights& weights) {
   for (const auto& [word, row] : weights) {
     const auto is_huge = [](const auto& each) { return std::abs(each.second) > kGreatestWeight; };
     if (std::ranges::any_of(row, is_huge))
@@ -50,9 +50,10 @@ absl::StatusOr<LearnedPriors> LearnedPriors::Parse(std::string_view json) {
     file.at("weights").get_to(priors.weights_);
     priors.values_ = file.value("values", Weights());
     priors.trust_ = file.value("trust", 0.0);
-    LORA_RETURN_IF_ERROR(CheckSizes(priors.weights_));
-    LORA_RETURN_IF_ERROR(CheckSizes(priors.values_));
-    LORA_RETURN_IF_ERROR(CheckSizes({{"trust", {{"", priors.trust_}}}}));
+    LORA_RETURN_IF_ERROR(CheckBounded(priors.weights_));
+    LORA_RETURN_IF_ERROR(CheckBounded(priors.values_));
+    LORA_RETURN_IF_ERROR(
+        Require(std::abs(priors.trust_) <= kGreatestWeight, "`trust` is beyond ", kGreatestWeight));
     return priors;
   } catch (const nlohmann::json::exception& error) {
     return Invalid("the file holds no weights of train_priors.py: ", error.what());

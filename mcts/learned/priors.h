@@ -5,6 +5,7 @@
 //   value     = trust x log written prior + the sum of values[word][number] x number
 //
 // A plan's predicted speed has the sum of its choices' values as its logarithm, but for a constant.
+// A tree keeps one effect for a choice wherever it is made, and starts that from its first value.
 
 #ifndef MCTS_LEARNED_PRIORS_H_
 #define MCTS_LEARNED_PRIORS_H_

@@ -56,7 +56,7 @@ std::string Paragraph(const std::string& mark, const std::string& text) {
 }
 
 std::string Row(const std::string& mark, const Branch& branch) {
-  std::vector<std::string> lines = Wrapped(mark, branch.answer.label, kMoveColumns);
+  std::vector<std::string> lines = Wrapped(mark, branch.move(), kMoveColumns);
   lines[0] = absl::StrFormat("%-*s %6d ", kMoveColumns, lines[0], branch.visits);
   lines[0] += branch.passed()
                   ? absl::StrFormat("%7.3f %8.3f ms", branch.outcome->reward, branch.MeanMs())
@@ -91,7 +91,7 @@ std::string Folded(const Path& path) {
 }
 
 const Branch& ChildFor(const Branch& branch, const Answer& answer) {
-  return *std::ranges::find(branch.children, answer, &Branch::answer);
+  return *std::ranges::find(branch.children, answer.label, &Branch::move);
 }
 
 std::string InFull(const Branch& root, const Path& path) {
@@ -154,10 +154,10 @@ std::string EscapeForDot(const std::string& text) {
 // Moves with no branch between them share a box. Returns the box's number.
 int AppendDot(const Branch& first, bool best, int& boxes, std::string& text) {
   const Branch* node = &first;
-  std::string label = EscapeForDot(node->answer.label) + "\\l";
+  std::string label = EscapeForDot(node->move()) + "\\l";
   while (node->children.size() == 1) {
     node = &node->children[0];
-    absl::StrAppend(&label, EscapeForDot(node->answer.label), "\\l");
+    absl::StrAppend(&label, EscapeForDot(node->move()), "\\l");
   }
   const std::string outcome =
       node->passed() ? absl::StrFormat("value %.3f, %.3f ms", node->outcome->reward, node->MeanMs())
@@ -183,7 +183,7 @@ std::string AsDot(const std::vector<Branch>& trees, const JournalEntry& run) {
 }
 
 nlohmann::json JsonOf(const Branch& node, bool best) {
-  nlohmann::json json = {{"move", node.answer.label},
+  nlohmann::json json = {{"move", node.move()},
                          {"visits", node.visits},
                          {"value", node.outcome->reward},
                          {"best", best}};

@@ -41,9 +41,9 @@ Branch TreeRecord::Root() const {
     Visit(root, outcome);
     for (size_t depth = 0; depth < entry->line.size(); ++depth) {
       std::vector<Branch>& children = branch->children;
-      const auto known = std::ranges::find(children, entry->line[depth], &Branch::answer);
-      branch =
-          known != children.end() ? &*known : &children.emplace_back(Branch{entry->line[depth]});
+      const Answer& answer = entry->line[depth];
+      const auto known = std::ranges::find(children, answer.label, &Branch::move);
+      branch = known != children.end() ? &*known : &children.emplace_back(Branch{answer});
       if (depth < entry->priors.size()) branch->prior = entry->priors[depth];
       Visit(*branch, outcome);
     }

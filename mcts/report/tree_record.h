@@ -23,6 +23,7 @@ struct Branch {
   const JournalEntry* leaf = nullptr;  // The entry whose path ends here.
   std::vector<Branch> children;        // Best first.
 
+  const std::string& move() const { return answer.label; }
   bool passed() const { return outcome->reward > 0; }
   double MeanMs() const;
 };

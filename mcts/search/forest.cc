@@ -45,7 +45,7 @@ absl::StatusOr<std::optional<Stop>> Forest::Step() {
 
   absl::Duration wait = std::min(kLongestWait, limits_.deadline - clock_());
   if (has_work && in_flight_ < evaluator_.Capacity()) {
-    LORA_RETURN_IF_ERROR(Start(dictated_.empty() ? *next : std::get<int>(dictated_.front())));
+    LORA_RETURN_IF_ERROR(Start(dictated_.empty() ? *next : dictated_.front().tree));
     wait = absl::ZeroDuration();
   }
   if (in_flight_ == 0) return std::nullopt;
@@ -114,8 +114,8 @@ absl::Status Forest::Start(int index) {
     if (member.started >= member.next_seeding || IsDone(member)) Seed(member);
     proposal = member.tree.Propose();
   } else {
-    proposal = member.tree.Retrace(std::get<Path>(dictated_.front()));
-    if (proposal) proposal->proposed = std::get<std::string>(dictated_.front());
+    proposal = member.tree.Retrace(dictated_.front().path);
+    if (proposal) proposal->proposed = dictated_.front().proposed;
     dictated_.pop_front();
     if (!proposal) return absl::OkStatus();
   }

@@ -60,7 +60,7 @@ class Forest {
 
   // Has that tree go along `path` before any tree proposes a path of its own.
   void Dictate(int tree, Path path, std::string proposed = "") {
-    dictated_.emplace_back(tree, std::move(path), std::move(proposed));
+    dictated_.push_back({tree, std::move(path), std::move(proposed)});
   }
 
   // Makes one proposal, or waits a moment for a result. Says why once the search is over; trials
@@ -82,6 +82,12 @@ class Forest {
     double Promise() const;
   };
 
+  struct Dictated {
+    int tree = 0;
+    Path path;
+    std::string proposed;
+  };
+
   std::optional<int> NextTree() const;
   bool HasNews(const Member& member, int source) const;
   bool IsDone(const Member& member) const;
@@ -93,7 +99,7 @@ class Forest {
   Clock clock_;
   Limits limits_;
   std::vector<Member> members_;
-  std::deque<std::tuple<int, Path, std::string>> dictated_;
+  std::deque<Dictated> dictated_;
   int started_ = 0;
   int in_flight_ = 0;
 };

@@ -16,7 +16,7 @@ namespace lora::mcts {
 class State;
 
 struct Choice {
-  std::string label;  // Equal for equal choices in any state.
+  std::string label;  // Equal for equal choices in any state, and distinct within one.
   double prior = 0;   // The priors of a decision sum to 1.
   std::unique_ptr<State> next;
   double amount = 0;  // Orders the choices of a decision from less to more, for hints.

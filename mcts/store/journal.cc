@@ -63,7 +63,7 @@ absl::StatusOr<Entries> ReadRun(const fs::path& file, const std::string& mark, s
   int64_t last = 0;
   const auto follow = [&](int64_t number, std::string_view line) {
     if (!Contains(line, mark)) return absl::OkStatus();
-    if (last > 0 && Contains(line, Field("run", run))) {
+    if (last > 0 && LooksWhole(line) && Contains(line, Field("run", run))) {
       last = number;
     } else if (const auto entry = ParseJournalLine(line).value_or(std::nullopt)) {
       run = entry->run;

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <climits>
-#include <cmath>
 
 #include "ir/status.h"
 #include "mcts/store/journal.h"
@@ -20,11 +19,11 @@ namespace {
 
 using Json = nlohmann::json;
 
-// Whether each of a record's integers is one, and at most that of `widest`. The library's
+// Whether each of a record's integers is one, from 0 to that of `widest`. The library's
 // conversions check every other type, but would round or wrap these.
 bool Fits(const Json& json, const Json& widest) {
   if (widest.is_number_integer()) {
-    return json.is_number_integer() && std::abs(json.get<double>()) <= widest.get<double>();
+    return json.is_number_unsigned() && json.get<uint64_t>() <= widest.get<uint64_t>();
   }
   if (widest.is_array() && !widest.empty()) {
     return std::all_of(json.begin(), json.end(), [&](auto& each) { return Fits(each, widest[0]); });
@@ -64,7 +63,7 @@ std::string ToJournalLine(const JournalEntry& entry) {
 
 absl::StatusOr<std::optional<JournalEntry>> ParseJournalLine(std::string_view line) try {
   constexpr int64_t kLong = INT64_MAX;
-  static const Json blank = JournalEntry();
+  static const Json blank = Json::parse(ToJournalLine({}));
   static const Json widest = JournalEntry{
       .seed = UINT64_MAX,
       .timings = {{.d = kLong, .kernels = {{"", 0, kLong, INT_MAX, INT_MAX, kLong, kLong}}}},

@@ -5,7 +5,6 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "ir/status.h"
-#include "mcts/store/files.h"
 #include "mcts/store/work_dir_lock.h"
 
 namespace lora::mcts {
@@ -94,8 +93,6 @@ absl::Status Publisher::SetFallbacks(std::vector<std::string> texts) {
   }
   return absl::OkStatus();
 }
-
-bool Publisher::IsOwn(const std::string& text) const { return HashOf(text) == own_hash_; }
 
 bool Publisher::IsSpare(const std::string& text) const {
   return text == baseline_ || absl::StripAsciiWhitespace(text).empty();

@@ -3,6 +3,7 @@
 #ifndef MCTS_STORE_PUBLISHER_H_
 #define MCTS_STORE_PUBLISHER_H_
 
+#include "mcts/store/files.h"
 #include "mcts/store/merit.h"
 
 namespace lora::mcts {
@@ -36,7 +37,7 @@ class Publisher {
  private:
   // Needs the lock for publishing.
   absl::Status ReplaceOutput(const std::string& present, const std::string& text);
-  bool IsOwn(const std::string& text) const;
+  bool IsOwn(const std::string& text) const { return HashOf(text) == own_hash_; }
   // Whether replacing it loses nothing.
   bool IsSpare(const std::string& text) const;
   std::optional<Merit> MeritOf(const std::string& text) const;

@@ -103,8 +103,10 @@ TEST_F(JournalFileTest, SkipsALineThatIsCutShortOrOfTheWrongForm) {
   for (size_t length = 0; kLine[length] != 0; ++length) text.append(kLine, length) += '\n';
   for (const std::string& line :
        {Edited("verdict", "x"), Edited("256", "4294967296"), Edited("1.25", "null"),
-        Edited("256", "1e300"), Edited("true", "1"), std::string(100, '['), Edited("0.75", "[]"),
-        Edited("é", "\xff"), Edited(R"(:1})", R"(:"1"})"), std::string(4096, '\0')}) {
+        Edited("256", "1e300"), Edited("18446744073709551615", "-1"),
+        Edited("4096", "9223372036854775808"), Edited("true", "1"), std::string(100, '['),
+        Edited("0.75", "[]"), Edited("é", "\xff"), Edited(R"(:1})", R"(:"1"})"),
+        std::string(4096, '\0')}) {
     absl::StrAppend(&text, line, "\n");
   }
   EXPECT_EQ(Must(Open(text)).size(), 1);
@@ -146,6 +148,8 @@ TEST_F(JournalFileTest, NamesAFileThatIsNoJournal) {
 TEST_F(JournalFileTest, NamesALaterVersionWhereverItStands) {
   EXPECT_THAT(Open(absl::StrCat("\n{\"version\":2}\n", kLine)),
               FailsWith("journal.jsonl:2: the line has format version 2"));
+  EXPECT_FALSE(Open(absl::StrCat(kLine, "\n{\"version\":2}\n", kLine + 1)).ok());
+  EXPECT_THAT(ReadLastRun(folder_.path()), FailsWith("journal.jsonl:2: the line has format"));
 }
 
 TEST_F(JournalFileTest, RefusesALineThatIsTooDeep) {
