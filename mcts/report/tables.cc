@@ -83,7 +83,7 @@ Table CausesTable(const FailureKind& kind, size_t most) {
 }
 
 std::string HowToReadGains(const Findings& findings) {
-  const std::string text =
+  std::string text =
       "A choice's gain is the winner's speed over that of the trial which chose otherwise there, "
       "and differs least elsewhere.\n"
       "With other differences, the gain belongs to all of them together. Gains do not add up.\n"

@@ -218,6 +218,7 @@ std::string DumpTrees(const Entries& entries, TreeFormat format) {
   std::ranges::stable_partition(findings.trees, &TreeFindings::leads);
   if (format == TreeFormat::kText) return AsText(findings);
   std::vector<Branch> trees;
+  trees.reserve(findings.trees.size());
   for (const TreeFindings& tree : findings.trees) trees.push_back(tree.Root());
   return format == TreeFormat::kDot ? AsDot(trees, entries[0]) : AsJson(trees, entries[0]);
 }

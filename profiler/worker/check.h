@@ -262,6 +262,15 @@ class Inputs {
       outputs[i].exact = stored(instance.outputs[i]);
       outputs[i].error.emplace(outputs[i].reference, outputs[i].exact);
     }
+    // ATen rounds each operation of a 16-bit map, and so may overflow where the program does not:
+    // in the `exp` of a softplus, say.
+    const auto is_finite = [](const Expected& each) { return std::isfinite(each.error->greatest); };
+    if (std::ranges::all_of(outputs, is_finite)) return outputs;
+    tensors = Run(instance.reference, seen_, /*rounds_once=*/true);
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      outputs[i].reference = stored(instance.outputs[i]);
+      outputs[i].error.emplace(outputs[i].reference, outputs[i].exact);
+    }
     return outputs;
   }
 
@@ -283,14 +292,17 @@ class Inputs {
   }
 
  private:
-  static Tensors Run(const std::vector<protocol::LibraryCall>& calls, Tensors tensors) {
+  static Tensors Run(const std::vector<protocol::LibraryCall>& calls, Tensors tensors,
+                     bool rounds_once = false) {
     for (const protocol::LibraryCall& call : calls) {
       std::vector<at::Tensor> inputs;
       for (const protocol::Operand& operand : call.in) {
         const at::Tensor& tensor = tensors.at(operand.buffer);
         inputs.push_back(operand.transposed ? tensor.mT().contiguous() : tensor);
       }
-      tensors[call.out] = runtime::Evaluate(call.formula, inputs);
+      const at::ScalarType type = inputs[0].scalar_type();
+      for (at::Tensor& input : inputs) input = rounds_once ? input.to(at::kFloat) : input;
+      tensors[call.out] = runtime::Evaluate(call.formula, inputs).to(type);
     }
     return tensors;
   }

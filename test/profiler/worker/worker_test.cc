@@ -166,6 +166,38 @@ TEST_P(WorkerTest, SaysThatNoErrorCanBeJudgedWhereTheReferenceOverflows) {
   EXPECT_THAT(Try(RequestAt({33})).detail, HasSubstr("the reference's own result is not finite"));
 }
 
+TEST_P(WorkerTest, JudgesAMapWhoseOperationsWouldOverflowIn16Bits) {
+  const std::string text = R"(program softplus v1 (m, n, k)
+    order main(m, k, n)
+    input X[m, k] f16
+    input W[k, n] f16
+    output Y[m, n] f16
+    scratch XW[m, n] f16
+    step main {
+      matmul XW = X, W order main
+    }
+    step activation {
+      map Y = log1p(exp(XW))
+    }
+    problem {
+      sizes m = d, n = 24, k = 128
+      d from 33 to 33 quoted 33
+      gemm main
+      inputs positive: X uniform, W uniform
+      accept error 1.5 free main
+    }
+  )";
+  problem_ = Must(ir::ParseProblem(text, "softplus"));
+  const auto outcome_of = [&](const std::string& formula) {
+    const std::string plan = absl::StrReplaceAll(text, {{"log1p(exp(XW))", formula}});
+    UsePlan(Must(emitter::EmitCandidate(Must(ir::ParseProblem(plan, "plan")).root)));
+    return Try(RequestAt({33}));
+  };
+  const Result right = outcome_of("max(XW, 0)");  // The sums are near 32.
+  EXPECT_EQ(right.verdict, Verdict::kPassed) << right.detail;
+  EXPECT_THAT(outcome_of("XW * 1.01").detail, HasSubstr("times the reference's"));
+}
+
 TEST_P(WorkerTest, ChecksEveryOutputOfAProblemFromAFile) {
   const std::string text = R"(program many v1 (m, n, k)
     order main(m, k, n)
