@@ -5,7 +5,6 @@
 #include "ir/status.h"
 #include "ir/text/print.h"
 #include "mcts/cli/commands.h"
-#include "mcts/evaluate/trial_runner.h"
 #include "mcts/store/publisher.h"
 #include "profiler/bottleneck.h"
 #include "transforms/lowering/lower.h"
@@ -209,8 +208,7 @@ absl::Status MeasureTraces(const Flags& flags, profiler::Profiler& profiler) {
               << tables;
   }
   if (flags.out && !plans.empty()) {
-    LORA_RETURN_IF_ERROR(
-        Deliver(flags, DescribePlatform(OpenRun(platform, flags.problem, 0)), plans, merit));
+    LORA_RETURN_IF_ERROR(Deliver(flags, DescribePlatform(platform), plans, merit));
   }
   return Require(failures == 0, failures, " of ", programs.size(), " traces did not pass");
 }

@@ -1,5 +1,4 @@
-// What mcts_cli does beside a search. Results go to standard output, and progress to standard
-// error.
+// What mcts_cli does beside a search. Results go to standard output, the rest to standard error.
 
 #ifndef MCTS_CLI_COMMANDS_H_
 #define MCTS_CLI_COMMANDS_H_

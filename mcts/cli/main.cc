@@ -8,7 +8,6 @@
 #include "ir/problem/file.h"
 #include "ir/status.h"
 #include "mcts/cli/commands.h"
-#include "mcts/evaluate/trial_runner.h"
 #include "mcts/learned/examples.h"
 #include "mcts/store/work_dir_lock.h"
 #include "mcts/study/study.h"
@@ -58,7 +57,7 @@ absl::StatusOr<std::unique_ptr<profiler::Profiler>> OpenProfiler(const Flags& fl
                                           : profiler::Open(flags.problem, options));
   const profiler::Platform& platform = opened->platform();
   if (!platform.notice.empty()) std::cerr << platform.notice << "\n";
-  std::cerr << DescribePlatform(OpenRun(platform, flags.problem, 0)) << "\n";
+  std::cerr << DescribePlatform(platform) << "\n";
   return opened;
 }
 

@@ -18,8 +18,7 @@ std::string AsMarkdown(const Findings& findings);
 // Replays each winner's moves on `problem`, for the IR.
 std::string AsPage(const ir::Problem& problem, const Findings& findings);
 
-// Writes both to the work folder, for the run that wrote to the journal last, and tells `out`
-// where.
+// Writes both to the work folder, for the journal's last run, and tells `out` where.
 absl::Status ReportLastRun(const ir::Problem& problem, const std::filesystem::path& work_dir,
                            std::ostream& out);
 

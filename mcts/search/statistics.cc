@@ -119,8 +119,8 @@ Experience Distil(const std::vector<Example>& examples) {
     if (examples[i].value > 0) ranking.emplace_back(loss, i);
   }
   std::ranges::sort(ranking);
-  experience.favourites
-      .emplace_back();  // An empty path leaves every choice to the effects and priors.
+  // An empty path leaves every choice to the effects and priors.
+  experience.favourites.emplace_back();
   for (const auto& [loss, i] : ranking) {
     if (experience.favourites.size() == kFavourites) break;
     const Path& path = examples[i].path;

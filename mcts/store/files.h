@@ -21,8 +21,7 @@ absl::StatusOr<std::string> ReadFile(const std::filesystem::path& path,
                                      size_t max_bytes = SIZE_MAX);
 
 // Visits the lines that are not blank, each with its number, until `visit` fails or one is too
-// long. The error then has "FILE:LINE: " in front. It takes little memory, however large the file
-// is.
+// long. The error then has "FILE:LINE: " in front. It holds one line at a time.
 absl::Status ForEachLine(const std::filesystem::path& path, size_t max_line_bytes,
                          absl::FunctionRef<absl::Status(int64_t, std::string_view)> visit);
 

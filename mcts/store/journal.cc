@@ -151,7 +151,8 @@ absl::StatusOr<Entries> ReadUnfinishedRun(const fs::path& work_dir, const std::s
                                           std::ostream& log) {
   LORA_ASSIGN_OR_RETURN(Entries entries,
                         ReadRun(work_dir / kFileName, Field("command", command), log));
-  return std::ranges::any_of(entries, IsEnd) ? Entries() : entries;
+  if (std::ranges::any_of(entries, IsEnd)) entries.clear();
+  return entries;
 }
 
 }  // namespace lora::mcts

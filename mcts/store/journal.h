@@ -68,6 +68,10 @@ using Entries = std::vector<JournalEntry>;
 
 // Where the times of that run come from, in a sentence.
 std::string DescribePlatform(const JournalEntry& run);
+inline std::string DescribePlatform(const profiler::Platform& at) {
+  return DescribePlatform(JournalEntry{
+      .gpu = at.gpu, .arch = at.target.Name(), .toolchain = at.toolchain, .timer = at.timer});
+}
 
 // A kernel's name without its namespaces.
 std::string ShortName(const std::string& kernel);

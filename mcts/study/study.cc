@@ -93,18 +93,23 @@ absl::StatusOr<bool> Grow(Searches& searches, Results& results, TrialRunner& run
   }
 }
 
+using Amounts = std::map<std::string, double>;  // By label, so that each is parsed once.
+
 // A state of a recorded tree.
 struct Position final : State {
-  explicit Position(const Branch& here) : here(here) {}
+  Position(const Branch& here, Amounts& amounts) : here(here), amounts(amounts) {}
 
   Decision Next() const override {
     Decision decision;
     for (const Branch& child : here.children) {
-      const auto labels = transforms::ParseLabels(child.answer.label);  // A journal may hold any.
+      if (!amounts.contains(child.move())) {
+        const auto labels = transforms::ParseLabels(child.move());  // A journal may hold any.
+        amounts[child.move()] = labels.ok() ? Amount(labels->front()) : 0;
+      }
       decision.name = child.answer.decision;
-      decision.choices.push_back({child.answer.label, child.prior,
-                                  std::make_unique<Position>(child),
-                                  labels.ok() ? Amount(labels->front()) : 0});
+      decision.choices.push_back({child.move(), child.prior,
+                                  std::make_unique<Position>(child, amounts),
+                                  amounts[child.move()]});
     }
     std::ranges::sort(decision.choices, {}, &Choice::label);  // Their speeds must not break ties.
     return decision;
@@ -116,6 +121,7 @@ struct Position final : State {
   }
 
   const Branch& here;
+  Amounts& amounts;
 };
 
 // A decision's priors sum to 1, so a choice that no path took leaves a gap. Empty if there is none.
@@ -218,8 +224,9 @@ absl::Status PrintReplay(const std::filesystem::path& journal, const TuningOptio
                            {"tree", last.tree},
                            {"programs", results.size()},
                            {"best", BestSpeedup(results)}};
+  Amounts amounts;
   for (SearchOptions search = options.search; seeds-- > 0; ++search.seed) {
-    Tree tree(std::make_unique<Position>(root), search);
+    Tree tree(std::make_unique<Position>(root, amounts), search);
     tree.WarmStart(experience);
     OrderedSearch ordered(std::move(tree), options.rules, options.trials.value_or(results.size()));
     ordered.Advance(results);

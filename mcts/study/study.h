@@ -12,8 +12,7 @@ namespace lora::mcts {
 absl::Status PrintStudy(const ir::Problem& problem, const TuningOptions& options, int seeds,
                         profiler::Profiler& profiler, const Clock& clock, std::ostream& out);
 
-// Searches a subspace that was measured in full, from its journal alone: no passes, compiler or
-// GPU.
+// Searches a subspace that was measured in full, from its journal alone.
 absl::Status PrintReplay(const std::filesystem::path& journal, const TuningOptions& options,
                          int seeds, std::ostream& out);
 

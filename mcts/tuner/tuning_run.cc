@@ -279,7 +279,7 @@ class TuningRun {
                      warm_trees_ > 0 ? ", from a warm start" : "",
                      given > 0 ? absl::StrCat(", after ", given, " given moves.") : ".");
     const std::vector notes = {
-        DescribePlatform(OpenRun(profiler_.platform(), problem_, 0)), origin,
+        DescribePlatform(profiler_.platform()), origin,
         "Expect " + DescribeExpectation(ExpectationOf(merit), report_.measured)};
     return EmitWithRecord(problem_, notes, PlansOf(variants, report_.measured), merit);
   }
